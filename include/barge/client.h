@@ -1,0 +1,143 @@
+/* The connection to the local daemon. */
+#ifndef BARGE_CLIENT_H
+#define BARGE_CLIENT_H
+
+#include <barge/report.h>
+#include <barge/table.h>
+
+/* Any thread may use a client, and several may at once. After a fork, the child's first call
+ * connects anew, and the host tables that it inherited stay valid. Tickets keep their client
+ * alive, and tables stay valid after it is closed.
+ *
+ * Timeouts are in seconds. Zero does not wait, and INFINITY waits without end. */
+typedef struct barge_client barge_client;
+typedef struct barge_ticket barge_ticket;
+
+#define BARGE_DEFAULT_TIMEOUT 60.0
+#define BARGE_MAX_NAME 1024 /* bytes in a table's name, which is UTF-8 and not empty */
+
+typedef struct barge_connect_options {
+    size_t struct_size;
+    double timeout; /* for the greeting, and for later calls that take no timeout */
+    /* Called on a waiting thread after a signal, and at least every 100 ms. If it returns true, the
+     * call ends with BARGE_INTERRUPTED, and no table is lost by that. */
+    bool (*interrupted)(void *arg);
+    void *interrupted_arg;
+} barge_connect_options;
+#define BARGE_CONNECT_OPTIONS \
+    { \
+        sizeof(barge_connect_options), BARGE_DEFAULT_TIMEOUT \
+    }
+
+/* A NULL `socket` means $BARGE_SOCKET, or else the daemon's default. The caller closes it. */
+BARGE_API barge_status barge_connect(const char *socket, const barge_connect_options *options,
+                                     barge_client **client, barge_error *err);
+/* Gives up the caller's reference. No other thread may be in a call on it. Accepts NULL. */
+BARGE_API void barge_close(barge_client *client);
+/* These last as long as the client. */
+BARGE_API const char *barge_client_socket(const barge_client *client);
+BARGE_API const char *barge_client_daemon_name(const barge_client *client);
+
+typedef enum barge_packer {
+    BARGE_PACKER_AUTO = 0, /* as the daemon's `pack` setting says */
+    BARGE_PACKER_DAEMON = 1,
+    BARGE_PACKER_CLIENT = 2,
+} barge_packer;
+
+typedef struct barge_send_options {
+    size_t struct_size;
+    double timeout; /* for this call, and the deadline for delivery */
+    const char *to; /* a peer's name; NULL keeps the table on this node */
+    const char *const *to_many; /* or several names: the table is packed once */
+    size_t num_to_many;
+    uint64_t keep; /* keep only the newest N versions; 0 keeps all */
+    barge_device device; /* where the packed table goes; default: where the data is */
+    barge_packer packer;
+    barge_validation validate;
+} barge_send_options;
+#define BARGE_SEND_OPTIONS \
+    { \
+        sizeof(barge_send_options), BARGE_DEFAULT_TIMEOUT \
+    }
+
+/* Appends a table to `name`, and returns once `data` may be reused or freed. The caller frees
+ * `*ticket`; with a NULL or freed ticket the table is still delivered. */
+BARGE_API barge_status barge_send(barge_client *client, barge_data *data, const char *name,
+                                  const barge_send_options *options, barge_ticket **ticket,
+                                  barge_error *err);
+
+/* Returns once every destination holds the table, or with the reason why one does not. If only
+ * this wait times out, delivery goes on. Any thread. */
+BARGE_API barge_status barge_ticket_wait(barge_ticket *ticket, double timeout, barge_error *err);
+/* Whether the delivery has ended, well or badly, as far as this client has heard. */
+BARGE_API bool barge_ticket_is_done(barge_ticket *ticket);
+/* Sends a failed table again to the destinations that lack it. The daemon keeps such a table for
+ * its `retry_window`, or until the ticket is freed. */
+BARGE_API barge_status barge_ticket_retry(barge_ticket *ticket, double timeout, barge_error *err);
+/* Stops a delivery and frees the table. barge_ticket_wait then tells whether it was in time. */
+BARGE_API barge_status barge_ticket_cancel(barge_ticket *ticket, barge_error *err);
+/* "local", "tcp", "cuda_ipc", "tcp+staged" and so on, or "" until the table is delivered. It
+ * lasts as long as the ticket. */
+BARGE_API const char *barge_ticket_path(barge_ticket *ticket);
+BARGE_API barge_packer barge_ticket_packed_by(const barge_ticket *ticket);
+/* The table's version at its first destination, or 0 until it is delivered. */
+BARGE_API uint64_t barge_ticket_version(barge_ticket *ticket);
+/* Accepts NULL. */
+BARGE_API void barge_ticket_free(barge_ticket *ticket);
+
+typedef struct barge_fetch_options {
+    size_t struct_size;
+    double timeout;
+    barge_device device; /* default: where the table was sent to */
+    barge_validation validate;
+    barge_selection selection;
+    uint64_t version; /* get: this version; 0 is the newest */
+    const char *source; /* get: pull from this peer */
+    bool copy; /* get: a private copy that may be written */
+    bool ack; /* recv: read-only, and offered again unless barge_ack is called */
+} barge_fetch_options;
+#define BARGE_FETCH_OPTIONS \
+    { \
+        sizeof(barge_fetch_options), BARGE_DEFAULT_TIMEOUT \
+    }
+
+/* Shares a table, read-only. The caller releases `*table`. */
+BARGE_API barge_status barge_get(barge_client *client, const char *name,
+                                 const barge_fetch_options *options, barge_table **table,
+                                 barge_error *err);
+/* Takes the oldest table, which the caller may then write. The caller releases `*table`. */
+BARGE_API barge_status barge_recv(barge_client *client, const char *name,
+                                  const barge_fetch_options *options, barge_table **table,
+                                  barge_error *err);
+/* Removes from its name a table that was received with `ack`. A table that is released first, or
+ * whose process dies, goes back to its place. The table stays readable. */
+BARGE_API barge_status barge_ack(barge_table *table, barge_error *err);
+
+/* Removes one version, or all if `version` is 0; holders keep theirs. `dropped` may be NULL. */
+BARGE_API barge_status barge_drop(barge_client *client, const char *name, uint64_t version,
+                                  uint64_t *dropped, barge_error *err);
+
+/* The caller frees each report.
+ * list: a row a table, oldest first within a name, of `name` or of all if that is NULL. Keys: name,
+ *   version, kind, rows, columns, bytes, device, place (memory or disk), leases, sender.
+ * describe: a row a column, at any depth, of one version (0: the newest). Keys: name, depth,
+ * format, dictionary, length, nulls, bytes. stats: one row. peers: a row a peer. docs/operating.md
+ * lists their keys. */
+BARGE_API barge_status barge_list(barge_client *client, const char *name, barge_report **report,
+                                  barge_error *err);
+BARGE_API barge_status barge_describe(barge_client *client, const char *name, uint64_t version,
+                                      barge_report **report, barge_error *err);
+BARGE_API barge_status barge_stats(barge_client *client, barge_report **report, barge_error *err);
+BARGE_API barge_status barge_peers(barge_client *client, barge_report **report, barge_error *err);
+
+/* `address` is HOST:PORT. Adding a known name changes its address. */
+BARGE_API barge_status barge_add_peer(barge_client *client, const char *name, const char *address,
+                                      barge_error *err);
+BARGE_API barge_status barge_remove_peer(barge_client *client, const char *name, barge_error *err);
+
+/* Makes the daemon refuse new tables, and returns once those under way have been delivered.
+ * barge_resume lets it accept tables again. */
+BARGE_API barge_status barge_drain(barge_client *client, double timeout, barge_error *err);
+BARGE_API barge_status barge_resume(barge_client *client, barge_error *err);
+
+#endif

@@ -1,0 +1,77 @@
+/* A table's columns as DLPack tensors and as Arrow. Any thread may make these calls. */
+#ifndef BARGE_EXPORT_H
+#define BARGE_EXPORT_H
+
+#include <barge/arrow_abi.h>
+#include <barge/table.h>
+#include <dlpack/dlpack.h>
+
+/* Names a column of one table, at any depth. The root's children are the table's columns. */
+typedef uint32_t barge_column;
+#define BARGE_ROOT ((barge_column)0)
+
+/* One of a column's buffers. */
+typedef enum barge_part {
+    BARGE_PART_VALUES = 0, /* the column as one tensor; refused with nulls, or if it is not plain */
+    BARGE_PART_DATA = 1, /* values whatever is null; a string's bytes; a dictionary's indices */
+    BARGE_PART_OFFSETS = 2,
+    BARGE_PART_VALIDITY = 3, /* a byte a row, 1 where it is valid */
+    BARGE_PART_SIZES = 4, /* of a list view */
+    BARGE_PART_TYPE_IDS = 5, /* of a union */
+} barge_part;
+
+/* Its strings last as long as the table. */
+typedef struct barge_column_info {
+    size_t struct_size;
+    const char *name;
+    const char *format; /* Arrow's format string */
+    uint64_t length;
+    uint64_t null_count;
+    uint32_t num_children; /* a dictionary's one child is its values */
+    uint32_t parts; /* bit 1 << part is set for each barge_part that the column has */
+    bool is_dictionary;
+} barge_column_info;
+#define BARGE_COLUMN_INFO \
+    { \
+        sizeof(barge_column_info) \
+    }
+
+/* Finds a top-level column. A name that two columns share is refused. */
+BARGE_API barge_status barge_table_find(const barge_table *table, const char *name,
+                                        barge_column *column, barge_error *err);
+BARGE_API barge_status barge_column_child(const barge_table *table, barge_column parent,
+                                          uint32_t index, barge_column *child, barge_error *err);
+BARGE_API barge_status barge_column_describe(const barge_table *table, barge_column column,
+                                             barge_column_info *info, barge_error *err);
+
+/* The tensor holds a reference to the table until its deleter runs. The data is ready on every
+ * stream. Bits are offered as bytes, in a copy that is flagged as one. */
+BARGE_API barge_status barge_column_to_dlpack(barge_table *table, barge_column column,
+                                              barge_part part, DLManagedTensorVersioned **tensor,
+                                              barge_error *err);
+BARGE_API barge_status barge_column_to_legacy_dlpack(barge_table *table, barge_column column,
+                                                     barge_part part, DLManagedTensor **tensor,
+                                                     barge_error *err);
+
+/* The whole packed buffer as one uint8 tensor, owned as above. */
+BARGE_API barge_status barge_table_buffer_to_dlpack(barge_table *table,
+                                                    DLManagedTensorVersioned **tensor,
+                                                    barge_error *err);
+
+/* Wraps `tensor`, which it takes over even on failure, in the struct that has no version. */
+BARGE_API barge_status barge_dlpack_to_legacy(DLManagedTensorVersioned *tensor,
+                                              DLManagedTensor **legacy, barge_error *err);
+
+/* BARGE_ROOT exports the whole table as a struct array. Either output may be NULL. The caller
+ * releases both; each child array holds its own reference to the table. */
+BARGE_API barge_status barge_column_to_arrow(barge_table *table, barge_column column,
+                                             struct ArrowSchema *schema,
+                                             struct ArrowDeviceArray *array, barge_error *err);
+
+/* A stream of one batch in host memory, copied there if the table is elsewhere. The caller
+ * releases it. */
+BARGE_API barge_status barge_column_to_arrow_stream(barge_table *table, barge_column column,
+                                                    struct ArrowArrayStream *stream,
+                                                    barge_error *err);
+
+#endif

@@ -1,0 +1,43 @@
+/* Version, status codes and error messages. */
+#ifndef BARGE_STATUS_H
+#define BARGE_STATUS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define BARGE_VERSION "0.1.0"
+
+#ifdef __cplusplus
+#define BARGE_API extern "C" __attribute__((visibility("default")))
+#else
+#define BARGE_API __attribute__((visibility("default")))
+#endif
+
+/* The numbers travel between processes and never change. */
+typedef enum barge_status {
+    BARGE_OK = 0,
+    BARGE_INVALID_INPUT = 1, /* a bad table, argument, file or message */
+    BARGE_TIMEOUT = 2,
+    BARGE_NO_SPACE = 3,
+    BARGE_PEER_UNAVAILABLE = 4,
+    BARGE_DATA_LOST = 5, /* data is gone, or the outcome of a delivery is unknown */
+    BARGE_DAEMON_UNAVAILABLE = 6, /* the local daemon is absent, draining or dead */
+    BARGE_INTERRUPTED = 7, /* the caller's interrupt hook, or a cancel, ended the call */
+    BARGE_UNSUPPORTED = 8, /* valid, but not possible for this data or this device */
+    BARGE_DEVICE_ERROR = 9,
+    BARGE_SYSTEM_ERROR = 10,
+} barge_status;
+
+/* The caller owns it, usually on the stack. A call that fails fills it and leaves its other
+ * outputs untouched. Every call accepts NULL in its place. */
+typedef struct barge_error {
+    barge_status status;
+    char message[1020];
+} barge_error;
+
+/* Static strings; any thread. */
+BARGE_API const char *barge_status_name(barge_status status);
+BARGE_API const char *barge_version(void);
+
+#endif

@@ -1,0 +1,56 @@
+# The library and the two programs. A room's sources are whatever its folder holds.
+
+sources_in = $(sort $(wildcard $(addsuffix /*.c,$(1))))
+objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+
+LIB_ROOMS := base device table pack partition interop wire client
+DAEMON_ROOMS := store net shuffle daemon
+LIB_OBJECTS := $(call objects_of,$(call sources_in,$(addprefix src/,$(LIB_ROOMS))))
+DAEMON_OBJECTS := $(call objects_of,$(filter-out src/daemon/main.c, \
+	$(call sources_in,$(addprefix src/,$(DAEMON_ROOMS)))))
+CLI_OBJECTS := $(call objects_of,$(call sources_in,src/cli))
+
+LIB_ARCHIVE := $(BUILD)/lib/libbarge.a
+DAEMON_ARCHIVE := $(BUILD)/obj/daemon.a
+SONAME := libbarge.so.0
+LIB_SHARED := $(BUILD)/lib/libbarge.so
+PROGRAMS := $(if $(wildcard src/daemon/main.c),$(BUILD)/bin/barged) \
+	$(if $(CLI_OBJECTS),$(BUILD)/bin/barge)
+
+.PHONY: all
+all: $(PROGRAMS) $(LIB_SHARED)
+	$(if $(NVCC),,@echo "nvcc was not found: this build is host-only and cannot use a GPU")
+
+$(BUILD)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	$(Q)$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
+
+# Secondary expansion lets other rule files add to LIB_OBJECTS.
+.SECONDEXPANSION:
+$(LIB_ARCHIVE): $$(LIB_OBJECTS)
+$(DAEMON_ARCHIVE): $(DAEMON_OBJECTS)
+$(LIB_ARCHIVE) $(DAEMON_ARCHIVE):
+	@mkdir -p $(@D) && rm -f $@
+	$(Q)$(AR) qcs $@ $^
+
+$(BUILD)/lib/$(SONAME): $$(LIB_OBJECTS) scripts/libbarge.map
+	@mkdir -p $(@D)
+	$(Q)$(CC) -shared $(ALL_LDFLAGS) -Wl,-soname,$(SONAME) -Wl,-z,nodelete \
+		-Wl,--version-script,scripts/libbarge.map $(filter %.o,$^) $(SYSTEM_LIBS) -o $@
+
+$(LIB_SHARED): $(BUILD)/lib/$(SONAME)
+	$(Q)ln -sf $(SONAME) $@
+
+# Links a program with whatever it uses of the daemon's rooms and the library.
+define link_program
+@mkdir -p $(@D)
+$(Q)$(CC) $(ALL_LDFLAGS) $(DEP_LDFLAGS) $(filter %.o %.a,$^) $(1) $(DAEMON_LIBS) $(SYSTEM_LIBS) -o $@
+endef
+
+$(BUILD)/bin/barged: $(BUILD)/obj/src/daemon/main.o $(DAEMON_ARCHIVE) $(LIB_ARCHIVE)
+	$(link_program)
+
+$(BUILD)/bin/barge: $(CLI_OBJECTS) $(DAEMON_ARCHIVE) $(LIB_ARCHIVE)
+	$(link_program)
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,37 @@
+# Folders, compilers and flags.
+
+VERSION := $(shell sed -n 's/^.define BARGE_VERSION "\(.*\)"/\1/p' include/barge/status.h)
+DEPS ?= .deps
+PYTHON ?= python3
+
+# SANITIZE=address,undefined or SANITIZE=thread builds in a folder of its own.
+comma := ,
+BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
+
+# Sets DEP_CFLAGS, DAEMON_LIBS, CMOCKA_LIBS and DEP_LDFLAGS. Make builds this file first.
+ifneq ($(MAKECMDGOALS),clean)
+include $(DEPS)/deps.mk
+endif
+$(DEPS)/deps.mk: | scripts/setup-deps.sh
+	@scripts/setup-deps.sh $(DEPS)
+
+NVCC ?= $(shell command -v nvcc)
+ifneq ($(NVCC),)
+CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
+CUDA_CPPFLAGS := -DBG_WITH_CUDA -isystem $(CUDA_HOME)/include
+endif
+
+CFLAGS ?= -O2 -g
+WERROR ?= $(if $(CI),-Werror)
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 \
+	-Wno-missing-field-initializers $(WERROR)
+SANITIZE_FLAGS := $(if $(SANITIZE),-O1 -fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
+	-fno-omit-frame-pointer)
+ALL_CPPFLAGS = -D_GNU_SOURCE -Iinclude -Isrc -I. $(DEP_CFLAGS) $(CUDA_CPPFLAGS) $(CPPFLAGS)
+ALL_CFLAGS = -std=c11 -pthread -fPIC -fvisibility=hidden -fno-strict-aliasing $(WARNINGS) \
+	$(CFLAGS) $(SANITIZE_FLAGS)
+ALL_LDFLAGS = -pthread -Wl,--as-needed $(SANITIZE_FLAGS) $(LDFLAGS)
+SYSTEM_LIBS := -ldl -lm
+
+# V=1 shows the commands.
+Q := $(if $(V),,@)

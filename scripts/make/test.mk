@@ -1,0 +1,29 @@
+# The C suite. Each tests/unit/ROOM/test_*.c and tests/integration/test_*.c is a cmocka program;
+# any other C file beside it, or in tests/support, is shared by the programs that use it.
+
+TEST_FOLDERS := $(wildcard tests/unit/*) tests/integration
+TEST_SOURCES := $(sort $(wildcard $(addsuffix /test_*.c,$(TEST_FOLDERS))))
+SUPPORT_SOURCES := $(filter-out $(TEST_SOURCES),$(call sources_in,$(TEST_FOLDERS) tests/support))
+SUPPORT_ARCHIVE := $(BUILD)/obj/support.a
+TEST_ARCHIVES := $(SUPPORT_ARCHIVE) $(DAEMON_ARCHIVE) $(LIB_ARCHIVE)
+
+# ONLY=WORD keeps the programs whose path holds WORD.
+C_TESTS := $(foreach source,$(TEST_SOURCES), \
+	$(if $(findstring $(or $(ONLY),/),$(source)),$(BUILD)/$(source:.c=)))
+
+$(SUPPORT_ARCHIVE): $(call objects_of,$(SUPPORT_SOURCES))
+	@mkdir -p $(@D) && rm -f $@
+	$(Q)$(AR) qcs $@ $^
+
+$(addprefix $(BUILD)/,$(TEST_SOURCES:.c=)): $(BUILD)/%: $(BUILD)/obj/%.o $(TEST_ARCHIVES)
+	$(call link_program,$(CMOCKA_LIBS))
+
+.PHONY: test test-c test-sanitized
+test: test-c
+
+test-c: $(C_TESTS) $(if $(findstring /integration/,$(C_TESTS)),$(PROGRAMS))
+	@PATH="$(abspath $(BUILD)/bin):$$PATH" BUILD="$(abspath $(BUILD))" \
+		scripts/run-c-tests.sh $(C_TESTS)
+
+test-sanitized:
+	@$(MAKE) SANITIZE=address,undefined test-c

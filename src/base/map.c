@@ -1,0 +1,95 @@
+#include "base/map.h"
+
+#include "base/checksum.h"
+#include "base/memory.h"
+
+typedef struct bg_map_entry {
+    struct bg_map_entry *next;
+    void *value;
+    uint32_t hash, key_size;
+    uint8_t key[];
+} entry;
+
+static uint32_t hash_of(bg_bytes key)
+{
+    return (uint32_t)bg_checksum(key.data, key.size);
+}
+
+/* The pointer that leads to the key's entry, or the NULL that ends its bucket. */
+static entry **slot_of(const bg_map *map, bg_bytes key, uint32_t hash)
+{
+    entry **slot = &map->buckets[hash & (map->num_buckets - 1)];
+    for (; *slot; slot = &(*slot)->next)
+        if ((*slot)->hash == hash &&
+            bg_bytes_equal(key, (bg_bytes){(*slot)->key, (*slot)->key_size}))
+            break;
+    return slot;
+}
+
+static void resize(bg_map *map, size_t num_buckets)
+{
+    entry **buckets = bg_alloc(num_buckets, sizeof(entry *));
+    for (size_t i = 0; i < map->num_buckets; i++) {
+        for (entry *moved = map->buckets[i], *next; moved; moved = next) {
+            next = moved->next;
+            moved->next = buckets[moved->hash & (num_buckets - 1)];
+            buckets[moved->hash & (num_buckets - 1)] = moved;
+        }
+    }
+    free(map->buckets);
+    map->buckets = buckets;
+    map->num_buckets = num_buckets;
+}
+
+void *bg_map_get(const bg_map *map, bg_bytes key)
+{
+    entry *found = map->count ? *slot_of(map, key, hash_of(key)) : NULL;
+    return found ? found->value : NULL;
+}
+
+void bg_map_put(bg_map *map, bg_bytes key, void *value)
+{
+    BG_ASSERT(value != NULL && key.size <= UINT32_MAX);
+    if (map->count >= map->num_buckets)
+        resize(map, map->num_buckets ? map->num_buckets * 2 : 16);
+    uint32_t hash = hash_of(key);
+    entry **slot = slot_of(map, key, hash);
+    if (!*slot) {
+        *slot = bg_alloc(1, sizeof(entry) + key.size);
+        (*slot)->hash = hash;
+        (*slot)->key_size = (uint32_t)key.size;
+        if (key.size)
+            memcpy((*slot)->key, key.data, key.size);
+        map->count++;
+    }
+    (*slot)->value = value;
+}
+
+void *bg_map_remove(bg_map *map, bg_bytes key)
+{
+    entry **slot = map->count ? slot_of(map, key, hash_of(key)) : NULL;
+    if (!slot || !*slot)
+        return NULL;
+    entry *removed = *slot;
+    void *value = removed->value;
+    *slot = removed->next;
+    free(removed);
+    if (--map->count < map->num_buckets / 8 && map->num_buckets > 1024)
+        resize(map, map->num_buckets / 2);
+    return value;
+}
+
+void bg_map_clear(bg_map *map, void (*release)(void *value))
+{
+    bg_map old = *map;
+    *map = (bg_map){0};
+    for (size_t i = 0; i < old.num_buckets; i++) {
+        for (entry *gone = old.buckets[i], *next; gone; gone = next) {
+            next = gone->next;
+            if (release)
+                release(gone->value);
+            free(gone);
+        }
+    }
+    free(old.buckets);
+}

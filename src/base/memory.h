@@ -1,0 +1,26 @@
+/* Heap memory for bookkeeping. The caller frees it with free. Any thread. */
+#ifndef BG_BASE_MEMORY_H
+#define BG_BASE_MEMORY_H
+
+#include "base/status.h"
+
+#include <stdlib.h>
+
+/* These abort when memory is exhausted, so they are for sizes that are small, or already checked
+ * against a stated limit. Any other size goes through bg_try_alloc. Memory comes zeroed. */
+void *bg_alloc(size_t count, size_t size) __attribute__((malloc, returns_nonnull));
+#define BG_NEW(type) ((type *)bg_alloc(1, sizeof(type)))
+/* Adds a NUL after the copy. */
+void *bg_duplicate(const void *bytes, size_t size) __attribute__((malloc, returns_nonnull));
+char *bg_duplicate_text(const char *text) __attribute__((malloc, returns_nonnull));
+
+/* Zeroed memory, or NULL with BARGE_NO_SPACE in `err`. */
+void *bg_try_alloc(uint64_t count, size_t size, barge_error *err);
+
+/* Makes the array at `*items` hold `needed` items, by doubling. New items are not zeroed. */
+barge_status bg_reserve(void *items, size_t *capacity, size_t needed, size_t size,
+                        barge_error *err);
+
+#define BG_CONTAINER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+
+#endif

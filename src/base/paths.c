@@ -1,0 +1,60 @@
+#include "base/paths.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+char *bg_user_socket(void)
+{
+    const char *runtime = getenv("XDG_RUNTIME_DIR");
+    bg_writer path = {0};
+    if (runtime && runtime[0] == '/')
+        bg_put_format(&path, "%s/barge/barged.sock", runtime);
+    else
+        bg_put_format(&path, "/tmp/barge-%u/barged.sock", (unsigned)geteuid());
+    return (char *)path.data;
+}
+
+static barge_status make_with_parents(char *path, barge_error *err)
+{
+    for (char *end = path + (*path != '\0');; end++) {
+        char at_end = *end;
+        if (at_end != '/' && at_end != '\0')
+            continue;
+        *end = '\0';
+        if (access(path, F_OK) != 0 && mkdir(path, 0700) != 0 && errno != EEXIST)
+            return bg_fail_errno(err, "cannot create the folder %s", path);
+        *end = at_end;
+        if (at_end == '\0')
+            return BARGE_OK;
+    }
+}
+
+barge_status bg_make_folder(const char *path, barge_error *err)
+{
+    char *scratch = bg_duplicate_text(path);
+    barge_status status = make_with_parents(scratch, err);
+    free(scratch);
+    BG_TRY(status);
+    struct stat facts;
+    if (stat(path, &facts) != 0)
+        return bg_fail_errno(err, "cannot use the folder %s", path);
+    if (!S_ISDIR(facts.st_mode))
+        return bg_fail(err, BARGE_INVALID_INPUT, "%s is not a folder", path);
+    if (facts.st_uid != geteuid() && facts.st_uid != 0)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the folder %s belongs to another user (uid %u)",
+                       path, (unsigned)facts.st_uid);
+    return BARGE_OK;
+}
+
+barge_status bg_make_folder_of(const char *file, barge_error *err)
+{
+    char *scratch = bg_duplicate_text(file);
+    barge_status status = bg_make_folder(dirname(scratch), err);
+    free(scratch);
+    return status;
+}

@@ -1,0 +1,64 @@
+/* Ordered work on one device: a CUDA stream, or the calling thread on the host. One thread at a
+ * time uses a queue. Work may run as late as bg_queue_finish, and does on the test device.
+ *
+ * Calls that queue work return nothing. The first failure is kept, later work is skipped, and
+ * bg_queue_finish reports it. */
+#ifndef BG_DEVICE_QUEUE_H
+#define BG_DEVICE_QUEUE_H
+
+#include "device/device.h"
+
+typedef struct bg_queue bg_queue;
+
+/* Queues are pooled, so this is cheap. The caller releases it. */
+barge_status bg_queue_acquire(bg_device *device, bg_queue **queue, barge_error *err);
+/* Waits for its work, then takes back the queue and its scratch memory. Accepts NULL. */
+void bg_queue_release(bg_queue *queue);
+/* Waits for all the work queued so far. The queue can be used again. */
+barge_status bg_queue_finish(bg_queue *queue, barge_error *err);
+
+/* The address by which a kernel reaches device memory. Every pointer in a kernel's parameters, or
+ * in a table that it reads, passes through here once: the test device's own pointers fault even in
+ * a kernel. NULL stays NULL. */
+void *bg_kernel_address(const bg_device *device, const void *pointer);
+
+/* Both kinds of scratch are 16-byte aligned, are not zeroed, and last until bg_queue_release. NULL
+ * means that the queue has failed. */
+
+/* Device memory. */
+void *bg_queue_scratch(bg_queue *queue, uint64_t size);
+/* Pinned host memory, for small plans and results: the host and kernels both use the pointer as it
+ * is. The host reads what a kernel wrote only after bg_queue_finish. */
+void *bg_queue_mailbox(bg_queue *queue, uint64_t size);
+
+/* Pointers are the device's own. Host memory stays valid and unchanged until bg_queue_finish. */
+void bg_queue_upload(bg_queue *queue, void *to, const void *from_host, uint64_t size);
+void bg_queue_download(bg_queue *queue, void *to_host, const void *from, uint64_t size);
+void bg_queue_copy(bg_queue *queue, void *to, const void *from, uint64_t size);
+void bg_queue_fill(bg_queue *queue, void *to, uint8_t byte, uint64_t size);
+
+/* A kernel has two bodies that give the same bytes. It is static, and owned by its room. */
+typedef struct bg_kernel {
+    /* An `extern "C" __global__` function in kernels/, whose one argument is the parameter struct.
+     */
+    const char *name;
+    /* Does the work of the whole grid, for the host and the test device. */
+    void (*run_on_host)(const void *parameters);
+} bg_kernel;
+
+typedef struct bg_grid {
+    uint32_t blocks, threads;
+    uint32_t shared_bytes; /* dynamic shared memory of a block; may exceed 48 KiB */
+} bg_grid;
+
+#define BG_MAX_KERNEL_PARAMETERS 4096
+
+/* Copies `parameters`. A grid of no blocks does nothing. */
+void bg_queue_launch(bg_queue *queue, const bg_kernel *kernel, bg_grid grid, const void *parameters,
+                     size_t size);
+
+/* For sizing grids. The host and the test device answer as a small GPU would. */
+uint32_t bg_queue_multiprocessors(const bg_queue *queue);
+uint32_t bg_queue_max_shared_bytes(const bg_queue *queue);
+
+#endif

@@ -1,0 +1,54 @@
+/* Memory that crosses processes: the daemon's slabs, and a client's own allocations. Any thread. */
+#ifndef BG_DEVICE_SHARE_H
+#define BG_DEVICE_SHARE_H
+
+#include "device/device.h"
+
+/* The numbers travel on the local socket. */
+typedef enum bg_sharing {
+    BG_SHARE_DESCRIPTOR = 0, /* a sealed memfd, or CUDA VMM; can be mapped read-only */
+    BG_SHARE_IPC = 1, /* cudaMalloc memory; always writable. The test device mimics it */
+} bg_sharing;
+
+#define BG_IPC_HANDLE_SIZE 64
+
+/* What another process needs in order to map an allocation. */
+typedef struct bg_share {
+    bg_sharing sharing;
+    int fd; /* passed beside the rest, or -1. Only CUDA IPC has none */
+    uint64_t size;
+    uint8_t handle[BG_IPC_HANDLE_SIZE];
+} bg_share;
+
+typedef struct bg_mapping {
+    bg_device *device;
+    uint8_t *base;
+    uint64_t size;
+    bg_sharing sharing;
+} bg_mapping;
+
+/* Every slab's size is a multiple of this. */
+#define BG_SLAB_STEP ((uint64_t)2 << 20)
+
+/* Makes a writable slab. The host ignores `sharing`. An exhausted device gives BARGE_NO_SPACE. The
+ * caller gives both outputs to bg_slab_destroy. */
+barge_status bg_slab_create(bg_device *device, uint64_t size, bg_sharing sharing,
+                            bg_mapping *mapping, bg_share *share, barge_error *err);
+/* With `discard`, a host slab's pages go back to the system even while others have it mapped.
+ * Without it, what they have mapped stays readable. */
+void bg_slab_destroy(bg_mapping *mapping, bg_share *share, bool discard);
+
+/* Exports the whole allocation that holds `pointer`, and tells where it starts. Memory that cannot
+ * be shared (private host memory, stream-ordered or VMM allocations, what was itself opened from
+ * a share) gives BARGE_UNSUPPORTED. The caller closes `share->fd` unless it is -1. */
+barge_status bg_share_export(bg_device *device, const void *pointer, const uint8_t **base,
+                             bg_share *share, barge_error *err);
+
+/* Maps another process's memory; `share` and its descriptor are only borrowed. The share may be
+ * malformed: `mapping->size` is what the system vouches for. The caller closes the mapping. */
+barge_status bg_share_open(bg_device *device, const bg_share *share, bool writable,
+                           bg_mapping *mapping, barge_error *err);
+/* Does nothing to a mapping of all zeros, which is what it leaves. */
+void bg_share_close(bg_mapping *mapping);
+
+#endif

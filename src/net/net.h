@@ -1,0 +1,76 @@
+/* The daemon's peers, and the links to them. Every call and callback is on the loop's thread. */
+#ifndef BG_NET_NET_H
+#define BG_NET_NET_H
+
+#include "net/parcel.h"
+
+#include <uv.h>
+
+#define BG_MAX_PEER_NAME 255
+
+/* Strings are copied. */
+typedef struct bg_net_config {
+    const char *name;
+    const char *listen; /* HOST:PORT; port 0 takes a free one */
+    const char *key_file;
+    bool make_key; /* create the key file if it is absent; allowed on loopback only */
+    bool encrypt;
+    bool require_gpu_direct;
+    const char *ucx_transports; /* as UCX_TLS; "" lets UCX choose */
+    uint16_t ucx_port_low, ucx_port_high; /* zeros: any port */
+    const char *peer_dir; /* where daemons announce themselves; "" for none */
+    bg_time peer_timeout; /* silence after which a link counts as broken */
+} bg_net_config;
+
+/* A random number, never 0, that names one life of a daemon. */
+typedef uint64_t bg_incarnation;
+
+/* No callback, these or a parcel's, runs inside a call into this room, and each may make any. */
+typedef struct bg_net_events {
+    void *owner;
+    /* See bg_offer. */
+    void (*offered)(void *owner, bg_offer *offer);
+    /* A link came up, or broke. A new incarnation means that the peer has restarted. */
+    void (*peer_changed)(void *owner, const char *peer, bg_incarnation incarnation, bool is_up);
+} bg_net_events;
+
+barge_status bg_net_start(uv_loop_t *loop, const bg_net_config *config, const bg_net_events *events,
+                          bg_net **net, barge_error *err);
+
+/* Ends every parcel and offer, sends the acknowledgements that are due, closes every handle, frees
+ * `net`, and then calls `stopped`. */
+void bg_net_stop(bg_net *net, void (*stopped)(void *owner));
+
+/* The bound HOST:PORT; lasts as long as `net`. */
+const char *bg_net_address(const bg_net *net);
+bg_incarnation bg_net_incarnation(const bg_net *net);
+
+/* Reads the key file again; on failure the old keys stay. Links that are up stay up. */
+barge_status bg_net_reload_keys(bg_net *net, barge_error *err);
+
+/* Adds a peer or changes its address, and keeps a link to it from then on. Our own name is
+ * ignored, so every node can share one list. A daemon that dials in with the key becomes a peer
+ * too. Removing a peer fails its parcels. */
+barge_status bg_net_add_peer(bg_net *net, const char *name, const char *address, barge_error *err);
+barge_status bg_net_remove_peer(bg_net *net, const char *name, barge_error *err);
+
+/* Its strings last until the loop next runs. */
+typedef struct bg_peer_info {
+    const char *name, *address;
+    bool is_up, is_same_host;
+    bg_incarnation incarnation; /* the last one seen, or 0 */
+    const char *version; /* of its daemon, or "" */
+    const char *path; /* that the last table took, or else that a host table would */
+    const char *problem; /* why the link is down, or "" */
+    uint64_t bytes_sent, bytes_received, parcels_waiting;
+} bg_peer_info;
+
+size_t bg_net_num_peers(const bg_net *net);
+bg_peer_info bg_net_peer_at(const bg_net *net, size_t index);
+bool bg_net_find_peer(const bg_net *net, const char *name, bg_peer_info *info);
+
+/* Drops what UCX has registered of a slab. Call it before the slab is destroyed, when no body or
+ * offer is in it. */
+void bg_net_forget_slab(bg_net *net, const bg_mapping *slab);
+
+#endif

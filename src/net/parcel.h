@@ -1,0 +1,109 @@
+/* Delivery between daemons: exactly once within one life of the receiver, and in order within a
+ * lane, across broken links. Every call and callback is on the loop's thread unless it says not. */
+#ifndef BG_NET_PARCEL_H
+#define BG_NET_PARCEL_H
+
+#include "base/bytes.h"
+#include "base/clock.h"
+#include "device/share.h"
+
+typedef struct bg_net bg_net;
+
+#define BG_PATH_SIZE 32
+
+/* All of a parcel but its body. This room gives no meaning to `kind`, `label` or `manifest`. */
+typedef struct bg_envelope {
+    uint8_t kind;
+    /* Parcels from one sender in one lane are finished in the order in which they were sent. A
+     * parcel that waits for room holds up its own lane alone. At most 2 KiB. */
+    bg_bytes lane;
+    bg_bytes label, manifest; /* at most BG_MAX_ENVELOPE_PART bytes each */
+    uint64_t size; /* of the body; may be 0 */
+    barge_device device; /* the body's home at the sender */
+} bg_envelope;
+
+#define BG_MAX_ENVELOPE_PART ((size_t)64 << 20)
+
+/* Memory to send from or receive into. `slab` holds it, and stays at the same address until
+ * bg_net_forget_slab. */
+typedef struct bg_span {
+    const bg_mapping *slab;
+    uint8_t *data;
+} bg_span;
+
+/* A body is in a slab or, where `read` is set, on disk. `read` runs on worker threads, perhaps on
+ * several at once, and its failure fails the parcel. */
+typedef struct bg_body {
+    bg_span span;
+    barge_status (*read)(void *file, uint64_t offset, void *to, uint64_t size, barge_error *err);
+    void *file;
+} bg_body;
+
+typedef struct bg_outcome {
+    /* BARGE_OK: the receiver has finished the offer. BARGE_DATA_LOST: it may have, and that cannot
+     * be known. Any other status: it has not and never will, unless `in_doubt`. Past the deadline
+     * the status is BARGE_PEER_UNAVAILABLE if the link is down or silent, the receiver's own
+     * reason if it gave one, and else BARGE_TIMEOUT. */
+    barge_error error;
+    bool in_doubt; /* the receiver may hold it; bg_parcel_resend finds out, and never doubles it */
+    uint64_t receipt; /* from bg_offer_finish */
+    uint64_t incarnation; /* of the receiver that finished it */
+    char path[BG_PATH_SIZE];
+} bg_outcome;
+
+/* The caller owns it, zeroes it, fills all but `state`, and keeps it and all that it points to
+ * valid from bg_parcel_send until bg_parcel_release. */
+typedef struct bg_parcel bg_parcel;
+struct bg_parcel {
+    const char *peer;
+    bg_envelope envelope;
+    bg_time deadline;
+    /* Called when the bytes are about to move, and again for each new try. The body stays in place
+     * until `unpin`. In between it may spill. Neither is called for an empty body. */
+    bg_body (*pin)(bg_parcel *parcel);
+    void (*unpin)(bg_parcel *parcel);
+    /* Called once for each send or resend, with the body unpinned. */
+    void (*done)(bg_parcel *parcel, const bg_outcome *outcome);
+    struct bg_parcel_state *state;
+};
+
+void bg_parcel_send(bg_net *net, bg_parcel *parcel);
+/* After `done` with a failure: tries again, at the end of its lane, by a new `deadline`. */
+void bg_parcel_resend(bg_parcel *parcel);
+/* Before `done`: hastens it, with BARGE_INTERRUPTED unless the parcel was delivered all the same.
+ */
+void bg_parcel_cancel(bg_parcel *parcel);
+/* After `done`, or inside it, and also after bg_net_stop: the parcel will not be sent again. */
+void bg_parcel_release(bg_parcel *parcel);
+
+/* A parcel as its receiver sees it. This room owns it, and all that it points to.
+ *
+ *   offered -> bg_offer_accept -> arrived -> bg_offer_finish
+ *
+ * In `offered`, the receiver sets `user` and the two callbacks. It then accepts or refuses, at
+ * once or later; an empty body is accepted too, with a span of zeros. Within a lane, an offer is
+ * made only once the one before it is accepted or has ended, and arrives only once the one before
+ * it has ended. Exactly one of bg_offer_refuse, bg_offer_finish and `withdrawn` ends it. */
+typedef struct bg_offer bg_offer;
+struct bg_offer {
+    const char *peer;
+    uint64_t incarnation; /* the sender's */
+    bool is_same_host;
+    bg_envelope envelope;
+    /* A little before the sender's, so that a refusal at this moment reaches it in time. */
+    bg_time deadline;
+    void *user;
+    void (*arrived)(bg_offer *offer);
+    /* Instead of `arrived`: the link broke or the sender gave up. Nothing will write to the span.
+     */
+    void (*withdrawn)(bg_offer *offer);
+};
+
+/* `room` has space for the whole body, and stays valid until the offer ends. */
+void bg_offer_accept(bg_offer *offer, bg_span room);
+/* Instead of accepting, or after `arrived` instead of finishing. The sender gets `why`. */
+void bg_offer_refuse(bg_offer *offer, const barge_error *why);
+/* After `arrived`, at once or later: the parcel is delivered. */
+void bg_offer_finish(bg_offer *offer, uint64_t receipt);
+
+#endif

@@ -1,0 +1,49 @@
+/* The manifest: what a packed buffer holds, and where. docs/packed-format.md is its specification.
+ * Any thread may make these calls. */
+#ifndef BG_PACK_MANIFEST_H
+#define BG_PACK_MANIFEST_H
+
+#include "table/source.h"
+
+/* A range of the packed buffer. An absent buffer is all zeros. */
+typedef struct bg_extent {
+    uint64_t offset, size;
+} bg_extent;
+
+/* One field's array. Its offset is always 0, and it has validity only if it has nulls. */
+typedef struct bg_node {
+    uint64_t length, null_count;
+    uint32_t first_extent, num_extents; /* in bg_layout's order */
+} bg_node;
+
+/* A checked view that borrows the manifest's bytes. */
+typedef struct bg_manifest {
+    bg_bytes bytes;
+    barge_kind kind;
+    const uint8_t *descriptor; /* BG_DESCRIPTOR_SIZE bytes, as in bg_source */
+    bg_schema schema;
+    const bg_node *nodes; /* one for each field; the root's length is the number of rows */
+    const bg_extent *extents;
+    uint32_t num_extents;
+    uint64_t buffer_size;
+} bg_manifest;
+
+/* Checks the version, the checksum, the schema, and that every buffer is large enough for its
+ * array and lies within `buffer_size`. Allocates nothing. `bytes` is 8-byte aligned. */
+barge_status bg_manifest_parse(bg_bytes bytes, bg_manifest *manifest, barge_error *err);
+
+/* Appends the manifest that `parts` describes; its `bytes` are ignored. */
+barge_status bg_manifest_write(const bg_manifest *parts, bg_writer *out, barge_error *err);
+
+/* Appends a manifest of some columns over the same buffer. `selection` has no rows. */
+barge_status bg_manifest_project(const bg_manifest *manifest, const barge_selection *selection,
+                                 bg_writer *out, barge_error *err);
+
+/* Appends rows [start, stop) of a packed table to `source` as one chunk, with exact buffer sizes;
+ * `stop` is cut at the table's end. An empty source takes its schema and kind from the manifest,
+ * and any other must have the same types. `buffer` is on the source's device, and is borrowed. */
+barge_status bg_source_add_packed(bg_source *source, const bg_manifest *manifest,
+                                  const void *buffer, uint64_t start, uint64_t stop,
+                                  barge_error *err);
+
+#endif

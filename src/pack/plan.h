@@ -1,0 +1,27 @@
+/* The pack engine. Packing, slicing and joining are one plan with different sources. One thread at
+ * a time uses a plan. Calls block until the device has finished. */
+#ifndef BG_PACK_PLAN_H
+#define BG_PACK_PLAN_H
+
+#include "pack/manifest.h"
+
+typedef struct bg_plan bg_plan;
+
+/* Checks `source` and lays out its packed form. The producer's work on the data must have ended.
+ * The plan borrows `source` and its data. The caller frees it. */
+barge_status bg_plan_create(const bg_source *source, bg_plan **plan, barge_error *err);
+
+/* The size of the packed buffer: a multiple of BG_ALIGNMENT, perhaps 0. */
+uint64_t bg_plan_size(const bg_plan *plan);
+
+/* Writes all bg_plan_size bytes at `buffer`, which is on any device and 16-byte aligned. Then
+ * appends the manifest, whose null counts only the run reveals. Offsets that decrease or overrun
+ * give BARGE_INVALID_INPUT. Whatever the data holds, and even if it changes meanwhile, nothing
+ * outside the source's buffers is read and nothing outside `buffer` is written. */
+barge_status bg_plan_run(bg_plan *plan, bg_device *device, void *buffer, bg_writer *manifest,
+                         barge_error *err);
+
+/* Accepts NULL. */
+void bg_plan_free(bg_plan *plan);
+
+#endif

@@ -1,0 +1,38 @@
+/* The inside of a barge_table. */
+#ifndef BG_PACK_TABLE_H
+#define BG_PACK_TABLE_H
+
+#include "pack/manifest.h"
+
+#include <stdatomic.h>
+
+/* Where a table's buffer is, and who gets it back. */
+typedef struct bg_storage {
+    bg_device *device;
+    uint8_t *data;
+    uint64_t size;
+    bool read_only;
+    /* Called once, on any thread, after the last reference has gone and the device's queued work
+     * has finished. May be NULL. */
+    void (*release)(void *owner);
+    void *owner;
+} bg_storage;
+
+struct barge_table {
+    atomic_size_t references;
+    bg_manifest manifest; /* over the table's own copy of the bytes */
+    bg_storage storage;
+    uint64_t version; /* its maker may set this before sharing the table */
+    const uint32_t *columns; /* the field of each top-level column */
+};
+
+/* Copies and checks `manifest`. Takes over `storage` only on success. The caller releases
+ * `*table`. Any thread. */
+barge_status bg_table_create(bg_bytes manifest, const bg_storage *storage, barge_table **table,
+                             barge_error *err);
+
+/* Packs `source` into the pool of `device`. The caller releases `*table`. Any thread. */
+barge_status bg_table_pack(const bg_source *source, bg_device *device, barge_table **table,
+                           barge_error *err);
+
+#endif

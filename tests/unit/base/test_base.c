@@ -1,0 +1,96 @@
+#include "base/checked.h"
+#include "base/list.h"
+#include "base/map.h"
+#include "base/text.h"
+#include "tests/support/check.h"
+
+TEST(arithmetic_reports_overflow)
+{
+    uint64_t result;
+    assert_false(bg_add(UINT64_MAX, 1, &result));
+    assert_false(bg_multiply(1ull << 32, 1ull << 32, &result));
+    assert_false(bg_round_up(UINT64_MAX - 3, 256, &result));
+    assert_true(bg_round_up(257, 256, &result) && result == 512);
+    assert_false(bg_within(8, UINT64_MAX - 3, 100));
+    assert_true(bg_within(100, 0, 100));
+}
+
+TEST(a_reader_fails_for_good_on_every_truncation)
+{
+    bg_writer writer = {0};
+    bg_put_u64(&writer, 7);
+    bg_put_text(&writer, "trips");
+    for (size_t size = 0; size <= writer.size; size++) {
+        bg_reader reader = bg_read((bg_bytes){writer.data, size});
+        assert_int_equal(bg_get_u64(&reader), size < 8 ? 0 : 7);
+        assert_string_equal(bg_get_text(&reader), size < writer.size ? "" : "trips");
+        assert_int_equal(reader.failed, size < writer.size);
+    }
+    bg_writer_free(&writer);
+}
+
+TEST(a_map_grows_and_shrinks)
+{
+    static char values[5000];
+    bg_map map = {0};
+    for (size_t key = 0; key < sizeof values; key++)
+        bg_map_put(&map, BG_KEY(key), &values[key]);
+    for (size_t key = 0; key < sizeof values; key++) {
+        assert_ptr_equal(bg_map_remove(&map, BG_KEY(key)), &values[key]);
+        assert_null(bg_map_get(&map, BG_KEY(key)));
+    }
+    assert_int_equal(map.count, 0);
+    bg_map_clear(&map, NULL);
+}
+
+TEST(a_list_lets_its_walker_remove_items)
+{
+    typedef struct {
+        int value;
+        bg_link link;
+    } item;
+    item items[] = {{0}, {1}, {2}, {3}};
+    bg_list list = {0};
+    for (size_t i = 0; i < BG_COUNT_OF(items); i++)
+        bg_list_append(&list, &items[i].link);
+    BG_LIST_EACH (each, &list, item, link)
+        if (each->value != 2)
+            bg_list_remove(&each->link);
+    assert_int_equal(list.count, 1);
+    assert_ptr_equal(list.first, &items[2].link);
+    assert_ptr_equal(list.last, &items[2].link);
+}
+
+TEST(names_are_escaped)
+{
+    assert_string_equal(bg_quote("a\"\n\x1b[2J\xff\xc3\xa9").text,
+                        "\"a\\\"\\n\\u001b[2J\\ufffd\xc3\xa9\"");
+    assert_false(bg_is_utf8(bg_text_bytes("\xed\xa0\x80")));
+    assert_false(bg_is_utf8(bg_text_bytes("\xc0\xaf")));
+    assert_string_equal(bg_size_text(3 * BG_GIB / 2).text, "1.5 GiB");
+}
+
+TEST(options_may_be_older_or_newer)
+{
+    size_t known[] = {2 * sizeof(size_t), 5}, older[] = {sizeof(size_t)};
+    size_t newer[] = {3 * sizeof(size_t), 6, 0};
+    assert_ok(bg_options_read(known, sizeof known, older, &err));
+    assert_int_equal(known[1], 5);
+    assert_ok(bg_options_read(known, sizeof known, newer, &err));
+    assert_int_equal(known[1], 6);
+    newer[2] = 1;
+    assert_fails(bg_options_read(known, sizeof known, newer, &err), BARGE_UNSUPPORTED, "newer");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(arithmetic_reports_overflow),
+        cmocka_unit_test(a_reader_fails_for_good_on_every_truncation),
+        cmocka_unit_test(a_map_grows_and_shrinks),
+        cmocka_unit_test(a_list_lets_its_walker_remove_items),
+        cmocka_unit_test(names_are_escaped),
+        cmocka_unit_test(options_may_be_older_or_newer),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
