@@ -54,6 +54,7 @@ typedef struct bg_settings {
     char *metrics; /* HOST:PORT */
     bg_log_level log_level;
     bg_log_format log_format;
+    int exit_with_fd; /* its end of file stops the daemon; -1 for none */
 } bg_settings;
 
 /* Reads the defaults, then the file, then BARGE_* variables, then the flags. The caller frees
