@@ -6,6 +6,7 @@
 #include <barge/data.h>
 #include <barge/device.h>
 #include <barge/export.h>
+#include <barge/partition.h>
 #include <barge/report.h>
 #include <barge/status.h>
 #include <barge/table.h>
