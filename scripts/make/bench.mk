@@ -1,0 +1,21 @@
+# Benchmarks: every tests/bench/bench_*.c, then every bench_*.py. Any other C file there is shared
+# by the programs. ONLY=WORD keeps the programs whose path holds WORD, and CASES="WORD..." is
+# passed to each, which then runs the cases whose names hold one of those words.
+
+only_benches = $(foreach source,$(sort $(wildcard tests/bench/bench_*.$(1))), \
+	$(if $(findstring $(or $(ONLY),/),$(source)),$(source)))
+C_BENCHES := $(patsubst %.c,$(BUILD)/%,$(call only_benches,c))
+PYTHON_BENCHES := $(strip $(call only_benches,py))
+BENCH_SHARED := $(filter-out tests/bench/bench_%,$(wildcard tests/bench/*.c))
+
+.SECONDEXPANSION:
+$(C_BENCHES): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects_of,$(BENCH_SHARED)) $$(TEST_ARCHIVES)
+	$(call link_program,$(CMOCKA_LIBS))
+
+.PHONY: bench
+bench: $(C_BENCHES) $(PROGRAMS) $(if $(PYTHON_BENCHES),python)
+	@export PATH="$(abspath $(BUILD)/bin):$$PATH" BUILD="$(abspath $(BUILD))" \
+		PYTHONPATH="$(abspath $(BUILD)/python)"; status=0; \
+	for program in $(C_BENCHES); do $$program $(CASES) || status=1; done; \
+	for script in $(PYTHON_BENCHES); do $(VENV_PYTHON) $$script $(CASES) || status=1; done; \
+	exit $$status

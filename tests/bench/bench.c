@@ -1,0 +1,120 @@
+#include "tests/bench/bench.h"
+
+#include "base/checked.h"
+#include "base/clock.h"
+#include "base/memory.h"
+#include "tests/support/check.h"
+
+#include <stdio.h>
+
+static char **words;
+static int num_words;
+
+void bench_init(int argc, char **argv)
+{
+    words = argv + 1;
+    num_words = argc - 1;
+}
+
+bool bench_wanted(const char *name)
+{
+    for (int i = 0; i < num_words; i++)
+        if (strstr(name, words[i]))
+            return true;
+    return num_words == 0;
+}
+
+double bench_seconds(void)
+{
+    return (double)bg_now() / BG_SECOND;
+}
+
+static int by_value(const void *a, const void *b)
+{
+    double left = *(const double *)a, right = *(const double *)b;
+    return (left > right) - (left < right);
+}
+
+double bench_quantile(double *samples, size_t count, double fraction)
+{
+    qsort(samples, count, sizeof *samples, by_value);
+    return samples[bg_min((uint64_t)(fraction * (double)count), count - 1)];
+}
+
+static double time_once(bench_task task)
+{
+    double start = bench_seconds();
+    task.run(task.arg);
+    double elapsed = bench_seconds() - start;
+    if (task.after)
+        task.after(task.arg);
+    return elapsed;
+}
+
+bench_times bench_compare(bench_task subject, bench_task baseline, int rounds)
+{
+    double *ours = bg_alloc(rounds + 1, sizeof *ours);
+    double *theirs = bg_alloc(rounds + 1, sizeof *theirs);
+    for (int round = 0; round <= rounds; round++) {
+        theirs[round] = time_once(baseline);
+        ours[round] = time_once(subject);
+    }
+    bench_times times = {bench_quantile(ours + 1, rounds, 0.5),
+                         bench_quantile(theirs + 1, rounds, 0.5)};
+    free(ours);
+    free(theirs);
+    return times;
+}
+
+void bench_report(const char *name, double figure, const char *baseline, double baseline_figure,
+                  const char *unit, bench_bound bound, double target)
+{
+    double ratio = figure / baseline_figure;
+    bool at_least = bound == BENCH_AT_LEAST;
+    bool met = at_least ? ratio >= target : ratio <= target;
+    printf("%-56s %9.2f %-5s %-20s %9.2f %-5s ratio %6.2f", name, figure, unit, baseline,
+           baseline_figure, unit, ratio);
+    if (target > 0)
+        printf("  target %s %.2f  %s", at_least ? ">=" : "<=", target, met ? "met" : "MISSED");
+    putchar('\n');
+    fflush(stdout);
+}
+
+void bench_report_speed(const char *name, const char *baseline, uint64_t bytes, bench_times times,
+                        double target)
+{
+    double gigabytes = (double)bytes / 1e9;
+    bench_report(name, gigabytes / times.subject, baseline, gigabytes / times.baseline, "GB/s",
+                 BENCH_AT_LEAST, target);
+}
+
+void bench_report_time(const char *name, const char *baseline, bench_times times, double target)
+{
+    bool slow = times.subject >= 0.01 || times.baseline >= 0.01;
+    double scale = slow ? 1e3 : 1e6;
+    bench_report(name, times.subject * scale, baseline, times.baseline * scale, slow ? "ms" : "us",
+                 BENCH_AT_MOST, target);
+}
+
+void bench_skip(const char *name, const char *reason)
+{
+    printf("%-56s skipped: %s\n", name, reason);
+    fflush(stdout);
+}
+
+void bench_fill_random(void *bytes, size_t size, uint64_t seed)
+{
+    size_t at = 0;
+    for (; at + sizeof seed <= size; at += sizeof seed) {
+        uint64_t word = test_random(&seed);
+        memcpy((char *)bytes + at, &word, sizeof word);
+    }
+    for (; at < size; at++)
+        ((uint8_t *)bytes)[at] = (uint8_t)test_random(&seed);
+}
+
+void bench_fail(const char *what, const char *why)
+{
+    fprintf(stderr, "FAILED %s: %s\n", what, why);
+    exit(1);
+}
