@@ -1,0 +1,1 @@
+"""Barge moves tables between GPUs."""
