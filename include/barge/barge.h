@@ -3,11 +3,14 @@
 #define BARGE_H
 
 #include <barge/client.h>
+#include <barge/cudf.h>
 #include <barge/data.h>
 #include <barge/device.h>
 #include <barge/export.h>
+#include <barge/file.h>
 #include <barge/partition.h>
 #include <barge/report.h>
+#include <barge/sparse.h>
 #include <barge/status.h>
 #include <barge/table.h>
 

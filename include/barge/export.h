@@ -10,7 +10,8 @@
 typedef uint32_t barge_column;
 #define BARGE_ROOT ((barge_column)0)
 
-/* One of a column's buffers. */
+/* One of a column's buffers. A string view has the data and offsets of a large string, as copies.
+ */
 typedef enum barge_part {
     BARGE_PART_VALUES = 0, /* the column as one tensor; refused with nulls, or if it is not plain */
     BARGE_PART_DATA = 1, /* values whatever is null; a string's bytes; a dictionary's indices */
@@ -30,6 +31,9 @@ typedef struct barge_column_info {
     uint32_t num_children; /* a dictionary's one child is its values */
     uint32_t parts; /* bit 1 << part is set for each barge_part that the column has */
     bool is_dictionary;
+    bool has_strings; /* it suits barge_column_string: text or binary, perhaps as a dictionary */
+    bool is_text; /* those strings are UTF-8 */
+    uint32_t num_metadata; /* pairs; those of BARGE_ROOT are the schema's */
 } barge_column_info;
 #define BARGE_COLUMN_INFO \
     { \
@@ -43,6 +47,33 @@ BARGE_API barge_status barge_column_child(const barge_table *table, barge_column
                                           uint32_t index, barge_column *child, barge_error *err);
 BARGE_API barge_status barge_column_describe(const barge_table *table, barge_column column,
                                              barge_column_info *info, barge_error *err);
+
+/* One pair of a column's metadata. The bytes end in no NUL, and last as long as the table. */
+typedef struct barge_metadata {
+    const char *key, *value;
+    size_t key_size, value_size;
+} barge_metadata;
+
+BARGE_API barge_status barge_column_metadata(const barge_table *table, barge_column column,
+                                             uint32_t index, barge_metadata *pair,
+                                             barge_error *err);
+/* False if the column has no such key. */
+BARGE_API bool barge_column_find_metadata(const barge_table *table, barge_column column,
+                                          const char *key, barge_metadata *pair);
+
+/* Finds one string of a column in host memory, in constant time, with its bounds checked. `*bytes`
+ * is NULL for a null. It ends in no NUL, and lasts as long as the table. */
+BARGE_API barge_status barge_column_string(const barge_table *table, barge_column column,
+                                           uint64_t row, const char **bytes, size_t *size,
+                                           barge_error *err);
+
+/* Copies a column's strings into a table on the same device, with the columns "data", a uint8
+ * tensor of [rows, width] padded with zeros, and "lengths", of int64. A null has length 0. A width
+ * of 0 means the longest string's; a string longer than any other width is refused. The caller
+ * releases `*padded`. */
+BARGE_API barge_status barge_column_to_padded(barge_table *table, barge_column column,
+                                              uint64_t width, barge_table **padded,
+                                              barge_error *err);
 
 /* The tensor holds a reference to the table until its deleter runs. The data is ready on every
  * stream. Bits are offered as bytes, in a copy that is flagged as one. */
