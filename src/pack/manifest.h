@@ -5,6 +5,9 @@
 
 #include "table/source.h"
 
+#define BG_MANIFEST_MAJOR 1
+#define BG_MANIFEST_MINOR 0
+
 /* A range of the packed buffer. An absent buffer is all zeros. */
 typedef struct bg_extent {
     uint64_t offset, size;
@@ -29,11 +32,22 @@ typedef struct bg_manifest {
 } bg_manifest;
 
 /* Checks the version, the checksum, the schema, and that every buffer is large enough for its
- * array and lies within `buffer_size`. Allocates nothing. `bytes` is 8-byte aligned. */
+ * array, aligned for its items, and within `buffer_size`. Children of structs, fixed lists and
+ * sparse unions have exactly the lengths that follow from their parents'. An array of no rows may
+ * lack its one offset. Allocates nothing. `bytes` is 8-byte aligned. */
 barge_status bg_manifest_parse(bg_bytes bytes, bg_manifest *manifest, barge_error *err);
 
 /* Appends the manifest that `parts` describes; its `bytes` are ignored. */
 barge_status bg_manifest_write(const bg_manifest *parts, bg_writer *out, barge_error *err);
+
+/* The bytes that bg_manifest_write would append. */
+uint64_t bg_manifest_size(const bg_manifest *parts);
+
+/* Refuses a size beyond BG_MAX_MANIFEST. */
+barge_status bg_manifest_check_size(uint64_t size, barge_error *err);
+
+/* Sets the checksum of the manifest at `bytes`, unless it is too short to have one. */
+void bg_manifest_seal(uint8_t *bytes, size_t size);
 
 /* Appends a manifest of some columns over the same buffer. `selection` has no rows. */
 barge_status bg_manifest_project(const bg_manifest *manifest, const barge_selection *selection,
@@ -41,7 +55,8 @@ barge_status bg_manifest_project(const bg_manifest *manifest, const barge_select
 
 /* Appends rows [start, stop) of a packed table to `source` as one chunk, with exact buffer sizes;
  * `stop` is cut at the table's end. An empty source takes its schema and kind from the manifest,
- * and any other must have the same types. `buffer` is on the source's device, and is borrowed. */
+ * and any other must have the same types, but for the width of offsets, dictionary indices and run
+ * ends. `buffer` is on the source's device, and is borrowed. */
 barge_status bg_source_add_packed(bg_source *source, const bg_manifest *manifest,
                                   const void *buffer, uint64_t start, uint64_t stop,
                                   barge_error *err);

@@ -113,6 +113,9 @@ typedef struct bg_field_spec {
     bool is_dictionary;
 } bg_field_spec;
 
+/* Borrows from `schema`. */
+bg_field_spec bg_field_spec_of(const bg_schema *schema, uint32_t field);
+
 /* Copies from `spec`. Refuses an unknown format, and whatever passes a limit. */
 barge_status bg_schema_open_field(bg_schema_builder *builder, const bg_field_spec *spec,
                                   barge_error *err);
@@ -121,6 +124,12 @@ barge_status bg_schema_close_field(bg_schema_builder *builder, barge_error *err)
 /* Adds a field of another schema with its descendants, under `name` unless that is NULL. */
 barge_status bg_schema_add_subtree(bg_schema_builder *builder, const bg_schema *from,
                                    uint32_t field, const char *name, barge_error *err);
+/* Fills an empty builder with a schema that has been checked. */
+void bg_schema_copy(bg_schema_builder *builder, const bg_schema *from);
+/* Fills an empty builder with the root of `from` and the named columns; with NULL `names`, all.
+ * `*origins` tells which field of `from` each new one was. The caller frees it. */
+barge_status bg_schema_select(const bg_schema *from, const char *const *names, size_t count,
+                              bg_schema_builder *builder, uint32_t **origins, barge_error *err);
 /* Borrows from the builder until it next changes. */
 bg_schema bg_schema_built(const bg_schema_builder *builder);
 void bg_schema_builder_free(bg_schema_builder *builder);

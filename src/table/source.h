@@ -31,6 +31,9 @@ typedef struct bg_array {
      * is `origin` bytes into the buffer, since strides may be negative. */
     uint32_t first_axis, rank;
     uint64_t origin;
+    /* 0, unless this chunk's offsets, indices or run ends differ in width from its field's. Only
+     * bg_source_add_packed sets it, and only the pack engine reads it. */
+    uint32_t own_width;
 } bg_array;
 
 typedef struct bg_axis {
@@ -70,6 +73,9 @@ static inline size_t bg_source_num_chunks(const bg_source *source)
  * `first_buffer` and `first_axis` itself. */
 barge_status bg_source_add_array(bg_source *source, const bg_array *array, const bg_buffer *buffers,
                                  const bg_axis *axes, barge_error *err);
+
+/* Makes room for so many more arrays and buffers. */
+barge_status bg_source_reserve(bg_source *source, size_t arrays, size_t buffers, barge_error *err);
 
 /* Makes `part`, which the caller frees, from some columns and rows of `source`. Reads no data. */
 barge_status bg_source_select(const bg_source *source, const barge_selection *selection,

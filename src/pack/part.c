@@ -1,0 +1,128 @@
+/* Parts of a packed table: some columns as a manifest, some rows as a source. */
+#include "pack/manifest.h"
+
+#include "base/checked.h"
+#include "base/memory.h"
+#include "table/format.h"
+
+#include <inttypes.h>
+
+static barge_status write_projection(const bg_manifest *manifest, bg_manifest parts,
+                                     const uint32_t *origins, bg_writer *out, barge_error *err)
+{
+    bg_writer nodes = {0}, extents = {0};
+    barge_status status = BARGE_OK;
+    for (uint32_t field = 0; field < parts.schema.num_fields && status == BARGE_OK; field++) {
+        bg_node node = manifest->nodes[origins[field]];
+        const bg_extent *first = manifest->extents + node.first_extent;
+        node.first_extent = (uint32_t)(extents.size / sizeof(bg_extent));
+        bg_put_raw(&nodes, &node, sizeof node);
+        bg_put_raw(&extents, first, node.num_extents * sizeof(bg_extent));
+        status = bg_manifest_check_size(extents.size, err);
+    }
+    parts.nodes = (const bg_node *)nodes.data;
+    parts.extents = (const bg_extent *)extents.data;
+    parts.num_extents = (uint32_t)(extents.size / sizeof(bg_extent));
+    if (status == BARGE_OK)
+        status = bg_manifest_write(&parts, out, err);
+    bg_writer_free(&nodes);
+    bg_writer_free(&extents);
+    return status;
+}
+
+barge_status bg_manifest_project(const bg_manifest *manifest, const barge_selection *selection,
+                                 bg_writer *out, barge_error *err)
+{
+    if (!selection || !selection->columns)
+        return bg_manifest_write(manifest, out, err);
+    bg_schema_builder builder = {0};
+    uint32_t *origins = NULL;
+    barge_status status = bg_schema_select(&manifest->schema, selection->columns,
+                                           selection->num_columns, &builder, &origins, err);
+    if (status == BARGE_OK) {
+        bg_manifest parts = *manifest;
+        parts.schema = bg_schema_built(&builder);
+        if (parts.kind == BARGE_KIND_SPARSE)
+            parts.kind = BARGE_KIND_TENSOR_SET;
+        status = write_projection(manifest, parts, origins, out, err);
+    }
+    free(origins);
+    bg_schema_builder_free(&builder);
+    return status;
+}
+
+static bool joins_with(const bg_schema *ours, const bg_schema *theirs, uint32_t field)
+{
+    const bg_field *a = &ours->fields[field], *b = &theirs->fields[field];
+    if (a->layout != b->layout || a->num_children != b->num_children)
+        return false;
+    const char *format = a->width == b->width ? bg_field_format(ours, field)
+                                              : bg_field_format_at_width(ours, field, b->width);
+    return format && strcmp(format, bg_field_format(theirs, field)) == 0;
+}
+
+static barge_status check_same_types(const bg_schema *ours, const bg_schema *theirs,
+                                     barge_error *err)
+{
+    if (ours->num_fields == theirs->num_fields && ours->text_size == theirs->text_size &&
+        memcmp(ours->fields, theirs->fields, ours->num_fields * sizeof(bg_field)) == 0 &&
+        memcmp(ours->text, theirs->text, ours->text_size) == 0)
+        return BARGE_OK;
+    /* Trees of different sizes differ in some field's children before either of them ends. */
+    for (uint32_t field = 0; field < ours->num_fields; field++)
+        if (!joins_with(ours, theirs, field))
+            return bg_fail_column(err, ours, field, "it is %s in one chunk and %s in another",
+                                  bg_field_type_text(ours, field).text,
+                                  bg_field_type_text(theirs, field).text);
+    return BARGE_OK;
+}
+
+static barge_status agree_on_schema(bg_source *source, const bg_manifest *manifest,
+                                    barge_error *err)
+{
+    bg_schema ours = bg_source_schema(source);
+    if (ours.num_fields == 0) {
+        bg_schema_copy(&source->fields, &manifest->schema);
+        source->kind = manifest->kind;
+        memcpy(source->descriptor, manifest->descriptor, BG_DESCRIPTOR_SIZE);
+        return BARGE_OK;
+    }
+    if (source->kind != BARGE_KIND_TABLE || manifest->kind != BARGE_KIND_TABLE)
+        return bg_fail(err, BARGE_INVALID_INPUT, "only tables can be joined, not sets of tensors");
+    return check_same_types(&ours, &manifest->schema, err);
+}
+
+barge_status bg_source_add_packed(bg_source *source, const bg_manifest *manifest,
+                                  const void *buffer, uint64_t start, uint64_t stop,
+                                  barge_error *err)
+{
+    if (start > stop)
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "the rows start at %" PRIu64 ", after they stop at %" PRIu64, start, stop);
+    BG_TRY(bg_source_reserve(source, manifest->schema.num_fields, manifest->num_extents, err));
+    BG_TRY(agree_on_schema(source, manifest, err));
+    const bg_field *fields = bg_source_schema(source).fields;
+    bg_array *arrays = source->arrays + source->num_arrays;
+    for (uint32_t field = 0; field < manifest->schema.num_fields; field++) {
+        const bg_node *node = &manifest->nodes[field];
+        uint64_t width = manifest->schema.fields[field].width;
+        arrays[field] = (bg_array){
+            .length = node->length,
+            .null_count = (int64_t)node->null_count,
+            .first_buffer = (uint32_t)source->num_buffers + node->first_extent,
+            .num_buffers = node->num_extents,
+            .own_width = width == fields[field].width ? 0 : (uint32_t)width,
+        };
+    }
+    source->num_arrays += manifest->schema.num_fields;
+    for (uint32_t i = 0; i < manifest->num_extents; i++) {
+        bg_extent extent = manifest->extents[i];
+        source->buffers[source->num_buffers++] =
+            (bg_buffer){extent.size ? (const uint8_t *)buffer + extent.offset : NULL, extent.size};
+    }
+    stop = bg_min(stop, arrays->length);
+    arrays->offset = bg_min(start, stop);
+    arrays->length = stop - arrays->offset;
+    arrays->null_count = arrays->null_count ? -1 : 0;
+    return BARGE_OK;
+}

@@ -1,0 +1,146 @@
+/* Fields and types as text, for messages. */
+#include "table/schema.h"
+
+#include "base/checked.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static void put_path(bg_writer *out, const bg_schema *schema, uint32_t field)
+{
+    uint32_t parent = schema->fields[field].parent;
+    if (parent != 0)
+        put_path(out, schema, parent);
+    const char *name = bg_field_name(schema, field);
+    if (!*name && schema->fields[parent].layout == BG_LAYOUT_DICTIONARY)
+        name = "dictionary";
+    bg_put_format(out, "%s%.200s", parent ? "." : "", name);
+}
+
+bg_short_text bg_field_path(const bg_schema *schema, uint32_t field)
+{
+    bg_writer path = {0};
+    put_path(&path, schema, field);
+    bg_short_text quoted = bg_quote((const char *)path.data);
+    bg_writer_free(&path);
+    return quoted;
+}
+
+/* A prefix that ends with a colon keeps the rest of the format as the type's parameters. */
+static const struct {
+    const char *format, *name;
+} type_names[] = {
+    {"n", "null"},
+    {"b", "bool"},
+    {"c", "int8"},
+    {"C", "uint8"},
+    {"s", "int16"},
+    {"S", "uint16"},
+    {"i", "int32"},
+    {"I", "uint32"},
+    {"l", "int64"},
+    {"L", "uint64"},
+    {"e", "float16"},
+    {"f", "float32"},
+    {"g", "float64"},
+    {"z", "binary"},
+    {"Z", "large_binary"},
+    {"u", "string"},
+    {"U", "large_string"},
+    {"vz", "binary_view"},
+    {"vu", "string_view"},
+    {"d:", "decimal"},
+    {"w:", "fixed_size_binary"},
+    {"tdD", "date32"},
+    {"tdm", "date64"},
+    {"tts", "time32[s]"},
+    {"ttm", "time32[ms]"},
+    {"ttu", "time64[us]"},
+    {"ttn", "time64[ns]"},
+    {"tss:", "timestamp[s]"},
+    {"tsm:", "timestamp[ms]"},
+    {"tsu:", "timestamp[us]"},
+    {"tsn:", "timestamp[ns]"},
+    {"tDs", "duration[s]"},
+    {"tDm", "duration[ms]"},
+    {"tDu", "duration[us]"},
+    {"tDn", "duration[ns]"},
+    {"tiM", "month_interval"},
+    {"tiD", "day_time_interval"},
+    {"tin", "month_day_nano_interval"},
+    {"_pli128", "int128"},
+    {"_plu128", "uint128"},
+    {"+l", "list"},
+    {"+L", "large_list"},
+    {"+vl", "list_view"},
+    {"+vL", "large_list_view"},
+    {"+w:", "fixed_size_list"},
+    {"+s", "struct"},
+    {"+m", "map"},
+    {"+ud:", "dense_union"},
+    {"+us:", "sparse_union"},
+    {"+r", "run_end_encoded"},
+};
+
+static void put_type_name(bg_writer *out, const char *format)
+{
+    for (size_t i = 0; i < BG_COUNT_OF(type_names); i++) {
+        size_t size = strlen(type_names[i].format);
+        if (strncmp(format, type_names[i].format, size) != 0 ||
+            (format[size] && format[size - 1] != ':'))
+            continue;
+        bg_put_format(out, "%s", type_names[i].name);
+        if (format[size])
+            bg_put_format(out, "(%.100s)", format + size);
+        return;
+    }
+}
+
+static void put_type(bg_writer *out, const bg_schema *schema, uint32_t field)
+{
+    const bg_field *of = &schema->fields[field];
+    if (of->layout == BG_LAYOUT_DICTIONARY)
+        bg_put_format(out, "dictionary<");
+    if (of->flags & BG_FIELD_BYTE_BOOL)
+        bg_put_format(out, "bool8");
+    else
+        put_type_name(out, bg_field_format(schema, field));
+    BG_EACH_CHILD (child, schema, field) {
+        if (out->size > sizeof(bg_short_text))
+            return;
+        bool is_first = child == field + 1 && of->layout != BG_LAYOUT_DICTIONARY;
+        bg_put_format(out, "%s", is_first ? "<" : ", ");
+        if (of->layout == BG_LAYOUT_STRUCT)
+            bg_put_format(out, "%.100s: ", bg_field_name(schema, child));
+        put_type(out, schema, child);
+    }
+    if (of->num_children)
+        bg_put_format(out, ">");
+}
+
+bg_short_text bg_field_type_text(const bg_schema *schema, uint32_t field)
+{
+    bg_writer type = {0};
+    put_type(&type, schema, field);
+    /* Names and time zones came from outside, so the text is escaped. Then its quotes go. */
+    bg_short_text text = bg_quote(type.size ? (const char *)type.data : "");
+    bg_writer_free(&type);
+    memmove(text.text, text.text + 1, sizeof text.text - 1);
+    char *quote = strrchr(text.text, '"');
+    memmove(quote, quote + 1, strlen(quote));
+    return text;
+}
+
+barge_status bg_fail_column(barge_error *err, const bg_schema *schema, uint32_t field,
+                            const char *format, ...)
+{
+    char cause[sizeof err->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    if (field == 0)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the table: %s", cause);
+    return bg_fail(err, BARGE_INVALID_INPUT, "column %s: %s", bg_field_path(schema, field).text,
+                   cause);
+}

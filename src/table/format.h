@@ -1,0 +1,44 @@
+/* Arrow's format strings. Any thread. */
+#ifndef BG_TABLE_FORMAT_H
+#define BG_TABLE_FORMAT_H
+
+#include "table/schema.h"
+
+/* Returns false if `format` is unknown or malformed. A dictionary is not told by its format. */
+bool bg_format_parse(const char *format, bg_layout *layout, uint64_t *width);
+
+static inline bool bg_format_is_signed(const char *format)
+{
+    return (*format == 'c' || *format == 's' || *format == 'i' || *format == 'l') && !format[1];
+}
+
+static inline bool bg_format_is_unsigned(const char *format)
+{
+    return (*format == 'C' || *format == 'S' || *format == 'I' || *format == 'L') && !format[1];
+}
+
+#define BG_UNION_IDS 128
+#define BG_NO_CHILD 0xff
+
+/* Gives each type id of a union its child's position, or BG_NO_CHILD. Returns the number of
+ * children, or -1 if `format` is malformed. */
+int bg_format_union_children(const char *format, uint8_t child_of_id[BG_UNION_IDS]);
+
+/* The static format that `field` has with offsets, indices or run ends of `width` bytes. NULL if it
+ * has no such form. */
+const char *bg_field_format_at_width(const bg_schema *schema, uint32_t field, uint64_t width);
+
+/* The buffers of a layout, validity's slot included. A view has its data buffers besides. */
+static inline uint32_t bg_layout_buffers(bg_layout layout)
+{
+    static const uint8_t counts[] = {1, 2, 2, 3, 2, 2, 3, 1, 1, 2, 3, 1, 2};
+    return counts[layout];
+}
+
+static inline bool bg_layout_has_validity(bg_layout layout)
+{
+    return layout != BG_LAYOUT_NULL &&
+           (layout < BG_LAYOUT_SPARSE_UNION || layout > BG_LAYOUT_RUN_END);
+}
+
+#endif

@@ -1,0 +1,82 @@
+/* Choosing columns by name. */
+#include "table/schema.h"
+
+#include "base/map.h"
+#include "base/memory.h"
+
+/* Up to this many names are found by scanning the columns for each. */
+#define FEW_NAMES 8
+
+barge_status bg_schema_find(const bg_schema *schema, const char *name, uint32_t *field,
+                            barge_error *err)
+{
+    if (!name)
+        return bg_fail(err, BARGE_INVALID_INPUT, "a column's name is NULL");
+    uint32_t found = 0;
+    size_t size = strlen(name);
+    BG_EACH_CHILD (column, schema, 0) {
+        if (schema->fields[column].name.size != size ||
+            memcmp(bg_field_name(schema, column), name, size) != 0)
+            continue;
+        if (found)
+            return bg_fail(err, BARGE_INVALID_INPUT, "more than one column is named %s",
+                           bg_quote(name).text);
+        found = column;
+    }
+    if (!found)
+        return bg_fail(err, BARGE_INVALID_INPUT, "no column is named %s", bg_quote(name).text);
+    *field = found;
+    return BARGE_OK;
+}
+
+/* A name that two columns share leads to the root. */
+static void index_names(const bg_schema *schema, bg_map *by_name)
+{
+    BG_EACH_CHILD (column, schema, 0) {
+        bg_bytes name = {(const uint8_t *)bg_field_name(schema, column),
+                         schema->fields[column].name.size};
+        bg_map_put(by_name, name, (void *)&schema->fields[bg_map_get(by_name, name) ? 0 : column]);
+    }
+}
+
+static barge_status add_named(const bg_schema *from, const char *const *names, size_t count,
+                              const bg_map *by_name, bg_schema_builder *builder, bg_writer *origins,
+                              barge_error *err)
+{
+    bg_field_spec root = bg_field_spec_of(from, 0);
+    BG_TRY(bg_schema_open_field(builder, &root, err));
+    bg_put_u32(origins, 0);
+    for (size_t i = 0; i < count; i++) {
+        const bg_field *found = names[i] ? bg_map_get(by_name, bg_text_bytes(names[i])) : NULL;
+        uint32_t column = found ? (uint32_t)(found - from->fields) : 0;
+        if (!column)
+            BG_TRY(bg_schema_find(from, names[i], &column, err));
+        BG_TRY(bg_schema_add_subtree(builder, from, column, NULL, err));
+        for (uint32_t field = column; field < from->fields[column].end; field++)
+            bg_put_u32(origins, field);
+    }
+    return bg_schema_close_field(builder, err);
+}
+
+barge_status bg_schema_select(const bg_schema *from, const char *const *names, size_t count,
+                              bg_schema_builder *builder, uint32_t **origins, barge_error *err)
+{
+    bg_writer fields = {0};
+    bg_map by_name = {0};
+    barge_status status = BARGE_OK;
+    if (!names) {
+        bg_schema_copy(builder, from);
+        for (uint32_t field = 0; field < from->num_fields; field++)
+            bg_put_u32(&fields, field);
+    } else {
+        if (count > FEW_NAMES)
+            index_names(from, &by_name);
+        status = add_named(from, names, count, &by_name, builder, &fields, err);
+        bg_map_clear(&by_name, NULL);
+    }
+    if (status == BARGE_OK)
+        *origins = (uint32_t *)fields.data;
+    else
+        bg_writer_free(&fields);
+    return status;
+}

@@ -1,0 +1,157 @@
+#include "table/source.h"
+
+#include "base/checked.h"
+#include "base/memory.h"
+
+#include <inttypes.h>
+
+barge_status bg_source_reserve(bg_source *source, size_t arrays, size_t buffers, barge_error *err)
+{
+    if (source->num_buffers + buffers > UINT32_MAX)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the table has more than 2^32 buffers");
+    BG_TRY(bg_reserve(&source->arrays, &source->array_capacity, source->num_arrays + arrays,
+                      sizeof(bg_array), err));
+    return bg_reserve(&source->buffers, &source->buffer_capacity, source->num_buffers + buffers,
+                      sizeof(bg_buffer), err);
+}
+
+barge_status bg_source_add_array(bg_source *source, const bg_array *array, const bg_buffer *buffers,
+                                 const bg_axis *axes, barge_error *err)
+{
+    if (array->rank > BG_MAX_RANK || source->num_axes + array->rank > UINT32_MAX)
+        return bg_fail(err, BARGE_INVALID_INPUT, "a tensor of rank %u passes the limit of %d",
+                       array->rank, BG_MAX_RANK);
+    BG_TRY(bg_source_reserve(source, 1, array->num_buffers, err));
+    BG_TRY(bg_reserve(&source->axes, &source->axis_capacity, source->num_axes + array->rank,
+                      sizeof(bg_axis), err));
+    bg_array *added = &source->arrays[source->num_arrays++];
+    *added = *array;
+    added->first_buffer = (uint32_t)source->num_buffers;
+    added->first_axis = (uint32_t)source->num_axes;
+    for (uint32_t i = 0; i < array->num_buffers; i++)
+        source->buffers[source->num_buffers++] = buffers[i].data ? buffers[i] : (bg_buffer){0};
+    for (uint32_t i = 0; i < array->rank; i++)
+        source->axes[source->num_axes++] = axes[i];
+    return BARGE_OK;
+}
+
+/* Appends rows [start, start + length) of a chunk. */
+static barge_status add_chunk_part(const bg_source *source, const bg_array *chunk,
+                                   const uint32_t *origins, uint64_t start, uint64_t length,
+                                   bg_source *part, barge_error *err)
+{
+    uint32_t num_fields = bg_source_schema(part).num_fields;
+    for (uint32_t field = 0; field < num_fields; field++) {
+        bg_array array = chunk[origins[field]];
+        if (field == 0 && length != array.length) {
+            if (!bg_add(array.offset, start, &array.offset))
+                return bg_fail(err, BARGE_INVALID_INPUT, "the table's offset is out of range");
+            array.length = length;
+            array.null_count = array.null_count ? -1 : 0;
+        }
+        BG_TRY(bg_source_add_array(part, &array,
+                                   array.num_buffers ? source->buffers + array.first_buffer : NULL,
+                                   array.rank ? source->axes + array.first_axis : NULL, err));
+    }
+    return BARGE_OK;
+}
+
+static barge_status add_rows(const bg_source *source, const barge_selection *selection,
+                             const uint32_t *origins, bg_source *part, barge_error *err)
+{
+    uint64_t skip = selection->has_rows ? selection->row_start : 0;
+    uint64_t left = selection->has_rows ? selection->row_stop - skip : UINT64_MAX;
+    uint32_t num_fields = bg_source_schema(source).num_fields;
+    for (size_t at = 0; at + num_fields <= source->num_arrays; at += num_fields) {
+        const bg_array *chunk = source->arrays + at;
+        uint64_t start = bg_min(skip, chunk->length);
+        uint64_t length = bg_min(left, chunk->length - start);
+        skip -= start;
+        left -= length;
+        /* A part with no rows keeps one chunk, and so its dictionaries. */
+        bool is_last_chance = part->num_arrays == 0 && at + num_fields == source->num_arrays;
+        if (length || is_last_chance || !selection->has_rows)
+            BG_TRY(add_chunk_part(source, chunk, origins, start, length, part, err));
+    }
+    return BARGE_OK;
+}
+
+barge_status bg_source_select(const bg_source *source, const barge_selection *selection,
+                              bg_source *part, barge_error *err)
+{
+    static const barge_selection whole = {0};
+    selection = selection ? selection : &whole;
+    if (selection->has_rows && source->kind != BARGE_KIND_TABLE)
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "rows can be selected only from a table, and this is a set of tensors");
+    if (selection->has_rows && selection->row_start > selection->row_stop)
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "the rows start at %" PRIu64 ", after they stop at %" PRIu64,
+                       selection->row_start, selection->row_stop);
+    bg_source made = {.device = source->device, .kind = source->kind};
+    if (!selection->columns)
+        memcpy(made.descriptor, source->descriptor, BG_DESCRIPTOR_SIZE);
+    else if (source->kind == BARGE_KIND_SPARSE)
+        made.kind = BARGE_KIND_TENSOR_SET;
+    bg_schema schema = bg_source_schema(source);
+    uint32_t *origins = NULL;
+    barge_status status = bg_schema_select(&schema, selection->columns, selection->num_columns,
+                                           &made.fields, &origins, err);
+    if (status == BARGE_OK)
+        status = add_rows(source, selection, origins, &made, err);
+    free(origins);
+    if (status == BARGE_OK)
+        *part = made;
+    else
+        bg_source_free(&made);
+    return status;
+}
+
+/* What a string is taken to hold when its buffer's size is unknown. */
+#define TYPICAL_STRING 16
+
+static double guess_size(const bg_source *source, const bg_schema *schema, const bg_array *chunk,
+                         uint32_t field, double rows)
+{
+    const bg_field *of = &schema->fields[field];
+    const bg_array *array = &chunk[field];
+    double share = rows < (double)array->length ? rows / (double)array->length : 1;
+    double size = array->null_count || of->layout == BG_LAYOUT_BITS ? rows / 8 : 0;
+    if (of->layout != BG_LAYOUT_FIXED_LIST)
+        size += rows * (double)of->width;
+    if (of->layout == BG_LAYOUT_BYTES || of->layout == BG_LAYOUT_VIEW) {
+        double known = 0;
+        for (uint32_t i = 2; i < array->num_buffers; i++)
+            known += (double)source->buffers[array->first_buffer + i].size;
+        size += known >= (double)BG_SIZE_UNKNOWN ? rows * TYPICAL_STRING : known * share;
+    }
+    bool shares_rows =
+        of->layout == BG_LAYOUT_STRUCT && (field || source->kind == BARGE_KIND_TABLE);
+    BG_EACH_CHILD (child, schema, field) {
+        double child_rows = (double)chunk[child].length;
+        if (of->layout != BG_LAYOUT_DICTIONARY)
+            child_rows = shares_rows ? rows : child_rows * share;
+        size += guess_size(source, schema, chunk, child, child_rows);
+    }
+    return size;
+}
+
+uint64_t bg_source_size_hint(const bg_source *source)
+{
+    bg_schema schema = bg_source_schema(source);
+    double size = 0;
+    for (size_t at = 0; schema.num_fields && at + schema.num_fields <= source->num_arrays;
+         at += schema.num_fields)
+        size +=
+            guess_size(source, &schema, source->arrays + at, 0, (double)source->arrays[at].length);
+    return size < (double)INT64_MAX ? (uint64_t)size : INT64_MAX;
+}
+
+void bg_source_free(bg_source *source)
+{
+    bg_schema_builder_free(&source->fields);
+    free(source->arrays);
+    free(source->buffers);
+    free(source->axes);
+    *source = (bg_source){.device = source->device};
+}
