@@ -4,7 +4,7 @@ sources_in = $(sort $(wildcard $(addsuffix /*.c,$(1))))
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
 LIB_ROOMS := base device table pack partition interop wire client
-DAEMON_ROOMS := store net shuffle daemon
+DAEMON_ROOMS := loop store net shuffle daemon
 LIB_OBJECTS := $(call objects_of,$(call sources_in,$(addprefix src/,$(LIB_ROOMS))))
 DAEMON_OBJECTS := $(call objects_of,$(filter-out src/daemon/main.c, \
 	$(call sources_in,$(addprefix src/,$(DAEMON_ROOMS)))))
