@@ -9,7 +9,7 @@ TEST_ARCHIVES := $(SUPPORT_ARCHIVE) $(DAEMON_ARCHIVE) $(LIB_ARCHIVE)
 
 # ONLY=WORD keeps the programs whose path holds WORD.
 C_TESTS := $(foreach source,$(TEST_SOURCES), \
-	$(if $(findstring $(or $(ONLY),/),$(source)),$(BUILD)/$(source:.c=)))
+	$(if $(findstring $(or $(ONLY),/),$(source)),$(BUILD)/$(source:.c=))) $(FUZZ_REPLAYS)
 
 $(SUPPORT_ARCHIVE): $(call objects_of,$(SUPPORT_SOURCES))
 	@mkdir -p $(@D) && rm -f $@

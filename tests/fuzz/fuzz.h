@@ -1,5 +1,5 @@
 /* What every fuzz target defines. `make fuzz` links a target with libFuzzer; `make test` links it
- * with replay.c, which runs its seeds and the findings saved under tests/fuzz/findings/TARGET. */
+ * with replay.c, which runs its seeds and the findings saved under tests/fuzz/findings/NAME. */
 #ifndef TESTS_FUZZ_FUZZ_H
 #define TESTS_FUZZ_FUZZ_H
 
