@@ -1,0 +1,14 @@
+/* What a build without the CUDA Toolkit answers. */
+#include "device/ops.h"
+
+barge_status bg_cuda_devices(bg_device **devices, int *count, barge_error *err)
+{
+    (void)devices, (void)count;
+    return bg_fail(err, BARGE_DEVICE_ERROR, "this build of Barge is host-only: nvcc was not found");
+}
+
+bool bg_device_has_failed(barge_error *err)
+{
+    (void)err;
+    return false;
+}

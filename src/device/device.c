@@ -1,0 +1,198 @@
+/* Naming and finding devices, and the calls that only pass through to one. */
+#include "base/checked.h"
+#include "base/text.h"
+#include "device/ops.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define STAGING_SIZE (8 * BG_MIB)
+
+static bool parse_ordinal(const char *text, const char *prefix, int32_t *ordinal)
+{
+    size_t length = strlen(prefix);
+    if (strncmp(text, prefix, length) != 0)
+        return false;
+    size_t digits = strspn(text + length, "0123456789");
+    if (digits == 0 || digits > 6 || text[length + digits] != '\0')
+        return false;
+    *ordinal = (int32_t)strtol(text + length, NULL, 10);
+    return true;
+}
+
+barge_status barge_device_parse(const char *text, barge_device *device, barge_error *err)
+{
+    if (!text || !device)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the device's name or its destination is NULL");
+    int32_t ordinal = 0;
+    if (strcmp(text, "cpu") == 0 || strcmp(text, "host") == 0)
+        *device = (barge_device){BARGE_DEVICE_HOST, 0};
+    else if (strcmp(text, "cuda") == 0 || parse_ordinal(text, "cuda:", &ordinal))
+        *device = (barge_device){BARGE_DEVICE_CUDA, ordinal};
+    else if (parse_ordinal(text, "test:", &ordinal))
+        *device = (barge_device){BARGE_DEVICE_TEST, ordinal};
+    else
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "%s is not a device: write \"cpu\", \"cuda\" or \"cuda:N\"",
+                       bg_quote(text).text);
+    return BARGE_OK;
+}
+
+char *barge_device_name(barge_device device, char name[BARGE_DEVICE_NAME_SIZE])
+{
+    if (device.type == BARGE_DEVICE_HOST || device.type == BARGE_DEVICE_ANY)
+        snprintf(name, BARGE_DEVICE_NAME_SIZE, "%s", device.type ? "cpu" : "any");
+    else if (device.type == BARGE_DEVICE_CUDA || device.type == BARGE_DEVICE_TEST)
+        snprintf(name, BARGE_DEVICE_NAME_SIZE, "%s:%d",
+                 device.type == BARGE_DEVICE_CUDA ? "cuda" : "test", device.id);
+    else
+        snprintf(name, BARGE_DEVICE_NAME_SIZE, "%d:%d", device.type, device.id);
+    return name;
+}
+
+int barge_gpu_count(void)
+{
+    bg_device *gpus;
+    int count;
+    return bg_cuda_devices(&gpus, &count, NULL) == BARGE_OK ? count : 0;
+}
+
+static barge_status open_gpu(int32_t ordinal, bg_device **device, barge_error *err)
+{
+    bg_device *gpus;
+    int count;
+    barge_status status = bg_cuda_devices(&gpus, &count, err);
+    if (status != BARGE_OK)
+        return bg_explain(err, status, "cuda:%d is not available", ordinal);
+    if (ordinal < 0 || ordinal >= count)
+        return bg_fail(err, BARGE_DEVICE_ERROR,
+                       "cuda:%d is not available: this process sees %d GPU%s", ordinal, count,
+                       count == 1 ? "" : "s");
+    *device = &gpus[ordinal];
+    return BARGE_OK;
+}
+
+barge_status bg_device_open(barge_device id, bg_device **device, barge_error *err)
+{
+    switch (id.type) {
+    case BARGE_DEVICE_HOST:
+        *device = bg_host();
+        return BARGE_OK;
+    case BARGE_DEVICE_CUDA:
+        return open_gpu(id.id, device, err);
+    case BARGE_DEVICE_TEST:
+        if (id.id < 0 || id.id >= BG_TEST_DEVICES)
+            return bg_fail(err, BARGE_DEVICE_ERROR, "test:%d is not available: there are %d", id.id,
+                           BG_TEST_DEVICES);
+        *device = bg_test_device(id.id);
+        return BARGE_OK;
+    default:
+        return bg_fail(err, BARGE_UNSUPPORTED, "device type %d is neither the host nor CUDA",
+                       id.type);
+    }
+}
+
+static bool match(bg_device *candidate, const uint8_t *uuid, bg_device **device)
+{
+    if (memcmp(candidate->uuid, uuid, BG_UUID_SIZE) != 0)
+        return false;
+    *device = candidate;
+    return true;
+}
+
+barge_status bg_device_find(const uint8_t uuid[BG_UUID_SIZE], bg_device **device, barge_error *err)
+{
+    if (match(bg_host(), uuid, device))
+        return BARGE_OK;
+    for (int i = 0; i < BG_TEST_DEVICES; i++)
+        if (match(bg_test_device(i), uuid, device))
+            return BARGE_OK;
+
+    bg_device *gpus;
+    int count = 0;
+    barge_status status = bg_cuda_devices(&gpus, &count, err);
+    for (int i = 0; i < count; i++)
+        if (match(&gpus[i], uuid, device))
+            return BARGE_OK;
+    if (status == BARGE_OK)
+        status = bg_fail(err, BARGE_DEVICE_ERROR, "see CUDA_VISIBLE_DEVICES");
+    return bg_explain(err, status, "this process cannot see GPU-%02x%02x%02x%02x", uuid[0], uuid[1],
+                      uuid[2], uuid[3]);
+}
+
+barge_status bg_device_bind_thread(bg_device *device, barge_error *err)
+{
+    return device->ops->bind_thread ? device->ops->bind_thread(device, err) : BARGE_OK;
+}
+
+barge_status bg_stream_wait(bg_device *device, barge_stream stream, barge_error *err)
+{
+    if (stream == BARGE_STREAM_NONE || !device->ops->stream_wait)
+        return BARGE_OK;
+    if (stream < 0)
+        return bg_fail(err, BARGE_INVALID_INPUT, "%ld is not a stream", (long)stream);
+    return device->ops->stream_wait(device, stream ? stream : BARGE_STREAM_LEGACY, err);
+}
+
+barge_status bg_event_wait(bg_device *device, void *sync_event, barge_error *err)
+{
+    if (!sync_event || !device->ops->event_wait)
+        return BARGE_OK;
+    return device->ops->event_wait(device, sync_event, err);
+}
+
+void *bg_kernel_address(const bg_device *device, const void *pointer)
+{
+    if (!pointer || !device->ops->kernel_address)
+        return (void *)pointer;
+    return device->ops->kernel_address(device, pointer);
+}
+
+/* One end is the host, or both are of one kind. */
+static barge_status copy_directly(bg_device *to_device, void *to, bg_device *from_device,
+                                  const void *from, uint64_t size, barge_error *err)
+{
+    bg_queue *queue;
+    BG_TRY(bg_queue_acquire(bg_is_host(to_device) ? from_device : to_device, &queue, err));
+    if (to_device == from_device)
+        bg_queue_copy(queue, to, from, size);
+    else if (bg_is_host(from_device))
+        bg_queue_upload(queue, to, from, size);
+    else if (bg_is_host(to_device))
+        bg_queue_download(queue, to, from, size);
+    else
+        bg_queue_copy_from(queue, to, from_device, from, size);
+    barge_status status = bg_queue_finish(queue, err);
+    bg_queue_release(queue);
+    return status;
+}
+
+static barge_status copy_through_host(bg_device *to_device, uint8_t *to, bg_device *from_device,
+                                      const uint8_t *from, uint64_t size, barge_error *err)
+{
+    void *staging;
+    BG_TRY(bg_pool_alloc(bg_host(), bg_min(size, STAGING_SIZE), &staging, err));
+    barge_status status = BARGE_OK;
+    for (uint64_t done = 0; done < size && status == BARGE_OK; done += STAGING_SIZE) {
+        uint64_t step = bg_min(size - done, STAGING_SIZE);
+        status = copy_directly(bg_host(), staging, from_device, from + done, step, err);
+        if (status == BARGE_OK)
+            status = copy_directly(to_device, to + done, bg_host(), staging, step, err);
+    }
+    bg_pool_free(bg_host(), staging);
+    return status;
+}
+
+barge_status bg_copy(bg_device *to_device, void *to, bg_device *from_device, const void *from,
+                     uint64_t size, barge_error *err)
+{
+    if (size == 0)
+        return BARGE_OK;
+    if (bg_is_host(to_device) && bg_is_host(from_device)) {
+        memcpy(to, from, size);
+        return BARGE_OK;
+    }
+    if (bg_is_host(to_device) || bg_is_host(from_device) || to_device->ops == from_device->ops)
+        return copy_directly(to_device, to, from_device, from, size, err);
+    return copy_through_host(to_device, to, from_device, from, size, err);
+}

@@ -1,0 +1,132 @@
+/* Host memory as a device. Its work runs at once, on the calling thread. */
+#include "base/checked.h"
+#include "device/ops.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define HUGE_PAGE (2 * BG_MIB)
+
+/* Only a range that is aligned to huge pages can be backed by them. */
+static barge_status map_huge(uint64_t size, void **memory, barge_error *err)
+{
+    size = bg_aligned(size, HUGE_PAGE);
+    uint8_t *wide =
+        mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (wide == MAP_FAILED)
+        return bg_fail_errno(err, "mmap");
+    uint64_t lead = bg_aligned((uintptr_t)wide, HUGE_PAGE) - (uintptr_t)wide;
+    if (lead)
+        munmap(wide, lead);
+    munmap(wide + lead + size, HUGE_PAGE - lead);
+    madvise(wide + lead, size, MADV_HUGEPAGE);
+    *memory = wide + lead;
+    return BARGE_OK;
+}
+
+static barge_status host_alloc(bg_device *device, bg_memory_kind kind, uint64_t size, void **memory,
+                               barge_error *err)
+{
+    (void)device, (void)kind;
+    if (size >= HUGE_PAGE)
+        return map_huge(size, memory, err);
+    if (posix_memalign(memory, BG_ALIGNMENT, size) != 0)
+        return bg_fail(err, BARGE_NO_SPACE, "out of memory");
+    return BARGE_OK;
+}
+
+static void host_free(bg_device *device, bg_memory_kind kind, void *memory, uint64_t size)
+{
+    (void)device, (void)kind;
+    if (size >= HUGE_PAGE)
+        munmap(memory, bg_aligned(size, HUGE_PAGE));
+    else
+        free(memory);
+}
+
+void bg_work_run_on_host(const bg_work *work)
+{
+    if (work->kind == BG_WORK_LAUNCH)
+        work->kernel->run_on_host(work->from);
+    else if (work->kind == BG_WORK_FILL)
+        memset(work->to, work->byte, work->size);
+    else
+        memcpy(work->to, work->from, work->size);
+}
+
+static barge_status host_submit(bg_lane *lane, const bg_work *work, barge_error *err)
+{
+    (void)lane, (void)err;
+    bg_work_run_on_host(work);
+    return BARGE_OK;
+}
+
+static barge_status map_shared(int fd, bool writable, bg_mapping *mapping, barge_error *err)
+{
+    void *base =
+        mmap(NULL, mapping->size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, 0);
+    if (base == MAP_FAILED)
+        return bg_fail_errno(err, "mapping shared memory");
+    madvise(base, mapping->size, MADV_HUGEPAGE);
+    mapping->base = base;
+    return BARGE_OK;
+}
+
+static barge_status host_slab_create(bg_mapping *mapping, bg_share *share, barge_error *err)
+{
+    int fd;
+    BG_TRY(bg_memfd_create("barge-slab", mapping->size, &fd, err));
+    barge_status status = map_shared(fd, true, mapping, err);
+    if (status == BARGE_OK)
+        share->fd = fd;
+    else
+        close(fd);
+    return status;
+}
+
+static void host_share_close(const bg_mapping *mapping)
+{
+    munmap(mapping->base, mapping->size);
+}
+
+static void host_slab_destroy(const bg_mapping *mapping, const bg_share *share, bool discard)
+{
+    if (discard)
+        fallocate(share->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, (off_t)mapping->size);
+    host_share_close(mapping);
+}
+
+static barge_status host_share_open(const bg_share *share, bool writable, bg_mapping *mapping,
+                                    barge_error *err)
+{
+    BG_TRY(bg_memfd_check(share, &mapping->size, err));
+    return map_shared(share->fd, writable, mapping, err);
+}
+
+static const bg_device_ops host_ops = {
+    .recycles = true,
+    .alloc = host_alloc,
+    .free = host_free,
+    .lane_submit = host_submit,
+    .slab_create = host_slab_create,
+    .slab_destroy = host_slab_destroy,
+    .share_open = host_share_open,
+    .share_close = host_share_close,
+};
+
+static bg_device host = {.ops = &host_ops, .id = {BARGE_DEVICE_HOST, 0}, .model = "host memory"};
+
+static void measure_host(void)
+{
+    host.total_memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+bg_device *bg_host(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, measure_host);
+    return &host;
+}

@@ -1,0 +1,99 @@
+/* bg_device_when_idle. Each device has a thread of its own, so a busy one holds up no other. One
+ * wait serves every request that came before it began. */
+#include "device/ops.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+
+typedef struct request {
+    bg_link link;
+    void (*done)(void *arg);
+    void *arg;
+} request;
+
+typedef struct watcher {
+    bg_link link;
+    bg_device *device;
+    unsigned generation; /* a forked child makes its own, and leaves the parent's requests be */
+    bool has_thread;
+    sem_t wake;
+    bg_list requests;
+} watcher;
+
+static bg_list watchers;
+
+static void serve(watcher *self)
+{
+    bg_list batch = {0};
+    bg_devices_lock();
+    BG_LIST_EACH (each, &self->requests, request, link) {
+        bg_list_remove(&each->link);
+        bg_list_append(&batch, &each->link);
+    }
+    bg_devices_unlock();
+    if (batch.count)
+        self->device->ops->wait_until_idle(self->device);
+    BG_LIST_EACH (each, &batch, request, link) {
+        each->done(each->arg);
+        free(each);
+    }
+}
+
+static void *watch(void *arg)
+{
+    watcher *self = arg;
+    pthread_setname_np(pthread_self(), "barge-idle");
+    for (;;)
+        if (sem_wait(&self->wake) == 0)
+            serve(self);
+    return NULL;
+}
+
+/* Signals stay with the application's threads. */
+static bool start_thread(watcher *self)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    bool started = pthread_create(&thread, NULL, watch, self) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started)
+        pthread_detach(thread);
+    return started;
+}
+
+static watcher *watcher_of(bg_device *device)
+{
+    BG_LIST_EACH (each, &watchers, watcher, link)
+        if (each->device == device && each->generation == bg_fork_generation())
+            return each;
+    watcher *made = BG_NEW(watcher);
+    made->device = device;
+    made->generation = bg_fork_generation();
+    sem_init(&made->wake, 0, 0);
+    bg_list_append(&watchers, &made->link);
+    return made;
+}
+
+void bg_device_when_idle(bg_device *device, void (*done)(void *arg), void *arg)
+{
+    const bg_device_ops *ops = device->ops;
+    if (!ops->wait_until_idle || (ops->is_lost_to_fork && ops->is_lost_to_fork())) {
+        done(arg);
+        return;
+    }
+    request *made = BG_NEW(request);
+    *made = (request){.done = done, .arg = arg};
+    bg_devices_lock();
+    watcher *self = watcher_of(device);
+    bg_list_append(&self->requests, &made->link);
+    bool has_thread = self->has_thread = self->has_thread || start_thread(self);
+    bg_devices_unlock();
+    /* With no thread to be had, waiting here is better than releasing early or never. */
+    if (has_thread)
+        sem_post(&self->wake);
+    else
+        serve(self);
+}

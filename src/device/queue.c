@@ -1,0 +1,186 @@
+#include "base/checked.h"
+#include "device/ops.h"
+
+#define SCRATCH_ALIGNMENT 16
+#define MAX_BLOCK_THREADS 1024
+
+/* Scratch of one kind. Small requests share a block that the queue keeps, so that they cost no
+ * allocation however low the pool's limit is. */
+typedef struct arena {
+    uint8_t *kept;
+    uint64_t used;
+    void **borrowed;
+    size_t num_borrowed, capacity;
+} arena;
+
+struct bg_queue {
+    bg_link link;
+    bg_lane lane;
+    arena arenas[BG_MEMORY_KINDS];
+    bool has_work;
+    barge_error failure;
+};
+
+static const struct {
+    barge_status (*alloc)(bg_device *device, uint64_t size, void **memory, barge_error *err);
+    void (*free)(bg_device *device, void *memory);
+} allocators[BG_MEMORY_KINDS] = {{bg_pool_alloc, bg_pool_free}, {bg_pinned_alloc, bg_pinned_free}};
+
+static bg_list idle_queues;
+
+static bg_queue *take_idle(const bg_device *device)
+{
+    bg_queue *found = NULL;
+    bg_devices_lock();
+    BG_LIST_EACH (each, &idle_queues, bg_queue, link) {
+        if (each->lane.device == device) {
+            bg_list_remove(&each->link);
+            found = each;
+            break;
+        }
+    }
+    bg_devices_unlock();
+    return found;
+}
+
+barge_status bg_queue_acquire(bg_device *device, bg_queue **queue, barge_error *err)
+{
+    bg_queue *found = take_idle(device);
+    if (!found) {
+        bg_lane lane = {device, .multiprocessors = 4, .max_shared_bytes = 99 * BG_KIB};
+        if (device->ops->lane_open)
+            BG_TRY(device->ops->lane_open(&lane, err));
+        found = BG_NEW(bg_queue);
+        found->lane = lane;
+    }
+    *queue = found;
+    return BARGE_OK;
+}
+
+barge_status bg_queue_finish(bg_queue *queue, barge_error *err)
+{
+    const bg_device_ops *ops = queue->lane.device->ops;
+    barge_status status = queue->failure.status;
+    if (status != BARGE_OK)
+        bg_error_copy(err, &queue->failure);
+    /* Even after a failure, since what was queued before it still uses the caller's memory. */
+    if (queue->has_work && ops->lane_finish) {
+        barge_status waited = ops->lane_finish(&queue->lane, status == BARGE_OK ? err : NULL);
+        status = status == BARGE_OK ? waited : status;
+    }
+    queue->has_work = false;
+    queue->failure.status = BARGE_OK;
+    return status;
+}
+
+void bg_queue_release(bg_queue *queue)
+{
+    if (!queue)
+        return;
+    bg_queue_finish(queue, NULL);
+    for (int kind = 0; kind < BG_MEMORY_KINDS; kind++) {
+        arena *scratch = &queue->arenas[kind];
+        while (scratch->num_borrowed)
+            allocators[kind].free(queue->lane.device, scratch->borrowed[--scratch->num_borrowed]);
+        scratch->used = 0;
+    }
+    bg_devices_lock();
+    bg_list_insert(&idle_queues, &queue->link, idle_queues.first);
+    bg_devices_unlock();
+}
+
+static barge_status take_scratch(bg_queue *queue, bg_memory_kind kind, uint64_t size, void **memory)
+{
+    bg_device *device = queue->lane.device;
+    arena *scratch = &queue->arenas[kind];
+    uint64_t kept_size = device->ops->queue_arena_size;
+    if (size < kept_size - scratch->used) {
+        if (!scratch->kept)
+            BG_TRY(allocators[kind].alloc(device, kept_size, (void **)&scratch->kept,
+                                          &queue->failure));
+        *memory = scratch->kept + scratch->used;
+        scratch->used += bg_aligned(size, SCRATCH_ALIGNMENT);
+        return BARGE_OK;
+    }
+    BG_TRY(bg_reserve(&scratch->borrowed, &scratch->capacity, scratch->num_borrowed + 1,
+                      sizeof *scratch->borrowed, &queue->failure));
+    BG_TRY(allocators[kind].alloc(device, size, memory, &queue->failure));
+    scratch->borrowed[scratch->num_borrowed++] = *memory;
+    return BARGE_OK;
+}
+
+static void *scratch_of_kind(bg_queue *queue, bg_memory_kind kind, uint64_t size)
+{
+    void *memory = NULL;
+    if (queue->failure.status == BARGE_OK)
+        queue->failure.status = take_scratch(queue, kind, size, &memory);
+    return memory;
+}
+
+void *bg_queue_scratch(bg_queue *queue, uint64_t size)
+{
+    return scratch_of_kind(queue, BG_DEVICE_MEMORY, size);
+}
+
+void *bg_queue_mailbox(bg_queue *queue, uint64_t size)
+{
+    return scratch_of_kind(queue, BG_PINNED_MEMORY, size);
+}
+
+static void submit(bg_queue *queue, bg_work work)
+{
+    if (queue->failure.status != BARGE_OK || work.size == 0)
+        return;
+    queue->has_work = true;
+    queue->failure.status =
+        queue->lane.device->ops->lane_submit(&queue->lane, &work, &queue->failure);
+}
+
+void bg_queue_upload(bg_queue *queue, void *to, const void *from_host, uint64_t size)
+{
+    submit(queue, (bg_work){BG_WORK_UPLOAD, to, from_host, size});
+}
+
+void bg_queue_download(bg_queue *queue, void *to_host, const void *from, uint64_t size)
+{
+    submit(queue, (bg_work){BG_WORK_DOWNLOAD, to_host, from, size});
+}
+
+void bg_queue_copy(bg_queue *queue, void *to, const void *from, uint64_t size)
+{
+    submit(queue, (bg_work){BG_WORK_COPY, to, from, size});
+}
+
+void bg_queue_copy_from(bg_queue *queue, void *to, bg_device *from_device, const void *from,
+                        uint64_t size)
+{
+    submit(queue, (bg_work){BG_WORK_COPY, to, from, size, .from_device = from_device});
+}
+
+void bg_queue_fill(bg_queue *queue, void *to, uint8_t byte, uint64_t size)
+{
+    submit(queue, (bg_work){BG_WORK_FILL, to, NULL, size, byte});
+}
+
+void bg_queue_launch(bg_queue *queue, const bg_kernel *kernel, bg_grid grid, const void *parameters,
+                     size_t size)
+{
+    if (grid.blocks == 0)
+        return;
+    /* Held to on every device, so that a grid which no GPU accepts fails without one too. */
+    BG_ASSERT(size > 0 && size <= BG_MAX_KERNEL_PARAMETERS);
+    BG_ASSERT(grid.blocks <= INT32_MAX && grid.threads > 0 && grid.threads <= MAX_BLOCK_THREADS);
+    BG_ASSERT(grid.shared_bytes <= queue->lane.max_shared_bytes);
+    submit(queue,
+           (bg_work){BG_WORK_LAUNCH, NULL, parameters, size, .kernel = kernel, .grid = grid});
+}
+
+uint32_t bg_queue_multiprocessors(const bg_queue *queue)
+{
+    return queue->lane.multiprocessors;
+}
+
+uint32_t bg_queue_max_shared_bytes(const bg_queue *queue)
+{
+    return queue->lane.max_shared_bytes;
+}

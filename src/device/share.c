@@ -1,0 +1,74 @@
+#include "base/checked.h"
+#include "base/text.h"
+#include "device/ops.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+barge_status bg_slab_create(bg_device *device, uint64_t size, bg_sharing sharing,
+                            bg_mapping *mapping, bg_share *share, barge_error *err)
+{
+    if (size == 0)
+        return bg_fail(err, BARGE_INVALID_INPUT, "a slab cannot be empty");
+    if (size > INT64_MAX / 4)
+        return bg_fail(err, BARGE_NO_SPACE, "no device holds %" PRIu64 " bytes", size);
+    size = bg_aligned(size, BG_SLAB_STEP);
+    if (bg_is_host(device))
+        sharing = BG_SHARE_DESCRIPTOR;
+
+    bg_mapping mapped = {device, NULL, size, sharing};
+    bg_share shared = {.sharing = sharing, .fd = -1, .size = size};
+    barge_status status = device->ops->slab_create(&mapped, &shared, err);
+    if (status == BARGE_NO_SPACE && bg_pool_drain(device))
+        status = device->ops->slab_create(&mapped, &shared, err);
+    if (status != BARGE_OK) {
+        char name[BARGE_DEVICE_NAME_SIZE];
+        return bg_explain(err, status, "making a slab of %s on %s", bg_size_text(size).text,
+                          barge_device_name(device->id, name));
+    }
+    *mapping = mapped;
+    *share = shared;
+    return BARGE_OK;
+}
+
+void bg_slab_destroy(bg_mapping *mapping, bg_share *share, bool discard)
+{
+    if (!mapping->device)
+        return;
+    mapping->device->ops->slab_destroy(mapping, share, discard);
+    if (share->fd >= 0)
+        close(share->fd);
+    *mapping = (bg_mapping){0};
+    *share = (bg_share){.fd = -1};
+}
+
+barge_status bg_share_export(bg_device *device, const void *pointer, const uint8_t **base,
+                             bg_share *share, barge_error *err)
+{
+    if (!device->ops->share_export)
+        return bg_fail(err, BARGE_UNSUPPORTED, "private host memory cannot be shared");
+    return device->ops->share_export(device, pointer, base, share, err);
+}
+
+barge_status bg_share_open(bg_device *device, const bg_share *share, bool writable,
+                           bg_mapping *mapping, barge_error *err)
+{
+    if (share->sharing != BG_SHARE_DESCRIPTOR &&
+        (share->sharing != BG_SHARE_IPC || bg_is_host(device)))
+        return bg_fail(err, BARGE_INVALID_INPUT, "this device has no sharing method %d",
+                       (int)share->sharing);
+    if (share->size == 0 || share->size > INT64_MAX / 4)
+        return bg_fail(err, BARGE_INVALID_INPUT, "shared memory cannot have %" PRIu64 " bytes",
+                       share->size);
+    bg_mapping mapped = {device, NULL, 0, share->sharing};
+    BG_TRY(device->ops->share_open(share, writable, &mapped, err));
+    *mapping = mapped;
+    return BARGE_OK;
+}
+
+void bg_share_close(bg_mapping *mapping)
+{
+    if (mapping->device)
+        mapping->device->ops->share_close(mapping);
+    *mapping = (bg_mapping){0};
+}

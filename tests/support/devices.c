@@ -1,0 +1,64 @@
+#include "tests/support/devices.h"
+
+#include "base/memory.h"
+
+#include <sys/resource.h>
+
+/* Each allocation on the test device holds a descriptor. */
+__attribute__((constructor)) static void allow_many_descriptors(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+bg_device *test_device_named(const char *name)
+{
+    barge_device id = {0};
+    bg_device *device = NULL;
+    assert_ok(barge_device_parse(name, &id, &err));
+    if (id.type == BARGE_DEVICE_CUDA && id.id >= barge_gpu_count())
+        skip();
+    assert_ok(bg_device_open(id, &device, &err));
+    return device;
+}
+
+bool test_device_is_simulated(const bg_device *device)
+{
+    return strstr(device->model, "simulator") != NULL;
+}
+
+void *test_device_alloc(bg_device *device, uint64_t size)
+{
+    void *memory = NULL;
+    assert_ok(bg_pool_alloc(device, size, &memory, &err));
+    return memory;
+}
+
+void *test_upload(bg_device *device, const void *bytes, uint64_t size)
+{
+    void *memory = test_device_alloc(device, size);
+    assert_ok(bg_copy(device, memory, bg_host(), bytes, size, &err));
+    return memory;
+}
+
+void *test_download(bg_device *device, const void *memory, uint64_t size)
+{
+    void *bytes = bg_alloc(size, 1);
+    assert_ok(bg_copy(bg_host(), bytes, device, memory, size, &err));
+    return bytes;
+}
+
+void assert_device_memory_equal(bg_device *device, const void *memory, const void *expected,
+                                uint64_t size)
+{
+    uint8_t *bytes = test_download(device, memory, size);
+    const uint8_t *wanted = expected;
+    for (uint64_t i = 0; i < size; i++)
+        if (bytes[i] != wanted[i])
+            fail_msg("byte %zu of %zu is 0x%02x, not 0x%02x", (size_t)i, (size_t)size, bytes[i],
+                     wanted[i]);
+    free(bytes);
+}
