@@ -8,7 +8,7 @@ PYTHON ?= python3
 comma := ,
 BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
 
-# Sets DEP_CFLAGS, DAEMON_LIBS, CMOCKA_LIBS and DEP_LDFLAGS. Make builds this file first.
+# Sets DEP_CFLAGS and DEP_LDFLAGS. Make builds this file first.
 ifneq ($(MAKECMDGOALS),clean)
 include $(DEPS)/deps.mk
 endif
@@ -32,6 +32,8 @@ ALL_CFLAGS = -std=c11 -pthread -fPIC -fvisibility=hidden -fno-strict-aliasing $(
 	$(CFLAGS) $(SANITIZE_FLAGS)
 ALL_LDFLAGS = -pthread -Wl,--as-needed $(SANITIZE_FLAGS) $(LDFLAGS)
 SYSTEM_LIBS := -ldl -lm
+DAEMON_LIBS := -lucp -lucs -luv -lssl -lcrypto -levent_extra -levent_core
+CMOCKA_LIBS := -lcmocka
 
 # V=1 shows the commands.
 Q := $(if $(V),,@)

@@ -62,6 +62,9 @@ typedef struct bg_settings {
 barge_status bg_settings_load(int argc, char **argv, bg_settings *settings, barge_error *err);
 void bg_settings_free(bg_settings *settings);
 
+/* Where the key is when `key_file` is not set. The caller frees it. */
+char *bg_default_key_file(void);
+
 /* If the arguments ask for --help, --version or the like, prints it and returns true. */
 bool bg_settings_answer_query(int argc, char **argv);
 

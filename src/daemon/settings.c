@@ -1,0 +1,181 @@
+/* Lays the file, the environment and the flags over the defaults. */
+#include "daemon/settings_table.h"
+
+#include "base/checked.h"
+#include "base/checksum.h"
+#include "base/memory.h"
+#include "base/paths.h"
+
+#include <inttypes.h>
+#include <libgen.h>
+#include <unistd.h>
+#include <uv.h>
+
+#define VARIABLE_PREFIX "BARGE_"
+
+void bg_settings_init(bg_settings *settings)
+{
+    *settings = (bg_settings){0};
+    for (size_t i = 0; i < bg_num_settings; i++) {
+        const bg_setting *setting = &bg_setting_table[i];
+        BG_ASSERT(bg_setting_set(setting, setting->fallback, NULL, settings, NULL) == BARGE_OK);
+    }
+}
+
+void bg_settings_free(bg_settings *settings)
+{
+    for (size_t i = 0; i < bg_num_settings; i++)
+        bg_setting_clear(&bg_setting_table[i], settings);
+    free(settings->config_file);
+    settings->config_file = NULL;
+}
+
+/* Other programs set BARGE_* variables too, so an unknown one is no error. */
+static barge_status read_variable(const char *name, const char *value, bg_settings *settings,
+                                  barge_error *err)
+{
+    bg_nearest nearest;
+    const bg_setting *setting = bg_setting_find(name + strlen(VARIABLE_PREFIX), &nearest);
+    if (!setting && nearest.distance <= 1)
+        bg_log(BG_LOG_WARN, "setting_unknown", "%s is ignored; did you mean %s?", name,
+               nearest.name);
+    barge_status status = setting ? bg_setting_set(setting, value, NULL, settings, err) : BARGE_OK;
+    return status == BARGE_OK ? status : bg_explain(err, status, "%s", name);
+}
+
+static barge_status read_environment(bg_settings *settings, barge_error *err)
+{
+    for (char **entry = environ; *entry; entry++) {
+        const char *equals = strchr(*entry, '=');
+        if (strncmp(*entry, VARIABLE_PREFIX, strlen(VARIABLE_PREFIX)) != 0 || !equals || !equals[1])
+            continue;
+        char *name = bg_duplicate(*entry, (size_t)(equals - *entry));
+        barge_status status = read_variable(name, equals + 1, settings, err);
+        free(name);
+        BG_TRY(status);
+    }
+    return BARGE_OK;
+}
+
+/* `value` is NULL if the flag had none. */
+static barge_status read_flag(const char *name, const char *value, bg_settings *settings,
+                              barge_error *err)
+{
+    bg_nearest nearest;
+    const bg_setting *setting = bg_setting_find(name, &nearest);
+    if (strcmp(name, "check") == 0 && !value)
+        return BARGE_OK;
+    if (!setting && strcmp(name, "config") != 0) {
+        bg_nearest_offer(&nearest, "config");
+        return bg_fail(err, BARGE_INVALID_INPUT, "unknown setting %s; did you mean --%s?",
+                       bg_quote(name).text, nearest.name);
+    }
+    if (!value && !(setting && setting->kind == BG_SETTING_SWITCH))
+        return bg_fail(err, BARGE_INVALID_INPUT, "--%s needs a value", name);
+    if (!setting) {
+        free(settings->config_file);
+        settings->config_file = bg_duplicate_text(value);
+        return BARGE_OK;
+    }
+    barge_status status = bg_setting_set(setting, value ? value : "yes", NULL, settings, err);
+    return status == BARGE_OK ? status : bg_explain(err, status, "--%s", name);
+}
+
+static barge_status read_flags(int argc, char **argv, bg_settings *settings, barge_error *err)
+{
+    for (int i = 1; i < argc; i++) {
+        if (strncmp(argv[i], "--", 2) != 0)
+            return bg_fail(err, BARGE_INVALID_INPUT,
+                           "unexpected argument %s; barged takes --config FILE and --SETTING VALUE",
+                           bg_quote(argv[i]).text);
+        char *value = bg_duplicate_text(argv[i] + 2);
+        char *name = strsep(&value, "=");
+        if (!value && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0)
+            value = argv[++i];
+        barge_status status = read_flag(name, value, settings, err);
+        free(name);
+        BG_TRY(status);
+    }
+    return BARGE_OK;
+}
+
+/* The flags name the file and yet override it, so they are read twice. */
+static barge_status find_config_file(int argc, char **argv, char **path, barge_error *err)
+{
+    bg_settings scratch;
+    bg_settings_init(&scratch);
+    barge_status status = read_flags(argc, argv, &scratch, err);
+    const char *given = scratch.config_file ? scratch.config_file : getenv("BARGE_CONFIG");
+    *path = bg_duplicate_text(given ? given : "");
+    bg_settings_free(&scratch);
+    return status;
+}
+
+char *bg_default_key_file(void)
+{
+    char *socket = bg_user_socket();
+    bg_writer path = {0};
+    bg_put_format(&path, "%s/key", dirname(socket));
+    free(socket);
+    return (char *)path.data;
+}
+
+/* /var/tmp is on a disk where /tmp may be in memory. A socket has one daemon at a time, so it also
+ * tells one daemon's folder from another's. */
+static char *default_spill_dir(const char *socket)
+{
+    char *folder = socket[0] == '/' ? NULL : getcwd(NULL, 0);
+    bg_writer whole = {0}, path = {0};
+    bg_put_format(&whole, "%s%s%s", folder ? folder : "", folder ? "/" : "", socket);
+    bg_put_format(&path, "/var/tmp/barge-%u-%016" PRIx64, (unsigned)geteuid(),
+                  bg_checksum(whole.data, whole.size));
+    bg_writer_free(&whole);
+    free(folder);
+    return (char *)path.data;
+}
+
+static uint64_t default_host_memory(void)
+{
+    uint64_t total = uv_get_total_memory(), limit = uv_get_constrained_memory();
+    return bg_max((limit ? bg_min(total, limit) : total) / 4 / BG_MIB, 1) * BG_MIB;
+}
+
+static void work_out_defaults(bg_settings *settings)
+{
+    if (!settings->name) {
+        char host[256] = "";
+        gethostname(host, sizeof host - 1);
+        settings->name = bg_duplicate_text(*host ? host : "localhost");
+    }
+    if (!settings->socket)
+        settings->socket = bg_user_socket();
+    settings->key_file_is_default = !settings->key_file;
+    if (!settings->key_file)
+        settings->key_file = bg_default_key_file();
+    if (!settings->ucx_transports)
+        settings->ucx_transports = bg_duplicate_text("");
+    if (!settings->host_memory)
+        settings->host_memory = default_host_memory();
+    if (!settings->spill_dir)
+        settings->spill_dir = default_spill_dir(settings->socket);
+}
+
+barge_status bg_settings_load(int argc, char **argv, bg_settings *settings, barge_error *err)
+{
+    bg_settings loaded;
+    bg_settings_init(&loaded);
+    barge_status status = find_config_file(argc, argv, &loaded.config_file, err);
+    if (status == BARGE_OK && *loaded.config_file)
+        status = bg_settings_read_file(loaded.config_file, &loaded, err);
+    if (status == BARGE_OK)
+        status = read_environment(&loaded, err);
+    if (status == BARGE_OK)
+        status = read_flags(argc, argv, &loaded, err);
+    if (status != BARGE_OK) {
+        bg_settings_free(&loaded);
+        return status;
+    }
+    work_out_defaults(&loaded);
+    *settings = loaded;
+    return BARGE_OK;
+}

@@ -1,0 +1,153 @@
+/* What barged prints in place of running: help, the reference, the manual page, a check. */
+#include "daemon/settings_table.h"
+
+#include "base/checked.h"
+
+#include <stdio.h>
+
+#define WIDTH 80
+
+static const char summary[] =
+    "Runs in the foreground, holds this node's tables and moves them to and from other nodes. It "
+    "needs no setting on one machine. A setting is a line NAME = VALUE in the file, a variable "
+    "BARGE_NAME, or a flag. Flags override variables, which override the file.";
+
+static const char *const options[][2] = {
+    {"--config FILE", "Reads settings from FILE. The default is $BARGE_CONFIG."},
+    {"--check", "Prints the settings that would apply, or the first error, and exits."},
+    {"--help", "Prints this list."},
+    {"--version", "Prints the version."},
+};
+
+static const char *value_name(const bg_setting *setting)
+{
+    static const char *const names[] = {[BG_SETTING_NAME] = "NAME",
+                                        [BG_SETTING_TEXT] = "TEXT",
+                                        [BG_SETTING_PATH] = "PATH",
+                                        [BG_SETTING_ADDRESS] = "HOST:PORT",
+                                        [BG_SETTING_PEERS] = "NAME=HOST:PORT",
+                                        [BG_SETTING_PORTS] = "LOW-HIGH",
+                                        [BG_SETTING_SWITCH] = "yes|no",
+                                        [BG_SETTING_SIZE] = "SIZE",
+                                        [BG_SETTING_TIME] = "TIME",
+                                        [BG_SETTING_COUNT] = "NUMBER",
+                                        [BG_SETTING_MODE] = "MODE",
+                                        [BG_SETTING_DESCRIPTOR] = "FD"};
+    return setting->choices ? setting->choices : names[setting->kind];
+}
+
+static const char *reload_note(const bg_setting *setting)
+{
+    return setting->reloads ? " SIGHUP reloads it." : "";
+}
+
+static void print_wrapped(int indent, const char *text)
+{
+    while (*text) {
+        int size = (int)strlen(text);
+        if (size > WIDTH - indent)
+            for (size = WIDTH - indent; text[size] != ' ';)
+                size--;
+        printf("%*s%.*s\n", indent, "", size, text);
+        text += size + (text[size] == ' ');
+    }
+}
+
+static void print_help(void)
+{
+    puts("Usage: barged [--config FILE] [--SETTING VALUE]...\n");
+    print_wrapped(0, summary);
+    puts("");
+    for (size_t i = 0; i < BG_COUNT_OF(options); i++) {
+        printf("  %s\n", options[i][0]);
+        print_wrapped(6, options[i][1]);
+    }
+    for (const bg_setting *each = bg_setting_table; each < bg_setting_table + bg_num_settings;
+         each++) {
+        if (each->section)
+            printf("\n%s:\n", each->section);
+        printf("  --%s %s (default: %s)\n", each->name, value_name(each), each->fallback);
+        print_wrapped(6, each->help);
+    }
+}
+
+static void print_markdown(void)
+{
+    for (const bg_setting *each = bg_setting_table; each < bg_setting_table + bg_num_settings;
+         each++) {
+        if (each->section)
+            printf("\n## %s\n\n| Setting | Value | Default | Meaning |\n|---|---|---|---|\n",
+                   each->section);
+        printf("| `%s` | `", each->name);
+        for (const char *at = value_name(each); *at; at++)
+            printf(*at == '|' ? "`, `" : "%c", *at);
+        printf("` | `%s` | %s%s |\n", each->fallback, each->help, reload_note(each));
+    }
+}
+
+static void print_manual(void)
+{
+    printf(".TH BARGED 8 \"\" \"Barge " BARGE_VERSION "\"\n"
+           ".SH NAME\nbarged \\- the daemon that moves tables between GPUs\n"
+           ".SH SYNOPSIS\n.B barged\n[\\-\\-config FILE] [\\-\\-SETTING VALUE]...\n"
+           ".SH DESCRIPTION\n%s\n.SH OPTIONS\n",
+           summary);
+    for (size_t i = 0; i < BG_COUNT_OF(options); i++)
+        printf(".TP\n.B %s\n%s\n", options[i][0], options[i][1]);
+    puts(".SH SETTINGS");
+    for (const bg_setting *each = bg_setting_table; each < bg_setting_table + bg_num_settings;
+         each++) {
+        if (each->section)
+            printf(".SS %s\n", each->section);
+        printf(".TP\n\\fB%s\\fR = %s (default: %s)\n%s%s\n", each->name, value_name(each),
+               each->fallback, each->help, reload_note(each));
+    }
+    puts(".SH SIGNALS\nSIGTERM drains the daemon and stops it. SIGHUP reloads the peers, the keys "
+         "and the log level.\n.SH SEE ALSO\n.BR barge (1)");
+}
+
+static void print_flags(void)
+{
+    puts("--config\n--check\n--help\n--version");
+    for (size_t i = 0; i < bg_num_settings; i++)
+        printf("--%s\n", bg_setting_table[i].name);
+}
+
+static void print_version(void)
+{
+    puts("barged " BARGE_VERSION);
+}
+
+/* Settings that do not load are left to the caller, which reports them as at any start. */
+static bool print_check(int argc, char **argv)
+{
+    bg_settings settings;
+    if (bg_settings_load(argc, argv, &settings, NULL) != BARGE_OK)
+        return false;
+    bg_writer text = {0};
+    bg_settings_put(&settings, &text);
+    fwrite(text.data, 1, text.size, stdout);
+    bg_writer_free(&text);
+    bg_settings_free(&settings);
+    return true;
+}
+
+bool bg_settings_answer_query(int argc, char **argv)
+{
+    static const struct {
+        const char *flag;
+        void (*print)(void);
+    } queries[] = {{"--help", print_help},       {"-h", print_help},
+                   {"--version", print_version}, {"--help=markdown", print_markdown},
+                   {"--help=man", print_manual}, {"--help=flags", print_flags}};
+    bool wants_check = false;
+    for (int i = 1; i < argc; i++) {
+        wants_check |= strcmp(argv[i], "--check") == 0;
+        for (size_t query = 0; query < BG_COUNT_OF(queries); query++)
+            if (strcmp(argv[i], queries[query].flag) == 0) {
+                queries[query].print();
+                return true;
+            }
+    }
+    return wants_check && print_check(argc, argv);
+}
