@@ -1,0 +1,68 @@
+/* One public call's use of a client: its connection, its deadline, and the requests that it makes.
+ * A caller belongs to the thread that began it. */
+#ifndef BG_CLIENT_CALLER_H
+#define BG_CLIENT_CALLER_H
+
+#include "client/connection.h"
+
+typedef struct bg_caller {
+    barge_client *client;
+    bg_connection *connection;
+    bg_time deadline;
+} bg_caller;
+
+/* Any thread. The caller gives the reference up with barge_close. */
+barge_client *bg_client_retain(barge_client *client);
+/* In seconds, for calls that take no timeout. */
+double bg_client_timeout(const barge_client *client);
+/* Asks the client's hook. Call it with no lock held. */
+bool bg_client_is_interrupted(const barge_client *client);
+
+/* Checks `timeout`, which is in seconds. */
+barge_status bg_deadline_after(double timeout, bg_time *deadline, barge_error *err);
+
+/* Connects anew if the client's connection has ended. On success, end the caller. */
+barge_status bg_caller_begin(barge_client *client, double timeout, bg_caller *caller,
+                             barge_error *err);
+void bg_caller_end(bg_caller *caller);
+
+/* All zeros, with a type, is a request. Fill `body`, make it, read `reply`, and free it. */
+typedef struct bg_query {
+    uint16_t type;
+    uint64_t id; /* set when it is made, unless bg_query_name was called first */
+    bg_writer body;
+    const int *fds; /* bg_query_make takes these over */
+    size_t num_fds;
+    bg_reader reply; /* what follows the status */
+    int reply_fd; /* after success: the descriptor that came, which the caller closes; or -1 */
+    bool was_abandoned; /* it failed with no answer, so the daemon may have acted on it */
+    /* The rest is private. */
+    bg_link link;
+    bool is_answered, lost_fd;
+    uint8_t *answer;
+} bg_query;
+
+void bg_query_name(bg_caller *caller, bg_query *query);
+
+/* Sends it and returns the daemon's status. The daemon enforces deadlines, so this waits a little
+ * past the caller's. A request that is given up is cancelled. */
+barge_status bg_query_make(bg_caller *caller, bg_query *query, barge_error *err);
+
+/* Sends it, expects no reply, and returns once the daemon is sure to read it. On failure, the
+ * daemon never will. */
+barge_status bg_query_post(bg_caller *caller, bg_query *query, barge_error *err);
+
+/* Fails if a read of `reply` has. */
+barge_status bg_query_check(const bg_query *query, barge_error *err);
+
+void bg_query_free(bg_query *query);
+
+/* Undoes a request: its wait, its lease and its claim. Never waits. */
+void bg_query_cancel(bg_connection *connection, uint64_t id);
+
+/* With the connection's lock held: serves the connection until `is_over`, which is called with the
+ * lock. It looks at least once. BARGE_TIMEOUT leaves `err` for the caller to fill. */
+barge_status bg_caller_wait(bg_caller *caller, bg_time deadline, bool (*is_over)(const void *arg),
+                            const void *arg, barge_error *err);
+
+#endif

@@ -1,0 +1,241 @@
+#include "client/channel.h"
+
+#include "base/checked.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define SMALLEST_READ (4 * BG_KIB)
+#define LARGEST_READ (128 * BG_KIB)
+/* A buffer that grew beyond this is given back once it is empty. */
+#define KEPT_BUFFER (256 * BG_KIB)
+/* A frame's descriptors come with its first byte, so more than this many wait for no frame. */
+#define MAX_WAITING_BATCHES 4
+
+/* The descriptors of one frame. */
+typedef struct bg_fd_batch {
+    bg_link link;
+    uint64_t position; /* of an outgoing frame, in all that the channel writes */
+    size_t count;
+    int fds[];
+} bg_fd_batch;
+
+typedef union control_space {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(BG_MAX_FRAME_FDS * sizeof(int))];
+} control_space;
+
+static bg_fd_batch *add_batch(bg_list *list, const void *fds, size_t count)
+{
+    bg_fd_batch *batch = bg_alloc(1, sizeof *batch + count * sizeof(int));
+    batch->count = count;
+    if (count)
+        memcpy(batch->fds, fds, count * sizeof(int));
+    bg_list_append(list, &batch->link);
+    return batch;
+}
+
+static void free_batch(bg_fd_batch *batch)
+{
+    if (!batch)
+        return;
+    for (size_t i = 0; i < batch->count; i++)
+        if (batch->fds[i] >= 0)
+            close(batch->fds[i]);
+    bg_list_remove(&batch->link);
+    free(batch);
+}
+
+static void free_batches(bg_list *list)
+{
+    BG_LIST_EACH (batch, list, bg_fd_batch, link)
+        free_batch(batch);
+}
+
+static void forget_frame(bg_channel *channel)
+{
+    free_batch(channel->frame_fds);
+    channel->frame_fds = NULL;
+}
+
+/* Drops the bytes before `*start`, unless moving the rest would cost more than they took. */
+static void compact(bg_writer *buffer, size_t *start)
+{
+    size_t left = buffer->size - *start;
+    if (!*start || left > *start)
+        return;
+    memmove(buffer->data, buffer->data + *start, left);
+    buffer->size = left;
+    *start = 0;
+    if (!left && buffer->capacity > KEPT_BUFFER)
+        bg_writer_free(buffer);
+}
+
+static void collect_fds(bg_channel *channel, struct msghdr *message)
+{
+    struct cmsghdr *control = CMSG_FIRSTHDR(message);
+    if (control && control->cmsg_level == SOL_SOCKET && control->cmsg_type == SCM_RIGHTS)
+        add_batch(&channel->fds_in, CMSG_DATA(control),
+                  (control->cmsg_len - CMSG_LEN(0)) / sizeof(int));
+    else if (message->msg_flags & MSG_CTRUNC)
+        add_batch(&channel->fds_in, NULL, 0);
+    if (channel->fds_in.count > MAX_WAITING_BATCHES)
+        channel->is_malformed = channel->has_ended = true;
+}
+
+bool bg_channel_read(bg_channel *channel)
+{
+    if (channel->has_ended)
+        return false;
+    forget_frame(channel);
+    compact(&channel->in, &channel->in_start);
+    size_t room = bg_max(channel->read_size, SMALLEST_READ);
+    struct iovec space = {bg_put_space(&channel->in, room), room};
+    control_space control;
+    struct msghdr message = {.msg_iov = &space,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    ssize_t got = recvmsg(channel->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    channel->in.size -= room - (got > 0 ? (size_t)got : 0);
+    if (got <= 0) {
+        channel->has_ended = got == 0 || (errno != EAGAIN && errno != EINTR);
+        return false;
+    }
+    if ((size_t)got == room)
+        channel->read_size = bg_min(4 * room, LARGEST_READ);
+    collect_fds(channel, &message);
+    return true;
+}
+
+static bool take_fds(bg_channel *channel, size_t count, bg_frame *frame)
+{
+    bg_fd_batch *batch = BG_ITEM(channel->fds_in.first, bg_fd_batch, link);
+    if (!batch || batch->count > count)
+        return false;
+    bg_list_remove(&batch->link);
+    channel->frame_fds = batch;
+    frame->lost_fds = batch->count < count;
+    frame->fds = batch->fds;
+    frame->num_fds = frame->lost_fds ? 0 : count;
+    return true;
+}
+
+bool bg_channel_take(bg_channel *channel, bg_frame *frame)
+{
+    forget_frame(channel);
+    bg_frame_header header;
+    size_t left = channel->in.size - channel->in_start;
+    if (channel->is_malformed || left < sizeof header) {
+        compact(&channel->in, &channel->in_start);
+        return false;
+    }
+    const uint8_t *at = channel->in.data + channel->in_start;
+    memcpy(&header, at, sizeof header);
+    bool is_sound = header.size <= BG_MAX_FRAME && header.num_fds <= BG_MAX_FRAME_FDS;
+    if (is_sound && left - sizeof header < header.size)
+        return false;
+    *frame = (bg_frame){header.type, header.id, {at + sizeof header, header.size}};
+    if (!is_sound || (header.num_fds && !take_fds(channel, header.num_fds, frame))) {
+        channel->is_malformed = channel->has_ended = true;
+        return false;
+    }
+    channel->in_start += sizeof header + header.size;
+    return true;
+}
+
+bg_writer *bg_channel_begin(bg_channel *channel, uint16_t type, uint64_t id)
+{
+    bg_frame_header header = {.type = type, .id = id};
+    channel->frame_start = channel->out.size;
+    bg_put_raw(&channel->out, &header, sizeof header);
+    return &channel->out;
+}
+
+static void discard_output(bg_channel *channel)
+{
+    channel->is_broken = true;
+    channel->out_start = 0;
+    bg_writer_free(&channel->out);
+    free_batches(&channel->fds_out);
+}
+
+void bg_channel_end(bg_channel *channel, const int *fds, size_t num_fds)
+{
+    bg_frame_header header;
+    size_t size = channel->out.size - channel->frame_start - sizeof header;
+    BG_ASSERT(size <= BG_MAX_FRAME && num_fds <= BG_MAX_FRAME_FDS);
+    memcpy(&header, channel->out.data + channel->frame_start, sizeof header);
+    header.size = (uint32_t)size;
+    header.num_fds = (uint16_t)num_fds;
+    memcpy(channel->out.data + channel->frame_start, &header, sizeof header);
+    if (num_fds)
+        add_batch(&channel->fds_out, fds, num_fds)->position =
+            channel->bytes_written + channel->frame_start - channel->out_start;
+    if (channel->is_broken)
+        discard_output(channel);
+}
+
+void bg_channel_notify(bg_channel *channel, uint16_t type, uint64_t id)
+{
+    bg_channel_begin(channel, type, id);
+    bg_channel_end(channel, NULL, 0);
+}
+
+static void attach_fds(struct msghdr *message, control_space *control, const bg_fd_batch *batch)
+{
+    size_t size = batch->count * sizeof(int);
+    memset(control, 0, CMSG_SPACE(size));
+    message->msg_control = control;
+    message->msg_controllen = CMSG_SPACE(size);
+    control->header.cmsg_len = CMSG_LEN(size);
+    control->header.cmsg_level = SOL_SOCKET;
+    control->header.cmsg_type = SCM_RIGHTS;
+    memcpy(control->bytes + CMSG_LEN(0), batch->fds, size);
+}
+
+/* Writes up to the next frame that has descriptors, so that they travel with its first byte. */
+static bool write_once(bg_channel *channel)
+{
+    bg_fd_batch *next = BG_ITEM(channel->fds_out.first, bg_fd_batch, link);
+    bg_fd_batch *due = next && next->position == channel->bytes_written ? next : NULL;
+    if (due)
+        next = BG_ITEM(due->link.next, bg_fd_batch, link);
+    size_t size = next ? next->position - channel->bytes_written : bg_channel_unsent(channel);
+    struct iovec bytes = {channel->out.data + channel->out_start, size};
+    struct msghdr message = {.msg_iov = &bytes, .msg_iovlen = 1};
+    control_space control;
+    if (due)
+        attach_fds(&message, &control, due);
+    ssize_t sent = sendmsg(channel->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sent < 0) {
+        if (errno != EAGAIN && errno != EINTR)
+            discard_output(channel);
+        return false;
+    }
+    free_batch(due);
+    channel->out_start += (size_t)sent;
+    channel->bytes_written += (size_t)sent;
+    return (size_t)sent == size;
+}
+
+void bg_channel_flush(bg_channel *channel)
+{
+    while (bg_channel_unsent(channel) && write_once(channel))
+        continue;
+    compact(&channel->out, &channel->out_start);
+}
+
+void bg_channel_close(bg_channel *channel)
+{
+    forget_frame(channel);
+    free_batches(&channel->fds_in);
+    bg_writer_free(&channel->in);
+    discard_output(channel);
+    if (channel->fd >= 0)
+        close(channel->fd);
+    channel->fd = -1;
+    channel->in_start = 0;
+    channel->has_ended = true;
+}

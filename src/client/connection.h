@@ -1,0 +1,66 @@
+/* One process's link to one life of the daemon. It outlives its client while tables or tickets
+ * refer to it. Any thread; `lock` guards all that can change. */
+#ifndef BG_CLIENT_CONNECTION_H
+#define BG_CLIENT_CONNECTION_H
+
+#include "base/map.h"
+#include "client/channel.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+/* The second socket, on which leases hang. It carries on when the first one breaks. */
+typedef struct bg_hold {
+    bg_channel channel;
+    size_t num_tables; /* leased, and not yet released */
+    bg_map slabs; /* by id: those that are mapped */
+    bg_writer ancestors; /* descriptors of the holders from before each fork, kept open */
+    int child_fd; /* during a fork: the child's own holder, or -1 */
+    bool has_thread, is_closing;
+    pthread_t thread;
+    int wake_fd;
+} bg_hold;
+
+/* Lets small tables for one peer be sent without waiting for a reply. */
+typedef struct bg_credit {
+    uint64_t bytes;
+    bg_time until;
+    char peer[256];
+} bg_credit;
+
+typedef struct bg_connection {
+    atomic_size_t references;
+    atomic_uint_least64_t last_id;
+    atomic_bool has_ended;
+    atomic_bool avoids_ipc; /* an IPC handle has failed to open */
+    bg_link link;
+    char *socket;
+    /* These two are fixed once the greeting is over. */
+    char *daemon_name;
+    barge_packer packer;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bg_channel channel;
+    bool has_reader; /* a thread is reading for all who wait */
+    bool is_inherited; /* this process is a forked child of the one that connected */
+    bg_list replies; /* that are awaited */
+    bg_map tickets; /* by id */
+    bg_credit credit;
+    bg_hold hold;
+} bg_connection;
+
+/* Takes over both descriptors. The caller releases the result. */
+bg_connection *bg_connection_create(const char *socket, int fd, int holder_fd);
+bg_connection *bg_connection_retain(bg_connection *connection);
+/* Accepts NULL. */
+void bg_connection_release(bg_connection *connection);
+
+/* Says why a connection that has ended is of no more use. */
+barge_status bg_connection_fail(const bg_connection *connection, barge_error *err);
+
+/* One lock for the whole process, which a fork takes too. Hold it briefly, and before any other. */
+void bg_connections_lock(void);
+void bg_connections_unlock(void);
+
+#endif

@@ -1,0 +1,33 @@
+/* The daemon's memory as a client reaches it. Any thread. */
+#ifndef BG_CLIENT_LEASE_H
+#define BG_CLIENT_LEASE_H
+
+#include "client/caller.h"
+
+/* Where a client may write a table. The lease ends when a request commits it, or by
+ * bg_query_cancel, which is also due after a commit that failed. */
+typedef struct bg_reservation {
+    uint64_t lease;
+    bg_device *device;
+    uint8_t *data; /* NULL if the size is 0 */
+} bg_reservation;
+
+/* Waits for `size` bytes on `device`, and maps them. `peer` is the node that they are for, or
+ * NULL. */
+barge_status bg_reserve_room(bg_caller *caller, bg_device *device, uint64_t size, const char *peer,
+                             bg_reservation *reservation, barge_error *err);
+
+/* For a request that asks for a table on `device`, which may be BARGE_DEVICE_ANY. */
+barge_status bg_placement_for(const bg_caller *caller, barge_device device, bg_placement *placement,
+                              barge_error *err);
+
+/* Makes a table of the bg_delivery that `query`'s reply holds next. It is writable if that is
+ * asked for and the bytes are private. On failure the request is cancelled, and if `*try_again`
+ * is set, it will succeed with a new placement. The caller releases `*table`. */
+barge_status bg_open_delivery(bg_caller *caller, bg_query *query, bool writable,
+                              barge_table **table, bool *try_again, barge_error *err);
+
+/* The connection and the lease behind a table that bg_open_delivery made, or false. */
+bool bg_table_lease(const barge_table *table, bg_connection **connection, uint64_t *lease);
+
+#endif

@@ -1,0 +1,54 @@
+/* The daemon's memory, under hard caps. Every call and callback is on the loop's thread. */
+#ifndef BG_STORE_STORE_H
+#define BG_STORE_STORE_H
+
+#include "store/arena.h"
+#include "store/disk.h"
+
+/* Strings are borrowed for the call. */
+typedef struct bg_store_config {
+    uint64_t host_memory, gpu_memory; /* as in bg_settings */
+    bool test_device;
+    bg_time idle_release;
+    const char *spill_dir, *daemon_name;
+    uint64_t spill_limit;
+    void *owner;
+    /* An empty slab is about to go, once it has no holds. */
+    void (*retiring)(void *owner, bg_slab *slab);
+} bg_store_config;
+
+typedef struct bg_store {
+    uv_loop_t *loop;
+    bg_store_config config;
+    bg_arena *arenas; /* the host's first */
+    size_t num_arenas;
+    bg_disk disk;
+    bg_map slabs; /* by id, until they are retired */
+    uint64_t last_slab_id;
+    uint64_t bookkeeping; /* heap bytes that tables take: manifests and records */
+    bool is_stopping;
+} bg_store;
+
+/* Makes an arena for the host and for every device. The caller destroys `*store`. */
+barge_status bg_store_create(uv_loop_t *loop, const bg_store_config *config, bg_store **store,
+                             barge_error *err);
+/* Starts no more work of its own, so that the loop can end. */
+void bg_store_stop(bg_store *store);
+/* Once the loop has ended and every item is released. Accepts NULL. */
+void bg_store_destroy(bg_store *store);
+
+/* `device` is one of the store's. */
+bg_arena *bg_store_arena(const bg_store *store, const bg_device *device);
+
+/* The store's device with this UUID. */
+barge_status bg_store_find_device(const bg_store *store, const uint8_t uuid[BG_UUID_SIZE],
+                                  bg_device **device, barge_error *err);
+/* The store's device that corresponds to one on another node: the same type, and the same number
+ * if there are that many. */
+barge_status bg_store_match_device(const bg_store *store, barge_device theirs, bg_device **device,
+                                   barge_error *err);
+
+/* Refuses a new table once the records of all tables, which no cap covers, take too much. */
+barge_status bg_store_admit(const bg_store *store, barge_error *err);
+
+#endif
