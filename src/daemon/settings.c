@@ -45,7 +45,7 @@ static barge_status read_variable(const char *name, const char *value, bg_settin
 
 static barge_status read_environment(bg_settings *settings, barge_error *err)
 {
-    for (char **entry = environ; *entry; entry++) {
+    for (char **entry = environ; entry && *entry; entry++) {
         const char *equals = strchr(*entry, '=');
         if (strncmp(*entry, VARIABLE_PREFIX, strlen(VARIABLE_PREFIX)) != 0 || !equals || !equals[1])
             continue;
