@@ -1,0 +1,44 @@
+"""Arguments that several calls share, in the forms that the extension takes."""
+
+import os
+from collections.abc import Iterable
+from typing import Literal
+
+from barge.errors import InvalidInput, WrongType
+
+Names = str | Iterable[str]
+Rows = slice | range | tuple[int, int]
+Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Validation = Literal["bounds", "full"]
+Hash = Literal["spark", "cudf"]
+
+_NO_END = 2**64 - 1
+
+
+def names(given: Names | None) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    if isinstance(given, str):
+        return (given,)
+    if not isinstance(given, Iterable):
+        raise WrongType(f"expected a name or a list of names, not {type(given).__name__}")
+    return tuple(given)
+
+
+def rows(given: Rows | None) -> tuple[int, int] | None:
+    if given is None:
+        return None
+    if isinstance(given, slice | range):
+        if given.step not in (None, 1):
+            raise InvalidInput(f"rows must be consecutive, so their step cannot be {given.step}")
+        return (given.start or 0, _NO_END if given.stop is None else given.stop)
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        raise WrongType(f"rows is a slice, a range or (start, stop), not {given!r}")
+    return (given[0], given[1])
+
+
+def path(given: Path) -> bytes:
+    try:
+        return os.fsencode(given)
+    except TypeError:
+        raise WrongType(f"expected a path, not {type(given).__name__}") from None

@@ -1,0 +1,138 @@
+"""Whatever a user sends, as the extension's Data."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from barge import _barge, _dlpack, sparse
+from barge.column import Column, Strings
+from barge.errors import Error, InvalidInput, WrongType
+from barge.table import Table
+
+Metadata = Mapping[str, str | bytes]
+
+
+def as_data(
+    source: Any, metadata: Metadata | None = None, stream: int | None = None
+) -> _barge.Data:
+    """Describes `source` without copying it. The result keeps its memory alive."""
+    try:
+        data = _describe(source, stream)
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        raise InvalidInput(f"cannot read the {type(source).__name__}: {error}") from error
+    if metadata:
+        for key, value in metadata.items():
+            if not isinstance(value, str | bytes):
+                raise WrongType(f"metadata {key!r} is a {type(value).__name__}, not str or bytes")
+            data.add_metadata(key, value)
+    return data
+
+
+def as_table(source: Any) -> _barge.Table:
+    """A packed table as it is, and anything else packed where it lies."""
+    if isinstance(source, Table):
+        return source._handle
+    return _barge.pack(as_data(source), None, "bounds")
+
+
+def _describe(source: Any, stream: int | None) -> _barge.Data:
+    if type(source) is dict:
+        return _from_members(source, stream)
+    if isinstance(source, Table):
+        return _barge.data_from_table(source._handle)
+    if hasattr(source, "__arrow_c_device_array__"):
+        return _barge.data_from_array(*source.__arrow_c_device_array__())
+    if hasattr(source, "__arrow_c_device_stream__"):
+        return _barge.data_from_stream(source.__arrow_c_device_stream__())
+    if hasattr(source, "__arrow_c_array__"):
+        return _barge.data_from_array(*source.__arrow_c_array__())
+    if hasattr(source, "__arrow_c_stream__"):
+        return _barge.data_from_stream(source.__arrow_c_stream__())
+    if sparse.is_sparse(source):  # before Mapping, which SciPy's dok_array is
+        return _from_sparse(source, stream)
+    if isinstance(source, Mapping):
+        return _from_members(source, stream)
+    hint = ": give it a name, as in {'x': data}" if hasattr(source, "__len__") else ""
+    raise WrongType(
+        "expected an Arrow table, a dict of columns or a sparse array, "
+        f"not {type(source).__name__}{hint}"
+    )
+
+
+def _from_sparse(source: Any, stream: int | None) -> _barge.Data:
+    try:
+        return _from_binsparse(sparse.as_binsparse(source), stream)
+    except InvalidInput:
+        # Barge's own check decides what is in order: the libraries' flags can be stale.
+        ordered = sparse.put_in_order(source)
+        if ordered is None:
+            raise
+    return _from_binsparse(sparse.as_binsparse(ordered), None)
+
+
+def _from_binsparse(array: sparse.Sparse, stream: int | None) -> _barge.Data:
+    data = _from_members(array.arrays, stream)
+    rows, columns = (*array.shape, 0)[:2]
+    has_fill = "fill_value" in array.arrays
+    data.set_sparse(
+        array.format, array.structure, rows, columns, array.num_stored, array.iso, has_fill
+    )
+    return data
+
+
+def _from_members(members: Mapping[str, Any], stream: int | None) -> _barge.Data:
+    data = _barge.data_new()
+    for name, member in members.items():
+        try:
+            _add_member(data, name, member, stream)
+        except (Error, MemoryError):
+            raise
+        except Exception as error:
+            raise InvalidInput(f'column "{name}": {error}') from error
+    return data
+
+
+def _add_member(data: _barge.Data, name: str, member: Any, stream: int | None) -> None:
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(member, numpy.ndarray | numpy.generic):
+        _add_numpy(data, name, member, numpy)
+    elif isinstance(member, list | tuple | Strings):
+        data.add_strings(name, tuple(member))
+    elif isinstance(member, Column) and member._is_tensor_member():
+        data.add_tensor(name, *_dlpack.capsule(member, stream))
+    # Arrow comes before DLPack, which knows neither nulls nor logical types.
+    elif hasattr(member, "__arrow_c_device_array__"):
+        data.add_array(name, *member.__arrow_c_device_array__())
+    elif hasattr(member, "__arrow_c_array__"):
+        data.add_array(name, *member.__arrow_c_array__())
+    elif hasattr(member, "__arrow_c_stream__"):
+        data.add_stream(name, member.__arrow_c_stream__())
+    elif hasattr(member, "__dlpack__"):
+        data.add_tensor(name, *_dlpack.capsule(member, stream))
+    else:
+        raise WrongType(
+            f'column "{name}": expected a DLPack tensor, an Arrow array or a list of str, '
+            f"not {type(member).__name__}"
+        )
+
+
+def _add_numpy(data: _barge.Data, name: str, array: Any, numpy: Any) -> None:
+    kind = array.dtype.kind
+    # A masked array's DLPack export drops the mask.
+    is_masked = type(array) is not numpy.ndarray and hasattr(array, "mask")
+    if kind in "OUT" and array.ndim == 1:
+        data.add_strings(name, tuple(array.tolist()))
+    elif is_masked or kind in "MmS":
+        import pyarrow
+
+        data.add_array(name, *pyarrow.array(array).__arrow_c_array__())
+    else:
+        try:
+            capsule = array.__dlpack__(max_version=(1, 0))
+        except (BufferError, TypeError, AttributeError):
+            # A scalar, a foreign byte order, an odd stride, or a NumPy from before 2.1.
+            native = array.dtype.newbyteorder("=")
+            capsule = numpy.require(array, native, ["C", "W", "E"]).__dlpack__()
+        data.add_tensor(name, capsule, _dlpack.NO_STREAM)

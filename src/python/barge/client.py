@@ -1,0 +1,232 @@
+"""The connection to this node's daemon."""
+
+import builtins
+from typing import Any, Literal, Self
+
+from barge import _arguments, _barge
+from barge._arguments import Names, Path, Rows, Validation
+from barge._data import Metadata, as_data
+from barge.errors import InvalidInput
+from barge.table import Table
+
+DEFAULT_TIMEOUT = 60.0
+
+Row = dict[str, Any]
+
+
+class Ticket:
+    """Follows one table's delivery, which goes on if the ticket is dropped."""
+
+    __slots__ = ("_handle",)
+
+    def __init__(self, handle: _barge.Ticket) -> None:
+        self._handle = handle
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Returns once every destination holds the table, or raises the reason why one does not.
+
+        The delivery has its own deadline. If only this wait times out, it goes on.
+        """
+        self._handle.wait(timeout)
+        return self
+
+    def retry(self, timeout: float | None = DEFAULT_TIMEOUT) -> Self:
+        """Sends a failed table again, to the destinations that lack it, with a new deadline."""
+        self._handle.retry(timeout)
+        return self
+
+    def cancel(self) -> None:
+        """Stops the delivery. `wait` then raises `Interrupted`, unless it was too late."""
+        self._handle.cancel()
+
+    @property
+    def done(self) -> bool:
+        """Whether the delivery has ended, well or badly."""
+        return self._handle.done
+
+    @property
+    def path(self) -> str:
+        """As in "local", "tcp", "cuda_ipc" and "tcp+staged"; empty until it is delivered."""
+        return self._handle.path
+
+    @property
+    def packed_by(self) -> str:
+        """Either "daemon" or "client"."""
+        return self._handle.packed_by
+
+    @property
+    def version(self) -> int:
+        """The table's version at its first destination; 0 until it is delivered."""
+        return self._handle.version
+
+    def __repr__(self) -> str:
+        return f"<barge.Ticket, {'done' if self.done else 'pending'}>"
+
+
+def _version(given: int | None) -> int:
+    if given == 0:
+        raise InvalidInput("versions start at 1")
+    return given or 0
+
+
+class Client:
+    """A connection that any number of threads may use at once, and that survives a fork.
+
+    Timeouts are in seconds: 0 does not wait, and None waits without end.
+    """
+
+    __slots__ = ("__weakref__", "_held")
+
+    def __init__(self, handle: _barge.Client) -> None:
+        self._held: _barge.Client | None = handle
+
+    @property
+    def _handle(self) -> _barge.Client:
+        held = self._held
+        if held is None:
+            raise InvalidInput("the client has been closed")
+        return held
+
+    @property
+    def socket(self) -> str:
+        return self._handle.socket
+
+    @property
+    def name(self) -> str:
+        """The daemon's name, by which its peers know it."""
+        return self._handle.daemon_name
+
+    def send(
+        self,
+        data: Any,
+        name: str,
+        to: Names | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        *,
+        keep: int | None = None,
+        device: object = None,
+        metadata: Metadata | None = None,
+        pack: Literal["auto", "daemon", "client"] = "auto",
+        validate: Validation = "bounds",
+        stream: int | None = None,
+    ) -> Ticket:
+        """Appends a table to `name`, here or on the peers `to`. Returns once `data` may be reused.
+
+        `data` has an Arrow capsule method, or is a sparse array, or a dict of DLPack tensors, Arrow
+        arrays and lists of `str`. `timeout` is also the deadline for delivery. `keep` drops all but
+        the newest N versions. GPU tensors are read after the work on their library's current
+        stream, or on the CUDA stream whose handle is `stream`.
+        """
+        if keep == 0:
+            raise InvalidInput("keep must be 1 or more, or None to keep every version")
+        peers = to if to is None or type(to) is str else _arguments.names(to)
+        if peers == ():
+            raise InvalidInput("`to` names no peer; None keeps the table on this node")
+        described = as_data(data, metadata, stream)
+        return Ticket(
+            self._handle.send(described, name, peers, timeout, keep or 0, device, pack, validate)
+        )
+
+    def get(
+        self,
+        name: str,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        *,
+        version: int | None = None,
+        columns: Names | None = None,
+        rows: Rows | None = None,
+        source: str | None = None,
+        device: object = None,
+        copy: bool = False,
+        validate: Validation = "bounds",
+    ) -> Table:
+        """Shares the newest table of `name`, read-only, waiting for one if there is none.
+
+        `source` pulls from that peer, which sends only the `columns` and `rows` asked for. `copy`
+        gives a private table that may be written.
+        """
+        part = _arguments.names(columns), _arguments.rows(rows)
+        return Table(
+            self._handle.get(
+                name, timeout, device, validate, *part, _version(version), source, copy, False
+            )
+        )
+
+    def recv(
+        self,
+        name: str,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        *,
+        columns: Names | None = None,
+        rows: Rows | None = None,
+        device: object = None,
+        ack: bool = False,
+        validate: Validation = "bounds",
+    ) -> Table:
+        """Takes the oldest table of `name`, which the caller may then write.
+
+        With `ack` it is read-only, and goes back to its place unless `Table.ack` is called.
+        """
+        part = _arguments.names(columns), _arguments.rows(rows)
+        return Table(self._handle.recv(name, timeout, device, validate, *part, 0, None, False, ack))
+
+    def drop(self, name: str, version: int | None = None) -> int:
+        """Removes one version or all, and returns how many. Whoever holds a table keeps it."""
+        return self._handle.drop(name, _version(version))
+
+    def list(self, name: str | None = None) -> builtins.list[Row]:
+        """A dict for each table on this node, or of one name, oldest first within a name."""
+        return self._handle.list(name)
+
+    def describe(self, name: str, version: int | None = None) -> builtins.list[Row]:
+        """A dict for each column of a table, at any depth, without mapping it."""
+        return self._handle.describe(name, _version(version))
+
+    def stats(self) -> Row:
+        """The daemon's state and counters."""
+        return self._handle.stats()[0]
+
+    def peers(self) -> builtins.list[Row]:
+        """A dict for each peer."""
+        return self._handle.peers()
+
+    def add_peer(self, name: str, address: str) -> None:
+        """`address` is HOST:PORT. Adding a known name changes its address."""
+        self._handle.add_peer(name, address)
+
+    def remove_peer(self, name: str) -> None:
+        self._handle.remove_peer(name)
+
+    def drain(self, timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Makes the daemon refuse new tables, and waits for those under way."""
+        self._handle.drain(timeout)
+
+    def resume(self) -> None:
+        """Lets a drained daemon accept tables again."""
+        self._handle.resume()
+
+    def close(self) -> None:
+        """Tables and tickets stay valid, and calls that other threads are in run to their end."""
+        self._held = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return connect, (self.socket,)
+
+    def __repr__(self) -> str:
+        if self._held is None:
+            return "<barge.Client, closed>"
+        return f"<barge.Client of {self.name!r} at {self.socket}>"
+
+
+def connect(socket: Path | None = None, timeout: float | None = DEFAULT_TIMEOUT) -> Client:
+    """Connects to `socket`, or else to $BARGE_SOCKET, or else to the daemon's default.
+
+    `timeout` also bounds the later calls that take none.
+    """
+    return Client(_barge.connect(None if socket is None else _arguments.path(socket), timeout))

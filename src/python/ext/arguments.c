@@ -1,0 +1,145 @@
+/* Python arguments as C values. */
+#include "python/ext/ext.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#include <math.h>
+
+static int without_nul(const char *text, Py_ssize_t size)
+{
+    if (strlen(text) == (size_t)size)
+        return 1;
+    py_fail("InvalidInput", "the name that starts %s holds a NUL", bg_quote(text).text);
+    return 0;
+}
+
+int py_to_text(PyObject *object, void *text)
+{
+    if (!PyUnicode_Check(object))
+        return py_wrong_type("a str", object) != NULL;
+    Py_ssize_t size;
+    const char *bytes = PyUnicode_AsUTF8AndSize(object, &size);
+    if (!bytes)
+        return py_fail("InvalidInput", "a name holds a surrogate, so it is not UTF-8") != NULL;
+    *(const char **)text = bytes;
+    return without_nul(bytes, size);
+}
+
+int py_to_optional_text(PyObject *object, void *text)
+{
+    *(const char **)text = NULL;
+    return object == Py_None || py_to_text(object, text);
+}
+
+int py_to_path(PyObject *object, void *path)
+{
+    *(const char **)path = NULL;
+    if (object == Py_None)
+        return 1;
+    Py_ssize_t size;
+    return PyBytes_AsStringAndSize(object, path, &size) == 0 &&
+           without_nul(*(const char **)path, size);
+}
+
+static int to_bounded(PyObject *object, uint64_t limit, uint64_t *number)
+{
+    PyObject *integer = PyNumber_Index(object);
+    if (!integer)
+        return py_wrong_type("an int", object) != NULL;
+    *number = PyLong_AsUnsignedLongLong(integer);
+    Py_DECREF(integer);
+    if (!PyErr_Occurred() && *number <= limit)
+        return 1;
+    py_fail("InvalidInput", "a count, row or version must lie between 0 and %" PRIu64, limit);
+    return 0;
+}
+
+int py_to_u64(PyObject *object, void *number)
+{
+    return to_bounded(object, UINT64_MAX, number);
+}
+
+int py_to_u32(PyObject *object, void *number)
+{
+    uint64_t wide = 0;
+    int converted = to_bounded(object, UINT32_MAX, &wide);
+    *(uint32_t *)number = (uint32_t)wide;
+    return converted;
+}
+
+int py_to_timeout(PyObject *object, void *seconds)
+{
+    double value = object == Py_None ? INFINITY : PyFloat_AsDouble(object);
+    if (PyErr_Occurred())
+        return py_wrong_type("a timeout in seconds, or None", object) != NULL;
+    if (!(value >= 0))
+        return py_fail("InvalidInput", "a timeout must be 0 or more, not %g", value) != NULL;
+    *(double *)seconds = value;
+    return 1;
+}
+
+int py_to_device(PyObject *object, void *device)
+{
+    *(barge_device *)device = (barge_device){BARGE_DEVICE_ANY, 0};
+    if (object == Py_None)
+        return 1;
+    /* A torch.device prints as its name. */
+    PyObject *name = PyObject_Str(object);
+    const char *text = NULL;
+    int converted = name && py_to_text(name, (void *)&text);
+    barge_error err;
+    if (converted && barge_device_parse(text, device, &err) != BARGE_OK)
+        converted = py_raise(err.status, &err) != NULL;
+    Py_XDECREF(name);
+    return converted;
+}
+
+int py_to_validation(PyObject *object, void *validation)
+{
+    const char *text = NULL;
+    if (!py_to_text(object, (void *)&text))
+        return 0;
+    bool full = strcmp(text, "full") == 0;
+    *(barge_validation *)validation = full ? BARGE_VALIDATE_FULL : BARGE_VALIDATE_BOUNDS;
+    if (full || strcmp(text, "bounds") == 0)
+        return 1;
+    py_fail("InvalidInput", "validate is \"bounds\" or \"full\", not %s", bg_quote(text).text);
+    return 0;
+}
+
+bool py_names_read(PyObject *tuple, py_names *names)
+{
+    *names = (py_names){0};
+    if (tuple == Py_None)
+        return true;
+    Py_ssize_t count = PyTuple_Size(tuple);
+    if (count < 0)
+        return false;
+    barge_error err;
+    const char **items = (const char **)bg_try_alloc((uint64_t)count + 1, sizeof(char *), &err);
+    if (!items)
+        return py_raise(err.status, &err) != NULL;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!py_to_text(PyTuple_GetItem(tuple, i), (void *)&items[i])) {
+            free((void *)items);
+            return false;
+        }
+    }
+    *names = (py_names){items, (size_t)count};
+    return true;
+}
+
+bool py_selection_read(PyObject *columns, PyObject *rows, barge_selection *selection)
+{
+    *selection = (barge_selection){.has_rows = rows != Py_None};
+    if (selection->has_rows && !PyArg_ParseTuple(rows, "O&O&", py_to_u64, &selection->row_start,
+                                                 py_to_u64, &selection->row_stop))
+        return false;
+    py_names names;
+    if (!py_names_read(columns, &names))
+        return false;
+    selection->columns = names.items;
+    selection->num_columns = names.count;
+    return true;
+}

@@ -1,0 +1,73 @@
+/* DLPack tensors into and out of capsules. */
+#include "python/ext/ext.h"
+
+#include "base/memory.h"
+
+#define VERSIONED "dltensor_versioned"
+#define LEGACY "dltensor"
+
+void py_dlpack_delete(DLManagedTensorVersioned *tensor)
+{
+    if (tensor && tensor->deleter)
+        tensor->deleter(tensor);
+}
+
+/* A consumer renames the capsule when it takes the tensor. */
+static void destroy_capsule(PyObject *capsule)
+{
+    if (PyCapsule_IsValid(capsule, VERSIONED)) {
+        py_dlpack_delete(PyCapsule_GetPointer(capsule, VERSIONED));
+    } else if (PyCapsule_IsValid(capsule, LEGACY)) {
+        DLManagedTensor *legacy = PyCapsule_GetPointer(capsule, LEGACY);
+        legacy->deleter(legacy);
+    }
+}
+
+PyObject *py_dlpack_capsule(DLManagedTensorVersioned *tensor, bool versioned)
+{
+    if (versioned) {
+        PyObject *capsule = PyCapsule_New(tensor, VERSIONED, destroy_capsule);
+        if (!capsule)
+            py_dlpack_delete(tensor);
+        return capsule;
+    }
+    DLManagedTensor *legacy;
+    barge_error err;
+    if (barge_dlpack_to_legacy(tensor, &legacy, &err) != BARGE_OK)
+        return py_raise(err.status, &err);
+    PyObject *capsule = PyCapsule_New(legacy, LEGACY, destroy_capsule);
+    if (!capsule)
+        legacy->deleter(legacy);
+    return capsule;
+}
+
+static void delete_upgraded(DLManagedTensorVersioned *tensor)
+{
+    DLManagedTensor *legacy = tensor->manager_ctx;
+    if (legacy->deleter)
+        legacy->deleter(legacy);
+    free(tensor);
+}
+
+DLManagedTensorVersioned *py_dlpack_take(PyObject *capsule)
+{
+    if (PyCapsule_IsValid(capsule, VERSIONED)) {
+        DLManagedTensorVersioned *tensor = PyCapsule_GetPointer(capsule, VERSIONED);
+        PyCapsule_SetName(capsule, "used_" VERSIONED);
+        return tensor;
+    }
+    if (!PyCapsule_IsValid(capsule, LEGACY)) {
+        py_wrong_type("an unused DLPack capsule", capsule);
+        return NULL;
+    }
+    DLManagedTensor *legacy = PyCapsule_GetPointer(capsule, LEGACY);
+    PyCapsule_SetName(capsule, "used_" LEGACY);
+    DLManagedTensorVersioned *tensor = BG_NEW(DLManagedTensorVersioned);
+    /* The legacy struct cannot say that its memory may be written. */
+    *tensor = (DLManagedTensorVersioned){.version = {1, 0},
+                                         .manager_ctx = legacy,
+                                         .deleter = delete_upgraded,
+                                         .flags = DLPACK_FLAG_BITMASK_READ_ONLY,
+                                         .dl_tensor = legacy->dl_tensor};
+    return tensor;
+}

@@ -1,0 +1,51 @@
+/* C values as Python results. */
+#include "python/ext/ext.h"
+
+PyObject *py_from_text(const char *text)
+{
+    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
+}
+
+PyObject *py_from_device(barge_device device)
+{
+    char name[BARGE_DEVICE_NAME_SIZE];
+    return PyUnicode_FromString(barge_device_name(device, name));
+}
+
+static PyObject *from_value(const barge_value *value)
+{
+    if (value->type == BARGE_VALUE_TEXT)
+        return py_from_text(value->text);
+    if (value->type == BARGE_VALUE_BOOL)
+        return PyBool_FromLong(value->integer != 0);
+    return PyLong_FromLongLong(value->integer);
+}
+
+static PyObject *from_row(const barge_report *report, size_t row)
+{
+    size_t count = 0;
+    const barge_value *values = barge_report_row(report, row, &count);
+    PyObject *dict = PyDict_New();
+    for (size_t i = 0; dict && i < count; i++) {
+        PyObject *value = from_value(&values[i]);
+        if (!value || PyDict_SetItemString(dict, values[i].key, value) < 0)
+            Py_CLEAR(dict);
+        Py_XDECREF(value);
+    }
+    return dict;
+}
+
+PyObject *py_from_report(barge_status status, barge_report *report, const barge_error *err)
+{
+    if (status != BARGE_OK)
+        return py_raise(status, err);
+    size_t count = barge_report_num_rows(report);
+    PyObject *rows = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; rows && i < count; i++) {
+        PyObject *row = from_row(report, i);
+        if (!row || PyList_SetItem(rows, (Py_ssize_t)i, row) < 0)
+            Py_CLEAR(rows);
+    }
+    barge_report_free(report);
+    return rows;
+}

@@ -1,0 +1,332 @@
+/* Tensor: one buffer of a table, with the DLPack and buffer protocols. The package derives from
+ * it, so that an export runs no Python code. */
+#include "python/ext/ext.h"
+
+#include "base/memory.h"
+
+/* In place of a barge_part: the whole packed buffer. */
+#define WHOLE_BUFFER (-1)
+
+typedef struct tensor_object {
+    PyObject base;
+    barge_table *table;
+    barge_column column;
+    int part;
+    bool may_copy; /* an export may be a conversion, which takes time */
+} tensor_object;
+
+static PyObject *tensor_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+    barge_table *table;
+    barge_column column;
+    int part;
+    if (!PyArg_ParseTuple(args, "O&Ii", py_to_table, &table, &column, &part))
+        return NULL;
+    barge_column_info info = BARGE_COLUMN_INFO;
+    barge_error err;
+    if (barge_column_describe(table, column, &info, &err) != BARGE_OK)
+        return py_raise(err.status, &err);
+    tensor_object *self = (tensor_object *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        return NULL;
+    self->table = barge_table_retain(table);
+    self->column = column;
+    self->part = part;
+    self->may_copy = part == BARGE_PART_VALIDITY || info.format[0] == 'b' || info.format[0] == 'v';
+    return (PyObject *)self;
+}
+
+static void tensor_dealloc(PyObject *self)
+{
+    barge_table_release(((tensor_object *)self)->table);
+    py_free_object(self);
+}
+
+static DLManagedTensorVersioned *export(const tensor_object *self)
+{
+    DLManagedTensorVersioned *tensor = NULL;
+    barge_error err;
+    PyThreadState *saved = self->may_copy ? PyEval_SaveThread() : NULL;
+    barge_status status =
+        self->part == WHOLE_BUFFER
+            ? barge_table_buffer_to_dlpack(self->table, &tensor, &err)
+            : barge_column_to_dlpack(self->table, self->column, self->part, &tensor, &err);
+    if (saved)
+        PyEval_RestoreThread(saved);
+    if (status == BARGE_INVALID_INPUT || status == BARGE_UNSUPPORTED)
+        py_fail("NotExportable", "%s", err.message);
+    else if (status != BARGE_OK)
+        py_raise(status, &err);
+    return tensor;
+}
+
+/* Replaces `*tensor`, which it takes over even on failure, with a copy on `device`. */
+static barge_status copy_tensor(DLManagedTensorVersioned **tensor, barge_device device,
+                                barge_error *err)
+{
+    barge_data *data;
+    barge_status status = barge_data_new(&data, err);
+    if (status != BARGE_OK) {
+        py_dlpack_delete(*tensor);
+        return status;
+    }
+    barge_pack_options options = BARGE_PACK_OPTIONS;
+    options.device = device;
+    barge_table *table = NULL;
+    barge_column column;
+    status = barge_data_add_tensor(data, "copy", *tensor, BARGE_STREAM_NONE, err);
+    if (status == BARGE_OK)
+        status = barge_pack(data, &options, &table, err);
+    if (status == BARGE_OK)
+        status = barge_table_find(table, "copy", &column, err);
+    if (status == BARGE_OK)
+        status = barge_column_to_dlpack(table, column, BARGE_PART_VALUES, tensor, err);
+    if (status == BARGE_OK)
+        (*tensor)->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
+    barge_table_release(table);
+    barge_data_free(data);
+    return status;
+}
+
+enum { STREAM, MAX_VERSION, DL_DEVICE, COPY, NUM_KEYWORDS };
+static PyObject *keyword_names[NUM_KEYWORDS];
+
+static int keyword_index(PyObject *name)
+{
+    for (int i = 0; i < NUM_KEYWORDS; i++)
+        if (name == keyword_names[i])
+            return i;
+    for (int i = 0; i < NUM_KEYWORDS; i++)
+        if (PyUnicode_Compare(name, keyword_names[i]) == 0)
+            return i;
+    PyErr_Format(PyExc_TypeError, "__dlpack__ takes no argument called %R", name);
+    return -1;
+}
+
+static bool read_pair(PyObject *pair, int32_t *first, int32_t *second)
+{
+    if (!PyTuple_Check(pair) || PyTuple_Size(pair) != 2)
+        return py_wrong_type("a tuple of two ints", pair) != NULL;
+    *first = (int32_t)PyLong_AsLong(PyTuple_GetItem(pair, 0));
+    *second = (int32_t)PyLong_AsLong(PyTuple_GetItem(pair, 1));
+    return !PyErr_Occurred();
+}
+
+/* A table's data is ready on every stream, so the consumer's stream has nothing to wait for. */
+static bool check_stream(PyObject *stream, barge_device device)
+{
+    Py_ssize_t handle = PyNumber_AsSsize_t(stream, PyExc_OverflowError);
+    if (PyErr_Occurred())
+        return py_wrong_type("a stream as an int", stream) != NULL;
+    if (handle == BARGE_STREAM_NONE || (handle > 0 && device.type != BARGE_DEVICE_HOST))
+        return true;
+    py_fail("InvalidInput", "DLPack forbids stream %zd on this device", handle);
+    return false;
+}
+
+typedef struct request {
+    bool versioned, must_copy, must_share;
+    barge_device device;
+} request;
+
+static bool read_request(PyObject *const *args, PyObject *names, request *wish)
+{
+    PyObject *given[NUM_KEYWORDS] = {Py_None, Py_None, Py_None, Py_None};
+    for (Py_ssize_t i = 0, count = names ? PyTuple_Size(names) : 0; i < count; i++) {
+        int index = keyword_index(PyTuple_GetItem(names, i));
+        if (index < 0)
+            return false;
+        given[index] = args[i];
+    }
+    int32_t major = 0, minor;
+    if (given[MAX_VERSION] != Py_None && !read_pair(given[MAX_VERSION], &major, &minor))
+        return false;
+    wish->versioned = major >= 1;
+    if (given[DL_DEVICE] != Py_None &&
+        !read_pair(given[DL_DEVICE], &wish->device.type, &wish->device.id))
+        return false;
+    if (given[COPY] != Py_None) {
+        int copy = PyObject_IsTrue(given[COPY]);
+        if (copy < 0)
+            return false;
+        wish->must_copy = copy;
+        wish->must_share = !copy;
+    }
+    return given[STREAM] == Py_None || check_stream(given[STREAM], wish->device);
+}
+
+static PyObject *dlpack(PyObject *object, PyObject *const *args, Py_ssize_t count, PyObject *names)
+{
+    const tensor_object *self = (tensor_object *)object;
+    if (count != 0)
+        return PyErr_Format(PyExc_TypeError, "__dlpack__ takes keyword arguments only");
+    barge_device here = barge_table_device(self->table);
+    request wish = {.device = here};
+    DLManagedTensorVersioned *tensor = read_request(args, names, &wish) ? export(self) : NULL;
+    if (!tensor)
+        return NULL;
+    bool is_copy = tensor->flags & DLPACK_FLAG_BITMASK_IS_COPIED;
+    bool moves = wish.device.type != here.type || wish.device.id != here.id;
+    if (wish.must_share && (is_copy || moves)) {
+        py_dlpack_delete(tensor);
+        return py_fail("NotExportable", "copy=False was asked for, but %s takes a copy",
+                       moves ? "another device" : "this column's layout");
+    }
+    if (moves || (wish.must_copy && !is_copy)) {
+        barge_error err;
+        barge_status status;
+        WITHOUT_GIL(status = copy_tensor(&tensor, wish.device, &err));
+        if (status != BARGE_OK)
+            return py_fail("NotExportable", "%s", err.message);
+    }
+    return py_dlpack_capsule(tensor, wish.versioned);
+}
+
+static PyObject *dlpack_device(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    barge_device device = barge_table_device(((tensor_object *)self)->table);
+    return Py_BuildValue("ii", device.type, device.id);
+}
+
+static PyObject *layout(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    DLManagedTensorVersioned *managed = export((tensor_object *)self);
+    if (!managed)
+        return NULL;
+    const DLTensor *tensor = &managed->dl_tensor;
+    PyObject *shape = PyTuple_New(tensor->ndim);
+    for (int32_t i = 0; shape && i < tensor->ndim; i++) {
+        PyObject *extent = PyLong_FromLongLong(tensor->shape[i]);
+        if (!extent || PyTuple_SetItem(shape, i, extent) < 0)
+            Py_CLEAR(shape);
+    }
+    PyObject *result = Py_BuildValue("Nii", shape, tensor->dtype.code, tensor->dtype.bits);
+    py_dlpack_delete(managed);
+    return result;
+}
+
+/* The struct module's code for a type, or NULL. */
+static const char *buffer_format(DLDataType type)
+{
+    static const struct {
+        uint8_t code, bits;
+        const char *format;
+    } formats[] = {
+        {kDLUInt, 8, "B"},      {kDLUInt, 16, "H"},      {kDLUInt, 32, "I"},  {kDLUInt, 64, "Q"},
+        {kDLInt, 8, "b"},       {kDLInt, 16, "h"},       {kDLInt, 32, "i"},   {kDLInt, 64, "q"},
+        {kDLFloat, 16, "e"},    {kDLFloat, 32, "f"},     {kDLFloat, 64, "d"}, {kDLBool, 8, "?"},
+        {kDLComplex, 64, "Zf"}, {kDLComplex, 128, "Zd"},
+    };
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
+        if (formats[i].code == type.code && formats[i].bits == type.bits && type.lanes == 1)
+            return formats[i].format;
+    return NULL;
+}
+
+static const char *buffer_obstacle(const DLManagedTensorVersioned *managed, int flags)
+{
+    if (managed->dl_tensor.device.device_type != kDLCPU)
+        return "the tensor is not in host memory: copy its table with device=\"cpu\"";
+    if (!buffer_format(managed->dl_tensor.dtype))
+        return "Python's buffers have no code for the tensor's type: use DLPack";
+    if ((flags & PyBUF_WRITABLE) && (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY))
+        return "the tensor is read-only";
+    if ((flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS && managed->dl_tensor.ndim > 1)
+        return "the tensor is row-major";
+    return NULL;
+}
+
+/* What a Py_buffer keeps alive. A packed tensor is always compact and row-major. */
+typedef struct lent_buffer {
+    DLManagedTensorVersioned *tensor;
+    Py_ssize_t shape_then_strides[];
+} lent_buffer;
+
+static int get_buffer(PyObject *self, Py_buffer *view, int flags)
+{
+    view->obj = NULL;
+    DLManagedTensorVersioned *managed = export((tensor_object *)self);
+    if (!managed)
+        return -1;
+    const char *obstacle = buffer_obstacle(managed, flags);
+    if (obstacle) {
+        py_dlpack_delete(managed);
+        py_fail("NotExportable", "%s", obstacle);
+        return -1;
+    }
+    const DLTensor *tensor = &managed->dl_tensor;
+    int rank = tensor->ndim;
+    lent_buffer *lent = bg_alloc(1, sizeof *lent + 2 * sizeof(Py_ssize_t) * rank);
+    lent->tensor = managed;
+    Py_ssize_t *shape = lent->shape_then_strides, *strides = shape + rank;
+    size_t size = tensor->dtype.bits / 8;
+    for (int i = rank - 1; i >= 0; i--) {
+        shape[i] = tensor->shape[i];
+        strides[i] = (Py_ssize_t)size;
+        size *= (size_t)shape[i];
+    }
+    bool has_shape = (flags & PyBUF_ND) == PyBUF_ND;
+    *view = (Py_buffer){
+        .buf = size ? (char *)tensor->data + tensor->byte_offset : (char *)lent,
+        .obj = Py_NewRef(self),
+        .len = (Py_ssize_t)size,
+        .itemsize = tensor->dtype.bits / 8,
+        .readonly = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0,
+        .ndim = has_shape ? rank : 1,
+        .format = flags & PyBUF_FORMAT ? (char *)buffer_format(tensor->dtype) : NULL,
+        .shape = has_shape && rank ? shape : NULL,
+        .strides = (flags & PyBUF_STRIDES) == PyBUF_STRIDES && rank ? strides : NULL,
+        .internal = lent,
+    };
+    return 0;
+}
+
+static void release_buffer(PyObject *Py_UNUSED(self), Py_buffer *view)
+{
+    lent_buffer *lent = view->internal;
+    py_dlpack_delete(lent->tensor);
+    free(lent);
+}
+
+static PyObject *get_handle(PyObject *self, void *Py_UNUSED(closure))
+{
+    return py_from_table(BARGE_OK, barge_table_retain(((tensor_object *)self)->table), NULL);
+}
+
+static PyObject *get_column(PyObject *self, void *Py_UNUSED(closure))
+{
+    return PyLong_FromUnsignedLong(((tensor_object *)self)->column);
+}
+
+static PyGetSetDef properties[] = {{"_handle", get_handle}, {"_column", get_column}, {0}};
+
+static PyMethodDef methods[] = {
+    {"__dlpack__", PY_METHOD(dlpack), METH_FASTCALL | METH_KEYWORDS,
+     "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
+     "A DLPack capsule: the versioned kind from max_version (1, 0), and else the legacy kind."},
+    {"__dlpack_device__", dlpack_device, METH_NOARGS, "DLPack's device type and id."},
+    {"_layout", layout, METH_NOARGS, NULL},
+    {0},
+};
+
+bool py_tensor_init(PyObject *module)
+{
+    const char *names[NUM_KEYWORDS] = {"stream", "max_version", "dl_device", "copy"};
+    for (int i = 0; i < NUM_KEYWORDS; i++) {
+        keyword_names[i] = PyUnicode_InternFromString(names[i]);
+        if (!keyword_names[i])
+            return false;
+    }
+    PyType_Slot slots[] = {
+        {Py_tp_new, tensor_new},
+        {Py_tp_dealloc, tensor_dealloc},
+        {Py_tp_methods, methods},
+        {Py_tp_getset, properties},
+        {Py_bf_getbuffer, get_buffer},
+        {Py_bf_releasebuffer, release_buffer},
+        {0},
+    };
+    PyType_Spec spec = {"barge._barge.Tensor", sizeof(tensor_object), 0, Py_TPFLAGS_BASETYPE,
+                        slots};
+    return py_add_type(module, &spec) != NULL;
+}
