@@ -15,7 +15,7 @@ DAEMON_ARCHIVE := $(BUILD)/obj/daemon.a
 SONAME := libbarge.so.0
 LIB_SHARED := $(BUILD)/lib/libbarge.so
 PROGRAMS := $(if $(wildcard src/daemon/main.c),$(BUILD)/bin/barged) \
-	$(if $(CLI_OBJECTS),$(BUILD)/bin/barge)
+	$(if $(and $(wildcard src/daemon/main.c),$(wildcard src/interop/file*.c)),$(BUILD)/bin/barge)
 
 .PHONY: all
 all: $(PROGRAMS) $(LIB_SHARED)

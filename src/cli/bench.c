@@ -1,0 +1,145 @@
+/* bench: times real deliveries to a peer. */
+#include "cli/cli.h"
+#include "cli/output.h"
+
+#include "base/checked.h"
+#include "base/clock.h"
+#include "base/memory.h"
+
+#include <inttypes.h>
+
+#define TABLE_NAME "barge-bench"
+#define DEFAULT_SIZE (256 * BG_MIB)
+#define DEFAULT_ROUNDS 5
+#define MAX_ROUNDS 1000000
+#define SMALL_ROUNDS 100
+
+typedef struct timing {
+    double pack_seconds, total_seconds; /* medians */
+    char path[64];
+} timing;
+
+typedef struct owned_tensor {
+    DLManagedTensorVersioned tensor;
+    int64_t length;
+    uint8_t bytes[];
+} owned_tensor;
+
+static void free_tensor(DLManagedTensorVersioned *tensor)
+{
+    free(tensor);
+}
+
+/* One column of `size` bytes on `device`. The caller frees `*data`. */
+static barge_status make_data(uint64_t size, barge_device device, barge_data **data,
+                              barge_error *err)
+{
+    barge_data *source;
+    BG_TRY(barge_data_new(&source, err));
+    owned_tensor *owned = bg_try_alloc(sizeof *owned + size, 1, err);
+    if (!owned) {
+        barge_data_free(source);
+        return BARGE_NO_SPACE;
+    }
+    memset(owned->bytes, 0x5a, size);
+    owned->length = (int64_t)size;
+    owned->tensor = (DLManagedTensorVersioned){
+        .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+        .deleter = free_tensor,
+        .dl_tensor = {owned->bytes, {kDLCPU, 0}, 1, {kDLUInt, 8, 1}, &owned->length}};
+    barge_pack_options options = BARGE_PACK_OPTIONS;
+    options.device = device;
+    barge_table *table = NULL;
+    barge_status status =
+        barge_data_add_tensor(source, "bytes", &owned->tensor, BARGE_STREAM_NONE, err);
+    if (status == BARGE_OK)
+        status = barge_pack(source, &options, &table, err);
+    if (status == BARGE_OK)
+        status = barge_data_from_table(table, data, err);
+    barge_table_release(table);
+    barge_data_free(source);
+    return status;
+}
+
+static barge_status deliver(barge_client *client, const cli_call *call, barge_data *data,
+                            timing *took, barge_error *err)
+{
+    barge_send_options options = BARGE_SEND_OPTIONS;
+    options.timeout = call->timeout;
+    options.to = call->operand;
+    options.keep = 1;
+    barge_ticket *ticket;
+    bg_time start = bg_now();
+    BG_TRY(barge_send(client, data, TABLE_NAME, &options, &ticket, err));
+    took->pack_seconds = (double)(bg_now() - start) / BG_SECOND;
+    barge_status status = barge_ticket_wait(ticket, call->timeout + CLI_GRACE_SECONDS, err);
+    took->total_seconds = (double)(bg_now() - start) / BG_SECOND;
+    snprintf(took->path, sizeof took->path, "%s", barge_ticket_path(ticket));
+    barge_ticket_free(ticket);
+    return status;
+}
+
+static int by_total(const void *a, const void *b)
+{
+    double first = ((const timing *)a)->total_seconds, second = ((const timing *)b)->total_seconds;
+    return (first > second) - (first < second);
+}
+
+/* Gives the median round. Two go untimed: the peer holds one table while the next arrives, so they
+ * pay for all the fresh memory. */
+static barge_status measure(barge_client *client, const cli_call *call, uint64_t size,
+                            barge_device device, uint64_t rounds, timing *median, barge_error *err)
+{
+    const uint64_t untimed = 2;
+    barge_data *data;
+    BG_TRY(make_data(size, device, &data, err));
+    timing *timings = bg_alloc(untimed + rounds, sizeof *timings);
+    barge_status status = BARGE_OK;
+    for (uint64_t round = 0; round < untimed + rounds && status == BARGE_OK; round++)
+        status = deliver(client, call, data, &timings[round], err);
+    qsort(timings + untimed, rounds, sizeof *timings, by_total);
+    *median = timings[untimed + rounds / 2];
+    free(timings);
+    barge_data_free(data);
+    return status;
+}
+
+static void print_result(const cli_call *call, const char *device, uint64_t size, uint64_t rounds,
+                         const timing *large, const timing *small)
+{
+    double gigabytes = (double)size / 1e9;
+    double whole = gigabytes / large->total_seconds, pack = gigabytes / large->pack_seconds;
+    if (call->json) {
+        printf("{\"peer\":");
+        cli_json_string(call->operand);
+        printf(",\"path\":");
+        cli_json_string(large->path);
+        printf(",\"device\":\"%s\",\"bytes\":%" PRIu64 ",\"rounds\":%" PRIu64
+               ",\"pack_seconds\":%.6g,\"total_seconds\":%.6g,\"gb_per_second\":%.6g"
+               ",\"latency_seconds\":%.6g}\n",
+               device, size, rounds, large->pack_seconds, large->total_seconds, whole,
+               small->total_seconds);
+        return;
+    }
+    printf("%s from %s to %s, path %s, median of %" PRIu64 "\n", bg_size_text(size).text, device,
+           bg_quote(call->operand).text, large->path, rounds);
+    printf("pack              %9.3f ms  %8.2f GB/s\n", large->pack_seconds * 1e3, pack);
+    printf("pack and deliver  %9.3f ms  %8.2f GB/s\n", large->total_seconds * 1e3, whole);
+    printf("a table of 1 byte %9.3f ms\n", small->total_seconds * 1e3);
+}
+
+barge_status cli_bench(barge_client *client, const cli_call *call, barge_error *err)
+{
+    uint64_t size = call->size ? call->size : DEFAULT_SIZE;
+    uint64_t rounds = call->count ? bg_min(call->count, MAX_ROUNDS) : DEFAULT_ROUNDS;
+    barge_device device = call->device;
+    if (device.type == BARGE_DEVICE_ANY)
+        device.type = barge_gpu_count() > 0 ? BARGE_DEVICE_CUDA : BARGE_DEVICE_HOST;
+    timing large, small;
+    BG_TRY(measure(client, call, size, device, rounds, &large, err));
+    /* These come last, so that all the peer is left with is one byte. */
+    BG_TRY(measure(client, call, 1, device, SMALL_ROUNDS, &small, err));
+    char name[BARGE_DEVICE_NAME_SIZE];
+    print_result(call, barge_device_name(device, name), size, rounds, &large, &small);
+    return BARGE_OK;
+}

@@ -1,0 +1,240 @@
+/* doctor: checks this node, and says how to mend what it finds. */
+#include "cli/cli.h"
+#include "cli/output.h"
+
+#include "base/memory.h"
+#include "daemon/settings.h"
+#include "device/device.h"
+#include "net/key.h"
+#include "net/probe.h"
+
+#include <dlfcn.h>
+#include <stdarg.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* A note is a fact that limits Barge but is no fault, such as having no GPU. */
+typedef enum verdict { OK, NOTE, WARN, FAIL } verdict;
+
+typedef struct examination {
+    bool json;
+    size_t num_findings, num_failures;
+} examination;
+
+/* `fix` is "" if there is nothing to do. */
+BG_PRINTF(5)
+static void find(examination *exam, const char *check, verdict result, const char *fix,
+                 const char *format, ...)
+{
+    static const char *const words[] = {"ok", "note", "warn", "fail"};
+    char detail[2048];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(detail, sizeof detail, format, args);
+    va_end(args);
+    if (exam->json) {
+        printf("%s{\"check\":\"%s\",\"result\":\"%s\",\"detail\":", exam->num_findings ? "," : "",
+               check, words[result]);
+        cli_json_string(detail);
+        printf(",\"fix\":");
+        cli_json_string(fix);
+        putchar('}');
+    } else {
+        printf("%-5s %-10s ", words[result], check);
+        cli_print_message(stdout, detail);
+        putchar('\n');
+        if (*fix)
+            printf("%17sfix: %s\n", "", fix);
+    }
+    exam->num_findings++;
+    exam->num_failures += result == FAIL;
+}
+
+/* As 1000 * major + 10 * minor, or 0 without a driver. The library stays loaded. */
+static int cuda_driver_version(void)
+{
+    int version = 0;
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+    int (*get_version)(int *) = driver ? dlsym(driver, "cuDriverGetVersion") : NULL;
+    return get_version && get_version(&version) == 0 ? version : 0;
+}
+
+static void check_gpus(examination *exam)
+{
+    int version = cuda_driver_version();
+    if (version)
+        find(exam, "driver", OK, "", "CUDA %d.%d", version / 1000, version % 1000 / 10);
+    else
+        find(exam, "driver", NOTE,
+             "to use a GPU, install NVIDIA's driver; in a container, pass the GPU in",
+             "libcuda.so.1 was not found");
+    int count = barge_gpu_count();
+    for (int id = 0; id < count || id == 0; id++) {
+        bg_device *gpu;
+        barge_error err;
+        if (bg_device_open((barge_device){BARGE_DEVICE_CUDA, id}, &gpu, &err) == BARGE_OK)
+            find(exam, "gpu", OK, "", "cuda:%d is %s, %s", id, gpu->model,
+                 bg_size_text(gpu->total_memory).text);
+        else if (version)
+            find(exam, "gpu", WARN,
+                 "check nvidia-smi and CUDA_VISIBLE_DEVICES, and that Barge was built with nvcc",
+                 "%s", err.message);
+        else
+            find(exam, "gpu", NOTE, "", "none, so tables stay in host memory");
+    }
+}
+
+static void check_gpu_direct(examination *exam, const bg_ucx_facts *ucx)
+{
+    if (barge_gpu_count() == 0)
+        find(exam, "gpudirect", NOTE, "", "not needed without a GPU");
+    else if (!ucx->has_cuda || !ucx->has_cuda_ipc)
+        find(exam, "gpudirect", WARN,
+             "use a UCX built with CUDA, and let UCX_TLS allow cuda_copy and cuda_ipc",
+             "UCX cannot use CUDA IPC, so GPU tables are staged through host memory");
+    else if (ucx->has_gpu_direct_rdma)
+        find(exam, "gpudirect", OK, "", "RDMA reaches GPU memory; CUDA IPC serves this host");
+    else if (ucx->has_rdma)
+        find(exam, "gpudirect", WARN,
+             "run `modprobe nvidia-peermem`, or use NVIDIA's open kernel modules for dma-buf",
+             "RDMA cannot reach GPU memory, so tables for other hosts are staged");
+    else
+        find(exam, "gpudirect", NOTE, "",
+             "no RDMA device, so tables for other hosts are staged; CUDA IPC serves this host");
+}
+
+/* Returns whether there is an RDMA device. */
+static bool check_ucx(examination *exam)
+{
+    bg_ucx_facts ucx;
+    barge_error err;
+    if (bg_ucx_probe(&ucx, &err) != BARGE_OK) {
+        find(exam, "ucx", FAIL, "unset UCX_TLS and UCX_NET_DEVICES, and see `ucx_info -d`", "%s",
+             err.message);
+        return false;
+    }
+    find(exam, "ucx", OK, "", "version %s, with %s", ucx.version, ucx.transports);
+    check_gpu_direct(exam, &ucx);
+    return ucx.has_rdma;
+}
+
+/* Where the daemon's limit cannot be read, this process's stands in for it. */
+static void check_memlock(examination *exam, pid_t daemon, bool has_rdma)
+{
+    struct rlimit limit;
+    bool is_daemons = daemon > 0 && prlimit(daemon, RLIMIT_MEMLOCK, NULL, &limit) == 0;
+    if (!is_daemons)
+        getrlimit(RLIMIT_MEMLOCK, &limit);
+    const char *whose = is_daemons ? "the daemon" : "this shell";
+    if (limit.rlim_cur == RLIM_INFINITY)
+        find(exam, "memlock", OK, "", "unlimited for %s", whose);
+    else if (has_rdma)
+        find(exam, "memlock", WARN,
+             "run `ulimit -l unlimited` before barged, or set LimitMEMLOCK=infinity in its unit",
+             "%s for %s, and RDMA locks whole slabs", bg_size_text(limit.rlim_cur).text, whose);
+    else
+        find(exam, "memlock", OK, "", "%s for %s, which matters only with RDMA",
+             bg_size_text(limit.rlim_cur).text, whose);
+}
+
+/* `may_be_unseen`: a running daemon names the file, or would make it. */
+static void check_key(examination *exam, const char *path, bool may_be_unseen)
+{
+    bg_keys keys;
+    barge_error err;
+    if (may_be_unseen && access(path, R_OK) != 0)
+        find(exam, "key", NOTE, "", "%s is absent or not this user's to read", path);
+    else if (bg_keys_load(path, &keys, &err) != BARGE_OK)
+        find(exam, "key", FAIL, "make one with `barge keygen FILE`, and give it to every node",
+             "%s", err.message);
+    else
+        find(exam, "key", OK, "", "%s holds %s", path,
+             keys.count == 1 ? "one key" : "two keys, for a rotation");
+    explicit_bzero(&keys, sizeof keys);
+}
+
+static void check_peers(examination *exam, const barge_report *peers)
+{
+    if (barge_report_num_rows(peers) == 0)
+        find(exam, "peer", NOTE, "to reach other nodes, set peer or peer_dir", "none");
+    for (size_t row = 0; row < barge_report_num_rows(peers); row++) {
+        bg_short_text name = bg_quote(cli_text(peers, row, "name"));
+        const char *address = cli_text(peers, row, "address");
+        if (cli_integer(peers, row, "up"))
+            find(exam, "peer", OK, "", "%s at %s, version %s, path %s", name.text, address,
+                 cli_text(peers, row, "version"), cli_text(peers, row, "path"));
+        else
+            find(exam, "peer", FAIL,
+                 "start barged there with the same key, and open its listen port and ucx_ports",
+                 "%s at %s is down: %s", name.text, address, cli_text(peers, row, "problem"));
+    }
+}
+
+/* The caller frees the reports, which stay NULL if no daemon answers. */
+static void check_daemon(examination *exam, const cli_call *call, barge_report **stats,
+                         barge_report **peers)
+{
+    barge_client *client = NULL;
+    barge_error err;
+    if (cli_connect(call, &client, &err) != BARGE_OK ||
+        barge_peers(client, peers, &err) != BARGE_OK ||
+        barge_stats(client, stats, &err) != BARGE_OK) {
+        find(exam, "daemon", FAIL, "start barged, or name its socket with --socket or BARGE_SOCKET",
+             "%s", err.message);
+    } else {
+        const char *state = cli_text(*stats, 0, "state");
+        bool is_serving = strcmp(state, "serving") == 0;
+        find(exam, "daemon", is_serving ? OK : WARN, is_serving ? "" : "run `barge drain --resume`",
+             "%s is %s on %s, version %s", bg_quote(cli_text(*stats, 0, "name")).text, state,
+             barge_client_socket(client), cli_text(*stats, 0, "version"));
+    }
+    barge_close(client);
+}
+
+/* Returns whether it filled `settings`, which the caller then frees. */
+static bool check_settings(examination *exam, const char *path, bg_settings *settings)
+{
+    barge_error err;
+    char *arguments[] = {"barged", "--config", (char *)path};
+    if (bg_settings_load(path ? 3 : 1, arguments, settings, &err) != BARGE_OK) {
+        find(exam, "settings", FAIL, "`barged --help` lists the settings", "%s", err.message);
+        return false;
+    }
+    if (*settings->config_file)
+        find(exam, "settings", OK, "", "%s", settings->config_file);
+    return true;
+}
+
+barge_status cli_doctor(barge_client *client __attribute__((unused)), const cli_call *call,
+                        barge_error *err)
+{
+    examination exam = {call->json};
+    fputs(call->json ? "[" : "", stdout);
+    check_gpus(&exam);
+    bool has_rdma = check_ucx(&exam);
+
+    bg_settings settings = {0};
+    bool has_settings = check_settings(&exam, call->config, &settings);
+    bool has_file = has_settings && *settings.config_file;
+    cli_call connection = *call;
+    if (has_file && !call->socket)
+        connection.socket = settings.socket;
+    barge_report *stats = NULL, *peers = NULL;
+    check_daemon(&exam, &connection, &stats, &peers);
+    check_memlock(&exam, stats ? (pid_t)cli_integer(stats, 0, "pid") : 0, has_rdma);
+    if (stats && !has_file)
+        check_key(&exam, cli_text(stats, 0, "key_file"), true);
+    else if (has_settings)
+        check_key(&exam, settings.key_file, settings.key_file_is_default);
+    if (peers)
+        check_peers(&exam, peers);
+    fputs(call->json ? "]\n" : "", stdout);
+
+    barge_report_free(peers);
+    barge_report_free(stats);
+    bg_settings_free(&settings);
+    if (exam.num_failures > 0)
+        return bg_fail(err, BARGE_SYSTEM_ERROR, "%zu of %zu checks failed", exam.num_failures,
+                       exam.num_findings);
+    return BARGE_OK;
+}

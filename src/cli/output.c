@@ -1,0 +1,155 @@
+#include "cli/output.h"
+
+#include "base/checked.h"
+#include "base/memory.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <wchar.h>
+
+#define MAX_COLUMNS 16
+
+int64_t cli_integer(const barge_report *report, size_t row, const char *key)
+{
+    const barge_value *value = barge_report_find(report, row, key);
+    return value ? value->integer : 0;
+}
+
+const char *cli_text(const barge_report *report, size_t row, const char *key)
+{
+    const barge_value *value = barge_report_find(report, row, key);
+    return value ? value->text : "";
+}
+
+/* As bg_put_escaped, but quotes and backslashes stay as they are. */
+static void put_readable(bg_writer *out, const char *text)
+{
+    bg_writer escaped = {0};
+    bg_put_escaped(&escaped, text);
+    for (size_t i = 0; i < escaped.size; i++) {
+        if (escaped.data[i] == '\\' && strchr("\"\\", escaped.data[i + 1]))
+            i++;
+        bg_put_u8(out, escaped.data[i]);
+    }
+    bg_put_u8(out, '\0');
+    bg_writer_free(&escaped);
+}
+
+void cli_print_message(FILE *file, const char *message)
+{
+    bg_writer readable = {0};
+    put_readable(&readable, message);
+    fputs((char *)readable.data, file);
+    bg_writer_free(&readable);
+}
+
+barge_status cli_flush(barge_error *err)
+{
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return bg_fail_errno(err, "cannot write the output");
+    return BARGE_OK;
+}
+
+void cli_json_string(const char *text)
+{
+    bg_writer quoted = {0};
+    bg_put_u8(&quoted, '"');
+    bg_put_escaped(&quoted, text);
+    bg_put_u8(&quoted, '"');
+    fwrite(quoted.data, 1, quoted.size, stdout);
+    bg_writer_free(&quoted);
+}
+
+void cli_json_members(const barge_report *report, size_t row)
+{
+    size_t count = 0;
+    const barge_value *values = barge_report_row(report, row, &count);
+    for (size_t i = 0; i < count; i++) {
+        fputs(i ? "," : "", stdout);
+        cli_json_string(values[i].key);
+        putchar(':');
+        if (values[i].type == BARGE_VALUE_TEXT)
+            cli_json_string(values[i].text);
+        else if (values[i].type == BARGE_VALUE_BOOL)
+            fputs(values[i].integer ? "true" : "false", stdout);
+        else
+            printf("%" PRId64, values[i].integer);
+    }
+}
+
+void cli_json_rows(const barge_report *report)
+{
+    putchar('[');
+    for (size_t row = 0; row < barge_report_num_rows(report); row++) {
+        fputs(row ? ",{" : "{", stdout);
+        cli_json_members(report, row);
+        putchar('}');
+    }
+    putchar(']');
+}
+
+void cli_cell(cli_grid *grid, const char *format, ...)
+{
+    char *text;
+    va_list args;
+    va_start(args, format);
+    BG_ASSERT(vasprintf(&text, format, args) >= 0);
+    va_end(args);
+    put_readable(&grid->cells, text);
+    free(text);
+}
+
+static size_t display_width(const char *text)
+{
+    size_t width = 0;
+    mbstate_t state = {0};
+    for (size_t left = strlen(text); left > 0;) {
+        wchar_t character;
+        size_t size = mbrtowc(&character, text, left, &state);
+        if (size > left)
+            return width + left;
+        int columns = wcwidth(character);
+        width += columns < 0 ? 1 : (size_t)columns;
+        text += size;
+        left -= size;
+    }
+    return width;
+}
+
+void cli_grid_print(cli_grid *grid)
+{
+    bool is_right[MAX_COLUMNS] = {0};
+    size_t widths[MAX_COLUMNS] = {0}, num_columns = 0;
+    bg_writer all = {0};
+    for (const char *at = grid->headings; *at; at += *at == ' ') {
+        BG_ASSERT(num_columns < MAX_COLUMNS);
+        is_right[num_columns++] = *at == '>';
+        at += *at == '>';
+        for (; *at && *at != ' '; at++)
+            bg_put_u8(&all, (uint8_t)*at);
+        bg_put_u8(&all, '\0');
+    }
+    bg_put_raw(&all, grid->cells.data, grid->cells.size);
+    bg_writer_free(&grid->cells);
+
+    const char *first = (char *)all.data, *end = first + all.size, *cell = first;
+    for (size_t column = 0; cell < end; cell += strlen(cell) + 1) {
+        widths[column] = bg_max(widths[column], display_width(cell));
+        column = (column + 1) % num_columns;
+    }
+    size_t column = 0, owed = 0; /* spaces are held back, so that no line ends in any */
+    for (cell = first; cell < end; cell += strlen(cell) + 1) {
+        size_t padding = widths[column] - display_width(cell);
+        owed += is_right[column] ? padding : 0;
+        if (*cell) {
+            printf("%*s%s", (int)owed, "", cell);
+            owed = 0;
+        }
+        owed += 2 + (is_right[column] ? 0 : padding);
+        if (++column == num_columns) {
+            putchar('\n');
+            column = owed = 0;
+        }
+    }
+    bg_writer_free(&all);
+}

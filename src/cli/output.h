@@ -1,0 +1,39 @@
+/* Reports on standard output, as aligned text or JSON. Text from outside is escaped here. */
+#ifndef BG_CLI_OUTPUT_H
+#define BG_CLI_OUTPUT_H
+
+#include "base/text.h"
+
+#include <barge/report.h>
+#include <stdio.h>
+
+/* 0 and "" for a value that the row lacks. The text lasts as long as the report. */
+int64_t cli_integer(const barge_report *report, size_t row, const char *key);
+const char *cli_text(const barge_report *report, size_t row, const char *key);
+
+/* Prints a sentence whose names are already quoted, escaping only what a terminal would act on. */
+void cli_print_message(FILE *file, const char *message);
+/* Fails if any of the output could not be written. */
+barge_status cli_flush(barge_error *err);
+
+void cli_json_string(const char *text);
+/* A row's "key":value pairs, without braces. */
+void cli_json_members(const barge_report *report, size_t row);
+/* An array with an object for each row. */
+void cli_json_rows(const barge_report *report);
+
+/* Cells in aligned columns. Start with `headings` alone set: "NAME >ROWS", where > aligns a column
+ * to the right. */
+typedef struct cli_grid {
+    const char *headings;
+    bg_writer cells; /* each ends in a NUL */
+} cli_grid;
+
+void cli_cell(cli_grid *grid, const char *format, ...) BG_PRINTF(2);
+/* Prints the headings and the rows, and frees the cells. */
+void cli_grid_print(cli_grid *grid);
+
+/* Prints the first `limit` rows of barge_list's report. */
+void cli_print_tables(const barge_report *list, size_t limit);
+
+#endif

@@ -1,0 +1,80 @@
+/* Hands files that are not .barge to the Python package. */
+#include "cli/cli.h"
+
+#include "base/memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define INSTALL "-m pip install 'barge-tables[files]'"
+
+typedef enum python_state { PYTHON_ABSENT, PYTHON_LACKS_EXTRA, PYTHON_READY } python_state;
+
+/* It finds the modules without importing them, which would be slow. */
+static python_state probe(const char *python)
+{
+    char *arguments[] = {(char *)python, "-c",
+                         "import sys; from importlib.util import find_spec as f; "
+                         "sys.exit(not (f('barge') and f('pyarrow')))",
+                         NULL};
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+    pid_t child;
+    int failure = posix_spawnp(&child, python, &actions, NULL, arguments, environ), status = 1;
+    posix_spawn_file_actions_destroy(&actions);
+    if (failure)
+        return PYTHON_ABSENT;
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR)
+        continue;
+    return status == 0 ? PYTHON_READY : PYTHON_LACKS_EXTRA;
+}
+
+static barge_status find_python(const char **python, barge_error *err)
+{
+    const char *chosen = getenv("BARGE_PYTHON"), *unready = NULL;
+    const char *candidates[] = {"python3", "python", NULL};
+    if (chosen && *chosen) {
+        candidates[0] = chosen;
+        candidates[1] = NULL;
+    }
+    for (const char **each = candidates; *each; each++) {
+        python_state state = probe(*each);
+        if (state == PYTHON_READY) {
+            *python = *each;
+            return BARGE_OK;
+        }
+        unready = !unready && state == PYTHON_LACKS_EXTRA ? *each : unready;
+    }
+    if (unready)
+        return bg_fail(err, BARGE_UNSUPPORTED,
+                       "files other than .barge need the Python package's files extra; run: %s %s",
+                       unready, INSTALL);
+    return bg_fail(err, BARGE_UNSUPPORTED,
+                   "files other than .barge need Python, and %s was not found; install it or set "
+                   "BARGE_PYTHON, then run: python3 %s",
+                   candidates[0], INSTALL);
+}
+
+barge_status cli_run_python(const cli_call *call, barge_error *err)
+{
+    /* A barge.py or csv.py among the user's data must not be imported. */
+    setenv("PYTHONSAFEPATH", "1", 0);
+    const char *python;
+    BG_TRY(find_python(&python, err));
+    const char *prefix[] = {python, "-m", "barge.files", call->command->name};
+    size_t num_prefix = sizeof prefix / sizeof *prefix, count = 0;
+    while (call->arguments[count])
+        count++;
+    char **arguments = bg_alloc(num_prefix + count + 1, sizeof *arguments);
+    memcpy(arguments, prefix, sizeof prefix);
+    memcpy(arguments + num_prefix, call->arguments, count * sizeof *arguments);
+    execvp(python, arguments);
+    barge_status status = bg_fail_errno(err, "cannot run %s", python);
+    free(arguments);
+    return status;
+}

@@ -1,0 +1,232 @@
+/* status, top and drain. */
+#include "cli/cli.h"
+#include "cli/output.h"
+
+#include "base/clock.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+#include <unistd.h>
+
+/* The daemon at one moment. It owns the reports. */
+typedef struct sample {
+    barge_report *stats, *peers;
+    bg_time at;
+} sample;
+
+static void sample_free(sample *taken)
+{
+    barge_report_free(taken->stats);
+    barge_report_free(taken->peers);
+    *taken = (sample){0};
+}
+
+/* The caller frees `taken`, even on failure. */
+static barge_status sample_take(barge_client *client, sample *taken, barge_error *err)
+{
+    *taken = (sample){.at = bg_now()};
+    BG_TRY(barge_stats(client, &taken->stats, err));
+    return barge_peers(client, &taken->peers, err);
+}
+
+static void print_use(const barge_report *stats, const char *label, const char *used,
+                      const char *cap)
+{
+    if (cli_integer(stats, 0, cap) > 0)
+        printf("%-9s %s of %s\n", label, bg_size_text(cli_integer(stats, 0, used)).text,
+               bg_size_text(cli_integer(stats, 0, cap)).text);
+    else
+        printf("%-9s none\n", label);
+}
+
+static void print_line(const char *label, const char *text)
+{
+    printf("%-9s ", label);
+    cli_print_message(stdout, text);
+}
+
+static void print_daemon(const barge_report *stats)
+{
+#define STAT(key) cli_integer(stats, 0, key)
+    int64_t uptime = STAT("uptime_seconds");
+    print_line("daemon", cli_text(stats, 0, "name"));
+    printf(", %s, version %s, pid %" PRId64 ", up %" PRId64 ":%02d:%02d\n",
+           cli_text(stats, 0, "state"), cli_text(stats, 0, "version"), STAT("pid"), uptime / 3600,
+           (int)(uptime / 60 % 60), (int)(uptime % 60));
+    print_line("socket", cli_text(stats, 0, "socket"));
+    printf(", %" PRId64 " connected\n", STAT("clients"));
+    print_line("listen", cli_text(stats, 0, "listen"));
+    printf(", tables %s\n", STAT("encrypt") ? "encrypted" : "not encrypted");
+    print_use(stats, "host", "host_bytes_used", "host_bytes_cap");
+    print_use(stats, "gpu", "gpu_bytes_used", "gpu_bytes_cap");
+    print_use(stats, "spill", "spilled_bytes", "spill_bytes_cap");
+    printf("tables    %" PRId64 " held, %" PRId64 " leased, %" PRId64 " on their way, %" PRId64
+           " failed\n",
+           STAT("tables"), STAT("leases"), STAT("sends_pending"), STAT("tables_failed_total"));
+    printf("sent      %" PRId64 " (%s)\n", STAT("tables_sent_total"),
+           bg_size_text(STAT("bytes_sent_total")).text);
+    printf("received  %" PRId64 " (%s)\n", STAT("tables_received_total"),
+           bg_size_text(STAT("bytes_received_total")).text);
+#undef STAT
+}
+
+/* The total, with the rate since `before` if that is not NULL. */
+static void put_traffic(cli_grid *grid, const sample *now, const sample *before, size_t row,
+                        const char *key)
+{
+    int64_t total = cli_integer(now->peers, row, key), moved = 0;
+    if (!before) {
+        cli_cell(grid, "%s", bg_size_text(total).text);
+        return;
+    }
+    for (size_t i = 0; before->peers && i < barge_report_num_rows(before->peers); i++)
+        if (strcmp(cli_text(before->peers, i, "name"), cli_text(now->peers, row, "name")) == 0)
+            moved = total - cli_integer(before->peers, i, key);
+    double rate = moved > 0 ? (double)moved * BG_SECOND / (double)(now->at - before->at) : 0;
+    cli_cell(grid, "%s (%s/s)", bg_size_text(total).text, bg_size_text((uint64_t)rate).text);
+}
+
+static void print_sample(const sample *now, const sample *before, bool json)
+{
+    if (json) {
+        putchar('{');
+        cli_json_members(now->stats, 0);
+        printf(",\"peer_list\":");
+        cli_json_rows(now->peers);
+        puts("}");
+        return;
+    }
+    print_daemon(now->stats);
+    if (barge_report_num_rows(now->peers) == 0)
+        return;
+    cli_grid grid = {"PEER ADDRESS STATE PATH >SENT >RECEIVED >WAITING PROBLEM"};
+    for (size_t row = 0; row < barge_report_num_rows(now->peers); row++) {
+        cli_cell(&grid, "%s", cli_text(now->peers, row, "name"));
+        cli_cell(&grid, "%s", cli_text(now->peers, row, "address"));
+        cli_cell(&grid, "%s", cli_integer(now->peers, row, "up") ? "up" : "down");
+        cli_cell(&grid, "%s", cli_text(now->peers, row, "path"));
+        put_traffic(&grid, now, before, row, "bytes_sent_total");
+        put_traffic(&grid, now, before, row, "bytes_received_total");
+        cli_cell(&grid, "%" PRId64, cli_integer(now->peers, row, "waiting"));
+        cli_cell(&grid, "%s", cli_text(now->peers, row, "problem"));
+    }
+    putchar('\n');
+    cli_grid_print(&grid);
+}
+
+barge_status cli_status(barge_client *client, const cli_call *call, barge_error *err)
+{
+    sample now;
+    barge_status status = sample_take(client, &now, err);
+    if (status == BARGE_OK)
+        print_sample(&now, NULL, call->json);
+    sample_free(&now);
+    return status;
+}
+
+/* The alternate screen, no cursor and no wrapping of long lines; and the reverse. */
+#define ENTER_SCREEN "\033[?1049h\033[?25l\033[?7l"
+#define LEAVE_SCREEN "\033[?7h\033[?25h\033[?1049l"
+#define CLEAR_SCREEN "\033[H\033[J"
+#define LINES_BESIDE_ROWS 16
+
+static struct termios usual_terminal;
+
+static void leave_screen(void)
+{
+    tcsetattr(STDIN_FILENO, TCSANOW, &usual_terminal);
+    ssize_t ignored = write(STDOUT_FILENO, LEAVE_SCREEN, sizeof LEAVE_SCREEN - 1);
+    (void)ignored;
+}
+
+static void leave_screen_and_die(int number)
+{
+    leave_screen();
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static bool enter_screen(void)
+{
+    if (!isatty(STDOUT_FILENO) || tcgetattr(STDIN_FILENO, &usual_terminal) != 0)
+        return false;
+    struct termios raw = usual_terminal;
+    raw.c_lflag &= ~(tcflag_t)(ICANON | ECHO);
+    raw.c_cc[VSUSP] = raw.c_cc[VQUIT] = _POSIX_VDISABLE;
+    struct sigaction action = {.sa_handler = leave_screen_and_die};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    tcsetattr(STDIN_FILENO, TCSANOW, &raw);
+    setvbuf(stdout, NULL, _IOFBF, BUFSIZ); /* a frame written at once does not flicker */
+    fputs(ENTER_SCREEN, stdout);
+    return true;
+}
+
+/* Returns false if the user quits. */
+static bool wait_for_next_frame(double seconds, bool on_screen)
+{
+    struct pollfd keys = {on_screen ? STDIN_FILENO : -1, POLLIN};
+    char key;
+    if (poll(&keys, 1, (int)(fmin(fmax(seconds, 0.01), 86400) * 1000)) <= 0)
+        return true;
+    return read(STDIN_FILENO, &key, 1) == 1 && key != 'q' && key != 'Q';
+}
+
+static barge_status print_frame(barge_client *client, const sample *now, const sample *before,
+                                bool on_screen, barge_error *err)
+{
+    barge_report *list;
+    BG_TRY(barge_list(client, NULL, &list, err));
+    struct winsize window = {0};
+    ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
+    size_t lines = window.ws_row ? window.ws_row : 40;
+    size_t taken = LINES_BESIDE_ROWS + barge_report_num_rows(now->peers);
+    fputs(on_screen ? CLEAR_SCREEN : before->stats ? "\n" : "", stdout);
+    print_sample(now, before, false);
+    putchar('\n');
+    cli_print_tables(list, lines > taken ? lines - taken : 0);
+    barge_report_free(list);
+    return BARGE_OK;
+}
+
+barge_status cli_top(barge_client *client, const cli_call *call, barge_error *err)
+{
+    bool on_screen = !call->json && !call->count && enter_screen();
+    sample now = {0}, before = {0};
+    barge_status status;
+    uint64_t frames = 0;
+    do {
+        sample_free(&before);
+        before = now;
+        status = sample_take(client, &now, err);
+        if (status == BARGE_OK && call->json)
+            print_sample(&now, NULL, true);
+        else if (status == BARGE_OK)
+            status = print_frame(client, &now, &before, on_screen, err);
+        if (status == BARGE_OK)
+            status = cli_flush(err);
+    } while (status == BARGE_OK && ++frames != call->count &&
+             wait_for_next_frame(call->interval, on_screen));
+    sample_free(&before);
+    sample_free(&now);
+    if (on_screen) {
+        fflush(stdout);
+        leave_screen();
+    }
+    return status;
+}
+
+barge_status cli_drain(barge_client *client, const cli_call *call, barge_error *err)
+{
+    BG_TRY(call->resume ? barge_resume(client, err) : barge_drain(client, call->timeout, err));
+    if (call->json)
+        printf("{\"drained\":%s}\n", call->resume ? "false" : "true");
+    else
+        puts(call->resume ? "accepting tables again"
+                          : "drained; `barge drain --resume` accepts tables again");
+    return BARGE_OK;
+}

@@ -1,0 +1,167 @@
+/* ls, show and rm. */
+#include "base/checked.h"
+#include "cli/cli.h"
+#include "cli/output.h"
+
+#include <inttypes.h>
+
+static const char headings[] = "NAME >VERSION >ROWS >COLUMNS >SIZE DEVICE PLACE >LEASES FROM";
+
+static void put_table(cli_grid *grid, const barge_report *list, size_t row)
+{
+    cli_cell(grid, "%s", cli_text(list, row, "name"));
+    cli_cell(grid, "%" PRId64, cli_integer(list, row, "version"));
+    cli_cell(grid, "%" PRId64, cli_integer(list, row, "rows"));
+    cli_cell(grid, "%" PRId64, cli_integer(list, row, "columns"));
+    cli_cell(grid, "%s", bg_size_text(cli_integer(list, row, "bytes")).text);
+    cli_cell(grid, "%s", cli_text(list, row, "device"));
+    cli_cell(grid, "%s", cli_text(list, row, "place"));
+    cli_cell(grid, "%" PRId64, cli_integer(list, row, "leases"));
+    cli_cell(grid, "%s", cli_text(list, row, "sender"));
+}
+
+void cli_print_tables(const barge_report *list, size_t limit)
+{
+    cli_grid grid = {headings};
+    size_t count = barge_report_num_rows(list);
+    for (size_t row = 0; row < count && row < limit; row++)
+        put_table(&grid, list, row);
+    cli_grid_print(&grid);
+    if (count > limit)
+        printf("and %zu more\n", count - limit);
+}
+
+barge_status cli_ls(barge_client *client, const cli_call *call, barge_error *err)
+{
+    barge_report *list;
+    BG_TRY(barge_list(client, call->operand, &list, err));
+    if (call->json) {
+        cli_json_rows(list);
+        putchar('\n');
+    } else if (barge_report_num_rows(list) > 0) {
+        cli_print_tables(list, SIZE_MAX);
+    }
+    barge_report_free(list);
+    return BARGE_OK;
+}
+
+static barge_status no_such_table(const cli_call *call, barge_error *err)
+{
+    if (call->version)
+        return bg_fail(err, BARGE_INVALID_INPUT, "there is no version %" PRIu64 " of %s",
+                       call->version, bg_quote(call->operand).text);
+    return bg_fail(err, BARGE_INVALID_INPUT, "there is no table named %s",
+                   bg_quote(call->operand).text);
+}
+
+/* Spells out the common Arrow formats. Any other is shown as it is. */
+static void put_type(cli_grid *grid, const char *format, bool is_dictionary)
+{
+    static const char *const names[][2] = {{"n", "null"},
+                                           {"b", "bool"},
+                                           {"c", "int8"},
+                                           {"C", "uint8"},
+                                           {"s", "int16"},
+                                           {"S", "uint16"},
+                                           {"i", "int32"},
+                                           {"I", "uint32"},
+                                           {"l", "int64"},
+                                           {"L", "uint64"},
+                                           {"e", "float16"},
+                                           {"f", "float32"},
+                                           {"g", "float64"},
+                                           {"u", "string"},
+                                           {"U", "large_string"},
+                                           {"vu", "string_view"},
+                                           {"z", "binary"},
+                                           {"Z", "large_binary"},
+                                           {"vz", "binary_view"},
+                                           {"+l", "list"},
+                                           {"+L", "large_list"},
+                                           {"+s", "struct"},
+                                           {"+m", "map"},
+                                           {"tdD", "date32"},
+                                           {"tdm", "date64"},
+                                           {"d:", "decimal "},
+                                           {"w:", "fixed_binary "},
+                                           {"+w:", "fixed_list "},
+                                           {"tss:", "timestamp[s] "},
+                                           {"tsm:", "timestamp[ms] "},
+                                           {"tsu:", "timestamp[us] "},
+                                           {"tsn:", "timestamp[ns] "}};
+    const char *name = "";
+    size_t head = strcspn(format, ":");
+    head += format[head] == ':';
+    for (size_t i = 0; i < BG_COUNT_OF(names) && !*name; i++)
+        if (strlen(names[i][0]) == head && strncmp(format, names[i][0], head) == 0)
+            name = names[i][1];
+    cli_cell(grid, "%s%s%s", is_dictionary ? "dictionary, indexed by " : "", name,
+             *name ? format + head : format);
+}
+
+static void print_description(const barge_report *list, size_t row, const barge_report *columns)
+{
+    cli_grid grid = {headings};
+    put_table(&grid, list, row);
+    cli_grid_print(&grid);
+    putchar('\n');
+
+    grid = (cli_grid){"COLUMN TYPE >LENGTH >NULLS >SIZE"};
+    int64_t top = cli_integer(columns, 0, "depth");
+    for (size_t i = 0; i < barge_report_num_rows(columns); i++) {
+        int indent = 2 * (int)(cli_integer(columns, i, "depth") - top);
+        cli_cell(&grid, "%*s%s", indent, "", cli_text(columns, i, "name"));
+        put_type(&grid, cli_text(columns, i, "format"), cli_integer(columns, i, "dictionary"));
+        cli_cell(&grid, "%" PRId64, cli_integer(columns, i, "length"));
+        cli_cell(&grid, "%" PRId64, cli_integer(columns, i, "nulls"));
+        cli_cell(&grid, "%s", bg_size_text(cli_integer(columns, i, "bytes")).text);
+    }
+    cli_grid_print(&grid);
+}
+
+static barge_status show_from(barge_client *client, const cli_call *call, const barge_report *list,
+                              barge_error *err)
+{
+    size_t row = barge_report_num_rows(list);
+    while (row > 0 && call->version &&
+           (uint64_t)cli_integer(list, row - 1, "version") != call->version)
+        row--;
+    if (row-- == 0)
+        return no_such_table(call, err);
+    barge_report *columns;
+    BG_TRY(barge_describe(client, call->operand, cli_integer(list, row, "version"), &columns, err));
+    if (call->json) {
+        putchar('{');
+        cli_json_members(list, row);
+        printf(",\"schema\":");
+        cli_json_rows(columns);
+        puts("}");
+    } else {
+        print_description(list, row, columns);
+    }
+    barge_report_free(columns);
+    return BARGE_OK;
+}
+
+barge_status cli_show(barge_client *client, const cli_call *call, barge_error *err)
+{
+    barge_report *list;
+    BG_TRY(barge_list(client, call->operand, &list, err));
+    barge_status status = show_from(client, call, list, err);
+    barge_report_free(list);
+    return status;
+}
+
+barge_status cli_rm(barge_client *client, const cli_call *call, barge_error *err)
+{
+    uint64_t dropped;
+    BG_TRY(barge_drop(client, call->operand, call->version, &dropped, err));
+    if (dropped == 0)
+        return no_such_table(call, err);
+    if (call->json)
+        printf("{\"removed\":%" PRIu64 "}\n", dropped);
+    else
+        printf("removed %" PRIu64 " table%s of %s\n", dropped, dropped == 1 ? "" : "s",
+               bg_quote(call->operand).text);
+    return BARGE_OK;
+}
