@@ -1,6 +1,7 @@
 #include "pack/table.h"
 
 #include "base/memory.h"
+#include "pack/plan.h"
 
 #include <inttypes.h>
 
@@ -38,6 +39,47 @@ barge_status bg_table_create(bg_bytes manifest, const bg_storage *storage, barge
         *table = made;
     else
         free(made);
+    return status;
+}
+
+/* What a table in pooled memory gives back. */
+typedef struct pooled {
+    bg_device *device;
+    void *memory;
+} pooled;
+
+static void return_to_pool(void *owner)
+{
+    pooled *block = owner;
+    bg_pool_free(block->device, block->memory);
+    free(block);
+}
+
+static barge_status run_into(bg_plan *plan, pooled *block, barge_table **table, barge_error *err)
+{
+    uint64_t size = bg_plan_size(plan);
+    if (size)
+        BG_TRY(bg_pool_alloc(block->device, size, &block->memory, err));
+    bg_storage storage = {block->device, block->memory, size, false, return_to_pool, block};
+    bg_writer manifest = {0};
+    barge_status status = bg_plan_run(plan, block->device, block->memory, &manifest, err);
+    if (status == BARGE_OK)
+        status = bg_table_create(bg_written(&manifest), &storage, table, err);
+    bg_writer_free(&manifest);
+    return status;
+}
+
+barge_status bg_table_pack(const bg_source *source, bg_device *device, barge_table **table,
+                           barge_error *err)
+{
+    bg_plan *plan;
+    BG_TRY(bg_plan_create(source, &plan, err));
+    pooled *block = BG_NEW(pooled);
+    block->device = device;
+    barge_status status = run_into(plan, block, table, err);
+    if (status != BARGE_OK)
+        return_to_pool(block);
+    bg_plan_free(plan);
     return status;
 }
 

@@ -24,6 +24,12 @@ static inline bool bg_format_is_unsigned(const char *format)
  * children, or -1 if `format` is malformed. */
 int bg_format_union_children(const char *format, uint8_t child_of_id[BG_UNION_IDS]);
 
+/* The type id of the child at `position`, which the union has. */
+static inline uint8_t bg_format_union_id(const uint8_t child_of_id[BG_UNION_IDS], int position)
+{
+    return (uint8_t)((const uint8_t *)memchr(child_of_id, position, BG_UNION_IDS) - child_of_id);
+}
+
 /* The static format that `field` has with offsets, indices or run ends of `width` bytes. NULL if it
  * has no such form. */
 const char *bg_field_format_at_width(const bg_schema *schema, uint32_t field, uint64_t width);

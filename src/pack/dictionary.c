@@ -1,0 +1,262 @@
+/* Making one dictionary of those that a field's chunks have. They are packed end to end and brought
+ * to the host, where their values are compared. The first dictionary stays as it is, and new values
+ * follow it in the order in which they appear. */
+#include "pack/planner.h"
+
+#include "base/checked.h"
+#include "base/checksum.h"
+#include "base/memory.h"
+#include "pack/values.h"
+
+#define ORDERED_FLAG 1
+
+typedef struct slot {
+    uint32_t hash;
+    uint32_t row_after; /* one more than the row that has the value; 0 in an empty slot */
+    uint32_t index; /* in the merged dictionary */
+} slot;
+
+typedef struct merge {
+    bg_plan *plan;
+    uint32_t field;
+    barge_error *err;
+    bg_source dictionaries; /* a chunk for each */
+    barge_table *joined; /* those, on the host */
+    bg_value_reader reader, other_reader;
+    slot *slots;
+    size_t num_slots, num_filled;
+    uint64_t first_size, size; /* of the first dictionary, and of the merged one */
+    bg_source kept; /* the rows of `joined` that make the merged dictionary */
+    uint64_t kept_start, kept_stop; /* more of them, still to be added */
+    bool any_moved, order_lost;
+} merge;
+
+static bool same_array(const bg_source *source, const bg_array *a, const bg_array *b)
+{
+    if (a->length != b->length || a->offset != b->offset || a->num_buffers != b->num_buffers ||
+        a->own_width != b->own_width || !a->null_count != !b->null_count || a->rank || b->rank)
+        return false;
+    for (uint32_t i = 0; i < a->num_buffers; i++)
+        if (source->buffers[a->first_buffer + i].data != source->buffers[b->first_buffer + i].data)
+            return false;
+    return true;
+}
+
+/* Whether two chunks' dictionaries are the same memory. */
+static bool share_values(const bg_plan *plan, uint32_t field, const bg_span *a, const bg_span *b)
+{
+    for (uint32_t i = 1; i < plan->schema.fields[field].end - field; i++)
+        if (!same_array(a->source, a->array + i, b->array + i))
+            return false;
+    return true;
+}
+
+static barge_status add_dictionary(merge *m, const bg_span *span)
+{
+    bg_array root = {.length = span->count};
+    BG_TRY(bg_source_add_array(&m->dictionaries, &root, NULL, NULL, m->err));
+    for (uint32_t i = 1; i < m->plan->schema.fields[m->field].end - m->field; i++) {
+        const bg_array *array = span->array + i;
+        BG_TRY(bg_source_add_array(
+            &m->dictionaries, array,
+            array->num_buffers ? span->source->buffers + array->first_buffer : NULL,
+            array->rank ? span->source->axes + array->first_axis : NULL, m->err));
+    }
+    return BARGE_OK;
+}
+
+static barge_status join_dictionaries(merge *m)
+{
+    bg_schema_builder *fields = &m->dictionaries.fields;
+    BG_TRY(bg_schema_open_field(fields, &(bg_field_spec){.format = "+s"}, m->err));
+    BG_TRY(bg_schema_add_subtree(fields, &m->plan->schema, m->field + 1, NULL, m->err));
+    BG_TRY(bg_schema_close_field(fields, m->err));
+    const bg_span *previous = NULL;
+    BG_EACH_SPAN (span, m->plan, m->field) {
+        if (!span->array)
+            continue;
+        if (!previous || !share_values(m->plan, m->field, previous, span))
+            BG_TRY(add_dictionary(m, span));
+        previous = span;
+    }
+    BG_TRY(bg_table_pack(&m->dictionaries, bg_host(), &m->joined, m->err));
+    if (barge_table_num_rows(m->joined) >= UINT32_MAX)
+        return bg_fail(m->err, BARGE_INVALID_INPUT, "they have more than 2^32 values");
+    m->reader = m->other_reader = bg_value_reader_of(m->joined);
+    m->first_size = m->size = m->kept_stop = m->dictionaries.arrays->length;
+    return BARGE_OK;
+}
+
+static bool row_has(merge *m, uint64_t row, bg_bytes key)
+{
+    bg_bytes other = bg_value_key(&m->other_reader, row);
+    return !key.data == !other.data && bg_bytes_equal(key, other);
+}
+
+static barge_status grow_slots(merge *m)
+{
+    size_t count = m->num_slots ? m->num_slots * 4 : 256;
+    slot *slots = bg_try_alloc(count, sizeof *slots, m->err);
+    if (!slots)
+        return BARGE_NO_SPACE;
+    for (size_t i = 0; i < m->num_slots; i++) {
+        if (!m->slots[i].row_after)
+            continue;
+        size_t at = m->slots[i].hash & (count - 1);
+        while (slots[at].row_after)
+            at = (at + 1) & (count - 1);
+        slots[at] = m->slots[i];
+    }
+    free(m->slots);
+    m->slots = slots;
+    m->num_slots = count;
+    return BARGE_OK;
+}
+
+/* Finds the index that a row's value has. A new value gets the one that `*index` comes with. */
+static barge_status intern(merge *m, uint64_t row, uint32_t *index)
+{
+    if (m->num_filled >= m->num_slots / 2)
+        BG_TRY(grow_slots(m));
+    bg_bytes key = bg_value_key(&m->reader, row);
+    uint32_t hash = key.data ? (uint32_t)bg_checksum(key.data, key.size) : 0;
+    size_t at = hash & (m->num_slots - 1);
+    for (; m->slots[at].row_after; at = (at + 1) & (m->num_slots - 1))
+        if (m->slots[at].hash == hash && row_has(m, m->slots[at].row_after - 1, key)) {
+            *index = m->slots[at].index;
+            return BARGE_OK;
+        }
+    m->slots[at] = (slot){hash, (uint32_t)row + 1, *index};
+    m->num_filled++;
+    return BARGE_OK;
+}
+
+static barge_status flush_kept(merge *m)
+{
+    return bg_source_add_packed(&m->kept, &m->joined->manifest, m->joined->storage.data,
+                                m->kept_start, m->kept_stop, m->err);
+}
+
+static barge_status look_up(merge *m, uint64_t row, uint32_t *index)
+{
+    /* Dictionaries that are all equal never come here, and so are never hashed. */
+    for (uint32_t i = m->slots ? (uint32_t)m->first_size : 0; i < m->first_size; i++)
+        BG_TRY(intern(m, i, &(uint32_t){i}));
+    *index = (uint32_t)m->size;
+    BG_TRY(intern(m, row, index));
+    if (*index != m->size)
+        return BARGE_OK;
+    if (row != m->kept_stop) {
+        BG_TRY(flush_kept(m));
+        m->kept_start = row;
+    }
+    m->kept_stop = row + 1;
+    m->size++;
+    return BARGE_OK;
+}
+
+/* Makes the map of a span whose dictionary starts at `first` of the joined ones. */
+static barge_status map_values(merge *m, bg_span *span, uint64_t first)
+{
+    bg_program *program = &m->plan->program;
+    BG_TRY(bg_program_add_table(program, span->count, sizeof(uint32_t), &span->table, m->err));
+    uint32_t *map = (uint32_t *)(program->tables + span->table);
+    for (uint32_t i = 0; i < span->count; i++) {
+        map[i] = i;
+        if (i >= m->first_size || (first && !row_has(m, i, bg_value_key(&m->reader, first + i))))
+            BG_TRY(look_up(m, first + i, &map[i]));
+        const char *failure = m->reader.failure ? m->reader.failure : m->other_reader.failure;
+        if (failure)
+            return bg_fail(m->err, BARGE_INVALID_INPUT, "%s", failure);
+        m->any_moved |= map[i] != i;
+        m->order_lost |= i && map[i] < map[i - 1];
+    }
+    m->any_moved |= span->count != m->first_size;
+    return BARGE_OK;
+}
+
+static barge_status map_spans(merge *m)
+{
+    const bg_span *previous = NULL;
+    uint64_t first = 0;
+    BG_EACH_SPAN (span, m->plan, m->field) {
+        if (!span->array)
+            continue;
+        if (previous && share_values(m->plan, m->field, previous, span)) {
+            span->table = previous->table;
+        } else {
+            BG_TRY(map_values(m, span, first));
+            first += span->count;
+        }
+        previous = span;
+    }
+    return BARGE_OK;
+}
+
+/* Packs the merged values on the plan's device, and makes them the field's only child span. */
+static barge_status adopt_values(merge *m)
+{
+    bg_plan *plan = m->plan;
+    BG_TRY(flush_kept(m));
+    bg_merged *merged = BG_NEW(bg_merged);
+    *merged = (bg_merged){.next = plan->merged, .source.device = plan->source->device};
+    plan->merged = merged;
+    BG_TRY(bg_table_pack(&m->kept, plan->source->device, &merged->table, m->err));
+    const bg_manifest *manifest = &merged->table->manifest;
+    BG_TRY(bg_source_add_packed(&merged->source, manifest, merged->table->storage.data, 0, m->size,
+                                m->err));
+    for (uint32_t i = 1; i < manifest->schema.num_fields; i++) {
+        const bg_field *made = &manifest->schema.fields[i];
+        if (made->width != plan->schema.fields[m->field + i].width)
+            merged->source.arrays[i].own_width = (uint32_t)made->width;
+        if (made->flags != plan->schema.fields[m->field + i].flags)
+            bg_plan_change_field(plan, m->field + i)->flags = made->flags;
+    }
+    if (m->order_lost && plan->schema.fields[m->field].flags & ORDERED_FLAG)
+        bg_plan_change_field(plan, m->field)->flags &= ~ORDERED_FLAG;
+    BG_EACH_SPAN (span, plan, m->field)
+        span->is_mapped = true;
+    *bg_spans_of(plan, m->field + 1) =
+        (bg_span){&merged->source, merged->source.arrays + 1, 0, m->size};
+    return BARGE_OK;
+}
+
+static barge_status merge_values(bg_plan *plan, uint32_t field, barge_error *err)
+{
+    merge m = {plan, field, err, {plan->source->device}, .kept = {bg_host()}};
+    size_t words_before = plan->program.num_words;
+    barge_status status = join_dictionaries(&m);
+    if (status == BARGE_OK)
+        status = map_spans(&m);
+    if (status == BARGE_OK && m.any_moved)
+        status = adopt_values(&m);
+    else
+        plan->program.num_words = words_before;
+    bg_source_free(&m.kept);
+    free(m.slots);
+    bg_value_reader_free(&m.reader);
+    bg_value_reader_free(&m.other_reader);
+    barge_table_release(m.joined);
+    bg_source_free(&m.dictionaries);
+    if (status != BARGE_OK)
+        return bg_explain(err, status, "column %s: merging its dictionaries",
+                          bg_field_path(&plan->schema, field).text);
+    return BARGE_OK;
+}
+
+barge_status bg_plan_dictionary(bg_plan *plan, uint32_t field, barge_error *err)
+{
+    const bg_span *first = NULL;
+    bool differ = false;
+    BG_EACH_SPAN (span, plan, field) {
+        if (!span->array)
+            continue;
+        span->count = span->array[1].length;
+        differ = differ || (first && !share_values(plan, field, first, span));
+        first = first ? first : span;
+    }
+    if (first)
+        *bg_spans_of(plan, field + 1) =
+            (bg_span){first->source, first->array + 1, first->array[1].offset, first->count};
+    return differ ? merge_values(plan, field, err) : BARGE_OK;
+}

@@ -1,0 +1,426 @@
+/* Giving each field its buffers, in the schema's order, and each span the pieces that fill them. */
+#include "pack/planner.h"
+
+#include "base/checked.h"
+#include "base/memory.h"
+#include "table/format.h"
+
+#include <inttypes.h>
+
+/* Far above any memory, and low enough that a place in bits cannot overflow. */
+#define MAX_SIZE ((uint64_t)1 << 56)
+
+/* The field that is being laid out. */
+typedef struct cursor {
+    bg_plan *plan;
+    uint32_t field;
+    uint64_t rows;
+    barge_error *err;
+} cursor;
+
+static barge_status too_large(const cursor *c)
+{
+    return bg_fail_column(c->err, &c->plan->schema, c->field, "it is too large to pack");
+}
+
+static barge_status add_extent(const cursor *c, bg_extent extent)
+{
+    bg_plan *plan = c->plan;
+    if (plan->num_extents == plan->extent_capacity) {
+        BG_TRY(bg_manifest_check_size(plan->num_extents * sizeof extent, c->err));
+        BG_TRY(bg_reserve(&plan->extents, &plan->extent_capacity,
+                          plan->num_extents + 2 * (size_t)plan->schema.num_fields, sizeof extent,
+                          c->err));
+    }
+    plan->extents[plan->num_extents++] = extent;
+    return BARGE_OK;
+}
+
+/* Adds the field's next buffer. */
+static barge_status place(const cursor *c, uint64_t count, uint64_t width, uint64_t *to)
+{
+    uint64_t size;
+    if (!bg_multiply(count, width, &size) || size > MAX_SIZE - c->plan->size)
+        return too_large(c);
+    *to = c->plan->size;
+    c->plan->size += bg_aligned(size, BG_ALIGNMENT);
+    return add_extent(c, (bg_extent){size ? *to : 0, size});
+}
+
+static barge_status add(const cursor *c, const bg_piece *piece, const bg_detail *detail)
+{
+    return bg_program_add(&c->plan->program, piece, detail, c->err);
+}
+
+/* Has the latest piece, which ends a buffer at `end`, zero the padding. */
+static barge_status pad(const cursor *c, uint64_t end)
+{
+    bg_program *program = &c->plan->program;
+    if (bg_padding_after(end))
+        program->pieces[program->num_pieces - 1].flags |= BG_PIECE_PADS;
+    return BARGE_OK;
+}
+
+static barge_status zero(const cursor *c, uint64_t to, uint64_t size)
+{
+    bg_piece piece = {.to = to, .count = size, .kind = BG_PIECE_ZERO, .to_width = 1};
+    return size ? add(c, &piece, NULL) : BARGE_OK;
+}
+
+/* Copies items of a buffer to `*to`, and steps that past them. */
+static barge_status copy(const cursor *c, const bg_span *span, uint32_t slot, uint64_t first,
+                         uint64_t count, uint64_t width, uint64_t *to)
+{
+    bg_piece piece = {.to = *to, .count = count * width, .kind = BG_PIECE_COPY, .to_width = 1};
+    if (piece.count == 0)
+        return BARGE_OK;
+    BG_TRY(bg_span_items(c->plan, c->field, span, slot, first, count, width, &piece.from, c->err));
+    *to += piece.count;
+    return add(c, &piece, NULL);
+}
+
+static barge_status sum_counts(const cursor *c, uint64_t *total)
+{
+    *total = 0;
+    BG_EACH_SPAN (span, c->plan, c->field)
+        if (!bg_add(*total, span->count, total) || *total > INT64_MAX)
+            return too_large(c);
+    return BARGE_OK;
+}
+
+/* The narrowest width, of the field's own and any chunk's or more, that can hold `greatest`. */
+static barge_status choose_width(const cursor *c, uint64_t greatest, bool is_signed, uint8_t *width)
+{
+    const bg_schema *schema = &c->plan->schema;
+    *width = (uint8_t)schema->fields[c->field].width;
+    BG_EACH_SPAN (span, c->plan, c->field)
+        if (span->array)
+            *width = (uint8_t)bg_max(*width, span->array->own_width);
+    while (*width < 8 && greatest >> (8 * *width - is_signed))
+        *width *= 2;
+    if (*width == schema->fields[c->field].width)
+        return BARGE_OK;
+    if (!bg_field_format_at_width(schema, c->field, *width))
+        return bg_fail_column(c->err, schema, c->field,
+                              "its chunks hold %" PRIu64 " items, too many for its 32-bit offsets",
+                              greatest);
+    bg_plan_change_field(c->plan, c->field)->width = *width;
+    return BARGE_OK;
+}
+
+static barge_status lay_out_bits(const cursor *c, uint32_t slot)
+{
+    uint64_t to, row = 0;
+    BG_TRY(place(c, (c->rows + 7) / 8, 1, &to));
+    BG_EACH_SPAN (span, c->plan, c->field) {
+        if (span->length == 0)
+            continue;
+        bg_piece piece = bg_span_piece(c->plan, c->field, span, BG_PIECE_BITS);
+        bg_detail bits = {0};
+        if (slot == 0)
+            BG_TRY(bg_span_validity(c->plan, c->field, span, &bits, c->err));
+        else
+            BG_TRY(bg_span_items(c->plan, c->field, span, slot, span->start / 8,
+                                 (span->start % 8 + span->length + 7) / 8, 1, &bits.validity,
+                                 c->err));
+        piece.from = bits.validity;
+        piece.from_width = span->start % 8;
+        piece.to = to * 8 + row;
+        row += span->length;
+        piece.flags = (slot == 0 ? BG_PIECE_VALIDITY : 0) |
+                      (row < c->rows ? BG_PIECE_CONTINUES : BG_PIECE_PADS);
+        BG_TRY(add(c, &piece, NULL));
+    }
+    return BARGE_OK;
+}
+
+static barge_status lay_out_values(const cursor *c, uint64_t width)
+{
+    uint64_t to;
+    BG_TRY(place(c, c->rows, width, &to));
+    BG_EACH_SPAN (span, c->plan, c->field) {
+        if (span->length && width && span->array->rank) {
+            BG_TRY(bg_plan_strided(c->plan, c->field, span, to, c->err));
+            to += span->length * width;
+        } else {
+            BG_TRY(copy(c, span, 1, span->start, span->length, width, &to));
+        }
+    }
+    return pad(c, to);
+}
+
+/* A piece that turns the integers of a span's buffer 1 into integers of `width` at `*to`. */
+static barge_status convert(const cursor *c, const bg_span *span, bg_piece_kind kind, uint8_t flags,
+                            uint8_t width, const bg_detail *detail, uint64_t *to)
+{
+    bg_piece piece = bg_span_piece(c->plan, c->field, span, kind);
+    piece.count += (flags & BG_PIECE_CLOSES) != 0;
+    piece.flags = flags;
+    piece.from_width = bg_span_width(c->plan, c->field, span);
+    piece.to_width = width;
+    piece.to = *to;
+    *to += piece.count * width;
+    BG_TRY(bg_span_items(c->plan, c->field, span, 1, span->start, piece.count, piece.from_width,
+                         &piece.from, c->err));
+    return add(c, &piece, detail);
+}
+
+static barge_status lay_out_offsets(const cursor *c, uint64_t *total)
+{
+    uint8_t width;
+    uint64_t to, left = c->rows, base = 0;
+    BG_TRY(sum_counts(c, total));
+    BG_TRY(choose_width(c, *total, true, &width));
+    BG_TRY(place(c, c->rows + 1, width, &to));
+    if (c->rows == 0)
+        return zero(c, to, BG_ALIGNMENT);
+    BG_EACH_SPAN (span, c->plan, c->field) {
+        if (span->length == 0)
+            continue;
+        left -= span->length;
+        BG_TRY(convert(c, span, BG_PIECE_OFFSETS, left ? 0 : BG_PIECE_CLOSES, width,
+                       &(bg_detail){span->first, span->count, base}, &to));
+        base += span->count;
+    }
+    return pad(c, to);
+}
+
+static barge_status lay_out_bytes(const cursor *c)
+{
+    uint64_t total, to;
+    BG_TRY(lay_out_offsets(c, &total));
+    BG_TRY(place(c, total, 1, &to));
+    BG_EACH_SPAN (span, c->plan, c->field)
+        BG_TRY(copy(c, span, 2, span->first, span->count, 1, &to));
+    return pad(c, to);
+}
+
+static barge_status lay_out_list_views(const cursor *c)
+{
+    uint8_t width;
+    uint64_t total, to, sizes_to, base = 0;
+    BG_TRY(sum_counts(c, &total));
+    BG_TRY(choose_width(c, total, true, &width));
+    BG_TRY(place(c, c->rows, width, &to));
+    BG_TRY(place(c, c->rows, width, &sizes_to));
+    BG_EACH_SPAN (span, c->plan, c->field) {
+        if (span->length == 0)
+            continue;
+        bg_piece piece;
+        bg_detail detail;
+        BG_TRY(bg_span_views(c->plan, c->field, span, &c->plan->program, &piece, &detail, c->err));
+        piece.to = to;
+        piece.to_width = width;
+        detail.first = span->first;
+        detail.count = span->count;
+        detail.base = base;
+        detail.second_to = sizes_to;
+        BG_TRY(add(c, &piece, &detail));
+        to += span->length * width;
+        sizes_to += span->length * width;
+        base += span->count;
+    }
+    BG_TRY(pad(c, to));
+    return zero(c, sizes_to, bg_padding_after(sizes_to));
+}
+
+/* Each window reaches far enough for the longest value that starts within it. */
+static barge_status place_windows(const cursor *c, uint64_t total, uint64_t *to)
+{
+    uint64_t longest = 0;
+    BG_EACH_SPAN (span, c->plan, c->field)
+        longest = bg_max(longest, span->first);
+    *to = c->plan->size;
+    if (total == 0)
+        return BARGE_OK;
+    BG_TRY(place(c, total, 1, to));
+    c->plan->num_extents--;
+    for (uint64_t at = 0; at < total; at += BG_VIEW_WINDOW)
+        BG_TRY(add_extent(c, (bg_extent){*to + at, bg_min(total - at, BG_VIEW_WINDOW + longest)}));
+    return BARGE_OK;
+}
+
+static barge_status lay_out_views(const cursor *c)
+{
+    uint64_t total, to, bytes_to, base = 0;
+    BG_TRY(sum_counts(c, &total));
+    BG_TRY(place(c, c->rows, 16, &to));
+    BG_TRY(place_windows(c, total, &bytes_to));
+    BG_EACH_SPAN (span, c->plan, c->field) {
+        if (span->length == 0)
+            continue;
+        uint64_t whole_to = bytes_to + base;
+        for (uint32_t slot = 2; span->is_mapped && slot < span->array->num_buffers; slot++)
+            BG_TRY(copy(c, span, slot, 0, bg_span_buffer(span, slot).size, 1, &whole_to));
+        bg_piece piece;
+        bg_detail detail;
+        BG_TRY(bg_span_views(c->plan, c->field, span, &c->plan->program, &piece, &detail, c->err));
+        piece.to = to;
+        piece.flags = span->is_mapped ? BG_PIECE_MAPPED : 0;
+        detail.first = span->table;
+        detail.base = base;
+        detail.second_to = bytes_to;
+        BG_TRY(add(c, &piece, &detail));
+        to += span->length * 16;
+        base += span->count;
+    }
+    BG_TRY(pad(c, to));
+    return zero(c, bytes_to + total, bg_padding_after(total));
+}
+
+/* `bases` holds, for each child, the items that earlier chunks gave it. */
+static barge_status describe_members(const cursor *c, const bg_span *span, uint64_t *bases,
+                                     bg_detail *detail)
+{
+    const bg_schema *schema = &c->plan->schema;
+    uint8_t child_of_id[BG_UNION_IDS];
+    bg_format_union_children(bg_field_format(schema, c->field), child_of_id);
+    BG_TRY(bg_program_add_members(&c->plan->program, child_of_id, detail, c->err));
+    bg_union_member *members = (bg_union_member *)(c->plan->program.tables + detail->table);
+    int position = 0;
+    BG_EACH_CHILD (child, schema, c->field) {
+        const bg_span *items = bg_span_below(c->plan, span, c->field, child);
+        uint8_t id = bg_format_union_id(child_of_id, position);
+        members[id] = (bg_union_member){items->start - items->array->offset, items->length,
+                                        bases[position], true};
+        bases[position] += items->length;
+        if (bases[position++] > (uint64_t)INT32_MAX + 1)
+            return bg_fail_column(c->err, schema, child,
+                                  "its chunks hold too many items for a union's 32-bit offsets");
+    }
+    return BARGE_OK;
+}
+
+static barge_status lay_out_dense_union(const cursor *c)
+{
+    uint64_t ids_to, to, bases[BG_UNION_IDS] = {0};
+    BG_TRY(place(c, c->rows, 1, &ids_to));
+    BG_TRY(place(c, c->rows, 4, &to));
+    BG_EACH_SPAN (span, c->plan, c->field) {
+        if (span->length == 0)
+            continue;
+        bg_piece piece = bg_span_piece(c->plan, c->field, span, BG_PIECE_UNION);
+        bg_detail detail = {.second_to = ids_to};
+        piece.to = to;
+        piece.to_width = 4;
+        BG_TRY(bg_span_items(c->plan, c->field, span, 1, span->start, span->length, 1,
+                             &detail.second, c->err));
+        BG_TRY(bg_span_items(c->plan, c->field, span, 2, span->start, span->length, 4, &piece.from,
+                             c->err));
+        BG_TRY(describe_members(c, span, bases, &detail));
+        BG_TRY(add(c, &piece, &detail));
+        ids_to += span->length;
+        to += span->length * 4;
+    }
+    BG_TRY(pad(c, to));
+    return zero(c, ids_to, bg_padding_after(ids_to));
+}
+
+static barge_status lay_out_run_ends(const cursor *c)
+{
+    uint8_t width;
+    uint64_t to, base = 0;
+    BG_TRY(choose_width(c, c->plan->nodes[c->field - 1].length, true, &width));
+    BG_TRY(place(c, c->rows, width, &to));
+    BG_EACH_SPAN (span, c->plan, c->field) {
+        const bg_span *rows = span - c->plan->num_chunks;
+        if (span->length)
+            BG_TRY(convert(c, span, BG_PIECE_RUN_ENDS, 0, width,
+                           &(bg_detail){rows->start, rows->length, base}, &to));
+        base += rows->length;
+    }
+    return pad(c, to);
+}
+
+static barge_status lay_out_indices(const cursor *c)
+{
+    bool is_signed = bg_format_is_signed(bg_field_format(&c->plan->schema, c->field));
+    uint8_t width;
+    uint64_t to, greatest = 0;
+    BG_EACH_SPAN (span, c->plan, c->field)
+        if (span->is_mapped)
+            greatest = bg_max(bg_spans_of(c->plan, c->field + 1)->length, 1) - 1;
+    BG_TRY(choose_width(c, greatest, is_signed, &width));
+    BG_TRY(place(c, c->rows, width, &to));
+    BG_EACH_SPAN (span, c->plan, c->field) {
+        if (span->length == 0)
+            continue;
+        if (!span->is_mapped && bg_span_width(c->plan, c->field, span) == width) {
+            BG_TRY(copy(c, span, 1, span->start, span->length, width, &to));
+            continue;
+        }
+        bg_detail detail = {.count = span->count, .table = span->table};
+        uint8_t flags = (is_signed ? BG_PIECE_SIGNED : 0) | (span->is_mapped ? BG_PIECE_MAPPED : 0);
+        BG_TRY(bg_span_validity(c->plan, c->field, span, &detail, c->err));
+        BG_TRY(convert(c, span, BG_PIECE_INDICES, flags, width, &detail, &to));
+    }
+    return pad(c, to);
+}
+
+static bool holds_run_ends(const bg_schema *schema, uint32_t field)
+{
+    return field && schema->fields[field - 1].layout == BG_LAYOUT_RUN_END;
+}
+
+static barge_status lay_out_data(const cursor *c)
+{
+    const bg_field *of = &c->plan->schema.fields[c->field];
+    uint64_t total;
+    switch (of->layout) {
+    case BG_LAYOUT_BITS:
+        return lay_out_bits(c, 1);
+    case BG_LAYOUT_FIXED:
+        return holds_run_ends(&c->plan->schema, c->field) ? lay_out_run_ends(c)
+                                                          : lay_out_values(c, of->width);
+    case BG_LAYOUT_BYTES:
+        return lay_out_bytes(c);
+    case BG_LAYOUT_VIEW:
+        return lay_out_views(c);
+    case BG_LAYOUT_LIST:
+        return lay_out_offsets(c, &total);
+    case BG_LAYOUT_LIST_VIEW:
+        return lay_out_list_views(c);
+    case BG_LAYOUT_SPARSE_UNION:
+        return lay_out_values(c, 1);
+    case BG_LAYOUT_DENSE_UNION:
+        return lay_out_dense_union(c);
+    case BG_LAYOUT_DICTIONARY:
+        return lay_out_indices(c);
+    default:
+        return BARGE_OK;
+    }
+}
+
+static barge_status lay_out_field(bg_plan *plan, uint32_t field, barge_error *err)
+{
+    const bg_field *of = &plan->schema.fields[field];
+    cursor c = {plan, field, 0, err};
+    bool may_have_nulls = false;
+    BG_EACH_SPAN (span, plan, field) {
+        if (!bg_add(c.rows, span->length, &c.rows) || c.rows > INT64_MAX)
+            return too_large(&c);
+        if (span->length && span->array->null_count)
+            may_have_nulls |= span->array->null_count > 0 || bg_span_buffer(span, 0).data;
+    }
+    if (of->flags & BG_FIELD_SCALAR && c.rows != 1)
+        return bg_fail_column(err, &plan->schema, field, "a scalar cannot have %" PRIu64 " rows",
+                              c.rows);
+    bg_node *node = &plan->nodes[field];
+    *node =
+        (bg_node){c.rows, of->layout == BG_LAYOUT_NULL ? c.rows : 0, (uint32_t)plan->num_extents};
+    if (may_have_nulls && bg_layout_has_validity(of->layout) &&
+        !holds_run_ends(&plan->schema, field))
+        BG_TRY(lay_out_bits(&c, 0));
+    else
+        BG_TRY(add_extent(&c, (bg_extent){0}));
+    BG_TRY(lay_out_data(&c));
+    node->num_extents = (uint32_t)plan->num_extents - node->first_extent;
+    return BARGE_OK;
+}
+
+barge_status bg_plan_lay_out(bg_plan *plan, barge_error *err)
+{
+    for (uint32_t field = 0; field < plan->schema.num_fields; field++)
+        BG_TRY(lay_out_field(plan, field, err));
+    return BARGE_OK;
+}

@@ -1,0 +1,147 @@
+/* A plan's life: measure, lay out, run, describe. */
+#include "pack/planner.h"
+
+#include "base/checked.h"
+#include "base/memory.h"
+#include "table/format.h"
+
+bg_field *bg_plan_change_field(bg_plan *plan, uint32_t field)
+{
+    if (!plan->changed)
+        plan->changed =
+            bg_duplicate(plan->schema.fields, plan->schema.num_fields * sizeof(bg_field));
+    return &plan->changed[field];
+}
+
+static barge_status add_changed_field(bg_plan *plan, uint32_t field, barge_error *err)
+{
+    const bg_field *wanted = &plan->changed[field];
+    bg_field_spec spec = bg_field_spec_of(&plan->schema, field);
+    spec.flags = wanted->flags;
+    if (wanted->width != plan->schema.fields[field].width)
+        spec.format = bg_field_format_at_width(&plan->schema, field, wanted->width);
+    BG_TRY(bg_schema_open_field(&plan->changed_schema, &spec, err));
+    BG_EACH_CHILD (child, &plan->schema, field)
+        BG_TRY(add_changed_field(plan, child, err));
+    return bg_schema_close_field(&plan->changed_schema, err);
+}
+
+static bg_manifest parts_of(const bg_plan *plan)
+{
+    return (bg_manifest){
+        .kind = plan->source->kind,
+        .descriptor = plan->source->descriptor,
+        .schema = plan->changed ? bg_schema_built(&plan->changed_schema) : plan->schema,
+        .nodes = plan->nodes,
+        .extents = plan->extents,
+        .num_extents = (uint32_t)plan->num_extents,
+        .buffer_size = plan->size,
+    };
+}
+
+static barge_status fill_plan(bg_plan *plan, barge_error *err)
+{
+    BG_TRY(bg_plan_measure(plan, err));
+    BG_TRY(bg_plan_lay_out(plan, err));
+    if (plan->changed)
+        BG_TRY(add_changed_field(plan, 0, err));
+    bg_manifest parts = parts_of(plan);
+    return bg_manifest_check_size(bg_manifest_size(&parts), err);
+}
+
+barge_status bg_plan_create(const bg_source *source, bg_plan **plan, barge_error *err)
+{
+    bg_schema schema = bg_source_schema(source);
+    if (schema.num_fields == 0 || source->num_arrays % schema.num_fields ||
+        source->num_arrays > UINT32_MAX)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the table's arrays do not match its schema");
+    size_t num_chunks = bg_source_num_chunks(source);
+    if (source->kind != BARGE_KIND_TABLE && (num_chunks != 1 || source->arrays->length))
+        return bg_fail(err, BARGE_INVALID_INPUT, "a set of tensors has one chunk and no rows");
+    size_t size = sizeof(bg_plan) + source->num_arrays * sizeof(bg_span) +
+                  schema.num_fields * sizeof(bg_node);
+    bg_plan *made = bg_try_alloc(1, size, err);
+    if (!made)
+        return BARGE_NO_SPACE;
+    made->source = source;
+    made->schema = made->program.schema = schema;
+    made->program.device = source->device;
+    made->num_chunks = num_chunks;
+    made->spans = (bg_span *)(made + 1);
+    made->nodes = (bg_node *)(made->spans + source->num_arrays);
+    barge_status status = fill_plan(made, err);
+    if (status == BARGE_OK)
+        *plan = made;
+    else
+        bg_plan_free(made);
+    return status;
+}
+
+uint64_t bg_plan_size(const bg_plan *plan)
+{
+    return plan->size;
+}
+
+/* A field whose rows all turn out to be valid gives up its validity buffer. */
+static void count_nulls(bg_plan *plan)
+{
+    const bg_program *program = &plan->program;
+    uint64_t valid = 0;
+    for (size_t i = 0; program->num_tallies && i < program->num_pieces; i++) {
+        const bg_piece *piece = &program->pieces[i];
+        if (!(piece->flags & BG_PIECE_VALIDITY))
+            continue;
+        valid += bg_program_tally(program, piece).sum;
+        if (piece->flags & BG_PIECE_CONTINUES)
+            continue;
+        bg_node *node = &plan->nodes[piece->field];
+        bg_extent bits = {(piece->to + piece->count - node->length) / 8, (node->length + 7) / 8};
+        node->null_count = node->length - valid;
+        plan->extents[node->first_extent] = node->null_count ? bits : (bg_extent){0};
+        valid = 0;
+    }
+}
+
+/* Packs where the source is, and copies the result over. */
+static barge_status run_elsewhere(bg_plan *plan, bg_device *device, void *buffer, barge_error *err)
+{
+    bg_device *home = plan->source->device;
+    void *staged;
+    BG_TRY(bg_pool_alloc(home, plan->size, &staged, err));
+    barge_status status = bg_program_run(&plan->program, staged, plan->size, err);
+    if (status == BARGE_OK)
+        status = bg_copy(device, buffer, home, staged, plan->size, err);
+    bg_pool_free(home, staged);
+    return status;
+}
+
+barge_status bg_plan_run(bg_plan *plan, bg_device *device, void *buffer, bg_writer *manifest,
+                         barge_error *err)
+{
+    BG_ASSERT((uintptr_t)buffer % 16 == 0 && (buffer || plan->size == 0));
+    if (device == plan->source->device)
+        BG_TRY(bg_program_run(&plan->program, buffer, plan->size, err));
+    else if (plan->size)
+        BG_TRY(run_elsewhere(plan, device, buffer, err));
+    count_nulls(plan);
+    bg_manifest parts = parts_of(plan);
+    return bg_manifest_write(&parts, manifest, err);
+}
+
+void bg_plan_free(bg_plan *plan)
+{
+    if (!plan)
+        return;
+    while (plan->merged) {
+        bg_merged *merged = plan->merged;
+        plan->merged = merged->next;
+        bg_source_free(&merged->source);
+        barge_table_release(merged->table);
+        free(merged);
+    }
+    bg_program_free(&plan->program);
+    bg_schema_builder_free(&plan->changed_schema);
+    free(plan->changed);
+    free(plan->extents);
+    free(plan);
+}

@@ -1,0 +1,158 @@
+#include "pack/values.h"
+
+#include "base/checked.h"
+#include "kernels/pack_items.h"
+#include "table/format.h"
+
+static const uint8_t *buffer_of(const barge_table *table, uint32_t field, uint32_t slot)
+{
+    const bg_manifest *manifest = &table->manifest;
+    bg_extent extent = manifest->extents[manifest->nodes[field].first_extent + slot];
+    return extent.size ? table->storage.data + extent.offset : (const uint8_t *)"";
+}
+
+static bool bit_of(const barge_table *table, uint32_t field, uint32_t slot, uint64_t row)
+{
+    return buffer_of(table, field, slot)[row / 8] >> row % 8 & 1;
+}
+
+static uint64_t integer_of(const barge_table *table, uint32_t field, uint32_t slot, uint64_t row)
+{
+    uint64_t width = table->manifest.schema.fields[field].width;
+    return bg_read_unsigned(buffer_of(table, field, slot), row, (uint32_t)width);
+}
+
+static bool is_null(const barge_table *table, uint32_t field, uint64_t row)
+{
+    return table->manifest.nodes[field].null_count &&
+           (table->manifest.schema.fields[field].layout == BG_LAYOUT_NULL ||
+            !bit_of(table, field, 0, row));
+}
+
+/* For the layouts that have no children. */
+static bg_bytes flat_value(const barge_table *table, uint32_t field, uint64_t row)
+{
+    const bg_field *of = &table->manifest.schema.fields[field];
+    if (of->layout == BG_LAYOUT_BITS)
+        return (bg_bytes){(const uint8_t *)"01" + bit_of(table, field, 1, row), 1};
+    const uint8_t *item = buffer_of(table, field, 1) + row * of->width;
+    if (of->layout == BG_LAYOUT_FIXED)
+        return (bg_bytes){item, of->width};
+    if (of->layout == BG_LAYOUT_BYTES) {
+        uint64_t start = integer_of(table, field, 1, row),
+                 end = integer_of(table, field, 1, row + 1);
+        return (bg_bytes){buffer_of(table, field, 2) + start, end - bg_min(start, end)};
+    }
+    const uint32_t *view = (const uint32_t *)item;
+    if (view[0] <= BG_VIEW_INLINE)
+        return (bg_bytes){item + 4, view[0]};
+    return (bg_bytes){buffer_of(table, field, 2 + view[2]) + view[3], view[0]};
+}
+
+static bool spend(bg_value_reader *reader, uint64_t steps)
+{
+    if (steps > reader->budget)
+        reader->failure = "they are too large to compare";
+    else
+        reader->budget -= steps;
+    return !reader->failure;
+}
+
+static void put_value(bg_value_reader *reader, uint32_t field, uint64_t row);
+
+static void put_items(bg_value_reader *reader, uint32_t field, uint64_t first, uint64_t count)
+{
+    bg_put_u64(&reader->key, count);
+    for (uint64_t i = 0; i < count && !reader->failure; i++)
+        put_value(reader, field + 1, first + i);
+}
+
+static void put_member(bg_value_reader *reader, uint32_t field, uint64_t row)
+{
+    const bg_schema *schema = &reader->table->manifest.schema;
+    uint8_t child_of_id[BG_UNION_IDS], id = buffer_of(reader->table, field, 1)[row];
+    bg_format_union_children(bg_field_format(schema, field), child_of_id);
+    if (id >= BG_UNION_IDS || child_of_id[id] == BG_NO_CHILD) {
+        reader->failure = "a type id is not one of the union's";
+        return;
+    }
+    uint32_t child = field + 1;
+    for (int skip = child_of_id[id]; skip; skip--)
+        child = schema->fields[child].end;
+    if (schema->fields[field].layout == BG_LAYOUT_DENSE_UNION)
+        row = bg_read_unsigned(buffer_of(reader->table, field, 2), row, 4);
+    bg_put_u8(&reader->key, id);
+    put_value(reader, child, row);
+}
+
+static void put_value(bg_value_reader *reader, uint32_t field, uint64_t row)
+{
+    const barge_table *table = reader->table;
+    const bg_field *of = &table->manifest.schema.fields[field];
+    if (row >= table->manifest.nodes[field].length)
+        reader->failure = "an index is out of range";
+    if (!spend(reader, 16))
+        return;
+    bg_put_u8(&reader->key, is_null(table, field, row));
+    if (is_null(table, field, row))
+        return;
+    switch (of->layout) {
+    case BG_LAYOUT_LIST:
+    case BG_LAYOUT_LIST_VIEW: {
+        uint64_t first = integer_of(table, field, 1, row);
+        put_items(reader, field, first,
+                  of->layout == BG_LAYOUT_LIST ? integer_of(table, field, 1, row + 1) - first
+                                               : integer_of(table, field, 2, row));
+        break;
+    }
+    case BG_LAYOUT_FIXED_LIST:
+        put_items(reader, field, row * of->width, of->width);
+        break;
+    case BG_LAYOUT_STRUCT:
+        BG_EACH_CHILD (child, &table->manifest.schema, field)
+            put_value(reader, child, row);
+        break;
+    case BG_LAYOUT_SPARSE_UNION:
+    case BG_LAYOUT_DENSE_UNION:
+        put_member(reader, field, row);
+        break;
+    case BG_LAYOUT_RUN_END: {
+        bg_piece ends = {buffer_of(table, field + 1, 1), table->manifest.nodes[field + 1].length,
+                         .from_width = (uint8_t)of[1].width};
+        put_value(reader, field + 2, bg_run_of(&ends, 0, row));
+        break;
+    }
+    case BG_LAYOUT_DICTIONARY:
+        put_value(reader, field + 1, integer_of(table, field, 1, row));
+        break;
+    default: {
+        bg_bytes value = flat_value(table, field, row);
+        bg_put_u64(&reader->key, value.size);
+        if (spend(reader, value.size))
+            bg_put_raw(&reader->key, value.data, value.size);
+    }
+    }
+}
+
+bg_value_reader bg_value_reader_of(const barge_table *table)
+{
+    return (bg_value_reader){.table = table};
+}
+
+bg_bytes bg_value_key(bg_value_reader *reader, uint64_t row)
+{
+    const barge_table *table = reader->table;
+    if (is_null(table, 1, row))
+        return (bg_bytes){0};
+    if (table->manifest.schema.fields[1].layout < BG_LAYOUT_LIST)
+        return flat_value(table, 1, row);
+    reader->key.size = 0;
+    reader->budget = 256 * BG_MIB;
+    put_value(reader, 1, row);
+    return bg_written(&reader->key);
+}
+
+void bg_value_reader_free(bg_value_reader *reader)
+{
+    bg_writer_free(&reader->key);
+}
