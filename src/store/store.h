@@ -32,7 +32,7 @@ typedef struct bg_store {
 /* Makes an arena for the host and for every device. The caller destroys `*store`. */
 barge_status bg_store_create(uv_loop_t *loop, const bg_store_config *config, bg_store **store,
                              barge_error *err);
-/* Starts no more work of its own, so that the loop can end. */
+/* Fails every request for room, and starts no more work, so that the loop can end. */
 void bg_store_stop(bg_store *store);
 /* Once the loop has ended and every item is released. Accepts NULL. */
 void bg_store_destroy(bg_store *store);

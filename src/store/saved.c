@@ -1,0 +1,198 @@
+#include "store/saved.h"
+
+#include "base/checked.h"
+#include "base/log.h"
+#include "store/spill.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+/* The index is a .barge file with no manifest, whose note is this and whose buffer is records. */
+#define INDEX_NOTE "saved tables 1"
+
+typedef struct record {
+    const char *name, *sender;
+    uint64_t version, file;
+    barge_device home;
+} record;
+
+static void put_record(bg_writer *out, const record *of)
+{
+    bg_put_text(out, of->name);
+    bg_put_text(out, of->sender);
+    bg_put_u64(out, of->version);
+    bg_put_u64(out, of->file);
+    bg_put_u32(out, (uint32_t)of->home.type);
+    bg_put_u32(out, (uint32_t)of->home.id);
+}
+
+static record get_record(bg_reader *in)
+{
+    record of = {bg_get_text(in)};
+    of.sender = bg_get_text(in);
+    of.version = bg_get_u64(in);
+    of.file = bg_get_u64(in);
+    of.home.type = (int32_t)bg_get_u32(in);
+    of.home.id = (int32_t)bg_get_u32(in);
+    in->failed |= !of.file;
+    return of;
+}
+
+static char *index_path(const bg_disk *disk)
+{
+    bg_writer path = {0};
+    bg_put_format(&path, "%s/saved.index", disk->folder);
+    return (char *)path.data;
+}
+
+static bool is_listed(void *files, uint64_t file)
+{
+    return bg_map_get(files, BG_KEY(file)) != NULL;
+}
+
+static void sweep_unnamed(bg_disk *disk, const bg_names *names)
+{
+    bg_map files = {0};
+    BG_LIST_EACH (name, &names->filled, bg_name, link)
+        BG_LIST_EACH (entry, &name->entries, bg_entry, link)
+            bg_map_put(&files, BG_KEY(entry->item->file), entry);
+    bg_disk_sweep(disk, is_listed, &files);
+    bg_map_clear(&files, NULL);
+}
+
+static barge_status save_entry(bg_disk *disk, const bg_entry *entry, bg_writer *index,
+                               barge_error *err)
+{
+    const bg_item *item = entry->item;
+    record of = {entry->name->text, entry->sender, entry->version, item->file, item->home->id};
+    barge_status status = BARGE_OK;
+    if (!of.file) {
+        of.file = ++disk->last_file;
+        bg_file_contents contents = bg_item_contents(item);
+        char *path = bg_disk_path(disk, of.file);
+        status = bg_file_write(path, &contents, 0600, false, err);
+        free(path);
+    }
+    /* One that could not be written is listed too, so that its reader learns of the loss. */
+    put_record(index, &of);
+    return status;
+}
+
+static barge_status write_index(const bg_disk *disk, bg_bytes records, barge_error *err)
+{
+    if (syncfs(disk->lock_fd) != 0)
+        return bg_fail_errno(err, "cannot flush %s", disk->folder);
+    bg_file_contents contents = {.note = bg_text_bytes(INDEX_NOTE),
+                                 .device = bg_host(),
+                                 .buffer = records.data,
+                                 .buffer_size = records.size};
+    char *path = index_path(disk);
+    barge_status status = bg_file_write(path, &contents, 0600, true, err);
+    free(path);
+    return status;
+}
+
+barge_status bg_save_tables(bg_store *store, const bg_names *names, barge_error *err)
+{
+    bg_disk *disk = &store->disk;
+    sweep_unnamed(disk, names);
+    if (!names->num_tables)
+        return BARGE_OK;
+    if (!disk->folder) {
+        bg_log(BG_LOG_WARN, "not_saved", "%zu tables are gone, since spill_dir is none",
+               names->num_tables);
+        return BARGE_OK;
+    }
+    bg_writer index = {0};
+    size_t lost = 0;
+    BG_LIST_EACH (name, &names->filled, bg_name, link)
+        BG_LIST_EACH (entry, &name->entries, bg_entry, link)
+            lost += save_entry(disk, entry, &index, err) != BARGE_OK;
+    barge_status status = write_index(disk, bg_written(&index), err);
+    bg_writer_free(&index);
+    if (status != BARGE_OK || lost)
+        return bg_explain(err, BARGE_DATA_LOST, "%zu of %zu tables could not be saved",
+                          status == BARGE_OK ? lost : names->num_tables, names->num_tables);
+    bg_log(BG_LOG_INFO, "saved", "%zu tables are in %s", names->num_tables, disk->folder);
+    return BARGE_OK;
+}
+
+static void restore_record(bg_store *store, bg_names *names, const record *of)
+{
+    bg_device *home = bg_host();
+    bg_store_match_device(store, of->home, &home, NULL);
+    bg_item *item = bg_item_create(store, home, 0, NULL);
+    item->file = of->file;
+    char *path = bg_disk_path(&store->disk, of->file);
+    bg_file *file = NULL;
+    barge_error error;
+    barge_status status = bg_file_open(path, &file, &error);
+    if (status == BARGE_OK) {
+        item->size = file->buffer_size;
+        item->file_size = file->file_size;
+        status = bg_item_seal(item, file->manifest, &error);
+    }
+    if (status != BARGE_OK) {
+        item->size = 0;
+        item->damage = bg_duplicate_text(error.message);
+        bg_log(BG_LOG_ERROR, "table_lost", "version %" PRIu64 " of %s: %s", of->version,
+               bg_quote(of->name).text, error.message);
+    }
+    store->disk.used += item->file_size;
+    store->disk.last_file = bg_max(store->disk.last_file, of->file);
+    bg_names_append(names, of->name, item, of->sender, of->version, 0);
+    bg_item_release(item);
+    bg_file_close(file);
+    free(path);
+}
+
+static barge_status read_index(const char *path, bg_writer *records, barge_error *err)
+{
+    bg_file *file;
+    BG_TRY(bg_file_open(path, &file, err));
+    barge_status status = BARGE_OK;
+    if (!bg_bytes_equal(file->note, bg_text_bytes(INDEX_NOTE)))
+        status = bg_fail(err, BARGE_INVALID_INPUT, "%s is of a version unknown here", path);
+    else
+        status = bg_file_read(file, 0, file->buffer_size, bg_host(),
+                              bg_put_space(records, file->buffer_size), err);
+    bg_file_close(file);
+    bg_reader in = bg_read(bg_written(records));
+    while (status == BARGE_OK && in.left && !in.failed)
+        get_record(&in);
+    return in.failed ? bg_fail(err, BARGE_DATA_LOST, "%s is malformed", path) : status;
+}
+
+static barge_status restore_from(const char *path, bg_store *store, bg_names *names,
+                                 barge_error *err)
+{
+    bg_writer records = {0};
+    barge_status status = read_index(path, &records, err);
+    if (status == BARGE_OK && (unlink(path) != 0 || fsync(store->disk.lock_fd) != 0))
+        status = bg_fail_errno(err, "cannot delete %s", path);
+    for (bg_reader in = bg_read(bg_written(&records)); status == BARGE_OK && in.left;) {
+        record of = get_record(&in);
+        restore_record(store, names, &of);
+    }
+    bg_writer_free(&records);
+    if (status != BARGE_OK)
+        return bg_explain(err, status,
+                          "cannot restore the saved tables (to start without them, move %s away)",
+                          store->disk.folder);
+    bg_log(BG_LOG_INFO, "restored", "%zu tables from %s", names->num_tables, store->disk.folder);
+    return BARGE_OK;
+}
+
+barge_status bg_restore_tables(bg_store *store, bg_names *names, barge_error *err)
+{
+    if (!store->disk.folder)
+        return BARGE_OK;
+    char *path = index_path(&store->disk);
+    bool is_absent = access(path, F_OK) != 0 && errno == ENOENT;
+    barge_status status = is_absent ? BARGE_OK : restore_from(path, store, names, err);
+    free(path);
+    if (status == BARGE_OK)
+        sweep_unnamed(&store->disk, names);
+    return status;
+}

@@ -1,0 +1,113 @@
+#include "store/store.h"
+
+#include "base/checked.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "store/room.h"
+
+#define LEAST_BOOKKEEPING (128 * BG_MIB)
+
+static void add_arena(bg_store *store, bg_device *device, uint64_t cap)
+{
+    store->arenas[store->num_arenas++] = (bg_arena){.store = store, .device = device, .cap = cap};
+}
+
+static void add_devices(bg_store *store, barge_device_type type, int count)
+{
+    for (int id = 0; id < count; id++) {
+        bg_device *device;
+        barge_error error;
+        uint64_t cap = store->config.gpu_memory;
+        if (bg_device_open((barge_device){type, id}, &device, &error) == BARGE_OK)
+            add_arena(store, device, cap ? cap : device->total_memory / 2);
+        else
+            bg_log(BG_LOG_WARN, "gpu_unusable", "%s", error.message);
+    }
+}
+
+barge_status bg_store_create(uv_loop_t *loop, const bg_store_config *config, bg_store **store,
+                             barge_error *err)
+{
+    bg_disk disk;
+    BG_TRY(bg_disk_open(&disk, config->spill_dir, config->daemon_name, config->spill_limit, err));
+    bg_store *made = BG_NEW(bg_store);
+    *made = (bg_store){.loop = loop, .config = *config, .disk = disk};
+    made->config.spill_dir = made->config.daemon_name = NULL;
+    int num_gpus = barge_gpu_count();
+    made->arenas = bg_alloc(1 + (size_t)num_gpus + BG_TEST_DEVICES, sizeof(bg_arena));
+    add_arena(made, bg_host(), config->host_memory);
+    add_devices(made, BARGE_DEVICE_CUDA, num_gpus);
+    add_devices(made, BARGE_DEVICE_TEST, config->test_device ? BG_TEST_DEVICES : 0);
+    *store = made;
+    return BARGE_OK;
+}
+
+void bg_store_stop(bg_store *store)
+{
+    store->is_stopping = true;
+    for (size_t i = 0; i < store->num_arenas; i++) {
+        bg_timer_stop(&store->arenas[i].idle_timer);
+        bg_room_wake(&store->arenas[i]);
+    }
+}
+
+void bg_store_destroy(bg_store *store)
+{
+    if (!store)
+        return;
+    for (size_t i = 0; i < store->num_arenas; i++)
+        bg_arena_destroy(&store->arenas[i]);
+    bg_map_clear(&store->slabs, NULL);
+    bg_disk_close(&store->disk);
+    free(store->arenas);
+    free(store);
+}
+
+bg_arena *bg_store_arena(const bg_store *store, const bg_device *device)
+{
+    size_t at = 0;
+    while (at < store->num_arenas && store->arenas[at].device != device)
+        at++;
+    BG_ASSERT(at < store->num_arenas);
+    return &store->arenas[at];
+}
+
+barge_status bg_store_find_device(const bg_store *store, const uint8_t uuid[BG_UUID_SIZE],
+                                  bg_device **device, barge_error *err)
+{
+    for (size_t i = 0; i < store->num_arenas; i++)
+        if (memcmp(store->arenas[i].device->uuid, uuid, BG_UUID_SIZE) == 0) {
+            *device = store->arenas[i].device;
+            return BARGE_OK;
+        }
+    return bg_fail(err, BARGE_DEVICE_ERROR,
+                   "the daemon cannot use that GPU (it has %zu); start it with the GPU in "
+                   "CUDA_VISIBLE_DEVICES, or ask for the device \"cpu\"",
+                   store->num_arenas - 1);
+}
+
+barge_status bg_store_match_device(const bg_store *store, barge_device theirs, bg_device **device,
+                                   barge_error *err)
+{
+    size_t first = 0, count = 0;
+    for (size_t i = 0; i < store->num_arenas; i++)
+        if (store->arenas[i].device->id.type == theirs.type && count++ == 0)
+            first = i;
+    if (!count)
+        return bg_fail(err, BARGE_DEVICE_ERROR,
+                       "the table is on a GPU, and the receiving daemon has none; send it with the "
+                       "device \"cpu\"");
+    *device = store->arenas[first + (uint32_t)theirs.id % count].device;
+    return BARGE_OK;
+}
+
+barge_status bg_store_admit(const bg_store *store, barge_error *err)
+{
+    uint64_t limit = bg_max(store->config.host_memory, LEAST_BOOKKEEPING);
+    if (store->bookkeeping < limit)
+        return BARGE_OK;
+    return bg_fail(err, BARGE_NO_SPACE,
+                   "the daemon holds so many tables that their records take %s, and the limit is "
+                   "%s; drop some, or raise host_memory",
+                   bg_size_text(store->bookkeeping).text, bg_size_text(limit).text);
+}
