@@ -35,6 +35,6 @@ $(KERNEL_BUILD)/images.o: scripts/embed-kernels.sh $(FATBINS) $(KERNEL_BUILD)/li
 	$(Q)scripts/embed-kernels.sh $(FATBINS) | $(CC) -fPIC -fvisibility=hidden -x c -c - -o $@
 
 kernels: $(FATBINS)
-LIB_OBJECTS += $(KERNEL_BUILD)/images.o
+LIB_OBJECTS += $(KERNEL_BUILD)/images.o $(call objects_of,$(call sources_in,src/device/cuda))
 -include $(wildcard $(FATBINS:=.d))
 endif

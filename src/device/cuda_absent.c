@@ -1,6 +1,8 @@
 /* What a build without the CUDA Toolkit answers. */
 #include "device/ops.h"
 
+#ifndef BG_WITH_CUDA
+
 barge_status bg_cuda_devices(bg_device **devices, int *count, barge_error *err)
 {
     (void)devices, (void)count;
@@ -12,3 +14,5 @@ bool bg_device_has_failed(barge_error *err)
     (void)err;
     return false;
 }
+
+#endif

@@ -79,8 +79,7 @@ static watcher *watcher_of(bg_device *device)
 
 void bg_device_when_idle(bg_device *device, void (*done)(void *arg), void *arg)
 {
-    const bg_device_ops *ops = device->ops;
-    if (!ops->wait_until_idle || (ops->is_lost_to_fork && ops->is_lost_to_fork())) {
+    if (!device->ops->wait_until_idle || bg_check_fork(device, NULL) != BARGE_OK) {
         done(arg);
         return;
     }

@@ -50,8 +50,8 @@ typedef struct bg_device_ops {
     barge_status (*event_wait)(bg_device *device, void *sync_event, barge_error *err);
     /* Returns once all the work now queued has finished, or can never finish. */
     void (*wait_until_idle)(bg_device *device);
-    /* Whether a fork has cut this process off from the device. */
-    bool (*is_lost_to_fork)(void);
+    /* Fails if a fork has cut this process off from the device. */
+    barge_status (*check_fork)(barge_error *err);
 
     barge_status (*lane_open)(bg_lane *lane, barge_error *err);
     barge_status (*lane_submit)(bg_lane *lane, const bg_work *work, barge_error *err);
@@ -65,6 +65,11 @@ typedef struct bg_device_ops {
                                barge_error *err);
     void (*share_close)(const bg_mapping *mapping);
 } bg_device_ops;
+
+static inline barge_status bg_check_fork(const bg_device *device, barge_error *err)
+{
+    return device->ops->check_fork ? device->ops->check_fork(err) : BARGE_OK;
+}
 
 /* Guards the room's bookkeeping, and is held across a fork. Nothing slow is done under it. */
 void bg_devices_lock(void);

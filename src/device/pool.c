@@ -169,6 +169,7 @@ static barge_status take(bg_device *device, bg_memory_kind kind, uint64_t size, 
 {
     if (size > INT64_MAX / 4)
         return bg_fail(err, BARGE_NO_SPACE, "no device holds %" PRIu64 " bytes", size);
+    BG_TRY(bg_check_fork(device, err));
     uint64_t rounded = class_size(size);
     bg_devices_lock();
     pool *owner = pool_of(device, kind);

@@ -45,6 +45,7 @@ static bg_queue *take_idle(const bg_device *device)
 
 barge_status bg_queue_acquire(bg_device *device, bg_queue **queue, barge_error *err)
 {
+    BG_TRY(bg_check_fork(device, err));
     bg_queue *found = take_idle(device);
     if (!found) {
         bg_lane lane = {device, .multiprocessors = 4, .max_shared_bytes = 99 * BG_KIB};
