@@ -8,7 +8,7 @@ CLANG_FORMAT := $(DEPS)/lint/clang-format
 CLANG_TIDY := $(DEPS)/lint/clang-tidy
 
 # Files that include the CUDA toolkit's headers unconditionally cannot be parsed without it.
-TIDY_SOURCES := $(filter-out $(if $(NVCC),,tests/support/cuda_sim/% tests/gpu/%), \
+TIDY_SOURCES := $(filter-out $(if $(NVCC),,src/device/cuda/% tests/support/cuda_sim/% tests/gpu/%), \
 	$(filter %.c,$(LINT_FILES)))
 TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(TIDY_SOURCES))
 

@@ -21,9 +21,9 @@ $(addprefix $(BUILD)/,$(TEST_SOURCES:.c=)): $(BUILD)/%: $(BUILD)/obj/%.o $(TEST_
 .PHONY: test test-c test-sanitized
 test: test-c
 
-test-c: $(C_TESTS) $(if $(findstring /integration/,$(C_TESTS)),$(PROGRAMS))
+test-c: $(C_TESTS) $(CUDA_SIM) $(if $(findstring /integration/,$(C_TESTS)),$(PROGRAMS))
 	@PATH="$(abspath $(BUILD)/bin):$$PATH" BUILD="$(abspath $(BUILD))" \
-		scripts/run-c-tests.sh $(C_TESTS)
+		CUDA_SIM="$(abspath $(CUDA_SIM))" scripts/run-c-tests.sh $(C_TESTS)
 
 test-sanitized:
 	@$(MAKE) SANITIZE=address,undefined test-c

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 /* Each allocation on the test device holds a descriptor. */
 __attribute__((constructor)) static void allow_many_descriptors(void)
@@ -12,6 +13,14 @@ __attribute__((constructor)) static void allow_many_descriptors(void)
         limit.rlim_cur = limit.rlim_max;
         setrlimit(RLIMIT_NOFILE, &limit);
     }
+}
+
+/* Before anything loads the driver, which happens only once. */
+__attribute__((constructor)) static void simulate_an_absent_gpu(void)
+{
+    const char *simulator = getenv("CUDA_SIM");
+    if (simulator && *simulator && access("/dev/nvidiactl", F_OK) != 0)
+        setenv("BARGE_CUDA_DRIVER", simulator, 0);
 }
 
 bg_device *test_device_named(const char *name)

@@ -1,0 +1,103 @@
+/* Copies and fills. Device ranges are checked when they are queued, and again when they run. */
+#include "tests/support/cuda_sim/sim.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+/* Each end is on the host or on the device. With no source, it is a fill. */
+typedef struct copy {
+    void *to_host;
+    const void *from_host;
+    CUdeviceptr to, from;
+    size_t size;
+    uint8_t byte;
+} copy;
+
+static bool reach_ends(const copy *step, void **to, const void **from)
+{
+    *to = step->to ? sim_reach(step->to, step->size, PROT_WRITE) : step->to_host;
+    *from = step->from ? sim_reach(step->from, step->size, PROT_READ) : step->from_host;
+    return *to && (*from || !step->from);
+}
+
+static CUresult run_copy(CUcontext context, void *arguments)
+{
+    (void)context;
+    const copy *step = arguments;
+    void *to;
+    const void *from;
+    SIM_REQUIRE(reach_ends(step, &to, &from), ILLEGAL_ADDRESS);
+    if (from)
+        memcpy(to, from, step->size);
+    else
+        memset(to, step->byte, step->size);
+    return CUDA_SUCCESS;
+}
+
+static CUresult enqueue_copy(CUstream stream, copy step)
+{
+    void *to;
+    const void *from;
+    if (step.size == 0)
+        return CUDA_SUCCESS;
+    SIM_REQUIRE(reach_ends(&step, &to, &from), INVALID_VALUE);
+    return sim_enqueue(stream, run_copy, &step, sizeof step);
+}
+
+static bool is_on_host(const void *pointer)
+{
+    const sim_allocation *found = sim_find((uintptr_t)pointer);
+    return pointer && (!found || found->origin == SIM_PINNED);
+}
+
+static bool is_within_reach(CUdeviceptr address, CUcontext context)
+{
+    const sim_allocation *found = sim_find(address);
+    return found && (found->context == context || found->origin == SIM_PINNED);
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount,
+                           CUstream hStream)
+{
+    SIM_ENTER(CONTEXT);
+    SIM_REQUIRE(is_on_host(srcHost) && is_within_reach(dstDevice, sim_current()), INVALID_VALUE);
+    return enqueue_copy(hStream, (copy){.to = dstDevice, .from_host = srcHost, .size = ByteCount});
+}
+
+CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount, CUstream hStream)
+{
+    SIM_ENTER(CONTEXT);
+    SIM_REQUIRE(is_on_host(dstHost) && is_within_reach(srcDevice, sim_current()), INVALID_VALUE);
+    return enqueue_copy(hStream, (copy){.to_host = dstHost, .from = srcDevice, .size = ByteCount});
+}
+
+static CUresult copy_between(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
+                             CUcontext from_context, size_t size, CUstream stream)
+{
+    SIM_REQUIRE(is_within_reach(to, to_context) && is_within_reach(from, from_context),
+                INVALID_VALUE);
+    SIM_REQUIRE(to + size <= from || from + size <= to, INVALID_VALUE);
+    return enqueue_copy(stream, (copy){.to = to, .from = from, .size = size});
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount,
+                           CUstream hStream)
+{
+    SIM_ENTER(CONTEXT);
+    return copy_between(dstDevice, sim_current(), srcDevice, sim_current(), ByteCount, hStream);
+}
+
+CUresult cuMemcpyPeerAsync(CUdeviceptr dstDevice, CUcontext dstContext, CUdeviceptr srcDevice,
+                           CUcontext srcContext, size_t ByteCount, CUstream hStream)
+{
+    SIM_ENTER(CONTEXT);
+    SIM_REQUIRE(sim_is_context(dstContext) && sim_is_context(srcContext), INVALID_CONTEXT);
+    return copy_between(dstDevice, dstContext, srcDevice, srcContext, ByteCount, hStream);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream)
+{
+    SIM_ENTER(CONTEXT);
+    SIM_REQUIRE(is_within_reach(dstDevice, sim_current()), INVALID_VALUE);
+    return enqueue_copy(hStream, (copy){.to = dstDevice, .size = N, .byte = uc});
+}
