@@ -13,7 +13,8 @@
 typedef struct barge_data barge_data;
 typedef struct barge_table barge_table;
 
-/* A table from one struct array (a record batch), or from every batch of a stream. */
+/* A table from one struct array (a record batch), or from every batch of a stream. Any other
+ * type makes a table of one column. */
 BARGE_API barge_status barge_data_from_arrow(const struct ArrowSchema *schema,
                                              struct ArrowArray *array, barge_data **data,
                                              barge_error *err);
@@ -53,7 +54,7 @@ BARGE_API barge_status barge_data_add_strings(barge_data *data, const char *name
                                               const char *const *strings, const size_t *sizes,
                                               size_t count, barge_error *err);
 
-/* Copies one pair into the schema's metadata. */
+/* Copies one pair into the schema's metadata, replacing any of the same key. */
 BARGE_API barge_status barge_data_add_metadata(barge_data *data, const char *key, const void *value,
                                                size_t value_size, barge_error *err);
 

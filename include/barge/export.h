@@ -75,6 +75,12 @@ BARGE_API barge_status barge_column_to_padded(barge_table *table, barge_column c
                                               uint64_t width, barge_table **padded,
                                               barge_error *err);
 
+/* Packs one column, of any depth, as the only column of a table that does not keep `table` alive.
+ * BARGE_ROOT copies the whole. The caller releases `*copy`. */
+BARGE_API barge_status barge_column_copy(barge_table *table, barge_column column,
+                                         const barge_pack_options *options, barge_table **copy,
+                                         barge_error *err);
+
 /* The tensor holds a reference to the table until its deleter runs. The data is ready on every
  * stream. Bits are offered as bytes, in a copy that is flagged as one. */
 BARGE_API barge_status barge_column_to_dlpack(barge_table *table, barge_column column,
@@ -104,5 +110,10 @@ BARGE_API barge_status barge_column_to_arrow(barge_table *table, barge_column co
 BARGE_API barge_status barge_column_to_arrow_stream(barge_table *table, barge_column column,
                                                     struct ArrowArrayStream *stream,
                                                     barge_error *err);
+
+/* A stream of one batch, on the table's device. The caller releases it. */
+BARGE_API barge_status barge_column_to_arrow_device_stream(barge_table *table, barge_column column,
+                                                           struct ArrowDeviceArrayStream *stream,
+                                                           barge_error *err);
 
 #endif

@@ -7,7 +7,7 @@
 #include <barge/data.h>
 
 /* Waits for the producer's streams and events, and describes the data on one device. `*source`
- * lasts until `data` is changed or freed. */
+ * lasts until `data` is changed or freed, or this is called on it again. */
 barge_status bg_data_source(barge_data *data, const bg_source **source, barge_error *err);
 
 /* All that `level` asks of a packed table beyond its manifest's own checks: for a sparse set its

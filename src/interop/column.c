@@ -1,0 +1,158 @@
+/* Finding and describing columns. */
+#include "interop/column.h"
+
+#include "table/format.h"
+
+barge_status bg_column_unsupported(const barge_table *table, uint32_t field, const char *why,
+                                   barge_error *err)
+{
+    const bg_schema *schema = &table->manifest.schema;
+    bg_fail_column(err, schema, field, "it is %s, %s", bg_field_type_text(schema, field).text, why);
+    if (err)
+        err->status = BARGE_UNSUPPORTED;
+    return BARGE_UNSUPPORTED;
+}
+
+bg_integers bg_column_integers(const barge_table *table, uint32_t field, uint32_t slot)
+{
+    const bg_schema *schema = &table->manifest.schema;
+    const char *format = bg_field_format(schema, field);
+    uint32_t width = (uint32_t)schema->fields[field].width;
+    return (bg_integers){bg_column_buffer(table, field, slot), width, width,
+                         !bg_format_is_unsigned(format)};
+}
+
+bool bg_column_strings(const barge_table *table, uint32_t field, bg_strings *strings)
+{
+    const bg_field *fields = table->manifest.schema.fields;
+    *strings = (bg_strings){0};
+    if (fields[field].layout == BG_LAYOUT_DICTIONARY) {
+        strings->indices = bg_column_integers(table, field, 1);
+        strings->index_validity = bg_column_validity(table, field++);
+    }
+    const bg_node *node = &table->manifest.nodes[field];
+    strings->length = node->length;
+    strings->validity = bg_column_validity(table, field);
+    if (fields[field].layout == BG_LAYOUT_VIEW) {
+        strings->views = bg_column_buffer(table, field, 1);
+        strings->bytes = table->storage.data;
+        strings->size = node->num_extents - 2;
+        strings->buffers = (const uint64_t *)(table->manifest.extents + node->first_extent + 2);
+        return true;
+    }
+    if (fields[field].layout != BG_LAYOUT_BYTES)
+        return false;
+    strings->offsets = bg_column_integers(table, field, 1);
+    strings->size = bg_column_extent(table, field, 2).size;
+    /* An empty string needs an address too, since NULL is a null. */
+    strings->bytes = strings->size ? bg_column_buffer(table, field, 2) : strings->offsets.data;
+    return true;
+}
+
+barge_status bg_column_add_arrays(const barge_table *table, uint32_t field, bg_source *source,
+                                  barge_error *err)
+{
+    for (uint32_t at = field; at < table->manifest.schema.fields[field].end; at++) {
+        const bg_node *node = &table->manifest.nodes[at];
+        BG_TRY(bg_source_reserve(source, 1, node->num_extents, err));
+        source->arrays[source->num_arrays++] =
+            (bg_array){.length = node->length,
+                       .null_count = (int64_t)node->null_count,
+                       .first_buffer = (uint32_t)source->num_buffers,
+                       .num_buffers = node->num_extents};
+        for (uint32_t slot = 0; slot < node->num_extents; slot++)
+            source->buffers[source->num_buffers++] = (bg_buffer){
+                bg_column_buffer(table, at, slot), bg_column_extent(table, at, slot).size};
+    }
+    return BARGE_OK;
+}
+
+barge_status barge_table_find(const barge_table *table, const char *name, barge_column *column,
+                              barge_error *err)
+{
+    BG_TRY(bg_column_check(table, BARGE_ROOT, err));
+    return bg_schema_find(&table->manifest.schema, name, column, err);
+}
+
+barge_status barge_column_child(const barge_table *table, barge_column parent, uint32_t index,
+                                barge_column *child, barge_error *err)
+{
+    BG_TRY(bg_column_check(table, parent, err));
+    const bg_schema *schema = &table->manifest.schema;
+    const bg_field *of = &schema->fields[parent];
+    if (index >= of->num_children)
+        return bg_fail_column(err, schema, parent, "it has %u children, and so no child %u",
+                              of->num_children, index);
+    if (parent == BARGE_ROOT) {
+        *child = table->columns[index];
+    } else if (of->end == parent + 1 + of->num_children) {
+        *child = parent + 1 + index;
+    } else {
+        for (*child = parent + 1; index; index--)
+            *child = schema->fields[*child].end;
+    }
+    return BARGE_OK;
+}
+
+barge_status barge_column_describe(const barge_table *table, barge_column column,
+                                   barge_column_info *info, barge_error *err)
+{
+    BG_TRY(bg_column_check(table, column, err));
+    if (!info || info->struct_size < sizeof info->struct_size)
+        return bg_fail(err, BARGE_INVALID_INPUT, "start the description from BARGE_COLUMN_INFO");
+    const bg_schema *schema = &table->manifest.schema;
+    bg_reader metadata = bg_read(bg_field_metadata(schema, column));
+    bg_strings strings;
+    barge_column_info found = {
+        .struct_size = info->struct_size,
+        .name = bg_field_name(schema, column),
+        .format = bg_field_format(schema, column),
+        .length = table->manifest.nodes[column].length,
+        .null_count = table->manifest.nodes[column].null_count,
+        .num_children = schema->fields[column].num_children,
+        .parts = bg_column_parts(table, column),
+        .is_dictionary = schema->fields[column].layout == BG_LAYOUT_DICTIONARY,
+        .has_strings = bg_column_strings(table, column, &strings),
+        .num_metadata = bg_get_u32(&metadata),
+    };
+    found.is_text =
+        found.has_strings && strpbrk(bg_field_format(schema, column + found.is_dictionary), "uU");
+    memcpy(info, &found, info->struct_size < sizeof found ? info->struct_size : sizeof found);
+    return BARGE_OK;
+}
+
+static barge_metadata next_pair(bg_reader *reader)
+{
+    bg_bytes key = bg_get_bytes(reader);
+    bg_bytes value = bg_get_bytes(reader);
+    return (barge_metadata){(const char *)key.data, (const char *)value.data, key.size, value.size};
+}
+
+barge_status barge_column_metadata(const barge_table *table, barge_column column, uint32_t index,
+                                   barge_metadata *pair, barge_error *err)
+{
+    BG_TRY(bg_column_check(table, column, err));
+    bg_reader reader = bg_read(bg_field_metadata(&table->manifest.schema, column));
+    if (index >= bg_get_u32(&reader))
+        return bg_fail_column(err, &table->manifest.schema, column, "its metadata has no pair %u",
+                              index);
+    for (uint32_t i = 0; i <= index; i++)
+        *pair = next_pair(&reader);
+    return BARGE_OK;
+}
+
+bool barge_column_find_metadata(const barge_table *table, barge_column column, const char *key,
+                                barge_metadata *pair)
+{
+    if (!key || bg_column_check(table, column, NULL) != BARGE_OK)
+        return false;
+    bg_reader reader = bg_read(bg_field_metadata(&table->manifest.schema, column));
+    for (uint32_t left = bg_get_u32(&reader); left; left--) {
+        barge_metadata found = next_pair(&reader);
+        if (found.key_size == strlen(key) && memcmp(found.key, key, found.key_size) == 0) {
+            *pair = found;
+            return true;
+        }
+    }
+    return false;
+}

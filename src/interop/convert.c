@@ -1,0 +1,167 @@
+#include "interop/convert.h"
+
+#include "base/checked.h"
+#include "base/memory.h"
+#include "device/queue.h"
+
+#include <inttypes.h>
+
+#define THREADS 256
+#define BLOCKS_A_MULTIPROCESSOR 8
+
+static inline void run_items(const bg_conversion *given, bg_step step)
+{
+    /* A copy, which no store can alias, stays in registers. */
+    const bg_conversion p = *given;
+    for (uint64_t item = 0; item < p.count; item++) {
+        bg_flaw flaw = bg_convert_item(&p, step, item);
+        if (flaw) {
+            *p.fault = item << BG_FLAW_BITS | flaw;
+            return;
+        }
+    }
+}
+
+/* The steps of plain exports and sends each get a loop of their own. */
+__attribute__((flatten)) static void run_on_host(const void *parameters)
+{
+    const bg_conversion *p = parameters;
+    if (p->step == BG_STEP_BITS_TO_BYTES)
+        run_items(p, BG_STEP_BITS_TO_BYTES);
+    else if (p->step == BG_STEP_BYTES_TO_BITS)
+        run_items(p, BG_STEP_BYTES_TO_BITS);
+    else if (p->step == BG_STEP_CHECK_COMPRESSED)
+        run_items(p, BG_STEP_CHECK_COMPRESSED);
+    else
+        run_items(p, p->step);
+}
+
+static const bg_kernel kernel = {"bg_convert", run_on_host};
+
+static void use_kernel_addresses(const bg_device *device, bg_conversion *p)
+{
+    bg_strings *strings = &p->strings;
+    const uint8_t **inputs[] = {
+        &p->from,           &p->a.data,
+        &p->b.data,         &p->c.data,
+        &strings->validity, &strings->index_validity,
+        &strings->views,    &strings->indices.data,
+        &strings->bytes,    &strings->offsets.data,
+    };
+    for (size_t i = 0; i < BG_COUNT_OF(inputs); i++)
+        *inputs[i] = bg_kernel_address(device, *inputs[i]);
+    p->to = bg_kernel_address(device, p->to);
+    p->rows = bg_kernel_address(device, p->rows);
+    p->places = bg_kernel_address(device, p->places);
+}
+
+static void launch(bg_device *device, bg_queue *queue, bg_conversion p, unsigned long long *fault)
+{
+    uint64_t table_size = p.strings.views ? p.strings.size * 2 * sizeof(uint64_t) : 0;
+    uint8_t *scratch = bg_queue_scratch(queue, sizeof *fault + table_size);
+    if (!scratch)
+        return;
+    bg_queue_fill(queue, scratch, 0xff, sizeof *fault);
+    p.fault = bg_kernel_address(device, scratch);
+    if (table_size) {
+        bg_queue_upload(queue, scratch + sizeof *fault, p.strings.buffers, table_size);
+        p.strings.buffers = (const uint64_t *)(p.fault + 1);
+    }
+    use_kernel_addresses(device, &p);
+    uint64_t blocks = bg_min((p.count + THREADS - 1) / THREADS,
+                             bg_queue_multiprocessors(queue) * BLOCKS_A_MULTIPROCESSOR);
+    bg_queue_launch(queue, &kernel, (bg_grid){(uint32_t)blocks, THREADS, 0}, &p, sizeof p);
+    bg_queue_download(queue, fault, scratch, sizeof *fault);
+}
+
+barge_status bg_convert(bg_device *device, const bg_conversion *conversion, bg_fault *fault,
+                        barge_error *err)
+{
+    unsigned long long found = BG_NO_FAULT;
+    if (bg_is_host(device)) {
+        bg_conversion p = *conversion;
+        p.fault = &found;
+        run_on_host(&p);
+    } else if (conversion->count) {
+        bg_queue *queue;
+        BG_TRY(bg_queue_acquire(device, &queue, err));
+        launch(device, queue, *conversion, &found);
+        barge_status status = bg_queue_finish(queue, err);
+        bg_queue_release(queue);
+        BG_TRY(status);
+    }
+    BG_ASSERT(fault || found == BG_NO_FAULT);
+    if (fault)
+        *fault = found == BG_NO_FAULT
+                     ? (bg_fault){0}
+                     : (bg_fault){found & ((1 << BG_FLAW_BITS) - 1), found >> BG_FLAW_BITS};
+    return BARGE_OK;
+}
+
+barge_status bg_block_create(bg_device *device, uint64_t count, uint64_t width, bg_block **block,
+                             barge_error *err)
+{
+    uint64_t size;
+    if (!bg_multiply(count, width, &size) || size > INT64_MAX)
+        return bg_fail(err, BARGE_NO_SPACE, "no memory for %" PRIu64 " items of %" PRIu64 " bytes",
+                       count, width);
+    bg_block made = {device};
+    BG_TRY(
+        bg_pool_alloc(device, bg_aligned(bg_max(size, 1), BG_ALIGNMENT), (void **)&made.data, err));
+    *block = bg_duplicate(&made, sizeof made);
+    return BARGE_OK;
+}
+
+barge_status bg_block_create_pinned(bg_device *device, uint64_t size, bg_block **block,
+                                    barge_error *err)
+{
+    bg_block made = {device, .is_pinned = true};
+    BG_TRY(bg_pinned_alloc(device, bg_max(size, 1), (void **)&made.data, err));
+    *block = bg_duplicate(&made, sizeof made);
+    return BARGE_OK;
+}
+
+void bg_block_free(void *block)
+{
+    bg_block *freed = block;
+    if (freed && freed->is_pinned)
+        bg_pinned_free(freed->device, freed->data);
+    else if (freed)
+        bg_pool_free(freed->device, freed->data);
+    free(freed);
+}
+
+void bg_block_release(bg_block *block)
+{
+    if (block)
+        bg_device_when_idle(block->device, bg_block_free, block);
+}
+
+static barge_status convert_into_block(bg_device *device, bg_conversion conversion, uint64_t width,
+                                       bg_block **block, barge_error *err)
+{
+    bg_block *made;
+    BG_TRY(bg_block_create(device, conversion.count, width, &made, err));
+    conversion.to = made->data;
+    barge_status status = bg_convert(device, &conversion, NULL, err);
+    if (status == BARGE_OK)
+        *block = made;
+    else
+        bg_block_free(made);
+    return status;
+}
+
+barge_status bg_bits_to_bytes(bg_device *device, const uint8_t *bits, uint64_t count,
+                              bg_block **block, barge_error *err)
+{
+    bg_conversion conversion = {BG_STEP_BITS_TO_BYTES, .count = (count + 7) / 8, .from = bits};
+    return convert_into_block(device, conversion, 8, block, err);
+}
+
+barge_status bg_bytes_to_bits(bg_device *device, const uint8_t *bytes, uint64_t count,
+                              bg_block **block, barge_error *err)
+{
+    bg_conversion conversion = {BG_STEP_BYTES_TO_BITS, .from = bytes, .limit = count,
+                                .count = bg_aligned((count + 7) / 8, BG_ALIGNMENT)};
+    return convert_into_block(device, conversion, 1, block, err);
+}

@@ -1,0 +1,45 @@
+/* Runs the steps of kernels/convert.h on any device. Any thread; each call blocks until the device
+ * has finished. */
+#ifndef BG_INTEROP_CONVERT_H
+#define BG_INTEROP_CONVERT_H
+
+#include "device/device.h"
+#include "kernels/convert.h"
+
+/* The first item that a step found fault with. */
+typedef struct bg_fault {
+    bg_flaw flaw;
+    uint64_t item;
+} bg_fault;
+
+/* Pointers are the device's own, but for `strings.buffers`, which is on the host. `fault` may be
+ * NULL for a step that finds none. */
+barge_status bg_convert(bg_device *device, const bg_conversion *conversion, bg_fault *fault,
+                        barge_error *err);
+
+/* Pool memory that a consumer's kernels may come to read. */
+typedef struct bg_block {
+    bg_device *device;
+    uint8_t *data;
+    bool is_pinned;
+} bg_block;
+
+/* Room for `count` items of `width` bytes, rounded up to BG_ALIGNMENT. The caller releases it. */
+barge_status bg_block_create(bg_device *device, uint64_t count, uint64_t width, bg_block **block,
+                             barge_error *err);
+/* The same in host memory that the device can read too. */
+barge_status bg_block_create_pinned(bg_device *device, uint64_t size, bg_block **block,
+                                    barge_error *err);
+/* Frees it once the device's queued work has finished, and does not wait. Accepts NULL. */
+void bg_block_release(bg_block *block);
+/* Frees it at once, so no work may be queued on it. Accepts NULL. */
+void bg_block_free(void *block);
+
+/* A byte for each of `count` bits, which are all set if `bits` is NULL; and the reverse, padded
+ * with zeros. The caller releases `*block`. */
+barge_status bg_bits_to_bytes(bg_device *device, const uint8_t *bits, uint64_t count,
+                              bg_block **block, barge_error *err);
+barge_status bg_bytes_to_bits(bg_device *device, const uint8_t *bytes, uint64_t count,
+                              bg_block **block, barge_error *err);
+
+#endif

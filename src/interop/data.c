@@ -1,0 +1,297 @@
+/* A barge_data's life, and how the members of a set become one source. */
+#include "interop/members.h"
+
+#include "base/memory.h"
+#include "interop/import.h"
+#include "interop/sparse.h"
+#include "interop/tensor_type.h"
+#include "pack/table.h"
+
+barge_status barge_data_new(barge_data **data, barge_error *err)
+{
+    if (!data)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the place for the data is NULL");
+    *data = BG_NEW(barge_data);
+    (*data)->is_set = true;
+    return BARGE_OK;
+}
+
+static void release_holds(barge_data *data, size_t first)
+{
+    while (data->num_holds > first) {
+        bg_hold *hold = &data->holds[--data->num_holds];
+        hold->release(hold->owner);
+    }
+}
+
+static void forget_source(barge_data *data)
+{
+    bg_source_free(&data->source);
+    while (data->num_staged)
+        barge_table_release(data->staged[--data->num_staged]);
+    free(data->staged);
+    data->staged = NULL;
+}
+
+void barge_data_free(barge_data *data)
+{
+    if (!data)
+        return;
+    forget_source(data);
+    for (size_t i = 0; i < data->num_members; i++)
+        bg_source_free(&data->members[i]);
+    release_holds(data, 0);
+    bg_writer_free(&data->metadata);
+    free(data->members);
+    free(data->holds);
+    free(data);
+}
+
+barge_status bg_data_hold(barge_data *data, bg_hold hold, barge_error *err)
+{
+    barge_status status =
+        bg_reserve(&data->holds, &data->hold_capacity, data->num_holds + 1, sizeof hold, err);
+    if (status == BARGE_OK)
+        data->holds[data->num_holds++] = hold;
+    else
+        hold.release(hold.owner);
+    return status;
+}
+
+barge_status bg_data_check_open(const barge_data *data, const char *name, barge_error *err)
+{
+    if (!data || !data->is_set)
+        return bg_fail(err, BARGE_INVALID_INPUT, "only data from barge_data_new takes members");
+    if (!name)
+        return bg_fail(err, BARGE_INVALID_INPUT, "a column's name is NULL");
+    if (data->num_members == BG_MAX_COLUMNS)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the table: it passes the limit of %d columns",
+                       BG_MAX_COLUMNS);
+    return BARGE_OK;
+}
+
+barge_status bg_data_finish_member(barge_data *data, barge_status status, bg_source *member,
+                                   size_t first_hold, barge_error *err)
+{
+    if (status == BARGE_OK)
+        status = bg_reserve(&data->members, &data->member_capacity, data->num_members + 1,
+                            sizeof *member, err);
+    if (status == BARGE_OK) {
+        data->members[data->num_members++] = *member;
+        forget_source(data);
+    } else {
+        bg_source_free(member);
+        release_holds(data, first_hold);
+    }
+    return status;
+}
+
+static void release_table(void *table)
+{
+    barge_table_release(table);
+}
+
+barge_status barge_data_from_table(barge_table *table, barge_data **data, barge_error *err)
+{
+    if (!table || !data)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the table, or the place for the data, is NULL");
+    barge_data *made = BG_NEW(barge_data);
+    made->source.device = table->storage.device;
+    barge_status status =
+        bg_data_hold(made, (bg_hold){release_table, barge_table_retain(table)}, err);
+    if (status == BARGE_OK)
+        status = bg_source_add_packed(&made->source, &table->manifest, table->storage.data, 0,
+                                      UINT64_MAX, err);
+    if (status == BARGE_OK)
+        *data = made;
+    else
+        barge_data_free(made);
+    return status;
+}
+
+static barge_status copy_with_metadata(const bg_schema *schema, bg_bytes metadata,
+                                       bg_schema_builder *builder, barge_error *err)
+{
+    bg_field_spec root = bg_field_spec_of(schema, 0);
+    root.metadata = metadata;
+    BG_TRY(bg_schema_open_field(builder, &root, err));
+    BG_EACH_CHILD (column, schema, 0)
+        BG_TRY(bg_schema_add_subtree(builder, schema, column, NULL, err));
+    return bg_schema_close_field(builder, err);
+}
+
+static barge_status set_table_metadata(bg_source *source, const char *key, bg_bytes value,
+                                       barge_error *err)
+{
+    bg_schema schema = bg_source_schema(source);
+    bg_bytes old = bg_field_metadata(&schema, 0);
+    bg_writer metadata = {0};
+    bg_put_raw(&metadata, old.data, old.size);
+    bg_metadata_set(&metadata, key, value);
+    bg_schema_builder builder = {0};
+    barge_status status = copy_with_metadata(&schema, bg_written(&metadata), &builder, err);
+    bg_writer_free(&metadata);
+    bg_schema_builder_free(status == BARGE_OK ? &source->fields : &builder);
+    if (status == BARGE_OK)
+        source->fields = builder;
+    return status;
+}
+
+barge_status barge_data_add_metadata(barge_data *data, const char *key, const void *value,
+                                     size_t value_size, barge_error *err)
+{
+    if (!data || !key || (value_size && !value))
+        return bg_fail(err, BARGE_INVALID_INPUT, "the data, the key or the value is NULL");
+    BG_TRY(bg_manifest_check_size(value_size, err));
+    BG_TRY(bg_manifest_check_size(data->metadata.size + strlen(key) + value_size, err));
+    if (!data->is_set)
+        return set_table_metadata(&data->source, key, (bg_bytes){value, value_size}, err);
+    bg_metadata_set(&data->metadata, key, (bg_bytes){value, value_size});
+    forget_source(data);
+    return BARGE_OK;
+}
+
+static uint64_t chunk_rows(const bg_source *member, size_t chunk)
+{
+    return member->arrays[chunk * bg_source_schema(member).num_fields].length;
+}
+
+static uint64_t member_rows(const bg_source *member)
+{
+    uint64_t rows = 0;
+    for (size_t chunk = 0; chunk < bg_source_num_chunks(member); chunk++)
+        rows += chunk_rows(member, chunk);
+    return rows;
+}
+
+static bool has_same_chunks(const bg_source *a, const bg_source *b)
+{
+    size_t chunks = bg_source_num_chunks(a);
+    bool is_same = chunks == bg_source_num_chunks(b);
+    for (size_t chunk = 0; is_same && chunk < chunks; chunk++)
+        is_same = chunk_rows(a, chunk) == chunk_rows(b, chunk);
+    return is_same;
+}
+
+/* Gives the source its kind and its device: that of the first member which is not on the host.
+ * Returns whether the members' chunks can be the source's. */
+static bool survey_members(barge_data *data)
+{
+    bg_source *source = &data->source;
+    const bg_source *first = data->members;
+    uint64_t rows = data->num_members ? member_rows(first) : 0;
+    bool is_table = !data->is_sparse, keeps_chunks = data->num_members > 0;
+    source->device = data->num_members ? first->device : bg_host();
+    for (size_t i = 0; i < data->num_members; i++) {
+        const bg_source *member = &data->members[i];
+        is_table &= member->kind == BARGE_KIND_TABLE && member_rows(member) == rows;
+        keeps_chunks &= member->device == first->device && has_same_chunks(member, first);
+        if (bg_is_host(source->device))
+            source->device = member->device;
+    }
+    source->kind = data->is_sparse ? BARGE_KIND_SPARSE
+                   : is_table      ? BARGE_KIND_TABLE
+                                   : BARGE_KIND_TENSOR_SET;
+    memcpy(source->descriptor, data->descriptor, BG_DESCRIPTOR_SIZE);
+    return is_table && keeps_chunks;
+}
+
+static barge_status add_column(bg_source *source, const bg_source *member, barge_error *err)
+{
+    bg_schema schema = bg_source_schema(member);
+    BG_TRY(bg_schema_add_subtree(&source->fields, &schema, 1, NULL, err));
+    return bg_source_add_subtree(source, member, 0, 1, err);
+}
+
+/* Adds a member as one chunk on the source's device. */
+static barge_status add_staged_column(barge_data *data, const bg_source *member, barge_error *err)
+{
+    if (!data->staged)
+        data->staged = bg_alloc(data->num_members, sizeof(barge_table *));
+    BG_TRY(bg_table_pack(member, data->source.device, &data->staged[data->num_staged], err));
+    const barge_table *table = data->staged[data->num_staged++];
+    bg_source packed = {.device = data->source.device};
+    barge_status status =
+        bg_source_add_packed(&packed, &table->manifest, table->storage.data, 0, UINT64_MAX, err);
+    if (status == BARGE_OK)
+        status = add_column(&data->source, &packed, err);
+    bg_source_free(&packed);
+    return status;
+}
+
+static barge_status join_members(barge_data *data, barge_error *err)
+{
+    bg_source *source = &data->source;
+    const bg_source *first = data->members;
+    bool keeps_chunks = survey_members(data);
+    bool has_rows = source->kind == BARGE_KIND_TABLE && data->num_members;
+    uint64_t rows = keeps_chunks ? chunk_rows(first, 0) : has_rows ? member_rows(first) : 0;
+    BG_TRY(bg_source_open_root(source, bg_written(&data->metadata), err));
+    BG_TRY(bg_source_add_root(source, rows, err));
+    for (size_t i = 0; i < data->num_members; i++) {
+        const bg_source *member = &data->members[i];
+        if (keeps_chunks || (member->device == source->device && bg_source_num_chunks(member) == 1))
+            BG_TRY(add_column(source, member, err));
+        else
+            BG_TRY(add_staged_column(data, member, err));
+    }
+    for (size_t chunk = 1; keeps_chunks && chunk < bg_source_num_chunks(first); chunk++) {
+        BG_TRY(bg_source_add_root(source, chunk_rows(first, chunk), err));
+        for (size_t i = 0; i < data->num_members; i++)
+            BG_TRY(bg_source_add_subtree(source, &data->members[i], chunk, 1, err));
+    }
+    return bg_schema_close_field(&source->fields, err);
+}
+
+static barge_status wait_for_producers(const barge_data *data, barge_error *err)
+{
+    bg_hold waited = {0};
+    for (size_t i = 0; i < data->num_holds; i++) {
+        const bg_hold *hold = &data->holds[i];
+        if (hold->device && hold->event) {
+            BG_TRY(bg_event_wait(hold->device, hold->event, err));
+        } else if (hold->device &&
+                   (hold->device != waited.device || hold->stream != waited.stream)) {
+            BG_TRY(bg_stream_wait(hold->device, hold->stream, err));
+            waited = *hold;
+        }
+    }
+    return BARGE_OK;
+}
+
+barge_status bg_data_source(barge_data *data, const bg_source **source, barge_error *err)
+{
+    if (!data)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the data is NULL");
+    BG_TRY(wait_for_producers(data, err));
+    /* A staged member is a copy, and the producer may have written to the original since. */
+    if (data->is_set && (data->num_staged || data->source.num_arrays == 0)) {
+        forget_source(data);
+        barge_status status = join_members(data, err);
+        if (status != BARGE_OK) {
+            forget_source(data);
+            return status;
+        }
+    }
+    if (data->source.kind == BARGE_KIND_SPARSE)
+        BG_TRY(bg_sparse_check(&data->source, BARGE_VALIDATE_FULL, err));
+    *source = &data->source;
+    return BARGE_OK;
+}
+
+barge_status barge_data_set_sparse(barge_data *data, const barge_sparse *sparse, barge_error *err)
+{
+    if (!data || !data->is_set)
+        return bg_fail(err, BARGE_INVALID_INPUT, "only data from barge_data_new can be sparse");
+    BG_TRY(bg_sparse_encode(sparse, data->descriptor, err));
+    data->is_sparse = true;
+    forget_source(data);
+    const bg_source *source;
+    barge_status status = bg_data_source(data, &source, err);
+    if (status != BARGE_OK) {
+        data->is_sparse = false;
+        memset(data->descriptor, 0, BG_DESCRIPTOR_SIZE);
+        forget_source(data);
+    }
+    return status;
+}

@@ -1,0 +1,377 @@
+/* Taking Arrow arrays and streams, DLPack tensors and strings into a barge_data. */
+#include "interop/members.h"
+
+#include "base/checked.h"
+#include "base/memory.h"
+#include "interop/convert.h"
+#include "interop/import.h"
+
+#include <inttypes.h>
+
+/* Finds the device that reads memory of a DLPack or Arrow device type, and the one on which its
+ * producer may still be working, if any. */
+static barge_status find_devices(int32_t type, int64_t id, bool is_pending, bg_device **reader,
+                                 bg_device **producer, barge_error *err)
+{
+    bool is_cuda = type == kDLCUDA || type == kDLCUDAHost || type == kDLCUDAManaged;
+    *reader = bg_host();
+    *producer = NULL;
+    if (type == kDLCPU || (type == kDLCUDAHost && (!is_pending || barge_gpu_count() == 0)))
+        return BARGE_OK;
+    if (!is_cuda && type != BARGE_DEVICE_TEST)
+        return bg_fail(err, BARGE_UNSUPPORTED,
+                       "the data is on a device of type %d, which is neither the host nor CUDA",
+                       type);
+    if (id < 0 && (type == kDLCUDAHost || type == kDLCUDAManaged))
+        id = 0;
+    if (id < 0 || id > INT32_MAX)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the data has the device id %" PRId64, id);
+    bg_device *device;
+    BG_TRY(bg_device_open((barge_device){is_cuda ? BARGE_DEVICE_CUDA : type, (int32_t)id}, &device,
+                          err));
+    *reader = type == kDLCUDAHost ? bg_host() : device;
+    *producer = is_pending ? device : NULL;
+    return BARGE_OK;
+}
+
+static void release_array(struct ArrowArray *array)
+{
+    if (array && array->release)
+        array->release(array);
+}
+
+static void free_array(void *array)
+{
+    release_array(array);
+    free(array);
+}
+
+/* Takes over `array`, and appends it to `source` as a chunk. */
+static barge_status take_array(barge_data *data, struct ArrowDeviceArray *array, bool is_column,
+                               bg_source *source, barge_error *err)
+{
+    if (!array || !array->array.release)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the Arrow array is NULL, or has been released");
+    struct ArrowArray *moved = bg_duplicate(&array->array, sizeof *moved);
+    array->array.release = NULL;
+    BG_TRY(bg_data_hold(data, (bg_hold){free_array, moved, .event = array->sync_event}, err));
+    bg_device *device;
+    BG_TRY(find_devices(array->device_type, array->device_id, array->sync_event != NULL, &device,
+                        &data->holds[data->num_holds - 1].device, err));
+    if (source->num_arrays && device != source->device)
+        return bg_fail(err, BARGE_UNSUPPORTED,
+                       "the batches of one stream are on different devices");
+    source->device = device;
+    return bg_import_array(moved, is_column, source, err);
+}
+
+/* One of the two kinds of stream. */
+typedef struct batches {
+    struct ArrowArrayStream *plain;
+    struct ArrowDeviceArrayStream *on_device;
+} batches;
+
+static bool is_live(batches stream)
+{
+    return stream.plain ? stream.plain->release != NULL
+                        : stream.on_device && stream.on_device->release;
+}
+
+static void release_stream(batches stream)
+{
+    if (is_live(stream) && stream.plain)
+        stream.plain->release(stream.plain);
+    else if (is_live(stream))
+        stream.on_device->release(stream.on_device);
+}
+
+static barge_status stream_failed(batches stream, int code, barge_error *err)
+{
+    const char *cause = NULL;
+    if (stream.plain && stream.plain->get_last_error)
+        cause = stream.plain->get_last_error(stream.plain);
+    else if (stream.on_device && stream.on_device->get_last_error)
+        cause = stream.on_device->get_last_error(stream.on_device);
+    return bg_fail(err, BARGE_INVALID_INPUT, "the Arrow stream failed: %s",
+                   cause ? cause : strerror(code));
+}
+
+/* Anything but a struct is a table of one column. */
+static const char *column_name(const struct ArrowSchema *schema, const char *given)
+{
+    if (given || !schema || !schema->release || (schema->format && !strcmp(schema->format, "+s")))
+        return given;
+    return schema->name ? schema->name : "";
+}
+
+static barge_status take_stream(barge_data *data, batches stream, const char *name,
+                                bg_source *source, barge_error *err)
+{
+    if (!is_live(stream))
+        return bg_fail(err, BARGE_INVALID_INPUT, "the Arrow stream is NULL, or has been released");
+    struct ArrowSchema schema = {0};
+    int code = stream.plain ? stream.plain->get_schema(stream.plain, &schema)
+                            : stream.on_device->get_schema(stream.on_device, &schema);
+    if (code)
+        return stream_failed(stream, code, err);
+    name = column_name(&schema, name);
+    bool is_column = name != NULL;
+    barge_status status = bg_import_schema(&schema, name, source, err);
+    if (schema.release)
+        schema.release(&schema);
+    BG_TRY(status);
+    for (source->device = bg_host();;) {
+        struct ArrowDeviceArray batch = {.device_type = ARROW_DEVICE_CPU};
+        code = stream.plain ? stream.plain->get_next(stream.plain, &batch.array)
+                            : stream.on_device->get_next(stream.on_device, &batch);
+        if (code)
+            return stream_failed(stream, code, err);
+        if (!batch.array.release)
+            return source->num_arrays ? BARGE_OK : bg_import_nothing(source, err);
+        BG_TRY(take_array(data, &batch, is_column, source, err));
+    }
+}
+
+static barge_status finish_table(barge_data *made, barge_status status, barge_data **data)
+{
+    if (status == BARGE_OK)
+        *data = made;
+    else
+        barge_data_free(made);
+    return status;
+}
+
+static barge_status take_typed_array(barge_data *data, const struct ArrowSchema *schema,
+                                     struct ArrowDeviceArray *array, const char *name,
+                                     bg_source *source, barge_error *err)
+{
+    name = column_name(schema, name);
+    barge_status status = bg_import_schema(schema, name, source, err);
+    if (status == BARGE_OK)
+        return take_array(data, array, name != NULL, source, err);
+    release_array(array ? &array->array : NULL);
+    return status;
+}
+
+barge_status barge_data_from_arrow_device(const struct ArrowSchema *schema,
+                                          struct ArrowDeviceArray *array, barge_data **data,
+                                          barge_error *err)
+{
+    barge_data *made = BG_NEW(barge_data);
+    return finish_table(made, take_typed_array(made, schema, array, NULL, &made->source, err),
+                        data);
+}
+
+barge_status barge_data_from_arrow(const struct ArrowSchema *schema, struct ArrowArray *array,
+                                   barge_data **data, barge_error *err)
+{
+    struct ArrowDeviceArray on_host = {.device_type = ARROW_DEVICE_CPU};
+    if (array) {
+        on_host.array = *array;
+        array->release = NULL;
+    }
+    return barge_data_from_arrow_device(schema, &on_host, data, err);
+}
+
+static barge_status from_stream(batches stream, barge_data **data, barge_error *err)
+{
+    barge_data *made = BG_NEW(barge_data);
+    barge_status status = take_stream(made, stream, NULL, &made->source, err);
+    release_stream(stream);
+    return finish_table(made, status, data);
+}
+
+barge_status barge_data_from_arrow_stream(struct ArrowArrayStream *stream, barge_data **data,
+                                          barge_error *err)
+{
+    return from_stream((batches){.plain = stream}, data, err);
+}
+
+barge_status barge_data_from_arrow_device_stream(struct ArrowDeviceArrayStream *stream,
+                                                 barge_data **data, barge_error *err)
+{
+    return from_stream((batches){.on_device = stream}, data, err);
+}
+
+barge_status barge_data_add_arrow(barge_data *data, const char *name,
+                                  const struct ArrowSchema *schema, struct ArrowDeviceArray *array,
+                                  barge_error *err)
+{
+    barge_status status = bg_data_check_open(data, name, err);
+    if (status != BARGE_OK) {
+        release_array(array ? &array->array : NULL);
+        return status;
+    }
+    size_t first_hold = data->num_holds;
+    bg_source member = {0};
+    status = take_typed_array(data, schema, array, name, &member, err);
+    return bg_data_finish_member(data, status, &member, first_hold, err);
+}
+
+barge_status barge_data_add_arrow_stream(barge_data *data, const char *name,
+                                         struct ArrowArrayStream *stream, barge_error *err)
+{
+    barge_status status = bg_data_check_open(data, name, err);
+    if (status == BARGE_OK) {
+        size_t first_hold = data->num_holds;
+        bg_source member = {0};
+        status = take_stream(data, (batches){.plain = stream}, name, &member, err);
+        status = bg_data_finish_member(data, status, &member, first_hold, err);
+    }
+    release_stream((batches){.plain = stream});
+    return status;
+}
+
+static void release_tensor(void *owner)
+{
+    DLManagedTensorVersioned *tensor = owner;
+    if (tensor->deleter)
+        tensor->deleter(tensor);
+}
+
+static void release_legacy_tensor(void *owner)
+{
+    DLManagedTensor *tensor = owner;
+    if (tensor->deleter)
+        tensor->deleter(tensor);
+}
+
+static barge_status describe_tensor(const DLTensor *tensor, const char *name, bg_hold *hold,
+                                    bg_source *member, barge_error *err)
+{
+    barge_status status =
+        find_devices(tensor->device.device_type, tensor->device.device_id,
+                     hold->stream != BARGE_STREAM_NONE, &member->device, &hold->device, err);
+    if (status != BARGE_OK)
+        return bg_explain(err, status, "column %s", bg_quote(name).text);
+    /* Another thread may send the data, and there this handle would mean another stream. */
+    if (hold->device && hold->stream == BARGE_STREAM_PER_THREAD)
+        BG_TRY(bg_stream_wait(hold->device, hold->stream, err));
+    return bg_import_tensor(tensor, name, member, err);
+}
+
+static barge_status add_tensor(barge_data *data, const char *name, const DLTensor *tensor,
+                               bg_hold hold, barge_error *err)
+{
+    barge_status status = bg_data_check_open(data, name, err);
+    if (status != BARGE_OK) {
+        hold.release(hold.owner);
+        return status;
+    }
+    size_t first_hold = data->num_holds;
+    bg_source member = {0};
+    BG_TRY(bg_data_hold(data, hold, err));
+    status = describe_tensor(tensor, name, &data->holds[first_hold], &member, err);
+    return bg_data_finish_member(data, status, &member, first_hold, err);
+}
+
+barge_status barge_data_add_tensor(barge_data *data, const char *name,
+                                   DLManagedTensorVersioned *tensor, barge_stream stream,
+                                   barge_error *err)
+{
+    if (!tensor)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the tensor is NULL");
+    DLPackVersion version = tensor->version;
+    if (version.major != DLPACK_MAJOR_VERSION) {
+        release_tensor(tensor);
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "the tensor has DLPack version %u.%u, and Barge reads only version %d.x",
+                       version.major, version.minor, DLPACK_MAJOR_VERSION);
+    }
+    if (tensor->flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED &&
+        tensor->dl_tensor.dtype.bits % 8) {
+        release_tensor(tensor);
+        return bg_fail(err, BARGE_UNSUPPORTED,
+                       "the tensor has padded elements of under a byte; view it as uint8");
+    }
+    return add_tensor(data, name, &tensor->dl_tensor,
+                      (bg_hold){release_tensor, tensor, .stream = stream}, err);
+}
+
+barge_status barge_data_add_legacy_tensor(barge_data *data, const char *name,
+                                          DLManagedTensor *tensor, barge_stream stream,
+                                          barge_error *err)
+{
+    if (!tensor)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the tensor is NULL");
+    return add_tensor(data, name, &tensor->dl_tensor,
+                      (bg_hold){release_legacy_tensor, tensor, .stream = stream}, err);
+}
+
+typedef struct string_list {
+    const char *const *strings;
+    const size_t *sizes;
+    size_t count;
+} string_list;
+
+static size_t string_size(string_list list, size_t i)
+{
+    return !list.strings[i] ? 0 : list.sizes ? list.sizes[i] : strlen(list.strings[i]);
+}
+
+/* Fills a validity bitmap, offsets of `width` bytes, and the bytes. Returns the null count. */
+static int64_t copy_strings(string_list list, uint64_t width, const bg_buffer buffers[3])
+{
+    uint8_t *validity = (uint8_t *)buffers[0].data, *offsets = (uint8_t *)buffers[1].data;
+    int64_t nulls = 0;
+    uint64_t end = 0;
+    memset(validity, 0xff, buffers[0].size);
+    memset(offsets, 0, width);
+    for (size_t i = 0; i < list.count; i++) {
+        size_t size = string_size(list, i);
+        if (list.strings[i]) {
+            memcpy((uint8_t *)buffers[2].data + end, list.strings[i], size);
+        } else {
+            validity[i / 8] &= ~(1u << i % 8);
+            nulls++;
+        }
+        end += size;
+        if (width == 4)
+            ((uint32_t *)offsets)[i + 1] = (uint32_t)end;
+        else
+            ((uint64_t *)offsets)[i + 1] = end;
+    }
+    return nulls;
+}
+
+static barge_status take_strings(barge_data *data, const char *name, string_list list,
+                                 bg_source *member, barge_error *err)
+{
+    uint64_t size = 0;
+    for (size_t i = 0; i < list.count; i++)
+        if (!bg_add(size, string_size(list, i), &size) || size > INT64_MAX)
+            return bg_fail(err, BARGE_INVALID_INPUT, "column %s: its strings are too long",
+                           bg_quote(name).text);
+    uint64_t width = size > INT32_MAX ? 8 : 4;
+    uint64_t validity_size = bg_aligned(list.count, 64) / 8;
+    uint64_t offsets_size = (list.count + 1) * width;
+    bg_block *block;
+    BG_TRY(bg_block_create(bg_host(), validity_size + offsets_size + size, 1, &block, err));
+    BG_TRY(bg_data_hold(data, (bg_hold){bg_block_free, block}, err));
+    bg_buffer buffers[3] = {{block->data, validity_size},
+                            {block->data + validity_size, offsets_size},
+                            {block->data + validity_size + offsets_size, size}};
+    bg_array array = {list.count, .null_count = copy_strings(list, width, buffers),
+                      .num_buffers = 3};
+    bg_field_spec spec = {name, width == 8 ? "U" : "u", .flags = ARROW_FLAG_NULLABLE};
+    BG_TRY(bg_source_open_root(member, (bg_bytes){0}, err));
+    BG_TRY(bg_schema_open_field(&member->fields, &spec, err));
+    while (member->fields.depth)
+        BG_TRY(bg_schema_close_field(&member->fields, err));
+    BG_TRY(bg_source_add_root(member, list.count, err));
+    return bg_source_add_array(member, &array, buffers, NULL, err);
+}
+
+barge_status barge_data_add_strings(barge_data *data, const char *name, const char *const *strings,
+                                    const size_t *sizes, size_t count, barge_error *err)
+{
+    BG_TRY(bg_data_check_open(data, name, err));
+    if (count && !strings)
+        return bg_fail(err, BARGE_INVALID_INPUT, "column %s: its strings are NULL",
+                       bg_quote(name).text);
+    size_t first_hold = data->num_holds;
+    bg_source member = {.device = bg_host()};
+    barge_status status =
+        take_strings(data, name, (string_list){strings, sizes, count}, &member, err);
+    return bg_data_finish_member(data, status, &member, first_hold, err);
+}

@@ -1,0 +1,363 @@
+/* Columns and their buffers as DLPack tensors. */
+#include "interop/column.h"
+
+#include "base/checked.h"
+#include "base/memory.h"
+#include "interop/flatten.h"
+#include "interop/tensor_type.h"
+#include "table/format.h"
+
+#include <inttypes.h>
+
+static const DLDataType BYTE = {kDLUInt, 8, 1}, BOOL = {kDLBool, 8, 1};
+
+/* A tensor before it has an owner. Its shape is in the order of memory. */
+typedef struct outline {
+    void *data;
+    bg_block *copy; /* owns `data`, if the table does not */
+    DLDataType dtype;
+    int rank;
+    bool is_permuted;
+    int64_t shape[BG_MAX_RANK];
+    uint8_t axes[BG_MAX_RANK]; /* if it is permuted: which axis of memory each of its own is */
+} outline;
+
+typedef struct exported {
+    DLManagedTensorVersioned tensor;
+    barge_table *table;
+    bg_block *copy;
+    int64_t shape_and_strides[];
+} exported;
+
+static void delete_tensor(DLManagedTensorVersioned *tensor)
+{
+    exported *owner = tensor->manager_ctx;
+    bg_block_release(owner->copy);
+    barge_table_release(owner->table);
+    free(owner);
+}
+
+static DLManagedTensorVersioned *export_outline(barge_table *table, const outline *of)
+{
+    exported *owner = malloc(sizeof *owner + 2 * of->rank * sizeof(int64_t));
+    BG_ASSERT(owner != NULL);
+    int64_t *shape = owner->shape_and_strides, *strides = shape + of->rank;
+    uint64_t steps[BG_MAX_RANK], step = 1;
+    bool is_empty = false;
+    for (int i = of->rank - 1; i >= 0; i--) {
+        steps[i] = step;
+        step *= bg_max(of->shape[i], 1);
+        is_empty |= of->shape[i] == 0;
+    }
+    for (int i = 0; i < of->rank; i++) {
+        int axis = of->is_permuted ? of->axes[i] : i;
+        shape[i] = of->shape[axis];
+        strides[i] = (int64_t)steps[axis];
+    }
+    barge_device device = table->storage.device->id;
+    owner->table = of->copy ? NULL : barge_table_retain(table);
+    owner->copy = of->copy;
+    owner->tensor = (DLManagedTensorVersioned){
+        .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+        .manager_ctx = owner,
+        .deleter = delete_tensor,
+        .flags = of->copy                   ? DLPACK_FLAG_BITMASK_IS_COPIED
+                 : table->storage.read_only ? DLPACK_FLAG_BITMASK_READ_ONLY
+                                            : 0,
+        .dl_tensor = {is_empty ? NULL : of->data,
+                      {(DLDeviceType)device.type, device.id},
+                      of->rank,
+                      of->dtype,
+                      shape,
+                      strides,
+                      0},
+    };
+    return &owner->tensor;
+}
+
+/* Adds the axes that `json` gives, if they hold `elements`. */
+static bool add_shape(outline *tensor, bg_bytes json, uint64_t elements)
+{
+    int64_t shape[BG_MAX_RANK], order[BG_MAX_RANK];
+    int rank = bg_json_numbers(json, "shape", shape), first = tensor->rank;
+    int permuted = bg_json_numbers(json, "permutation", order);
+    if (rank < 0 || first + rank > BG_MAX_RANK || (permuted != -1 && permuted && permuted != rank))
+        return false;
+    uint64_t product = 1, used = 0;
+    for (int i = 0; i < rank; i++) {
+        int64_t axis = permuted > 0 ? order[i] : i;
+        if (axis >= rank || used >> axis & 1 || !bg_multiply(product, shape[i], &product))
+            return false;
+        used |= (uint64_t)1 << axis;
+        tensor->axes[tensor->rank] = (uint8_t)(first + axis);
+        tensor->shape[tensor->rank++] = shape[i];
+    }
+    tensor->is_permuted |= permuted > 0;
+    return product == elements;
+}
+
+static bool add_axis(outline *tensor, uint64_t extent)
+{
+    if (tensor->rank == BG_MAX_RANK)
+        return false;
+    tensor->axes[tensor->rank] = (uint8_t)tensor->rank;
+    tensor->shape[tensor->rank++] = (int64_t)extent;
+    return true;
+}
+
+/* Follows fixed-size lists down to their items, each adding its axes. */
+static bool find_shape(const barge_table *table, uint32_t *field, outline *tensor)
+{
+    const bg_schema *schema = &table->manifest.schema;
+    const bg_field *of = &schema->fields[*field];
+    uint64_t rows = table->manifest.nodes[*field].length;
+    bg_bytes json;
+    /* Some rows of a flat tensor no longer have its shape. */
+    if (of->metadata.size && bg_field_metadata_find(schema, *field, BG_SHAPE_KEY, &json) &&
+        !add_shape(tensor, json, rows))
+        tensor->rank = 0;
+    if (!tensor->rank && !(of->flags & BG_FIELD_SCALAR))
+        add_axis(tensor, rows);
+    for (; of->layout == BG_LAYOUT_FIXED_LIST; of++, ++*field) {
+        bool is_added =
+            bg_field_is_extension(schema, *field, BG_FIXED_SHAPE_TENSOR)
+                ? bg_field_metadata_find(schema, *field, BG_EXTENSION_METADATA, &json) &&
+                      add_shape(tensor, json, of->width)
+                : add_axis(tensor, of->width);
+        if (!is_added)
+            return false;
+    }
+    return true;
+}
+
+static bool is_tensor(const bg_schema *schema, uint32_t field, uint32_t outer, DLDataType *dtype)
+{
+    return !schema->fields[field].num_children && bg_field_dtype(schema, field, outer, dtype);
+}
+
+static bool holds_values(bg_layout layout)
+{
+    return layout == BG_LAYOUT_BITS || layout == BG_LAYOUT_FIXED || layout == BG_LAYOUT_DICTIONARY;
+}
+
+/* Times and small decimals are their integers. Any other value is a row of bytes. */
+static bool find_stored_type(const bg_schema *schema, uint32_t field, outline *tensor)
+{
+    const char *format = bg_field_format(schema, field);
+    uint64_t width = schema->fields[field].width;
+    if (*format != 'w' && width <= 8 && strcmp(format, "tiD") != 0) {
+        tensor->dtype = (DLDataType){kDLInt, (uint8_t)(width * 8), 1};
+        return true;
+    }
+    tensor->dtype = BYTE;
+    return add_axis(tensor, width);
+}
+
+static barge_status check_no_nulls(const barge_table *table, uint32_t first, uint32_t last,
+                                   barge_error *err)
+{
+    for (uint32_t field = first; field <= last; field++)
+        if (table->manifest.nodes[field].null_count)
+            return bg_column_unsupported(
+                table, field,
+                "and has nulls, which a tensor cannot hold; take its data and validity", err);
+    return BARGE_OK;
+}
+
+static barge_status outline_values(const barge_table *table, uint32_t column, barge_part part,
+                                   outline *tensor, barge_error *err)
+{
+    const bg_schema *schema = &table->manifest.schema;
+    uint32_t leaf = column;
+    if (!find_shape(table, &leaf, tensor))
+        return bg_fail_column(err, schema, leaf, "its tensor shape is malformed, or passes rank %d",
+                              BG_MAX_RANK);
+    if (part == BARGE_PART_VALUES) {
+        if (!is_tensor(schema, leaf, column, &tensor->dtype))
+            return bg_column_unsupported(
+                table, column, "which is no plain tensor; take its data, offsets or children", err);
+        BG_TRY(check_no_nulls(table, column, leaf, err));
+    } else if (!bg_field_dtype(schema, leaf, column, &tensor->dtype) &&
+               !find_stored_type(schema, leaf, tensor)) {
+        return bg_column_unsupported(table, column, "which has too many axes", err);
+    }
+    tensor->data = bg_column_buffer(table, leaf, 1);
+    if (schema->fields[leaf].layout != BG_LAYOUT_BITS)
+        return BARGE_OK;
+    return bg_bits_to_bytes(table->storage.device, tensor->data, table->manifest.nodes[leaf].length,
+                            &tensor->copy, err);
+}
+
+static void set_vector(outline *tensor, DLDataType dtype, uint64_t length, void *data)
+{
+    tensor->dtype = dtype;
+    tensor->data = data;
+    add_axis(tensor, length);
+}
+
+static barge_status outline_views(const barge_table *table, uint32_t column, barge_part part,
+                                  outline *tensor, barge_error *err)
+{
+    uint64_t rows = table->manifest.nodes[column].length, size;
+    bg_block *offsets;
+    BG_TRY(bg_column_flatten(table, column, NULL, rows, &offsets,
+                             part == BARGE_PART_DATA ? &tensor->copy : NULL, &size, err));
+    if (part == BARGE_PART_DATA) {
+        bg_block_free(offsets);
+        set_vector(tensor, BYTE, size, NULL);
+    } else {
+        tensor->copy = offsets;
+        set_vector(tensor, (DLDataType){kDLInt, 64, 1}, rows + 1, NULL);
+    }
+    return BARGE_OK;
+}
+
+static barge_status make_zeros(bg_device *device, uint64_t size, bg_block **block, barge_error *err)
+{
+    static const uint8_t zeros[65536];
+    bg_block *made;
+    BG_TRY(bg_block_create(device, size, 1, &made, err));
+    barge_status status = BARGE_OK;
+    for (uint64_t at = 0; at < size && status == BARGE_OK; at += sizeof zeros)
+        status = bg_copy(device, made->data + at, bg_host(), zeros, bg_min(size - at, sizeof zeros),
+                         err);
+    if (status == BARGE_OK)
+        *block = made;
+    else
+        bg_block_free(made);
+    return status;
+}
+
+static barge_status outline_offsets(const barge_table *table, uint32_t column, barge_part part,
+                                    outline *tensor, barge_error *err)
+{
+    const bg_field *of = &table->manifest.schema.fields[column];
+    bool is_union = of->layout == BG_LAYOUT_DENSE_UNION;
+    uint32_t slot = is_union || part == BARGE_PART_SIZES ? 2 : 1;
+    uint64_t width = is_union ? 4 : of->width, count = table->manifest.nodes[column].length;
+    count += of->layout == BG_LAYOUT_BYTES || of->layout == BG_LAYOUT_LIST;
+    set_vector(tensor, (DLDataType){kDLInt, (uint8_t)(width * 8), 1}, count,
+               bg_column_buffer(table, column, slot));
+    /* A column of no rows may lack its one offset. */
+    if (bg_column_extent(table, column, slot).size < count * width)
+        return make_zeros(table->storage.device, width, &tensor->copy, err);
+    return BARGE_OK;
+}
+
+uint32_t bg_column_parts(const barge_table *table, uint32_t field)
+{
+    enum { DATA = 1 << BARGE_PART_DATA, OFFSETS = 1 << BARGE_PART_OFFSETS };
+    static const uint8_t by_layout[BG_LAYOUT_DICTIONARY + 1] = {
+        [BG_LAYOUT_BYTES] = DATA | OFFSETS,
+        [BG_LAYOUT_VIEW] = DATA | OFFSETS,
+        [BG_LAYOUT_LIST] = OFFSETS,
+        [BG_LAYOUT_LIST_VIEW] = OFFSETS | 1 << BARGE_PART_SIZES,
+        [BG_LAYOUT_SPARSE_UNION] = 1 << BARGE_PART_TYPE_IDS,
+        [BG_LAYOUT_DENSE_UNION] = 1 << BARGE_PART_TYPE_IDS | OFFSETS,
+    };
+    const bg_schema *schema = &table->manifest.schema;
+    bg_layout layout = schema->fields[field].layout;
+    uint32_t parts = by_layout[layout], leaf = field;
+    if (layout == BG_LAYOUT_NULL || bg_layout_has_validity(layout))
+        parts |= 1 << BARGE_PART_VALIDITY;
+    while (schema->fields[leaf].layout == BG_LAYOUT_FIXED_LIST)
+        leaf++;
+    if (holds_values(schema->fields[leaf].layout))
+        parts |= DATA;
+    DLDataType dtype;
+    if (is_tensor(schema, leaf, field, &dtype) && !check_no_nulls(table, field, leaf, NULL))
+        parts |= 1 << BARGE_PART_VALUES;
+    return parts;
+}
+
+static barge_status outline_part(const barge_table *table, uint32_t column, barge_part part,
+                                 outline *tensor, barge_error *err)
+{
+    static const char *const lacks[] = {"",
+                                        "which has no data of its own",
+                                        "which has no offsets",
+                                        "which has no validity of its own",
+                                        "which has no sizes",
+                                        "which has no type ids"};
+    if (part == BARGE_PART_VALUES)
+        return outline_values(table, column, part, tensor, err);
+    if ((size_t)part >= BG_COUNT_OF(lacks))
+        return bg_fail(err, BARGE_INVALID_INPUT, "unknown part %d of a column", (int)part);
+    if (!(bg_column_parts(table, column) >> part & 1))
+        return bg_column_unsupported(table, column, lacks[part], err);
+    bg_layout layout = table->manifest.schema.fields[column].layout;
+    uint64_t rows = table->manifest.nodes[column].length;
+    if (part == BARGE_PART_VALIDITY) {
+        set_vector(tensor, BOOL, rows, NULL);
+        return layout == BG_LAYOUT_NULL
+                   ? make_zeros(table->storage.device, rows, &tensor->copy, err)
+                   : bg_bits_to_bytes(table->storage.device, bg_column_validity(table, column),
+                                      rows, &tensor->copy, err);
+    }
+    if (layout == BG_LAYOUT_VIEW)
+        return outline_views(table, column, part, tensor, err);
+    if (part == BARGE_PART_OFFSETS || part == BARGE_PART_SIZES)
+        return outline_offsets(table, column, part, tensor, err);
+    if (part == BARGE_PART_TYPE_IDS)
+        set_vector(tensor, (DLDataType){kDLInt, 8, 1}, rows, bg_column_buffer(table, column, 1));
+    else if (layout == BG_LAYOUT_BYTES)
+        set_vector(tensor, BYTE, bg_column_extent(table, column, 2).size,
+                   bg_column_buffer(table, column, 2));
+    else
+        return outline_values(table, column, part, tensor, err);
+    return BARGE_OK;
+}
+
+barge_status barge_column_to_dlpack(barge_table *table, barge_column column, barge_part part,
+                                    DLManagedTensorVersioned **tensor, barge_error *err)
+{
+    BG_TRY(bg_column_check(table, column, err));
+    /* Zeroing the arrays would cost more than the rest of the call. */
+    outline found;
+    memset(&found, 0, offsetof(outline, shape));
+    BG_TRY(outline_part(table, column, part, &found, err));
+    if (found.copy)
+        found.data = found.copy->data;
+    *tensor = export_outline(table, &found);
+    return BARGE_OK;
+}
+
+barge_status barge_table_buffer_to_dlpack(barge_table *table, DLManagedTensorVersioned **tensor,
+                                          barge_error *err)
+{
+    BG_TRY(bg_column_check(table, BARGE_ROOT, err));
+    outline whole = {0};
+    set_vector(&whole, BYTE, table->manifest.buffer_size, table->storage.data);
+    *tensor = export_outline(table, &whole);
+    return BARGE_OK;
+}
+
+static void delete_legacy(DLManagedTensor *legacy)
+{
+    DLManagedTensorVersioned *tensor = legacy->manager_ctx;
+    if (tensor->deleter)
+        tensor->deleter(tensor);
+    free(legacy);
+}
+
+barge_status barge_dlpack_to_legacy(DLManagedTensorVersioned *tensor, DLManagedTensor **legacy,
+                                    barge_error *err)
+{
+    if (!tensor || tensor->version.major != DLPACK_MAJOR_VERSION) {
+        if (tensor && tensor->deleter)
+            tensor->deleter(tensor);
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "the tensor is NULL, or not of DLPack version %d.x", DLPACK_MAJOR_VERSION);
+    }
+    *legacy =
+        bg_duplicate(&(DLManagedTensor){tensor->dl_tensor, tensor, delete_legacy}, sizeof **legacy);
+    return BARGE_OK;
+}
+
+barge_status barge_column_to_legacy_dlpack(barge_table *table, barge_column column, barge_part part,
+                                           DLManagedTensor **tensor, barge_error *err)
+{
+    DLManagedTensorVersioned *versioned;
+    BG_TRY(barge_column_to_dlpack(table, column, part, &versioned, err));
+    return barge_dlpack_to_legacy(versioned, tensor, err);
+}

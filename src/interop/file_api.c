@@ -1,0 +1,90 @@
+/* Tables to and from .barge files. */
+#include <barge/file.h>
+
+#include "base/memory.h"
+#include "interop/column.h"
+#include "interop/file_format.h"
+#include "interop/unpack.h"
+
+#include <sys/mman.h>
+
+barge_status barge_file_write(barge_table *table, const char *path, uint32_t mode, barge_error *err)
+{
+    BG_TRY(bg_column_check(table, BARGE_ROOT, err));
+    bg_file_contents contents = {table->manifest.bytes, .device = table->storage.device,
+                                 table->storage.data, table->manifest.buffer_size};
+    return bg_file_write(path, &contents, mode, true, err);
+}
+
+typedef struct mapping {
+    uint8_t *start;
+    size_t size;
+} mapping;
+
+static void unmap(void *owner)
+{
+    mapping *mapped = owner;
+    munmap(mapped->start, mapped->size);
+    free(mapped);
+}
+
+/* The mapping starts with the file, so that it suits any page size. */
+static barge_status map_buffer(const bg_file *file, bool verify, bg_storage *storage,
+                               barge_error *err)
+{
+    if (verify)
+        BG_TRY(bg_file_check_blocks(file, err));
+    mapping mapped = {mmap(NULL, file->file_size, PROT_READ, MAP_SHARED, file->fd, 0),
+                      file->file_size};
+    if (mapped.start == MAP_FAILED)
+        return bg_fail_errno(err, "cannot map %s", bg_quote(file->path).text);
+    *storage = (bg_storage){bg_host(), mapped.start + file->buffer_offset,  file->buffer_size, true,
+                            unmap,     bg_duplicate(&mapped, sizeof mapped)};
+    return BARGE_OK;
+}
+
+static barge_status load_buffer(const bg_file *file, bg_device *device, bg_storage *storage,
+                                barge_error *err)
+{
+    bg_block *block;
+    BG_TRY(bg_block_create(device, file->buffer_size, 1, &block, err));
+    *storage = (bg_storage){device, block->data, file->buffer_size, false, bg_block_free, block};
+    barge_status status = bg_file_read(file, 0, file->buffer_size, device, block->data, err);
+    if (status != BARGE_OK)
+        bg_block_free(block);
+    return status;
+}
+
+static barge_status open_table(const bg_file *file, const barge_file_options *options,
+                               barge_table **table, barge_error *err)
+{
+    bg_device *device;
+    BG_TRY(bg_device_or(options->device, NULL, &device, err));
+    bool verify = options->verify || options->validate == BARGE_VALIDATE_FULL;
+    bg_storage storage;
+    BG_TRY(bg_is_host(device) ? map_buffer(file, verify, &storage, err)
+                              : load_buffer(file, device, &storage, err));
+    barge_status status = bg_table_adopt(file->manifest, &storage, options->validate, table, err);
+    return status == BARGE_OK ? status : bg_explain(err, status, "%s", bg_quote(file->path).text);
+}
+
+barge_status barge_file_open(const char *path, const barge_file_options *options,
+                             barge_table **table, barge_error *err)
+{
+    barge_file_options chosen = BARGE_FILE_OPTIONS;
+    BG_TRY(bg_options_read(&chosen, sizeof chosen, options, err));
+    bg_file *file;
+    BG_TRY(bg_file_open(path, &file, err));
+    barge_status status = open_table(file, &chosen, table, err);
+    bg_file_close(file);
+    return status;
+}
+
+barge_status barge_file_verify(const char *path, barge_error *err)
+{
+    barge_table *table;
+    BG_TRY(barge_file_open(path, &(barge_file_options){sizeof(barge_file_options), .verify = true},
+                           &table, err));
+    barge_table_release(table);
+    return BARGE_OK;
+}

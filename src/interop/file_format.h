@@ -1,0 +1,54 @@
+/* The records of a .barge file, for its reader and its writer. docs/file-format.md specifies them.
+ */
+#ifndef BG_INTEROP_FILE_FORMAT_H
+#define BG_INTEROP_FILE_FORMAT_H
+
+#include "base/checked.h"
+#include "interop/file.h"
+
+#include <stddef.h>
+
+#define BG_FILE_MAGIC \
+    "\x89" \
+    "BARGE\r\n"
+#define BG_FILE_MAJOR 1
+#define BG_FILE_MINOR 0
+#define BG_FILE_BLOCK ((uint32_t)1 << 20)
+#define BG_FILE_BUFFER_ALIGNMENT 4096
+
+typedef struct bg_file_header {
+    char magic[8];
+    uint64_t checksum; /* of all that follows it, up to the blocks' checksums */
+    uint16_t major, minor;
+    uint32_t header_size; /* a later minor may make it larger, by a multiple of 8 */
+    uint32_t manifest_size, note_size;
+    uint64_t buffer_size;
+    uint32_t block_size;
+    uint32_t reserved;
+} bg_file_header;
+
+_Static_assert(sizeof(bg_file_header) == 48, "this record is stored");
+
+#define BG_FILE_CHECKED_FROM offsetof(bg_file_header, major)
+
+typedef struct bg_file_places {
+    uint64_t checksums, padding, buffer, end;
+} bg_file_places;
+
+/* The header's sizes are within their limits. */
+static inline bg_file_places bg_file_places_of(const bg_file_header *header)
+{
+    uint64_t blocks = bg_aligned(header->buffer_size, header->block_size) / header->block_size;
+    bg_file_places at;
+    at.checksums =
+        bg_aligned((uint64_t)header->header_size + header->manifest_size + header->note_size, 8);
+    at.padding = at.checksums + blocks * sizeof(uint64_t);
+    at.buffer = bg_aligned(at.padding, BG_FILE_BUFFER_ALIGNMENT);
+    at.end = at.buffer + header->buffer_size;
+    return at;
+}
+
+/* Checks every block, in bounded memory. Any thread. */
+barge_status bg_file_check_blocks(const bg_file *file, barge_error *err);
+
+#endif

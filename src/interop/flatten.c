@@ -1,0 +1,184 @@
+#include "interop/flatten.h"
+
+#include "base/checked.h"
+#include "base/memory.h"
+
+#include <barge/data.h>
+#include <inttypes.h>
+
+static barge_status out_of_bounds(const barge_table *table, uint32_t field, uint64_t row,
+                                  barge_error *err)
+{
+    return bg_fail_column(err, &table->manifest.schema, field,
+                          "an offset or an index is out of range, at row %" PRIu64, row);
+}
+
+static barge_status find_strings(const barge_table *table, barge_column column, bg_strings *strings,
+                                 barge_error *err)
+{
+    BG_TRY(bg_column_check(table, column, err));
+    if (!bg_column_strings(table, column, strings))
+        return bg_column_unsupported(table, column, "which holds no strings", err);
+    return BARGE_OK;
+}
+
+barge_status barge_column_string(const barge_table *table, barge_column column, uint64_t row,
+                                 const char **bytes, size_t *size, barge_error *err)
+{
+    bg_strings strings;
+    BG_TRY(find_strings(table, column, &strings, err));
+    if (!bg_is_host(table->storage.device))
+        return bg_column_unsupported(table, column, "and not in host memory; copy it there", err);
+    uint64_t rows = table->manifest.nodes[column].length, found_size;
+    if (row >= rows)
+        return bg_fail_column(err, &table->manifest.schema, column,
+                              "it has %" PRIu64 " rows, and so no row %" PRIu64, rows, row);
+    const uint8_t *found;
+    if (!bg_string_at(&strings, (int64_t)row, &found, &found_size))
+        return out_of_bounds(table, column, row, err);
+    *bytes = (const char *)found;
+    *size = found_size;
+    return BARGE_OK;
+}
+
+barge_status bg_column_convert(const barge_table *table, uint32_t field,
+                               const bg_conversion *conversion, barge_error *err)
+{
+    bg_fault fault;
+    BG_TRY(bg_convert(table->storage.device, conversion, &fault, err));
+    return fault.flaw ? out_of_bounds(table, field, fault.item, err) : BARGE_OK;
+}
+
+/* Sizes are few beside what they measure, so the host sums them, and finds the greatest. */
+static barge_status read_sizes(const barge_table *table, uint32_t field, bg_conversion sizes,
+                               uint8_t *to, bg_block **on_host, barge_error *err)
+{
+    sizes.to = to;
+    BG_TRY(bg_column_convert(table, field, &sizes, err));
+    BG_TRY(bg_block_create(bg_host(), sizes.count + 1, sizeof(uint64_t), on_host, err));
+    return bg_copy(bg_host(), (*on_host)->data, table->storage.device, to,
+                   sizes.count * sizeof(uint64_t), err);
+}
+
+static bool sum_sizes(uint64_t *sizes, uint64_t count, uint64_t *total)
+{
+    uint64_t sum = 0;
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t size = sizes[i];
+        sizes[i] = sum;
+        if (!bg_add(sum, size, &sum))
+            return false;
+    }
+    *total = sizes[count] = sum;
+    return sum <= INT64_MAX;
+}
+
+barge_status bg_column_offsets(const barge_table *table, uint32_t field, bg_conversion sizes,
+                               bg_block **offsets, uint64_t *total, barge_error *err)
+{
+    bg_device *device = table->storage.device;
+    bg_block *made, *on_host = NULL;
+    BG_TRY(bg_block_create(device, sizes.count + 1, sizeof(uint64_t), &made, err));
+    barge_status status = read_sizes(table, field, sizes, made->data, &on_host, err);
+    if (status == BARGE_OK && !sum_sizes((uint64_t *)on_host->data, sizes.count, total))
+        status = bg_column_unsupported(table, field, "and too large to lay out in order", err);
+    if (status == BARGE_OK)
+        status = bg_copy(device, made->data, bg_host(), on_host->data,
+                         (sizes.count + 1) * sizeof(uint64_t), err);
+    bg_block_free(on_host);
+    if (status == BARGE_OK)
+        *offsets = made;
+    else
+        bg_block_free(made);
+    return status;
+}
+
+barge_status bg_column_flatten(const barge_table *table, uint32_t field, const int64_t *rows,
+                               uint64_t count, bg_block **offsets, bg_block **bytes, uint64_t *size,
+                               barge_error *err)
+{
+    bg_conversion step = {BG_STEP_STRING_SIZES, .count = count, .rows = rows};
+    BG_TRY(find_strings(table, field, &step.strings, err));
+    bg_block *places, *copy = NULL;
+    BG_TRY(bg_column_offsets(table, field, step, &places, size, err));
+    barge_status status = BARGE_OK;
+    if (bytes)
+        status = bg_block_create(table->storage.device, *size, 1, &copy, err);
+    if (copy) {
+        step.step = BG_STEP_STRING_BYTES;
+        step.places = (const int64_t *)places->data;
+        step.to = copy->data;
+        status = bg_column_convert(table, field, &step, err);
+    }
+    if (status != BARGE_OK) {
+        bg_block_free(copy);
+        bg_block_free(places);
+        return status;
+    }
+    *offsets = places;
+    if (bytes)
+        *bytes = copy;
+    return BARGE_OK;
+}
+
+static barge_status choose_width(const barge_table *table, uint32_t field, const uint64_t *sizes,
+                                 uint64_t *width, barge_error *err)
+{
+    uint64_t longest = 0;
+    for (uint64_t row = 0; row < table->manifest.nodes[field].length; row++) {
+        if (*width && sizes[row] > *width)
+            return bg_fail_column(err, &table->manifest.schema, field,
+                                  "row %" PRIu64 " has %" PRIu64
+                                  " bytes, more than the width of %" PRIu64,
+                                  row, sizes[row], *width);
+        longest = bg_max(longest, sizes[row]);
+    }
+    *width = *width ? *width : longest;
+    return BARGE_OK;
+}
+
+static barge_status pack_padded(const bg_block *bytes, const bg_block *lengths, int64_t shape[2],
+                                barge_table **padded, barge_error *err)
+{
+    DLDevice device = {(DLDeviceType)bytes->device->id.type, bytes->device->id.id};
+    DLManagedTensor tensors[] = {{{bytes->data, device, 2, {kDLUInt, 8, 1}, shape}},
+                                 {{lengths->data, device, 1, {kDLInt, 64, 1}, shape}}};
+    barge_data *data;
+    BG_TRY(barge_data_new(&data, err));
+    barge_status status =
+        barge_data_add_legacy_tensor(data, "data", &tensors[0], BARGE_STREAM_NONE, err);
+    if (status == BARGE_OK)
+        status = barge_data_add_legacy_tensor(data, "lengths", &tensors[1], BARGE_STREAM_NONE, err);
+    if (status == BARGE_OK)
+        status = barge_pack(data, NULL, padded, err);
+    barge_data_free(data);
+    return status;
+}
+
+barge_status barge_column_to_padded(barge_table *table, barge_column column, uint64_t width,
+                                    barge_table **padded, barge_error *err)
+{
+    bg_conversion step = {BG_STEP_STRING_SIZES};
+    BG_TRY(find_strings(table, column, &step.strings, err));
+    step.count = table->manifest.nodes[column].length;
+    bg_block *lengths, *on_host = NULL, *bytes = NULL;
+    BG_TRY(bg_block_create(table->storage.device, step.count, sizeof(uint64_t), &lengths, err));
+    barge_status status = read_sizes(table, column, step, lengths->data, &on_host, err);
+    if (status == BARGE_OK)
+        status = choose_width(table, column, (const uint64_t *)on_host->data, &width, err);
+    if (status == BARGE_OK)
+        status = bg_block_create(table->storage.device, step.count, width, &bytes, err);
+    if (status == BARGE_OK) {
+        step.step = BG_STEP_STRING_BYTES;
+        step.width = width;
+        step.to = bytes->data;
+        status = bg_column_convert(table, column, &step, err);
+    }
+    if (status == BARGE_OK)
+        status = pack_padded(bytes, lengths, (int64_t[]){(int64_t)step.count, (int64_t)width},
+                             padded, err);
+    bg_block_free(bytes);
+    bg_block_free(on_host);
+    bg_block_free(lengths);
+    return status;
+}

@@ -1,0 +1,33 @@
+/* Describing a producer's Arrow arrays and DLPack tensors as sources, which borrow their data. No
+ * data is read. On failure the source is fit only to be freed. Any thread. */
+#ifndef BG_INTEROP_IMPORT_H
+#define BG_INTEROP_IMPORT_H
+
+#include "table/source.h"
+
+#include <barge/data.h>
+
+/* Gives an empty source its fields. With a `name`, `schema` is the one column of a table. */
+barge_status bg_import_schema(const struct ArrowSchema *schema, const char *name, bg_source *source,
+                              barge_error *err);
+
+/* Appends a chunk, on the source's device. `is_column` says that the schema came with a name. */
+barge_status bg_import_array(const struct ArrowArray *array, bool is_column, bg_source *source,
+                             barge_error *err);
+
+/* Appends a chunk of no rows. */
+barge_status bg_import_nothing(bg_source *source, barge_error *err);
+
+/* Makes an empty source hold the tensor as its one column. It is a table if the tensor has rows. */
+barge_status bg_import_tensor(const DLTensor *tensor, const char *name, bg_source *source,
+                              barge_error *err);
+
+/* Open a root struct in an empty source, and append its array to begin a chunk. */
+barge_status bg_source_open_root(bg_source *source, bg_bytes metadata, barge_error *err);
+barge_status bg_source_add_root(bg_source *source, uint64_t rows, barge_error *err);
+
+/* Appends the arrays of one field of `from`, and of its descendants, as they are in `chunk`. */
+barge_status bg_source_add_subtree(bg_source *source, const bg_source *from, size_t chunk,
+                                   uint32_t field, barge_error *err);
+
+#endif

@@ -1,0 +1,287 @@
+#include "interop/sparse.h"
+
+#include "base/checked.h"
+#include "interop/convert.h"
+#include "interop/tensor_type.h"
+#include "pack/table.h"
+#include "table/format.h"
+
+#include <inttypes.h>
+
+enum { VALUES, INDICES_0, INDICES_1, POINTERS, FILL, NUM_ARRAYS };
+
+static const char *const array_names[NUM_ARRAYS] = {"values", "indices_0", "indices_1",
+                                                    "pointers_to_1", "fill_value"};
+
+#define COORDINATES (1 << INDICES_0 | 1 << INDICES_1)
+#define COMPRESSED (1 << POINTERS | 1 << INDICES_1)
+
+static const struct format_facts {
+    const char *name;
+    uint8_t index_arrays;
+    bool is_vector, is_by_column;
+} formats[] = {
+    [BARGE_SPARSE_DVEC] = {"DVEC", 0, .is_vector = true},
+    [BARGE_SPARSE_DMATR] = {"DMATR", 0},
+    [BARGE_SPARSE_DMATC] = {"DMATC", 0, .is_by_column = true},
+    [BARGE_SPARSE_CVEC] = {"CVEC", 1 << INDICES_0, .is_vector = true},
+    [BARGE_SPARSE_CSR] = {"CSR", COMPRESSED},
+    [BARGE_SPARSE_CSC] = {"CSC", COMPRESSED, .is_by_column = true},
+    [BARGE_SPARSE_DCSR] = {"DCSR", COMPRESSED | COORDINATES},
+    [BARGE_SPARSE_DCSC] = {"DCSC", COMPRESSED | COORDINATES, .is_by_column = true},
+    [BARGE_SPARSE_COOR] = {"COOR", COORDINATES},
+    [BARGE_SPARSE_COOC] = {"COOC", COORDINATES, .is_by_column = true},
+};
+
+static const char *const structures[] = {
+    "general",         "symmetric_lower",      "symmetric_upper",      "hermitian_lower",
+    "hermitian_upper", "skew_symmetric_lower", "skew_symmetric_upper",
+};
+
+enum { IS_ISO = 1, HAS_FILL = 2 };
+
+/* The record that manifests hold. */
+typedef struct stored {
+    uint32_t format, structure;
+    uint64_t shape[2], num_stored;
+    uint32_t flags;
+    uint8_t reserved[28];
+} stored;
+
+_Static_assert(sizeof(stored) == BG_DESCRIPTOR_SIZE, "this record is stored");
+
+const char *barge_sparse_format_name(barge_sparse_format format)
+{
+    return (size_t)format < BG_COUNT_OF(formats) ? formats[format].name : NULL;
+}
+
+const char *barge_sparse_structure_name(barge_sparse_structure structure)
+{
+    return (size_t)structure < BG_COUNT_OF(structures) ? structures[structure] : NULL;
+}
+
+barge_status barge_sparse_format_parse(const char *name, barge_sparse_format *format,
+                                       barge_error *err)
+{
+    name = !name ? "" : !strcmp(name, "COO") ? "COOR" : !strcmp(name, "DMAT") ? "DMATR" : name;
+    for (size_t i = BARGE_SPARSE_DVEC; i < BG_COUNT_OF(formats); i++) {
+        if (strcmp(name, formats[i].name) == 0) {
+            *format = (barge_sparse_format)i;
+            return BARGE_OK;
+        }
+    }
+    return bg_fail(err, BARGE_INVALID_INPUT, "unknown sparse format %s", bg_quote(name).text);
+}
+
+barge_status barge_sparse_structure_parse(const char *name, barge_sparse_structure *structure,
+                                          barge_error *err)
+{
+    name = name ? name : "";
+    for (size_t i = 0; i < BG_COUNT_OF(structures); i++) {
+        if (strcmp(name, structures[i]) == 0) {
+            *structure = (barge_sparse_structure)i;
+            return BARGE_OK;
+        }
+    }
+    return bg_fail(err, BARGE_INVALID_INPUT, "unknown sparse structure %s", bg_quote(name).text);
+}
+
+#define bad_descriptor(err, ...) bg_fail(err, BARGE_INVALID_INPUT, "the sparse array: " __VA_ARGS__)
+
+static barge_status check_descriptor(const stored *of, barge_error *err)
+{
+    if (!barge_sparse_format_name(of->format))
+        return bad_descriptor(err, "its format %u is unknown", of->format);
+    if (!barge_sparse_structure_name(of->structure))
+        return bad_descriptor(err, "its structure %u is unknown", of->structure);
+    if (of->flags & ~(IS_ISO | HAS_FILL))
+        return bad_descriptor(err, "its flags %#x are unknown", of->flags);
+    const struct format_facts *format = &formats[of->format];
+    if (of->shape[0] > INT64_MAX || of->shape[1] > (format->is_vector ? 0 : INT64_MAX))
+        return bad_descriptor(err, "%s cannot have the shape [%" PRIu64 ", %" PRIu64 "]",
+                              format->name, of->shape[0], of->shape[1]);
+    if (of->structure &&
+        (format->is_vector || !format->index_arrays || of->shape[0] != of->shape[1]))
+        return bad_descriptor(err, "%s needs a square matrix with index arrays",
+                              structures[of->structure]);
+    uint64_t entries;
+    if (!bg_multiply(of->shape[0], format->is_vector ? 1 : of->shape[1], &entries))
+        entries = UINT64_MAX;
+    if (of->num_stored > bg_min(entries, INT64_MAX) ||
+        (!format->index_arrays && of->num_stored != entries))
+        return bad_descriptor(err, "%s of this shape cannot store %" PRIu64 " values", format->name,
+                              of->num_stored);
+    return BARGE_OK;
+}
+
+barge_status bg_sparse_encode(const barge_sparse *sparse, uint8_t descriptor[BG_DESCRIPTOR_SIZE],
+                              barge_error *err)
+{
+    barge_sparse given = BARGE_SPARSE;
+    BG_TRY(bg_options_read(&given, sizeof given, sparse, err));
+    stored record = {given.format, given.structure, .shape = {given.shape[0], given.shape[1]},
+                     given.num_stored, given.is_iso * IS_ISO | given.has_fill * HAS_FILL};
+    BG_TRY(check_descriptor(&record, err));
+    memcpy(descriptor, &record, sizeof record);
+    return BARGE_OK;
+}
+
+barge_status barge_table_sparse(const barge_table *table, barge_sparse *sparse, barge_error *err)
+{
+    if (!table || table->manifest.kind != BARGE_KIND_SPARSE)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the table is not a sparse array");
+    if (!sparse || sparse->struct_size < sizeof *sparse)
+        return bg_fail(err, BARGE_INVALID_INPUT, "start the description from BARGE_SPARSE");
+    stored of;
+    memcpy(&of, table->manifest.descriptor, sizeof of);
+    BG_TRY(check_descriptor(&of, err));
+    *sparse = (barge_sparse){sparse->struct_size,        of.format,     of.structure,
+                             {of.shape[0], of.shape[1]}, of.num_stored, of.flags & IS_ISO,
+                             of.flags & HAS_FILL};
+    return BARGE_OK;
+}
+
+typedef struct matrix {
+    const bg_source *source;
+    bg_schema schema;
+    stored descriptor;
+    const struct format_facts *format;
+    uint32_t fields[NUM_ARRAYS]; /* 0 for an array that the format lacks */
+    uint64_t majors; /* that the pointers cover */
+} matrix;
+
+static barge_status check_type(const matrix *m, int role, barge_error *err)
+{
+    uint32_t field = m->fields[role];
+    const bg_array *array = &m->source->arrays[field];
+    const bg_field *of = &m->schema.fields[field];
+    DLDataType dtype;
+    if (of->num_children || of->flags & BG_FIELD_SCALAR || array->rank > 1 ||
+        !bg_field_dtype(&m->schema, field, field, &dtype))
+        return bg_fail_column(err, &m->schema, field, "it must be a tensor of rank 1");
+    if (array->null_count && m->source->buffers[array->first_buffer].data)
+        return bg_fail_column(err, &m->schema, field, "a sparse array cannot have nulls");
+    bool is_index = role != VALUES && role != FILL;
+    if (is_index && (dtype.code > kDLUInt || bg_field_format(&m->schema, field)[1]))
+        return bg_fail_column(err, &m->schema, field, "it must hold integers");
+    if (array->length && !m->source->buffers[array->first_buffer + 1].data)
+        return bg_fail_column(err, &m->schema, field, "its buffer is NULL");
+    DLDataType values;
+    if (role == FILL && bg_field_dtype(&m->schema, m->fields[VALUES], m->fields[VALUES], &values) &&
+        memcmp(&dtype, &values, sizeof dtype) != 0)
+        return bg_fail_column(err, &m->schema, field, "it must have the type of \"values\"");
+    return BARGE_OK;
+}
+
+static barge_status find_arrays(matrix *m, barge_error *err)
+{
+    unsigned wanted =
+        1 << VALUES | m->format->index_arrays | (m->descriptor.flags & HAS_FILL ? 1 << FILL : 0);
+    for (int role = 0; role < NUM_ARRAYS; role++) {
+        if (!(wanted & 1 << role))
+            continue;
+        if (bg_schema_find(&m->schema, array_names[role], &m->fields[role], err) != BARGE_OK)
+            return bg_explain(err, BARGE_INVALID_INPUT, "the %s array", m->format->name);
+        BG_TRY(check_type(m, role, err));
+    }
+    if (m->schema.fields[0].num_children != (uint32_t)__builtin_popcount(wanted))
+        return bad_descriptor(err, "it has arrays that are no part of %s", m->format->name);
+    return BARGE_OK;
+}
+
+static barge_status check_lengths(matrix *m, barge_error *err)
+{
+    uint64_t entries = m->descriptor.num_stored;
+    bool lists_majors = m->fields[POINTERS] && m->fields[INDICES_0];
+    m->majors = lists_majors ? m->source->arrays[m->fields[INDICES_0]].length
+                             : m->descriptor.shape[m->format->is_by_column];
+    const uint64_t lengths[NUM_ARRAYS] = {m->descriptor.flags & IS_ISO ? 1 : entries,
+                                          lists_majors ? m->majors : entries, entries,
+                                          m->majors + 1, 1};
+    for (int role = 0; role < NUM_ARRAYS; role++) {
+        uint64_t length = m->source->arrays[m->fields[role]].length;
+        if (m->fields[role] && length != lengths[role])
+            return bg_fail_column(err, &m->schema, m->fields[role],
+                                  "it has %" PRIu64 " elements, and this %s array needs %" PRIu64,
+                                  length, m->format->name, lengths[role]);
+    }
+    return BARGE_OK;
+}
+
+static bg_integers integers_of(const matrix *m, int role)
+{
+    uint32_t field = m->fields[role];
+    const bg_array *array = &m->source->arrays[field];
+    if (!field || array->length == 0)
+        return (bg_integers){0};
+    int64_t width = (int64_t)m->schema.fields[field].width;
+    int64_t stride = array->rank ? m->source->axes[array->first_axis].stride : width;
+    const uint8_t *data = m->source->buffers[array->first_buffer + 1].data + array->origin;
+    return (bg_integers){data + (int64_t)array->offset * stride, stride, (uint32_t)width,
+                         bg_format_is_signed(bg_field_format(&m->schema, field))};
+}
+
+static barge_status report_fault(const matrix *m, bg_fault fault, barge_error *err)
+{
+    static const struct {
+        int role;
+        const char *cause;
+    } flaws[] = {
+        [BG_FLAW_RANGE] = {INDICES_1, "an index is out of range"},
+        [BG_FLAW_ORDER] = {INDICES_1, "indices are unsorted or repeated"},
+        [BG_FLAW_MAJOR_RANGE] = {INDICES_0, "an index is out of range"},
+        [BG_FLAW_MAJOR_ORDER] = {INDICES_0, "indices are unsorted or repeated"},
+        [BG_FLAW_POINTER] = {POINTERS, "pointers must rise from 0 to the number of stored values"},
+        [BG_FLAW_TRIANGLE] = {INDICES_1, "an entry is outside the stored triangle"},
+    };
+    const char *item = !m->fields[POINTERS]      ? "entry"
+                       : m->format->is_by_column ? "stored column"
+                                                 : "stored row";
+    return bg_fail_column(err, &m->schema, m->fields[flaws[fault.flaw].role], "%s, at %s %" PRIu64,
+                          flaws[fault.flaw].cause, item, fault.item);
+}
+
+/* With no rows there is one pointer, which no item of the kernel would read. */
+static barge_status check_lone_pointer(const matrix *m, barge_error *err)
+{
+    bg_integers pointers = integers_of(m, POINTERS);
+    uint64_t only = 0;
+    BG_TRY(bg_copy(bg_host(), &only, m->source->device, pointers.data, pointers.width, err));
+    return only || m->descriptor.num_stored ? report_fault(m, (bg_fault){BG_FLAW_POINTER}, err)
+                                            : BARGE_OK;
+}
+
+static barge_status check_indices(const matrix *m, barge_error *err)
+{
+    const stored *of = &m->descriptor;
+    bool is_compressed = m->fields[POINTERS], by_column = m->format->is_by_column;
+    if (is_compressed && m->majors == 0)
+        return check_lone_pointer(m, err);
+    bool is_lower = of->structure % 2;
+    bg_conversion check = {
+        .step = is_compressed ? BG_STEP_CHECK_COMPRESSED : BG_STEP_CHECK_COORDINATES,
+        .triangle = of->structure ? (is_lower != by_column ? 1 : -1) : 0,
+        .count = is_compressed ? m->majors : of->num_stored,
+        .limit = of->num_stored,
+        .major_extent = of->shape[by_column],
+        .minor_extent = of->shape[!by_column],
+        .a = integers_of(m, INDICES_0),
+        .b = integers_of(m, INDICES_1),
+        .c = integers_of(m, POINTERS),
+    };
+    bg_fault fault;
+    BG_TRY(bg_convert(m->source->device, &check, &fault, err));
+    return fault.flaw ? report_fault(m, fault, err) : BARGE_OK;
+}
+
+barge_status bg_sparse_check(const bg_source *source, barge_validation level, barge_error *err)
+{
+    matrix m = {source, bg_source_schema(source)};
+    memcpy(&m.descriptor, source->descriptor, sizeof m.descriptor);
+    BG_TRY(check_descriptor(&m.descriptor, err));
+    m.format = &formats[m.descriptor.format];
+    BG_TRY(find_arrays(&m, err));
+    BG_TRY(check_lengths(&m, err));
+    return level == BARGE_VALIDATE_FULL && m.format->index_arrays ? check_indices(&m, err)
+                                                                  : BARGE_OK;
+}
