@@ -11,7 +11,7 @@ typedef enum barge_cudf_header {
 } barge_cudf_header;
 
 /* Reads a packed_columns of either generation, checking every offset against `buffer_size`. The
- * buffer is copied only if it is misaligned or holds a column that Arrow lays out differently.
+ * buffer is copied only if it is misaligned.
  * libcudf keeps no names: `names` holds one for each top-level column, or is NULL for "0", "1" and
  * so on. `options` is as for barge_unpack. The caller releases `*table`. */
 BARGE_API barge_status barge_cudf_unpack(const void *metadata, size_t metadata_size,

@@ -5,7 +5,7 @@
 #include "interop/import.h"
 #include "interop/sparse.h"
 #include "interop/tensor_type.h"
-#include "pack/table.h"
+#include "interop/unpack.h"
 
 barge_status barge_data_new(barge_data **data, barge_error *err)
 {
@@ -86,11 +86,6 @@ barge_status bg_data_finish_member(barge_data *data, barge_status status, bg_sou
     return status;
 }
 
-static void release_table(void *table)
-{
-    barge_table_release(table);
-}
-
 barge_status barge_data_from_table(barge_table *table, barge_data **data, barge_error *err)
 {
     if (!table || !data)
@@ -98,7 +93,7 @@ barge_status barge_data_from_table(barge_table *table, barge_data **data, barge_
     barge_data *made = BG_NEW(barge_data);
     made->source.device = table->storage.device;
     barge_status status =
-        bg_data_hold(made, (bg_hold){release_table, barge_table_retain(table)}, err);
+        bg_data_hold(made, (bg_hold){bg_table_release_owner, barge_table_retain(table)}, err);
     if (status == BARGE_OK)
         status = bg_source_add_packed(&made->source, &table->manifest, table->storage.data, 0,
                                       UINT64_MAX, err);

@@ -121,6 +121,11 @@ barge_status barge_column_copy(barge_table *table, barge_column column,
     return status;
 }
 
+void bg_table_release_owner(void *table)
+{
+    barge_table_release(table);
+}
+
 void bg_storage_release(const bg_storage *storage)
 {
     if (storage->release)

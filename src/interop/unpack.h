@@ -15,6 +15,9 @@ barge_status bg_storage_open(const void *buffer, uint64_t size, const barge_unpa
                              bg_storage *storage, barge_validation *level, barge_error *err);
 void bg_storage_release(const bg_storage *storage);
 
+/* barge_table_release, for where a table is the `owner` of something else. */
+void bg_table_release_owner(void *table);
+
 /* Makes and validates a table. Takes over `storage` even on failure. The caller releases it. */
 barge_status bg_table_adopt(bg_bytes manifest, const bg_storage *storage, barge_validation level,
                             barge_table **table, barge_error *err);

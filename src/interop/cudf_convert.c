@@ -1,0 +1,359 @@
+/* Rewriting a table in the types that cuDF has. A column that suits is taken as it is. Any other is
+ * gathered through a list of row numbers, which decodes dictionaries and runs, puts list views in
+ * order, and hands a struct's nulls down to its fields, as libcudf expects. */
+#include "interop/cudf_format.h"
+
+#include "base/checked.h"
+#include "base/memory.h"
+#include "interop/flatten.h"
+#include "interop/import.h"
+#include "interop/tensor_type.h"
+#include "table/format.h"
+
+/* libcudf counts in int32, and a column has one offset more than it has rows. */
+#define MAX_ROWS (INT32_MAX - 1)
+
+typedef struct rewriting {
+    const barge_table *table;
+    const bg_schema *schema;
+    bool for_packing;
+    bool *suits; /* for each field, with its descendants */
+    bg_source result;
+    bg_writer blocks; /* pointers to all that `result` borrows */
+    barge_error *err;
+} rewriting;
+
+/* Which rows of a field to take, and what to call them. */
+typedef struct taking {
+    uint32_t field;
+    const char *name;
+    const int64_t *rows; /* on the device, with -1 for a null; NULL for the first `count` */
+    uint64_t count;
+} taking;
+
+static barge_status refuse(const rewriting *w, uint32_t field, const char *why)
+{
+    return bg_column_unsupported(w->table, field, why, w->err);
+}
+
+static bool has_cudf_type(const rewriting *w, uint32_t field)
+{
+    const bg_field *of = &w->schema->fields[field];
+    bg_cudf_entry entry;
+    if (w->for_packing || (of->layout != BG_LAYOUT_BITS && of->layout != BG_LAYOUT_DICTIONARY))
+        return bg_cudf_type_of(w->schema, field, &entry);
+    return of->layout == BG_LAYOUT_BITS ||
+           (bg_format_is_signed(bg_field_format(w->schema, field)) && !of[1].num_children &&
+            !w->table->manifest.nodes[field + 1].null_count);
+}
+
+/* Whether a field is null wherever its parent, a struct, is. */
+static barge_status shares_nulls(const rewriting *w, uint32_t field, bool *shares)
+{
+    const bg_field *of = &w->schema->fields[field];
+    bg_conversion check = {BG_STEP_CHECK_NULLS, .from = bg_column_validity(w->table, of->parent),
+                           .a = {bg_column_validity(w->table, field)},
+                           .limit = w->table->manifest.nodes[field].length};
+    *shares = !check.from || of->layout == BG_LAYOUT_NULL;
+    if (*shares || !check.a.data)
+        return BARGE_OK;
+    check.count = (check.limit + 7) / 8;
+    bg_fault fault;
+    BG_TRY(bg_convert(w->table->storage.device, &check, &fault, w->err));
+    *shares = !fault.flaw;
+    return BARGE_OK;
+}
+
+static barge_status find_what_suits(const rewriting *w)
+{
+    const bg_manifest *manifest = &w->table->manifest;
+    for (uint32_t field = w->schema->num_fields; field--;) {
+        uint64_t rows = manifest->nodes[field].length;
+        bg_extent mask = bg_column_extent(w->table, field, 0);
+        bool suits =
+            rows <= MAX_ROWS && has_cudf_type(w, field) && mask.offset % 4 == 0 &&
+            bg_within(mask.offset, mask.size ? bg_cudf_mask_size(rows) : 0, manifest->buffer_size);
+        BG_EACH_CHILD (child, w->schema, field) {
+            suits &= w->suits[child];
+            if (suits && w->schema->fields[field].layout == BG_LAYOUT_STRUCT)
+                BG_TRY(shares_nulls(w, child, &suits));
+        }
+        w->suits[field] = suits;
+    }
+    return BARGE_OK;
+}
+
+static bg_buffer keep(rewriting *w, bg_block *block, uint64_t size)
+{
+    bg_put_raw(&w->blocks, &block, sizeof(void *));
+    return (bg_buffer){block->data, size};
+}
+
+/* Runs a step that writes `items` items of `width` bytes. */
+static barge_status make(rewriting *w, uint32_t field, bg_conversion step, uint64_t items,
+                         uint64_t width, bg_buffer *made)
+{
+    bg_block *block;
+    BG_TRY(bg_block_create(w->result.device, items, width, &block, w->err));
+    *made = keep(w, block, items * width);
+    step.to = block->data;
+    return bg_column_convert(w->table, field, &step, w->err);
+}
+
+static barge_status replace_rows(rewriting *w, taking *of, bg_conversion step)
+{
+    step.rows = of->rows;
+    step.count = of->count;
+    bg_buffer rows;
+    BG_TRY(make(w, of->field, step, of->count, sizeof(int64_t), &rows));
+    of->rows = (const int64_t *)rows.data;
+    return BARGE_OK;
+}
+
+/* Opens the field and adds its array, whose validity it fills in. With a `format` the type changes,
+ * and the metadata, which may name an extension of the old type, is left out. */
+static barge_status open_array(rewriting *w, taking of, const char *format, bg_buffer buffers[3])
+{
+    bg_field_spec spec = bg_field_spec_of(w->schema, of.field);
+    if (format && strcmp(format, spec.format) != 0)
+        spec = (bg_field_spec){.format = format};
+    spec.name = of.name;
+    spec.flags |= ARROW_FLAG_NULLABLE;
+    if (w->schema->fields[of.field].layout == BG_LAYOUT_BITS)
+        spec.flags |= BG_FIELD_BYTE_BOOL;
+    BG_TRY(bg_schema_open_field(&w->result.fields, &spec, w->err));
+    bg_layout layout = bg_source_schema(&w->result).fields[w->result.fields.open_field].layout;
+    bg_array array = {of.count, .num_buffers = bg_layout_buffers(layout)};
+    buffers[0] = (bg_buffer){0};
+    if (layout == BG_LAYOUT_NULL) {
+        array.null_count = (int64_t)of.count;
+    } else if (of.rows) {
+        bg_conversion bits = {BG_STEP_ROWS_TO_BITS, .count = (of.count + 7) / 8, .limit = of.count,
+                              .rows = of.rows};
+        BG_TRY(make(w, of.field, bits, bits.count, 1, &buffers[0]));
+        array.null_count = -1;
+    }
+    return bg_source_add_array(&w->result, &array, buffers, NULL, w->err);
+}
+
+static barge_status add_values(rewriting *w, taking of)
+{
+    static const struct {
+        const char *from, *to;
+        bg_step step;
+        uint32_t width;
+    } changes[] = {
+        {"b", "C", BG_STEP_TAKE_BITS, 1},         {"e", "f", BG_STEP_TAKE_HALVES, 4},
+        {"tdm", "tsm:", BG_STEP_TAKE_VALUES, 8},  {"tts", "tDs", BG_STEP_TAKE_INTEGERS, 8},
+        {"ttm", "tDm", BG_STEP_TAKE_INTEGERS, 8}, {"ttu", "tDu", BG_STEP_TAKE_VALUES, 8},
+        {"ttn", "tDn", BG_STEP_TAKE_VALUES, 8},
+    };
+    bg_conversion step = {BG_STEP_TAKE_VALUES,
+                          .count = of.count,
+                          .width = w->schema->fields[of.field].width,
+                          .from = bg_column_buffer(w->table, of.field, 1),
+                          .rows = of.rows,
+                          .a = bg_column_integers(w->table, of.field, 1)};
+    const char *format = NULL;
+    for (size_t i = 0; i < BG_COUNT_OF(changes); i++) {
+        if (strcmp(bg_field_format(w->schema, of.field), changes[i].from) == 0) {
+            format = changes[i].to;
+            step.step = changes[i].step;
+            step.width = changes[i].width;
+        }
+    }
+    if (!format && !has_cudf_type(w, of.field))
+        return refuse(w, of.field, "which cuDF cannot hold");
+    bg_buffer buffers[3];
+    BG_TRY(make(w, of.field, step, of.count, step.width, &buffers[1]));
+    return open_array(w, of, format, buffers);
+}
+
+static barge_status narrow_offsets(rewriting *w, taking of, bg_buffer *offsets)
+{
+    bg_conversion step = {BG_STEP_TAKE_INTEGERS, .count = of.count + 1, .width = 4,
+                          .a = {offsets->data, 8, 8, true}};
+    return make(w, of.field, step, step.count, 4, offsets);
+}
+
+/* Opens a list whose int64 `offsets` end at `items`. */
+static barge_status open_list(rewriting *w, taking of, bg_buffer offsets, uint64_t items)
+{
+    if (items > MAX_ROWS)
+        return refuse(w, of.field, "and has more items than cuDF's limit of 2^31 - 2");
+    BG_TRY(narrow_offsets(w, of, &offsets));
+    return open_array(w, of, "+l", (bg_buffer[3]){{0}, offsets});
+}
+
+static barge_status add_byte_items(rewriting *w, bg_buffer bytes)
+{
+    bg_field_spec spec = {"item", "C", .flags = ARROW_FLAG_NULLABLE};
+    BG_TRY(bg_schema_open_field(&w->result.fields, &spec, w->err));
+    BG_TRY(bg_source_add_array(&w->result, &(bg_array){bytes.size, .num_buffers = 2},
+                               (bg_buffer[]){{0}, bytes}, NULL, w->err));
+    return bg_schema_close_field(&w->result.fields, w->err);
+}
+
+static barge_status add_strings(rewriting *w, taking of)
+{
+    bg_block *offsets, *bytes;
+    uint64_t size;
+    BG_TRY(
+        bg_column_flatten(w->table, of.field, of.rows, of.count, &offsets, &bytes, &size, w->err));
+    bg_buffer buffers[3] = {{0}, keep(w, offsets, (of.count + 1) * sizeof(int64_t))};
+    buffers[2] = keep(w, bytes, size);
+    if (!strpbrk(bg_field_format(w->schema, of.field), "uU")) {
+        BG_TRY(open_list(w, of, buffers[1], size));
+        return add_byte_items(w, buffers[2]);
+    }
+    if (size <= INT32_MAX)
+        BG_TRY(narrow_offsets(w, of, &buffers[1]));
+    return open_array(w, of, size <= INT32_MAX ? "u" : "U", buffers);
+}
+
+static barge_status add_column(rewriting *w, taking of);
+
+/* Lists of every kind, and fixed-size binary, whose items are its own bytes. */
+static barge_status add_list(rewriting *w, taking of, bool is_whole)
+{
+    const bg_field *field = &w->schema->fields[of.field];
+    const bg_node *node = &w->table->manifest.nodes[of.field];
+    bool is_binary = field->layout == BG_LAYOUT_FIXED;
+    bg_conversion step = {BG_STEP_LIST_SIZES, .count = of.count, .width = field->width,
+                          .limit = is_binary ? node->length * field->width : node[1].length,
+                          .rows = of.rows};
+    if (field->layout == BG_LAYOUT_LIST || field->layout == BG_LAYOUT_LIST_VIEW)
+        step.a = bg_column_integers(w->table, of.field, 1);
+    if (field->layout == BG_LAYOUT_LIST_VIEW)
+        step.b = bg_column_integers(w->table, of.field, 2);
+    taking items = {of.field + 1, "item"};
+    bg_block *offsets;
+    BG_TRY(bg_column_offsets(w->table, of.field, step, &offsets, &items.count, w->err));
+    BG_TRY(open_list(w, of, keep(w, offsets, (of.count + 1) * sizeof(int64_t)), items.count));
+    bg_buffer made;
+    if (!is_whole || field->layout == BG_LAYOUT_LIST_VIEW || items.count != step.limit) {
+        step.step = BG_STEP_LIST_ITEMS;
+        step.places = (const int64_t *)offsets->data;
+        BG_TRY(make(w, of.field, step, items.count, sizeof(int64_t), &made));
+        items.rows = (const int64_t *)made.data;
+    }
+    if (!is_binary) {
+        items.name = bg_field_name(w->schema, items.field);
+        return add_column(w, items);
+    }
+    bg_conversion bytes = {BG_STEP_TAKE_VALUES, .count = items.count, .width = 1,
+                           .from = bg_column_buffer(w->table, of.field, 1), .rows = items.rows};
+    BG_TRY(make(w, of.field, bytes, items.count, 1, &made));
+    return add_byte_items(w, made);
+}
+
+static barge_status add_struct(rewriting *w, taking of)
+{
+    BG_TRY(open_array(w, of, NULL, (bg_buffer[3]){{0}}));
+    BG_EACH_CHILD (child, w->schema, of.field)
+        BG_TRY(add_column(w, (taking){child, bg_field_name(w->schema, child), of.rows, of.count}));
+    return BARGE_OK;
+}
+
+static barge_status add_decoded(rewriting *w, taking of)
+{
+    bool is_run = w->schema->fields[of.field].layout == BG_LAYOUT_RUN_END;
+    bg_conversion step = {is_run ? BG_STEP_FIND_RUN : BG_STEP_LOOK_UP,
+                          .limit = w->table->manifest.nodes[of.field + 1].length,
+                          .a = bg_column_integers(w->table, of.field + is_run, 1)};
+    BG_TRY(replace_rows(w, &of, step));
+    of.field += 1 + is_run;
+    return add_column(w, of);
+}
+
+static barge_status add_gathered(rewriting *w, taking of, bool is_whole)
+{
+    DLDataType dtype;
+    switch (w->schema->fields[of.field].layout) {
+    case BG_LAYOUT_NULL:
+        return open_array(w, of, NULL, (bg_buffer[3]){{0}});
+    case BG_LAYOUT_BITS:
+    case BG_LAYOUT_FIXED:
+        if (*bg_field_format(w->schema, of.field) != 'w')
+            return add_values(w, of);
+        if (bg_field_dtype(w->schema, of.field, w->schema->fields[of.field].parent, &dtype))
+            return refuse(w, of.field, "and holds numbers of a type that cuDF lacks");
+        return add_list(w, of, is_whole);
+    case BG_LAYOUT_BYTES:
+    case BG_LAYOUT_VIEW:
+        return add_strings(w, of);
+    case BG_LAYOUT_LIST:
+    case BG_LAYOUT_LIST_VIEW:
+    case BG_LAYOUT_FIXED_LIST:
+        return add_list(w, of, is_whole);
+    case BG_LAYOUT_STRUCT:
+        return add_struct(w, of);
+    default:
+        return refuse(w, of.field, "which cuDF cannot hold");
+    }
+}
+
+static barge_status add_column(rewriting *w, taking of)
+{
+    bool is_whole = !of.rows;
+    if (is_whole && w->suits[of.field]) {
+        BG_TRY(bg_schema_add_subtree(&w->result.fields, w->schema, of.field, of.name, w->err));
+        return bg_column_add_arrays(w->table, of.field, &w->result, w->err);
+    }
+    if (of.count > MAX_ROWS)
+        return refuse(w, of.field, "and has more rows than cuDF's limit of 2^31 - 2");
+    bg_conversion nulls = {BG_STEP_DROP_NULLS, .from = bg_column_validity(w->table, of.field)};
+    if (nulls.from)
+        BG_TRY(replace_rows(w, &of, nulls));
+    bg_layout layout = w->schema->fields[of.field].layout;
+    if (layout == BG_LAYOUT_DICTIONARY || layout == BG_LAYOUT_RUN_END)
+        return add_decoded(w, of);
+    BG_TRY(add_gathered(w, of, is_whole));
+    return bg_schema_close_field(&w->result.fields, w->err);
+}
+
+barge_status bg_cudf_convert(barge_table *table, bool for_packing, barge_table **converted,
+                             barge_error *err)
+{
+    BG_TRY(bg_column_check(table, BARGE_ROOT, err));
+    if (table->manifest.kind != BARGE_KIND_TABLE)
+        return bg_fail(err, BARGE_UNSUPPORTED, "cuDF holds tables, and this is a set of tensors");
+    if (table->manifest.nodes[0].null_count)
+        return bg_fail(err, BARGE_UNSUPPORTED, "cuDF cannot hold a table whose rows are null");
+    const bg_schema *schema = &table->manifest.schema;
+    rewriting w = {table,
+                   schema,
+                   for_packing,
+                   bg_alloc(schema->num_fields, sizeof(bool)),
+                   .result = {table->storage.device},
+                   .err = err};
+    barge_status status = find_what_suits(&w);
+    if (status == BARGE_OK && w.suits[0]) {
+        *converted = barge_table_retain(table);
+    } else if (status == BARGE_OK) {
+        status = add_column(&w, (taking){BARGE_ROOT, "", NULL, barge_table_num_rows(table)});
+        if (status == BARGE_OK)
+            status = bg_table_pack(&w.result, w.result.device, converted, err);
+    }
+    for (size_t i = 0; i < w.blocks.size / sizeof(void *); i++)
+        bg_block_free(((void **)w.blocks.data)[i]);
+    bg_writer_free(&w.blocks);
+    bg_source_free(&w.result);
+    free(w.suits);
+    return status;
+}
+
+barge_status barge_cudf_convert(barge_table *table, barge_table **converted, barge_error *err)
+{
+    return bg_cudf_convert(table, false, converted, err);
+}
+
+barge_status barge_cudf_to_arrow(barge_table *table, struct ArrowSchema *schema,
+                                 struct ArrowDeviceArray *array, barge_error *err)
+{
+    barge_table *converted;
+    BG_TRY(barge_cudf_convert(table, &converted, err));
+    barge_status status = barge_column_to_arrow(converted, BARGE_ROOT, schema, array, err);
+    barge_table_release(converted);
+    return status;
+}

@@ -1,0 +1,110 @@
+/* Writing libcudf's metadata over a table's own buffer. */
+#include "interop/cudf_format.h"
+
+#include "base/memory.h"
+#include "interop/unpack.h"
+
+static int64_t offset_of(const barge_table *table, uint32_t field, uint32_t slot)
+{
+    bg_extent extent = bg_column_extent(table, field, slot);
+    bool is_present = extent.size && table->manifest.nodes[field].length;
+    return is_present ? (int64_t)extent.offset : BG_CUDF_ABSENT;
+}
+
+/* Both trees are in pre-order, so only the offsets children need adding. */
+static void put_entries(const barge_table *table, uint32_t field, bg_writer *out)
+{
+    const bg_field *of = &table->manifest.schema.fields[field];
+    const bg_node *node = &table->manifest.nodes[field];
+    bool is_string = of->layout == BG_LAYOUT_BYTES;
+    bool has_offsets = of->layout == BG_LAYOUT_LIST || (is_string && node->length);
+    bg_cudf_entry entry = {
+        .size = (int32_t)node->length,
+        .null_count = (int32_t)node->null_count,
+        .data_offset = is_string || of->layout == BG_LAYOUT_FIXED
+                           ? offset_of(table, field, is_string ? 2 : 1)
+                           : BG_CUDF_ABSENT,
+        .null_mask_offset = offset_of(table, field, 0),
+        .num_children = (int32_t)of->num_children + has_offsets,
+    };
+    bool is_known = bg_cudf_type_of(&table->manifest.schema, field, &entry);
+    BG_ASSERT(is_known);
+    bg_put_raw(out, &entry, sizeof entry);
+    if (!has_offsets)
+        return;
+    bg_cudf_entry offsets = {.type = of->width == 8 ? BG_CUDF_INT64 : BG_CUDF_INT32,
+                             .size = node->length ? entry.size + 1 : 0,
+                             .data_offset = offset_of(table, field, 1),
+                             .null_mask_offset = BG_CUDF_ABSENT};
+    bg_put_raw(out, &offsets, sizeof offsets);
+}
+
+static void put_metadata(const barge_table *table, barge_cudf_header header, bg_writer *out)
+{
+    int32_t columns = (int32_t)barge_table_num_columns(table);
+    int32_t rows = (int32_t)barge_table_num_rows(table);
+    if (columns == 0 && rows == 0)
+        return;
+    if (header == BARGE_CUDF_HEADER_LEGACY)
+        bg_put_raw(out,
+                   &(bg_cudf_entry){BG_CUDF_EMPTY, 0, columns, 0, BG_CUDF_ABSENT, BG_CUDF_ABSENT},
+                   sizeof(bg_cudf_entry));
+    else
+        bg_put_raw(out, &(bg_cudf_header){BG_CUDF_VERSION, columns, rows}, sizeof(bg_cudf_header));
+    for (uint32_t field = 1; field < table->manifest.schema.num_fields; field++)
+        put_entries(table, field, out);
+}
+
+static barge_status describe_bytes(uint64_t size, bg_schema_builder *fields, bg_writer *manifest,
+                                   barge_error *err)
+{
+    BG_TRY(bg_schema_open_field(fields, &(bg_field_spec){"", "+s"}, err));
+    BG_TRY(bg_schema_open_field(fields, &(bg_field_spec){"data", "C"}, err));
+    while (fields->depth)
+        BG_TRY(bg_schema_close_field(fields, err));
+    const bg_node nodes[] = {{.num_extents = 1}, {size, .first_extent = 1, .num_extents = 2}};
+    const bg_extent extents[] = {{0}, {0}, {0, size}};
+    bg_manifest parts = {
+        .kind = BARGE_KIND_TENSOR_SET, .schema = bg_schema_built(fields), nodes, extents, 3, size};
+    return bg_manifest_write(&parts, manifest, err);
+}
+
+/* Makes a table whose one column is the whole buffer of `table`, which it keeps alive. */
+static barge_status share_buffer(barge_table *table, barge_table **data, barge_error *err)
+{
+    bg_schema_builder fields = {0};
+    bg_writer manifest = {0};
+    barge_status status = describe_bytes(table->manifest.buffer_size, &fields, &manifest, err);
+    if (status == BARGE_OK) {
+        bg_storage storage = table->storage;
+        storage.release = bg_table_release_owner;
+        storage.owner = barge_table_retain(table);
+        status = bg_table_adopt(bg_written(&manifest), &storage, BARGE_VALIDATE_BOUNDS, data, err);
+    }
+    bg_writer_free(&manifest);
+    bg_schema_builder_free(&fields);
+    return status;
+}
+
+barge_status barge_cudf_pack(barge_table *table, barge_cudf_header header, void **metadata,
+                             size_t *metadata_size, barge_table **data, barge_error *err)
+{
+    BG_TRY(bg_column_check(table, BARGE_ROOT, err));
+    if (header != BARGE_CUDF_HEADER_VERSIONED && header != BARGE_CUDF_HEADER_LEGACY)
+        return bg_fail(err, BARGE_INVALID_INPUT, "unknown libcudf header %d", (int)header);
+    if (header == BARGE_CUDF_HEADER_LEGACY && barge_table_num_rows(table) &&
+        !barge_table_num_columns(table))
+        return bg_fail(err, BARGE_UNSUPPORTED,
+                       "libcudf's legacy header cannot hold rows without columns");
+    barge_table *converted;
+    BG_TRY(bg_cudf_convert(table, true, &converted, err));
+    barge_status status = share_buffer(converted, data, err);
+    if (status == BARGE_OK) {
+        bg_writer out = {0};
+        put_metadata(converted, header, &out);
+        *metadata = out.data ? out.data : bg_alloc(1, 1);
+        *metadata_size = out.size;
+    }
+    barge_table_release(converted);
+    return status;
+}
