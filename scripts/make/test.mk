@@ -23,7 +23,8 @@ test: test-c
 
 test-c: $(C_TESTS) $(CUDA_SIM) $(if $(findstring /integration/,$(C_TESTS)),$(PROGRAMS))
 	@PATH="$(abspath $(BUILD)/bin):$$PATH" BUILD="$(abspath $(BUILD))" \
-		CUDA_SIM="$(abspath $(CUDA_SIM))" scripts/run-c-tests.sh $(C_TESTS)
+		CUDA_SIM="$(abspath $(CUDA_SIM))" CUDA_STUB="$(CUDA_HOME)/lib64/stubs/libcuda.so" \
+		scripts/run-c-tests.sh $(C_TESTS)
 
 test-sanitized:
 	@$(MAKE) SANITIZE=address,undefined test-c

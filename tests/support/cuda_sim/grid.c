@@ -17,6 +17,13 @@
 #define SHARED_ROOM (128 * BG_KIB)
 #define UNDEFINED_VALUE ((int64_t)0xa5a5a5a5a5a5a5a5u)
 
+/* Other fibers run during such a call, so the compiler may assume nothing of what it changes. */
+#if __has_attribute(noipa)
+#define OPAQUE noipa
+#else
+#define OPAQUE noinline
+#endif
+
 typedef enum fiber_state { READY, AT_WARP_OP, AT_BARRIER, EXITED } fiber_state;
 
 /* Unlike swapcontext, these make no system call, and sanitizers leave them alone. */
@@ -45,12 +52,12 @@ static const char *failure_cause;
 static const int fault_signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGTRAP};
 static struct sigaction earlier_actions[BG_COUNT_OF(fault_signals)];
 
-__attribute__((noinline, noreturn)) static void jump(jump_buffer to)
+__attribute__((OPAQUE, noreturn)) static void jump(jump_buffer to)
 {
     __builtin_longjmp(to, 1);
 }
 
-__attribute__((noinline)) static void switch_to(jump_buffer from, jump_buffer to)
+__attribute__((OPAQUE)) static void switch_to(jump_buffer from, jump_buffer to)
 {
     if (!__builtin_setjmp(from))
         jump(to);
@@ -113,7 +120,7 @@ static void fiber_main(void)
     }
 }
 
-__attribute__((noinline)) static void start_fiber(unsigned thread)
+__attribute__((OPAQUE)) static void start_fiber(unsigned thread)
 {
     static ucontext_t context;
     getcontext(&context);
