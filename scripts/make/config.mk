@@ -13,7 +13,7 @@ ifneq ($(MAKECMDGOALS),clean)
 include $(DEPS)/deps.mk
 endif
 $(DEPS)/deps.mk: | scripts/setup-deps.sh
-	@scripts/setup-deps.sh $(DEPS)
+	@CC="$(CC)" PYTHON="$(PYTHON)" scripts/setup-deps.sh $(DEPS)
 
 NVCC ?= $(shell command -v nvcc)
 ifneq ($(NVCC),)
