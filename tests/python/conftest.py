@@ -1,0 +1,64 @@
+"""Fixtures of every Python test. Plain helpers are in support.py, random tables in generate.py."""
+
+import itertools
+
+import pytest
+
+import barge
+import support
+
+_names = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Two daemons that all tests of a process share. A test that harms one starts its own."""
+    with barge.local_cluster(2, **support.SETTINGS) as nodes:
+        yield nodes
+        for node in nodes:
+            assert node.running, node.log()
+
+
+@pytest.fixture
+def tx(cluster):
+    with cluster[0].connect() as client:
+        yield client
+
+
+@pytest.fixture
+def rx(cluster):
+    with cluster[1].connect() as client:
+        yield client
+
+
+@pytest.fixture
+def name(tx, rx):
+    """A name of the test's own, dropped on both daemons afterwards."""
+    unique = f"table-{next(_names)}"
+    yield unique
+    tx.drop(unique)
+    rx.drop(unique)
+
+
+@pytest.fixture(params=["cpu", "test:0", "cuda:0"])
+def device(request):
+    """Each device in turn. The host faults if it reads the test device's memory."""
+    if request.param == "cuda:0" and not barge.gpu_count():
+        pytest.skip("no GPU")
+    return request.param
+
+
+@pytest.fixture
+def ship(tx, rx, name):
+    """ship(data, **send_options) gives the table as the other daemon's client receives it."""
+
+    def send_and_receive(data, **options):
+        tx.send(data, name, to=rx.name, timeout=30, **options).wait()
+        return rx.recv(name, timeout=30)
+
+    return send_and_receive
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")

@@ -1,0 +1,117 @@
+"""Tables that have broken other packers."""
+
+import mmap
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import barge
+from support import Edited, assert_same, on_device
+
+
+def test_a_sliced_struct_keeps_its_nulls_in_place(ship, device):
+    mask = pa.array([row == 35 for row in range(40)])
+    structs = pa.StructArray.from_arrays([pa.array(range(10, 50))], ["x"], mask=mask)
+    lists = pa.ListArray.from_arrays(range(41), structs)
+    table = pa.table(ship(on_device(pa.table({"s": structs, "l": lists}), device, 33, 6)))
+    expected = [x and {"x": x} for x in (43, 44, None, 46, 47, 48)]
+    assert table["s"].to_pylist() == expected
+    assert table["l"].to_pylist() == [[item] for item in expected]
+
+
+def test_pieces_rejoin(device):
+    table = pa.table(
+        {
+            "a": pa.array(range(67), pa.int8()),
+            "b": [None if row % 5 == 0 else "b" * row for row in range(67)],
+            "c": np.arange(67) / 3,
+            "d": [str(row) for row in range(67)],
+        }
+    )
+    pieces = barge.partition(on_device(table, device), splits=[0, 31, 31, 67])
+    assert [piece.num_rows for piece in pieces] == [0, 31, 0, 36, 0]
+    assert_same(barge.pack(pa.concat_tables(map(pa.table, pieces)), device=device), table)
+
+
+@pytest.mark.parametrize("null_buffers", [False, True])
+def test_lists_of_no_strings(ship, null_buffers):
+    batch = pa.record_batch({"x": pa.array([[], None, []], pa.list_(pa.string()))})
+
+    def edit(root):
+        strings = root.children[0].contents.children[0].contents
+        for index in range(3 if null_buffers else 0):
+            strings.buffers[index] = None
+
+    assert_same(ship(Edited(batch, edit)), batch)
+
+
+def test_rows_without_columns(ship, device):
+    table = pa.table({"x": range(7)}).select([])
+    arrived = ship(on_device(table, device))
+    assert (arrived.num_rows, arrived.column_names) == (7, [])
+    assert pa.table(arrived).num_rows == 7
+
+
+def test_no_rows_keep_their_schema(ship, device):
+    schema = pa.schema([("x", pa.list_(pa.string())), ("y", pa.decimal128(9, 2))], {"k": "v"})
+    assert_same(ship(on_device(schema.empty_table(), device)), schema.empty_table())
+    no_batches = pa.RecordBatchReader.from_batches(schema, [])
+    assert_same(ship(no_batches, device=device), schema.empty_table())
+
+
+def test_sliced_large_strings(ship, device):
+    table = pa.table({"s": pa.array(["ab", None, "", "xyz"], pa.large_string())})
+    arrived = ship(on_device(table, device, 1))
+    assert pa.table(arrived)["s"].to_pylist() == [None, "", "xyz"]
+    assert arrived["s"].offsets.to_numpy().tolist() == [0, 0, 0, 3]
+
+
+def test_a_small_slice_of_views_ships_only_its_bytes(ship, device):
+    table = pa.table({"s": pa.array([f"{row:0100}" for row in range(20_000)], pa.string_view())})
+    arrived = ship(on_device(table, device, 12_345, 10))
+    assert_same(arrived, table.slice(12_345, 10))
+    assert arrived.nbytes < 4096
+
+
+def test_dictionaries_that_outgrow_their_index_are_widened(ship):
+    words = [[f"{chunk}-{i}" for i in range(100)] for chunk in range(3)]
+    indices = pa.array(range(100), pa.int8())
+    chunks = [pa.DictionaryArray.from_arrays(indices, pa.array(some)) for some in words]
+    column = pa.table(ship(pa.table({"d": pa.chunked_array(chunks)})))["d"]
+    assert column.type.index_type.bit_width > 8
+    assert column.to_pylist() == [word for some in words for word in some]
+
+
+def test_strings_joined_past_2_gib_are_widened():
+    size = 2**30 + 8
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)  # untouched pages cost nothing
+    memory[-4:] = b"tail"
+    offsets = pa.py_buffer(np.array([0, size - 4, size], np.int32))
+    chunk = pa.Array.from_buffers(pa.string(), 2, [None, offsets, pa.py_buffer(memory)])
+    column = barge.pack(pa.table({"s": pa.chunked_array([chunk, chunk])}))["s"]
+    assert column.format == "U"
+    assert column.offsets.to_numpy().tolist() == [0, size - 4, size, 2 * size - 4, 2 * size]
+    assert column[1::2] == ["tail", "tail"]
+
+
+def test_float_bits_survive(ship, device):
+    bits = np.array([1 << 63, 0x7FF8000000001234, 0xFFF0000000000001, 1], np.uint64)
+    arrived = ship(on_device(pa.table({"f": bits.view(np.float64)}), device))
+    assert arrived["f"].to_numpy().tobytes() == bits.tobytes()
+
+
+def test_equal_tables_give_equal_bytes():
+    table = pa.table({"b": [True, None, False] * 9, "s": ["a", None, "ccc"] * 9})
+    sliced = barge.pack(table.slice(3, 11))
+    fresh = barge.pack(pa.Table.from_pylist(table.slice(3, 11).to_pylist()))
+    assert (sliced.manifest, bytes(sliced.data)) == (fresh.manifest, bytes(fresh.data))
+
+
+@pytest.mark.parametrize("width", [1_000, 10_000])
+def test_wide_tables(ship, width):
+    column = pa.array([1, None, 3])
+    table = pa.table([column] * width, names=[f"c{i}" for i in range(width)])
+    arrived = ship(table)
+    assert pa.table(arrived).equals(table)
+    assert arrived[f"c{width - 1}"].null_count == 1

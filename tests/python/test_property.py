@@ -1,0 +1,75 @@
+"""Random tables of every type come out as pyarrow says they went in."""
+
+import random
+
+import pytest
+
+import barge
+import generate
+from support import assert_same, on_device
+
+
+def random_cut(seed, rows):
+    rng = random.Random(seed)
+    start = rng.randint(0, rows)
+    return start, rng.randint(0, rows - start)
+
+
+def host_bytes(table):
+    return bytes(table.data.to_numpy())
+
+
+def check(table, seed, device):
+    table.validate(full=True)
+    packed = barge.pack(table, device=device, validate="full")
+    assert_same(packed, table)
+    assert host_bytes(packed) == host_bytes(barge.pack(table))
+
+    start, length = random_cut(seed, table.num_rows)
+    part = barge.pack(on_device(table, device, start, length))
+    assert part.device == device
+    assert_same(barge.unpack(part.manifest, part.data, validate="full"), table.slice(start, length))
+
+    rows = (start, start + length)
+    on_host = barge.pack(table).copy(rows=rows)
+    assert_same(on_host, table.slice(start, length))
+    copied = packed.copy(rows=rows)
+    assert (copied.manifest, host_bytes(copied)) == (on_host.manifest, host_bytes(on_host))
+
+
+def each_seed(seeds, function):
+    for seed in seeds:
+        try:
+            function(seed)
+        except BaseException as error:
+            error.add_note(f"seed {seed}")
+            raise
+
+
+def test_every_flat_type(device):
+    each_seed(range(4), lambda s: check(generate.random_table(s, generate.LEAVES), s, device))
+
+
+@pytest.mark.parametrize("nesting", generate.NESTINGS, ids=lambda n: getattr(n, "__name__", n))
+def test_every_nested_type(nesting, device):
+    def run(seed):
+        kind = generate.random_type(random.Random(seed), 2, nesting)
+        check(generate.random_table(seed, [kind]), seed, device)
+
+    each_seed(range(10), run)
+
+
+def test_random_tables(device):
+    each_seed(range(100, 160), lambda seed: check(generate.random_table(seed), seed, device))
+
+
+@pytest.mark.parametrize("packer", ["client", "daemon"])
+def test_random_tables_between_daemons(ship, device, packer):
+    def run(seed):
+        table = generate.random_table(seed)
+        start, length = random_cut(seed, table.num_rows)
+        arrived = ship(on_device(table, device, start, length), pack=packer, validate="full")
+        assert arrived.device == device
+        assert_same(arrived, table.slice(start, length))
+
+    each_seed(range(200, 230), run)
