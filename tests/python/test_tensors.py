@@ -124,7 +124,8 @@ def test_jax_shares_a_table():
         import barge, jax.numpy as jnp, numpy as np
         table = barge.pack({"x": jnp.arange(64, dtype=jnp.bfloat16), "y": np.arange(3, dtype="i4")})
         x, y = jnp.from_dlpack(table["x"]), jnp.from_dlpack(table["y"])
-        print(x.dtype, int(x[63]), y.unsafe_buffer_pointer() == np.from_dlpack(table["y"]).ctypes.data)
+        is_shared = y.unsafe_buffer_pointer() == np.from_dlpack(table["y"]).ctypes.data
+        print(x.dtype, int(x[63]), is_shared)
     """
     assert run_python(code).split() == ["bfloat16", "63", "True"]
 
