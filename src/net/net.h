@@ -38,7 +38,7 @@ barge_status bg_net_start(uv_loop_t *loop, const bg_net_config *config, const bg
                           bg_net **net, barge_error *err);
 
 /* Ends every parcel and offer, sends the acknowledgements that are due, closes every handle, frees
- * `net`, and then calls `stopped`. */
+ * `net`, and then calls `stopped`. It waits for the owner to end the offers that have arrived. */
 void bg_net_stop(bg_net *net, void (*stopped)(void *owner));
 
 /* The bound HOST:PORT; lasts as long as `net`. */

@@ -1,0 +1,477 @@
+#include "net/channel.h"
+
+#include "base/checked.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define CHUNK_MESSAGE 1
+#define CLOSE_TIME (2 * BG_SECOND)
+
+struct bg_channel {
+    bg_ucx *ucx;
+    bg_channel_events events;
+    uv_async_t news;
+    pthread_t thread;
+    int bell; /* wakes the thread */
+    atomic_bool has_orders;
+
+    /* The loop's own. */
+    bool has_thread, told_made, told_connected, told_failed;
+
+    pthread_mutex_t lock;
+    struct shared {
+        bg_list to_send, expected, finished;
+        bg_bytes own_address, peer_address;
+        bg_channel_lanes lanes;
+        bool is_connected, is_closing, has_ended;
+        barge_error failure;
+    } shared;
+
+    /* The thread's own. */
+    ucp_worker_h worker;
+    ucp_ep_h endpoint;
+    bg_list announced, moving;
+    bool has_failed, is_ready;
+};
+
+static void fail(bg_channel *channel, const char *what, const char *why)
+{
+    if (channel->has_failed)
+        return;
+    channel->has_failed = true;
+    pthread_mutex_lock(&channel->lock);
+    bg_error_set(&channel->shared.failure, BARGE_PEER_UNAVAILABLE, "%s: %s", what, why);
+    pthread_mutex_unlock(&channel->lock);
+    uv_async_send(&channel->news);
+}
+
+static bool check(bg_channel *channel, ucs_status_t status, const char *what)
+{
+    if (status != UCS_OK)
+        fail(channel, what, ucs_status_string(status));
+    return status == UCS_OK;
+}
+
+static void finish(bg_cargo *cargo, ucs_status_t status)
+{
+    bg_channel *channel = cargo->channel;
+    cargo->has_moved = check(channel, status, "UCX could not move a chunk");
+    bg_list_remove(&cargo->link);
+    pthread_mutex_lock(&channel->lock);
+    bg_list_append(&channel->shared.finished, &cargo->link);
+    pthread_mutex_unlock(&channel->lock);
+    uv_async_send(&channel->news);
+}
+
+static void on_sent(void *request, ucs_status_t status, void *cargo)
+{
+    ucp_request_free(request);
+    finish(cargo, status);
+}
+
+static void on_received(void *request, ucs_status_t status, size_t size, void *cargo)
+{
+    (void)size;
+    on_sent(request, status, cargo);
+}
+
+/* False if UCX cannot reach the memory. The failed slab is remembered, and staged next time. */
+static bool describe_memory(bg_channel *channel, bg_cargo *cargo, ucp_request_param_t *request)
+{
+    bool is_host = !cargo->slab || bg_is_host(cargo->slab->device);
+    *request = (ucp_request_param_t){
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                        UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+        .user_data = cargo,
+        .memory_type = is_host ? UCS_MEMORY_TYPE_HOST : UCS_MEMORY_TYPE_CUDA,
+    };
+    if (!is_host && bg_device_bind_thread(cargo->slab->device, NULL) != BARGE_OK)
+        return false;
+    if (cargo->slab && (!is_host || channel->shared.lanes.has_rdma))
+        request->memh = bg_ucx_register(channel->ucx, cargo->slab);
+    if (request->memh)
+        request->op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+    return is_host || request->memh || !channel->shared.lanes.has_rdma;
+}
+
+static void start_moving(bg_channel *channel, bg_cargo *cargo)
+{
+    bg_list_remove(&cargo->link);
+    bg_list_append(&channel->moving, &cargo->link);
+    ucp_request_param_t request;
+    ucs_status_ptr_t result;
+    if (channel->has_failed || !describe_memory(channel, cargo, &request)) {
+        if (cargo->descriptor)
+            ucp_am_data_release(channel->worker, cargo->descriptor);
+        result = UCS_STATUS_PTR(UCS_ERR_INVALID_ADDR);
+    } else if (cargo->descriptor) {
+        request.cb.recv_am = on_received;
+        result = ucp_am_recv_data_nbx(channel->worker, cargo->descriptor, cargo->data, cargo->size,
+                                      &request);
+    } else {
+        request.cb.send = on_sent;
+        request.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+        request.flags = UCP_AM_SEND_FLAG_RNDV | UCP_AM_SEND_FLAG_REPLY;
+        cargo->header[0] = cargo->number;
+        cargo->header[1] = cargo->checksum;
+        result = ucp_am_send_nbx(channel->endpoint, CHUNK_MESSAGE, cargo->header,
+                                 sizeof cargo->header, cargo->data, cargo->size, &request);
+    }
+    if (!UCS_PTR_IS_PTR(result))
+        finish(cargo, UCS_PTR_STATUS(result));
+}
+
+static bg_cargo *claim_expected(bg_channel *channel, uint64_t number, uint64_t size)
+{
+    bg_cargo *found = NULL;
+    pthread_mutex_lock(&channel->lock);
+    BG_LIST_EACH (cargo, &channel->shared.expected, bg_cargo, link)
+        if (cargo->number == number && cargo->size == size) {
+            bg_list_remove(&cargo->link);
+            cargo->channel = channel;
+            found = cargo;
+            break;
+        }
+    pthread_mutex_unlock(&channel->lock);
+    return found;
+}
+
+static ucs_status_t on_announced(void *arg, const void *header, size_t header_size, void *data,
+                                 size_t size, const ucp_am_recv_param_t *about)
+{
+    bg_channel *channel = arg;
+    uint64_t words[2];
+    bg_cargo *cargo = NULL;
+    if (!channel->has_failed && header_size == sizeof words &&
+        about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) {
+        memcpy(words, header, sizeof words);
+        cargo = claim_expected(channel, words[0], size);
+    }
+    if (!cargo) {
+        fail(channel, "UCX brought a chunk", "it was not asked for");
+        return UCS_OK;
+    }
+    cargo->checksum = words[1];
+    cargo->descriptor = data;
+    bg_list_append(&channel->announced, &cargo->link);
+    return UCS_INPROGRESS;
+}
+
+static void on_endpoint_error(void *channel, ucp_ep_h endpoint, ucs_status_t status)
+{
+    (void)endpoint;
+    check(channel, status, "the UCX connection failed");
+}
+
+static bg_channel_lanes survey_lanes(ucp_ep_h endpoint)
+{
+    ucp_transport_entry_t entries[64];
+    ucp_ep_attr_t about = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
+                           .transports = {entries, BG_COUNT_OF(entries), sizeof *entries}};
+    unsigned count = ucp_ep_query(endpoint, &about) == UCS_OK ? about.transports.num_entries : 0;
+    bg_channel_lanes lanes = {"ucx"};
+    int best = 0;
+    for (unsigned i = 0; i < count; i++) {
+        const char *name = entries[i].transport_name;
+        bool is_rdma = !strncmp(name, "rc", 2) || !strncmp(name, "dc", 2) || !strcmp(name, "srd");
+        bool is_gpu = !strncmp(name, "cuda", 4) || !strcmp(name, "gdr_copy");
+        int rank = is_rdma ? 3 : is_gpu ? 0 : strcmp(name, "tcp") ? 2 : 1;
+        lanes.has_rdma |= is_rdma;
+        lanes.has_cuda_ipc |= !strcmp(name, "cuda_ipc");
+        if (rank > best)
+            snprintf(lanes.host_transport, sizeof lanes.host_transport, "%s", name);
+        best = rank > best ? rank : best;
+    }
+    return lanes;
+}
+
+static void mark_connected(bg_channel *channel, ucs_status_t status)
+{
+    if (!check(channel, status, "UCX cannot connect") || channel->has_failed)
+        return;
+    bg_channel_lanes lanes = survey_lanes(channel->endpoint);
+    channel->is_ready = true;
+    atomic_store(&channel->has_orders, true);
+    pthread_mutex_lock(&channel->lock);
+    channel->shared.lanes = lanes;
+    channel->shared.is_connected = true;
+    pthread_mutex_unlock(&channel->lock);
+    uv_async_send(&channel->news);
+}
+
+static void on_flushed(void *request, ucs_status_t status, void *channel)
+{
+    ucp_request_free(request);
+    mark_connected(channel, status);
+}
+
+static void make_endpoint(bg_channel *channel, const void *address)
+{
+    ucp_ep_params_t parameters = {
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
+        .address = address,
+        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+        .err_handler = {on_endpoint_error, channel},
+    };
+    ucp_ep_h endpoint;
+    if (!check(channel, ucp_ep_create(channel->worker, &parameters, &endpoint),
+               "UCX cannot connect"))
+        return;
+    channel->endpoint = endpoint;
+    ucp_request_param_t request = {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+        .cb.send = on_flushed,
+        .user_data = channel,
+    };
+    ucs_status_ptr_t result = ucp_ep_flush_nbx(endpoint, &request);
+    if (!UCS_PTR_IS_PTR(result))
+        mark_connected(channel, UCS_PTR_STATUS(result));
+}
+
+/* Returns the descriptor that signals the worker's events, or -1. */
+static int make_worker(bg_channel *channel)
+{
+    barge_error err;
+    if (bg_ucx_make_worker(channel->ucx, &channel->worker, &err) != BARGE_OK) {
+        channel->worker = NULL;
+        fail(channel, "no UCX worker", err.message);
+        return -1;
+    }
+    ucp_am_handler_param_t handler = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
+                      UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = CHUNK_MESSAGE,
+        .cb = on_announced,
+        .arg = channel,
+    };
+    ucp_worker_attr_t about = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+    const char *what = "cannot set up a UCX worker";
+    int fd;
+    if (!check(channel, ucp_worker_set_am_recv_handler(channel->worker, &handler), what) ||
+        !check(channel, ucp_worker_get_efd(channel->worker, &fd), what) ||
+        !check(channel, ucp_worker_query(channel->worker, &about), what))
+        return -1;
+    bg_bytes address = {bg_duplicate(about.address, about.address_length), about.address_length};
+    ucp_worker_release_address(channel->worker, about.address);
+    pthread_mutex_lock(&channel->lock);
+    channel->shared.own_address = address;
+    pthread_mutex_unlock(&channel->lock);
+    uv_async_send(&channel->news);
+    return fd;
+}
+
+static void move_all(bg_list *to, bg_list *from)
+{
+    BG_LIST_EACH (cargo, from, bg_cargo, link) {
+        bg_list_remove(&cargo->link);
+        bg_list_append(to, &cargo->link);
+    }
+}
+
+/* False when the channel is to close. */
+static bool take_orders(bg_channel *channel)
+{
+    if (!atomic_exchange(&channel->has_orders, false))
+        return true;
+    pthread_mutex_lock(&channel->lock);
+    bool is_closing = channel->shared.is_closing;
+    const void *address = channel->shared.peer_address.data;
+    if (channel->is_ready)
+        move_all(&channel->announced, &channel->shared.to_send);
+    pthread_mutex_unlock(&channel->lock);
+    if (address && !channel->endpoint && !is_closing)
+        make_endpoint(channel, address);
+    return !is_closing;
+}
+
+/* Shared memory cannot signal that a full queue has room again, so it is polled: eagerly at first,
+ * and ever more rarely if the peer has stopped. */
+static void rest(bg_channel *channel, int worker_fd, unsigned idle_rounds)
+{
+    ucs_status_t armed = ucp_worker_arm(channel->worker);
+    if (armed != UCS_OK && idle_rounds < 200) {
+        sched_yield();
+        return;
+    }
+    struct timespec pause = {0, (long)bg_min(idle_rounds * 100ull, 5 * BG_MILLISECOND)};
+    if (idle_rounds > 1000)
+        pause.tv_nsec = 5 * BG_MILLISECOND;
+    struct pollfd watched[] = {{channel->bell, POLLIN}, {worker_fd, POLLIN}};
+    ppoll(watched, armed == UCS_OK ? 2 : 1, armed == UCS_OK ? NULL : &pause, NULL);
+    eventfd_t rings;
+    if (watched[0].revents)
+        eventfd_read(channel->bell, &rings);
+}
+
+static void tear_down(bg_channel *channel)
+{
+    channel->has_failed = true;
+    BG_LIST_EACH (cargo, &channel->announced, bg_cargo, link)
+        start_moving(channel, cargo);
+    ucp_request_param_t request = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                   .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    ucs_status_ptr_t closing =
+        channel->endpoint ? ucp_ep_close_nbx(channel->endpoint, &request) : 0;
+    for (bg_time limit = bg_after(CLOSE_TIME); bg_now() < limit;) {
+        bool is_closed =
+            !UCS_PTR_IS_PTR(closing) || ucp_request_check_status(closing) != UCS_INPROGRESS;
+        if (is_closed && !channel->moving.count)
+            break;
+        if (!ucp_worker_progress(channel->worker))
+            usleep(200);
+    }
+    if (UCS_PTR_IS_PTR(closing))
+        ucp_request_free(closing);
+    ucp_worker_destroy(channel->worker);
+    BG_LIST_EACH (cargo, &channel->moving, bg_cargo, link)
+        finish(cargo, UCS_ERR_CANCELED);
+}
+
+static void *run_channel(void *arg)
+{
+    bg_channel *channel = arg;
+    pthread_setname_np(pthread_self(), "barge-ucx");
+    int worker_fd = make_worker(channel);
+    for (unsigned idle_rounds = 0; !channel->has_failed && take_orders(channel);) {
+        while (channel->is_ready && channel->announced.first)
+            start_moving(channel, BG_ITEM(channel->announced.first, bg_cargo, link));
+        if (ucp_worker_progress(channel->worker))
+            idle_rounds = 0;
+        else if (!channel->has_failed && !atomic_load(&channel->has_orders))
+            rest(channel, worker_fd, idle_rounds++);
+    }
+    if (channel->worker)
+        tear_down(channel);
+    pthread_mutex_lock(&channel->lock);
+    channel->shared.has_ended = true;
+    pthread_mutex_unlock(&channel->lock);
+    uv_async_send(&channel->news);
+    return NULL;
+}
+
+static void free_channel(uv_handle_t *news)
+{
+    bg_channel *channel = news->data;
+    bg_channel_events events = channel->events;
+    if (channel->bell >= 0)
+        close(channel->bell);
+    pthread_mutex_destroy(&channel->lock);
+    free((void *)channel->shared.own_address.data);
+    free((void *)channel->shared.peer_address.data);
+    free(channel);
+    events.closed(events.owner);
+}
+
+/* True the first time that `has_happened`, while the owner still listens. */
+static bool is_news(const bg_channel *channel, bool has_happened, bool *told)
+{
+    bool is_new = has_happened && !*told && !channel->shared.is_closing;
+    *told |= is_new;
+    return is_new;
+}
+
+static void on_news(uv_async_t *news)
+{
+    bg_channel *channel = news->data;
+    bg_list finished = {0};
+    pthread_mutex_lock(&channel->lock);
+    struct shared seen = channel->shared;
+    bool is_over = seen.has_ended && seen.is_closing;
+    move_all(&finished, &channel->shared.finished);
+    if (is_over) {
+        move_all(&finished, &channel->shared.to_send);
+        move_all(&finished, &channel->shared.expected);
+    }
+    pthread_mutex_unlock(&channel->lock);
+
+    const bg_channel_events *events = &channel->events;
+    if (is_news(channel, seen.own_address.data, &channel->told_made))
+        events->made(events->owner, seen.own_address);
+    if (is_news(channel, seen.is_connected, &channel->told_connected))
+        events->connected(events->owner, &seen.lanes);
+    if (is_news(channel, seen.failure.status != BARGE_OK, &channel->told_failed))
+        events->failed(events->owner, seen.failure.message);
+    BG_LIST_EACH (cargo, &finished, bg_cargo, link) {
+        bg_list_remove(&cargo->link);
+        cargo->done(cargo);
+    }
+    if (is_over && channel->has_thread)
+        pthread_join(channel->thread, NULL);
+    if (is_over)
+        uv_close((uv_handle_t *)news, free_channel);
+}
+
+bg_channel *bg_channel_open(uv_loop_t *loop, bg_ucx *ucx, const bg_channel_events *events)
+{
+    bg_channel *channel = BG_NEW(bg_channel);
+    channel->ucx = ucx;
+    channel->events = *events;
+    pthread_mutex_init(&channel->lock, NULL);
+    BG_ASSERT(uv_async_init(loop, &channel->news, on_news) == 0);
+    channel->news.data = channel;
+    channel->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    int code =
+        channel->bell < 0 ? errno : pthread_create(&channel->thread, NULL, run_channel, channel);
+    channel->has_thread = code == 0;
+    if (code != 0) {
+        channel->shared.has_ended = true;
+        fail(channel, "cannot start a thread for UCX", strerror(code));
+    }
+    return channel;
+}
+
+static void unlock_and_ring(bg_channel *channel)
+{
+    pthread_mutex_unlock(&channel->lock);
+    if (!atomic_exchange(&channel->has_orders, true) && channel->bell >= 0)
+        eventfd_write(channel->bell, 1);
+}
+
+void bg_channel_connect(bg_channel *channel, bg_bytes address)
+{
+    pthread_mutex_lock(&channel->lock);
+    BG_ASSERT(!channel->shared.peer_address.data);
+    channel->shared.peer_address =
+        (bg_bytes){bg_duplicate(address.data, address.size), address.size};
+    unlock_and_ring(channel);
+}
+
+void bg_channel_close(bg_channel *channel)
+{
+    pthread_mutex_lock(&channel->lock);
+    channel->shared.is_closing = true;
+    unlock_and_ring(channel);
+    uv_async_send(&channel->news);
+}
+
+void bg_channel_send(bg_channel *channel, bg_cargo *cargo)
+{
+    cargo->channel = channel;
+    pthread_mutex_lock(&channel->lock);
+    bg_list_append(&channel->shared.to_send, &cargo->link);
+    unlock_and_ring(channel);
+}
+
+void bg_channel_expect(bg_channel *channel, bg_cargo *cargo)
+{
+    pthread_mutex_lock(&channel->lock);
+    bg_list_append(&channel->shared.expected, &cargo->link);
+    pthread_mutex_unlock(&channel->lock);
+}
+
+bool bg_channel_recall(bg_channel *channel, bg_cargo *cargo)
+{
+    pthread_mutex_lock(&channel->lock);
+    bool is_unclaimed = !cargo->channel;
+    if (is_unclaimed)
+        bg_list_remove(&cargo->link);
+    pthread_mutex_unlock(&channel->lock);
+    return is_unclaimed;
+}

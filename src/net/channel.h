@@ -1,0 +1,59 @@
+/* A UCX worker and its one endpoint, which carry chunks to and from one peer. They live on a thread
+ * of their own, so that neither the loop nor another peer ever waits for them. Every call and
+ * callback here is on the loop's thread, and no callback runs inside a call. */
+#ifndef BG_NET_CHANNEL_H
+#define BG_NET_CHANNEL_H
+
+#include "base/bytes.h"
+#include "loop/loop.h"
+#include "net/ucx.h"
+
+typedef struct bg_channel bg_channel;
+
+/* What the connected endpoint has to work with. */
+typedef struct bg_channel_lanes {
+    char host_transport[20]; /* that carries host memory: "tcp", "sysv", "rc_mlx5" */
+    bool has_rdma, has_cuda_ipc;
+} bg_channel_lanes;
+
+typedef struct bg_channel_events {
+    void *owner;
+    /* These three come at most once each, and never after bg_channel_close. */
+    void (*made)(void *owner, bg_bytes address);
+    void (*connected)(void *owner, const bg_channel_lanes *lanes);
+    void (*failed)(void *owner, const char *why);
+    /* After bg_channel_close, when all its cargo is done and it has been freed. */
+    void (*closed)(void *owner);
+} bg_channel_events;
+
+/* One chunk on its way. Its owner fills the first group, and keeps it and its memory valid until
+ * `done`, after which UCX touches neither. */
+typedef struct bg_cargo bg_cargo;
+struct bg_cargo {
+    uint64_t number; /* the same at both ends */
+    uint64_t checksum; /* goes from the sender to the receiver */
+    uint8_t *data;
+    uint64_t size;
+    const bg_mapping *slab; /* that holds `data`, or NULL for other host memory */
+    void (*done)(bg_cargo *cargo);
+
+    bool has_moved;
+    bg_link link;
+    bg_channel *channel;
+    void *descriptor;
+    uint64_t header[2];
+};
+
+bg_channel *bg_channel_open(uv_loop_t *loop, bg_ucx *ucx, const bg_channel_events *events);
+/* Copies the address that the other end's `made` gave. */
+void bg_channel_connect(bg_channel *channel, bg_bytes address);
+/* Cargo that has not moved yet is done without moving. */
+void bg_channel_close(bg_channel *channel);
+
+/* The other end must already expect it. */
+void bg_channel_send(bg_channel *channel, bg_cargo *cargo);
+void bg_channel_expect(bg_channel *channel, bg_cargo *cargo);
+/* Takes expected cargo back, with no `done`. False if it has begun to arrive. */
+bool bg_channel_recall(bg_channel *channel, bg_cargo *cargo);
+
+#endif

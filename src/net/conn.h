@@ -1,0 +1,38 @@
+/* Frames over TLS on one socket. Every call and callback is on the loop's thread. */
+#ifndef BG_NET_CONN_H
+#define BG_NET_CONN_H
+
+#include "loop/loop.h"
+#include "net/tls.h"
+
+typedef struct bg_conn bg_conn;
+
+/* None runs inside a call on the connection, or after bg_conn_close. */
+typedef struct bg_conn_events {
+    void *owner;
+    void (*secured)(void *owner);
+    void (*heard)(void *owner); /* some bytes came, perhaps less than a frame */
+    void (*frame)(void *owner, bg_bytes frame); /* borrowed for the call */
+    /* The last event. `was_refused` means that the TLS handshake itself failed. */
+    void (*broken)(void *owner, const char *why, bool was_refused);
+} bg_conn_events;
+
+/* Takes `ssl` and `fd`, a non-blocking socket that is connected or connecting. */
+bg_conn *bg_conn_open(uv_loop_t *loop, int fd, SSL *ssl, size_t frame_limit,
+                      const bg_conn_events *events);
+void bg_conn_close(bg_conn *conn);
+
+void bg_conn_set_frame_limit(bg_conn *conn, size_t limit);
+
+/* Where to append whole frames. They leave together, some time after bg_conn_flush. */
+bg_writer *bg_conn_output(bg_conn *conn);
+void bg_conn_flush(bg_conn *conn);
+
+/* Sends what has been appended and then the end of the stream. Frames that still come are dropped,
+ * and `broken` follows when the other side closes. */
+void bg_conn_finish(bg_conn *conn);
+
+/* Frees the buffers that are empty. */
+void bg_conn_trim(bg_conn *conn);
+
+#endif

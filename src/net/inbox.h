@@ -1,0 +1,61 @@
+/* The receiver's side: inbox.c orders offers and remembers their results, and pull.c fetches their
+ * bodies. All of it belongs to the loop's thread. */
+#ifndef BG_NET_INBOX_H
+#define BG_NET_INBOX_H
+
+#include "net/state.h"
+
+typedef enum bg_incoming_phase {
+    BG_INCOMING_QUEUED,
+    BG_INCOMING_OFFERED,
+    BG_INCOMING_ACCEPTED, /* and waiting for its turn to move */
+    BG_INCOMING_MOVING,
+    BG_INCOMING_COMPLETE,
+    BG_INCOMING_ARRIVED,
+} bg_incoming_phase;
+
+typedef struct bg_incoming {
+    bg_offer offer;
+    struct bg_in_lane *lane;
+    struct bg_record *record; /* NULL once it is withdrawn or forgotten */
+    bg_link in_lane, in_session;
+    bg_link in_line; /* its lane's accepted offers, or its session's offers to pull */
+    bg_incoming_phase phase;
+    bool is_withdrawn;
+    bg_call withdrawing;
+
+    bg_session *session; /* NULL when nobody waits for the result */
+    uint64_t ticket, cost;
+
+    bg_bytes body; /* if it came with the offer */
+    bg_span room;
+    bg_peer_end source;
+    bool is_ready, is_sent; /* the sender has said READY, and SENT */
+    bool by_ucx, is_staged;
+    uint64_t chunk_size; /* 0 until the path is chosen */
+    uint64_t pulled, landed;
+    size_t num_chunks;
+    char path[BG_PATH_SIZE];
+    uint8_t bytes[];
+} bg_incoming;
+
+void bg_inbox_heard(bg_session *session, const bg_peer_message *message);
+void bg_inbox_link_up(bg_session *session);
+void bg_inbox_link_down(bg_session *session);
+/* Withdraws all that have not arrived, without a word to the sender. */
+void bg_inbox_withdraw_all(bg_session *session);
+void bg_inbox_free_all(bg_peer *peer);
+
+/* For pull.c. The first refuses an accepted offer, and withdraws it from the owner. The second is
+ * called whenever a chunk of it has ended. */
+void bg_incoming_fail(bg_incoming *incoming, const barge_error *why);
+void bg_incoming_advanced(bg_incoming *incoming);
+
+/* Starts on the body of an accepted offer. */
+void bg_pull_start(bg_incoming *incoming);
+/* Asks for whatever chunks the windows now allow. */
+void bg_pull_soon(bg_session *session);
+void bg_pull_heard(bg_session *session, const bg_peer_message *message);
+void bg_pull_link_down(bg_session *session);
+
+#endif

@@ -1,0 +1,109 @@
+/* Accepts connections, and bounds what strangers can cost. */
+#include "base/log.h"
+#include "net/state.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#define MAX_STRANGERS 128
+#define ACCEPTS_PER_TURN 16
+#define PAUSE (100 * BG_MILLISECOND)
+
+typedef struct bg_listener {
+    uv_poll_t poll;
+    bg_net *net;
+    int fd;
+    bg_timer pause;
+} bg_listener;
+
+static void on_knock(uv_poll_t *poll, int status, int events);
+
+static void resume(bg_timer *timer)
+{
+    uv_poll_start(&BG_CONTAINER(timer, bg_listener, pause)->poll, UV_READABLE, on_knock);
+}
+
+static void admit(bg_net *net, int fd, const struct sockaddr_storage *from)
+{
+    /* The oldest makes way, so that idle connections cannot lock a real peer out. */
+    if (net->strangers.count >= MAX_STRANGERS) {
+        bg_session *oldest = BG_ITEM(net->strangers.first, bg_session, link);
+        bg_session_break(oldest, "too many connections have not shown the key");
+        bg_session_end(oldest);
+    }
+    bg_session *session = bg_session_open(net, fd, NULL);
+    session->origin = bg_address_of(from);
+    bg_list_append(&net->strangers, &session->link);
+}
+
+static void on_knock(uv_poll_t *poll, int status, int events)
+{
+    (void)events;
+    bg_listener *listener = poll->data;
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        struct sockaddr_storage from;
+        socklen_t size = sizeof from;
+        int fd =
+            accept4(listener->fd, (struct sockaddr *)&from, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd >= 0) {
+            admit(listener->net, fd, &from);
+            continue;
+        }
+        if (status == 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED))
+            return;
+        /* Out of descriptors, most likely. The socket stays readable, and would spin the loop. */
+        bg_log(BG_LOG_DEBUG, "accept_failed", "cannot accept a peer: %s", strerror(errno));
+        uv_poll_stop(poll);
+        bg_timer_start(poll->loop, &listener->pause, bg_after(PAUSE), resume);
+        return;
+    }
+}
+
+static barge_status listen_on(int fd, struct sockaddr_storage *address, barge_error *err)
+{
+    char text[BG_ADDRESS_TEXT_SIZE];
+    bg_address wanted = bg_address_of(address);
+    bg_address_text(&wanted, text);
+    socklen_t size = bg_socket_address_size(address);
+    if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+        bind(fd, (struct sockaddr *)address, size) == 0 && listen(fd, SOMAXCONN) == 0 &&
+        getsockname(fd, (struct sockaddr *)address, &size) == 0)
+        return BARGE_OK;
+    if (errno == EADDRINUSE)
+        return bg_fail(err, BARGE_SYSTEM_ERROR, "cannot listen on %s: it is in use", text);
+    return bg_fail_errno(err, "cannot listen on %s", text);
+}
+
+barge_status bg_listener_open(bg_net *net, struct sockaddr_storage *address, barge_error *err)
+{
+    int fd = socket(address->ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    barge_status status = listen_on(fd, address, err);
+    if (status != BARGE_OK) {
+        if (fd >= 0)
+            close(fd);
+        return status;
+    }
+    bg_listener *listener = net->listener = BG_NEW(bg_listener);
+    listener->net = net;
+    listener->fd = fd;
+    BG_ASSERT(uv_poll_init(net->loop, &listener->poll, fd) == 0);
+    listener->poll.data = listener;
+    resume(&listener->pause);
+    return BARGE_OK;
+}
+
+static void free_listener(uv_handle_t *poll)
+{
+    free(poll->data);
+}
+
+void bg_listener_close(bg_net *net)
+{
+    bg_listener *listener = net->listener;
+    if (!listener)
+        return;
+    net->listener = NULL;
+    bg_timer_stop(&listener->pause);
+    uv_close((uv_handle_t *)&listener->poll, free_listener);
+    close(listener->fd);
+}

@@ -1,0 +1,125 @@
+#include "net/staging.h"
+
+#include "wire/peer.h"
+
+#define POOL_BUFFERS 10
+
+/* A buffer that is held for this long stops counting against the pool, so that stalled peers cannot
+ * starve the rest. What one link can hold is bounded by its window. */
+#define STALL_TIME (250 * BG_MILLISECOND)
+
+typedef struct bg_stage_buffer {
+    bg_link link;
+    bg_device *device;
+    void *data;
+    bg_job job;
+} buffer;
+
+static void free_memory(bg_job *job)
+{
+    buffer *spare = BG_CONTAINER(job, buffer, job);
+    if (spare->data)
+        bg_pinned_free(spare->device, spare->data);
+    spare->data = NULL;
+}
+
+static void free_buffer(bg_job *job)
+{
+    free(BG_CONTAINER(job, buffer, job));
+}
+
+static void allocate(bg_job *job)
+{
+    bg_stage *stage = BG_CONTAINER(job, bg_stage, job);
+    free_memory(&stage->buffer->job);
+    stage->buffer->device = stage->device;
+    bg_pinned_alloc(stage->device, BG_PEER_MAX_STAGED, &stage->buffer->data, &stage->error);
+}
+
+static void hand_over(bg_job *job)
+{
+    bg_stage *stage = BG_CONTAINER(job, bg_stage, job);
+    stage->data = stage->buffer->data;
+    stage->granted(stage);
+}
+
+/* Memory that is pinned for one GPU is pinned for all. */
+static bool suits(const buffer *spare, const bg_device *device)
+{
+    return spare->data && (bg_is_host(device) || spare->device->id.type == device->id.type);
+}
+
+static void grant(bg_staging *pool, bg_stage *stage)
+{
+    bg_list_remove(&stage->link);
+    bg_list_append(&pool->held, &stage->link);
+    stage->granted_at = bg_now();
+    stage->buffer = pool->spare.last ? BG_ITEM(pool->spare.last, buffer, link) : BG_NEW(buffer);
+    bg_list_remove(&stage->buffer->link);
+    if (suits(stage->buffer, stage->device))
+        hand_over(&stage->job);
+    else
+        bg_job_start(pool->loop, &stage->job, allocate, hand_over);
+}
+
+/* When the pool next has room, if nothing is released. */
+static bg_time room_at(const bg_staging *pool)
+{
+    if (pool->held.count < POOL_BUFFERS)
+        return 0;
+    bg_link *link = pool->held.last;
+    for (int i = 1; i < POOL_BUFFERS; i++)
+        link = link->previous;
+    return BG_ITEM(link, bg_stage, link)->granted_at + STALL_TIME;
+}
+
+static void lose_patience(bg_timer *timer);
+
+static void serve(bg_call *call)
+{
+    bg_staging *pool = BG_CONTAINER(call, bg_staging, serving);
+    while (pool->waiting.first && room_at(pool) <= bg_now())
+        grant(pool, BG_ITEM(pool->waiting.first, bg_stage, link));
+    bg_timer_start(pool->loop, &pool->patience, pool->waiting.first ? room_at(pool) : BG_NEVER,
+                   lose_patience);
+}
+
+static void lose_patience(bg_timer *timer)
+{
+    serve(&BG_CONTAINER(timer, bg_staging, patience)->serving);
+}
+
+void bg_stage_request(bg_staging *pool, bg_stage *stage, bg_device *device,
+                      void (*granted)(bg_stage *stage))
+{
+    stage->pool = pool;
+    stage->device = device;
+    stage->granted = granted;
+    bg_list_append(&pool->waiting, &stage->link);
+    bg_call_soon(pool->loop, &pool->serving, serve);
+}
+
+void bg_stage_release(bg_stage *stage)
+{
+    bg_staging *pool = stage->pool;
+    if (!pool)
+        return;
+    bg_list_remove(&stage->link);
+    if (pool->held.count + pool->spare.count < POOL_BUFFERS || pool->spare.count == 0)
+        bg_list_append(&pool->spare, &stage->buffer->link);
+    else
+        bg_job_start(pool->loop, &stage->buffer->job, free_memory, free_buffer);
+    if (pool->waiting.first)
+        bg_call_soon(pool->loop, &pool->serving, serve);
+}
+
+void bg_staging_close(bg_staging *pool)
+{
+    BG_ASSERT(!pool->waiting.count && !pool->held.count);
+    bg_call_cancel(&pool->serving);
+    bg_timer_stop(&pool->patience);
+    BG_LIST_EACH (spare, &pool->spare, buffer, link) {
+        free_memory(&spare->job);
+        free(spare);
+    }
+}

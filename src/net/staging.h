@@ -1,0 +1,41 @@
+/* A bounded pool of pinned buffers, each of which holds one staged chunk. Every call and callback
+ * is on the loop's thread. */
+#ifndef BG_NET_STAGING_H
+#define BG_NET_STAGING_H
+
+#include "device/device.h"
+#include "loop/loop.h"
+
+/* Zeros and a loop make an empty pool. */
+typedef struct bg_staging {
+    uv_loop_t *loop;
+    bg_list waiting, held, spare;
+    bg_call serving;
+    bg_timer patience;
+} bg_staging;
+
+/* Its owner zeroes it, and keeps it valid from bg_stage_request until bg_stage_release. */
+typedef struct bg_stage bg_stage;
+struct bg_stage {
+    uint8_t *data; /* BG_PEER_MAX_STAGED bytes, or NULL with `error` set */
+    barge_error error;
+
+    bg_link link;
+    bg_staging *pool;
+    bg_device *device;
+    struct bg_stage_buffer *buffer;
+    bg_time granted_at;
+    bg_job job;
+    void (*granted)(bg_stage *stage);
+};
+
+/* Calls `granted` once, in turn, and never inside this call. */
+void bg_stage_request(bg_staging *pool, bg_stage *stage, bg_device *device,
+                      void (*granted)(bg_stage *stage));
+/* After `granted`. Does nothing to a stage that was never requested. */
+void bg_stage_release(bg_stage *stage);
+
+/* When nothing is requested or held. It may block. */
+void bg_staging_close(bg_staging *pool);
+
+#endif

@@ -1,0 +1,35 @@
+/* The UCX context, its settings, and the slabs that are registered with it. Any thread. */
+#ifndef BG_NET_UCX_H
+#define BG_NET_UCX_H
+
+#include "device/share.h"
+
+#include <sys/socket.h>
+#include <ucp/api/ucp.h>
+
+typedef struct bg_ucx bg_ucx;
+
+/* UCX's tcp ports will be on the interface that has `listen`, and within the range unless that is
+ * zeros. None is opened yet. It blocks. */
+barge_status bg_ucx_open(const struct sockaddr_storage *listen, const char *transports,
+                         uint16_t port_low, uint16_t port_high, bg_ucx **ucx, barge_error *err);
+/* After its last worker is destroyed. Accepts NULL. */
+void bg_ucx_close(bg_ucx *ucx);
+
+/* The settings that must be equal at both ends of a connection. "" for NULL. */
+const char *bg_ucx_terms(const bg_ucx *ucx);
+
+/* For one thread, which destroys it. It blocks. */
+barge_status bg_ucx_make_worker(bg_ucx *ucx, ucp_worker_h *worker, barge_error *err);
+
+/* Whether UCX could move this device slab without staging. Both accept NULL for `ucx`. A slab that
+ * has failed to register can no longer go by RDMA. */
+bool bg_ucx_can_cuda_ipc(const bg_ucx *ucx, const bg_mapping *slab);
+bool bg_ucx_can_rdma(bg_ucx *ucx, const bg_mapping *slab);
+
+/* Registers a slab the first time, which blocks. NULL if it cannot be registered. The handle lasts
+ * until bg_ucx_forget. */
+ucp_mem_h bg_ucx_register(bg_ucx *ucx, const bg_mapping *slab);
+void bg_ucx_forget(bg_ucx *ucx, const bg_mapping *slab);
+
+#endif

@@ -1,0 +1,128 @@
+/* The messages between daemons, as docs/peer-protocol.md lays them out. No I/O; any thread. */
+#ifndef BG_WIRE_PEER_H
+#define BG_WIRE_PEER_H
+
+#include "base/bytes.h"
+#include "base/checked.h"
+#include "base/clock.h"
+
+#include <barge/device.h>
+
+#define BG_PEER_MAJOR 1
+#define BG_PEER_MINOR 0
+
+#define BG_PEER_MAX_NAME 255
+#define BG_PEER_MAX_LANE (2 * BG_KIB)
+#define BG_PEER_MAX_PART (64 * BG_MIB) /* of a label or a manifest */
+#define BG_PEER_MAX_INLINE (64 * BG_KIB)
+#define BG_PEER_MAX_STAGED BG_MIB /* of a chunk that is staged, or carried by the link itself */
+#define BG_PEER_MAX_GREETING (4 * BG_KIB)
+#define BG_PEER_MAX_FRAME (2 * BG_PEER_MAX_PART + BG_MIB)
+
+/* Offers without a result may cost this much together; each costs its bytes and the overhead. */
+#define BG_PEER_MAX_CREDIT (160 * BG_MIB)
+#define BG_PEER_OFFER_OVERHEAD 512
+#define BG_PEER_MAX_PULLS 64
+
+typedef enum bg_peer_type {
+    BG_PEER_HELLO = 1,
+    BG_PEER_REJECT = 2,
+    BG_PEER_HEARTBEAT = 3,
+    BG_PEER_GOODBYE = 4,
+    BG_PEER_CHANNEL = 5,
+    BG_PEER_CHANNEL_IDLE = 6,
+    BG_PEER_CHANNEL_CLOSED = 7,
+    /* From a parcel's sender. */
+    BG_PEER_RESUME = 16,
+    BG_PEER_OFFER = 17,
+    BG_PEER_READY = 18,
+    BG_PEER_DATA = 19,
+    BG_PEER_SKIP = 20,
+    BG_PEER_SENT = 21,
+    BG_PEER_CANCEL = 22,
+    BG_PEER_FORGET = 23,
+    /* From its receiver. */
+    BG_PEER_ACCEPT = 32,
+    BG_PEER_PULL = 33,
+    BG_PEER_RESULT = 34,
+    BG_PEER_WITHDRAWN = 35,
+} bg_peer_type;
+
+/* Where one end of a body lies. */
+typedef enum bg_peer_memory {
+    BG_MEMORY_HOST = 0,
+    BG_MEMORY_FILE = 1,
+    BG_MEMORY_DEVICE = 2,
+} bg_peer_memory;
+
+typedef struct bg_peer_hello {
+    uint16_t major, minor;
+    const char *name, *version;
+    const char *address; /* that it listens on */
+    const char *wanted; /* the name that a dialler expects to reach */
+    uint64_t incarnation;
+    uint64_t serial; /* grows with each hello of one incarnation */
+    uint64_t host; /* equal on one host, and 0 if unknown */
+    bg_time timeout;
+    const char *ucx_terms; /* UCX is used only if both ends give the same, other than "" */
+} bg_peer_hello;
+
+typedef struct bg_peer_offer {
+    uint64_t id; /* the same in each try, unlike the ticket */
+    uint32_t round; /* how often its owner has sent it again */
+    uint8_t kind;
+    barge_device device;
+    uint64_t size;
+    bg_time time_left;
+    bg_bytes lane, label, manifest;
+    bg_bytes body; /* all of it, or nothing */
+} bg_peer_offer;
+
+typedef struct bg_peer_end {
+    bg_peer_memory memory;
+    bool can_cuda_ipc, can_rdma, requires_direct; /* of a device */
+} bg_peer_end;
+
+typedef struct bg_peer_pull {
+    uint64_t chunk, offset, size;
+    bool by_ucx, is_staged;
+} bg_peer_pull;
+
+typedef struct bg_peer_data {
+    uint64_t checksum;
+    bg_bytes bytes;
+} bg_peer_data;
+
+typedef struct bg_peer_result {
+    barge_status status;
+    uint64_t receipt;
+    const char *text; /* the path of a delivery, or the reason for a refusal */
+} bg_peer_result;
+
+/* Borrows all that it points to. */
+typedef struct bg_peer_message {
+    uint8_t type;
+    uint64_t subject; /* a ticket; a chunk in DATA and SKIP; an id in FORGET; else 0 */
+    union {
+        bg_peer_hello hello;
+        const char *reason; /* REJECT */
+        bg_bytes address; /* CHANNEL: a UCX worker's, or nothing to decline */
+        bg_bytes ids; /* RESUME: 8 bytes each */
+        bg_peer_offer offer;
+        bg_peer_end ready;
+        bg_peer_data data;
+        bg_peer_pull pull;
+        bg_peer_result result;
+    };
+} bg_peer_message;
+
+/* Appends a frame: a 32-bit size, and that many bytes. */
+void bg_peer_encode(bg_writer *writer, const bg_peer_message *message);
+
+/* Reads the bytes that follow a frame's size. A type or a tail that a newer minor added is not an
+ * error. Of a hello with another major, only the version is read. */
+barge_status bg_peer_decode(bg_bytes frame, bg_peer_message *message, barge_error *err);
+
+uint64_t bg_peer_offer_cost(const bg_peer_offer *offer);
+
+#endif
