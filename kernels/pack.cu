@@ -121,7 +121,8 @@ template <typename Offset> __device__ bool rebase_tile(bg_job job, uint64_t tile
 
 __device__ bool try_rebasing(bg_job job, uint64_t tile)
 {
-    if (!bg_tile_is_plain_offsets(job, tile) || (uintptr_t)job.piece->from % job.piece->from_width)
+    if (!bg_offsets_are_plain(job) || (tile + 1) * BG_TILE_ITEMS >= job.piece->count ||
+        (uintptr_t)job.piece->from % job.piece->from_width)
         return false;
     return job.piece->from_width == 4 ? rebase_tile<uint32_t>(job, tile)
                                       : rebase_tile<uint64_t>(job, tile);

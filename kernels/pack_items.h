@@ -53,13 +53,12 @@ BG_HD void bg_pack_offset(bg_job job, uint64_t item, bg_tally *tally)
         bg_put_item(job, item, start - detail->first + detail->base);
 }
 
-/* Whether a tile is full of offsets that keep their width and each have one after them. Executors
- * rebase those many at a time. Their range came from the source, so it fits that width. */
-BG_HD bool bg_tile_is_plain_offsets(bg_job job, uint64_t tile)
+/* Whether a piece writes offsets that keep their width. Executors rebase those many at a time.
+ * Their range came from the source, so it fits that width. */
+BG_HD bool bg_offsets_are_plain(bg_job job)
 {
     const bg_piece *piece = job.piece;
-    return piece->kind == BG_PIECE_OFFSETS && job.buffer && piece->from_width == piece->to_width &&
-           (tile + 1) * BG_TILE_ITEMS < piece->count;
+    return piece->kind == BG_PIECE_OFFSETS && job.buffer && piece->from_width == piece->to_width;
 }
 
 /* A null or empty list points nowhere, so that it keeps no items of the child alive. */

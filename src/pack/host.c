@@ -1,49 +1,162 @@
-/* The host's executor. */
+/* The host's executor. It runs the shared logic of kernels/, with vector code where that pays. */
 #include "pack/program.h"
 
 #include "kernels/pack_views.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#define CACHE_LINE 64
+/* A shorter run gains nothing by going past the caches. */
+#define LEAST_STREAM 4096
+
+typedef uint32_t narrow_offsets __attribute__((vector_size(32), aligned(1), may_alias));
+typedef uint64_t wide_offsets __attribute__((vector_size(32), aligned(1), may_alias));
+
+/* Keeps the compiler from reading again memory that a client may be changing. */
+#define FORGET_MEMORY() __asm__ volatile("" ::: "memory")
+
+#ifdef __x86_64__
+/* These write whole lines without first reading them into the cache. */
+__attribute__((target("avx512f"))) static void stream_wide(uint8_t *to, const uint8_t *from,
+                                                           uint64_t size)
+{
+    for (uint64_t at = 0; at < size; at += CACHE_LINE) {
+        __builtin_prefetch(from + at + 1024);
+        _mm512_stream_si512((__m512i *)(to + at), _mm512_loadu_si512(from + at));
+    }
+}
+
+__attribute__((target("avx2"))) static void stream_narrow(uint8_t *to, const uint8_t *from,
+                                                          uint64_t size)
+{
+    for (uint64_t at = 0; at < size; at += CACHE_LINE) {
+        __builtin_prefetch(from + at + 1024);
+        const __m256i *line = (const __m256i *)(from + at);
+        __m256i low = _mm256_loadu_si256(line), high = _mm256_loadu_si256(line + 1);
+        _mm256_stream_si256((__m256i *)(to + at), low);
+        _mm256_stream_si256((__m256i *)(to + at) + 1, high);
+    }
+}
+#endif
+
+/* The C library decides by the size of one call, where the size of the whole result matters. */
+static void copy_bytes(uint8_t *to, const uint8_t *from, uint64_t size, bool streams)
+{
+    uint64_t done = 0;
+#ifdef __x86_64__
+    if (streams && size >= LEAST_STREAM && __builtin_cpu_supports("avx2")) {
+        uint64_t head = (0 - (uintptr_t)to) % CACHE_LINE;
+        uint64_t body = (size - head) / CACHE_LINE * CACHE_LINE;
+        memcpy(to, from, head);
+        (__builtin_cpu_supports("avx512f") ? stream_wide : stream_narrow)(to + head, from + head,
+                                                                          body);
+        done = head + body;
+    }
+#else
+    (void)streams;
+#endif
+    memcpy(to + done, from + done, size - done);
+}
+
+/* Rebases `size` bytes of offsets, a multiple of a vector, each of which has one after it. */
+#define DEFINE_REBASE(name, vector, item) \
+    static bool name(uint8_t *to, const uint8_t *from, uint64_t size, const bg_detail *detail) \
+    { \
+        const item first = (item)detail->first, count = (item)detail->count; \
+        const item base = (item)detail->base; \
+        vector faults = {0}; \
+        for (uint64_t at = 0; at < size; at += sizeof(vector)) { \
+            __builtin_prefetch(from + at + 2048); \
+            vector start = *(const vector *)(from + at) - first; \
+            vector end = *(const vector *)(from + at + sizeof(item)) - first; \
+            FORGET_MEMORY(); \
+            faults |= (vector)(start > end) | (vector)(end > count); \
+            *(vector *)(to + at) = start + base; \
+        } \
+        wide_offsets any = (wide_offsets)faults; \
+        return !(any[0] | any[1] | any[2] | any[3]); \
+    }
+DEFINE_REBASE(rebase_narrow, narrow_offsets, uint32_t)
+DEFINE_REBASE(rebase_wide, wide_offsets, uint64_t)
+
+/* If any offset is faulty, this leaves the whole tile to the general code, which names the fault.
+ */
+static void rebase_tile(bg_job job, uint64_t tile, bg_tally *tally)
+{
+    const bg_piece *piece = job.piece;
+    uint64_t first = tile * BG_TILE_ITEMS, width = piece->to_width;
+    uint64_t size = bg_lesser(piece->count - 1 - first, BG_TILE_ITEMS) * width;
+    size -= size % sizeof(wide_offsets);
+    uint8_t *to = job.buffer + piece->to + first * width;
+    const uint8_t *from = piece->from + first * width;
+    bool is_good = width == 4 ? rebase_narrow(to, from, size, bg_job_detail(job))
+                              : rebase_wide(to, from, size, bg_job_detail(job));
+    uint64_t end = bg_lesser(piece->count, first + BG_TILE_ITEMS);
+    for (uint64_t item = is_good ? first + size / width : first; item < end; item++)
+        bg_pack_offset(job, item, tally);
+}
 
 static void compact_views(bg_job job, uint64_t tile, bg_tally *tally)
 {
     uint64_t place = bg_views_tile_start(job, tile), limit = bg_views_tile_start(job, tile + 1);
     uint64_t end = bg_lesser(job.piece->count, (tile + 1) * BG_TILE_VIEWS);
+    /* Values that follow one another in the source are copied together. */
+    const uint8_t *run = NULL;
+    uint64_t run_size = 0;
     for (uint64_t row = tile * BG_TILE_VIEWS; row < end; row++) {
         bg_string_view view = bg_read_view(job, row, tally);
         bg_write_view(job, row, &view, place);
-        if (view.size && place + view.size <= limit)
-            memcpy(bg_views_target(job, place), view.bytes, view.size);
+        if (view.size > limit - place)
+            break;
+        if (view.size && (uintptr_t)view.bytes != (uintptr_t)run + run_size) {
+            if (run_size)
+                memcpy(bg_views_target(job, place - run_size), run, run_size);
+            run = view.bytes;
+            run_size = 0;
+        }
+        run_size += view.size;
         place += view.size;
     }
-    if (place != limit)
+    if (run_size)
+        memcpy(bg_views_target(job, place - run_size), run, run_size);
+    if (tally->sum != limit - bg_views_tile_start(job, tile))
         bg_tally_fault(tally, end - 1, BG_FAULT_CHANGED);
 }
 
 static void run_tiles(bg_job job, bg_tally *tallies)
 {
-    const bg_piece *piece = job.piece;
-    for (uint64_t tile = 0, tiles = bg_piece_tiles(piece); tile < tiles; tile++) {
+    /* A copy that no store can alias stays in registers. Bits also look at the next pieces. */
+    const bg_piece piece = *job.piece;
+    const bg_job own = {&piece, job.tables, job.buffer};
+    for (uint64_t tile = 0, tiles = bg_piece_tiles(&piece); tile < tiles; tile++) {
         bg_tally tally = {0};
-        if (piece->kind != BG_PIECE_VIEWS)
+        if (piece.kind == BG_PIECE_BITS)
             bg_pack_items(job, tile, 0, 1, &tally);
-        else if (bg_views_are_compacted(job))
-            compact_views(job, tile, &tally);
+        else if (bg_offsets_are_plain(own))
+            rebase_tile(own, tile, &tally);
+        else if (piece.kind != BG_PIECE_VIEWS)
+            bg_pack_items(own, tile, 0, 1, &tally);
+        else if (bg_views_are_compacted(own))
+            compact_views(own, tile, &tally);
         else
-            bg_pack_views_in_place(job, tile, 0, 1, &tally);
-        if (piece->kind >= BG_PIECE_BITS)
-            tallies[piece->first_tally + tile] = tally;
+            bg_pack_views_in_place(own, tile, 0, 1, &tally);
+        tallies[piece.first_tally + tile] = tally;
     }
 }
 
-void bg_pack_on_host(const void *parameters)
+static void run_pieces(const bg_pack_parameters *all)
 {
-    const bg_pack_parameters *all = parameters;
     bg_job job = {bg_pack_pieces(all), bg_pack_tables(all), all->buffer};
     for (uint32_t left = all->num_pieces; left; left--, job.piece++) {
         const bg_piece *piece = job.piece;
         if (piece->kind == BG_PIECE_COPY)
-            memcpy(job.buffer + piece->to, piece->from, piece->count);
+            copy_bytes(job.buffer + piece->to, piece->from, piece->count, all->streams);
         else if (piece->kind == BG_PIECE_ZERO)
             memset(job.buffer + piece->to, 0, piece->count);
+        else if (piece->kind == BG_PIECE_STRIDED)
+            bg_copy_strided(job);
         else
             run_tiles(job, all->tallies);
         if (piece->flags & BG_PIECE_PADS) {
@@ -51,4 +164,26 @@ void bg_pack_on_host(const void *parameters)
             memset(job.buffer + end, 0, bg_padding_after(end));
         }
     }
+}
+
+#ifdef __x86_64__
+/* The same code, compiled again for the instructions of the last ten years. */
+__attribute__((target("avx2,bmi2,popcnt"), flatten)) static void
+run_pieces_avx2(const bg_pack_parameters *all)
+{
+    run_pieces(all);
+    if (all->streams)
+        _mm_sfence();
+}
+#endif
+
+void bg_pack_on_host(const void *parameters)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+        run_pieces_avx2(parameters);
+        return;
+    }
+#endif
+    run_pieces(parameters);
 }

@@ -1,0 +1,309 @@
+/* The pack engine inside one process, on the host and on the first GPU. Each time covers planning,
+ * the run and the manifest. */
+#include "base/checked.h"
+#include "base/memory.h"
+#include "pack/plan.h"
+#include "tests/bench/bench.h"
+#include "tests/support/tables.h"
+
+#include <stdio.h>
+
+#define SLICED_ROW 3
+#define MEAN_STRING 24
+
+/* Columns take the formats in turn, a letter each: i, l, g, or u for strings. */
+typedef struct recipe {
+    const char *formats;
+    uint32_t columns;
+    uint64_t rows;
+    bool has_nulls, is_sliced;
+} recipe;
+
+typedef struct subject {
+    bg_device *device;
+    test_table host; /* all its buffers lie in `image` */
+    uint8_t *image;
+    uint64_t image_size;
+    bg_source source; /* on the device, in `input` */
+    uint8_t *input, *output, *spare;
+    uint64_t payload;
+    bg_writer manifest;
+    bg_manifest parsed;
+    int repeats; /* within one timed run */
+    uint64_t ranges; /* that a join reads */
+    bg_source joined;
+} subject;
+
+static uint64_t row_size(const char *formats, uint32_t columns)
+{
+    uint64_t size = 0;
+    for (uint32_t i = 0; i < columns; i++) {
+        char format = formats[i % strlen(formats)];
+        size += format == 'u' ? 4 + MEAN_STRING : format == 'i' ? 4 : 8;
+    }
+    return size;
+}
+
+static bg_buffer carve(subject *s, uint64_t size)
+{
+    bg_buffer buffer = {s->image + s->image_size, size};
+    s->image_size += bg_aligned(size, BG_ALIGNMENT);
+    s->payload += size;
+    return buffer;
+}
+
+static void add_column(subject *s, recipe r, char format)
+{
+    uint64_t rows = r.rows + SLICED_ROW * r.is_sliced;
+    bg_array array = {rows, .null_count = -(int64_t)r.has_nulls,
+                      .num_buffers = format == 'u' ? 3 : 2};
+    bg_buffer buffers[3] = {r.has_nulls ? carve(s, (rows + 7) / 8) : (bg_buffer){0}};
+    buffers[1] = carve(s, format == 'u' ? 4 * (rows + 1) : rows * (format == 'i' ? 4 : 8));
+    if (format == 'u') {
+        uint32_t *offsets = (uint32_t *)buffers[1].data;
+        for (uint64_t row = 0; row <= rows; row++)
+            offsets[row] = (uint32_t)row * MEAN_STRING + offsets[row] % MEAN_STRING;
+        buffers[2] = carve(s, offsets[rows]);
+    }
+    BENCH_OK(bg_source_add_array(&s->host.source, &array, buffers, NULL, &err));
+}
+
+static uint8_t *allocate(bg_device *device, uint64_t size)
+{
+    void *memory;
+    BENCH_OK(bg_pool_alloc(device, size, &memory, &err));
+    return memory;
+}
+
+static subject make_subject(bg_device *device, recipe r)
+{
+    bg_writer schema = {0};
+    for (uint32_t i = 0; i < r.columns; i++)
+        bg_put_format(&schema, "column_%u=%c ", i, r.formats[i % strlen(r.formats)]);
+    subject s = {device, test_table_with((const char *)schema.data), .repeats = 1};
+    bg_writer_free(&schema);
+    uint64_t room = (row_size(r.formats, r.columns) + r.columns / 8 + 1) * (r.rows + 8) +
+                    (uint64_t)r.columns * 3 * BG_ALIGNMENT;
+    s.image = allocate(bg_host(), room);
+    bench_fill_random(s.image, room, r.columns);
+    TEST_ARRAY(&s.host, (.length = r.rows, .offset = SLICED_ROW * r.is_sliced), {0});
+    for (uint32_t i = 0; i < r.columns; i++)
+        add_column(&s, r, r.formats[i % strlen(r.formats)]);
+    s.input = bg_is_host(device) ? s.image : allocate(device, room);
+    if (!bg_is_host(device))
+        BENCH_OK(bg_copy(device, s.input, bg_host(), s.image, s.image_size, &err));
+    BENCH_OK(bg_source_select(&s.host.source, NULL, &s.source, &err));
+    s.source.device = device;
+    for (size_t i = 0; i < s.source.num_buffers; i++)
+        if (s.source.buffers[i].data)
+            s.source.buffers[i].data = s.input + (s.source.buffers[i].data - s.image);
+    s.output = allocate(device, room);
+    s.spare = allocate(device, room);
+    return s;
+}
+
+static void free_subject(subject *s)
+{
+    if (s->input != s->image)
+        bg_pool_free(s->device, s->input);
+    bg_pool_free(s->device, s->output);
+    bg_pool_free(s->device, s->spare);
+    bg_pool_free(bg_host(), s->image);
+    bg_source_free(&s->source);
+    bg_writer_free(&s->manifest);
+    test_table_free(&s->host);
+}
+
+static void pack_source(subject *s, const bg_source *source, uint8_t *target, bg_writer *manifest)
+{
+    bg_plan *plan;
+    manifest->size = 0;
+    BENCH_OK(bg_plan_create(source, &plan, &err));
+    BENCH_OK(bg_plan_run(plan, s->device, target, manifest, &err));
+    bg_plan_free(plan);
+}
+
+static void pack(void *arg)
+{
+    subject *s = arg;
+    for (int i = 0; i < s->repeats; i++)
+        pack_source(s, &s->source, s->output, &s->manifest);
+}
+
+static void copy(void *arg)
+{
+    subject *s = arg;
+    for (int i = 0; i < s->repeats; i++)
+        if (bg_is_host(s->device))
+            memcpy(s->spare, s->input, s->payload);
+        else
+            BENCH_OK(bg_copy(s->device, s->spare, s->device, s->input, s->payload, &err));
+}
+
+/* Compares every value of a packed column with the host's. */
+static void verify_column(const subject *s, const bg_manifest *manifest, const uint8_t *packed,
+                          uint32_t field)
+{
+    const bg_buffer *given = s->host.source.buffers + s->host.source.arrays[field].first_buffer;
+    const bg_extent *made = manifest->extents + manifest->nodes[field].first_extent;
+    uint64_t first = s->host.source.arrays->offset, rows = s->host.source.arrays->length, nulls = 0;
+    uint64_t width = manifest->schema.fields[field].width;
+    BENCH_CHECK(manifest->nodes[field].length == rows);
+    for (uint64_t row = 0; given[0].data && row < rows; row++) {
+        int bit = given[0].data[(first + row) / 8] >> (first + row) % 8 & 1;
+        BENCH_CHECK(bit == (packed[made[0].offset + row / 8] >> row % 8 & 1));
+        nulls += !bit;
+    }
+    BENCH_CHECK(manifest->nodes[field].null_count == nulls);
+    if (manifest->schema.fields[field].layout == BG_LAYOUT_FIXED) {
+        BENCH_CHECK(!memcmp(packed + made[1].offset, given[1].data + first * width, rows * width));
+        return;
+    }
+    const uint32_t *offsets = (const uint32_t *)given[1].data + first;
+    for (uint64_t row = 0; row <= rows; row++)
+        BENCH_CHECK(((const uint32_t *)(packed + made[1].offset))[row] == offsets[row] - *offsets);
+    BENCH_CHECK(
+        !memcmp(packed + made[2].offset, given[2].data + *offsets, offsets[rows] - *offsets));
+}
+
+static void verify(subject *s, const uint8_t *buffer, bg_bytes bytes)
+{
+    bg_manifest manifest;
+    BENCH_OK(bg_manifest_parse(bytes, &manifest, &err));
+    uint8_t *packed = allocate(bg_host(), manifest.buffer_size);
+    BENCH_OK(bg_copy(bg_host(), packed, s->device, buffer, manifest.buffer_size, &err));
+    BG_EACH_CHILD (field, &manifest.schema, 0)
+        verify_column(s, &manifest, packed, field);
+    bg_pool_free(bg_host(), packed);
+}
+
+static bg_short_text name_on(const bg_device *device, const char *name)
+{
+    bg_short_text full;
+    snprintf(full.text, sizeof full.text, "%s %s", bg_is_host(device) ? "host" : "gpu", name);
+    return full;
+}
+
+static const char *copy_name(const bg_device *device)
+{
+    return bg_is_host(device) ? "memcpy" : "device copy";
+}
+
+static void bench_large(bg_device *device, const char *what, recipe r, double gpu_target)
+{
+    uint64_t size = bg_is_host(device) && !r.rows ? 256 * BG_MIB : BG_GIB;
+    char name[120];
+    snprintf(name, sizeof name, "pack %s, %s", size == BG_GIB ? "1 GiB" : "256 MiB", what);
+    if (!bench_wanted(name_on(device, name).text))
+        return;
+    r.rows = size / row_size(r.formats, r.columns);
+    subject s = make_subject(device, r);
+    bench_times times = bench_compare((bench_task){pack, &s}, (bench_task){copy, &s}, 9);
+    verify(&s, s.output, bg_written(&s.manifest));
+    bench_report_speed(name_on(device, name).text, copy_name(device), s.payload, times,
+                       bg_is_host(device) ? 0.9 : gpu_target);
+    free_subject(&s);
+}
+
+static bench_times each_of(bench_times times, int repeats)
+{
+    return (bench_times){times.subject / repeats, times.baseline / repeats};
+}
+
+static void bench_small(bg_device *device, const char *name, recipe r, double gpu_target)
+{
+    if (!bench_wanted(name_on(device, name).text))
+        return;
+    subject s = make_subject(device, r);
+    s.repeats = r.columns < 100 ? 100 : 2;
+    bench_times times = bench_compare((bench_task){pack, &s}, (bench_task){copy, &s}, 31);
+    verify(&s, s.output, bg_written(&s.manifest));
+    bench_report_time(name_on(device, name).text, copy_name(device), each_of(times, s.repeats),
+                      bg_is_host(device) ? 0 : gpu_target);
+    free_subject(&s);
+}
+
+static void unpack(void *arg)
+{
+    subject *s = arg;
+    bg_storage storage = {s->device, s->output, s->parsed.buffer_size};
+    barge_table *table;
+    BENCH_OK(bg_table_create(bg_written(&s->manifest), &storage, &table, &err));
+    BENCH_CHECK(barge_table_num_columns(table) == s->parsed.schema.num_fields - 1);
+    barge_table_release(table);
+}
+
+/* Reads the packed table back as many ranges of rows, as a shuffle's reader does. */
+static void join(void *arg)
+{
+    subject *s = arg;
+    bg_source all = {s->device};
+    bg_writer manifest = {0};
+    uint64_t rows = s->parsed.nodes[0].length;
+    for (uint64_t i = 0; i < s->ranges; i++)
+        BENCH_OK(bg_source_add_packed(&all, &s->parsed, s->output, rows * i / s->ranges,
+                                      rows * (i + 1) / s->ranges, &err));
+    pack_source(s, &all, s->spare, &manifest);
+    BENCH_CHECK(bg_bytes_equal(bg_written(&manifest), s->parsed.bytes));
+    bg_writer_free(&manifest);
+    bg_source_free(&all);
+}
+
+static subject packed_subject(bg_device *device, recipe r, uint64_t ranges)
+{
+    subject s = make_subject(device, r);
+    s.ranges = ranges;
+    pack(&s);
+    BENCH_OK(bg_manifest_parse(bg_written(&s.manifest), &s.parsed, &err));
+    return s;
+}
+
+/* Ten times the work may take half as long again for each unit, since it leaves the caches. */
+static void bench_growth(bg_device *device, const char *name, void (*run)(void *), recipe r,
+                         uint64_t ranges)
+{
+    if (!bench_wanted(name_on(device, name).text))
+        return;
+    subject small = packed_subject(device, r, ranges);
+    if (ranges)
+        r.rows *= 10;
+    else
+        r.columns *= 10;
+    subject large = packed_subject(device, r, ranges * 10);
+    bench_times times = bench_compare((bench_task){run, &large}, (bench_task){run, &small}, 21);
+    verify(&large, ranges ? large.spare : large.output, bg_written(&large.manifest));
+    bench_report_time(name_on(device, name).text, "1,000", times, 15);
+    free_subject(&small);
+    free_subject(&large);
+}
+
+static void bench_device(bg_device *device)
+{
+    if (bg_is_host(device))
+        bench_large(device, "8 int64", (recipe){"l", 8, .rows = 1}, 0);
+    bench_large(device, "8 int64", (recipe){"l", 8}, 0.95);
+    bench_large(device, "16 nullable, sliced", (recipe){"ilg", 16, 0, true, true}, 0.9);
+    bench_large(device, "4 string + 4 int64, sliced", (recipe){"ul", 8, 0, false, true}, 0.9);
+    bench_small(device, "pack 8 columns by 64 rows", (recipe){"l", 8, 64}, 0);
+    bench_small(device, "pack 8 mixed columns by 64 rows", (recipe){"uilg", 8, 64, true, true}, 0);
+    bench_small(device, "pack 8 columns by 1,000 rows", (recipe){"l", 8, 1000}, 2);
+    bench_small(device, "pack 1,000 columns by 1,000 rows", (recipe){"l", 1000, 1000}, 6);
+    recipe wide = {"uilg", 1000, 16, true, true};
+    bench_growth(device, "pack 10,000 columns", pack, wide, 0);
+    if (bg_is_host(device))
+        bench_growth(device, "unpack 10,000 columns", unpack, wide, 0);
+    bench_growth(device, "join 10,000 ranges", join, (recipe){"uilg", 8, 50000, true}, 1000);
+}
+
+int main(int argc, char **argv)
+{
+    bench_init(argc, argv);
+    bench_device(bg_host());
+    bg_device *gpu;
+    barge_error err;
+    if (bg_device_open((barge_device){BARGE_DEVICE_CUDA, 0}, &gpu, &err) == BARGE_OK)
+        bench_device(gpu);
+    else
+        bench_skip("gpu pack", err.message);
+    return 0;
+}
