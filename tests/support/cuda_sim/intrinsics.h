@@ -18,6 +18,7 @@
 #define __grid_constant__
 #define __shared__ static
 #define __forceinline__ inline
+#define __noinline__
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define BG_DYNAMIC_SHARED(type, name) type *name = static_cast<type *>(sim_here.dynamic_shared)
 

@@ -1,0 +1,110 @@
+/* A group's packed form: its outputs in order, each padded. */
+#include "partition/program.h"
+
+#include "base/checked.h"
+#include "base/memory.h"
+#include "table/format.h"
+
+uint64_t bg_part_output_size(const bg_part_output *output, const uint64_t *totals)
+{
+    uint64_t items, size;
+    if (output->form == BG_OUTPUT_DICTIONARY)
+        return output->width;
+    if (!bg_multiply(totals[output->counter], output->scale, &items) || items > INT64_MAX)
+        return UINT64_MAX;
+    if (output->form == BG_OUTPUT_BITS || output->form == BG_OUTPUT_VALIDITY)
+        return (items + 7) / 8;
+    items += output->form == BG_OUTPUT_OFFSETS && items;
+    return bg_multiply(items, output->width, &size) ? size : UINT64_MAX;
+}
+
+typedef struct draft {
+    const bg_part_program *program;
+    const uint64_t *totals, *valid_counts;
+    size_t pitch;
+    bg_extent *places; /* of the outputs */
+    bg_node *nodes;
+    bg_writer extents;
+} draft;
+
+static void add_extent(draft *made, uint32_t field, bg_extent extent)
+{
+    bg_node *node = &made->nodes[field];
+    if (!node->num_extents++)
+        node->first_extent = (uint32_t)(made->extents.size / sizeof extent);
+    extent.offset = extent.size ? extent.offset : 0;
+    bg_put_raw(&made->extents, &extent, sizeof extent);
+}
+
+/* A value that starts in one window may end up to 2^31 bytes later, so the buffers overlap. */
+static void add_view_data(draft *made, uint32_t field, bg_extent data)
+{
+    for (uint64_t start = 0; start < data.size; start += BG_PART_VIEW_WINDOW)
+        add_extent(made, field,
+                   (bg_extent){data.offset + start,
+                               bg_min(data.size - start, BG_PART_VIEW_WINDOW + INT32_MAX)});
+}
+
+static void add_node(draft *made, uint32_t field)
+{
+    const bg_part_recipe *recipe = &made->program->recipes[field];
+    bg_layout layout = made->program->schema.fields[field].layout;
+    bg_node *node = &made->nodes[field];
+    node->length = made->totals[recipe->counter] * recipe->scale;
+    node->null_count = layout == BG_LAYOUT_NULL ? node->length : 0;
+    if (recipe->outputs[0] != BG_NO_OUTPUT) {
+        uint32_t bitmap = made->program->outputs[recipe->outputs[0]].bitmap;
+        node->null_count = node->length - made->valid_counts[bitmap * made->pitch];
+    }
+    for (uint32_t slot = 0; slot < bg_layout_buffers(layout); slot++) {
+        bool is_absent = recipe->outputs[slot] == BG_NO_OUTPUT || (!slot && !node->null_count);
+        add_extent(made, field, is_absent ? (bg_extent){0} : made->places[recipe->outputs[slot]]);
+    }
+    if (layout == BG_LAYOUT_VIEW)
+        add_view_data(made, field, made->places[recipe->outputs[2]]);
+}
+
+static void add_dictionary_values(draft *made, uint32_t dictionary)
+{
+    const bg_part_recipe *recipe = &made->program->recipes[dictionary];
+    const bg_manifest *values = &recipe->values->manifest;
+    for (uint32_t theirs = 1; theirs < values->schema.num_fields; theirs++) {
+        const bg_node *node = &values->nodes[theirs];
+        made->nodes[dictionary + theirs] = (bg_node){node->length, node->null_count};
+        for (uint32_t i = 0; i < node->num_extents; i++) {
+            bg_extent extent = values->extents[node->first_extent + i];
+            extent.offset += made->places[recipe->values_output].offset;
+            add_extent(made, dictionary + theirs, extent);
+        }
+    }
+}
+
+barge_status bg_part_write_manifest(const bg_part_program *program, const uint64_t *totals,
+                                    const uint64_t *valid_counts, size_t pitch, bg_writer *out,
+                                    barge_error *err)
+{
+    const bg_schema *schema = &program->schema;
+    draft made = {program, totals, valid_counts, pitch};
+    made.places = bg_alloc(program->num_outputs + 1, sizeof *made.places);
+    made.nodes = bg_alloc(schema->num_fields, sizeof *made.nodes);
+    bg_manifest parts = {.kind = BARGE_KIND_TABLE, .schema = *schema, .nodes = made.nodes};
+    for (uint32_t i = 0; i < program->num_outputs; i++) {
+        uint64_t size = bg_part_output_size(&program->outputs[i], totals);
+        made.places[i] = (bg_extent){parts.buffer_size, size};
+        parts.buffer_size += bg_aligned(size, BG_ALIGNMENT);
+    }
+    for (uint32_t field = 0; field < schema->num_fields; field++) {
+        add_node(&made, field);
+        if (schema->fields[field].layout == BG_LAYOUT_DICTIONARY) {
+            add_dictionary_values(&made, field);
+            field = schema->fields[field].end - 1;
+        }
+    }
+    parts.extents = (const bg_extent *)made.extents.data;
+    parts.num_extents = (uint32_t)(made.extents.size / sizeof(bg_extent));
+    barge_status status = bg_manifest_write(&parts, out, err);
+    bg_writer_free(&made.extents);
+    free(made.nodes);
+    free(made.places);
+    return status;
+}

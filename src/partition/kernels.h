@@ -1,0 +1,43 @@
+/* The partition kernels, each of which takes a bg_part_job, and what their host bodies share.
+ * Private to this room. Any thread. */
+#ifndef BG_PARTITION_KERNELS_H
+#define BG_PARTITION_KERNELS_H
+
+#include "device/queue.h"
+#include "kernels/partition_read.h"
+#include "partition/hash.h"
+
+/* These take a block for each stripe. */
+extern const bg_kernel bg_hash_kernel, bg_count_kernel, bg_scatter_kernel;
+/* These take any grid. The scan turns counts into positions and totals. Before the scatter, the
+ * next writes what it does not: padding and dictionaries. After it, the last checks that every
+ * cell was used up, and counts the valid rows. */
+extern const bg_kernel bg_scan_kernel, bg_prepare_kernel, bg_review_kernel;
+
+/* The most rows in a tile of the host. */
+#define BG_HOST_TILE 65536
+/* The size of the job's `work`, which the host's scatter needs. */
+uint64_t bg_host_work_size(const bg_part_job *job);
+
+/* The host hashes this many rows at a time, a key at a time. */
+#define BG_HOST_BATCH 1024
+
+/* Gives the partitions of up to BG_HOST_BATCH rows of a tile, from its row `first` on. `ids` has
+ * room for a whole batch. */
+void bg_host_partitions(const bg_part_job *job, const bg_part_tile *tile, uint32_t first,
+                        uint32_t count, uint32_t *ids);
+
+/* The widest instructions that may be used. */
+bg_vectors bg_host_vectors(void);
+
+#ifdef __x86_64__
+#define BG_FOR_AVX2 __attribute__((target("avx2,bmi2")))
+#define BG_FOR_AVX512 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,bmi2")))
+#else
+#define BG_FOR_AVX2
+#define BG_FOR_AVX512
+#endif
+/* For a body that is compiled again within each caller, with its constants and instructions. */
+#define BG_EXPANDED static inline __attribute__((always_inline))
+
+#endif

@@ -1,0 +1,239 @@
+/* Making a plan: the rule, the count pass, and each group's size. */
+#include "partition/state.h"
+
+#include "base/checked.h"
+#include "base/memory.h"
+#include "kernels/partition_hash.h"
+#include "partition/kernels.h"
+
+#include <inttypes.h>
+
+/* Groups may together be no larger, so that callers can add their sizes. */
+#define MAX_TOTAL ((uint64_t)1 << 62)
+
+static barge_status check_rule(const bg_partition_rule *rule, barge_error *err)
+{
+    int given = (rule->keys.count != 0) + (rule->ids != NULL) + (rule->splits != NULL);
+    if (!rule->num_partitions || rule->num_partitions > BARGE_MAX_PARTITIONS)
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "the number of partitions must be from 1 to %u, and is %u",
+                       BARGE_MAX_PARTITIONS, rule->num_partitions);
+    if (given > 1 || (!given && rule->num_partitions > 1))
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "partitioning needs exactly one of keys, partition ids and split points");
+    if (rule->group_of && rule->num_groups > BARGE_MAX_PARTITIONS)
+        return bg_fail(err, BARGE_INVALID_INPUT, "there may be at most %u groups",
+                       BARGE_MAX_PARTITIONS);
+    for (uint32_t i = 0; rule->group_of && i < rule->num_partitions; i++)
+        if (rule->group_of[i] >= rule->num_groups)
+            return bg_fail(err, BARGE_INVALID_INPUT,
+                           "partition %u is in group %u, and there are only %u", i,
+                           rule->group_of[i], rule->num_groups);
+    return BARGE_OK;
+}
+
+static barge_status use_splits(bg_partition_plan *plan, const uint64_t *splits, barge_error *err)
+{
+    bg_part_job *job = &plan->input.job;
+    uint32_t count = job->num_partitions;
+    uint64_t *bounds = plan->bounds = bg_try_alloc(count + 1, sizeof *bounds, err);
+    if (!bounds)
+        return BARGE_NO_SPACE;
+    for (uint32_t i = 1; i < count; i++) {
+        bounds[i] = splits[i - 1];
+        if (bounds[i] < bounds[i - 1] || bounds[i] > job->num_rows)
+            return bg_fail(err, BARGE_INVALID_INPUT,
+                           "split point %u is %" PRIu64 ", and must be from %" PRIu64
+                           " to the table's %" PRIu64 " rows",
+                           i - 1, bounds[i], bounds[i - 1], job->num_rows);
+    }
+    bounds[count] = job->num_rows;
+    job->rule = BG_BY_SPLITS;
+    job->bounds = bg_part_upload(&plan->input, bounds, (count + 1) * sizeof *bounds);
+    return BARGE_OK;
+}
+
+static barge_status use_rule(bg_partition_plan *plan, const bg_partition_rule *rule,
+                             bg_part_ids *ids, barge_error *err)
+{
+    bg_part_input *input = &plan->input;
+    input->job.num_partitions = rule->num_partitions;
+    input->job.num_groups = rule->group_of ? rule->num_groups : rule->num_partitions;
+    if (rule->ids)
+        return bg_part_use_ids(input, rule->ids, ids, err);
+    if (!rule->keys.count)
+        return use_splits(plan, rule->splits, err);
+    uint32_t *fields;
+    BG_TRY(bg_keys_find(&input->schema, &rule->keys, &fields, err));
+    bg_part_input_set_keys(input, fields, rule->keys.count, rule->keys.hash);
+    input->job.modulus = bg_part_modulus_of(rule->num_partitions, !input->job.is_cudf);
+    return BARGE_OK;
+}
+
+static barge_status count(bg_partition_plan *plan, const bg_part_ids *ids, barge_error *err)
+{
+    bg_part_input *input = &plan->input;
+    bg_part_job *job = &input->job;
+    uint64_t num_totals = (uint64_t)job->num_partitions * job->num_counters;
+    plan->totals = bg_try_alloc(num_totals, sizeof *plan->totals, err);
+    if (!plan->totals)
+        return BARGE_NO_SPACE;
+    BG_TRY(bg_part_size_job(input, err));
+    void *totals = bg_part_scratch(input, num_totals * sizeof *plan->totals);
+    job->totals = bg_kernel_address(input->source->device, totals);
+    if (job->rule != BG_BY_SPLITS || job->num_counters > 1)
+        bg_part_launch(input, &bg_count_kernel, job->num_stripes, 0);
+    bg_part_launch(input, &bg_scan_kernel, bg_part_blocks_for(input, num_totals), 0);
+    bg_queue_download(input->queue, plan->totals, totals, num_totals * sizeof *plan->totals);
+    BG_TRY(bg_part_finish(input, err));
+    if (*job->fault)
+        return bg_part_fail_id(input, ids, err);
+    if (job->kept_ids) {
+        job->rule = BG_BY_IDS;
+        job->ids = job->kept_ids;
+        job->id_width = job->kept_width;
+        job->ids_are_signed = false;
+    }
+    for (uint64_t at = 0; job->num_counters > 1 && at < num_totals; at += job->num_counters)
+        BG_TRY(bg_part_check_totals(&plan->program, plan->totals + at, err));
+    /* Only a dense union without children has something to check and no counter. */
+    return bg_part_check_totals(&plan->program, plan->totals, err);
+}
+
+static barge_status too_large(barge_error *err)
+{
+    return bg_fail(err, BARGE_INVALID_INPUT, "the partitions would take more than 2^62 bytes");
+}
+
+static barge_status add_up_groups(bg_partition_plan *plan, const uint32_t *group_of,
+                                  barge_error *err)
+{
+    bg_part_input *input = &plan->input;
+    bg_part_job *job = &input->job;
+    uint64_t counters = job->num_counters, num_totals = job->num_partitions * counters;
+    plan->group_of = bg_duplicate(group_of, job->num_partitions * sizeof *group_of);
+    plan->group_totals = bg_try_alloc(job->num_groups * counters, sizeof(uint64_t), err);
+    plan->origins = bg_try_alloc(num_totals, sizeof(uint64_t), err);
+    if (!plan->group_totals || !plan->origins)
+        return BARGE_NO_SPACE;
+    for (uint64_t at = 0; at < num_totals; at++) {
+        uint64_t *sum = &plan->group_totals[group_of[at / counters] * counters + at % counters];
+        plan->origins[at] = *sum;
+        if (!bg_add(*sum, plan->totals[at], sum))
+            return too_large(err);
+    }
+    job->group_of = bg_part_upload(input, plan->group_of, job->num_partitions * sizeof *group_of);
+    job->origins = bg_part_upload(input, plan->origins, num_totals * sizeof *plan->origins);
+    return BARGE_OK;
+}
+
+static barge_status size_groups(bg_partition_plan *plan, barge_error *err)
+{
+    const bg_part_program *program = &plan->program;
+    uint64_t groups = plan->input.job.num_groups, counters = program->num_counters, total = 0;
+    uint64_t *largest = bg_alloc(counters, sizeof *largest);
+    for (uint64_t group = 0; group < groups; group++)
+        for (uint64_t i = 0; i < counters; i++)
+            largest[i] = bg_max(largest[i], plan->group_totals[group * counters + i]);
+    barge_status status = bg_part_widen(&plan->program, largest, err);
+    free(largest);
+    BG_TRY(status);
+    plan->group_sizes = bg_try_alloc(groups, sizeof *plan->group_sizes, err);
+    if (!plan->group_sizes)
+        return BARGE_NO_SPACE;
+    for (uint64_t group = 0; group < groups; group++) {
+        for (uint32_t i = 0; i < program->num_outputs; i++) {
+            uint64_t size =
+                bg_part_output_size(&program->outputs[i], plan->group_totals + group * counters);
+            if (size > MAX_TOTAL - total)
+                return too_large(err);
+            total += bg_aligned(size, BG_ALIGNMENT);
+            plan->group_sizes[group] += bg_aligned(size, BG_ALIGNMENT);
+        }
+    }
+    return BARGE_OK;
+}
+
+static barge_status make(bg_partition_plan *plan, const bg_source *source,
+                         const bg_partition_rule *rule, bg_part_ids *ids, barge_error *err)
+{
+    BG_TRY(check_rule(rule, err));
+    BG_TRY(bg_part_input_open(&plan->input, source, err));
+    BG_TRY(use_rule(plan, rule, ids, err));
+    BG_TRY(bg_part_program_make(&plan->program, &plan->input, err));
+    BG_TRY(count(plan, ids, err));
+    plan->group_totals = plan->totals;
+    if (rule->group_of)
+        BG_TRY(add_up_groups(plan, rule->group_of, err));
+    return size_groups(plan, err);
+}
+
+barge_status bg_partition_plan_create(const bg_source *source, const bg_partition_rule *rule,
+                                      bg_partition_plan **plan, barge_error *err)
+{
+    bg_partition_plan *made = BG_NEW(bg_partition_plan);
+    bg_part_ids ids = {0};
+    barge_status status = make(made, source, rule, &ids, err);
+    if (status == BARGE_OK)
+        *plan = made;
+    else
+        bg_partition_plan_free(made);
+    barge_table_release(ids.packed);
+    return status;
+}
+
+uint64_t bg_partition_group_size(const bg_partition_plan *plan, uint32_t group)
+{
+    return plan->group_sizes[group];
+}
+
+uint64_t bg_partition_group_rows(const bg_partition_plan *plan, uint32_t group)
+{
+    return plan->group_totals[(uint64_t)group * plan->program.num_counters];
+}
+
+uint64_t bg_partition_rows(const bg_partition_plan *plan, uint32_t partition)
+{
+    return plan->totals[(uint64_t)partition * plan->program.num_counters];
+}
+
+uint64_t bg_partition_bytes(const bg_partition_plan *plan, uint32_t partition)
+{
+    const bg_part_program *program = &plan->program;
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < program->num_outputs; i++) {
+        bg_part_output output = program->outputs[i];
+        /* The first offset belongs to the group. */
+        output.form = output.form == BG_OUTPUT_OFFSETS ? BG_OUTPUT_PLAIN : output.form;
+        if (output.form != BG_OUTPUT_DICTIONARY)
+            bytes += bg_part_output_size(&output, plan->totals +
+                                                      (uint64_t)partition * program->num_counters);
+    }
+    return bytes;
+}
+
+uint64_t bg_partition_scratch_bytes(const bg_partition_plan *plan)
+{
+    return plan->input.scratch_bytes;
+}
+
+void bg_partition_plan_free(bg_partition_plan *plan)
+{
+    if (!plan)
+        return;
+    /* Queued work may still read any of the rest. */
+    bg_queue_release(plan->input.queue);
+    plan->input.queue = NULL;
+    bg_part_program_free(&plan->program);
+    bg_part_input_free(&plan->input);
+    if (plan->group_totals != plan->totals)
+        free(plan->group_totals);
+    free(plan->bounds);
+    free(plan->group_of);
+    free(plan->totals);
+    free(plan->origins);
+    free(plan->group_sizes);
+    free(plan->targets);
+    free(plan->valid_counts);
+    free(plan);
+}

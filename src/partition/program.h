@@ -1,0 +1,53 @@
+/* What a schema needs copied: its tasks, counters and outputs, and how totals give a group's sizes
+ * and manifest. Private to this room. One thread at a time. */
+#ifndef BG_PARTITION_PROGRAM_H
+#define BG_PARTITION_PROGRAM_H
+
+#include "partition/input.h"
+
+#define BG_NO_OUTPUT UINT32_MAX
+
+/* How one field comes out. */
+typedef struct bg_part_recipe {
+    uint64_t scale; /* its length is this times the total of `counter` */
+    uint32_t counter;
+    uint32_t outputs[3]; /* by buffer slot */
+    /* For a dictionary, its packed values and the output that they are copied to. */
+    barge_table *values;
+    uint32_t values_output;
+} bg_part_recipe;
+
+/* All zeros may be freed. */
+typedef struct bg_part_program {
+    bg_part_input *input;
+    bg_part_recipe *recipes; /* for each field */
+    bg_part_task *tasks;
+    bg_part_output *outputs;
+    bg_writer paths;
+    uint32_t num_tasks, num_outputs, num_counters, num_bitmaps;
+    bg_schema schema; /* of the groups: the input's, or `widened` */
+    bg_schema_builder widened;
+} bg_part_program;
+
+/* Borrows `input`, and gives its job the tasks. The caller frees `program` even after a failure. */
+barge_status bg_part_program_make(bg_part_program *program, bg_part_input *input, barge_error *err);
+void bg_part_program_free(bg_part_program *program);
+
+/* Below, `totals` has an entry for each counter. */
+
+/* Checks that counters which tally the same items agree. */
+barge_status bg_part_check_totals(const bg_part_program *program, const uint64_t *totals,
+                                  barge_error *err);
+
+/* Makes offsets and run ends wide enough for the `largest` total of each counter in any group. */
+barge_status bg_part_widen(bg_part_program *program, const uint64_t *largest, barge_error *err);
+
+/* Without padding. UINT64_MAX if it is absurd. */
+uint64_t bg_part_output_size(const bg_part_output *output, const uint64_t *totals);
+
+/* A group's valid rows in bitmap i are at `valid_counts[i * pitch]`. */
+barge_status bg_part_write_manifest(const bg_part_program *program, const uint64_t *totals,
+                                    const uint64_t *valid_counts, size_t pitch, bg_writer *out,
+                                    barge_error *err);
+
+#endif

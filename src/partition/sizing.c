@@ -1,0 +1,100 @@
+/* How the work is cut, within the scratch that a plan may take. */
+#include "partition/state.h"
+
+#include "base/checked.h"
+#include "base/memory.h"
+#include "partition/kernels.h"
+
+/* Shares of the input's size, which together stay under 15%. */
+#define KEPT_IDS_SHARE 14
+#define CELLS_SHARE 24
+#define WORK_SHARE 40
+/* Below this, scratch costs too little to be worth a slower job. */
+#define FREE_SCRATCH (64 * BG_KIB)
+
+#define BLOCKS_PER_MULTIPROCESSOR 8
+#define MAX_STRIPES 4096
+
+/* The input's size, leaving out what only the data can tell. */
+static uint64_t known_size(const bg_part_input *input)
+{
+    double size = 0;
+    double *scales = bg_alloc(input->schema.num_fields, sizeof *scales);
+    scales[0] = (double)input->job.num_rows;
+    for (uint32_t field = 1; field < input->schema.num_fields; field++) {
+        const bg_field *of = &input->schema.fields[field];
+        const bg_field *parent = &input->schema.fields[of->parent];
+        if (parent->layout == BG_LAYOUT_STRUCT || parent->layout == BG_LAYOUT_SPARSE_UNION)
+            scales[field] = scales[of->parent];
+        else if (parent->layout == BG_LAYOUT_FIXED_LIST)
+            scales[field] = scales[of->parent] * (double)parent->width;
+        if (of->layout != BG_LAYOUT_FIXED_LIST)
+            size += scales[field] * (double)of->width;
+    }
+    free(scales);
+    return size < (double)INT64_MAX ? (uint64_t)size : INT64_MAX;
+}
+
+static barge_status choose_gpu_tile(bg_part_input *input, barge_error *err)
+{
+    bg_part_job *job = &input->job;
+    /* With more partitions than buckets, those of a tile are found in a half-empty hash table. */
+    bool is_sparse = job->rule != BG_BY_SPLITS && job->num_partitions > BG_PART_BUCKETS;
+    uint32_t limit = bg_queue_max_shared_bytes(input->queue);
+    job->tile_rows = is_sparse ? BG_PART_BUCKETS / 2 : BG_PART_TILE;
+    while (job->tile_rows && bg_part_shared_bytes(job->tile_rows) > limit)
+        job->tile_rows -= BG_PART_THREADS;
+    if (!job->tile_rows)
+        return bg_fail(err, BARGE_DEVICE_ERROR,
+                       "the GPU has too little shared memory to partition");
+    return BARGE_OK;
+}
+
+static void choose_stripes(bg_part_input *input, uint64_t size)
+{
+    bg_part_job *job = &input->job;
+    uint64_t stripes = bg_is_host(input->source->device)
+                           ? 1
+                           : bg_queue_multiprocessors(input->queue) * BLOCKS_PER_MULTIPROCESSOR;
+    uint64_t affordable =
+        bg_max(size / CELLS_SHARE, FREE_SCRATCH) / (job->num_counters * sizeof(bg_part_cell));
+    if (job->rule != BG_BY_SPLITS)
+        affordable /= job->num_partitions;
+    stripes = bg_max(bg_min(bg_min(stripes, affordable), MAX_STRIPES), 1);
+    uint64_t rows = bg_max(job->num_rows, 1);
+    job->stripe_rows = bg_aligned((rows + stripes - 1) / stripes, job->tile_rows);
+    job->num_stripes = (uint32_t)((rows + job->stripe_rows - 1) / job->stripe_rows);
+    job->cell_pitch = job->rule == BG_BY_SPLITS ? 1 : job->num_stripes;
+    job->cells_per_counter = (job->num_partitions - 1) * job->cell_pitch + job->num_stripes;
+}
+
+barge_status bg_part_size_job(bg_part_input *input, barge_error *err)
+{
+    bg_part_job *job = &input->job;
+    const bg_device *device = input->source->device;
+    uint64_t size = known_size(input);
+    if (bg_part_is_on_gpu(input)) {
+        BG_TRY(choose_gpu_tile(input, err));
+    } else {
+        uint64_t affordable = bg_max(size / WORK_SHARE, FREE_SCRATCH) / sizeof(uint64_t);
+        job->tile_rows = (uint32_t)bg_min(bg_min(affordable, job->num_rows + 1), BG_HOST_TILE);
+        job->work = bg_kernel_address(device, bg_part_scratch(input, bg_host_work_size(job)));
+    }
+    choose_stripes(input, size);
+    /* Keeping the ids saves hashing twice. The caller's must be kept, as they are not borrowed. */
+    job->kept_width = job->num_partitions <= 1u << 8 ? 1 : job->num_partitions <= 1u << 16 ? 2 : 4;
+    uint64_t kept = job->num_rows * job->kept_width;
+    if (job->rule == BG_BY_IDS || (job->rule == BG_BY_HASH && kept <= size / KEPT_IDS_SHARE))
+        job->kept_ids = bg_kernel_address(device, bg_part_scratch(input, kept));
+    uint64_t cells_size = job->num_counters * job->cells_per_counter * sizeof(bg_part_cell);
+    void *cells = bg_part_scratch(input, cells_size);
+    bg_queue_fill(input->queue, cells, 0, cells_size);
+    job->cells = bg_kernel_address(device, cells);
+    return BARGE_OK;
+}
+
+uint64_t bg_part_blocks_for(const bg_part_input *input, uint64_t warps)
+{
+    return bg_min((warps + BG_PART_WARPS - 1) / BG_PART_WARPS,
+                  bg_queue_multiprocessors(input->queue) * BLOCKS_PER_MULTIPROCESSOR);
+}

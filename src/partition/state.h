@@ -1,0 +1,39 @@
+/* The inside of a bg_partition_plan. Private to this room. */
+#ifndef BG_PARTITION_STATE_H
+#define BG_PARTITION_STATE_H
+
+#include "partition/program.h"
+
+/* Every array is on the host, and the plan owns it. */
+struct bg_partition_plan {
+    bg_part_input input;
+    bg_part_program program;
+    uint64_t *bounds;
+    uint32_t *group_of;
+    uint64_t *totals, *origins; /* [partition][counter] */
+    uint64_t *group_totals; /* [group][counter]; the same array as `totals` without `group_of` */
+    uint64_t *group_sizes;
+    bg_part_target *targets;
+    uint64_t *valid_counts;
+    bool has_started, has_succeeded;
+};
+
+/* Chooses the job's stripes and tiles, and takes the scratch that the count needs. */
+barge_status bg_part_size_job(bg_part_input *input, barge_error *err);
+
+/* Enough blocks for `warps` warps, within reason: a kernel that takes any grid loops. */
+uint64_t bg_part_blocks_for(const bg_part_input *input, uint64_t warps);
+
+/* The caller's ids while they are counted. All zeros holds nothing. */
+typedef struct bg_part_ids {
+    barge_table *packed; /* a copy, if the kernels cannot read them as they are */
+    const uint8_t *values; /* by the device's own pointer */
+} bg_part_ids;
+
+/* Checks `source` and makes the job read it. The caller releases `ids->packed` in any case. */
+barge_status bg_part_use_ids(bg_part_input *input, const bg_source *source, bg_part_ids *ids,
+                             barge_error *err);
+/* The error for a BG_PART_FAULT_ID. */
+barge_status bg_part_fail_id(const bg_part_input *input, const bg_part_ids *ids, barge_error *err);
+
+#endif
