@@ -1,7 +1,8 @@
 # Folders, compilers and flags.
 
 VERSION := $(shell sed -n 's/^.define BARGE_VERSION "\(.*\)"/\1/p' include/barge/status.h)
-DEPS ?= .deps
+# What `make offline-deps` made serves a checkout that has no dependencies of its own.
+DEPS ?= $(if $(wildcard .deps/deps.mk),.deps,$(if $(wildcard .offline/deps.mk),.offline,.deps))
 PYTHON ?= python3
 
 # SANITIZE=address,undefined or SANITIZE=thread builds in a folder of its own.

@@ -18,8 +18,10 @@ $(SUPPORT_ARCHIVE): $(call objects_of,$(SUPPORT_SOURCES))
 $(addprefix $(BUILD)/,$(TEST_SOURCES:.c=)): $(BUILD)/%: $(BUILD)/obj/%.o $(TEST_ARCHIVES)
 	$(call link_program,$(CMOCKA_LIBS))
 
-.PHONY: test test-c test-sanitized
+.PHONY: test test-programs test-c test-sanitized
 test: test-c
+
+test-programs: $(C_TESTS) $(CUDA_SIM)
 
 test-c: $(C_TESTS) $(CUDA_SIM) $(if $(findstring /integration/,$(C_TESTS)),$(PROGRAMS))
 	@PATH="$(abspath $(BUILD)/bin):$$PATH" BUILD="$(abspath $(BUILD))" \
