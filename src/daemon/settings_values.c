@@ -214,8 +214,8 @@ static bool set_to_nothing(const bg_setting *setting, const char *value, bg_sett
 {
     int word = choice_index("auto|none", *value ? value : "none");
     bool is_none = word == 1;
-    bool allowed =
-        word == choice_index("auto|none", setting->fallback) || (is_none && setting->may_be_none);
+    bool allowed = word == choice_index("auto|none", setting->fallback) ||
+                   (is_none && *value && setting->may_be_none);
     if (word < 0 || !allowed || setting->kind == BG_SETTING_CHOICE)
         return false;
     bg_setting_clear(setting, settings);

@@ -98,6 +98,17 @@ static bool decode(bg_bytes digits, uint8_t key[BG_KEY_SIZE])
     return true;
 }
 
+/* A line ends in LF, CRLF or CR. */
+static bg_bytes take_line(bg_reader *reader)
+{
+    size_t size = 0;
+    while (size < reader->left && reader->at[size] != '\n' && reader->at[size] != '\r')
+        size++;
+    if (size + 1 < reader->left && memcmp(reader->at + size, "\r\n", 2) == 0)
+        size++;
+    return bg_get_raw(reader, size + (size < reader->left));
+}
+
 barge_status bg_keys_parse(bg_bytes text, bg_keys *keys, barge_error *err)
 {
     bg_keys found = {0};
@@ -105,9 +116,7 @@ barge_status bg_keys_parse(bg_bytes text, bg_keys *keys, barge_error *err)
     if (text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0)
         bg_get_raw(&reader, 3);
     for (size_t number = 1; reader.left; number++) {
-        const uint8_t *end = memchr(reader.at, '\n', reader.left);
-        size_t size = end ? (size_t)(end - reader.at) + 1 : reader.left;
-        bg_bytes digits = content_of(bg_get_raw(&reader, size));
+        bg_bytes digits = content_of(take_line(&reader));
         if (digits.size == 0)
             continue;
         if (found.count == BG_MAX_KEYS)

@@ -111,6 +111,7 @@ TEST(errors_give_the_file_the_line_and_the_cause)
         {"host_memory = 99999999999999999999G", "too large"},
         {"host_memory = 16384P", "too large"},
         {"host_memory =", "missing"},
+        {"spill_dir =", "missing"},
         {"peer_timeout = 10", "with a unit"},
         {"pack = fast", "auto|daemon|client"},
         {"encrypt = maybe", "neither yes nor no"},
