@@ -1,6 +1,7 @@
 """Fixtures of every Python test. Plain helpers are in support.py, random tables in generate.py."""
 
 import itertools
+import os
 
 import pytest
 
@@ -8,6 +9,10 @@ import barge
 import support
 
 _names = itertools.count()
+
+# Without a GPU, "cuda:0" is the simulator's, here and in every process that the tests start.
+if os.environ.get("CUDA_SIM") and not any(map(os.path.exists, ["/dev/nvidiactl", "/dev/dxg"])):
+    os.environ["BARGE_CUDA_DRIVER"] = os.environ["CUDA_SIM"]
 
 
 @pytest.fixture(scope="session")

@@ -137,7 +137,6 @@ def test_limits():
     [
         (None, "NoneType"),
         (np.arange(3), "give it a name"),
-        (pa.array([1]), "struct"),
         ({"x": 5}, '"x".*int'),
         ({"x": "text"}, '"x".*str'),
         ({"x": ["a", 5]}, '"x": item 1'),

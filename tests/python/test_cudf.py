@@ -11,6 +11,7 @@ import barge
 from support import address, assert_same, data_file, data_files
 
 ENTRY = struct.Struct("<iiiiqqii")
+INT32, STRING = 3, 23
 SECONDS_A_DAY = 86400
 
 
@@ -60,8 +61,22 @@ def assert_matches_json(table, path):
         assert spelt_as_json(column.combine_chunks(), expected["type"]) == values
 
 
-def entries(metadata):
-    return list(ENTRY.iter_unpack(metadata[16:]))
+def layout(metadata, data):
+    """The columns' entries, in one spelling for what libcudf spells in two."""
+    entries = ENTRY.iter_unpack(metadata[16:])
+
+    def column(entry):
+        kind, scale, size, nulls, offset, mask, num_children, _ = entry
+        children = [column(next(entries)) for _ in range(num_children)]
+        if kind == STRING and size == 0:
+            children = []
+        elif kind == STRING:
+            width, start = (4 if children[0][0] == INT32 else 8), children[0][4]
+            has_characters = any(data[start : start + width * (size + 1)])
+            offset = offset if has_characters else -1
+        return kind, scale, size, nulls, offset, mask, children
+
+    return [column(entry) for entry in entries]
 
 
 @pytest.mark.parametrize("path", data_files("cudf/*.meta"))
@@ -75,9 +90,8 @@ def test_what_libcudf_wrote(path, device):
     assert buffer.device == device
     assert_matches_json(barge.cudf.unpack(written, buffer), path)
     assert written[:16] == metadata[:16]
-    if table.num_rows:  # an empty column has two spellings
-        assert entries(written) == entries(metadata)
-        assert len(buffer) == len(data)
+    assert layout(written, buffer.to_numpy()) == layout(metadata, data)
+    assert len(buffer) == len(data)
 
 
 @pytest.mark.parametrize("stem", ["nullable", "sliced_3", "zero_rows"])
@@ -104,8 +118,8 @@ def test_a_round_trip_shares_the_buffer(ship):
 
 @pytest.mark.parametrize("has_child", [False, True])
 def test_both_spellings_of_an_empty_string_column(has_child):
-    metadata = struct.pack("<4i", 2, 1, 0, 0) + ENTRY.pack(23, 0, 0, 0, -1, -1, has_child, 0)
-    metadata += ENTRY.pack(3, 0, 0, 0, -1, -1, 0, 0) * has_child
+    metadata = struct.pack("<4i", 2, 1, 0, 0) + ENTRY.pack(STRING, 0, 0, 0, -1, -1, has_child, 0)
+    metadata += ENTRY.pack(INT32, 0, 0, 0, -1, -1, 0, 0) * has_child
     assert_same(barge.cudf.unpack(metadata, b""), pa.table({"0": pa.array([], pa.string())}))
 
 

@@ -151,7 +151,9 @@ def test_the_draft_protocol():
         __binsparse_descriptor__ = table.__binsparse_descriptor__
         __binsparse__ = table.__binsparse__
 
-    assert barge.pack(Foreign()).manifest == table.manifest
+    again = barge.pack(Foreign())
+    assert again.__binsparse_descriptor__() == {"binsparse": descriptor}
+    assert {key: v.to_numpy().tolist() for key, v in again.__binsparse__().items()} == arrays
     with pytest.raises(barge.Unsupported, match="fill"):
         table.to_scipy()
     with pytest.raises(barge.Unsupported, match="CSR"):
@@ -165,7 +167,7 @@ def test_the_draft_protocol():
         ("indices_1", [1, 1, 0, 1]),
         ("indices_1", [1, 4, 0, 1]),
         ("indices_1", [-1, 3, 0, 1]),
-        ("pointers_to_1", [0, 3, 2, 4]),
+        ("pointers_to_1", [0, 2, 1, 4]),
         ("pointers_to_1", [0, 2, 2, 5]),
         ("pointers_to_1", [0, 2, 4]),
         ("values", [1, 2, 3]),

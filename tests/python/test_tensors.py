@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import hashlib
 import weakref
 
 import numpy as np
@@ -82,6 +83,16 @@ def test_tensors_of_one_length_are_a_table(ship, device):
 def test_an_arrow_tensor_column_is_one_tensor():
     table = pa.table({"x": pa.FixedShapeTensorArray.from_numpy_ndarray(CUBE)})
     assert_tensor(barge.pack(table.slice(1))["x"], CUBE[1:])
+
+
+def test_a_permuted_arrow_tensor_keeps_its_axes():
+    permuted = CUBE.transpose(0, 2, 1)
+    column = barge.pack({"x": pa.FixedShapeTensorArray.from_numpy_ndarray(permuted)})["x"]
+    assert_tensor(column, permuted)
+    assert memoryview(column).tolist() == permuted.tolist()
+    assert bytes(column) == permuted.tobytes()
+    with pytest.raises(BufferError, match="order"):
+        hashlib.sha256(column)
 
 
 def test_numpy_arrays_that_dlpack_cannot_describe():

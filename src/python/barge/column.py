@@ -201,9 +201,10 @@ class Column(Tensor, ArrowExport):
             child._collect(f"{path}.{name}", found)
 
     def _is_tensor_member(self) -> bool:
-        """Whether DLPack says more of it than Arrow, which has no rank 0."""
+        """Whether DLPack says more of it than Arrow, whose arrays have rows."""
         info = self._info
-        return bool(self._handle.kind and info.parts >> VALUES & 1) and self.shape == ()
+        is_plain_member = bool(self._handle.kind and info.parts >> VALUES & 1)
+        return is_plain_member and self.shape[:1] != (info.length,)
 
     def copy(self, device: object = None) -> "Column":
         """The column in a buffer of its own, which does not keep the table's alive."""

@@ -2,8 +2,6 @@
  * it, so that an export runs no Python code. */
 #include "python/ext/ext.h"
 
-#include "base/memory.h"
-
 /* In place of a barge_part: the whole packed buffer. */
 #define WHOLE_BUFFER (-1)
 
@@ -205,87 +203,11 @@ static PyObject *layout(PyObject *self, PyObject *Py_UNUSED(args))
     return result;
 }
 
-/* The struct module's code for a type, or NULL. */
-static const char *buffer_format(DLDataType type)
-{
-    static const struct {
-        uint8_t code, bits;
-        const char *format;
-    } formats[] = {
-        {kDLUInt, 8, "B"},      {kDLUInt, 16, "H"},      {kDLUInt, 32, "I"},  {kDLUInt, 64, "Q"},
-        {kDLInt, 8, "b"},       {kDLInt, 16, "h"},       {kDLInt, 32, "i"},   {kDLInt, 64, "q"},
-        {kDLFloat, 16, "e"},    {kDLFloat, 32, "f"},     {kDLFloat, 64, "d"}, {kDLBool, 8, "?"},
-        {kDLComplex, 64, "Zf"}, {kDLComplex, 128, "Zd"},
-    };
-    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
-        if (formats[i].code == type.code && formats[i].bits == type.bits && type.lanes == 1)
-            return formats[i].format;
-    return NULL;
-}
-
-static const char *buffer_obstacle(const DLManagedTensorVersioned *managed, int flags)
-{
-    if (managed->dl_tensor.device.device_type != kDLCPU)
-        return "the tensor is not in host memory: copy its table with device=\"cpu\"";
-    if (!buffer_format(managed->dl_tensor.dtype))
-        return "Python's buffers have no code for the tensor's type: use DLPack";
-    if ((flags & PyBUF_WRITABLE) && (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY))
-        return "the tensor is read-only";
-    if ((flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS && managed->dl_tensor.ndim > 1)
-        return "the tensor is row-major";
-    return NULL;
-}
-
-/* What a Py_buffer keeps alive. A packed tensor is always compact and row-major. */
-typedef struct lent_buffer {
-    DLManagedTensorVersioned *tensor;
-    Py_ssize_t shape_then_strides[];
-} lent_buffer;
-
 static int get_buffer(PyObject *self, Py_buffer *view, int flags)
 {
     view->obj = NULL;
-    DLManagedTensorVersioned *managed = export((tensor_object *)self);
-    if (!managed)
-        return -1;
-    const char *obstacle = buffer_obstacle(managed, flags);
-    if (obstacle) {
-        py_dlpack_delete(managed);
-        py_fail("NotExportable", "%s", obstacle);
-        return -1;
-    }
-    const DLTensor *tensor = &managed->dl_tensor;
-    int rank = tensor->ndim;
-    lent_buffer *lent = bg_alloc(1, sizeof *lent + 2 * sizeof(Py_ssize_t) * rank);
-    lent->tensor = managed;
-    Py_ssize_t *shape = lent->shape_then_strides, *strides = shape + rank;
-    size_t size = tensor->dtype.bits / 8;
-    for (int i = rank - 1; i >= 0; i--) {
-        shape[i] = tensor->shape[i];
-        strides[i] = (Py_ssize_t)size;
-        size *= (size_t)shape[i];
-    }
-    bool has_shape = (flags & PyBUF_ND) == PyBUF_ND;
-    *view = (Py_buffer){
-        .buf = size ? (char *)tensor->data + tensor->byte_offset : (char *)lent,
-        .obj = Py_NewRef(self),
-        .len = (Py_ssize_t)size,
-        .itemsize = tensor->dtype.bits / 8,
-        .readonly = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0,
-        .ndim = has_shape ? rank : 1,
-        .format = flags & PyBUF_FORMAT ? (char *)buffer_format(tensor->dtype) : NULL,
-        .shape = has_shape && rank ? shape : NULL,
-        .strides = (flags & PyBUF_STRIDES) == PyBUF_STRIDES && rank ? strides : NULL,
-        .internal = lent,
-    };
-    return 0;
-}
-
-static void release_buffer(PyObject *Py_UNUSED(self), Py_buffer *view)
-{
-    lent_buffer *lent = view->internal;
-    py_dlpack_delete(lent->tensor);
-    free(lent);
+    DLManagedTensorVersioned *tensor = export((tensor_object *)self);
+    return tensor ? py_buffer_lend(self, tensor, view, flags) : -1;
 }
 
 static PyObject *get_handle(PyObject *self, void *Py_UNUSED(closure))
@@ -323,7 +245,7 @@ bool py_tensor_init(PyObject *module)
         {Py_tp_methods, methods},
         {Py_tp_getset, properties},
         {Py_bf_getbuffer, get_buffer},
-        {Py_bf_releasebuffer, release_buffer},
+        {Py_bf_releasebuffer, py_buffer_release},
         {0},
     };
     PyType_Spec spec = {"barge._barge.Tensor", sizeof(tensor_object), 0, Py_TPFLAGS_BASETYPE,

@@ -1,0 +1,48 @@
+"""What the Python benchmarks share. Lines look as bench.h describes them."""
+
+import statistics
+import sys
+import time
+
+
+def wanted(name):
+    """Each argument of the script is a word, and a case is wanted if its name holds any."""
+    return len(sys.argv) == 1 or any(word in name for word in sys.argv[1:])
+
+
+def seconds(task):
+    """The time of one call, and what it gave, which is thus freed outside that time."""
+    start = time.perf_counter()
+    result = task()
+    return time.perf_counter() - start, result
+
+
+def compare(tasks, rounds, check=None):
+    """The median time of each task. They take turns, after one round that warms them up.
+
+    `check` sees each result, and is not timed.
+    """
+    samples = [[] for _ in tasks]
+    for _ in range(rounds + 1):
+        for task, times in zip(tasks, samples, strict=True):
+            elapsed, result = seconds(task)
+            times.append(elapsed)
+            if check and not check(result):
+                sys.exit(f"{task.__name__}: wrong result")
+            del result
+    return [statistics.median(times[1:]) for times in samples]
+
+
+def quantile(samples, fraction):
+    return sorted(samples)[min(int(fraction * len(samples)), len(samples) - 1)]
+
+
+def report(name, figure, baseline, baseline_figure, unit, *, at_least=None, at_most=None):
+    ratio = figure / baseline_figure
+    line = f"{name:<52} {figure:10.2f} {unit:<5} {baseline:>22} {baseline_figure:10.2f} {unit:<5}"
+    line += f" ratio {ratio:6.2f}"
+    if at_least:
+        line += f"  target >= {at_least:g}  {'met' if ratio >= at_least else 'MISSED'}"
+    if at_most:
+        line += f"  target <= {at_most:g}  {'met' if ratio <= at_most else 'MISSED'}"
+    print(line, flush=True)

@@ -1,0 +1,103 @@
+"""Arrow Flight and a plain socket, each with its other end in a process of its own."""
+
+import contextlib
+import multiprocessing
+import socket
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.flight as flight
+
+
+def digest(table):
+    """A number that depends on every int64 of a table."""
+    chunks = (chunk for column in table.columns for chunk in column.chunks)
+    return sum(int(chunk.to_numpy().view(np.uint64).sum()) for chunk in chunks) % 2**64
+
+
+class _FlightStore(flight.FlightServerBase):
+    def do_put(self, context, descriptor, reader, writer):
+        self.table = reader.read_all()
+
+    def do_action(self, context, action):
+        table, self.table = self.table, None
+        return [str(digest(table)).encode()]
+
+
+def _serve_flight(pipe):
+    server = _FlightStore("grpc://127.0.0.1:0")
+    pipe.send(server.port)
+    server.serve()
+
+
+def _serve_socket(pipe, size):
+    buffer = np.ones(size, np.uint8)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        pipe.send(listener.getsockname()[1])
+        connection, _ = listener.accept()
+    while request := connection.recv(1):
+        if request == b"?":
+            connection.sendall(buffer.view(np.uint64).sum().tobytes())
+            buffer[:] = 1
+        else:
+            view = memoryview(buffer)
+            while view:
+                view = view[connection.recv_into(view, 0, socket.MSG_WAITALL) :]
+            connection.sendall(b".")
+
+
+@contextlib.contextmanager
+def _server(serve, *arguments):
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=serve, args=(theirs, *arguments), daemon=True)
+    process.start()
+    theirs.close()
+    try:
+        yield ours.recv()
+    finally:
+        process.kill()
+        process.join()
+
+
+@contextlib.contextmanager
+def arrow_flight():
+    """Gives put(table). That returns, once the table is there, a call that gives its digest."""
+    with _server(_serve_flight) as port, flight.connect(f"grpc://127.0.0.1:{port}") as client:
+        descriptor = flight.FlightDescriptor.for_path("bench")
+
+        def remote_digest():
+            (answer,) = client.do_action("digest")
+            return int(answer.body.to_pybytes())
+
+        def put(table):
+            writer, _ = client.do_put(descriptor, table.schema)
+            writer.write(table)
+            writer.close()
+            return remote_digest
+
+        yield put
+
+
+@contextlib.contextmanager
+def plain_socket(table):
+    """Gives put(), as above. One connection carries the table's bytes into memory that is warm."""
+    buffers = [column.chunk(0).buffers()[1] for column in pa.table(table).columns]
+    with (
+        _server(_serve_socket, sum(buffer.size for buffer in buffers)) as port,
+        socket.create_connection(("127.0.0.1", port)) as connection,
+    ):
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+        def remote_digest():
+            connection.sendall(b"?")
+            return int.from_bytes(connection.recv(8, socket.MSG_WAITALL), "little")
+
+        def put():
+            connection.sendall(b"!")
+            for buffer in buffers:
+                connection.sendall(buffer)
+            connection.recv(1)
+            return remote_digest
+
+        yield put
