@@ -15,6 +15,9 @@ for name in "$tool-${version%%.*}" "$tool"; do
     fi
 done
 
+# The wheel of clang-tidy 14 lacks the compiler's own headers. .clang-tidy suits 15 as well.
+[[ $tool != clang-tidy ]] || version=15.0.2.1
+
 echo "installing $tool $version into $folder"
 "$python" -m venv "$folder/$tool-venv"
 "$folder/$tool-venv/bin/python" -m pip install --quiet --disable-pip-version-check "$tool==$version"
