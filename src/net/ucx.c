@@ -47,7 +47,6 @@ static const setting own_settings[] = {
     {"TCP_TX_BUFS_GROW", "2"},    {"TCP_RX_BUFS_GROW", "2"},
     {"TCP_CONN_NB", "y"},         {"TCP_USER_TIMEOUT", "10s"},
     {"TCP_KEEPIDLE", "2s"},       {"TCP_KEEPINTVL", "1s"},
-    {"TCP_KEEPCNT", "3"},         {"CUDA_IPC_CACHE_MAX_SIZE", "8G"},
     {"WARN_INVALID_CONFIG", "n"}, /* some of these name transports that may be absent */
 };
 
