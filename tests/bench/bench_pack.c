@@ -4,29 +4,14 @@
 #include "base/memory.h"
 #include "pack/plan.h"
 #include "tests/bench/bench.h"
-#include "tests/support/tables.h"
+#include "tests/bench/sample.h"
 
 #include <stdio.h>
 
-#define SLICED_ROW 3
-#define MEAN_STRING 24
-
-/* Columns take the formats in turn, a letter each: i, l, g, or u for strings. */
-typedef struct recipe {
-    const char *formats;
-    uint32_t columns;
-    uint64_t rows;
-    bool has_nulls, is_sliced;
-} recipe;
-
 typedef struct subject {
     bg_device *device;
-    test_table host; /* all its buffers lie in `image` */
-    uint8_t *image;
-    uint64_t image_size;
-    bg_source source; /* on the device, in `input` */
-    uint8_t *input, *output, *spare;
-    uint64_t payload;
+    bench_sample sample;
+    uint8_t *output, *spare;
     bg_writer manifest;
     bg_manifest parsed;
     int repeats; /* within one timed run */
@@ -34,84 +19,20 @@ typedef struct subject {
     bg_source joined;
 } subject;
 
-static uint64_t row_size(const char *formats, uint32_t columns)
+static subject make_subject(bg_device *device, bench_recipe r)
 {
-    uint64_t size = 0;
-    for (uint32_t i = 0; i < columns; i++) {
-        char format = formats[i % strlen(formats)];
-        size += format == 'u' ? 4 + MEAN_STRING : format == 'i' ? 4 : 8;
-    }
-    return size;
-}
-
-static bg_buffer carve(subject *s, uint64_t size)
-{
-    bg_buffer buffer = {s->image + s->image_size, size};
-    s->image_size += bg_aligned(size, BG_ALIGNMENT);
-    s->payload += size;
-    return buffer;
-}
-
-static void add_column(subject *s, recipe r, char format)
-{
-    uint64_t rows = r.rows + SLICED_ROW * r.is_sliced;
-    bg_array array = {rows, .null_count = -(int64_t)r.has_nulls,
-                      .num_buffers = format == 'u' ? 3 : 2};
-    bg_buffer buffers[3] = {r.has_nulls ? carve(s, (rows + 7) / 8) : (bg_buffer){0}};
-    buffers[1] = carve(s, format == 'u' ? 4 * (rows + 1) : rows * (format == 'i' ? 4 : 8));
-    if (format == 'u') {
-        uint32_t *offsets = (uint32_t *)buffers[1].data;
-        for (uint64_t row = 0; row <= rows; row++)
-            offsets[row] = (uint32_t)row * MEAN_STRING + offsets[row] % MEAN_STRING;
-        buffers[2] = carve(s, offsets[rows]);
-    }
-    BENCH_OK(bg_source_add_array(&s->host.source, &array, buffers, NULL, &err));
-}
-
-static uint8_t *allocate(bg_device *device, uint64_t size)
-{
-    void *memory;
-    BENCH_OK(bg_pool_alloc(device, size, &memory, &err));
-    return memory;
-}
-
-static subject make_subject(bg_device *device, recipe r)
-{
-    bg_writer schema = {0};
-    for (uint32_t i = 0; i < r.columns; i++)
-        bg_put_format(&schema, "column_%u=%c ", i, r.formats[i % strlen(r.formats)]);
-    subject s = {device, test_table_with((const char *)schema.data), .repeats = 1};
-    bg_writer_free(&schema);
-    uint64_t room = (row_size(r.formats, r.columns) + r.columns / 8 + 1) * (r.rows + 8) +
-                    (uint64_t)r.columns * 3 * BG_ALIGNMENT;
-    s.image = allocate(bg_host(), room);
-    bench_fill_random(s.image, room, r.columns);
-    TEST_ARRAY(&s.host, (.length = r.rows, .offset = SLICED_ROW * r.is_sliced), {0});
-    for (uint32_t i = 0; i < r.columns; i++)
-        add_column(&s, r, r.formats[i % strlen(r.formats)]);
-    s.input = bg_is_host(device) ? s.image : allocate(device, room);
-    if (!bg_is_host(device))
-        BENCH_OK(bg_copy(device, s.input, bg_host(), s.image, s.image_size, &err));
-    BENCH_OK(bg_source_select(&s.host.source, NULL, &s.source, &err));
-    s.source.device = device;
-    for (size_t i = 0; i < s.source.num_buffers; i++)
-        if (s.source.buffers[i].data)
-            s.source.buffers[i].data = s.input + (s.source.buffers[i].data - s.image);
-    s.output = allocate(device, room);
-    s.spare = allocate(device, room);
+    subject s = {device, bench_sample_make(device, r), .repeats = 1};
+    s.output = bench_allocate(device, s.sample.room);
+    s.spare = bench_allocate(device, s.sample.room);
     return s;
 }
 
 static void free_subject(subject *s)
 {
-    if (s->input != s->image)
-        bg_pool_free(s->device, s->input);
     bg_pool_free(s->device, s->output);
     bg_pool_free(s->device, s->spare);
-    bg_pool_free(bg_host(), s->image);
-    bg_source_free(&s->source);
     bg_writer_free(&s->manifest);
-    test_table_free(&s->host);
+    bench_sample_free(&s->sample);
 }
 
 static void pack_source(subject *s, const bg_source *source, uint8_t *target, bg_writer *manifest)
@@ -127,26 +48,25 @@ static void pack(void *arg)
 {
     subject *s = arg;
     for (int i = 0; i < s->repeats; i++)
-        pack_source(s, &s->source, s->output, &s->manifest);
+        pack_source(s, &s->sample.source, s->output, &s->manifest);
 }
 
 static void copy(void *arg)
 {
     subject *s = arg;
     for (int i = 0; i < s->repeats; i++)
-        if (bg_is_host(s->device))
-            memcpy(s->spare, s->input, s->payload);
-        else
-            BENCH_OK(bg_copy(s->device, s->spare, s->device, s->input, s->payload, &err));
+        bench_sample_copy(&s->sample, s->spare);
 }
 
 /* Compares every value of a packed column with the host's. */
 static void verify_column(const subject *s, const bg_manifest *manifest, const uint8_t *packed,
                           uint32_t field)
 {
-    const bg_buffer *given = s->host.source.buffers + s->host.source.arrays[field].first_buffer;
+    const bg_buffer *given =
+        s->sample.host.source.buffers + s->sample.host.source.arrays[field].first_buffer;
     const bg_extent *made = manifest->extents + manifest->nodes[field].first_extent;
-    uint64_t first = s->host.source.arrays->offset, rows = s->host.source.arrays->length, nulls = 0;
+    uint64_t first = s->sample.host.source.arrays->offset,
+             rows = s->sample.host.source.arrays->length, nulls = 0;
     uint64_t width = manifest->schema.fields[field].width;
     BENCH_CHECK(manifest->nodes[field].length == rows);
     for (uint64_t row = 0; given[0].data && row < rows; row++) {
@@ -170,7 +90,7 @@ static void verify(subject *s, const uint8_t *buffer, bg_bytes bytes)
 {
     bg_manifest manifest;
     BENCH_OK(bg_manifest_parse(bytes, &manifest, &err));
-    uint8_t *packed = allocate(bg_host(), manifest.buffer_size);
+    uint8_t *packed = bench_allocate(bg_host(), manifest.buffer_size);
     BENCH_OK(bg_copy(bg_host(), packed, s->device, buffer, manifest.buffer_size, &err));
     BG_EACH_CHILD (field, &manifest.schema, 0)
         verify_column(s, &manifest, packed, field);
@@ -189,18 +109,18 @@ static const char *copy_name(const bg_device *device)
     return bg_is_host(device) ? "memcpy" : "device copy";
 }
 
-static void bench_large(bg_device *device, const char *what, recipe r, double gpu_target)
+static void bench_large(bg_device *device, const char *what, bench_recipe r, double gpu_target)
 {
     uint64_t size = bg_is_host(device) && !r.rows ? 256 * BG_MIB : BG_GIB;
     char name[120];
     snprintf(name, sizeof name, "pack %s, %s", size == BG_GIB ? "1 GiB" : "256 MiB", what);
     if (!bench_wanted(name_on(device, name).text))
         return;
-    r.rows = size / row_size(r.formats, r.columns);
+    r.rows = size / bench_row_size(r);
     subject s = make_subject(device, r);
     bench_times times = bench_compare((bench_task){pack, &s}, (bench_task){copy, &s}, 9);
     verify(&s, s.output, bg_written(&s.manifest));
-    bench_report_speed(name_on(device, name).text, copy_name(device), s.payload, times,
+    bench_report_speed(name_on(device, name).text, copy_name(device), s.sample.payload, times,
                        bg_is_host(device) ? 0.9 : gpu_target);
     free_subject(&s);
 }
@@ -210,7 +130,7 @@ static bench_times each_of(bench_times times, int repeats)
     return (bench_times){times.subject / repeats, times.baseline / repeats};
 }
 
-static void bench_small(bg_device *device, const char *name, recipe r, double gpu_target)
+static void bench_small(bg_device *device, const char *name, bench_recipe r, double gpu_target)
 {
     if (!bench_wanted(name_on(device, name).text))
         return;
@@ -249,7 +169,7 @@ static void join(void *arg)
     bg_source_free(&all);
 }
 
-static subject packed_subject(bg_device *device, recipe r, uint64_t ranges)
+static subject packed_subject(bg_device *device, bench_recipe r, uint64_t ranges)
 {
     subject s = make_subject(device, r);
     s.ranges = ranges;
@@ -259,7 +179,7 @@ static subject packed_subject(bg_device *device, recipe r, uint64_t ranges)
 }
 
 /* Ten times the work may take half as long again for each unit, since it leaves the caches. */
-static void bench_growth(bg_device *device, const char *name, void (*run)(void *), recipe r,
+static void bench_growth(bg_device *device, const char *name, void (*run)(void *), bench_recipe r,
                          uint64_t ranges)
 {
     if (!bench_wanted(name_on(device, name).text))
@@ -280,19 +200,20 @@ static void bench_growth(bg_device *device, const char *name, void (*run)(void *
 static void bench_device(bg_device *device)
 {
     if (bg_is_host(device))
-        bench_large(device, "8 int64", (recipe){"l", 8, .rows = 1}, 0);
-    bench_large(device, "8 int64", (recipe){"l", 8}, 0.95);
-    bench_large(device, "16 nullable, sliced", (recipe){"ilg", 16, 0, true, true}, 0.9);
-    bench_large(device, "4 string + 4 int64, sliced", (recipe){"ul", 8, 0, false, true}, 0.9);
-    bench_small(device, "pack 8 columns by 64 rows", (recipe){"l", 8, 64}, 0);
-    bench_small(device, "pack 8 mixed columns by 64 rows", (recipe){"uilg", 8, 64, true, true}, 0);
-    bench_small(device, "pack 8 columns by 1,000 rows", (recipe){"l", 8, 1000}, 2);
-    bench_small(device, "pack 1,000 columns by 1,000 rows", (recipe){"l", 1000, 1000}, 6);
-    recipe wide = {"uilg", 1000, 16, true, true};
+        bench_large(device, "8 int64", (bench_recipe){"l", 8, .rows = 1}, 0);
+    bench_large(device, "8 int64", (bench_recipe){"l", 8}, 0.95);
+    bench_large(device, "16 nullable, sliced", (bench_recipe){"ilg", 16, 0, true, true}, 0.9);
+    bench_large(device, "4 string + 4 int64, sliced", (bench_recipe){"ul", 8, 0, false, true}, 0.9);
+    bench_small(device, "pack 8 columns by 64 rows", (bench_recipe){"l", 8, 64}, 0);
+    bench_small(device, "pack 8 mixed columns by 64 rows",
+                (bench_recipe){"uilg", 8, 64, true, true}, 0);
+    bench_small(device, "pack 8 columns by 1,000 rows", (bench_recipe){"l", 8, 1000}, 2);
+    bench_small(device, "pack 1,000 columns by 1,000 rows", (bench_recipe){"l", 1000, 1000}, 6);
+    bench_recipe wide = {"uilg", 1000, 16, true, true};
     bench_growth(device, "pack 10,000 columns", pack, wide, 0);
     if (bg_is_host(device))
         bench_growth(device, "unpack 10,000 columns", unpack, wide, 0);
-    bench_growth(device, "join 10,000 ranges", join, (recipe){"uilg", 8, 50000, true}, 1000);
+    bench_growth(device, "join 10,000 ranges", join, (bench_recipe){"uilg", 8, 50000, true}, 1000);
 }
 
 int main(int argc, char **argv)
