@@ -1,4 +1,4 @@
-"""Barge from Python on the host, against Arrow Flight, a plain socket, pyarrow, polars and NumPy."""
+"""Barge on the host, against Arrow Flight, a plain socket, pyarrow, polars and NumPy."""
 
 import contextlib
 import functools

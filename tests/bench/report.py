@@ -39,10 +39,10 @@ def quantile(samples, fraction):
 
 def report(name, figure, baseline, baseline_figure, unit, *, at_least=None, at_most=None):
     ratio = figure / baseline_figure
-    line = f"{name:<52} {figure:10.2f} {unit:<5} {baseline:>22} {baseline_figure:10.2f} {unit:<5}"
+    line = f"{name:<56} {figure:9.2f} {unit:<5} {baseline:<20} {baseline_figure:9.2f} {unit:<5}"
     line += f" ratio {ratio:6.2f}"
     if at_least:
-        line += f"  target >= {at_least:g}  {'met' if ratio >= at_least else 'MISSED'}"
+        line += f"  target >= {at_least:.2f}  {'met' if ratio >= at_least else 'MISSED'}"
     if at_most:
-        line += f"  target <= {at_most:g}  {'met' if ratio <= at_most else 'MISSED'}"
+        line += f"  target <= {at_most:.2f}  {'met' if ratio <= at_most else 'MISSED'}"
     print(line, flush=True)
