@@ -98,32 +98,32 @@ barge_status bg_convert(bg_device *device, const bg_conversion *conversion, bg_f
     return BARGE_OK;
 }
 
-barge_status bg_block_create(bg_device *device, uint64_t count, uint64_t width, bg_block **block,
-                             barge_error *err)
+barge_status bg_pooled_create(bg_device *device, uint64_t count, uint64_t width, bg_pooled **block,
+                              barge_error *err)
 {
     uint64_t size;
     if (!bg_multiply(count, width, &size) || size > INT64_MAX)
         return bg_fail(err, BARGE_NO_SPACE, "no memory for %" PRIu64 " items of %" PRIu64 " bytes",
                        count, width);
-    bg_block made = {device};
+    bg_pooled made = {device};
     BG_TRY(
         bg_pool_alloc(device, bg_aligned(bg_max(size, 1), BG_ALIGNMENT), (void **)&made.data, err));
     *block = bg_duplicate(&made, sizeof made);
     return BARGE_OK;
 }
 
-barge_status bg_block_create_pinned(bg_device *device, uint64_t size, bg_block **block,
-                                    barge_error *err)
+barge_status bg_pooled_create_pinned(bg_device *device, uint64_t size, bg_pooled **block,
+                                     barge_error *err)
 {
-    bg_block made = {device, .is_pinned = true};
+    bg_pooled made = {device, .is_pinned = true};
     BG_TRY(bg_pinned_alloc(device, bg_max(size, 1), (void **)&made.data, err));
     *block = bg_duplicate(&made, sizeof made);
     return BARGE_OK;
 }
 
-void bg_block_free(void *block)
+void bg_pooled_free(void *block)
 {
-    bg_block *freed = block;
+    bg_pooled *freed = block;
     if (freed && freed->is_pinned)
         bg_pinned_free(freed->device, freed->data);
     else if (freed)
@@ -131,35 +131,35 @@ void bg_block_free(void *block)
     free(freed);
 }
 
-void bg_block_release(bg_block *block)
+void bg_pooled_release(bg_pooled *block)
 {
     if (block)
-        bg_device_when_idle(block->device, bg_block_free, block);
+        bg_device_when_idle(block->device, bg_pooled_free, block);
 }
 
 static barge_status convert_into_block(bg_device *device, bg_conversion conversion, uint64_t width,
-                                       bg_block **block, barge_error *err)
+                                       bg_pooled **block, barge_error *err)
 {
-    bg_block *made;
-    BG_TRY(bg_block_create(device, conversion.count, width, &made, err));
+    bg_pooled *made;
+    BG_TRY(bg_pooled_create(device, conversion.count, width, &made, err));
     conversion.to = made->data;
     barge_status status = bg_convert(device, &conversion, NULL, err);
     if (status == BARGE_OK)
         *block = made;
     else
-        bg_block_free(made);
+        bg_pooled_free(made);
     return status;
 }
 
 barge_status bg_bits_to_bytes(bg_device *device, const uint8_t *bits, uint64_t count,
-                              bg_block **block, barge_error *err)
+                              bg_pooled **block, barge_error *err)
 {
     bg_conversion conversion = {BG_STEP_BITS_TO_BYTES, .count = (count + 7) / 8, .from = bits};
     return convert_into_block(device, conversion, 8, block, err);
 }
 
 barge_status bg_bytes_to_bits(bg_device *device, const uint8_t *bytes, uint64_t count,
-                              bg_block **block, barge_error *err)
+                              bg_pooled **block, barge_error *err)
 {
     bg_conversion conversion = {BG_STEP_BYTES_TO_BITS, .from = bytes, .limit = count,
                                 .count = bg_aligned((count + 7) / 8, BG_ALIGNMENT)};

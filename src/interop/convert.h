@@ -18,28 +18,28 @@ barge_status bg_convert(bg_device *device, const bg_conversion *conversion, bg_f
                         barge_error *err);
 
 /* Pool memory that a consumer's kernels may come to read. */
-typedef struct bg_block {
+typedef struct bg_pooled {
     bg_device *device;
     uint8_t *data;
     bool is_pinned;
-} bg_block;
+} bg_pooled;
 
 /* Room for `count` items of `width` bytes, rounded up to BG_ALIGNMENT. The caller releases it. */
-barge_status bg_block_create(bg_device *device, uint64_t count, uint64_t width, bg_block **block,
-                             barge_error *err);
+barge_status bg_pooled_create(bg_device *device, uint64_t count, uint64_t width, bg_pooled **block,
+                              barge_error *err);
 /* The same in host memory that the device can read too. */
-barge_status bg_block_create_pinned(bg_device *device, uint64_t size, bg_block **block,
-                                    barge_error *err);
+barge_status bg_pooled_create_pinned(bg_device *device, uint64_t size, bg_pooled **block,
+                                     barge_error *err);
 /* Frees it once the device's queued work has finished, and does not wait. Accepts NULL. */
-void bg_block_release(bg_block *block);
+void bg_pooled_release(bg_pooled *block);
 /* Frees it at once, so no work may be queued on it. Accepts NULL. */
-void bg_block_free(void *block);
+void bg_pooled_free(void *block);
 
 /* A byte for each of `count` bits, which are all set if `bits` is NULL; and the reverse, padded
  * with zeros. The caller releases `*block`. */
 barge_status bg_bits_to_bytes(bg_device *device, const uint8_t *bits, uint64_t count,
-                              bg_block **block, barge_error *err);
+                              bg_pooled **block, barge_error *err);
 barge_status bg_bytes_to_bits(bg_device *device, const uint8_t *bytes, uint64_t count,
-                              bg_block **block, barge_error *err);
+                              bg_pooled **block, barge_error *err);
 
 #endif

@@ -83,7 +83,7 @@ static barge_status find_what_suits(const rewriting *w)
     return BARGE_OK;
 }
 
-static bg_buffer keep(rewriting *w, bg_block *block, uint64_t size)
+static bg_buffer keep(rewriting *w, bg_pooled *block, uint64_t size)
 {
     bg_put_raw(&w->blocks, &block, sizeof(void *));
     return (bg_buffer){block->data, size};
@@ -93,8 +93,8 @@ static bg_buffer keep(rewriting *w, bg_block *block, uint64_t size)
 static barge_status make(rewriting *w, uint32_t field, bg_conversion step, uint64_t items,
                          uint64_t width, bg_buffer *made)
 {
-    bg_block *block;
-    BG_TRY(bg_block_create(w->result.device, items, width, &block, w->err));
+    bg_pooled *block;
+    BG_TRY(bg_pooled_create(w->result.device, items, width, &block, w->err));
     *made = keep(w, block, items * width);
     step.to = block->data;
     return bg_column_convert(w->table, field, &step, w->err);
@@ -196,7 +196,7 @@ static barge_status add_byte_items(rewriting *w, bg_buffer bytes)
 
 static barge_status add_strings(rewriting *w, taking of)
 {
-    bg_block *offsets, *bytes;
+    bg_pooled *offsets, *bytes;
     uint64_t size;
     BG_TRY(
         bg_column_flatten(w->table, of.field, of.rows, of.count, &offsets, &bytes, &size, w->err));
@@ -227,7 +227,7 @@ static barge_status add_list(rewriting *w, taking of, bool is_whole)
     if (field->layout == BG_LAYOUT_LIST_VIEW)
         step.b = bg_column_integers(w->table, of.field, 2);
     taking items = {of.field + 1, "item"};
-    bg_block *offsets;
+    bg_pooled *offsets;
     BG_TRY(bg_column_offsets(w->table, of.field, step, &offsets, &items.count, w->err));
     BG_TRY(open_list(w, of, keep(w, offsets, (of.count + 1) * sizeof(int64_t)), items.count));
     bg_buffer made;
@@ -336,7 +336,7 @@ barge_status bg_cudf_convert(barge_table *table, bool for_packing, barge_table *
             status = bg_table_pack(&w.result, w.result.device, converted, err);
     }
     for (size_t i = 0; i < w.blocks.size / sizeof(void *); i++)
-        bg_block_free(((void **)w.blocks.data)[i]);
+        bg_pooled_free(((void **)w.blocks.data)[i]);
     bg_writer_free(&w.blocks);
     bg_source_free(&w.result);
     free(w.suits);

@@ -345,9 +345,9 @@ static barge_status take_strings(barge_data *data, const char *name, string_list
     uint64_t width = size > INT32_MAX ? 8 : 4;
     uint64_t validity_size = bg_aligned(list.count, 64) / 8;
     uint64_t offsets_size = (list.count + 1) * width;
-    bg_block *block;
-    BG_TRY(bg_block_create(bg_host(), validity_size + offsets_size + size, 1, &block, err));
-    BG_TRY(bg_data_hold(data, (bg_hold){bg_block_free, block}, err));
+    bg_pooled *block;
+    BG_TRY(bg_pooled_create(bg_host(), validity_size + offsets_size + size, 1, &block, err));
+    BG_TRY(bg_data_hold(data, (bg_hold){bg_pooled_free, block}, err));
     bg_buffer buffers[3] = {{block->data, validity_size},
                             {block->data + validity_size, offsets_size},
                             {block->data + validity_size + offsets_size, size}};

@@ -58,7 +58,7 @@ static void export_schema(const bg_schema *schema, uint32_t field, struct ArrowS
 /* Pointers to the children, the buffers, and the sizes of a view's buffers follow it. */
 typedef struct array_node {
     barge_table *table;
-    bg_block *copy;
+    bg_pooled *copy;
     struct ArrowArray children[];
 } array_node;
 
@@ -68,7 +68,7 @@ static void release_array(struct ArrowArray *array)
     for (int64_t i = 0; i < array->n_children + (array->dictionary != NULL); i++)
         if (node->children[i].release)
             node->children[i].release(&node->children[i]);
-    bg_block_release(node->copy);
+    bg_pooled_release(node->copy);
     barge_table_release(node->table);
     free(node);
     array->release = NULL;
@@ -82,8 +82,8 @@ static barge_status add_view_sizes(array_node *node, uint32_t field, struct Arro
     uint32_t count = table->manifest.nodes[field].num_extents - 2;
     int64_t *sizes = (int64_t *)(array->buffers + array->n_buffers + 1);
     if (!bg_is_host(table->storage.device)) {
-        BG_TRY(
-            bg_block_create_pinned(table->storage.device, count * sizeof *sizes, &node->copy, err));
+        BG_TRY(bg_pooled_create_pinned(table->storage.device, count * sizeof *sizes, &node->copy,
+                                       err));
         sizes = (int64_t *)node->copy->data;
     }
     for (uint32_t i = 0; i < count; i++)

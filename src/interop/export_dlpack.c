@@ -14,7 +14,7 @@ static const DLDataType BYTE = {kDLUInt, 8, 1}, BOOL = {kDLBool, 8, 1};
 /* A tensor before it has an owner. Its shape is in the order of memory. */
 typedef struct outline {
     void *data;
-    bg_block *copy; /* owns `data`, if the table does not */
+    bg_pooled *copy; /* owns `data`, if the table does not */
     DLDataType dtype;
     int rank;
     bool is_permuted;
@@ -25,14 +25,14 @@ typedef struct outline {
 typedef struct exported {
     DLManagedTensorVersioned tensor;
     barge_table *table;
-    bg_block *copy;
+    bg_pooled *copy;
     int64_t shape_and_strides[];
 } exported;
 
 static void delete_tensor(DLManagedTensorVersioned *tensor)
 {
     exported *owner = tensor->manager_ctx;
-    bg_block_release(owner->copy);
+    bg_pooled_release(owner->copy);
     barge_table_release(owner->table);
     free(owner);
 }
@@ -199,11 +199,11 @@ static barge_status outline_views(const barge_table *table, uint32_t column, bar
                                   outline *tensor, barge_error *err)
 {
     uint64_t rows = table->manifest.nodes[column].length, size;
-    bg_block *offsets;
+    bg_pooled *offsets;
     BG_TRY(bg_column_flatten(table, column, NULL, rows, &offsets,
                              part == BARGE_PART_DATA ? &tensor->copy : NULL, &size, err));
     if (part == BARGE_PART_DATA) {
-        bg_block_free(offsets);
+        bg_pooled_free(offsets);
         set_vector(tensor, BYTE, size, NULL);
     } else {
         tensor->copy = offsets;
@@ -212,11 +212,12 @@ static barge_status outline_views(const barge_table *table, uint32_t column, bar
     return BARGE_OK;
 }
 
-static barge_status make_zeros(bg_device *device, uint64_t size, bg_block **block, barge_error *err)
+static barge_status make_zeros(bg_device *device, uint64_t size, bg_pooled **block,
+                               barge_error *err)
 {
     static const uint8_t zeros[65536];
-    bg_block *made;
-    BG_TRY(bg_block_create(device, size, 1, &made, err));
+    bg_pooled *made;
+    BG_TRY(bg_pooled_create(device, size, 1, &made, err));
     barge_status status = BARGE_OK;
     for (uint64_t at = 0; at < size && status == BARGE_OK; at += sizeof zeros)
         status = bg_copy(device, made->data + at, bg_host(), zeros, bg_min(size - at, sizeof zeros),
@@ -224,7 +225,7 @@ static barge_status make_zeros(bg_device *device, uint64_t size, bg_block **bloc
     if (status == BARGE_OK)
         *block = made;
     else
-        bg_block_free(made);
+        bg_pooled_free(made);
     return status;
 }
 

@@ -46,12 +46,12 @@ static barge_status map_buffer(const bg_file *file, bool verify, bg_storage *sto
 static barge_status load_buffer(const bg_file *file, bg_device *device, bg_storage *storage,
                                 barge_error *err)
 {
-    bg_block *block;
-    BG_TRY(bg_block_create(device, file->buffer_size, 1, &block, err));
-    *storage = (bg_storage){device, block->data, file->buffer_size, false, bg_block_free, block};
+    bg_pooled *block;
+    BG_TRY(bg_pooled_create(device, file->buffer_size, 1, &block, err));
+    *storage = (bg_storage){device, block->data, file->buffer_size, false, bg_pooled_free, block};
     barge_status status = bg_file_read(file, 0, file->buffer_size, device, block->data, err);
     if (status != BARGE_OK)
-        bg_block_free(block);
+        bg_pooled_free(block);
     return status;
 }
 

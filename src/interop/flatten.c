@@ -51,11 +51,11 @@ barge_status bg_column_convert(const barge_table *table, uint32_t field,
 
 /* Sizes are few beside what they measure, so the host sums them, and finds the greatest. */
 static barge_status read_sizes(const barge_table *table, uint32_t field, bg_conversion sizes,
-                               uint8_t *to, bg_block **on_host, barge_error *err)
+                               uint8_t *to, bg_pooled **on_host, barge_error *err)
 {
     sizes.to = to;
     BG_TRY(bg_column_convert(table, field, &sizes, err));
-    BG_TRY(bg_block_create(bg_host(), sizes.count + 1, sizeof(uint64_t), on_host, err));
+    BG_TRY(bg_pooled_create(bg_host(), sizes.count + 1, sizeof(uint64_t), on_host, err));
     return bg_copy(bg_host(), (*on_host)->data, table->storage.device, to,
                    sizes.count * sizeof(uint64_t), err);
 }
@@ -74,36 +74,36 @@ static bool sum_sizes(uint64_t *sizes, uint64_t count, uint64_t *total)
 }
 
 barge_status bg_column_offsets(const barge_table *table, uint32_t field, bg_conversion sizes,
-                               bg_block **offsets, uint64_t *total, barge_error *err)
+                               bg_pooled **offsets, uint64_t *total, barge_error *err)
 {
     bg_device *device = table->storage.device;
-    bg_block *made, *on_host = NULL;
-    BG_TRY(bg_block_create(device, sizes.count + 1, sizeof(uint64_t), &made, err));
+    bg_pooled *made, *on_host = NULL;
+    BG_TRY(bg_pooled_create(device, sizes.count + 1, sizeof(uint64_t), &made, err));
     barge_status status = read_sizes(table, field, sizes, made->data, &on_host, err);
     if (status == BARGE_OK && !sum_sizes((uint64_t *)on_host->data, sizes.count, total))
         status = bg_column_unsupported(table, field, "and too large to lay out in order", err);
     if (status == BARGE_OK)
         status = bg_copy(device, made->data, bg_host(), on_host->data,
                          (sizes.count + 1) * sizeof(uint64_t), err);
-    bg_block_free(on_host);
+    bg_pooled_free(on_host);
     if (status == BARGE_OK)
         *offsets = made;
     else
-        bg_block_free(made);
+        bg_pooled_free(made);
     return status;
 }
 
 barge_status bg_column_flatten(const barge_table *table, uint32_t field, const int64_t *rows,
-                               uint64_t count, bg_block **offsets, bg_block **bytes, uint64_t *size,
-                               barge_error *err)
+                               uint64_t count, bg_pooled **offsets, bg_pooled **bytes,
+                               uint64_t *size, barge_error *err)
 {
     bg_conversion step = {BG_STEP_STRING_SIZES, .count = count, .rows = rows};
     BG_TRY(find_strings(table, field, &step.strings, err));
-    bg_block *places, *copy = NULL;
+    bg_pooled *places, *copy = NULL;
     BG_TRY(bg_column_offsets(table, field, step, &places, size, err));
     barge_status status = BARGE_OK;
     if (bytes)
-        status = bg_block_create(table->storage.device, *size, 1, &copy, err);
+        status = bg_pooled_create(table->storage.device, *size, 1, &copy, err);
     if (copy) {
         step.step = BG_STEP_STRING_BYTES;
         step.places = (const int64_t *)places->data;
@@ -111,8 +111,8 @@ barge_status bg_column_flatten(const barge_table *table, uint32_t field, const i
         status = bg_column_convert(table, field, &step, err);
     }
     if (status != BARGE_OK) {
-        bg_block_free(copy);
-        bg_block_free(places);
+        bg_pooled_free(copy);
+        bg_pooled_free(places);
         return status;
     }
     *offsets = places;
@@ -137,7 +137,7 @@ static barge_status choose_width(const barge_table *table, uint32_t field, const
     return BARGE_OK;
 }
 
-static barge_status pack_padded(const bg_block *bytes, const bg_block *lengths, int64_t shape[2],
+static barge_status pack_padded(const bg_pooled *bytes, const bg_pooled *lengths, int64_t shape[2],
                                 barge_table **padded, barge_error *err)
 {
     DLDevice device = {(DLDeviceType)bytes->device->id.type, bytes->device->id.id};
@@ -161,13 +161,13 @@ barge_status barge_column_to_padded(barge_table *table, barge_column column, uin
     bg_conversion step = {BG_STEP_STRING_SIZES};
     BG_TRY(find_strings(table, column, &step.strings, err));
     step.count = table->manifest.nodes[column].length;
-    bg_block *lengths, *on_host = NULL, *bytes = NULL;
-    BG_TRY(bg_block_create(table->storage.device, step.count, sizeof(uint64_t), &lengths, err));
+    bg_pooled *lengths, *on_host = NULL, *bytes = NULL;
+    BG_TRY(bg_pooled_create(table->storage.device, step.count, sizeof(uint64_t), &lengths, err));
     barge_status status = read_sizes(table, column, step, lengths->data, &on_host, err);
     if (status == BARGE_OK)
         status = choose_width(table, column, (const uint64_t *)on_host->data, &width, err);
     if (status == BARGE_OK)
-        status = bg_block_create(table->storage.device, step.count, width, &bytes, err);
+        status = bg_pooled_create(table->storage.device, step.count, width, &bytes, err);
     if (status == BARGE_OK) {
         step.step = BG_STEP_STRING_BYTES;
         step.width = width;
@@ -177,8 +177,8 @@ barge_status barge_column_to_padded(barge_table *table, barge_column column, uin
     if (status == BARGE_OK)
         status = pack_padded(bytes, lengths, (int64_t[]){(int64_t)step.count, (int64_t)width},
                              padded, err);
-    bg_block_free(bytes);
-    bg_block_free(on_host);
-    bg_block_free(lengths);
+    bg_pooled_free(bytes);
+    bg_pooled_free(on_host);
+    bg_pooled_free(lengths);
     return status;
 }

@@ -11,12 +11,12 @@ barge_status bg_column_convert(const barge_table *table, uint32_t field,
 /* Runs a step that gives sizes, and turns them into `count + 1` int64 offsets on the table's
  * device, of which `*total` is the last. The caller releases `*offsets`. */
 barge_status bg_column_offsets(const barge_table *table, uint32_t field, bg_conversion sizes,
-                               bg_block **offsets, uint64_t *total, barge_error *err);
+                               bg_pooled **offsets, uint64_t *total, barge_error *err);
 
 /* Copies the strings at `count` rows (NULL: the first) into int64 offsets and `*size` bytes. With
  * NULL `bytes`, makes the offsets alone. The caller releases the blocks. */
 barge_status bg_column_flatten(const barge_table *table, uint32_t field, const int64_t *rows,
-                               uint64_t count, bg_block **offsets, bg_block **bytes, uint64_t *size,
-                               barge_error *err);
+                               uint64_t count, bg_pooled **offsets, bg_pooled **bytes,
+                               uint64_t *size, barge_error *err);
 
 #endif

@@ -134,11 +134,11 @@ void bg_storage_release(const bg_storage *storage)
 
 static barge_status move_to_pool(bg_storage *storage, barge_error *err)
 {
-    bg_block *block;
-    BG_TRY(bg_block_create(storage->device, storage->size, 1, &block, err));
+    bg_pooled *block;
+    BG_TRY(bg_pooled_create(storage->device, storage->size, 1, &block, err));
     bg_storage original = *storage;
     storage->data = block->data;
-    storage->release = bg_block_free;
+    storage->release = bg_pooled_free;
     storage->owner = block;
     barge_status status =
         bg_copy(original.device, block->data, original.device, original.data, original.size, err);

@@ -10,14 +10,14 @@
 
 typedef struct hash_tensor {
     DLManagedTensorVersioned tensor;
-    bg_block *block;
+    bg_pooled *block;
     int64_t rows, stride;
 } hash_tensor;
 
 static void delete_hashes(DLManagedTensorVersioned *tensor)
 {
     hash_tensor *owner = tensor->manager_ctx;
-    bg_block_release(owner->block);
+    bg_pooled_release(owner->block);
     free(owner);
 }
 
@@ -30,8 +30,8 @@ barge_status barge_hash_rows(barge_data *data, const char *const *keys, size_t n
     uint64_t rows;
     BG_TRY(bg_hash_rows(source, &(bg_keys){keys, num_keys, hash}, &values, &rows, err));
     hash_tensor *owner = BG_NEW(hash_tensor);
-    owner->block = BG_NEW(bg_block);
-    *owner->block = (bg_block){.device = source->device, .data = (uint8_t *)values};
+    owner->block = BG_NEW(bg_pooled);
+    *owner->block = (bg_pooled){.device = source->device, .data = (uint8_t *)values};
     owner->rows = (int64_t)rows;
     owner->stride = 1;
     owner->tensor = (DLManagedTensorVersioned){
@@ -52,7 +52,7 @@ barge_status barge_hash_rows(barge_data *data, const char *const *keys, size_t n
 /* The allocation that the tables of one call lie in. */
 typedef struct shared_block {
     atomic_size_t references;
-    bg_block *block;
+    bg_pooled *block;
 } shared_block;
 
 static void release_share(void *owner)
@@ -60,7 +60,7 @@ static void release_share(void *owner)
     shared_block *shared = owner;
     if (atomic_fetch_sub_explicit(&shared->references, 1, memory_order_acq_rel) != 1)
         return;
-    bg_block_free(shared->block);
+    bg_pooled_free(shared->block);
     free(shared);
 }
 
@@ -99,8 +99,8 @@ static barge_status run_into_pool(bg_partition_plan *plan, uint32_t count, bg_de
     uint64_t size = 0;
     for (uint32_t i = 0; i < count; i++)
         size += bg_partition_group_size(plan, i);
-    bg_block *block;
-    BG_TRY(bg_block_create(device, size, 1, &block, err));
+    bg_pooled *block;
+    BG_TRY(bg_pooled_create(device, size, 1, &block, err));
     shared_block *shared = BG_NEW(shared_block);
     *shared = (shared_block){1, block};
     bg_group_target *targets = bg_try_alloc(count, sizeof *targets, err);
