@@ -3,9 +3,9 @@
 
 #ifndef BG_WITH_CUDA
 
-barge_status bg_cuda_devices(bg_device **devices, int *count, barge_error *err)
+barge_status bg_cuda_devices(bg_device **found, int *count, barge_error *err)
 {
-    (void)devices, (void)count;
+    (void)found, (void)count;
     return bg_fail(err, BARGE_DEVICE_ERROR, "this build of Barge is host-only: nvcc was not found");
 }
 

@@ -94,6 +94,6 @@ barge_status bg_memfd_check(const bg_share *share, uint64_t *size, barge_error *
 bg_device *bg_test_device(int ordinal);
 
 /* The GPUs, as an array that lasts as long as the process. Fails, with the reason, if none. */
-barge_status bg_cuda_devices(bg_device **devices, int *count, barge_error *err);
+barge_status bg_cuda_devices(bg_device **found, int *count, barge_error *err);
 
 #endif

@@ -4,8 +4,8 @@
  *   DEVICE_TEST(a_copy_arrives) { void *there = test_upload(device, "abc", 3); ... }
  *   const struct CMUnitTest tests[] = {ON_EACH_DEVICE(a_copy_arrives)};
  *
- * "cuda" is the first GPU, or else the simulator, whose path `make` puts in CUDA_SIM. Without either,
- * that test is skipped. */
+ * "cuda" is the first GPU, or else the simulator, whose path `make` puts in CUDA_SIM. Without
+ * either, that test is skipped. */
 #ifndef TESTS_SUPPORT_DEVICES_H
 #define TESTS_SUPPORT_DEVICES_H
 

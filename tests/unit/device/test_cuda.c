@@ -119,12 +119,13 @@ DEVICE_TEST(a_release_waits_for_work_on_any_stream)
     static atomic_bool finished;
     static sem_t released;
     sem_init(&released, 0, 0);
-    const CUstream streams[] = {CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, new_stream(device)};
+    const barge_stream streams[] = {BARGE_STREAM_LEGACY, BARGE_STREAM_PER_THREAD,
+                                    (barge_stream)new_stream(device)};
     void *memory = test_device_alloc(device, 1);
     __typeof__(bg_cuda.cuCtxRecordEvent) record = bg_cuda.cuCtxRecordEvent;
     for (size_t i = 0; i < 2 * BG_COUNT_OF(streams); i++) {
         bg_cuda.cuCtxRecordEvent = i % 2 ? record : NULL; /* as on an older driver */
-        write_slowly(streams[i / 2], memory, 0, &finished);
+        write_slowly((CUstream)streams[i / 2], memory, 0, &finished);
         bg_device_when_idle(device, post, &released);
         assert_int_equal(sem_wait(&released), 0);
         assert_true(finished);

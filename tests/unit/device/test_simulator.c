@@ -112,6 +112,9 @@ static void ruin_the_context(bg_device *device, const child_brief *brief)
 DEVICE_TEST(a_kernels_mistake_is_fatal_and_still_releases)
 {
     need_the_simulator(device);
+#ifdef __SANITIZE_THREAD__ /* which cannot follow a jump out of a signal handler */
+    skip();
+#endif
     for (mistake each = 0; each < MISTAKES; each++)
         run_in_new_process(ruin_the_context, device, NULL, each);
 }
