@@ -149,7 +149,7 @@ void bg_carrier_retire_if_idle(bg_session *session)
     }
     /* What kept UCX away may have passed. A new link starts both ends afresh. */
     if (carrier->retry_at && bg_now() > carrier->retry_at && !session->sending.tries.count &&
-        !session->receiving.offers.count && session->receiving.last_chunk)
+        !session->receiving.offers.count)
         bg_session_break(session, "trying UCX again");
 }
 

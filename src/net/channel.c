@@ -11,7 +11,11 @@
 #include <unistd.h>
 
 #define CHUNK_MESSAGE 1
-#define CLOSE_TIME (2 * BG_SECOND)
+
+/* A closed endpoint leaves some requests unfinished for good. Only an adapter or a copy engine can
+ * still write to their memory once the worker is gone, so only those are worth a long wait. */
+#define CLOSE_TIME (10 * BG_MILLISECOND)
+#define HARDWARE_CLOSE_TIME (2 * BG_SECOND)
 
 struct bg_channel {
     bg_ucx *ucx;
@@ -319,7 +323,9 @@ static void tear_down(bg_channel *channel)
                                    .flags = UCP_EP_CLOSE_FLAG_FORCE};
     ucs_status_ptr_t closing =
         channel->endpoint ? ucp_ep_close_nbx(channel->endpoint, &request) : 0;
-    for (bg_time limit = bg_after(CLOSE_TIME); bg_now() < limit;) {
+    bool has_hardware = channel->shared.lanes.has_rdma || channel->shared.lanes.has_cuda_ipc;
+    bg_time limit = bg_after(has_hardware ? HARDWARE_CLOSE_TIME : CLOSE_TIME);
+    while (bg_now() < limit) {
         bool is_closed =
             !UCS_PTR_IS_PTR(closing) || ucp_request_check_status(closing) != UCS_INPROGRESS;
         if (is_closed && !channel->moving.count)

@@ -397,6 +397,8 @@ void bg_inbox_link_up(bg_session *session)
         bg_list_append(&peer->inboxes, &current->link);
     }
     session->receiving.inbox = current;
+    /* A worker may get the port of an earlier one, whose chunks must match nothing here. */
+    session->receiving.last_chunk = peer->net->incarnation + (peer->net->last_serial << 40);
 }
 
 void bg_inbox_withdraw_all(bg_session *session)

@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/list.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "net/address.h"
 #include "net/probe.h"
@@ -13,6 +14,10 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
+
+/* This header is written in GNU C. */
+#define asm __asm__
+#include <ucs/debug/log_def.h>
 
 typedef struct registration {
     bg_link link;
@@ -44,9 +49,8 @@ static const setting shared_settings[] = {
 };
 
 static const setting own_settings[] = {
-    {"TCP_TX_BUFS_GROW", "2"},    {"TCP_RX_BUFS_GROW", "2"},
-    {"TCP_CONN_NB", "y"},         {"TCP_USER_TIMEOUT", "10s"},
-    {"TCP_KEEPIDLE", "2s"},       {"TCP_KEEPINTVL", "1s"},
+    {"TCP_TX_BUFS_GROW", "2"},    {"TCP_RX_BUFS_GROW", "2"}, {"TCP_CONN_NB", "y"},
+    {"TCP_USER_TIMEOUT", "10s"},  {"TCP_KEEPIDLE", "2s"},    {"TCP_KEEPINTVL", "1s"},
     {"WARN_INVALID_CONFIG", "n"}, /* some of these name transports that may be absent */
 };
 
@@ -159,9 +163,38 @@ static barge_status start_context(bg_ucx *ucx, const char *transports, barge_err
     return status;
 }
 
+/* UCX would print to standard output. It calls a peer's ordinary death an error, and what matters
+ * reaches us as a status, so its lines are for debugging. */
+static ucs_log_func_rc_t relay_log(const char *file, unsigned line, const char *function,
+                                   ucs_log_level_t level, const ucs_log_component_config_t *about,
+                                   const char *format, va_list arguments)
+{
+    (void)function, (void)about;
+    if (level == UCS_LOG_LEVEL_FATAL || level > UCS_LOG_LEVEL_WARN || getenv("UCX_LOG_LEVEL"))
+        return UCS_LOG_FUNC_RC_CONTINUE;
+    char text[512];
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wformat-nonliteral"
+    vsnprintf(text, sizeof text, format, arguments);
+#pragma GCC diagnostic pop
+    bg_log(BG_LOG_DEBUG, "ucx", "%s:%u: %s", file, line, text);
+    return UCS_LOG_FUNC_RC_STOP;
+}
+
+static void prepare_process(void)
+{
+    ucs_log_push_handler(relay_log);
+    /* UCX reads this from the environment alone. Without it, every slab that a peer on this host
+     * has ever sent from stays mapped, and allocated, while the channel lasts. */
+    if (barge_gpu_count() > 0)
+        setenv("UCX_CUDA_IPC_CACHE_MAX_SIZE", "8G", 0);
+}
+
 barge_status bg_ucx_open(const struct sockaddr_storage *listen, const char *transports,
                          uint16_t port_low, uint16_t port_high, bg_ucx **opened, barge_error *err)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_process);
     bg_ucx *ucx = BG_NEW(bg_ucx);
     *ucx = (bg_ucx){.listen = *listen, .port_low = port_low, .port_high = port_high};
     barge_status status = start_context(ucx, transports, err);

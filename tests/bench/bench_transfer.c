@@ -1,0 +1,358 @@
+/* Parcels between two processes on loopback, against a plain TCP socket between the same two. */
+#include "base/checked.h"
+#include "base/log.h"
+#include "loop/loop.h"
+#include "net/key.h"
+#include "net/net.h"
+#include "tests/bench/bench.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define BIG (256 * BG_MIB)
+#define SMALL (4 * BG_KIB)
+#define BURST 50000
+#define IN_FLIGHT 1024
+#define PINGS 2000
+#define ROUNDS 5
+
+/* What a parcel's `kind` asks of the receiver. */
+enum { KEEP_BIG, CHECK_SMALL, CHECK_BIG, MEASURE_MEMORY, SERVE_BIG, SERVE_BURST, SERVE_PINGS };
+
+typedef struct scenario {
+    const char *name;
+    bg_net_config config;
+    barge_device device;
+    double target;
+    bool has_small_cases;
+} scenario;
+
+/* This process's end. */
+static struct {
+    uv_loop_t loop;
+    bg_net *net;
+    int socket;
+    bg_mapping big, small; /* `big` is on the scenario's device */
+    uint8_t *plain, *expected;
+    uint64_t memory_at_start;
+    bg_outcome outcome;
+} self;
+
+static void write_all(const void *bytes, size_t size)
+{
+    BENCH_CHECK(send(self.socket, bytes, size, MSG_NOSIGNAL) == (ssize_t)size);
+}
+
+static void read_all(void *bytes, size_t size)
+{
+    BENCH_CHECK(recv(self.socket, bytes, size, MSG_WAITALL) == (ssize_t)size);
+}
+
+static uint64_t peak_memory(void)
+{
+    FILE *status = fopen("/proc/self/status", "re");
+    uint64_t size = 0;
+    for (char line[256]; status && fgets(line, sizeof line, status);)
+        if (strncmp(line, "VmHWM:", 6) == 0)
+            size = strtoull(line + 6, NULL, 10) * BG_KIB;
+    BENCH_CHECK(status && fclose(status) == 0);
+    return size;
+}
+
+static void serve_socket(size_t size, int count, bool answers_each)
+{
+    for (int i = 0; i < count; i++) {
+        read_all(self.plain, size);
+        BENCH_CHECK(size == BIG || memcmp(self.plain, self.expected, size) == 0);
+        if (answers_each || i == count - 1)
+            write_all("", 1);
+    }
+}
+
+static void on_arrived(bg_offer *offer)
+{
+    uint8_t kind = offer->envelope.kind;
+    bg_device *device = self.big.device;
+    if (kind == CHECK_SMALL) {
+        BENCH_CHECK(memcmp(offer->user, self.expected, SMALL) == 0);
+        free(offer->user);
+    } else if (kind == CHECK_BIG) {
+        BENCH_OK(bg_copy(bg_host(), self.plain, device, self.big.base, BIG, &err));
+        BENCH_CHECK(memcmp(self.plain, self.expected, BIG) == 0);
+        memset(self.plain, 0, BIG);
+        BENCH_OK(bg_copy(device, self.big.base, bg_host(), self.plain, BIG, &err));
+    }
+    bg_offer_finish(offer, kind == MEASURE_MEMORY ? peak_memory() - self.memory_at_start : 0);
+}
+
+static void on_withdrawn(bg_offer *offer)
+{
+    bench_fail("an offer was withdrawn", offer->peer);
+}
+
+static void on_offered(void *owner, bg_offer *offer)
+{
+    (void)owner;
+    offer->arrived = on_arrived;
+    offer->withdrawn = on_withdrawn;
+    offer->user = offer->envelope.size == SMALL ? malloc(SMALL) : NULL;
+    bg_offer_accept(offer, offer->user ? (bg_span){&self.small, offer->user}
+                                       : (bg_span){&self.big, self.big.base});
+}
+
+static void on_request(uv_poll_t *poll, int status, int events)
+{
+    (void)poll, (void)status, (void)events;
+    uint8_t request;
+    if (recv(self.socket, &request, 1, 0) != 1)
+        _exit(0);
+    int count = request == SERVE_BIG ? 1 : request == SERVE_BURST ? BURST : PINGS;
+    serve_socket(request == SERVE_BIG ? BIG : SMALL, count, request == SERVE_PINGS);
+}
+
+static void start(const scenario *run, const char *name, const char *key_file)
+{
+    bg_device *device;
+    void *body;
+    BENCH_OK(bg_device_open(run->device, &device, &err));
+    BENCH_OK(bg_pool_alloc(device, BIG, &body, &err));
+    self.big = (bg_mapping){device, body, BIG};
+    self.expected = malloc(BIG);
+    self.plain = malloc(BIG);
+    self.small = (bg_mapping){bg_host(), self.expected, SMALL};
+    bench_fill_random(self.expected, BIG, 1);
+    memset(self.plain, 1, BIG);
+    BENCH_OK(
+        bg_copy(device, body, bg_host(), *name == 'a' ? self.expected : self.plain, BIG, &err));
+    self.memory_at_start = peak_memory();
+    bg_net_config config = run->config;
+    config.name = name;
+    config.listen = "127.0.0.1:0";
+    config.key_file = key_file;
+    uv_loop_init(&self.loop);
+    BENCH_OK(bg_net_start(&self.loop, &config, &(bg_net_events){.offered = on_offered}, &self.net,
+                          &err));
+    setsockopt(self.socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+}
+
+static void run_receiver(const scenario *run, const char *key_file)
+{
+    start(run, "b", key_file);
+    char address[64] = "";
+    snprintf(address, sizeof address, "%s", bg_net_address(self.net));
+    write_all(address, sizeof address);
+    uv_poll_t poll;
+    uv_poll_init(&self.loop, &poll, self.socket);
+    ioctl(self.socket, FIONBIO, &(int){0});
+    uv_poll_start(&poll, UV_READABLE, on_request);
+    uv_run(&self.loop, UV_RUN_DEFAULT);
+}
+
+static bg_body pin(bg_parcel *parcel)
+{
+    const bg_mapping *slab = parcel->envelope.size == BIG ? &self.big : &self.small;
+    return (bg_body){{slab, slab->base}};
+}
+
+static void unpin(bg_parcel *parcel)
+{
+    (void)parcel;
+}
+
+static void on_done(bg_parcel *parcel, const bg_outcome *outcome)
+{
+    if (outcome->error.status != BARGE_OK)
+        bench_fail("a parcel failed", outcome->error.message);
+    if (parcel->envelope.kind != CHECK_SMALL)
+        self.outcome = *outcome;
+    bg_parcel_release(parcel);
+    uv_stop(&self.loop);
+}
+
+static void post(bg_parcel *parcel, uint8_t kind)
+{
+    static const uint8_t manifest[200];
+    uint64_t size = kind == KEEP_BIG ? BIG : kind == CHECK_SMALL ? SMALL : 0;
+    *parcel = (bg_parcel){"b",
+                          {kind,
+                           bg_text_bytes(size == BIG ? "big" : "small"),
+                           bg_text_bytes("label"),
+                           {manifest, sizeof manifest},
+                           size,
+                           (size == BIG ? self.big : self.small).device->id},
+                          bg_after(60 * BG_SECOND),
+                          pin,
+                          unpin,
+                          on_done};
+    bg_parcel_send(self.net, parcel);
+}
+
+static void await(const bg_parcel *parcel)
+{
+    while (parcel->state)
+        uv_run(&self.loop, UV_RUN_ONCE);
+}
+
+static void deliver(uint8_t kind)
+{
+    bg_parcel parcel;
+    post(&parcel, kind);
+    await(&parcel);
+}
+
+static char path[BG_PATH_SIZE];
+
+static void send_big(void *arg)
+{
+    (void)arg;
+    deliver(KEEP_BIG);
+    memcpy(path, self.outcome.path, sizeof path);
+}
+
+static void check_big(void *arg)
+{
+    (void)arg;
+    deliver(CHECK_BIG);
+}
+
+static void send_burst(void *arg)
+{
+    (void)arg;
+    static bg_parcel parcels[IN_FLIGHT];
+    for (int i = 0; i < BURST + IN_FLIGHT; i++) {
+        await(&parcels[i % IN_FLIGHT]);
+        if (i < BURST)
+            post(&parcels[i % IN_FLIGHT], CHECK_SMALL);
+    }
+}
+
+/* `arg` is the request. */
+static void use_socket(void *arg)
+{
+    uint8_t request = (uint8_t)(uintptr_t)arg;
+    write_all(&request, 1);
+    for (int i = 0; i < (request == SERVE_BIG ? 1 : BURST); i++)
+        write_all(self.expected, request == SERVE_BIG ? BIG : SMALL);
+    read_all(&request, 1);
+}
+
+static void report_latency(const char *name, double *times, size_t count, double *socket_times)
+{
+    static const double fractions[] = {0.5, 0.99};
+    for (size_t i = 0; i < 2; i++) {
+        char label[96];
+        snprintf(label, sizeof label, "%s, %s", name, i ? "p99" : "median");
+        bench_times pair = {bench_quantile(times, count, fractions[i]),
+                            bench_quantile(socket_times, PINGS, fractions[i])};
+        bench_report_time(label, "idle socket", pair, 0);
+    }
+}
+
+static void measure_latency(void)
+{
+    static double times[PINGS], socket_times[PINGS];
+    uint8_t byte = SERVE_PINGS;
+    write_all(&byte, 1);
+    for (size_t i = 0; i < PINGS; i++) {
+        double began = bench_seconds();
+        write_all(self.expected, SMALL);
+        read_all(&byte, 1);
+        socket_times[i] = bench_seconds() - began;
+    }
+    for (int is_busy = 0; is_busy < 2; is_busy++) {
+        bg_parcel big = {0};
+        for (size_t i = 0; i < PINGS; i++) {
+            if (is_busy && !big.state)
+                post(&big, KEEP_BIG);
+            double began = bench_seconds();
+            deliver(CHECK_SMALL);
+            times[i] = bench_seconds() - began;
+        }
+        await(&big);
+        report_latency(is_busy ? "transfer 4 KiB beside 256 MiB" : "transfer 4 KiB, acknowledged",
+                       times, PINGS, socket_times);
+    }
+}
+
+static void run_sender(const scenario *run, const char *key_file)
+{
+    start(run, "a", key_file);
+    char text[128];
+    read_all(text, 64);
+    BENCH_OK(bg_net_add_peer(self.net, "b", text, &err));
+    bench_times times = bench_compare((bench_task){send_big, NULL, check_big},
+                                      (bench_task){use_socket, (void *)SERVE_BIG}, ROUNDS);
+    snprintf(text, sizeof text, "%s (%s)", run->name, path);
+    bench_report_speed(text, "plain socket", BIG, times, run->target);
+    if (!run->has_small_cases)
+        return;
+    times =
+        bench_compare((bench_task){send_burst}, (bench_task){use_socket, (void *)SERVE_BURST}, 3);
+    bench_report("transfer 4 KiB, pipelined", BURST / times.subject / 1e3, "plain socket",
+                 BURST / times.baseline / 1e3, "k/s", BENCH_AT_LEAST, 0);
+    measure_latency();
+    deliver(MEASURE_MEMORY);
+    uint64_t overhead = bg_max(self.outcome.receipt, peak_memory() - self.memory_at_start);
+    bench_report("transfer, peak memory beyond the bodies", (double)overhead / BG_MIB, "limit", 48,
+                 "MiB", BENCH_AT_MOST, 1);
+}
+
+/* Both ends are fresh processes, because neither UCX nor CUDA survives a fork. */
+static void run_scenario(const scenario *run, const char *key_file)
+{
+    struct sockaddr_in address = {AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t size = sizeof address;
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    BENCH_CHECK(bind(listener, (struct sockaddr *)&address, size) == 0 &&
+                listen(listener, 1) == 0 &&
+                getsockname(listener, (struct sockaddr *)&address, &size) == 0);
+    fflush(stdout);
+    for (int is_sender = 0; is_sender < 2; is_sender++) {
+        pid_t child = fork();
+        BENCH_CHECK(child >= 0);
+        if (child)
+            continue;
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        self.socket = is_sender ? socket(AF_INET, SOCK_STREAM, 0) : accept(listener, NULL, NULL);
+        BENCH_CHECK(!is_sender || connect(self.socket, (struct sockaddr *)&address, size) == 0);
+        if (run->device.type == BARGE_DEVICE_CUDA && barge_gpu_count() == 0) {
+            if (is_sender)
+                bench_skip(run->name, "no GPU");
+        } else {
+            (is_sender ? run_sender : run_receiver)(run, key_file);
+        }
+        fflush(stdout);
+        _exit(0);
+    }
+    close(listener);
+    for (int status; wait(&status) > 0;)
+        BENCH_CHECK(status == 0);
+}
+
+int main(int argc, char **argv)
+{
+    static const scenario scenarios[] = {
+        {"transfer 256 MiB over TCP", {.ucx_transports = "tcp"}, {BARGE_DEVICE_HOST}, 0.9, true},
+        {"transfer 256 MiB on one host", {0}, {BARGE_DEVICE_HOST}, 0.9},
+        {"transfer 256 MiB encrypted", {.encrypt = true}, {BARGE_DEVICE_HOST}},
+        {"transfer 256 MiB, test device", {.ucx_transports = "tcp"}, {BARGE_DEVICE_TEST}},
+        {"transfer 256 MiB, GPU", {.ucx_transports = "tcp"}, {BARGE_DEVICE_CUDA}, 0.9},
+    };
+    bench_init(argc, argv);
+    bg_log_configure(BG_LOG_ERROR, BG_LOG_LOGFMT);
+    char folder[] = "/tmp/barge-bench-XXXXXX", key_file[64];
+    BENCH_CHECK(mkdtemp(folder) != NULL);
+    snprintf(key_file, sizeof key_file, "%s/key", folder);
+    BENCH_OK(bg_key_file_create(key_file, BG_KEY_REFUSE_EXISTING, &err));
+    for (size_t i = 0; i < BG_COUNT_OF(scenarios); i++)
+        if (bench_wanted(scenarios[i].name))
+            run_scenario(&scenarios[i], key_file);
+    unlink(key_file);
+    rmdir(folder);
+    return 0;
+}
