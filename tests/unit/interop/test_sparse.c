@@ -1,0 +1,190 @@
+/* Sparse arrays. Most cases store this matrix, or spoil it:
+ *
+ *   1 . .
+ *   . . .
+ *   2 . 3 */
+#include "tests/unit/interop/interop_support.h"
+
+#define I(...) TEST_ITEMS(int32_t, __VA_ARGS__)
+
+typedef struct example {
+    barge_sparse_format format;
+    bg_buffer indices_0, pointers, indices_1;
+    const char *refusal;
+    barge_sparse_structure structure;
+} example;
+
+static barge_data *arrays_of(bg_device *device, const example *of)
+{
+    barge_data *data = new_set();
+    if (of->indices_0.data)
+        add_vector(data, "indices_0", device, INT32, of->indices_0);
+    if (of->pointers.data)
+        add_vector(data, "pointers_to_1", device, INT32, of->pointers);
+    if (of->indices_1.data)
+        add_vector(data, "indices_1", device, INT32, of->indices_1);
+    add_vector(data, "values", device, INT64, ITEMS(int64_t, 1, 2, 3));
+    return data;
+}
+
+static barge_sparse descriptor_of(const example *of)
+{
+    bool is_vector = of->format == BARGE_SPARSE_DVEC || of->format == BARGE_SPARSE_CVEC;
+    bool is_dense = of->format <= BARGE_SPARSE_DMATC;
+    return (barge_sparse){sizeof(barge_sparse),
+                          of->format,
+                          of->structure,
+                          {3, is_vector  ? 0
+                              : is_dense ? 1
+                                         : 3},
+                          3};
+}
+
+static void check_example(bg_device *device, const example *of)
+{
+    barge_data *data = arrays_of(device, of);
+    barge_sparse sparse = descriptor_of(of), found = BARGE_SPARSE;
+    if (of->refusal)
+        assert_fails(barge_data_set_sparse(data, &sparse, &err), BARGE_INVALID_INPUT, of->refusal);
+    else
+        assert_ok(barge_data_set_sparse(data, &sparse, &err));
+    barge_table *table = pack_data(data);
+    assert_int_equal(barge_table_sparse(table, &found, NULL),
+                     of->refusal ? BARGE_INVALID_INPUT : BARGE_OK);
+    if (!of->refusal)
+        assert_memory_equal(&found, &sparse, offsetof(barge_sparse, has_fill) + 1);
+    assert_part(table, column_named(table, "values"), BARGE_PART_VALUES, ITEMS(int64_t, 1, 2, 3));
+    barge_table_release(table);
+}
+
+DEVICE_TEST(every_format_is_carried)
+{
+    const example examples[] = {
+        {BARGE_SPARSE_DVEC},
+        {BARGE_SPARSE_DMATR},
+        {BARGE_SPARSE_DMATC},
+        {BARGE_SPARSE_CVEC, I(0, 1, 2)},
+        {BARGE_SPARSE_CSR, {0}, I(0, 1, 1, 3), I(0, 0, 2), NULL, BARGE_STRUCTURE_SYMMETRIC_LOWER},
+        {BARGE_SPARSE_CSC, {0}, I(0, 2, 2, 3), I(0, 2, 2), NULL, BARGE_STRUCTURE_HERMITIAN_LOWER},
+        {BARGE_SPARSE_DCSR, I(0, 2), I(0, 1, 3), I(0, 0, 2)},
+        {BARGE_SPARSE_DCSC, I(0, 2), I(0, 2, 3), I(0, 2, 2)},
+        {BARGE_SPARSE_COOR, I(0, 2, 2), {0}, I(0, 0, 2), NULL, BARGE_STRUCTURE_SYMMETRIC_LOWER},
+        {BARGE_SPARSE_COOC, I(0, 2, 2), {0}, I(0, 0, 2), NULL, BARGE_STRUCTURE_SYMMETRIC_UPPER},
+    };
+    for (size_t i = 0; i < BG_COUNT_OF(examples); i++) {
+        check_example(device, &examples[i]);
+        barge_sparse_format parsed;
+        assert_ok(
+            barge_sparse_format_parse(barge_sparse_format_name(examples[i].format), &parsed, &err));
+        assert_int_equal(parsed, examples[i].format);
+    }
+}
+
+DEVICE_TEST(malformed_arrays_are_refused_by_name)
+{
+    const example examples[] = {
+        {BARGE_SPARSE_CSR, {0}, I(0, 1, 1, 3), I(0, 2, 0), "\"indices_1\": indices are unsorted"},
+        {BARGE_SPARSE_CSR, {0}, I(0, 1, 1, 3), I(0, 2, 2), "repeated, at stored row 2"},
+        {BARGE_SPARSE_CSR, {0}, I(0, 1, 1, 3), I(-1, 0, 2), "out of range, at stored row 0"},
+        {BARGE_SPARSE_CSC, {0}, I(0, 1, 1, 3), I(0, 0, 3), "out of range, at stored column 2"},
+        {BARGE_SPARSE_CSR, {0}, I(1, 1, 1, 3), I(0, 0, 2), "\"pointers_to_1\": pointers must"},
+        {BARGE_SPARSE_CSR, {0}, I(0, 1, 0, 3), I(0, 0, 2), "pointers must"},
+        {BARGE_SPARSE_CSR, {0}, I(0, 1, 1, 2), I(0, 0, 2), "pointers must"},
+        {BARGE_SPARSE_CSR, {0}, I(0, 99999, 1, 3), I(0, 0, 2), "pointers must"},
+        {BARGE_SPARSE_CSR,
+         {0},
+         I(0, 1, 3),
+         I(0, 0, 2),
+         "has 3 elements, and this CSR array needs 4"},
+        {BARGE_SPARSE_CSR, {0}, {0}, I(0, 0, 2), "no column is named \"pointers_to_1\""},
+        {BARGE_SPARSE_CSR, I(0), I(0, 1, 1, 3), I(0, 0, 2), "no part of CSR"},
+        {BARGE_SPARSE_DCSR, I(2, 2), I(0, 1, 3), I(0, 0, 2), "\"indices_0\": indices are unsorted"},
+        {BARGE_SPARSE_DCSR, {(const uint8_t *)""}, I(0), I(0, 0, 2), "pointers must"},
+        {BARGE_SPARSE_COOR, I(2, 0, 2), {0}, I(0, 0, 2), "\"indices_0\": indices are unsorted"},
+        {BARGE_SPARSE_COOR, I(0, 2, 2), {0}, I(0, 2, 2), "repeated, at entry 2"},
+        {BARGE_SPARSE_COOR, I(0, 2, 3), {0}, I(0, 0, 2), "\"indices_0\": an index is out of range"},
+        {BARGE_SPARSE_CVEC, I(0, 1, 1), {0}, {0}, "repeated"},
+        {BARGE_SPARSE_COOR,
+         I(0, 2, 2),
+         {0},
+         I(0, 0, 2),
+         "triangle",
+         BARGE_STRUCTURE_SYMMETRIC_UPPER},
+        {BARGE_SPARSE_CSC,
+         {0},
+         I(0, 2, 2, 3),
+         I(0, 2, 2),
+         "triangle",
+         BARGE_STRUCTURE_HERMITIAN_UPPER},
+        {BARGE_SPARSE_CVEC, I(0, 1, 2), {0}, {0}, "square", BARGE_STRUCTURE_SYMMETRIC_UPPER},
+        {BARGE_SPARSE_DVEC, .refusal = "structure 7", 7},
+        {11, .refusal = "format 11"},
+    };
+    for (size_t i = 0; i < BG_COUNT_OF(examples); i++)
+        check_example(device, &examples[i]);
+}
+
+DEVICE_TEST(iso_values_a_fill_value_and_strided_indices)
+{
+    DLTensor every_other = {.ndim = 1, {kDLUInt, 16, 1}, SHAPE(2), SHAPE(-2), 4};
+    barge_data *data = new_set();
+    assert_ok(barge_data_add_tensor(data, "indices_0",
+                                    tensor_on(device, every_other, ITEMS(uint16_t, 40000, 0, 3)),
+                                    BARGE_STREAM_NONE, &err));
+    add_vector(data, "values", bg_host(), INT32, ITEMS(int32_t, 7));
+    barge_sparse sparse = {sizeof sparse, BARGE_SPARSE_CVEC, .shape = {40001}, 2, .has_fill = true};
+    add_vector(data, "fill_value", device, INT32, ITEMS(int32_t, -1));
+    assert_fails(barge_data_set_sparse(data, &sparse, &err), BARGE_INVALID_INPUT, "\"values\"");
+    sparse.is_iso = true;
+    assert_ok(barge_data_set_sparse(data, &sparse, &err));
+    barge_table *table = pack_data(data);
+    assert_ok(barge_table_sparse(table, &sparse, &err));
+    assert_true(sparse.is_iso && sparse.has_fill);
+    assert_part(table, 1, BARGE_PART_VALUES, ITEMS(uint16_t, 3, 40000));
+    barge_table_release(table);
+}
+
+DEVICE_TEST(indices_spoiled_later_are_still_caught)
+{
+    const example csr = {BARGE_SPARSE_CSR, {0}, I(0, 1, 1, 3), I(0, 0, 2)};
+    barge_data *data = arrays_of(device, &csr);
+    barge_sparse sparse = descriptor_of(&csr);
+    assert_ok(barge_data_set_sparse(data, &sparse, &err));
+    barge_table *table = pack_data(data), *again;
+    barge_table *bad = tampered(table, column_named(table, "indices_1"), 1, 4, ITEMS(int32_t, 2));
+    assert_ok(barge_data_from_table(bad, &data, &err));
+    assert_fails(barge_pack(data, NULL, &again, &err), BARGE_INVALID_INPUT, "unsorted");
+    barge_unpack_options options = {sizeof options, device->id, BARGE_VALIDATE_FULL};
+    assert_fails(barge_unpack(bad->manifest.bytes.data, bad->manifest.bytes.size, bad->storage.data,
+                              bad->storage.size, &options, &again, &err),
+                 BARGE_INVALID_INPUT, "unsorted");
+    barge_data_free(data);
+    barge_table_release(bad);
+    barge_table_release(table);
+}
+
+TEST(names_are_binsparses)
+{
+    barge_sparse_format format;
+    barge_sparse_structure structure;
+    assert_ok(barge_sparse_format_parse("COO", &format, &err));
+    assert_int_equal(format, BARGE_SPARSE_COOR);
+    assert_ok(barge_sparse_structure_parse("skew_symmetric_upper", &structure, &err));
+    assert_int_equal(structure, BARGE_STRUCTURE_SKEW_SYMMETRIC_UPPER);
+    assert_fails(barge_sparse_format_parse("BSR", &format, &err), BARGE_INVALID_INPUT, "BSR");
+    assert_fails(barge_sparse_structure_parse(NULL, &structure, &err), BARGE_INVALID_INPUT,
+                 "unknown");
+    assert_null(barge_sparse_format_name(0));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        ON_EACH_DEVICE(every_format_is_carried),
+        ON_EACH_DEVICE(malformed_arrays_are_refused_by_name),
+        ON_EACH_DEVICE(iso_values_a_fill_value_and_strided_indices),
+        ON_EACH_DEVICE(indices_spoiled_later_are_still_caught),
+        cmocka_unit_test(names_are_binsparses),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
