@@ -1,7 +1,5 @@
 #include "tests/unit/pack/packing.h"
 
-#include "pack/validate.h"
-
 /* The least alignment that a target may have. */
 #define GUARD 16
 

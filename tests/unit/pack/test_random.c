@@ -1,8 +1,6 @@
 /* Properties of packing, on random tables of every layout. */
 #include "tests/unit/pack/packing.h"
 
-#include "pack/validate.h"
-
 /* BARGE_TEST_ROUNDS multiplies the rounds, for a longer search. */
 static uint64_t rounds_on(const bg_device *device, uint64_t rounds)
 {
