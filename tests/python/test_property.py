@@ -2,11 +2,12 @@
 
 import random
 
+import numpy as np
 import pytest
 
 import barge
 import generate
-from support import assert_same, on_device
+from support import assert_same, on_device, through_c
 
 
 def random_cut(seed, rows):
@@ -73,3 +74,20 @@ def test_random_tables_between_daemons(ship, device, packer):
         assert_same(arrived, table.slice(start, length))
 
     each_seed(range(200, 230), run)
+
+
+def check_partitions(seed, device):
+    table = generate.random_table(seed)
+    rng = np.random.default_rng(seed)
+    ids = rng.integers(0, 3, table.num_rows)
+    parts = barge.partition(on_device(table, device), partitions=3, partition_ids=ids)
+    rows = table.to_pylist()
+    for number, part in enumerate(parts):
+        actual = through_c(barge.unpack(part.manifest, part.data, validate="full"))
+        actual.validate(full=True)
+        assert actual.schema.equals(through_c(table).schema, check_metadata=True)
+        assert actual.to_pylist() == [rows[row] for row in np.flatnonzero(ids == number)]
+
+
+def test_random_partitions(device):
+    each_seed(range(300, 330), lambda seed: check_partitions(seed, device))
