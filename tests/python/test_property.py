@@ -16,15 +16,11 @@ def random_cut(seed, rows):
     return start, rng.randint(0, rows - start)
 
 
-def host_bytes(table):
-    return bytes(table.data.to_numpy())
-
-
 def check(table, seed, device):
     table.validate(full=True)
     packed = barge.pack(table, device=device, validate="full")
     assert_same(packed, table)
-    assert host_bytes(packed) == host_bytes(barge.pack(table))
+    assert bytes(packed.data) == bytes(barge.pack(table).data)
 
     start, length = random_cut(seed, table.num_rows)
     part = barge.pack(on_device(table, device, start, length))
@@ -35,7 +31,7 @@ def check(table, seed, device):
     on_host = barge.pack(table).copy(rows=rows)
     assert_same(on_host, table.slice(start, length))
     copied = packed.copy(rows=rows)
-    assert (copied.manifest, host_bytes(copied)) == (on_host.manifest, host_bytes(on_host))
+    assert (copied.manifest, bytes(copied.data)) == (on_host.manifest, bytes(on_host.data))
 
 
 def each_seed(seeds, function):

@@ -46,7 +46,7 @@ def test_device_strings_are_not_read_by_the_host():
     column = barge.pack({"w": WORDS}, device="test:0")["w"]
     with pytest.raises(barge.InvalidInput, match="host"):
         column[0]
-    assert list(column.copy("cpu")) == WORDS
+    assert list(column.copy("cpu")) == np.asarray(column).tolist() == WORDS
 
 
 def test_the_padded_form(device):

@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import hashlib
 import weakref
 
 import numpy as np
@@ -51,7 +50,7 @@ def flags(tensor, **options):
 def assert_tensor(tensor, expected):
     np.testing.assert_array_equal(tensor.to_numpy(), expected, strict=True)
     assert (tensor.shape, tensor.dtype) == (expected.shape, expected.dtype.name)
-    assert tensor.nbytes == expected.nbytes
+    assert (tensor.nbytes, bytes(tensor)) == (expected.nbytes, expected.tobytes())
 
 
 def test_a_set_of_any_shapes(ship, device):
@@ -89,10 +88,6 @@ def test_a_permuted_arrow_tensor_keeps_its_axes():
     permuted = CUBE.transpose(0, 2, 1)
     column = barge.pack({"x": pa.FixedShapeTensorArray.from_numpy_ndarray(permuted)})["x"]
     assert_tensor(column, permuted)
-    assert memoryview(column).tolist() == permuted.tolist()
-    assert bytes(column) == permuted.tobytes()
-    with pytest.raises(BufferError, match="order"):
-        hashlib.sha256(column)
 
 
 def test_numpy_arrays_that_dlpack_cannot_describe():
@@ -103,6 +98,7 @@ def test_numpy_arrays_that_dlpack_cannot_describe():
             "odd_stride": records["f1"],
             "masked": np.ma.array([1, 2], mask=[True, False]),
             "text": np.array(["a", "bé"]),
+            "bytes": np.array([b"a\0b", b""]),
             "objects": np.array(["a", None]),
             "day": np.array(["2024-01-01", "NaT"], "datetime64[D]"),
         }
@@ -112,6 +108,7 @@ def test_numpy_arrays_that_dlpack_cannot_describe():
         "odd_stride": ["2.5", "4.5"],
         "masked": ["None", "2"],
         "text": ["a", "bé"],
+        "bytes": [r"b'a\x00b'", "b''"],
         "objects": ["a", "None"],
         "day": ["2024-01-01", "None"],
     }
@@ -128,6 +125,11 @@ def test_torch_types(ship, torch):
     for name, tensor in ship(sent).to_torch().items():
         assert tensor.dtype == sent[name].dtype
         assert torch.equal(tensor.to(torch.complex64), sent[name].to(torch.complex64))
+
+
+def test_torch_does_not_take_a_column_for_raw_bytes(torch):
+    column = barge.pack({"x": np.arange(3)})["x"]
+    assert torch.asarray(column).tolist() == torch.as_tensor(column).tolist() == [0, 1, 2]
 
 
 def test_jax_shares_a_table():
@@ -187,7 +189,7 @@ def test_copy_and_dl_device(device):
         with pytest.raises(BufferError, match="another device"):
             np.from_dlpack(table["x"], device="cpu", copy=False)
         with pytest.raises(BufferError, match="host memory"):
-            memoryview(table["x"])
+            memoryview(table.data)
 
 
 def test_a_shared_table_is_flagged_read_only(tx, name):
@@ -195,7 +197,7 @@ def test_a_shared_table_is_flagged_read_only(tx, name):
     column = tx.get(name)["x"]
     assert flags(column) == READ_ONLY
     assert not np.from_dlpack(column).flags.writeable
-    assert memoryview(column).readonly
+    assert memoryview(tx.get(name).data).readonly
     assert np.from_dlpack(column, copy=True).flags.writeable
 
 
@@ -248,11 +250,11 @@ def test_names_that_repeat_lose_no_tensor():
 def test_exports_are_aligned_and_outlive_their_table():
     table = barge.pack({"a": np.arange(3, dtype=np.int8), "b": np.arange(3.0)})
     assert address(table["b"]) % 256 == 0
-    views = np.from_dlpack(table["b"]), memoryview(table["b"]), pa.array(table["b"])
+    views = np.from_dlpack(table["b"]), pa.array(table["b"])
     del table
     gc.collect()
     barge.pack({"a": np.ones(3, np.int8), "b": np.ones(3)})
-    assert [view.tolist() for view in views] == [[0, 1, 2]] * 3
+    assert [view.tolist() for view in views] == [[0, 1, 2]] * 2
 
 
 def test_the_source_is_let_go(tx, name):

@@ -1,11 +1,14 @@
 """Barge moves tables between GPUs."""
 
+import importlib
+from types import ModuleType
+
 from barge import cudf
 from barge._barge import VERSION as __version__
 from barge._barge import gpu_count
 from barge.client import Client, Ticket, connect
 from barge.cluster import Cluster, Node, local_cluster
-from barge.column import Column, Strings, Tensor
+from barge.column import Buffer, Column, Strings, Tensor
 from barge.errors import (
     DaemonUnavailable,
     DataLost,
@@ -30,6 +33,7 @@ from barge.table import Table
 
 # `open` is left out, so that `from barge import *` hides no builtin.
 __all__ = [
+    "Buffer",
     "Client",
     "Cluster",
     "Column",
@@ -65,3 +69,14 @@ __all__ = [
     "unpack",
     "verify",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Loads a module that needs other packages, such as `barge.dask`, when it is first used."""
+    module = f"{__name__}.{name}"
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module:
+            raise
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}") from None

@@ -127,7 +127,9 @@ def _add_numpy(data: _barge.Data, name: str, array: Any, numpy: Any) -> None:
     elif is_masked or kind in "MmS":
         import pyarrow
 
-        data.add_array(name, *pyarrow.array(array).__arrow_c_array__())
+        # From an array of bytes, pyarrow would end each value at its first NUL.
+        arrow = pyarrow.array(array.tolist(), "binary") if kind == "S" else pyarrow.array(array)
+        data.add_array(name, *arrow.__arrow_c_array__())
     else:
         try:
             capsule = array.__dlpack__(max_version=(1, 0))

@@ -44,7 +44,7 @@ class _Info(NamedTuple):
 
 
 class Tensor(_barge.Tensor):
-    """One buffer of a table, for any `from_dlpack`. On the host it is a Python buffer too.
+    """One buffer of a table, for any `from_dlpack`.
 
     It keeps the table's memory in place, as does every tensor that is made from it.
     """
@@ -62,13 +62,14 @@ class Tensor(_barge.Tensor):
     @property
     def dtype(self) -> str:
         """As in "int64", "bfloat16" and "bool"."""
-        _, code, bits = self._layout()
-        return _NAMED_TYPES.get(code) or f"{_SIZED_TYPES.get(code, 'opaque')}{bits}"
+        _, code, bits, lanes = self._layout()
+        name = _NAMED_TYPES.get(code) or f"{_SIZED_TYPES.get(code, 'opaque')}{bits}"
+        return name if lanes == 1 else f"{name}_x{lanes}"
 
     @property
     def nbytes(self) -> int:
-        shape, _, bits = self._layout()
-        return (math.prod(shape) * bits + 7) // 8
+        shape, _, bits, lanes = self._layout()
+        return math.prod(shape) * bits * lanes // 8
 
     def __len__(self) -> int:
         shape = self.shape
@@ -93,6 +94,10 @@ class Tensor(_barge.Tensor):
             raise NotExportable(f"the tensor is on {self.device}, so NumPy needs a copy")
         return numpy.array(self.to_numpy(), dtype=dtype, copy=copy)
 
+    def __bytes__(self) -> bytes:
+        host = self._packed("cpu")
+        return memoryview(Buffer(host._handle, host._column, VALUES)).tobytes()
+
     def _packed(self, device: object) -> "Tensor":
         data = _barge.data_new()
         data.add_tensor("tensor", *_dlpack.capsule(self))
@@ -102,10 +107,19 @@ class Tensor(_barge.Tensor):
         from barge.table import Table
 
         alone = self._packed(None)
-        return _restore, (Tensor, Table(alone._handle), alone._column)
+        return _restore, (type(self), Table(alone._handle), alone._column)
 
     def __repr__(self) -> str:
         return f"<barge.Tensor {self.dtype}{list(self.shape)} on {self.device}>"
+
+
+class Buffer(Tensor, _barge.Buffer):
+    """Packed bytes: a tensor of uint8, and on the host a Python buffer too."""
+
+    __slots__ = ()
+
+    def __bytes__(self) -> bytes:
+        return memoryview(self).tobytes() if self.device == "cpu" else super().__bytes__()
 
 
 def pack_tensor(data: _barge.Data, device: object) -> Tensor:
@@ -250,6 +264,15 @@ class Column(Tensor, ArrowExport):
             )
         self._strings = Strings(self._handle, self._column, range(info.length), info.is_text)
         return self._strings
+
+    def to_numpy(self) -> Any:
+        """As for a tensor. Strings give an array of objects."""
+        if not self._info.has_strings:
+            return super().to_numpy()
+        import numpy
+
+        host = self if self.device == "cpu" else self.copy("cpu")
+        return numpy.fromiter(host, object, len(self))
 
     def __len__(self) -> int:
         return self._info.length

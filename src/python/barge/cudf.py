@@ -5,7 +5,7 @@ from typing import Any
 from barge import _arguments, _barge, _dlpack
 from barge._arguments import Names, Validation
 from barge._data import as_table
-from barge.column import VALUES, Tensor
+from barge.column import VALUES, Buffer
 from barge.packing import as_bytes
 from barge.table import Table
 
@@ -27,10 +27,10 @@ def unpack(
     return Table(_barge.cudf_unpack(as_bytes(metadata), source, _arguments.names(names), validate))
 
 
-def pack(data: Any, *, legacy: bool = False) -> tuple[bytes, Tensor]:
+def pack(data: Any, *, legacy: bool = False) -> tuple[bytes, Buffer]:
     """The metadata and the buffer of a `packed_columns`; `legacy` is for libcudf up to 26.06."""
     metadata, handle = _barge.cudf_pack(as_table(data), legacy)
-    return metadata, Tensor(handle, handle.find("data"), VALUES)
+    return metadata, Buffer(handle, handle.find("data"), VALUES)
 
 
 def convert(data: Any) -> Table:

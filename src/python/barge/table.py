@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, SupportsIndex
 from barge import _arguments, _barge, _dlpack, _sparse_export
 from barge._arguments import Names, Rows
 from barge._arrow import ArrowExport
-from barge.column import ROOT, WHOLE_BUFFER, Column, Tensor, children_of, column_at
+from barge.column import ROOT, WHOLE_BUFFER, Buffer, Column, Tensor, children_of, column_at
 from barge.errors import InvalidInput
 from barge.sparse import Sparse
 
@@ -79,9 +79,9 @@ class Table(ArrowExport):
         return self._handle.manifest
 
     @property
-    def data(self) -> Tensor:
+    def data(self) -> Buffer:
         """The packed buffer, as uint8."""
-        return Tensor(self._handle, ROOT, WHOLE_BUFFER)
+        return Buffer(self._handle, ROOT, WHOLE_BUFFER)
 
     @property
     def nbytes(self) -> int:

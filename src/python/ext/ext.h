@@ -95,11 +95,6 @@ DLManagedTensorVersioned *py_dlpack_take(PyObject *capsule);
 /* Accepts NULL, and needs no GIL. */
 void py_dlpack_delete(DLManagedTensorVersioned *tensor);
 
-/* The buffer protocol (buffer.c). Lending takes over `tensor`, and returns -1 on failure. */
-
-int py_buffer_lend(PyObject *owner, DLManagedTensorVersioned *tensor, Py_buffer *view, int flags);
-void py_buffer_release(PyObject *owner, Py_buffer *view);
-
 /* Arrow (arrow.c). */
 
 /* Moves a host or device array out of its capsule, and borrows its schema. */

@@ -1,5 +1,8 @@
-/* Tensor: one buffer of a table, with the DLPack and buffer protocols. The package derives from
- * it, so that an export runs no Python code. */
+/* Tensor: one buffer of a table, with the DLPack protocol. The package derives from it, so that an
+ * export runs no Python code.
+ *
+ * Buffer adds Python's buffer protocol. It is a type apart because torch.asarray prefers that
+ * protocol, and reads any buffer as float32. */
 #include "python/ext/ext.h"
 
 /* In place of a barge_part: the whole packed buffer. */
@@ -198,16 +201,38 @@ static PyObject *layout(PyObject *self, PyObject *Py_UNUSED(args))
         if (!extent || PyTuple_SetItem(shape, i, extent) < 0)
             Py_CLEAR(shape);
     }
-    PyObject *result = Py_BuildValue("Nii", shape, tensor->dtype.code, tensor->dtype.bits);
+    PyObject *result =
+        Py_BuildValue("Niii", shape, tensor->dtype.code, tensor->dtype.bits, tensor->dtype.lanes);
     py_dlpack_delete(managed);
     return result;
 }
 
+/* The package makes a Buffer only of a tensor that is compact and row-major. */
 static int get_buffer(PyObject *self, Py_buffer *view, int flags)
 {
     view->obj = NULL;
-    DLManagedTensorVersioned *tensor = export((tensor_object *)self);
-    return tensor ? py_buffer_lend(self, tensor, view, flags) : -1;
+    DLManagedTensorVersioned *managed = export((tensor_object *)self);
+    if (!managed)
+        return -1;
+    const DLTensor *tensor = &managed->dl_tensor;
+    size_t size = (size_t)tensor->dtype.bits * tensor->dtype.lanes / 8;
+    for (int32_t i = 0; i < tensor->ndim; i++)
+        size *= (size_t)tensor->shape[i];
+    void *bytes = size ? (char *)tensor->data + tensor->byte_offset : (char *)managed;
+    bool read_only = managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY;
+    if (tensor->device.device_type != kDLCPU) {
+        py_fail("NotExportable", "the buffer is not in host memory: use DLPack, or bytes()");
+    } else if (PyBuffer_FillInfo(view, self, bytes, (Py_ssize_t)size, read_only, flags) == 0) {
+        view->internal = managed;
+        return 0;
+    }
+    py_dlpack_delete(managed);
+    return -1;
+}
+
+static void release_buffer(PyObject *Py_UNUSED(self), Py_buffer *view)
+{
+    py_dlpack_delete(view->internal);
 }
 
 static PyObject *get_handle(PyObject *self, void *Py_UNUSED(closure))
@@ -244,11 +269,18 @@ bool py_tensor_init(PyObject *module)
         {Py_tp_dealloc, tensor_dealloc},
         {Py_tp_methods, methods},
         {Py_tp_getset, properties},
-        {Py_bf_getbuffer, get_buffer},
-        {Py_bf_releasebuffer, py_buffer_release},
         {0},
     };
     PyType_Spec spec = {"barge._barge.Tensor", sizeof(tensor_object), 0, Py_TPFLAGS_BASETYPE,
                         slots};
-    return py_add_type(module, &spec) != NULL;
+    PyTypeObject *tensor_type = py_add_type(module, &spec);
+    PyType_Slot buffer_slots[] = {
+        {Py_tp_base, tensor_type},
+        {Py_bf_getbuffer, get_buffer},
+        {Py_bf_releasebuffer, release_buffer},
+        {0},
+    };
+    PyType_Spec buffer_spec = {"barge._barge.Buffer", sizeof(tensor_object), 0, Py_TPFLAGS_BASETYPE,
+                               buffer_slots};
+    return tensor_type && py_add_type(module, &buffer_spec);
 }
