@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #define CHUNK_MESSAGE 1
+#define FRAGMENT_SIZE (8 * BG_KIB)
+#define MAX_FRAGMENTS 200
 
 /* A closed endpoint leaves some requests unfinished for good. Only an adapter or a copy engine can
  * still write to their memory once the worker is gone, so only those are worth a long wait. */
@@ -192,6 +194,7 @@ static bg_channel_lanes survey_lanes(ucp_ep_h endpoint)
             snprintf(lanes.host_transport, sizeof lanes.host_transport, "%s", name);
         best = rank > best ? rank : best;
     }
+    lanes.is_shared_memory = best == 2;
     return lanes;
 }
 
@@ -340,14 +343,27 @@ static void tear_down(bg_channel *channel)
         finish(cargo, UCS_ERR_CANCELED);
 }
 
+/* Shared memory has a queue of 256 fragments of 8 KiB. A sender that finds it full must spin, and
+ * if the receiver then dies, UCX never frees the endpoint. So a receiver asks for less at once. */
+static bool may_start(const bg_channel *channel, const bg_cargo *next)
+{
+    if (!channel->shared.lanes.is_shared_memory || !next->descriptor)
+        return true;
+    uint64_t fragments = 0;
+    BG_LIST_EACH (cargo, &channel->moving, bg_cargo, link)
+        fragments += cargo->descriptor ? cargo->size / FRAGMENT_SIZE + 1 : 0;
+    return fragments == 0 || fragments + next->size / FRAGMENT_SIZE < MAX_FRAGMENTS;
+}
+
 static void *run_channel(void *arg)
 {
     bg_channel *channel = arg;
     pthread_setname_np(pthread_self(), "barge-ucx");
     int worker_fd = make_worker(channel);
     for (unsigned idle_rounds = 0; !channel->has_failed && take_orders(channel);) {
-        while (channel->is_ready && channel->announced.first)
-            start_moving(channel, BG_ITEM(channel->announced.first, bg_cargo, link));
+        BG_LIST_EACH (cargo, &channel->announced, bg_cargo, link)
+            if (channel->is_ready && may_start(channel, cargo))
+                start_moving(channel, cargo);
         if (ucp_worker_progress(channel->worker))
             idle_rounds = 0;
         else if (!channel->has_failed && !atomic_load(&channel->has_orders))

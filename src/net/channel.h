@@ -14,6 +14,7 @@ typedef struct bg_channel bg_channel;
 typedef struct bg_channel_lanes {
     char host_transport[20]; /* that carries host memory: "tcp", "sysv", "rc_mlx5" */
     bool has_rdma, has_cuda_ipc;
+    bool is_shared_memory; /* of `host_transport` */
 } bg_channel_lanes;
 
 typedef struct bg_channel_events {

@@ -12,6 +12,7 @@
 #define LINK_STAGED_WINDOW 8
 
 #define LINK_CHUNK (256 * BG_KIB)
+#define SHARED_MEMORY_CHUNK (512 * BG_KIB)
 #define SOCKET_CHUNK (2 * BG_MIB)
 #define RDMA_CHUNK (16 * BG_MIB)
 #define CUDA_IPC_CHUNK (256 * BG_MIB)
@@ -128,6 +129,17 @@ static void on_staged(bg_stage *stage)
         ask(piece);
 }
 
+static uint64_t chunk_size_for(const bg_incoming *incoming, const bg_channel_lanes *lanes)
+{
+    if (!incoming->by_ucx)
+        return LINK_CHUNK;
+    if (lanes->is_shared_memory)
+        return SHARED_MEMORY_CHUNK;
+    if (incoming->is_staged)
+        return BG_PEER_MAX_STAGED;
+    return lanes->has_rdma ? RDMA_CHUNK : SOCKET_CHUNK;
+}
+
 /* UCX is given device memory only where it can move it without the host: it would otherwise copy
  * each segment on its own thread, slowly and without a word. */
 static barge_status choose_path(bg_incoming *incoming, barge_error *err)
@@ -144,11 +156,7 @@ static barge_status choose_path(bg_incoming *incoming, barge_error *err)
     const char *transport = by_ipc ? "cuda_ipc" : incoming->by_ucx ? lanes->host_transport : "tls";
     snprintf(incoming->path, sizeof incoming->path, "%s%s", transport,
              incoming->is_staged ? "+staged" : "");
-    incoming->chunk_size = !incoming->by_ucx     ? LINK_CHUNK
-                           : incoming->is_staged ? BG_PEER_MAX_STAGED
-                           : by_ipc              ? CUDA_IPC_CHUNK
-                           : by_rdma             ? RDMA_CHUNK
-                                                 : SOCKET_CHUNK;
+    incoming->chunk_size = by_ipc ? CUDA_IPC_CHUNK : chunk_size_for(incoming, lanes);
     /* A table that has spilled to disk has no direct path on any machine. */
     if (incoming->is_staged && from.memory != BG_MEMORY_FILE &&
         (from.requires_direct || to.requires_direct))
