@@ -6,7 +6,7 @@
 #include "client/connection.h"
 
 typedef struct bg_caller {
-    barge_client *client;
+    barge_client *client; /* NULL for a wait that nothing interrupts */
     bg_connection *connection;
     bg_time deadline;
 } bg_caller;
@@ -20,6 +20,9 @@ bool bg_client_is_interrupted(const barge_client *client);
 
 /* Checks `timeout`, which is in seconds. */
 barge_status bg_deadline_after(double timeout, bg_time *deadline, barge_error *err);
+
+/* The daemon enforces deadlines, so its answer is awaited a little longer than that. */
+bg_time bg_with_grace(bg_time deadline);
 
 /* Connects anew if the client's connection has ended. On success, end the caller. */
 barge_status bg_caller_begin(barge_client *client, double timeout, bg_caller *caller,
@@ -44,8 +47,7 @@ typedef struct bg_query {
 
 void bg_query_name(bg_caller *caller, bg_query *query);
 
-/* Sends it and returns the daemon's status. The daemon enforces deadlines, so this waits a little
- * past the caller's. A request that is given up is cancelled. */
+/* Sends it and returns the daemon's status. A request that is given up is cancelled. */
 barge_status bg_query_make(bg_caller *caller, bg_query *query, barge_error *err);
 
 /* Sends it, expects no reply, and returns once the daemon is sure to read it. On failure, the

@@ -17,7 +17,8 @@ typedef struct bg_reservation {
 barge_status bg_reserve_room(bg_caller *caller, bg_device *device, uint64_t size, const char *peer,
                              bg_reservation *reservation, barge_error *err);
 
-/* For a request that asks for a table on `device`, which may be BARGE_DEVICE_ANY. */
+/* For a request that asks for a table on `device`, which may be NULL or BARGE_DEVICE_ANY. */
+bg_placement bg_placement_on(const bg_caller *caller, const bg_device *device);
 barge_status bg_placement_for(const bg_caller *caller, barge_device device, bg_placement *placement,
                               barge_error *err);
 
@@ -27,7 +28,15 @@ barge_status bg_placement_for(const bg_caller *caller, barge_device device, bg_p
 barge_status bg_open_delivery(bg_caller *caller, bg_query *query, bool writable,
                               barge_table **table, bool *try_again, barge_error *err);
 
-/* The connection and the lease behind a table that bg_open_delivery made, or false. */
-bool bg_table_lease(const barge_table *table, bg_connection **connection, uint64_t *lease);
+/* What keeps a table's bytes in place. The table owns it. */
+typedef struct bg_lease {
+    bg_connection *connection;
+    uint64_t id;
+    double timeout; /* for its acknowledgement */
+    atomic_bool is_acknowledged;
+} bg_lease;
+
+/* NULL unless the table is in the daemon's memory. */
+bg_lease *bg_table_lease(const barge_table *table);
 
 #endif

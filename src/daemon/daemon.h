@@ -32,16 +32,18 @@ typedef struct bg_daemon {
     bg_list sessions, holders;
     size_t num_leases;
     bg_list late_sends; /* waiting for room, or behind one that is */
-    bg_list parked_sends; /* failed, and kept for a retry */
     size_t num_sends; /* under way */
     bg_list held_offers; /* not answered while draining */
     size_t num_arriving;
     bg_list drains; /* who waits for the daemon to be quiet */
-    bg_call check_quiet;
+    bg_timer check_quiet;
+    bg_time credit_until; /* clients may send without asking until then */
+    bool is_exiting; /* it drains for good */
     bg_map pulls; /* by id: those that this daemon asked for */
     uint64_t last_pull;
     bg_list served_pulls;
 
+    bool has_restored; /* the spill folder is this life's to clear */
     void (*device_failed)(struct bg_daemon *daemon, const barge_error *why);
 } bg_daemon;
 

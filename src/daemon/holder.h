@@ -20,7 +20,7 @@ void bg_holders_close(bg_daemon *daemon);
  * grant. */
 void bg_reply_reservation(bg_session *session, uint64_t id, bg_item *item);
 /* Ends such a lease, and hands its pin to the caller. */
-barge_status bg_take_reservation(bg_session *session, uint64_t lease, bg_item **item,
+barge_status bg_take_reservation(bg_session *session, uint64_t lease_id, bg_item **item,
                                  barge_error *err);
 
 /* Leases a pinned, sealed item, takes over the pin, and replies with a bg_delivery. Of `delivery`
@@ -29,8 +29,8 @@ barge_status bg_take_reservation(bg_session *session, uint64_t lease, bg_item **
 void bg_reply_table(bg_session *session, uint64_t id, bg_item *item, bg_delivery delivery);
 
 /* Ends a lease that the client has not used, if there is one. */
-void bg_holder_cancel(bg_holder *holder, uint64_t lease);
-bool bg_holder_has_lease(const bg_holder *holder, uint64_t lease);
+void bg_holder_cancel(bg_holder *holder, uint64_t lease_id);
+bool bg_holder_has_lease(const bg_holder *holder, uint64_t lease_id);
 
 /* Tells the clients that have mapped a slab that it is going. */
 void bg_holders_retire(bg_daemon *daemon, bg_slab *slab);

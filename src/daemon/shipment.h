@@ -26,6 +26,9 @@ void bg_shipment_send(bg_daemon *daemon, bg_shipment *shipment, bg_item *item);
 /* As bg_parcel_release. */
 void bg_shipment_release(bg_shipment *shipment);
 
+/* The memory of a pinned item. */
+bg_span bg_item_span(const bg_item *item);
+
 /* How parcels of one kind are received. receive.c lists them. */
 typedef struct bg_receiver {
     /* Before any room is taken: may refuse the offer, or change `*device`, which starts as NULL for

@@ -45,9 +45,8 @@ static void tell_watchers(bg_name *name)
 {
     BG_LIST_EACH (reader, &name->readers, bg_watch, link)
         reader->changed(reader);
-    BG_LIST_EACH (taker, &name->takers, bg_watch, link) {
-        if (!bg_name_oldest_unclaimed(name))
-            break;
+    while (name->takers.first && bg_name_oldest_unclaimed(name)) {
+        bg_watch *taker = BG_ITEM(name->takers.first, bg_watch, link);
         taker->changed(taker);
     }
 }

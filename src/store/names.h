@@ -65,8 +65,8 @@ void bg_entry_consume(bg_entry *entry);
 /* Its owner zeroes it, and stops it before freeing it. */
 typedef struct bg_watch bg_watch;
 struct bg_watch {
-    /* Called when there may be something new to find. It may stop this watch and claim an entry,
-     * and changes the names in no other way. */
+    /* Called when there may be something new to find. A reader may stop this watch, and changes
+     * nothing else. A taker must stop it, and may claim an entry and give it back. */
     void (*changed)(bg_watch *watch);
     bg_name *name;
     bg_link link;

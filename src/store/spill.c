@@ -75,10 +75,10 @@ static void file_written(bg_job *job)
         disk->used -= of->file_size;
     } else {
         disk->written_total += of->file_size;
-        item->file = of->file;
-        item->file_size = of->file_size;
         if (!item->pins)
             replace_block(item, NULL);
+        item->file = of->file;
+        item->file_size = of->file_size;
     }
     finish(of, has_failed);
 }

@@ -170,6 +170,21 @@ bg_send_request bg_get_send_request(bg_reader *in)
     return request;
 }
 
+void bg_put_ticket_news(bg_writer *out, const bg_ticket_news *news)
+{
+    bg_put_u64(out, news->version);
+    bg_put_text(out, news->path);
+    bg_put_u8(out, news->is_parked);
+}
+
+bg_ticket_news bg_get_ticket_news(bg_reader *in)
+{
+    bg_ticket_news news = {bg_get_u64(in)};
+    news.path = bg_get_text(in);
+    news.is_parked = get_flag(in);
+    return news;
+}
+
 static void put_selection(bg_writer *out, const barge_selection *selection)
 {
     bg_put_u8(out, selection->has_rows);

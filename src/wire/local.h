@@ -53,7 +53,6 @@ typedef enum bg_message {
     /* Notices, which get no reply. Their id is that of the request that they concern. */
     BG_MESSAGE_CANCEL = 32,
     BG_MESSAGE_CONFIRM = 33,
-    BG_MESSAGE_TICKET_FREE = 34,
     /* On the holder's socket. The id is a lease's or a slab's. */
     BG_MESSAGE_RELEASE = 48,
     BG_MESSAGE_FORK = 49,
@@ -134,6 +133,16 @@ typedef struct bg_send_request {
 
 void bg_put_send_request(bg_writer *out, const bg_send_request *request);
 bg_send_request bg_get_send_request(bg_reader *in);
+
+/* How a delivery ended. The status follows it. */
+typedef struct bg_ticket_news {
+    uint64_t version;
+    const char *path;
+    bool is_parked; /* the daemon keeps the table for a retry, until the ticket is cancelled */
+} bg_ticket_news;
+
+void bg_put_ticket_news(bg_writer *out, const bg_ticket_news *news);
+bg_ticket_news bg_get_ticket_news(bg_reader *in);
 
 /* What a pipelined table costs beyond its bytes, and how long credit lasts. */
 #define BG_CREDIT_OVERHEAD 1024

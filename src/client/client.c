@@ -1,0 +1,160 @@
+/* A client, and the connection that it has at the moment. */
+#include "client/caller.h"
+#include "client/socket.h"
+
+#include <unistd.h>
+
+/* Longer than this is without end. */
+#define MAX_SECONDS 1e9
+
+struct barge_client {
+    atomic_size_t references;
+    barge_connect_options options;
+    char *socket, *daemon_name;
+    bg_connection *connection; /* under bg_connections_lock */
+};
+
+barge_status bg_deadline_after(double timeout, bg_time *deadline, barge_error *err)
+{
+    if (!(timeout >= 0))
+        return bg_fail(err, BARGE_INVALID_INPUT, "the timeout is %g, and must be 0 or more",
+                       timeout);
+    *deadline = timeout > MAX_SECONDS ? BG_NEVER : bg_after((bg_time)(timeout * BG_SECOND));
+    return BARGE_OK;
+}
+
+static barge_status read_greeting(bg_query *query, bg_connection *connection, barge_error *err)
+{
+    bg_greeting theirs = bg_get_greeting(&query->reply);
+    BG_TRY(bg_query_check(query, err));
+    if (theirs.major != BG_LOCAL_MAJOR)
+        return bg_fail(err, BARGE_UNSUPPORTED,
+                       "the client is Barge \"%s\" (protocol %d.%d) and the daemon is Barge %s "
+                       "(protocol %u.%u), which cannot work together; install one version of both",
+                       BARGE_VERSION, BG_LOCAL_MAJOR, BG_LOCAL_MINOR, bg_quote(theirs.version).text,
+                       theirs.major, theirs.minor);
+    connection->daemon_name = bg_duplicate_text(bg_get_text(&query->reply));
+    connection->packer = bg_get_u8(&query->reply);
+    return bg_query_check(query, err);
+}
+
+/* Sets `caller->connection`, or leaves it NULL. */
+static barge_status dial(bg_caller *caller, barge_error *err)
+{
+    const char *socket = caller->client->socket;
+    int fd, holder[2];
+    BG_TRY(bg_socket_dial(socket, caller->deadline, &fd, err));
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, holder) != 0) {
+        barge_status status = bg_fail_errno(err, "cannot make a socket");
+        close(fd);
+        return status;
+    }
+    caller->connection = bg_connection_create(socket, fd, holder[0]);
+    bg_query query = {BG_MESSAGE_HELLO, .fds = &holder[1], .num_fds = 1};
+    bg_put_greeting(&query.body);
+    barge_status status = bg_query_make(caller, &query, err);
+    BG_ASSERT(query.id == BG_GREETING_ID);
+    if (status == BARGE_OK)
+        status = read_greeting(&query, caller->connection, err);
+    bg_query_free(&query);
+    if (status != BARGE_OK)
+        bg_caller_end(caller);
+    return status;
+}
+
+/* Of threads that have all connected anew, the first one's connection is kept. */
+static void adopt(bg_caller *caller)
+{
+    barge_client *client = caller->client;
+    bg_connections_lock();
+    bg_connection *spare = caller->connection;
+    if (!client->connection || client->connection->has_ended) {
+        spare = client->connection;
+        client->connection = caller->connection;
+    }
+    caller->connection = bg_connection_retain(client->connection);
+    bg_connections_unlock();
+    bg_connection_release(spare);
+}
+
+barge_status bg_caller_begin(barge_client *client, double timeout, bg_caller *caller,
+                             barge_error *err)
+{
+    if (!client)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the client is NULL");
+    *caller = (bg_caller){client};
+    BG_TRY(bg_deadline_after(timeout, &caller->deadline, err));
+    bg_connections_lock();
+    if (client->connection && !client->connection->has_ended)
+        caller->connection = bg_connection_retain(client->connection);
+    bg_connections_unlock();
+    if (caller->connection)
+        return BARGE_OK;
+    BG_TRY(dial(caller, err));
+    adopt(caller);
+    return BARGE_OK;
+}
+
+void bg_caller_end(bg_caller *caller)
+{
+    bg_connection_release(caller->connection);
+    caller->connection = NULL;
+}
+
+barge_status barge_connect(const char *socket, const barge_connect_options *options,
+                           barge_client **client, barge_error *err)
+{
+    barge_connect_options chosen = BARGE_CONNECT_OPTIONS;
+    BG_TRY(bg_options_read(&chosen, sizeof chosen, options, err));
+    if (!client)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the place for the client is NULL");
+    barge_client *made = BG_NEW(barge_client);
+    *made = (barge_client){1, chosen, bg_socket_choose(socket)};
+    bg_caller caller;
+    barge_status status = bg_caller_begin(made, chosen.timeout, &caller, err);
+    if (status != BARGE_OK) {
+        barge_close(made);
+        return status;
+    }
+    made->daemon_name = bg_duplicate_text(caller.connection->daemon_name);
+    bg_caller_end(&caller);
+    *client = made;
+    return BARGE_OK;
+}
+
+barge_client *bg_client_retain(barge_client *client)
+{
+    atomic_fetch_add_explicit(&client->references, 1, memory_order_relaxed);
+    return client;
+}
+
+void barge_close(barge_client *client)
+{
+    if (!client || atomic_fetch_sub_explicit(&client->references, 1, memory_order_acq_rel) != 1)
+        return;
+    bg_connection_release(client->connection);
+    free(client->daemon_name);
+    free(client->socket);
+    free(client);
+}
+
+const char *barge_client_socket(const barge_client *client)
+{
+    return client->socket;
+}
+
+const char *barge_client_daemon_name(const barge_client *client)
+{
+    return client->daemon_name;
+}
+
+double bg_client_timeout(const barge_client *client)
+{
+    return client ? client->options.timeout : 0;
+}
+
+bool bg_client_is_interrupted(const barge_client *client)
+{
+    return client && client->options.interrupted &&
+           client->options.interrupted(client->options.interrupted_arg);
+}

@@ -1,0 +1,137 @@
+/* get, recv and ack. */
+#include "client/lease.h"
+#include "interop/data.h"
+#include "pack/table.h"
+
+static barge_status check_options(const char *name, const barge_fetch_options *options,
+                                  bg_fetch_mode mode, barge_error *err)
+{
+    BG_TRY(bg_check_name(name, err));
+    const barge_selection *selection = &options->selection;
+    if (selection->columns && selection->num_columns > BG_MAX_COLUMNS)
+        return bg_fail(err, BARGE_INVALID_INPUT, "at most %d columns can be selected",
+                       BG_MAX_COLUMNS);
+    for (size_t i = 0; selection->columns && i < selection->num_columns; i++)
+        if (!selection->columns[i])
+            return bg_fail(err, BARGE_INVALID_INPUT, "a column's name is NULL");
+    if (mode == BG_FETCH_GET && options->ack)
+        return bg_fail(err, BARGE_INVALID_INPUT, "ack is for recv: get takes nothing away");
+    if (options->ack && options->copy)
+        return bg_fail(err, BARGE_INVALID_INPUT, "a table that is received with ack is not copied");
+    return BARGE_OK;
+}
+
+/* Swaps a table that others hold for a copy of this process's own. */
+static barge_status make_writable(barge_table **table, barge_error *err)
+{
+    if (!(*table)->storage.read_only)
+        return BARGE_OK;
+    barge_table *copy;
+    BG_TRY(barge_table_copy(*table, NULL, NULL, &copy, err));
+    copy->version = (*table)->version;
+    barge_table_release(*table);
+    *table = copy;
+    return BARGE_OK;
+}
+
+/* The table stays in its name until all that could fail has been done. */
+static barge_status take(bg_caller *caller, uint64_t id, const barge_fetch_options *options,
+                         bg_fetch_mode mode, barge_table **table, barge_error *err)
+{
+    const bg_storage *storage = &(*table)->storage;
+    BG_TRY(bg_validate(&(*table)->manifest, storage->device, storage->data, options->validate, err));
+    if (mode == BG_FETCH_RECV || options->copy)
+        BG_TRY(make_writable(table, err));
+    if (mode == BG_FETCH_ACK && bg_table_lease(*table))
+        bg_table_lease(*table)->timeout = bg_client_timeout(caller->client);
+    bg_query confirm = {BG_MESSAGE_CONFIRM, id};
+    return mode == BG_FETCH_RECV ? bg_query_post(caller, &confirm, err) : BARGE_OK;
+}
+
+static barge_status fetch_once(bg_caller *caller, const bg_fetch_request *request,
+                               const barge_fetch_options *options, barge_table **table,
+                               bool *try_again, barge_error *err)
+{
+    bg_query query = {BG_MESSAGE_FETCH};
+    bg_put_fetch_request(&query.body, request);
+    barge_table *opened = NULL;
+    barge_status status = bg_query_make(caller, &query, err);
+    if (status == BARGE_OK)
+        status = bg_open_delivery(caller, &query, request->mode == BG_FETCH_RECV || options->copy,
+                                  &opened, try_again, err);
+    bg_query_free(&query);
+    BG_TRY(status);
+    status = take(caller, query.id, options, request->mode, &opened, err);
+    if (status == BARGE_OK) {
+        *table = opened;
+        return BARGE_OK;
+    }
+    barge_table_release(opened);
+    bg_query_cancel(caller->connection, query.id);
+    return status;
+}
+
+static barge_status fetch_with(bg_caller *caller, const char *name,
+                               const barge_fetch_options *options, bg_fetch_mode mode,
+                               barge_table **table, barge_error *err)
+{
+    bg_fetch_request request = {.mode = mode,
+                                .name = name,
+                                .source = options->source,
+                                .version = options->version,
+                                .selection = options->selection};
+    for (;;) {
+        request.timeout = bg_until(caller->deadline);
+        BG_TRY(bg_placement_for(caller, options->device, &request.placement, err));
+        bool try_again = false;
+        barge_status status = fetch_once(caller, &request, options, table, &try_again, err);
+        if (!try_again || request.placement.avoid_ipc)
+            return status;
+    }
+}
+
+static barge_status fetch(barge_client *client, const char *name, const barge_fetch_options *given,
+                          bool is_get, barge_table **table, barge_error *err)
+{
+    barge_fetch_options options = BARGE_FETCH_OPTIONS;
+    BG_TRY(bg_options_read(&options, sizeof options, given, err));
+    bg_fetch_mode mode = is_get ? BG_FETCH_GET : options.ack ? BG_FETCH_ACK : BG_FETCH_RECV;
+    BG_TRY(check_options(name, &options, mode, err));
+    if (!table)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the place for the table is NULL");
+    bg_caller caller;
+    BG_TRY(bg_caller_begin(client, options.timeout, &caller, err));
+    barge_status status = fetch_with(&caller, name, &options, mode, table, err);
+    bg_caller_end(&caller);
+    return status;
+}
+
+barge_status barge_get(barge_client *client, const char *name, const barge_fetch_options *options,
+                       barge_table **table, barge_error *err)
+{
+    return fetch(client, name, options, true, table, err);
+}
+
+barge_status barge_recv(barge_client *client, const char *name, const barge_fetch_options *options,
+                        barge_table **table, barge_error *err)
+{
+    return fetch(client, name, options, false, table, err);
+}
+
+barge_status barge_ack(barge_table *table, barge_error *err)
+{
+    bg_lease *lease = table ? bg_table_lease(table) : NULL;
+    if (!lease)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the table was not received with ack");
+    if (lease->is_acknowledged)
+        return BARGE_OK;
+    bg_caller caller = {NULL, lease->connection};
+    BG_TRY(bg_deadline_after(lease->timeout, &caller.deadline, err));
+    bg_query query = {BG_MESSAGE_ACK};
+    bg_put_u64(&query.body, lease->id);
+    barge_status status = bg_query_make(&caller, &query, err);
+    bg_query_free(&query);
+    if (status == BARGE_OK)
+        lease->is_acknowledged = true;
+    return status;
+}

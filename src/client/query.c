@@ -1,0 +1,231 @@
+/* Requests and their replies. Of the threads that wait on a connection, one at a time reads for
+ * all, so a lone caller pays for no hand-over between threads. */
+#include "base/checked.h"
+#include "client/ticket.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define INTERRUPT_PERIOD (50 * BG_MILLISECOND)
+/* A write that is given up costs the connection, so a signal does not end it this early. */
+#define UNINTERRUPTED_WRITE (200 * BG_MILLISECOND)
+
+bg_time bg_with_grace(bg_time deadline)
+{
+    bg_time from = bg_max(deadline, bg_now());
+    return from < BG_NEVER - BG_SECOND ? from + BG_SECOND : BG_NEVER;
+}
+
+static void take_reply(bg_connection *connection, bg_frame *frame)
+{
+    BG_LIST_EACH (query, &connection->replies, bg_query, link) {
+        if (query->id != frame->id)
+            continue;
+        bg_list_remove(&query->link);
+        query->answer = bg_duplicate(frame->payload.data, frame->payload.size);
+        query->reply = bg_read((bg_bytes){query->answer, frame->payload.size});
+        query->is_answered = true;
+        query->lost_fd = frame->lost_fds;
+        if (frame->num_fds) {
+            query->reply_fd = frame->fds[0];
+            frame->fds[0] = -1;
+        }
+        return;
+    }
+}
+
+static bool take_input(bg_connection *connection)
+{
+    bg_channel *channel = &connection->channel;
+    bool got_bytes = bg_channel_read(channel);
+    for (bg_frame frame; bg_channel_take(channel, &frame);) {
+        if (frame.type == BG_MESSAGE_REPLY)
+            take_reply(connection, &frame);
+        else if (frame.type == BG_MESSAGE_TICKET)
+            bg_ticket_hear(connection, &frame);
+    }
+    if (channel->has_ended)
+        connection->has_ended = true;
+    return got_bytes;
+}
+
+/* Sleeps without the lock until something happens. Returns whether that was a signal. */
+static bool serve_once(bg_connection *connection, bg_time until)
+{
+    bg_channel *channel = &connection->channel;
+    bool is_reader = !connection->has_reader, is_writer = bg_channel_unsent(channel);
+    if (!is_reader && !is_writer) {
+        struct timespec at = {(time_t)(until / BG_SECOND), (long)(until % BG_SECOND)};
+        pthread_cond_timedwait(&connection->changed, &connection->lock, &at);
+        return false;
+    }
+    struct pollfd watched = {channel->fd, (is_reader ? POLLIN : 0) | (is_writer ? POLLOUT : 0)};
+    connection->has_reader = true;
+    pthread_mutex_unlock(&connection->lock);
+    int ready = poll(&watched, 1, (int)bg_milliseconds_until(until, INT32_MAX));
+    bool was_signalled = ready < 0 && errno == EINTR;
+    pthread_mutex_lock(&connection->lock);
+    bg_channel_flush(channel);
+    if (is_reader) {
+        /* With no time to wait, all that has come so far must be seen. */
+        while (watched.revents & ~POLLOUT && take_input(connection) && !bg_until(until))
+            continue;
+        connection->has_reader = false;
+    }
+    pthread_cond_broadcast(&connection->changed);
+    return was_signalled;
+}
+
+static bool is_interrupted(bg_caller *caller)
+{
+    pthread_mutex_unlock(&caller->connection->lock);
+    bool answer = bg_client_is_interrupted(caller->client);
+    pthread_mutex_lock(&caller->connection->lock);
+    return answer;
+}
+
+barge_status bg_caller_wait(bg_caller *caller, bg_time deadline, bool (*is_over)(const void *arg),
+                            const void *arg, barge_error *err)
+{
+    bg_connection *connection = caller->connection;
+    bg_channel_flush(&connection->channel);
+    bg_time next_check = 0;
+    for (bool was_signalled = false; !is_over(arg);) {
+        if (connection->has_ended)
+            return bg_connection_fail(connection, err);
+        bg_time now = bg_now();
+        if (next_check && now >= deadline)
+            return BARGE_TIMEOUT;
+        bool is_due = next_check && (was_signalled || now >= next_check);
+        if (is_due || !next_check)
+            next_check = now + INTERRUPT_PERIOD;
+        was_signalled = !is_due && serve_once(connection, bg_min(deadline, next_check));
+        if (is_due && is_interrupted(caller))
+            return bg_fail(err, BARGE_INTERRUPTED, "the call was interrupted");
+    }
+    return BARGE_OK;
+}
+
+void bg_query_name(bg_caller *caller, bg_query *query)
+{
+    query->id = ++caller->connection->last_id;
+}
+
+/* On success, returns with the lock held. */
+static barge_status enqueue(bg_caller *caller, bg_query *query, barge_error *err)
+{
+    if (!query->id)
+        bg_query_name(caller, query);
+    query->reply_fd = -1;
+    if (query->body.size > BG_MAX_FRAME) {
+        for (size_t i = 0; i < query->num_fds; i++)
+            close(query->fds[i]);
+        return bg_fail(err, BARGE_INVALID_INPUT, "the request takes %s, and the limit is %s",
+                       bg_size_text(query->body.size).text, bg_size_text(BG_MAX_FRAME).text);
+    }
+    bg_channel *channel = &caller->connection->channel;
+    pthread_mutex_lock(&caller->connection->lock);
+    bg_put_raw(bg_channel_begin(channel, query->type, query->id), query->body.data,
+               query->body.size);
+    bg_channel_end(channel, query->fds, query->num_fds);
+    return BARGE_OK;
+}
+
+static barge_status fail_unresponsive(const bg_connection *connection, barge_error *err)
+{
+    return bg_fail(err, BARGE_TIMEOUT, "the daemon on %s did not answer in time",
+                   connection->socket);
+}
+
+static bool is_answered(const void *query)
+{
+    return ((const bg_query *)query)->is_answered;
+}
+
+barge_status bg_query_make(bg_caller *caller, bg_query *query, barge_error *err)
+{
+    bg_connection *connection = caller->connection;
+    BG_TRY(enqueue(caller, query, err));
+    bg_list_append(&connection->replies, &query->link);
+    barge_status status =
+        bg_caller_wait(caller, bg_with_grace(caller->deadline), is_answered, query, err);
+    bg_list_remove(&query->link);
+    pthread_mutex_unlock(&connection->lock);
+    if (status != BARGE_OK) {
+        query->was_abandoned = true;
+        bg_query_cancel(connection, query->id);
+        status = status == BARGE_TIMEOUT ? fail_unresponsive(connection, err) : status;
+    } else if (query->lost_fd) {
+        status = bg_fail(err, BARGE_SYSTEM_ERROR,
+                         "this process has run out of file descriptors; raise its RLIMIT_NOFILE");
+    } else {
+        status = bg_get_status(&query->reply, err);
+    }
+    if (status != BARGE_OK && query->reply_fd >= 0) {
+        close(query->reply_fd);
+        query->reply_fd = -1;
+    }
+    return status;
+}
+
+typedef struct write_mark {
+    const bg_channel *channel;
+    uint64_t position;
+} write_mark;
+
+static bool is_written(const void *arg)
+{
+    const write_mark *mark = arg;
+    return mark->channel->bytes_written >= mark->position;
+}
+
+static barge_status await_write(bg_caller *caller, barge_error *err)
+{
+    bg_connection *connection = caller->connection;
+    bg_channel *channel = &connection->channel;
+    write_mark mark = {channel, channel->is_broken
+                                    ? UINT64_MAX
+                                    : channel->bytes_written + bg_channel_unsent(channel)};
+    bg_caller deaf = {NULL, connection};
+    barge_status status =
+        bg_caller_wait(&deaf, bg_after(UNINTERRUPTED_WRITE), is_written, &mark, err);
+    if (status == BARGE_TIMEOUT)
+        status = bg_caller_wait(caller, bg_with_grace(caller->deadline), is_written, &mark, err);
+    if (status == BARGE_OK || is_written(&mark))
+        return BARGE_OK;
+    /* A frame cannot be taken back, but one that is never finished is never acted on. */
+    shutdown(channel->fd, SHUT_RDWR);
+    connection->has_ended = true;
+    return status == BARGE_TIMEOUT ? fail_unresponsive(connection, err) : status;
+}
+
+barge_status bg_query_post(bg_caller *caller, bg_query *query, barge_error *err)
+{
+    BG_TRY(enqueue(caller, query, err));
+    barge_status status = await_write(caller, err);
+    pthread_mutex_unlock(&caller->connection->lock);
+    return status;
+}
+
+barge_status bg_query_check(const bg_query *query, barge_error *err)
+{
+    return query->reply.failed ? bg_fail(err, BARGE_INVALID_INPUT, "the daemon's reply is malformed")
+                               : BARGE_OK;
+}
+
+void bg_query_free(bg_query *query)
+{
+    bg_writer_free(&query->body);
+    free(query->answer);
+    query->answer = NULL;
+}
+
+void bg_query_cancel(bg_connection *connection, uint64_t id)
+{
+    pthread_mutex_lock(&connection->lock);
+    bg_channel_notify(&connection->channel, BG_MESSAGE_CANCEL, id);
+    bg_channel_flush(&connection->channel);
+    pthread_mutex_unlock(&connection->lock);
+}

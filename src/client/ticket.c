@@ -1,0 +1,189 @@
+#include "client/ticket.h"
+
+#include "base/checked.h"
+
+#include <stdio.h>
+
+/* The connection's lock guards all from `deadline` on. */
+struct barge_ticket {
+    barge_client *client;
+    bg_connection *connection;
+    uint64_t id;
+    barge_packer packed_by;
+    bg_time deadline;
+    uint64_t times_heard, times_tried;
+    bool is_parked;
+    barge_error *error;
+    uint64_t version;
+    char path[32];
+};
+
+barge_ticket *bg_ticket_create(const bg_caller *caller, uint64_t id, barge_packer packed_by)
+{
+    bg_connection *connection = bg_connection_retain(caller->connection);
+    barge_ticket *ticket = BG_NEW(barge_ticket);
+    *ticket = (barge_ticket){bg_client_retain(caller->client), connection, id, packed_by,
+                             caller->deadline, .times_tried = 1};
+    pthread_mutex_lock(&connection->lock);
+    bg_map_put(&connection->tickets, BG_KEY(id), ticket);
+    pthread_mutex_unlock(&connection->lock);
+    return ticket;
+}
+
+void bg_ticket_hear(bg_connection *connection, const bg_frame *frame)
+{
+    bg_reader in = bg_read(frame->payload);
+    bg_ticket_news news = bg_get_ticket_news(&in);
+    barge_ticket *ticket = bg_map_get(&connection->tickets, BG_KEY(frame->id));
+    if (!ticket) {
+        if (news.is_parked) {
+            bg_channel_notify(&connection->channel, BG_MESSAGE_CANCEL, frame->id);
+            bg_channel_flush(&connection->channel);
+        }
+        return;
+    }
+    barge_error error;
+    bool has_failed = bg_get_status(&in, &error) != BARGE_OK;
+    free(ticket->error);
+    ticket->error = has_failed ? bg_duplicate(&error, sizeof error) : NULL;
+    ticket->times_heard++;
+    ticket->is_parked = news.is_parked;
+    ticket->version = news.version;
+    if (!has_failed)
+        snprintf(ticket->path, sizeof ticket->path, "%s", news.path);
+}
+
+static bool is_done(const void *arg)
+{
+    const barge_ticket *ticket = arg;
+    return ticket->times_heard >= ticket->times_tried;
+}
+
+static bg_caller caller_of(const barge_ticket *ticket)
+{
+    return (bg_caller){ticket->client, ticket->connection};
+}
+
+barge_status barge_ticket_wait(barge_ticket *ticket, double timeout, barge_error *err)
+{
+    if (!ticket)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the ticket is NULL");
+    bg_caller caller = caller_of(ticket);
+    BG_TRY(bg_deadline_after(timeout, &caller.deadline, err));
+    pthread_mutex_lock(&ticket->connection->lock);
+    /* A wait that reaches the delivery's own deadline stays for the verdict. */
+    bg_time until = caller.deadline;
+    if (timeout > 0 && until >= ticket->deadline)
+        until = bg_max(until, bg_with_grace(ticket->deadline));
+    barge_status status = bg_caller_wait(&caller, until, is_done, ticket, err);
+    if (status == BARGE_OK && ticket->error)
+        status = bg_error_copy(err, ticket->error);
+    else if (status == BARGE_TIMEOUT)
+        bg_error_set(err, status, "the table is still under way after a wait of %.3g s", timeout);
+    else if (status == BARGE_DAEMON_UNAVAILABLE)
+        bg_explain(err, status, "it is unknown whether the table was delivered");
+    pthread_mutex_unlock(&ticket->connection->lock);
+    return status;
+}
+
+/* Takes in what has come, and returns with the lock held. */
+static bool catch_up(barge_ticket *ticket)
+{
+    bg_caller deaf = {NULL, ticket->connection};
+    pthread_mutex_lock(&ticket->connection->lock);
+    return bg_caller_wait(&deaf, 0, is_done, ticket, NULL) != BARGE_TIMEOUT;
+}
+
+bool barge_ticket_is_done(barge_ticket *ticket)
+{
+    bool has_ended = catch_up(ticket);
+    pthread_mutex_unlock(&ticket->connection->lock);
+    return has_ended;
+}
+
+const char *barge_ticket_path(barge_ticket *ticket)
+{
+    catch_up(ticket);
+    const char *path = *ticket->path ? ticket->path : "";
+    pthread_mutex_unlock(&ticket->connection->lock);
+    return path;
+}
+
+uint64_t barge_ticket_version(barge_ticket *ticket)
+{
+    catch_up(ticket);
+    uint64_t version = ticket->version;
+    pthread_mutex_unlock(&ticket->connection->lock);
+    return version;
+}
+
+barge_packer barge_ticket_packed_by(const barge_ticket *ticket)
+{
+    return ticket->packed_by;
+}
+
+/* With the lock held: counts a new try, unless there is nothing to try again. */
+static barge_status begin_try(barge_ticket *ticket, bg_time deadline, barge_error *err)
+{
+    if (!is_done(ticket) && ticket->connection->has_ended)
+        return bg_connection_fail(ticket->connection, err);
+    if (!is_done(ticket) || !ticket->error)
+        return bg_fail(err, BARGE_INVALID_INPUT, "only a failed ticket can be retried; this one is %s",
+                       is_done(ticket) ? "delivered" : "still under way");
+    ticket->times_tried++;
+    ticket->deadline = deadline;
+    return BARGE_OK;
+}
+
+barge_status barge_ticket_retry(barge_ticket *ticket, double timeout, barge_error *err)
+{
+    if (!ticket)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the ticket is NULL");
+    bg_caller caller = caller_of(ticket);
+    BG_TRY(bg_deadline_after(timeout, &caller.deadline, err));
+    catch_up(ticket);
+    barge_status status = begin_try(ticket, caller.deadline, err);
+    pthread_mutex_unlock(&ticket->connection->lock);
+    BG_TRY(status);
+    bg_query query = {BG_MESSAGE_TICKET_RETRY};
+    bg_put_u64(&query.body, ticket->id);
+    bg_put_u64(&query.body, bg_until(caller.deadline));
+    status = bg_query_make(&caller, &query, err);
+    bg_query_free(&query);
+    if (status != BARGE_OK && !query.was_abandoned) {
+        pthread_mutex_lock(&ticket->connection->lock);
+        ticket->times_tried--;
+        pthread_mutex_unlock(&ticket->connection->lock);
+    }
+    return status;
+}
+
+barge_status barge_ticket_cancel(barge_ticket *ticket, barge_error *err)
+{
+    if (!ticket)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the ticket is NULL");
+    bg_caller caller = caller_of(ticket);
+    BG_TRY(bg_deadline_after(bg_client_timeout(ticket->client), &caller.deadline, err));
+    bg_query query = {BG_MESSAGE_TICKET_CANCEL};
+    bg_put_u64(&query.body, ticket->id);
+    barge_status status = bg_query_make(&caller, &query, err);
+    bg_query_free(&query);
+    return status;
+}
+
+void barge_ticket_free(barge_ticket *ticket)
+{
+    if (!ticket)
+        return;
+    bg_connection *connection = ticket->connection;
+    pthread_mutex_lock(&connection->lock);
+    bg_map_remove(&connection->tickets, BG_KEY(ticket->id));
+    bool is_parked = ticket->is_parked;
+    pthread_mutex_unlock(&connection->lock);
+    if (is_parked)
+        bg_query_cancel(connection, ticket->id);
+    bg_connection_release(connection);
+    barge_close(ticket->client);
+    free(ticket->error);
+    free(ticket);
+}

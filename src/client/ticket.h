@@ -1,0 +1,13 @@
+/* The inside of a ticket. For this room; any thread. */
+#ifndef BG_CLIENT_TICKET_H
+#define BG_CLIENT_TICKET_H
+
+#include "client/caller.h"
+
+/* Made before request `id` is sent, so that no news of it is missed. The caller frees it. */
+barge_ticket *bg_ticket_create(const bg_caller *caller, uint64_t id, barge_packer packed_by);
+
+/* With the connection's lock held: takes in a TICKET message. */
+void bg_ticket_hear(bg_connection *connection, const bg_frame *frame);
+
+#endif

@@ -1,0 +1,177 @@
+/* barged as a process: its arguments, its signals and its exit status. */
+#include "base/checked.h"
+#include "daemon/drain.h"
+#include "daemon/supervisor.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
+
+typedef struct process {
+    int argc;
+    char **argv;
+    bg_daemon daemon;
+    uv_signal_t signals[BG_COUNT_OF(handled_signals)];
+    uv_poll_t lifeline;
+    bg_watchdog watchdog;
+    bg_drain drain;
+    bg_call stop;
+    bool saves_tables;
+    int exit_status;
+} process;
+
+static void stop(bg_call *call)
+{
+    process *self = BG_CONTAINER(call, process, stop);
+    if (self->daemon.state == BG_STOPPING)
+        return;
+    bg_drain_cancel(&self->drain);
+    bg_timer_stop(&self->watchdog.timer);
+    if (self->lifeline.loop)
+        uv_close((uv_handle_t *)&self->lifeline, NULL);
+    /* A further signal must not cut short the saving of tables. */
+    for (size_t i = 0; i < BG_COUNT_OF(handled_signals); i++) {
+        uv_close((uv_handle_t *)&self->signals[i], NULL);
+        signal(handled_signals[i], SIG_IGN);
+    }
+    bg_daemon_stop(&self->daemon);
+}
+
+static void stop_soon(process *self)
+{
+    bg_call_soon(self->daemon.loop, &self->stop, stop);
+}
+
+static void drained(bg_drain *drain, const barge_error *error)
+{
+    if (error)
+        bg_log(BG_LOG_WARN, "drain_cut_short", "%s", error->message);
+    stop_soon(BG_CONTAINER(drain, process, drain));
+}
+
+static void reload(process *self)
+{
+    bg_settings fresh;
+    barge_error error;
+    if (bg_settings_load(self->argc, self->argv, &fresh, &error) == BARGE_OK)
+        bg_daemon_reload(&self->daemon, &fresh);
+    else
+        bg_log(BG_LOG_ERROR, "reload_failed", "the old settings stay: %s", error.message);
+}
+
+/* The first signal to stop drains, and a second stops at once. */
+static void signalled(uv_signal_t *handle, int number)
+{
+    process *self = handle->data;
+    bg_daemon *daemon = &self->daemon;
+    if (number == SIGHUP) {
+        reload(self);
+    } else if (daemon->is_exiting) {
+        stop_soon(self);
+    } else {
+        daemon->is_exiting = true;
+        bg_supervisor_notify("STOPPING=1");
+        self->drain.done = drained;
+        bg_drain_start(daemon, &self->drain, bg_after(daemon->settings.drain_timeout));
+    }
+}
+
+static void device_failed(bg_daemon *daemon, const barge_error *why)
+{
+    process *self = BG_CONTAINER(daemon, process, daemon);
+    bg_log(BG_LOG_ERROR, "gpu_failed", "%s; exiting, to be started again", why->message);
+    daemon->device_failed = NULL;
+    self->exit_status = 1;
+    stop_soon(self);
+}
+
+static void lifeline_stirred(uv_poll_t *poll, int status, int events)
+{
+    (void)events;
+    process *self = BG_CONTAINER(poll, process, lifeline);
+    char ignored[64];
+    ssize_t got = read(self->daemon.settings.exit_with_fd, ignored, sizeof ignored);
+    if (status == 0 && (got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR))))
+        return;
+    bg_log(BG_LOG_INFO, "orphaned", "the process that started this daemon has gone");
+    self->saves_tables = false;
+    stop_soon(self);
+}
+
+static barge_status watch_lifeline(process *self, uv_loop_t *loop, int fd, barge_error *err)
+{
+    if (fd < 0)
+        return BARGE_OK;
+    if (uv_poll_init(loop, &self->lifeline, fd) != 0)
+        return bg_fail(err, BARGE_INVALID_INPUT, "exit_with_fd: %d is not an open pipe", fd);
+    uv_poll_start(&self->lifeline, UV_READABLE, lifeline_stirred);
+    return BARGE_OK;
+}
+
+static void prepare_process(process *self, uv_loop_t *loop)
+{
+    /* Each client takes two descriptors, and each slab one. */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    /* Enough that spills, which wait on the disk, leave threads for packing. */
+    setenv("UV_THREADPOOL_SIZE", "12", 0);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    for (size_t i = 0; i < BG_COUNT_OF(handled_signals); i++) {
+        uv_signal_init(loop, &self->signals[i]);
+        self->signals[i].data = self;
+        uv_signal_start(&self->signals[i], signalled, handled_signals[i]);
+    }
+}
+
+static barge_status start(process *self, uv_loop_t *loop, bg_settings *settings, barge_error *err)
+{
+    bg_daemon *daemon = &self->daemon;
+    BG_TRY(bg_daemon_start(daemon, loop, settings, err));
+    BG_TRY(watch_lifeline(self, loop, daemon->settings.exit_with_fd, err));
+    daemon->device_failed = device_failed;
+    bg_log(BG_LOG_INFO, "ready", "barged %s is %s on %s and %s, with %zu GPUs", BARGE_VERSION,
+           bg_quote(daemon->settings.name).text, daemon->settings.socket,
+           bg_net_address(daemon->net), daemon->store->num_arenas - 1);
+    bg_supervisor_notify("READY=1");
+    bg_watchdog_start(&self->watchdog, loop);
+    return BARGE_OK;
+}
+
+int main(int argc, char **argv)
+{
+    if (bg_settings_answer_query(argc, argv))
+        return 0;
+    bg_settings settings;
+    barge_error error;
+    if (bg_settings_load(argc, argv, &settings, &error) != BARGE_OK) {
+        fprintf(stderr, "barged: %s\n", error.message);
+        return 2;
+    }
+    bg_log_configure(settings.log_level, settings.log_format);
+    uv_loop_t loop = {0};
+    if (uv_loop_init(&loop) != 0) {
+        perror("barged: cannot make an event loop");
+        return 1;
+    }
+    process self = {argc, argv, .saves_tables = true};
+    prepare_process(&self, &loop);
+    if (start(&self, &loop, &settings, &error) != BARGE_OK) {
+        fprintf(stderr, "barged: %s\n", error.message);
+        self.exit_status = 1;
+        stop(&self.stop);
+    }
+    bg_loop_close(&loop);
+    if (bg_daemon_destroy(&self.daemon, self.saves_tables, &error) != BARGE_OK) {
+        bg_log(BG_LOG_ERROR, "not_saved", "%s", error.message);
+        self.exit_status = 1;
+    }
+    return self.exit_status;
+}

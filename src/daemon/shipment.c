@@ -1,0 +1,49 @@
+#include "daemon/shipment.h"
+
+bg_span bg_item_span(const bg_item *item)
+{
+    return (bg_span){item->block ? &item->block->slab->mapping : NULL, bg_item_data(item)};
+}
+
+static barge_status read_spilled(void *reading, uint64_t offset, void *to, uint64_t size,
+                                 barge_error *err)
+{
+    return bg_reading_read(reading, offset, size, bg_host(), to, err);
+}
+
+static bg_body pin(bg_parcel *parcel)
+{
+    bg_shipment *shipment = BG_CONTAINER(parcel, bg_shipment, parcel);
+    shipment->reading = bg_reading_open(shipment->item);
+    if (bg_reading_is_in_memory(shipment->reading))
+        return (bg_body){bg_item_span(shipment->item)};
+    return (bg_body){.read = read_spilled, .file = shipment->reading};
+}
+
+static void unpin(bg_parcel *parcel)
+{
+    bg_shipment *shipment = BG_CONTAINER(parcel, bg_shipment, parcel);
+    bg_reading_close(shipment->reading);
+    shipment->reading = NULL;
+}
+
+void bg_shipment_send(bg_daemon *daemon, bg_shipment *shipment, bg_item *item)
+{
+    bg_parcel *parcel = &shipment->parcel;
+    parcel->pin = pin;
+    parcel->unpin = unpin;
+    parcel->envelope.device = (item ? item->home : bg_host())->id;
+    if (item) {
+        shipment->item = bg_item_retain(item);
+        parcel->envelope.manifest = item->manifest.bytes;
+        parcel->envelope.size = item->size;
+    }
+    bg_parcel_send(daemon->net, parcel);
+}
+
+void bg_shipment_release(bg_shipment *shipment)
+{
+    bg_parcel_release(&shipment->parcel);
+    bg_item_release(shipment->item);
+    shipment->item = NULL;
+}
