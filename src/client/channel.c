@@ -227,7 +227,7 @@ void bg_channel_flush(bg_channel *channel)
     compact(&channel->out, &channel->out_start);
 }
 
-void bg_channel_close(bg_channel *channel)
+void bg_channel_free(bg_channel *channel)
 {
     forget_frame(channel);
     free_batches(&channel->fds_in);

@@ -51,6 +51,6 @@ static inline size_t bg_channel_unsent(const bg_channel *channel)
 }
 
 /* Leaves a channel that has ended and is broken, with `fd` -1. It can be closed again. */
-void bg_channel_close(bg_channel *channel);
+void bg_channel_free(bg_channel *channel);
 
 #endif

@@ -47,7 +47,7 @@ static void in_child(void)
 {
     BG_LIST_EACH (connection, &registry, bg_connection, link) {
         bg_hold_in_child(connection);
-        bg_channel_close(&connection->channel);
+        bg_channel_free(&connection->channel);
         connection->has_ended = true;
         connection->is_inherited = true;
         connection->has_reader = false;
@@ -93,7 +93,7 @@ void bg_connection_release(bg_connection *connection)
     /* Closed under the lock, so that no fork can copy the socket and keep the session alive. */
     bg_connections_lock();
     bg_list_remove(&connection->link);
-    bg_channel_close(&connection->channel);
+    bg_channel_free(&connection->channel);
     bg_connections_unlock();
     bg_hold_close(connection);
     bg_map_clear(&connection->tickets, NULL);
@@ -107,8 +107,9 @@ void bg_connection_release(bg_connection *connection)
 barge_status bg_connection_fail(const bg_connection *connection, barge_error *err)
 {
     if (connection->is_inherited)
-        return bg_fail(err, BARGE_DAEMON_UNAVAILABLE,
-                       "this was begun before a fork, and only the parent process can go on with it");
+        return bg_fail(
+            err, BARGE_DAEMON_UNAVAILABLE,
+            "this was begun before a fork, and only the parent process can go on with it");
     return bg_fail(err, BARGE_DAEMON_UNAVAILABLE,
                    "the connection to the daemon on %s has ended: it has stopped or died",
                    connection->socket);

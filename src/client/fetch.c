@@ -39,7 +39,8 @@ static barge_status take(bg_caller *caller, uint64_t id, const barge_fetch_optio
                          bg_fetch_mode mode, barge_table **table, barge_error *err)
 {
     const bg_storage *storage = &(*table)->storage;
-    BG_TRY(bg_validate(&(*table)->manifest, storage->device, storage->data, options->validate, err));
+    BG_TRY(
+        bg_validate(&(*table)->manifest, storage->device, storage->data, options->validate, err));
     if (mode == BG_FETCH_RECV || options->copy)
         BG_TRY(make_writable(table, err));
     if (mode == BG_FETCH_ACK && bg_table_lease(*table))

@@ -123,7 +123,7 @@ void bg_hold_in_child(bg_connection *connection)
         bg_put_raw(&hold->ancestors, &hold->channel.fd, sizeof(int));
         hold->channel.fd = -1;
     }
-    bg_channel_close(&hold->channel);
+    bg_channel_free(&hold->channel);
     if (hold->child_fd >= 0)
         hold->channel = (bg_channel){.fd = hold->child_fd};
 }
@@ -141,7 +141,7 @@ void bg_hold_close(bg_connection *connection)
         close(hold->wake_fd);
     }
     bg_map_clear(&hold->slabs, unmap);
-    bg_channel_close(&hold->channel);
+    bg_channel_free(&hold->channel);
     for (bg_reader fds = bg_read(bg_written(&hold->ancestors)); fds.left;)
         close((int)bg_get_u32(&fds));
     bg_writer_free(&hold->ancestors);

@@ -211,8 +211,9 @@ barge_status bg_query_post(bg_caller *caller, bg_query *query, barge_error *err)
 
 barge_status bg_query_check(const bg_query *query, barge_error *err)
 {
-    return query->reply.failed ? bg_fail(err, BARGE_INVALID_INPUT, "the daemon's reply is malformed")
-                               : BARGE_OK;
+    return query->reply.failed
+               ? bg_fail(err, BARGE_INVALID_INPUT, "the daemon's reply is malformed")
+               : BARGE_OK;
 }
 
 void bg_query_free(bg_query *query)

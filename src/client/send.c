@@ -169,7 +169,8 @@ barge_status barge_send(barge_client *client, barge_data *data, const char *name
     BG_TRY(bg_check_name(name, err));
     BG_TRY(read_destinations(&of.options, err));
     if (!data || (unsigned)of.options.packer > BARGE_PACKER_CLIENT)
-        return bg_fail(err, BARGE_INVALID_INPUT, data ? "the packer is unknown" : "the data is NULL");
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       data ? "the packer is unknown" : "the data is NULL");
     const bg_source *source;
     BG_TRY(bg_data_source(data, &source, err));
     of.device = source->device;

@@ -22,8 +22,12 @@ barge_ticket *bg_ticket_create(const bg_caller *caller, uint64_t id, barge_packe
 {
     bg_connection *connection = bg_connection_retain(caller->connection);
     barge_ticket *ticket = BG_NEW(barge_ticket);
-    *ticket = (barge_ticket){bg_client_retain(caller->client), connection, id, packed_by,
-                             caller->deadline, .times_tried = 1};
+    *ticket = (barge_ticket){bg_client_retain(caller->client),
+                             connection,
+                             id,
+                             packed_by,
+                             caller->deadline,
+                             .times_tried = 1};
     pthread_mutex_lock(&connection->lock);
     bg_map_put(&connection->tickets, BG_KEY(id), ticket);
     pthread_mutex_unlock(&connection->lock);
@@ -128,7 +132,8 @@ static barge_status begin_try(barge_ticket *ticket, bg_time deadline, barge_erro
     if (!is_done(ticket) && ticket->connection->has_ended)
         return bg_connection_fail(ticket->connection, err);
     if (!is_done(ticket) || !ticket->error)
-        return bg_fail(err, BARGE_INVALID_INPUT, "only a failed ticket can be retried; this one is %s",
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "only a failed ticket can be retried; this one is %s",
                        is_done(ticket) ? "delivered" : "still under way");
     ticket->times_tried++;
     ticket->deadline = deadline;

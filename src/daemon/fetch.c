@@ -204,7 +204,7 @@ barge_status bg_handle_fetch(bg_request *request, barge_error *err)
     if (bg_daemon_is_self(made->daemon, made->request.source))
         bg_lookup_start(made->daemon, &made->lookup, &made->request);
     else
-        made->pull = bg_pull_start(made->daemon, &made->request, made->device, pulled, made);
+        made->pull = bg_pull_ask(made->daemon, &made->request, made->device, pulled, made);
     return BARGE_OK;
 }
 

@@ -65,7 +65,7 @@ static void turn_away(int fd, const barge_error *why)
     bg_put_status(bg_channel_begin(&channel, BG_MESSAGE_REPLY, BG_GREETING_ID), why);
     bg_channel_end(&channel, NULL, 0);
     bg_channel_flush(&channel);
-    bg_channel_close(&channel);
+    bg_channel_free(&channel);
 }
 
 static void accept_clients(uv_poll_t *poll, int status, int events);
@@ -106,7 +106,7 @@ static void accept_clients(uv_poll_t *poll, int status, int events)
             return;
         }
         if (check_client(listener, fd, &why) == BARGE_OK)
-            bg_session_open(listener->daemon, fd);
+            bg_session_accept(listener->daemon, fd);
         else
             turn_away(fd, &why);
     }

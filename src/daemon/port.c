@@ -100,7 +100,7 @@ void bg_port_send(bg_port *port)
 static void closed(uv_handle_t *handle)
 {
     bg_port *port = BG_CONTAINER((uv_poll_t *)handle, bg_port, poll);
-    bg_channel_close(&port->channel);
+    bg_channel_free(&port->channel);
     port->events->closed(port);
 }
 

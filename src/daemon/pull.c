@@ -77,7 +77,7 @@ static void timed_out(bg_timer *timer)
     finish(pull, NULL, 0, &error);
 }
 
-bg_pull *bg_pull_start(bg_daemon *daemon, const bg_fetch_request *request, bg_device *device,
+bg_pull *bg_pull_ask(bg_daemon *daemon, const bg_fetch_request *request, bg_device *device,
                        bg_pull_done *done, void *owner)
 {
     bg_pull *pull = BG_NEW(bg_pull);

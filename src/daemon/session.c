@@ -171,7 +171,7 @@ static void greeting_is_late(bg_timer *timer)
         bg_session_close(session);
 }
 
-void bg_session_open(bg_daemon *daemon, int fd)
+void bg_session_accept(bg_daemon *daemon, int fd)
 {
     static const bg_port_events events = {handle_frame, input_ended, port_closed};
     bg_session *session = BG_NEW(bg_session);

@@ -17,7 +17,7 @@ typedef struct bg_session {
 } bg_session;
 
 /* Takes over `fd`. */
-void bg_session_open(bg_daemon *daemon, int fd);
+void bg_session_accept(bg_daemon *daemon, int fd);
 /* First acts on all that the client has sent. */
 void bg_session_close(bg_session *session);
 
