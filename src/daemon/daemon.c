@@ -119,7 +119,7 @@ barge_status bg_daemon_start(bg_daemon *daemon, uv_loop_t *loop, bg_settings *se
                              barge_error *err)
 {
     *daemon = (bg_daemon){.loop = loop, .settings = *settings, .started_at = bg_now()};
-    BG_TRY(bg_listener_open(daemon, &daemon->listener, err));
+    BG_TRY(bg_listener_start(daemon, &daemon->listener, err));
     BG_TRY(start_net(daemon, err));
     bg_metrics_source reports = bg_reports_source(daemon);
     if (*settings->metrics)
@@ -170,7 +170,7 @@ void bg_daemon_stop(bg_daemon *daemon)
 {
     daemon->state = BG_STOPPING;
     daemon->is_exiting = true;
-    bg_listener_close(daemon->listener);
+    bg_listener_stop(daemon->listener);
     while (daemon->sessions.first)
         bg_session_close(BG_ITEM(daemon->sessions.first, bg_session, link));
     bg_metrics_stop(daemon->metrics);

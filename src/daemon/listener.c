@@ -184,7 +184,7 @@ static int lock_folder_of(const char *path)
     return fd;
 }
 
-barge_status bg_listener_open(bg_daemon *daemon, bg_listener **listener, barge_error *err)
+barge_status bg_listener_start(bg_daemon *daemon, bg_listener **listener, barge_error *err)
 {
     const char *path = daemon->settings.socket;
     BG_TRY(bg_make_folder_of(path, err));
@@ -217,7 +217,7 @@ static void closed(uv_handle_t *handle)
     free(listener);
 }
 
-void bg_listener_close(bg_listener *listener)
+void bg_listener_stop(bg_listener *listener)
 {
     if (!listener)
         return;

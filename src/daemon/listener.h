@@ -8,8 +8,8 @@ typedef struct bg_listener bg_listener;
 
 /* Takes the socket of the daemon's settings, replacing one that a dead daemon left. Clients are
  * accepted once the loop runs. */
-barge_status bg_listener_open(bg_daemon *daemon, bg_listener **listener, barge_error *err);
+barge_status bg_listener_start(bg_daemon *daemon, bg_listener **listener, barge_error *err);
 /* Removes the socket, and frees the listener once the loop has run. Accepts NULL. */
-void bg_listener_close(bg_listener *listener);
+void bg_listener_stop(bg_listener *listener);
 
 #endif
