@@ -55,7 +55,7 @@ typedef struct bg_detail {
     const uint8_t *validity; /* NULL if every row is valid */
     uint64_t validity_bit;
     const uint8_t *second; /* another buffer of the source */
-    uint64_t second_to; /* another buffer of the result */
+    uint64_t second_to; /* another place in the result, counted from the piece's `to` */
     uint32_t table, table_size;
 } bg_detail;
 
@@ -188,6 +188,11 @@ BG_HD const uint64_t *bg_pack_tables(const bg_pack_parameters *parameters)
 BG_HD const bg_detail *bg_job_detail(bg_job job)
 {
     return (const bg_detail *)(job.tables + job.piece->detail);
+}
+
+BG_HD uint8_t *bg_job_second(bg_job job)
+{
+    return job.buffer + (job.piece->to + bg_job_detail(job)->second_to);
 }
 
 /* Where the padding of a piece with BG_PIECE_PADS starts. */

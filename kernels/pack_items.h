@@ -80,7 +80,7 @@ BG_HD void bg_pack_list_view(bg_job job, uint64_t item, bg_tally *tally)
         bg_tally_range(tally, start, start + size);
     bg_put_item(job, item, start + detail->base);
     if (job.buffer)
-        bg_write_integer(job.buffer + detail->second_to, item, piece->to_width, size);
+        bg_write_integer(bg_job_second(job), item, piece->to_width, size);
 }
 
 BG_HD void bg_pack_index(bg_job job, uint64_t item, bg_tally *tally)
@@ -110,7 +110,7 @@ BG_HD void bg_pack_union_row(bg_job job, uint64_t item, bg_tally *tally)
         return;
     }
     if (job.buffer)
-        job.buffer[detail->second_to + item] = (uint8_t)id;
+        bg_job_second(job)[item] = (uint8_t)id;
     if (!job.piece->from)
         return;
     uint64_t offset = bg_read_signed(job.piece->from, item, 4) - members[id].first;
@@ -217,7 +217,7 @@ BG_HD void bg_pack_items(bg_job job, uint64_t tile, uint32_t lane, uint32_t lane
 #define BG_EACH_ITEM(kind, call) \
     case kind: \
         for (; item < end; item += lanes) \
-            call; \
+            (call); \
         break
     switch (piece->kind) {
         BG_EACH_ITEM(BG_PIECE_STRIDED, bg_pack_element(job, item));

@@ -85,8 +85,7 @@ BG_HD uint64_t bg_views_tile_start(bg_job job, uint64_t tile)
 
 BG_HD uint8_t *bg_views_target(bg_job job, uint64_t place)
 {
-    const bg_detail *detail = bg_job_detail(job);
-    return job.buffer + detail->second_to + detail->base + place;
+    return bg_job_second(job) + bg_job_detail(job)->base + place;
 }
 
 /* One thread's share of a tile whose bytes stay where they are. */

@@ -7,4 +7,10 @@
 
 uint64_t bg_checksum(const void *bytes, size_t size);
 
+#if defined(__x86_64__) && !defined(__clang__)
+#define BG_CHECKSUM_HAS_AVX2
+/* What bg_checksum calls where the processor allows it. */
+uint64_t bg_checksum_avx2(const void *bytes, size_t size);
+#endif
+
 #endif

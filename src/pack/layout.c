@@ -2,8 +2,8 @@
 #include "pack/planner.h"
 
 #include "base/checked.h"
-#include "base/memory.h"
 #include "table/format.h"
+#include "table/workspace.h"
 
 #include <inttypes.h>
 
@@ -28,9 +28,9 @@ static barge_status add_extent(const cursor *c, bg_extent extent)
     bg_plan *plan = c->plan;
     if (plan->num_extents == plan->extent_capacity) {
         BG_TRY(bg_manifest_check_size(plan->num_extents * sizeof extent, c->err));
-        BG_TRY(bg_reserve(&plan->extents, &plan->extent_capacity,
-                          plan->num_extents + 2 * (size_t)plan->schema.num_fields, sizeof extent,
-                          c->err));
+        BG_TRY(bg_workspace_reserve(&plan->extents, &plan->extent_capacity,
+                                    plan->num_extents + 2 * (size_t)plan->schema.num_fields,
+                                    sizeof extent, c->err));
     }
     plan->extents[plan->num_extents++] = extent;
     return BARGE_OK;
@@ -63,7 +63,8 @@ static barge_status pad(const cursor *c, uint64_t end)
 
 static barge_status zero(const cursor *c, uint64_t to, uint64_t size)
 {
-    bg_piece piece = {.to = to, .count = size, .kind = BG_PIECE_ZERO, .to_width = 1};
+    bg_piece piece = {
+        .to = to, .count = size, .field = c->field, .kind = BG_PIECE_ZERO, .to_width = 1};
     return size ? add(c, &piece, NULL) : BARGE_OK;
 }
 
@@ -71,7 +72,8 @@ static barge_status zero(const cursor *c, uint64_t to, uint64_t size)
 static barge_status copy(const cursor *c, const bg_span *span, uint32_t slot, uint64_t first,
                          uint64_t count, uint64_t width, uint64_t *to)
 {
-    bg_piece piece = {.to = *to, .count = count * width, .kind = BG_PIECE_COPY, .to_width = 1};
+    bg_piece piece = {
+        .to = *to, .count = count * width, .field = c->field, .kind = BG_PIECE_COPY, .to_width = 1};
     if (piece.count == 0)
         return BARGE_OK;
     BG_TRY(bg_span_items(c->plan, c->field, span, slot, first, count, width, &piece.from, c->err));
@@ -214,7 +216,7 @@ static barge_status lay_out_list_views(const cursor *c)
         detail.first = span->first;
         detail.count = span->count;
         detail.base = base;
-        detail.second_to = sizes_to;
+        detail.second_to = sizes_to - to;
         BG_TRY(add(c, &piece, &detail));
         to += span->length * width;
         sizes_to += span->length * width;
@@ -259,7 +261,7 @@ static barge_status lay_out_views(const cursor *c)
         piece.flags = span->is_mapped ? BG_PIECE_MAPPED : 0;
         detail.first = span->table;
         detail.base = base;
-        detail.second_to = bytes_to;
+        detail.second_to = bytes_to - to;
         BG_TRY(add(c, &piece, &detail));
         to += span->length * 16;
         base += span->count;
@@ -300,7 +302,7 @@ static barge_status lay_out_dense_union(const cursor *c)
         if (span->length == 0)
             continue;
         bg_piece piece = bg_span_piece(c->plan, c->field, span, BG_PIECE_UNION);
-        bg_detail detail = {.second_to = ids_to};
+        bg_detail detail = {.second_to = ids_to - to};
         piece.to = to;
         piece.to_width = 4;
         BG_TRY(bg_span_items(c->plan, c->field, span, 1, span->start, span->length, 1,
@@ -420,6 +422,7 @@ static barge_status lay_out_field(bg_plan *plan, uint32_t field, barge_error *er
 
 barge_status bg_plan_lay_out(bg_plan *plan, barge_error *err)
 {
+    BG_TRY(bg_program_expect(&plan->program, plan->source->num_buffers, err));
     for (uint32_t field = 0; field < plan->schema.num_fields; field++)
         BG_TRY(lay_out_field(plan, field, err));
     return BARGE_OK;

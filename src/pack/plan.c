@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "table/format.h"
+#include "table/workspace.h"
 
 bg_field *bg_plan_change_field(bg_plan *plan, uint32_t field)
 {
@@ -60,9 +61,12 @@ barge_status bg_plan_create(const bg_source *source, bg_plan **plan, barge_error
         return bg_fail(err, BARGE_INVALID_INPUT, "a set of tensors has one chunk and no rows");
     size_t size = sizeof(bg_plan) + source->num_arrays * sizeof(bg_span) +
                   schema.num_fields * sizeof(bg_node);
-    bg_plan *made = bg_try_alloc(1, size, err);
-    if (!made)
-        return BARGE_NO_SPACE;
+    bg_plan *made = NULL;
+    size_t capacity = 0;
+    BG_TRY(bg_workspace_reserve(&made, &capacity, size, 1, err));
+    memset(made, 0, size);
+    made->own_size = capacity;
+    made->window_size = BG_STAGING_WINDOW;
     made->source = source;
     made->schema = made->program.schema = schema;
     made->program.device = source->device;
@@ -102,19 +106,6 @@ static void count_nulls(bg_plan *plan)
     }
 }
 
-/* Packs where the source is, and copies the result over. */
-static barge_status run_elsewhere(bg_plan *plan, bg_device *device, void *buffer, barge_error *err)
-{
-    bg_device *home = plan->source->device;
-    void *staged;
-    BG_TRY(bg_pool_alloc(home, plan->size, &staged, err));
-    barge_status status = bg_program_run(&plan->program, staged, plan->size, err);
-    if (status == BARGE_OK)
-        status = bg_copy(device, buffer, home, staged, plan->size, err);
-    bg_pool_free(home, staged);
-    return status;
-}
-
 barge_status bg_plan_run(bg_plan *plan, bg_device *device, void *buffer, bg_writer *manifest,
                          barge_error *err)
 {
@@ -122,7 +113,8 @@ barge_status bg_plan_run(bg_plan *plan, bg_device *device, void *buffer, bg_writ
     if (device == plan->source->device)
         BG_TRY(bg_program_run(&plan->program, buffer, plan->size, err));
     else if (plan->size)
-        BG_TRY(run_elsewhere(plan, device, buffer, err));
+        BG_TRY(bg_program_run_staged(&plan->program, device, buffer, plan->size, plan->window_size,
+                                     err));
     count_nulls(plan);
     bg_manifest parts = parts_of(plan);
     return bg_manifest_write(&parts, manifest, err);
@@ -142,6 +134,6 @@ void bg_plan_free(bg_plan *plan)
     bg_program_free(&plan->program);
     bg_schema_builder_free(&plan->changed_schema);
     free(plan->changed);
-    free(plan->extents);
-    free(plan);
+    bg_workspace_free(plan->extents, plan->extent_capacity, sizeof(bg_extent));
+    bg_workspace_free(plan, plan->own_size, 1);
 }

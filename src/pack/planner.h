@@ -40,6 +40,8 @@ struct bg_plan {
     bg_extent *extents;
     size_t num_extents, extent_capacity;
     uint64_t size;
+    uint64_t window_size; /* for a buffer on another device */
+    size_t own_size; /* of the allocation that holds this, the spans and the nodes */
 };
 
 static inline bg_span *bg_spans_of(const bg_plan *plan, uint32_t field)

@@ -1,8 +1,8 @@
 #include "pack/program.h"
 
 #include "base/checked.h"
-#include "base/memory.h"
 #include "table/format.h"
+#include "table/workspace.h"
 
 #include <inttypes.h>
 
@@ -25,12 +25,19 @@ barge_status bg_program_add_table(bg_program *program, uint64_t count, size_t si
         return too_large(err);
     size_t words = (bytes + 7) / 8;
     if (program->num_words + words >= program->word_capacity)
-        BG_TRY(bg_reserve(&program->tables, &program->word_capacity,
-                          bg_max(program->num_words + words + 1, 120), sizeof(uint64_t), err));
+        BG_TRY(bg_workspace_reserve(&program->tables, &program->word_capacity,
+                                    bg_max(program->num_words + words + 1, 120), sizeof(uint64_t),
+                                    err));
     memset(program->tables + program->num_words, 0, words * 8);
     *table = (uint32_t)program->num_words;
     program->num_words += words;
     return BARGE_OK;
+}
+
+barge_status bg_program_expect(bg_program *program, size_t pieces, barge_error *err)
+{
+    return bg_workspace_reserve(&program->pieces, &program->piece_capacity,
+                                program->num_pieces + pieces, sizeof(bg_piece), err);
 }
 
 barge_status bg_program_add(bg_program *program, const bg_piece *piece, const bg_detail *detail,
@@ -40,8 +47,7 @@ barge_status bg_program_add(bg_program *program, const bg_piece *piece, const bg
     if (program->num_tiles + tiles > INT32_MAX)
         return too_large(err);
     if (program->num_pieces == program->piece_capacity)
-        BG_TRY(bg_reserve(&program->pieces, &program->piece_capacity, program->num_pieces + 1,
-                          sizeof *piece, err));
+        BG_TRY(bg_program_expect(program, 1, err));
     bg_piece *added = &program->pieces[program->num_pieces];
     *added = *piece;
     if (detail) {
@@ -191,8 +197,8 @@ barge_status bg_program_run(bg_program *program, void *buffer, uint64_t size, ba
 {
     if (program->num_pieces == 0)
         return BARGE_OK;
-    BG_TRY(bg_reserve(&program->tallies, &program->tally_capacity, program->num_tallies,
-                      sizeof(bg_tally), err));
+    BG_TRY(bg_workspace_reserve(&program->tallies, &program->tally_capacity, program->num_tallies,
+                                sizeof(bg_tally), err));
     if (bg_is_host(program->device))
         run_on_host(program, buffer, size);
     else
@@ -207,8 +213,8 @@ void bg_program_clear(bg_program *program)
 
 void bg_program_free(bg_program *program)
 {
-    free(program->pieces);
-    free(program->tables);
-    free(program->tallies);
+    bg_workspace_free(program->pieces, program->piece_capacity, sizeof(bg_piece));
+    bg_workspace_free(program->tables, program->word_capacity, sizeof(uint64_t));
+    bg_workspace_free(program->tallies, program->tally_capacity, sizeof(bg_tally));
     *program = (bg_program){0};
 }

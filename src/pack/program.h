@@ -24,6 +24,9 @@ static inline const uint8_t *bg_program_address(const bg_program *program, const
     return bg_is_host(program->device) ? data : bg_kernel_address(program->device, data);
 }
 
+/* Makes room for so many more pieces at once, which is quicker than growing to it. */
+barge_status bg_program_expect(bg_program *program, size_t pieces, barge_error *err);
+
 /* Copies `piece`, and `detail` unless that is NULL. Numbers its tiles and tallies. */
 barge_status bg_program_add(bg_program *program, const bg_piece *piece, const bg_detail *detail,
                             barge_error *err);
@@ -42,6 +45,12 @@ barge_status bg_program_add_members(bg_program *program, const uint8_t *child_of
 /* Runs every piece and waits. `buffer` has `size` bytes on the program's device; with NULL nothing
  * is written. The first fault that a piece finds is BARGE_INVALID_INPUT. */
 barge_status bg_program_run(bg_program *program, void *buffer, uint64_t size, barge_error *err);
+
+/* The same for a buffer on another device. Working memory stays near `window_size` bytes, or twice
+ * that on the host, unless one field has more than that in buffers which are not plain copies. */
+#define BG_STAGING_WINDOW ((uint64_t)16 << 20)
+barge_status bg_program_run_staged(bg_program *program, bg_device *target, void *buffer,
+                                   uint64_t size, uint64_t window_size, barge_error *err);
 
 /* All that a piece of the last run found. */
 bg_tally bg_program_tally(const bg_program *program, const bg_piece *piece);

@@ -19,8 +19,13 @@ static barge_status open_manifest(barge_table *table, size_t size, barge_error *
     const bg_schema *schema = &table->manifest.schema;
     uint32_t *columns = bg_alloc(schema->fields[0].num_children, sizeof *columns);
     table->columns = columns;
-    BG_EACH_CHILD (column, schema, 0)
-        *columns++ = column;
+    /* Without nesting, no column has to wait for the one before it to be read. */
+    if (schema->num_fields == schema->fields[0].num_children + 1)
+        for (uint32_t column = 1; column < schema->num_fields; column++)
+            *columns++ = column;
+    else
+        BG_EACH_CHILD (column, schema, 0)
+            *columns++ = column;
     return BARGE_OK;
 }
 

@@ -129,24 +129,23 @@ static bool parse_long(const char *format, bg_layout *layout, uint64_t *width)
     }
 }
 
+const bg_letter bg_format_letters[256] = {
+    ['b'] = {BG_LAYOUT_BITS, 0},  ['c'] = {BG_LAYOUT_FIXED, 1}, ['C'] = {BG_LAYOUT_FIXED, 1},
+    ['s'] = {BG_LAYOUT_FIXED, 2}, ['S'] = {BG_LAYOUT_FIXED, 2}, ['i'] = {BG_LAYOUT_FIXED, 4},
+    ['I'] = {BG_LAYOUT_FIXED, 4}, ['l'] = {BG_LAYOUT_FIXED, 8}, ['L'] = {BG_LAYOUT_FIXED, 8},
+    ['e'] = {BG_LAYOUT_FIXED, 2}, ['f'] = {BG_LAYOUT_FIXED, 4}, ['g'] = {BG_LAYOUT_FIXED, 8},
+    ['z'] = {BG_LAYOUT_BYTES, 4}, ['Z'] = {BG_LAYOUT_BYTES, 8}, ['u'] = {BG_LAYOUT_BYTES, 4},
+    ['U'] = {BG_LAYOUT_BYTES, 8},
+};
+
 bool bg_format_parse(const char *format, bg_layout *layout, uint64_t *width)
 {
-    static const struct {
-        uint8_t layout, width;
-    } letters[256] = {
-        ['b'] = {BG_LAYOUT_BITS, 0},  ['c'] = {BG_LAYOUT_FIXED, 1}, ['C'] = {BG_LAYOUT_FIXED, 1},
-        ['s'] = {BG_LAYOUT_FIXED, 2}, ['S'] = {BG_LAYOUT_FIXED, 2}, ['i'] = {BG_LAYOUT_FIXED, 4},
-        ['I'] = {BG_LAYOUT_FIXED, 4}, ['l'] = {BG_LAYOUT_FIXED, 8}, ['L'] = {BG_LAYOUT_FIXED, 8},
-        ['e'] = {BG_LAYOUT_FIXED, 2}, ['f'] = {BG_LAYOUT_FIXED, 4}, ['g'] = {BG_LAYOUT_FIXED, 8},
-        ['z'] = {BG_LAYOUT_BYTES, 4}, ['Z'] = {BG_LAYOUT_BYTES, 8}, ['u'] = {BG_LAYOUT_BYTES, 4},
-        ['U'] = {BG_LAYOUT_BYTES, 8},
-    };
     if (!format[0])
         return false;
     if (format[1])
         return parse_long(format, layout, width);
-    *layout = letters[(uint8_t)*format].layout;
-    *width = letters[(uint8_t)*format].width;
+    *layout = bg_format_letters[(uint8_t)*format].layout;
+    *width = bg_format_letters[(uint8_t)*format].width;
     return *layout != BG_LAYOUT_NULL || *format == 'n';
 }
 

@@ -7,6 +7,12 @@
 /* Returns false if `format` is unknown or malformed. A dictionary is not told by its format. */
 bool bg_format_parse(const char *format, bg_layout *layout, uint64_t *width);
 
+/* What a format of one letter means. Zeros are the null type, or an unknown letter. */
+typedef struct bg_letter {
+    uint8_t layout, width;
+} bg_letter;
+extern const bg_letter bg_format_letters[256];
+
 static inline bool bg_format_is_signed(const char *format)
 {
     return (*format == 'c' || *format == 's' || *format == 'i' || *format == 'l') && !format[1];

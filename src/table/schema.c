@@ -135,6 +135,21 @@ static inline barge_status check_field(const bg_schema *schema, uint32_t field, 
     return BARGE_OK;
 }
 
+/* Most fields are of this sort, and need no more than these tests. The rest take check_field. */
+static inline bool is_plain_leaf(const bg_schema *schema, const bg_field *of, uint64_t *text_used)
+{
+    uint64_t used = *text_used + of->name.size + 1;
+    if (of->format.size != 1 || of->metadata.size || of->flags & BG_FIELD_BYTE_BOOL ||
+        !is_text(schema, of->name) || !is_text(schema, of->format) ||
+        !is_text(schema, of->metadata) || used > schema->text_size)
+        return false;
+    bg_letter letter = bg_format_letters[(uint8_t)schema->text[of->format.offset]];
+    if (letter.layout == BG_LAYOUT_NULL || letter.layout != of->layout || letter.width != of->width)
+        return false;
+    *text_used = used;
+    return true;
+}
+
 static barge_status check_descendants(const bg_schema *schema, uint32_t field, uint32_t depth,
                                       uint64_t *text_used, barge_error *err)
 {
@@ -148,7 +163,8 @@ static barge_status check_descendants(const bg_schema *schema, uint32_t field, u
         const bg_field *of = &schema->fields[child];
         if (of->parent != field || of->end <= child || of->end > parent->end)
             return malformed(child, "a wrong place in the tree", err);
-        BG_TRY(check_field(schema, child, text_used, err));
+        if (!is_plain_leaf(schema, of, text_used))
+            BG_TRY(check_field(schema, child, text_used, err));
         if (of->layout >= BG_LAYOUT_LIST || of->num_children || of->end != child + 1)
             BG_TRY(check_descendants(schema, child, depth + 1, text_used, err));
         children++;

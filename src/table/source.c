@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
+#include "table/workspace.h"
 
 #include <inttypes.h>
 
@@ -9,10 +10,10 @@ barge_status bg_source_reserve(bg_source *source, size_t arrays, size_t buffers,
 {
     if (source->num_buffers + buffers > UINT32_MAX)
         return bg_fail(err, BARGE_INVALID_INPUT, "the table has more than 2^32 buffers");
-    BG_TRY(bg_reserve(&source->arrays, &source->array_capacity, source->num_arrays + arrays,
-                      sizeof(bg_array), err));
-    return bg_reserve(&source->buffers, &source->buffer_capacity, source->num_buffers + buffers,
-                      sizeof(bg_buffer), err);
+    BG_TRY(bg_workspace_reserve(&source->arrays, &source->array_capacity,
+                                source->num_arrays + arrays, sizeof(bg_array), err));
+    return bg_workspace_reserve(&source->buffers, &source->buffer_capacity,
+                                source->num_buffers + buffers, sizeof(bg_buffer), err);
 }
 
 barge_status bg_source_add_array(bg_source *source, const bg_array *array, const bg_buffer *buffers,
@@ -22,8 +23,8 @@ barge_status bg_source_add_array(bg_source *source, const bg_array *array, const
         return bg_fail(err, BARGE_INVALID_INPUT, "a tensor of rank %u passes the limit of %d",
                        array->rank, BG_MAX_RANK);
     BG_TRY(bg_source_reserve(source, 1, array->num_buffers, err));
-    BG_TRY(bg_reserve(&source->axes, &source->axis_capacity, source->num_axes + array->rank,
-                      sizeof(bg_axis), err));
+    BG_TRY(bg_workspace_reserve(&source->axes, &source->axis_capacity,
+                                source->num_axes + array->rank, sizeof(bg_axis), err));
     bg_array *added = &source->arrays[source->num_arrays++];
     *added = *array;
     added->first_buffer = (uint32_t)source->num_buffers;
@@ -150,8 +151,8 @@ uint64_t bg_source_size_hint(const bg_source *source)
 void bg_source_free(bg_source *source)
 {
     bg_schema_builder_free(&source->fields);
-    free(source->arrays);
-    free(source->buffers);
-    free(source->axes);
+    bg_workspace_free(source->arrays, source->array_capacity, sizeof(bg_array));
+    bg_workspace_free(source->buffers, source->buffer_capacity, sizeof(bg_buffer));
+    bg_workspace_free(source->axes, source->axis_capacity, sizeof(bg_axis));
     *source = (bg_source){.device = source->device};
 }

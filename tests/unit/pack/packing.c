@@ -1,5 +1,7 @@
 #include "tests/unit/pack/packing.h"
 
+#include "pack/planner.h"
+
 /* The least alignment that a target may have. */
 #define GUARD 16
 
@@ -33,6 +35,8 @@ barge_status try_packing(const bg_source *source, bg_device *target, barge_table
 {
     bg_plan *plan;
     BG_TRY(bg_plan_create(source, &plan, err));
+    /* Small tables then take many windows on their way to another device. */
+    plan->window_size = 1 + plan->size / 7 % 1000;
     barge_status status = run_guarded(plan, target, packed, err);
     bg_plan_free(plan);
     return status;

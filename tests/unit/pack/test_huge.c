@@ -73,8 +73,8 @@ static void borrow(test_table *table, const uint8_t *memory)
 TEST(a_buffer_past_4_gib_keeps_its_tail)
 {
     uint8_t *source = map_zeros(SOURCE_SIZE);
-    memcpy(source + 3 + 2 * BG_GIB, "a middle", 8);
-    memcpy(source + 3 + 4 * BG_GIB, TAIL, 8);
+    memcpy(source + 3 + 2 * BG_GIB, "a middle", 9);
+    memcpy(source + 3 + 4 * BG_GIB, TAIL TAIL, 17);
     test_table table = test_table_with("x=C");
     add_root(&table, 3, 4 * BG_GIB + 8);
     TEST_ARRAY(&table, (.length = SOURCE_SIZE), {0}, {0});
@@ -89,7 +89,7 @@ TEST(a_buffer_past_4_gib_keeps_its_tail)
 TEST(strings_joined_past_2_gib_get_wide_offsets)
 {
     uint8_t *source = map_zeros(SOURCE_SIZE);
-    memcpy(source + BG_GIB - 4, TAIL, 8);
+    memcpy(source + BG_GIB - 4, TAIL TAIL, 17);
     test_table table = test_table_with("s=u");
     for (int chunk = 0; chunk < 2; chunk++) {
         add_root(&table, 0, 2);
@@ -109,7 +109,7 @@ TEST(views_past_2_gib_get_more_buffers)
 {
     uint8_t *source = map_zeros(SOURCE_SIZE);
     const uint32_t size = BG_GIB + 8;
-    memcpy(source + size - 8, TAIL TAIL TAIL, 24);
+    memcpy(source + size - 8, TAIL TAIL TAIL, 25);
     test_table table = test_table_with("v=vz");
     add_root(&table, 0, 3);
     TEST_ARRAY(&table, (.length = 3), {0},

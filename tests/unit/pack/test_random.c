@@ -42,7 +42,7 @@ DEVICE_TEST(many_tiny_chunks_keep_their_values)
 DEVICE_TEST(the_target_may_be_on_another_device)
 {
     bg_device *other = test_device_named("test:1");
-    for (uint64_t seed = 0; seed < rounds_on(device, 20); seed++) {
+    for (uint64_t seed = 0; seed < rounds_on(device, 60); seed++) {
         test_table host = test_table_random(seed, (test_shape){0});
         test_table there = test_table_on(&host, device);
         barge_table *expected = pack_checked(&host, bg_host()), *made[3];
