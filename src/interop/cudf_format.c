@@ -37,9 +37,10 @@ bool bg_cudf_format(const bg_cudf_entry *entry, char format[32])
 static int plain_type(const char *format)
 {
     /* libcudf's timestamps are in UTC, as Arrow's are, but it keeps no zone. */
-    size_t size = strncmp(format, "ts", 2) == 0 ? 4 : strlen(format) + 1;
+    bool has_zone = strncmp(format, "ts", 2) == 0;
     for (int type = 0; type <= BG_CUDF_STRUCT; type++)
-        if (formats[type] && strncmp(format, formats[type], size) == 0)
+        if (formats[type] &&
+            (has_zone ? strncmp(format, formats[type], 4) : strcmp(format, formats[type])) == 0)
             return type;
     return strcmp(format, "U") == 0 ? BG_CUDF_STRING : -1;
 }

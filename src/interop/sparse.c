@@ -27,8 +27,8 @@ static const struct format_facts {
     [BARGE_SPARSE_CVEC] = {"CVEC", 1 << INDICES_0, .is_vector = true},
     [BARGE_SPARSE_CSR] = {"CSR", COMPRESSED},
     [BARGE_SPARSE_CSC] = {"CSC", COMPRESSED, .is_by_column = true},
-    [BARGE_SPARSE_DCSR] = {"DCSR", COMPRESSED | COORDINATES},
-    [BARGE_SPARSE_DCSC] = {"DCSC", COMPRESSED | COORDINATES, .is_by_column = true},
+    [BARGE_SPARSE_DCSR] = {"DCSR", COMPRESSED | 1 << INDICES_0},
+    [BARGE_SPARSE_DCSC] = {"DCSC", COMPRESSED | 1 << INDICES_0, .is_by_column = true},
     [BARGE_SPARSE_COOR] = {"COOR", COORDINATES},
     [BARGE_SPARSE_COOC] = {"COOC", COORDINATES, .is_by_column = true},
 };

@@ -321,7 +321,7 @@ DEVICE_TEST(strings_of_any_layout_are_flattened_and_padded)
     for (barge_column column = 1; column <= 3; column++) {
         uint8_t expected[4 * 15] = "ab";
         uint64_t width = column == 1 ? 15 : 13;
-        memcpy(expected + 3 * width, (uint8_t[13]){"thirteen long"}, 13);
+        memcpy(expected + 3 * width, "thirteen long", sizeof "thirteen long");
         assert_ok(barge_column_to_padded(table, column, column == 1 ? width : 0, &padded, &err));
         assert_layout(padded, 1, (DLTensor){.ndim = 2, {kDLUInt, 8, 1}, SHAPE(4, (int64_t)width)});
         assert_part(padded, 1, BARGE_PART_VALUES, (bg_buffer){expected, 4 * width});
