@@ -39,8 +39,8 @@ finish() {
 # Barge asks the driver questions whose answer may be an error, so those are no findings.
 sanitize() {
     local log=$2.$1.log
-    if CMOCKA_TEST_FILTER='* on cuda*' compute-sanitizer --tool "$1" --error-exitcode 1 \
-        --report-api-errors no "$2" >"$log" 2>&1; then
+    if TEST_WITHOUT_POOL=1 CMOCKA_TEST_FILTER='* on cuda*' compute-sanitizer --tool "$1" \
+        --error-exitcode 1 --report-api-errors no "$2" >"$log" 2>&1; then
         echo "ok     $1 $2"
     else
         echo "FAILED $1 $2" && tail -n 40 "$log"
@@ -71,7 +71,7 @@ if ! $has_gpu; then
     finish
 fi
 stage demo 30 "${make[@]}" demo DEVICE=cuda:0
-stage "GPU benchmarks" 120 "${make[@]}" bench CASES=gpu
+stage "GPU benchmarks" 120 "${make[@]}" bench CASES="gpu GPU"
 
 PATH=$PATH:$(dirname "$(realpath "$NVCC")")
 kernel_tests=$(find "$BUILD"/tests/unit/{pack,partition,interop} -type f -executable)

@@ -35,4 +35,8 @@ BARGE_API char *barge_device_name(barge_device device, char name[BARGE_DEVICE_NA
 /* The GPUs that this process can use; 0 without a driver. Creates no context. Any thread. */
 BARGE_API int barge_gpu_count(void);
 
+/* Tables made without a daemon draw on a pool, which keeps some freed memory for reuse. This bounds
+ * what it keeps on each device, and frees the excess now; 0 keeps none. Any thread. */
+BARGE_API void barge_set_pool_limit(uint64_t bytes);
+
 #endif

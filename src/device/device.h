@@ -48,8 +48,6 @@ barge_status bg_copy(bg_device *to_device, void *to, bg_device *from_device, con
 barge_status bg_pool_alloc(bg_device *device, uint64_t size, void **memory, barge_error *err);
 /* No queued work may still use the memory. Accepts NULL. */
 void bg_pool_free(bg_device *device, void *memory);
-/* Bounds the idle bytes that the pool keeps for each device, and frees any beyond that. */
-void bg_pool_set_limit(uint64_t bytes);
 
 /* Host memory that `device` can copy to and from with its copy engine alone. */
 barge_status bg_pinned_alloc(bg_device *device, uint64_t size, void **memory, barge_error *err);

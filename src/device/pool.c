@@ -134,7 +134,7 @@ bool bg_pool_drain(bg_device *device)
     return trim_pools(device, true);
 }
 
-void bg_pool_set_limit(uint64_t bytes)
+void barge_set_pool_limit(uint64_t bytes)
 {
     bg_devices_lock();
     has_set_limit = true;

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 import pytest
 
-HAS_GPU = os.path.exists("/dev/nvidiactl")
+HAS_GPU = any(map(os.path.exists, ["/dev/nvidiactl", "/dev/dxg"]))
 
 
 def in_new_process(function, *arguments):

@@ -19,8 +19,16 @@ __attribute__((constructor)) static void allow_many_descriptors(void)
 __attribute__((constructor)) static void simulate_an_absent_gpu(void)
 {
     const char *simulator = getenv("CUDA_SIM");
-    if (simulator && *simulator && access("/dev/nvidiactl", F_OK) != 0)
+    if (simulator && *simulator && access("/dev/nvidiactl", F_OK) != 0 &&
+        access("/dev/dxg", F_OK) != 0)
         setenv("BARGE_CUDA_DRIVER", simulator, 0);
+}
+
+/* Each allocation then has its exact size, so that compute-sanitizer sees an overrun. */
+__attribute__((constructor)) static void do_without_the_pool_on_request(void)
+{
+    if (getenv("TEST_WITHOUT_POOL"))
+        barge_set_pool_limit(0);
 }
 
 bg_device *test_device_named(const char *name)

@@ -26,7 +26,7 @@ from barge.errors import (
     WrongType,
 )
 from barge.packing import open as open
-from barge.packing import pack, save, unpack, verify
+from barge.packing import pack, save, set_pool_limit, unpack, verify
 from barge.partitioning import hash_rows, partition
 from barge.sparse import Sparse
 from barge.table import Table
@@ -66,6 +66,7 @@ __all__ = [
     "pack",
     "partition",
     "save",
+    "set_pool_limit",
     "unpack",
     "verify",
 ]

@@ -5,7 +5,7 @@ from typing import Any
 from barge import _arguments, _barge, _dlpack
 from barge._arguments import Path, Validation
 from barge._data import Metadata, as_data, as_table
-from barge.errors import WrongType
+from barge.errors import InvalidInput, WrongType
 from barge.table import Table
 
 
@@ -22,6 +22,13 @@ def pack(
     `data`, `metadata` and `stream` are as for `Client.send`.
     """
     return Table(_barge.pack(as_data(data, metadata, stream), device, validate))
+
+
+def set_pool_limit(size: int) -> None:
+    """Bounds the freed bytes that this process keeps for reuse on each device; 0 keeps none."""
+    if not isinstance(size, int) or not 0 <= size < 2**64:
+        raise InvalidInput(f"the pool's limit is a number of bytes, not {size!r}")
+    _barge.set_pool_limit(size)
 
 
 def as_bytes(buffer: Any) -> bytes:

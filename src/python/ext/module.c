@@ -24,7 +24,17 @@ static PyObject *gpu_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args
     return PyLong_FromLong(count);
 }
 
+static PyObject *set_pool_limit(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    uint64_t bytes = PyLong_AsUnsignedLongLong(argument);
+    if (PyErr_Occurred())
+        return NULL;
+    WITHOUT_GIL(barge_set_pool_limit(bytes));
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
+    {"set_pool_limit", set_pool_limit, METH_O, NULL},
     {"gpu_count", gpu_count, METH_NOARGS, NULL},
     {"export_arrow", py_arrow_export, METH_VARARGS, NULL},
     {0},

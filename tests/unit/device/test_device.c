@@ -109,8 +109,8 @@ DEVICE_TEST(the_pool_aligns_every_size_and_refuses_too_much)
 TEST(the_pool_keeps_what_its_limit_allows)
 {
     bg_device *host = bg_host();
-    bg_pool_set_limit(0);
-    bg_pool_set_limit(6 * BG_MIB);
+    barge_set_pool_limit(0);
+    barge_set_pool_limit(6 * BG_MIB);
     char *older = test_device_alloc(host, 4 * BG_MIB), *newer = test_device_alloc(host, 4 * BG_MIB);
     *older = 1;
     *newer = 2;
