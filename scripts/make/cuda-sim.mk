@@ -16,12 +16,12 @@ $(SIM_BUILD)/%.c.o: %.c
 	@mkdir -p $(@D)
 	$(Q)$(CC) -std=c11 -O2 $(SIM_FLAGS) $(WARNINGS) -MMD -MP -c $< -o $@
 
-# A misaligned access traps, as it does on a GPU.
+# A misaligned access traps, as it does on a GPU. The hooks of `thread` are in access.c.
 $(SIM_BUILD)/%.cu.o: %.cu $(SIM_FOLDER)/list-kernels.sh
 	@mkdir -p $(@D)
 	$(Q)$(SIM_FOLDER)/list-kernels.sh $< $(SIM_CXX) >$(@:.o=.cpp)
-	$(Q)$(SIM_CXX) -O1 -fno-exceptions -fsanitize=alignment -fsanitize-undefined-trap-on-error \
-		-MMD -MP -c $(@:.o=.cpp) -o $@
+	$(Q)$(SIM_CXX) -O1 -fno-exceptions -fsanitize=alignment,thread \
+		-fsanitize-undefined-trap-on-error -MMD -MP -c $(@:.o=.cpp) -o $@
 
 $(CUDA_SIM): $(SIM_OBJECTS)
 	$(Q)$(CC) -shared -pthread -Wl,-Bsymbolic -Wl,-z,defs -Wl,-z,now $^ -lm -o $@

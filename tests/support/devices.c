@@ -15,19 +15,16 @@ __attribute__((constructor)) static void allow_many_descriptors(void)
     }
 }
 
-/* Before anything loads the driver, which happens only once. */
+/* Before anything loads the driver, which happens only once. Without the pool each allocation has
+ * its exact size, so that the simulator, or compute-sanitizer, sees an overrun. */
 __attribute__((constructor)) static void simulate_an_absent_gpu(void)
 {
     const char *simulator = getenv("CUDA_SIM");
-    if (simulator && *simulator && access("/dev/nvidiactl", F_OK) != 0 &&
-        access("/dev/dxg", F_OK) != 0)
+    bool has_gpu = access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;
+    bool simulates = simulator && *simulator && !has_gpu;
+    if (simulates)
         setenv("BARGE_CUDA_DRIVER", simulator, 0);
-}
-
-/* Each allocation then has its exact size, so that compute-sanitizer sees an overrun. */
-__attribute__((constructor)) static void do_without_the_pool_on_request(void)
-{
-    if (getenv("TEST_WITHOUT_POOL"))
+    if (simulates || getenv("TEST_WITHOUT_POOL"))
         barge_set_pool_limit(0);
 }
 

@@ -12,7 +12,6 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#define WARP_SIZE 32
 #define STACK_SIZE (64 * BG_KIB + 320) /* staggered, to spread the stacks over the cache */
 #define SHARED_ROOM (128 * BG_KIB)
 #define UNDEFINED_VALUE ((int64_t)0xa5a5a5a5a5a5a5a5u)
@@ -77,7 +76,7 @@ static void note_failure(CUresult result, const char *cause)
     failure_cause = cause;
 }
 
-__attribute__((noreturn)) static void fail_kernel(CUresult result, const char *cause)
+void sim_fail(CUresult result, const char *cause)
 {
     note_failure(result, cause);
     jump(scheduler);
@@ -85,7 +84,7 @@ __attribute__((noreturn)) static void fail_kernel(CUresult result, const char *c
 
 void sim_trap(void)
 {
-    fail_kernel(CUDA_ERROR_LAUNCH_FAILED, "it trapped");
+    sim_fail(CUDA_ERROR_LAUNCH_FAILED, "it trapped");
 }
 
 void sim_yield(void)
@@ -102,8 +101,8 @@ sim_votes sim_barrier(int vote)
 
 int64_t sim_warp(sim_warp_op op, unsigned mask, int64_t value, unsigned source)
 {
-    if (!(mask >> sim_here.thread.x % WARP_SIZE & 1))
-        fail_kernel(CUDA_ERROR_ILLEGAL_INSTRUCTION, "a lane is not in its own mask");
+    if (!(mask >> sim_here.thread.x % SIM_WARP_SIZE & 1))
+        sim_fail(CUDA_ERROR_ILLEGAL_INSTRUCTION, "a lane is not in its own mask");
     fiber *self = &fibers[sim_here.thread.x];
     self->op = op;
     self->mask = mask;
@@ -165,6 +164,7 @@ static int64_t reduce(sim_warp_op op, int64_t a, int64_t b)
 static void combine(fiber *warp, unsigned lanes, sim_warp_op op)
 {
     int64_t total = 0;
+    sim_now.warps[(warp - fibers) / SIM_WARP_SIZE] += op == SIM_WARP_SYNC;
     EACH_LANE(lane, lanes)
     {
         int64_t value = op == SIM_WARP_BALLOT ? warp[lane].value << lane : warp[lane].value;
@@ -179,7 +179,7 @@ static void combine(fiber *warp, unsigned lanes, sim_warp_op op)
             self->result = lanes >> self->source & 1 ? warp[self->source].value : UNDEFINED_VALUE;
         if (op == SIM_WARP_MATCH) {
             self->result = 0;
-            for (unsigned other = 0; other < WARP_SIZE; other++)
+            for (unsigned other = 0; other < SIM_WARP_SIZE; other++)
                 self->result |= (int64_t)(lanes >> other & (warp[other].value == self->value))
                                 << other;
         }
@@ -212,7 +212,7 @@ static unsigned in_turn(unsigned index, unsigned count)
 
 static void run_warp(unsigned first)
 {
-    unsigned count = (unsigned)bg_min(WARP_SIZE, running->threads - first);
+    unsigned count = (unsigned)bg_min(SIM_WARP_SIZE, running->threads - first);
     do {
         for (unsigned i = 0; i < count && !failure; i++)
             if (fibers[first + in_turn(i, count)].state == READY)
@@ -232,6 +232,7 @@ static bool advance_block(void)
         note_failure(CUDA_ERROR_LAUNCH_FAILED, "a warp waits for lanes that will never join it");
         return false;
     }
+    sim_now.block++;
     votes = (sim_votes){0, (int)in_state[AT_BARRIER]};
     for (unsigned i = 0; i < running->threads; i++) {
         if (fibers[i].state == AT_BARRIER) {
@@ -244,13 +245,14 @@ static bool advance_block(void)
 
 static void run_block(void)
 {
+    sim_now.block++;
     memset(sim_here.dynamic_shared, SIM_POISON, running->shared_bytes);
     for (unsigned i = 0; i < running->threads; i++)
         fibers[i].state = READY;
-    unsigned warps = (running->threads + WARP_SIZE - 1) / WARP_SIZE;
+    unsigned warps = (running->threads + SIM_WARP_SIZE - 1) / SIM_WARP_SIZE;
     do {
         for (unsigned i = 0; i < warps; i++)
-            run_warp(in_turn(i, warps) * WARP_SIZE);
+            run_warp(in_turn(i, warps) * SIM_WARP_SIZE);
     } while (!failure && advance_block());
 }
 
@@ -266,9 +268,9 @@ static void on_fault(int signal)
     if (!pthread_equal(pthread_self(), runner))
         restore_signals(); /* the fault recurs, and goes where it belongs */
     else if (signal == SIGSEGV || signal == SIGBUS)
-        fail_kernel(CUDA_ERROR_ILLEGAL_ADDRESS, "it touched memory that it may not");
+        sim_fail(CUDA_ERROR_ILLEGAL_ADDRESS, "it touched memory that it may not");
     else
-        fail_kernel(CUDA_ERROR_MISALIGNED_ADDRESS, "it used a misaligned address");
+        sim_fail(CUDA_ERROR_MISALIGNED_ADDRESS, "it used a misaligned address");
 }
 
 static uint8_t *map_before_guard(uint64_t size)
@@ -291,6 +293,7 @@ CUresult sim_run_grid(const sim_launch *launch)
     sim_here = (sim_place){.threads = {launch->threads, 1, 1},
                            .blocks = {launch->blocks, 1, 1},
                            .dynamic_shared = shared_end - bg_aligned(launch->shared_bytes, 16)};
+    sim_watch(launch, stacks, SIM_MAX_THREADS * STACK_SIZE);
     struct sigaction action = {.sa_handler = on_fault, .sa_flags = SA_NODEFER};
     for (size_t i = 0; i < BG_COUNT_OF(fault_signals); i++)
         sigaction(fault_signals[i], &action, &earlier_actions[i]);

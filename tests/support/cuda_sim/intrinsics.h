@@ -35,7 +35,7 @@
 template <class Parameters> Parameters sim_parameters_of(void (*)(Parameters));
 
 #define SIM_KERNEL(name, max_threads) \
-    __attribute__((constructor)) static void sim_register_##name() \
+    __attribute__((constructor, no_sanitize("thread"))) static void sim_register_##name() \
     { \
         using Parameters = decltype(sim_parameters_of(name)); \
         static sim_kernel kernel = { \
@@ -100,14 +100,16 @@ inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned by) { ret
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned by) { return sim_join(low, high) << (by & 31) >> 32; }
 
 /* Fibers switch only where they ask to, so plain arithmetic is atomic. */
-template <class T> T atomicExch(T *at, sim_same<T> value) { T old = *at; *at = value; return old; }
-template <class T> T atomicAdd(T *at, sim_same<T> value) { return atomicExch(at, *at + value); }
-template <class T> T atomicSub(T *at, sim_same<T> value) { return atomicExch(at, *at - value); }
-template <class T> T atomicAnd(T *at, sim_same<T> value) { return atomicExch(at, *at & value); }
-template <class T> T atomicOr(T *at, sim_same<T> value) { return atomicExch(at, *at | value); }
-template <class T> T atomicMin(T *at, sim_same<T> value) { return atomicExch(at, min(*at, value)); }
-template <class T> T atomicMax(T *at, sim_same<T> value) { return atomicExch(at, max(*at, value)); }
-template <class T> T atomicCAS(T *at, sim_same<T> expected, sim_same<T> value) { return atomicExch(at, *at == expected ? value : *at); }
+#define SIM_ATOMIC(name, result, ...) template <class T> __attribute__((no_sanitize("thread"), noinline)) \
+    T name(T *at, ##__VA_ARGS__, sim_same<T> value) { sim_check_atomic(at, sizeof *at); T old = *at; *at = result; return old; }
+SIM_ATOMIC(atomicExch, value)
+SIM_ATOMIC(atomicAdd, old + value)
+SIM_ATOMIC(atomicSub, old - value)
+SIM_ATOMIC(atomicAnd, old & value)
+SIM_ATOMIC(atomicOr, old | value)
+SIM_ATOMIC(atomicMin, min(old, value))
+SIM_ATOMIC(atomicMax, max(old, value))
+SIM_ATOMIC(atomicCAS, old == expected ? value : old, sim_same<T> expected)
 
 inline void __threadfence() { sim_yield(); }
 inline void __threadfence_block() { sim_yield(); }

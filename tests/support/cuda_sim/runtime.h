@@ -52,6 +52,8 @@ typedef enum sim_warp_op {
 /* Waits for the lanes in `mask`, and combines their values. Only a shuffle uses `source`. */
 int64_t sim_warp(sim_warp_op op, unsigned mask, int64_t value, unsigned source);
 
+void sim_check_atomic(const void *address, size_t size);
+
 /* Lets the block's other threads run. */
 void sim_yield(void);
 __attribute__((noreturn)) void sim_trap(void);

@@ -18,6 +18,7 @@
 #define SIM_MEMORY (16 * BG_GIB)
 #define SIM_SHARED_BYTES (99 * 1024)
 #define SIM_DEFAULT_SHARED_BYTES (48 * 1024)
+#define SIM_WARP_SIZE 32
 #define SIM_MAX_THREADS 1024
 #define SIM_MAX_PARAMETERS 4096
 #define SIM_POISON 0xa5
@@ -104,5 +105,17 @@ typedef struct sim_launch {
 
 /* Runs a grid, and says on standard error why it failed, if it did. */
 CUresult sim_run_grid(const sim_launch *launch);
+/* Ends the running kernel, from one of its threads. */
+__attribute__((noreturn)) void sim_fail(CUresult result, const char *cause);
+
+/* Counts that rise as the running block passes a barrier, and as each warp passes __syncwarp. */
+typedef struct sim_phases {
+    uint32_t block;
+    uint16_t warps[SIM_MAX_THREADS / SIM_WARP_SIZE];
+} sim_phases;
+extern sim_phases sim_now;
+
+/* Starts to check the accesses of a grid whose `sim_here` is set. */
+void sim_watch(const sim_launch *launch, const void *all_stacks, size_t stacks_size);
 
 #endif

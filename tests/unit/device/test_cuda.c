@@ -177,6 +177,7 @@ static void expect_refusal(void *device)
 
 DEVICE_TEST(a_forked_child_is_told_why_it_has_no_gpu)
 {
+    barge_set_pool_limit(BG_MIB);
     bg_pool_free(device, test_device_alloc(device, 1));
     assert_int_equal(run_in_fork(expect_refusal, device), 0);
 }

@@ -27,32 +27,21 @@ static barge_status launch(bg_device *device, const bg_kernel *kernel, bg_grid g
     return status;
 }
 
-static int count_wrong_sums(bg_device *device, bool omits_barrier)
-{
-    enum { THREADS = 256, ITEMS = 2 * THREADS };
-    uint32_t items[ITEMS], sum = 0;
-    for (uint32_t i = 0; i < ITEMS; i++)
-        items[i] = i * i;
-    void *memory = test_upload(device, items, sizeof items);
-    bg_grid grid = {ITEMS / THREADS, THREADS, 64 << 10};
-    assert_ok(launch(device, &scan, grid, (probe_parameters){memory, omits_barrier}, &err));
-    assert_true(faults_on_the_host(memory));
-    uint32_t *sums = test_download(device, memory, sizeof items);
-    int wrong = 0;
-    for (int i = 0; i < ITEMS; i++) {
-        sum = (i % THREADS ? sum : 0) + items[i];
-        wrong += sums[i] != sum;
-    }
-    free(sums);
-    bg_pool_free(device, memory);
-    return wrong;
-}
-
-DEVICE_TEST(a_scan_is_right_only_with_its_barrier)
+DEVICE_TEST(a_scan_uses_shuffles_barriers_and_much_shared_memory)
 {
     need_the_simulator(device);
-    assert_int_equal(count_wrong_sums(device, false), 0);
-    assert_true(count_wrong_sums(device, true) > 0);
+    enum { THREADS = 256, ITEMS = 2 * THREADS };
+    uint32_t items[ITEMS], sums[ITEMS];
+    for (uint32_t i = 0; i < ITEMS; i++) {
+        items[i] = i * i;
+        sums[i] = (i % THREADS ? sums[i - 1] : 0) + items[i];
+    }
+    void *memory = test_upload(device, items, sizeof items);
+    bg_grid grid = {ITEMS / THREADS, THREADS, 64 << 10};
+    assert_ok(launch(device, &scan, grid, (probe_parameters){memory}, &err));
+    assert_true(faults_on_the_host(memory));
+    assert_device_memory_equal(device, memory, sums, sizeof sums);
+    bg_pool_free(device, memory);
 }
 
 DEVICE_TEST(lanes_vote_under_their_masks)
@@ -74,7 +63,7 @@ DEVICE_TEST(launch_bounds_hold)
                  BARGE_DEVICE_ERROR, "INVALID_VALUE");
 }
 
-typedef enum mistake { OVERRUN, MISALIGNED, READ_ONLY, DEADLOCK, MISTAKES } mistake;
+#define NUM_MISTAKES 7
 
 static void post(void *semaphore)
 {
@@ -83,20 +72,35 @@ static void post(void *semaphore)
 
 static void ruin_the_context(bg_device *device, const child_brief *brief)
 {
-    static const char *const errors[] = {"ILLEGAL_ADDRESS", "MISALIGNED_ADDRESS", "ILLEGAL_ADDRESS",
-                                         "LAUNCH_FAILED"};
     bg_mapping slab = {0}, read_only = {0};
     bg_share share = {0};
     assert_ok(bg_slab_create(device, 1, BG_SHARE_DESCRIPTOR, &slab, &share, &err));
     assert_ok(bg_share_open(device, &share, false, &read_only, &err));
-    uint8_t *memory = test_device_alloc(device, 256);
-    void *const targets[] = {memory + 256, memory + 4, read_only.base, NULL};
+    barge_set_pool_limit(0);
+    uint8_t *memory = test_device_alloc(device, 264);
+    static _Alignas(16) uint8_t pageable[16];
+    const struct {
+        const bg_kernel *kernel;
+        bg_grid grid;
+        probe_parameters probe;
+        const char *error;
+    } mistakes[NUM_MISTAKES] =
+        {
+            {&store, {1, 1}, {memory + 256}, "ILLEGAL_ADDRESS"},
+            {&store, {1, 1}, {read_only.base}, "ILLEGAL_ADDRESS"},
+            {&store, {1, 1}, {pageable}, "ILLEGAL_ADDRESS"},
+            {&store, {1, 1}, {memory + 4}, "MISALIGNED_ADDRESS"},
+            {&scan, {1, 64, 4}, {memory}, "ILLEGAL_ADDRESS"},
+            {&scan, {1, 64, 8}, {memory, .omits_barrier = true}, "LAUNCH_FAILED"},
+            {&deadlock, {1, 2}, {NULL}, "LAUNCH_FAILED"},
+        },
+      *mistake = &mistakes[brief->number];
     assert_ok(launch(device, &store, (bg_grid){1, 1}, (probe_parameters){memory + 240}, &err));
+    assert_ok(launch(device, &scan, (bg_grid){1, 64, 8}, (probe_parameters){memory}, &err));
     assert_false(bg_device_has_failed(NULL));
 
-    const char *error = errors[brief->number];
-    assert_fails(launch(device, brief->number == DEADLOCK ? &deadlock : &store, (bg_grid){1, 2},
-                        (probe_parameters){targets[brief->number]}, &err),
+    const char *error = mistake->error;
+    assert_fails(launch(device, mistake->kernel, mistake->grid, mistake->probe, &err),
                  BARGE_DEVICE_ERROR, error);
     barge_error cause = {0};
     assert_true(bg_device_has_failed(&cause));
@@ -115,7 +119,7 @@ DEVICE_TEST(a_kernels_mistake_is_fatal_and_still_releases)
 #ifdef __SANITIZE_THREAD__ /* which cannot follow a jump out of a signal handler */
     skip();
 #endif
-    for (mistake each = 0; each < MISTAKES; each++)
+    for (uint64_t each = 0; each < NUM_MISTAKES; each++)
         run_in_new_process(ruin_the_context, device, NULL, each);
 }
 
@@ -123,7 +127,7 @@ int main(int argc, char **argv)
 {
     act_if_child(argc, argv);
     const struct CMUnitTest tests[] = {
-        ON_DEVICE(a_scan_is_right_only_with_its_barrier, "cuda"),
+        ON_DEVICE(a_scan_uses_shuffles_barriers_and_much_shared_memory, "cuda"),
         ON_DEVICE(lanes_vote_under_their_masks, "cuda"),
         ON_DEVICE(launch_bounds_hold, "cuda"),
         ON_DEVICE(a_kernels_mistake_is_fatal_and_still_releases, "cuda"),
