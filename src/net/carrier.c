@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "net/inbox.h"
 
+#define OPENING_TIME (15 * BG_SECOND)
 #define IDLE_TIME (20 * BG_SECOND)
 /* One failure may be the peer's death. This many in a row mean that UCX cannot get through. */
 #define MAX_BARREN_CHANNELS 2
@@ -85,8 +86,10 @@ static void open_channel(bg_session *session)
     }
     bg_channel_events events = {session, on_made, on_connected, on_failed, on_closed};
     bg_session_retain(session);
-    session->carrier.channel = bg_channel_open(session->net->loop, session->net->ucx, &events);
+    session->carrier.channel = bg_channel_open(session->net->loop, session->net->ucx,
+                                               session->peer->is_same_host, &events);
     session->carrier.state = BG_CARRIER_OPENING;
+    session->carrier.used_at = bg_now();
 }
 
 bool bg_carrier_prepare(bg_session *session)
@@ -137,9 +140,11 @@ void bg_carrier_heard(bg_session *session, const bg_peer_message *message)
     bg_pull_soon(session);
 }
 
-void bg_carrier_retire_if_idle(bg_session *session)
+void bg_carrier_review(bg_session *session)
 {
     struct bg_carrier *carrier = &session->carrier;
+    if (carrier->state == BG_CARRIER_OPENING && bg_now() - carrier->used_at > OPENING_TIME)
+        on_failed(session, "UCX did not connect in time");
     if (!is_unused(session))
         return;
     if (carrier->state == BG_CARRIER_READY &&

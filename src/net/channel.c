@@ -12,7 +12,8 @@
 
 #define CHUNK_MESSAGE 1
 #define FRAGMENT_SIZE (8 * BG_KIB)
-#define MAX_FRAGMENTS 200
+#define SHARED_MEMORY_FLOW (196 * FRAGMENT_SIZE)
+#define SOCKET_FLOW (9 * BG_MIB)
 
 /* A closed endpoint leaves some requests unfinished for good. Only an adapter or a copy engine can
  * still write to their memory once the worker is gone, so only those are worth a long wait. */
@@ -165,7 +166,10 @@ static ucs_status_t on_announced(void *arg, const void *header, size_t header_si
     }
     cargo->checksum = words[1];
     cargo->descriptor = data;
-    bg_list_append(&channel->announced, &cargo->link);
+    bg_link *next = cargo->is_urgent ? channel->announced.first : NULL;
+    while (next && BG_ITEM(next, bg_cargo, link)->is_urgent)
+        next = next->next;
+    bg_list_insert(&channel->announced, &cargo->link, next);
     return UCS_INPROGRESS;
 }
 
@@ -343,16 +347,19 @@ static void tear_down(bg_channel *channel)
         finish(cargo, UCS_ERR_CANCELED);
 }
 
-/* Shared memory has a queue of 256 fragments of 8 KiB. A sender that finds it full must spin, and
- * if the receiver then dies, UCX never frees the endpoint. So a receiver asks for less at once. */
+/* A receiver lets little flow at once, so that an urgent chunk never waits long. Shared memory has
+ * a queue of 256 fragments, which must not fill: the sender would spin, and if the receiver then
+ * died, UCX would never free the endpoint. */
 static bool may_start(const bg_channel *channel, const bg_cargo *next)
 {
-    if (!channel->shared.lanes.is_shared_memory || !next->descriptor)
+    const bg_channel_lanes *lanes = &channel->shared.lanes;
+    if (!next->descriptor || lanes->has_rdma || (next->slab && !bg_is_host(next->slab->device)))
         return true;
-    uint64_t fragments = 0;
+    uint64_t flowing = 0;
     BG_LIST_EACH (cargo, &channel->moving, bg_cargo, link)
-        fragments += cargo->descriptor ? cargo->size / FRAGMENT_SIZE + 1 : 0;
-    return fragments == 0 || fragments + next->size / FRAGMENT_SIZE < MAX_FRAGMENTS;
+        flowing += cargo->descriptor ? cargo->size + FRAGMENT_SIZE : 0;
+    return flowing == 0 ||
+           flowing + next->size <= (lanes->is_shared_memory ? SHARED_MEMORY_FLOW : SOCKET_FLOW);
 }
 
 static void *run_channel(void *arg)
@@ -384,6 +391,7 @@ static void free_channel(uv_handle_t *news)
     bg_channel_events events = channel->events;
     if (channel->bell >= 0)
         close(channel->bell);
+    bg_ucx_return(channel->ucx);
     pthread_mutex_destroy(&channel->lock);
     free((void *)channel->shared.own_address.data);
     free((void *)channel->shared.peer_address.data);
@@ -430,10 +438,11 @@ static void on_news(uv_async_t *news)
         uv_close((uv_handle_t *)news, free_channel);
 }
 
-bg_channel *bg_channel_open(uv_loop_t *loop, bg_ucx *ucx, const bg_channel_events *events)
+bg_channel *bg_channel_open(uv_loop_t *loop, bg_ucx *ucx, bool is_same_host,
+                            const bg_channel_events *events)
 {
     bg_channel *channel = BG_NEW(bg_channel);
-    channel->ucx = ucx;
+    channel->ucx = bg_ucx_borrow(ucx, is_same_host);
     channel->events = *events;
     pthread_mutex_init(&channel->lock, NULL);
     BG_ASSERT(uv_async_init(loop, &channel->news, on_news) == 0);

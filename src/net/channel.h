@@ -36,6 +36,7 @@ struct bg_cargo {
     uint8_t *data;
     uint64_t size;
     const bg_mapping *slab; /* that holds `data`, or NULL for other host memory */
+    bool is_urgent; /* at the receiver: it goes before those that are not */
     void (*done)(bg_cargo *cargo);
 
     bool has_moved;
@@ -45,7 +46,8 @@ struct bg_cargo {
     uint64_t header[2];
 };
 
-bg_channel *bg_channel_open(uv_loop_t *loop, bg_ucx *ucx, const bg_channel_events *events);
+bg_channel *bg_channel_open(uv_loop_t *loop, bg_ucx *ucx, bool is_same_host,
+                            const bg_channel_events *events);
 /* Copies the address that the other end's `made` gave. */
 void bg_channel_connect(bg_channel *channel, bg_bytes address);
 /* Cargo that has not moved yet is done without moving. */

@@ -172,10 +172,17 @@ static void dial(bg_timer *timer)
     BG_ASSERT(bg_address_parse(peer->address, &address, NULL) == BARGE_OK);
     char port[8];
     snprintf(port, sizeof port, "%u", address.port);
+    /* A number needs no lookup, and so does not wait behind those of other peers. */
+    struct addrinfo *number, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICHOST};
+    if (getaddrinfo(address.host, port, &hints, &number) == 0) {
+        connect_to(peer, number);
+        freeaddrinfo(number);
+        return;
+    }
     bg_lookup *lookup = peer->lookup = BG_NEW(bg_lookup);
     *lookup = (bg_lookup){.net = peer->net, .peer = peer};
     bg_net_hold(peer->net);
-    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
+    hints.ai_flags = 0;
     int status =
         uv_getaddrinfo(peer->net->loop, &lookup->request, on_looked_up, address.host, port, &hints);
     if (status != 0)

@@ -8,7 +8,9 @@
 
 /* Chunks on their way. They overlap a body's stages, and bound how long other bodies wait. */
 #define BODY_WINDOW 4
-#define LINK_WINDOW 24
+/* A channel paces these itself, and has enough in hand to go on while either loop is busy. */
+#define DIRECT_BODY_WINDOW 16
+#define LINK_WINDOW 48
 #define LINK_STAGED_WINDOW 8
 
 #define LINK_CHUNK (256 * BG_KIB)
@@ -108,6 +110,7 @@ static void ask(chunk *piece)
 {
     bg_incoming *incoming = piece->incoming;
     bg_session *session = piece->session;
+    piece->cargo.is_urgent = incoming->offer.envelope.size <= SOCKET_CHUNK;
     piece->needs_check = incoming->is_staged;
     bg_list_append(&session->receiving.asked, &piece->in_asked);
     if (incoming->by_ucx)
@@ -177,7 +180,8 @@ static bool pull_chunk(bg_incoming *incoming)
         bg_incoming_fail(incoming, &err);
         return true;
     }
-    if (incoming->num_chunks >= BODY_WINDOW || receiving->num_chunks >= LINK_WINDOW ||
+    size_t window = incoming->by_ucx && !incoming->is_staged ? DIRECT_BODY_WINDOW : BODY_WINDOW;
+    if (incoming->num_chunks >= window || receiving->num_chunks >= LINK_WINDOW ||
         (incoming->is_staged && receiving->num_staged >= LINK_STAGED_WINDOW))
         return false;
     uint64_t left = incoming->offer.envelope.size - incoming->pulled;

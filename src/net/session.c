@@ -122,7 +122,7 @@ static void on_beat(bg_timer *timer)
     }
     bg_conn_trim(session->conn);
     bg_session_signal(session, BG_PEER_HEARTBEAT, 0);
-    bg_carrier_retire_if_idle(session);
+    bg_carrier_review(session);
     bg_timer_start(net->loop, timer, bg_after(session->beat), on_beat);
 }
 

@@ -193,7 +193,8 @@ bool bg_carrier_prepare(bg_session *session);
 void bg_carrier_heard(bg_session *session, const bg_peer_message *message);
 /* Notes how a cargo fared, and breaks the session if it did not move. */
 void bg_carrier_account(bg_session *session, const bg_cargo *cargo);
-void bg_carrier_retire_if_idle(bg_session *session);
+/* At each heartbeat: gives up a channel that is idle or does not open. */
+void bg_carrier_review(bg_session *session);
 void bg_carrier_close(bg_session *session);
 /* What UCX could do with `slab`. */
 bg_peer_end bg_carrier_end(const bg_net *net, const bg_mapping *slab);

@@ -19,6 +19,9 @@
 #define asm __asm__
 #include <ucs/debug/log_def.h>
 
+/* Shared memory costs each worker 5 MiB, used or not, so only this many get it at once. */
+#define MAX_NEARBY_USERS 3
+
 typedef struct registration {
     bg_link link;
     const uint8_t *base;
@@ -27,12 +30,13 @@ typedef struct registration {
 
 struct bg_ucx {
     ucp_context_h context;
+    bg_ucx *nearby; /* the same with shared memory, or NULL if the transports were given */
+    size_t num_users;
     struct sockaddr_storage listen;
     uint16_t port_low, port_high;
     size_t num_interfaces;
     bool has_cuda, has_gpu_direct_rdma;
     char terms[128];
-    pthread_mutex_t worker_lock; /* from finding free ports until they are taken */
     pthread_mutex_t slab_lock;
     bg_list registrations;
 };
@@ -190,11 +194,10 @@ static void prepare_process(void)
         setenv("UCX_CUDA_IPC_CACHE_MAX_SIZE", "8G", 0);
 }
 
-barge_status bg_ucx_open(const struct sockaddr_storage *listen, const char *transports,
-                         uint16_t port_low, uint16_t port_high, bg_ucx **opened, barge_error *err)
+static barge_status open_one(const struct sockaddr_storage *listen, const char *transports,
+                             uint16_t port_low, uint16_t port_high, bg_ucx **opened,
+                             barge_error *err)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, prepare_process);
     bg_ucx *ucx = BG_NEW(bg_ucx);
     *ucx = (bg_ucx){.listen = *listen, .port_low = port_low, .port_high = port_high};
     barge_status status = start_context(ucx, transports, err);
@@ -202,7 +205,6 @@ barge_status bg_ucx_open(const struct sockaddr_storage *listen, const char *tran
         free(ucx);
         return status;
     }
-    pthread_mutex_init(&ucx->worker_lock, NULL);
     pthread_mutex_init(&ucx->slab_lock, NULL);
     ucp_context_attr_t about = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
     ucx->has_cuda = ucp_context_query(ucx->context, &about) == UCS_OK &&
@@ -212,6 +214,32 @@ barge_status bg_ucx_open(const struct sockaddr_storage *listen, const char *tran
         ucx->has_cuda && bg_ucx_probe(&facts, NULL) == BARGE_OK && facts.has_gpu_direct_rdma;
     *opened = ucx;
     return BARGE_OK;
+}
+
+barge_status bg_ucx_open(const struct sockaddr_storage *listen, const char *transports,
+                         uint16_t port_low, uint16_t port_high, bg_ucx **ucx, barge_error *err)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, prepare_process);
+    if (transports[0] || getenv("UCX_TLS"))
+        return open_one(listen, transports, port_low, port_high, ucx, err);
+    BG_TRY(open_one(listen, "^posix,sysv", port_low, port_high, ucx, err));
+    /* Barge works without it. posix would do what sysv does, but fills a container's /dev/shm. */
+    open_one(listen, "^posix", port_low, port_high, &(*ucx)->nearby, NULL);
+    return BARGE_OK;
+}
+
+bg_ucx *bg_ucx_borrow(bg_ucx *ucx, bool is_same_host)
+{
+    if (is_same_host && ucx->nearby && ucx->nearby->num_users < MAX_NEARBY_USERS)
+        ucx = ucx->nearby;
+    ucx->num_users++;
+    return ucx;
+}
+
+void bg_ucx_return(bg_ucx *borrowed)
+{
+    borrowed->num_users--;
 }
 
 static void drop_registration(bg_ucx *ucx, registration *entry)
@@ -227,8 +255,8 @@ void bg_ucx_close(bg_ucx *ucx)
         return;
     BG_LIST_EACH (entry, &ucx->registrations, registration, link)
         drop_registration(ucx, entry);
+    bg_ucx_close(ucx->nearby);
     ucp_cleanup(ucx->context);
-    pthread_mutex_destroy(&ucx->worker_lock);
     pthread_mutex_destroy(&ucx->slab_lock);
     free(ucx);
 }
@@ -259,10 +287,12 @@ barge_status bg_ucx_make_worker(bg_ucx *ucx, ucp_worker_h *worker, barge_error *
 {
     ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                       .thread_mode = UCS_THREAD_MODE_SINGLE};
-    pthread_mutex_lock(&ucx->worker_lock);
+    /* Held from finding a free port until it is taken. */
+    static pthread_mutex_t port_lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&port_lock);
     bool has_port = !ucx->port_high || has_free_port(ucx);
     ucs_status_t status = has_port ? ucp_worker_create(ucx->context, &parameters, worker) : UCS_OK;
-    pthread_mutex_unlock(&ucx->worker_lock);
+    pthread_mutex_unlock(&port_lock);
     if (!has_port)
         return bg_fail(err, BARGE_SYSTEM_ERROR, "UCX has no free port from %u to %u", ucx->port_low,
                        ucx->port_high);
@@ -304,7 +334,7 @@ bool bg_ucx_can_rdma(bg_ucx *ucx, const bg_mapping *slab)
     if (!ucx || !ucx->has_gpu_direct_rdma || !is_cuda(slab))
         return false;
     const registration *entry = look_up(ucx, slab);
-    return !entry || entry->handle;
+    return (!entry || entry->handle) && (!ucx->nearby || bg_ucx_can_rdma(ucx->nearby, slab));
 }
 
 ucp_mem_h bg_ucx_register(bg_ucx *ucx, const bg_mapping *slab)
@@ -343,4 +373,6 @@ void bg_ucx_forget(bg_ucx *ucx, const bg_mapping *slab)
         bg_list_remove(&entry->link);
     pthread_mutex_unlock(&ucx->slab_lock);
     drop_registration(ucx, entry);
+    if (ucx->nearby)
+        bg_ucx_forget(ucx->nearby, slab);
 }

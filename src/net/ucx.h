@@ -19,6 +19,10 @@ void bg_ucx_close(bg_ucx *ucx);
 /* The settings that must be equal at both ends of a connection. "" for NULL. */
 const char *bg_ucx_terms(const bg_ucx *ucx);
 
+/* The context for one channel's worker and registrations. Both calls are on the loop's thread. */
+bg_ucx *bg_ucx_borrow(bg_ucx *ucx, bool is_same_host);
+void bg_ucx_return(bg_ucx *borrowed);
+
 /* For one thread, which destroys it. It blocks. */
 barge_status bg_ucx_make_worker(bg_ucx *ucx, ucp_worker_h *worker, barge_error *err);
 

@@ -38,10 +38,18 @@ TEST(host_bodies_go_direct)
     assert_int_equal(node_sees(a, "b").parcels_waiting, 0);
 }
 
-TEST(shared_memory_is_named_when_it_is_used)
+TEST(the_first_few_peers_on_a_host_get_shared_memory)
 {
-    start_pair((bg_net_config){.ucx_transports = "sysv,tcp"});
+    start_pair((bg_net_config){0});
     send_every_size(NULL, "tcp", "sysv");
+    static const char *const names[] = {"c", "d", "e"};
+    for (size_t i = 0; i < 3; i++) {
+        node *other = node_start(names[i], (bg_net_config){0});
+        node_link(a, other);
+        letter *mail = letter_send(a, other, letter_make("", i, BG_MIB, NULL));
+        assert_delivered(mail);
+        assert_string_equal(mail->outcome.path, i < 2 ? "sysv" : "tcp");
+    }
 }
 
 DEVICE_TEST(device_bodies_are_staged)
@@ -83,7 +91,7 @@ TEST(an_idle_channel_closes_and_opens_again)
         assert_delivered(letter_send(a, b, letter_make("", idle_ends, BG_MIB, NULL)));
         for (size_t i = 0; i < idle_ends; i++) {
             ends[i]->used_at -= 60 * BG_SECOND;
-            bg_carrier_retire_if_idle(BG_CONTAINER(ends[i], bg_session, carrier));
+            bg_carrier_review(BG_CONTAINER(ends[i], bg_session, carrier));
         }
         RUN_UNTIL(!ends[0]->channel && !ends[1]->channel);
     }
@@ -240,7 +248,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         NET_TEST(host_bodies_go_direct),
-        NET_TEST(shared_memory_is_named_when_it_is_used),
+        NET_TEST(the_first_few_peers_on_a_host_get_shared_memory),
         NET_TEST_ON(device_bodies_are_staged, "test:0"),
         NET_TEST_ON(device_bodies_are_staged, "cuda"),
         NET_TEST_ON(one_end_that_encrypts_keeps_both_off_ucx, "cpu"),
