@@ -61,15 +61,15 @@ static __device__ void count_task(const bg_part_job &job, const bg_part_tile &ti
         payload.flush();
 }
 
-BG_PART_KERNEL(bg_partition_count)
+template <bool IS_FLAT> static __forceinline__ __device__ void count_stripe(const bg_part_job &job)
 {
-    __shared__ uint32_t sums[2 * BG_PART_BUCKETS], tile_ids[BG_PART_TILE];
+    __shared__ uint32_t sums[2 * BG_PART_BUCKETS], tile_ids[IS_FLAT ? 1 : BG_PART_TILE];
     for (uint32_t i = threadIdx.x; i < 2 * BG_PART_BUCKETS; i += BG_PART_THREADS)
         sums[i] = 0;
     BG_EACH_TILE (tile, &job, blockIdx.x) {
         thread_rows rows(tile.rows);
         uint32_t ids[PER_THREAD];
-        find_partitions(job, tile, rows, ids);
+        find_partitions<IS_FLAT>(job, tile, rows, ids);
         __syncthreads();
         tally all_rows = {job, tile, 0, sums};
 #pragma unroll
@@ -80,14 +80,24 @@ BG_PART_KERNEL(bg_partition_count)
                 all_rows.add(ids[i], 1);
             if (job.kept_ids)
                 bg_write_integer(job.kept_ids, tile.start + rows[i], job.kept_width, ids[i]);
-            if (job.num_counters > 1)
+            if (!IS_FLAT)
                 tile_ids[rows[i]] = ids[i];
         }
         all_rows.flush();
-        for (uint32_t i = 0; job.num_counters > 1 && i < job.num_tasks; i++)
+        for (uint32_t i = 0; !IS_FLAT && i < job.num_tasks; i++)
             if (job.tasks[i].items || job.tasks[i].payload)
                 count_task(job, tile, &job.tasks[i], tile_ids, sums);
     }
+}
+
+BG_PART_KERNEL(bg_partition_count)
+{
+    count_stripe<false>(job);
+}
+
+BG_PART_KERNEL(bg_partition_count_flat)
+{
+    count_stripe<true>(job);
 }
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): `index` is a name */

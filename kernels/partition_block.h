@@ -134,8 +134,7 @@ static __forceinline__ __device__ bool try_integer_key(const bg_part_job &job,
 {
     const bg_part_field *field = &job.fields[job.keys[0]];
     const bg_part_array *array = &tile.arrays[job.keys[0]];
-    if (job.num_keys > 1 || !bg_is_plain_number(field) || field->value == BG_VALUE_FLOAT ||
-        array->validity || (uintptr_t)array->values & (field->width - 1))
+    if (job.num_keys > 1 || !bg_is_bare_integer(field, array))
         return false;
     const uint8_t *values = array->values + (array->first + tile.in_chunk) * field->width;
     if (field->width == 8)
@@ -145,6 +144,7 @@ static __forceinline__ __device__ bool try_integer_key(const bg_part_job &job,
     return true;
 }
 
+template <bool IS_FLAT>
 static __forceinline__ __device__ void find_partitions(const bg_part_job &job,
                                                        const bg_part_tile &tile, thread_rows rows,
                                                        uint32_t (&ids)[PER_THREAD])
@@ -167,9 +167,10 @@ static __forceinline__ __device__ void find_partitions(const bg_part_job &job,
     } else if (job.rule == BG_BY_IDS || !try_integer_key(job, tile, rows, ids)) {
 #pragma unroll
         for (uint32_t i = 0; i < PER_THREAD; i++)
-            ids[i] = rows.has(i) ? partition_of_row(&job, tile.arrays, tile.in_chunk + rows[i],
-                                                    tile.start + rows[i])
-                                 : 0;
+            ids[i] = !IS_FLAT && rows.has(i)
+                         ? partition_of_row(&job, tile.arrays, tile.in_chunk + rows[i],
+                                            tile.start + rows[i])
+                         : 0;
     }
 #pragma unroll
     for (uint32_t i = 0; i < PER_THREAD; i++)

@@ -112,6 +112,13 @@ BG_HD bool bg_is_plain_number(const bg_part_field *field)
             (field->value == BG_VALUE_UNSIGNED || field->value == BG_VALUE_SHORT_DECIMAL));
 }
 
+/* Whether a key's values can be loaded as integers and hashed, with nothing to check. */
+BG_HD bool bg_is_bare_integer(const bg_part_field *field, const bg_part_array *array)
+{
+    return bg_is_plain_number(field) && field->value != BG_VALUE_FLOAT && !array->validity &&
+           !((uintptr_t)array->values & (field->width - 1));
+}
+
 /* Hashes a leaf's value, which is not null. */
 BG_HD uint32_t bg_hash_leaf(const bg_part_job *job, const bg_part_array *array, uint32_t field,
                             uint64_t at, uint32_t seed)

@@ -1,13 +1,10 @@
 /* The stable scatter. A block gives each row of a tile a slot, in order of bucket and then of row,
  * where a bucket stands for a partition. Neighbouring threads then write neighbouring slots, which
  * are neighbours in the output too. */
-#include "kernels/partition_block.h"
+#include "kernels/partition_move.h"
 
 static_assert(BG_PART_BUCKETS == 2 * BG_PART_THREADS, "each thread sums two buckets");
 static_assert(sizeof(bg_part_buckets) % 16 == 0, "the stage is aligned");
-
-/* Longer runs of bytes are moved by a whole warp, and shorter ones by eight lanes. */
-constexpr uint32_t SHORT_MOVE = 128, SHORT_MOVE_LANES = 8;
 
 /* A tile, and the block's shared memory as bg_part_shared_bytes lays it out. */
 struct workspace {
@@ -264,58 +261,6 @@ static __device__ void copy_bits(const workspace &work, const bg_part_task &task
     }
 }
 
-template <class T> static __device__ void move_by_warp(bg_part_move move)
-{
-    uint64_t units = move.size / sizeof(T), rest = units * sizeof(T) + lane();
-    T *__restrict__ to = reinterpret_cast<T *>(move.to);
-    const T *__restrict__ from = reinterpret_cast<const T *>(move.from);
-#pragma unroll 4
-    for (uint64_t unit = lane(); unit < units; unit += BG_WARP_SIZE)
-        to[unit] = from[unit];
-    if (rest < move.size)
-        move.to[rest] = move.from[rest];
-}
-
-static inline __device__ bg_part_move move_of_lane(bg_part_move move, uint32_t owner)
-{
-    uint64_t to = __shfl_sync(BG_FULL_WARP, (uint64_t)(uintptr_t)move.to, owner);
-    uint64_t from = __shfl_sync(BG_FULL_WARP, (uint64_t)(uintptr_t)move.from, owner);
-    return {reinterpret_cast<uint8_t *>(to), reinterpret_cast<const uint8_t *>(from),
-            __shfl_sync(BG_FULL_WARP, move.size, owner)};
-}
-
-/* Does the move of every lane of the warp. */
-static __device__ void move_together(bg_part_move ours)
-{
-    for (uint32_t left = __ballot_sync(BG_FULL_WARP, ours.size > SHORT_MOVE); left;
-         left &= left - 1) {
-        bg_part_move move = move_of_lane(ours, __ffs((int)left) - 1);
-        if (((uintptr_t)move.to | (uintptr_t)move.from) % sizeof(uint32_t) == 0)
-            move_by_warp<uint32_t>(move);
-        else
-            move_by_warp<uint8_t>(move);
-    }
-    ours.size = ours.size > SHORT_MOVE ? 0 : ours.size;
-    if (!__ballot_sync(BG_FULL_WARP, ours.size != 0))
-        return;
-    constexpr uint32_t TEAMS = BG_WARP_SIZE / SHORT_MOVE_LANES, AT_ONCE = 6;
-    for (uint32_t first = 0; first < BG_WARP_SIZE; first += TEAMS) {
-        bg_part_move move = move_of_lane(ours, first + lane() / SHORT_MOVE_LANES);
-        uint32_t size = (uint32_t)move.size;
-        for (uint32_t at = lane() % SHORT_MOVE_LANES; at < size; at += AT_ONCE * SHORT_MOVE_LANES) {
-            uint8_t bytes[AT_ONCE];
-#pragma unroll
-            for (uint32_t i = 0; i < AT_ONCE; i++)
-                bytes[i] =
-                    at + i * SHORT_MOVE_LANES < size ? move.from[at + i * SHORT_MOVE_LANES] : 0;
-#pragma unroll
-            for (uint32_t i = 0; i < AT_ONCE; i++)
-                if (at + i * SHORT_MOVE_LANES < size)
-                    move.to[at + i * SHORT_MOVE_LANES] = bytes[i];
-        }
-    }
-}
-
 /* The block has consecutive slots, a thread each, and each takes `size` units of a counter. A
  * bucket's first thread claims them for the rest. */
 static __device__ bool claim_slots(const workspace &work, uint32_t counter, uint32_t slot,
@@ -377,12 +322,13 @@ static __device__ bool copy_any(const workspace &work, const bg_part_task *task)
 }
 
 /* Does a task that was not staged. */
+template <bool IS_FLAT>
 static __device__ bool copy_gathered(const workspace &work, const bg_part_task *task)
 {
     flat_column column(work.tile, *task);
     bool is_one_bit = task->action <= BG_COPY_BITS && bg_part_is_one_a_row(task);
     __syncthreads();
-    if (!column.width && !is_one_bit)
+    if (!IS_FLAT && !column.width && !is_one_bit)
         return copy_any(work, task);
     aim_buckets(work, task->output, column.width);
     __syncthreads();
@@ -397,12 +343,12 @@ static __device__ bool copy_gathered(const workspace &work, const bg_part_task *
     return true;
 }
 
-static __forceinline__ __device__ bool scatter_tile(const workspace &work)
+template <bool IS_FLAT> static __forceinline__ __device__ bool scatter_tile(const workspace &work)
 {
     const bg_part_job &job = work.job;
     thread_rows rows(work.tile.rows);
     uint32_t slots[PER_THREAD];
-    find_partitions(job, work.tile, rows, slots);
+    find_partitions<IS_FLAT>(job, work.tile, rows, slots);
     __syncthreads();
     if (job.rule == BG_BY_SPLITS)
         cut_rows(work, rows, slots);
@@ -432,17 +378,28 @@ static __forceinline__ __device__ bool scatter_tile(const workspace &work)
         if (rows.has(i))
             work.row_of()[slots[i]] = (uint16_t)rows[i];
     for (const bg_part_task *task = job.tasks; task != job.tasks + job.num_tasks; task++)
-        if (!flat_column(work.tile, *task).can_be_staged() && !copy_gathered(work, task))
+        if (!flat_column(work.tile, *task).can_be_staged() && !copy_gathered<IS_FLAT>(work, task))
             return false;
     return true;
 }
 
-BG_PART_KERNEL(bg_partition_scatter)
+template <bool IS_FLAT>
+static __forceinline__ __device__ void scatter_stripe(const bg_part_job &job)
 {
     BG_DYNAMIC_SHARED(bg_part_buckets, buckets);
     uint16_t *bucket_of = reinterpret_cast<uint16_t *>(buckets + 1);
     uint8_t *stage = reinterpret_cast<uint8_t *>(bucket_of + job.tile_rows);
     BG_EACH_TILE (tile, &job, blockIdx.x)
-        if (!scatter_tile(workspace{job, tile, buckets, bucket_of, stage}))
+        if (!scatter_tile<IS_FLAT>(workspace{job, tile, buckets, bucket_of, stage}))
             return;
+}
+
+BG_PART_KERNEL(bg_partition_scatter)
+{
+    scatter_stripe<false>(job);
+}
+
+BG_PART_KERNEL(bg_partition_scatter_flat)
+{
+    scatter_stripe<true>(job);
 }

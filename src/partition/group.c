@@ -24,16 +24,16 @@ typedef struct draft {
     size_t pitch;
     bg_extent *places; /* of the outputs */
     bg_node *nodes;
-    bg_writer extents;
+    bg_writer *extents;
 } draft;
 
 static void add_extent(draft *made, uint32_t field, bg_extent extent)
 {
     bg_node *node = &made->nodes[field];
     if (!node->num_extents++)
-        node->first_extent = (uint32_t)(made->extents.size / sizeof extent);
+        node->first_extent = (uint32_t)(made->extents->size / sizeof extent);
     extent.offset = extent.size ? extent.offset : 0;
-    bg_put_raw(&made->extents, &extent, sizeof extent);
+    memcpy(bg_put_space(made->extents, sizeof extent), &extent, sizeof extent);
 }
 
 /* A value that starts in one window may end up to 2^31 bytes later, so the buffers overlap. */
@@ -50,7 +50,7 @@ static void add_node(draft *made, uint32_t field)
     const bg_part_recipe *recipe = &made->program->recipes[field];
     bg_layout layout = made->program->schema.fields[field].layout;
     bg_node *node = &made->nodes[field];
-    node->length = made->totals[recipe->counter] * recipe->scale;
+    *node = (bg_node){made->totals[recipe->counter] * recipe->scale};
     node->null_count = layout == BG_LAYOUT_NULL ? node->length : 0;
     if (recipe->outputs[0] != BG_NO_OUTPUT) {
         uint32_t bitmap = made->program->outputs[recipe->outputs[0]].bitmap;
@@ -79,14 +79,18 @@ static void add_dictionary_values(draft *made, uint32_t dictionary)
     }
 }
 
-barge_status bg_part_write_manifest(const bg_part_program *program, const uint64_t *totals,
+barge_status bg_part_write_manifest(bg_part_program *program, const uint64_t *totals,
                                     const uint64_t *valid_counts, size_t pitch, bg_writer *out,
                                     barge_error *err)
 {
     const bg_schema *schema = &program->schema;
-    draft made = {program, totals, valid_counts, pitch};
-    made.places = bg_alloc(program->num_outputs + 1, sizeof *made.places);
-    made.nodes = bg_alloc(schema->num_fields, sizeof *made.nodes);
+    if (!program->nodes) {
+        program->places = bg_alloc(program->num_outputs + 1, sizeof *program->places);
+        program->nodes = bg_alloc(schema->num_fields, sizeof *program->nodes);
+    }
+    program->extents.size = 0;
+    draft made = {program,         totals,         valid_counts,     pitch,
+                  program->places, program->nodes, &program->extents};
     bg_manifest parts = {.kind = BARGE_KIND_TABLE, .schema = *schema, .nodes = made.nodes};
     for (uint32_t i = 0; i < program->num_outputs; i++) {
         uint64_t size = bg_part_output_size(&program->outputs[i], totals);
@@ -100,11 +104,7 @@ barge_status bg_part_write_manifest(const bg_part_program *program, const uint64
             field = schema->fields[field].end - 1;
         }
     }
-    parts.extents = (const bg_extent *)made.extents.data;
-    parts.num_extents = (uint32_t)(made.extents.size / sizeof(bg_extent));
-    barge_status status = bg_manifest_write(&parts, out, err);
-    bg_writer_free(&made.extents);
-    free(made.nodes);
-    free(made.places);
-    return status;
+    parts.extents = (const bg_extent *)made.extents->data;
+    parts.num_extents = (uint32_t)(made.extents->size / sizeof(bg_extent));
+    return bg_manifest_write(&parts, out, err);
 }

@@ -3,9 +3,15 @@
 
 #include "kernels/partition_copy.h"
 
-BG_EXPANDED void keep_ids_at_width(uint8_t *kept, uint64_t width, const uint32_t *ids,
-                                   uint32_t count)
+BG_EXPANDED void keep_ids_at_width(uint8_t *restrict kept, uint32_t width,
+                                   const uint32_t *restrict ids, uint32_t count)
 {
+    /* A loop of a fixed length is vectorised. */
+    if (count == BG_HOST_BATCH) {
+        for (uint32_t i = 0; i < BG_HOST_BATCH; i++)
+            bg_write_integer(kept, i, width, ids[i]);
+        return;
+    }
     for (uint32_t i = 0; i < count; i++)
         bg_write_integer(kept, i, width, ids[i]);
 }
@@ -21,9 +27,38 @@ static void keep_ids(const bg_part_job *job, uint64_t row, const uint32_t *ids, 
         memcpy(kept, ids, count * sizeof *ids);
 }
 
+/* Offsets that ascend between two sound ones are sound. */
+BG_EXPANDED void count_strings(const bg_part_job *job, const bg_part_tile *tile,
+                               const bg_part_task *task, uint64_t row, const uint32_t *ids,
+                               uint32_t count, uint64_t width)
+{
+    const bg_part_array *array = &tile->arrays[task->field];
+    bg_part_range items = {array->first + row, array->first + row + count};
+    bg_part_string_range(job, array, task->field, width, items);
+    bg_part_cell *cells = bg_part_cell_of(job, task->payload, 0, tile->stripe);
+    const uint8_t *offsets = array->values + items.lo * width;
+    uint64_t pitch = job->cell_pitch, start = bg_part_offset(offsets, 0, width);
+    bool decreases = false;
+    for (uint32_t i = 0; i < count; i++) {
+        uint64_t end = bg_part_offset(offsets, i + 1, width);
+        decreases |= end < start;
+        cells[ids[i] * pitch].left += end - start;
+        start = end;
+    }
+    if (decreases)
+        bg_part_report(job, BG_PART_FAULT_OFFSETS, task->field);
+}
+
 static void count_task(const bg_part_job *job, const bg_part_tile *tile, const bg_part_task *task,
                        uint64_t row, const uint32_t *ids, uint32_t count)
 {
+    if (task->action == BG_COPY_BYTES && bg_part_is_one_a_row(task)) {
+        if (task->width == 4)
+            count_strings(job, tile, task, row, ids, count, 4);
+        else
+            count_strings(job, tile, task, row, ids, count, 8);
+        return;
+    }
     bg_part_cell *items = bg_part_cell_of(job, task->items, 0, tile->stripe);
     bg_part_cell *payload = bg_part_cell_of(job, task->payload, 0, tile->stripe);
     uint64_t pitch = job->cell_pitch;
@@ -44,9 +79,11 @@ static void count_batch(const bg_part_job *job, const bg_part_tile *tile, uint32
         keep_ids(job, tile->start + first, ids, count);
     bg_part_cell *rows = bg_part_cell_of(job, 0, 0, tile->stripe);
     uint64_t pitch = job->cell_pitch;
-    if (job->rule != BG_BY_SPLITS)
+    if (job->rule != BG_BY_SPLITS) {
+#pragma GCC unroll 4
         for (uint32_t i = 0; i < count; i++)
             rows[ids[i] * pitch].left++;
+    }
     for (const bg_part_task *task = job->tasks; task != job->tasks + job->num_tasks; task++)
         if (task->items || task->payload)
             count_task(job, tile, task, tile->in_chunk + first, ids, count);
@@ -128,6 +165,7 @@ static void review_on_host(const void *parameters)
 }
 
 const bg_kernel bg_count_kernel = {"bg_partition_count", count_on_host};
+const bg_kernel bg_flat_count_kernel = {"bg_partition_count_flat", count_on_host};
 const bg_kernel bg_scan_kernel = {"bg_partition_scan", scan_on_host};
 const bg_kernel bg_prepare_kernel = {"bg_partition_prepare", prepare_on_host};
 const bg_kernel bg_review_kernel = {"bg_partition_review", review_on_host};

@@ -132,8 +132,10 @@ void bg_host_partitions(const bg_part_job *job, const bg_part_tile *tile, uint32
     if (job->rule == BG_BY_HASH) {
         hash_with_any(job, tile->arrays, tile->in_chunk + first, count, ids);
     } else if (job->rule == BG_BY_IDS) {
+        /* With a copy, the compiler knows that writing the ids does not change the job. */
+        const bg_part_job own = *job;
         for (uint32_t i = 0; i < count; i++)
-            ids[i] = bg_partition_of_id(job, row + i);
+            ids[i] = bg_partition_of_id(&own, row + i);
     } else {
         uint32_t partition = bg_part_search(job->bounds, job->num_partitions, row);
         for (uint32_t i = 0; i < count; i++) {

@@ -83,7 +83,7 @@ static barge_status describe_buffers(bg_part_input *input, uint32_t field, const
     case BG_LAYOUT_BITS:
         return use_buffer(input, field, array, 1, (end + 7) / 8, 1, &to->values, err);
     case BG_LAYOUT_BYTES:
-        to->data_size = buffers[2].size;
+        to->data_size = bg_min(buffers[2].size, INT64_MAX);
         BG_TRY(use_buffer(input, field, array, 2, 0, 0, &to->data, err));
         return use_buffer(input, field, array, 1, end + 1, width, &to->values, err);
     case BG_LAYOUT_LIST:

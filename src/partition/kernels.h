@@ -9,6 +9,9 @@
 
 /* These take a block for each stripe. */
 extern const bg_kernel bg_hash_kernel, bg_count_kernel, bg_scatter_kernel;
+/* The same for a job that bg_part_is_flat. Without the general cases they need no stack on a GPU,
+ * and keep their rows in registers. */
+extern const bg_kernel bg_flat_count_kernel, bg_flat_scatter_kernel;
 /* These take any grid. The scan turns counts into positions and totals. Before the scatter, the
  * next writes what it does not: padding and dictionaries. After it, the last checks that every
  * cell was used up, and counts the valid rows. */

@@ -82,7 +82,9 @@ static barge_status count(bg_partition_plan *plan, const bg_part_ids *ids, barge
     void *totals = bg_part_scratch(input, num_totals * sizeof *plan->totals);
     job->totals = bg_kernel_address(input->source->device, totals);
     if (job->rule != BG_BY_SPLITS || job->num_counters > 1)
-        bg_part_launch(input, &bg_count_kernel, job->num_stripes, 0);
+        bg_part_launch(input,
+                       bg_part_is_flat(plan, true) ? &bg_flat_count_kernel : &bg_count_kernel,
+                       job->num_stripes, 0);
     bg_part_launch(input, &bg_scan_kernel, bg_part_blocks_for(input, num_totals), 0);
     bg_queue_download(input->queue, plan->totals, totals, num_totals * sizeof *plan->totals);
     BG_TRY(bg_part_finish(input, err));

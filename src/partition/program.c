@@ -181,6 +181,9 @@ void bg_part_program_free(bg_part_program *program)
     free(program->recipes);
     free(program->tasks);
     free(program->outputs);
+    free(program->places);
+    free(program->nodes);
+    bg_writer_free(&program->extents);
     bg_writer_free(&program->paths);
     bg_schema_builder_free(&program->widened);
 }

@@ -27,6 +27,10 @@ typedef struct bg_part_program {
     uint32_t num_tasks, num_outputs, num_counters, num_bitmaps;
     bg_schema schema; /* of the groups: the input's, or `widened` */
     bg_schema_builder widened;
+    /* The parts of the manifest being written, which each group uses again. */
+    bg_extent *places;
+    bg_node *nodes;
+    bg_writer extents;
 } bg_part_program;
 
 /* Borrows `input`, and gives its job the tasks. The caller frees `program` even after a failure. */
@@ -46,7 +50,7 @@ barge_status bg_part_widen(bg_part_program *program, const uint64_t *largest, ba
 uint64_t bg_part_output_size(const bg_part_output *output, const uint64_t *totals);
 
 /* A group's valid rows in bitmap i are at `valid_counts[i * pitch]`. */
-barge_status bg_part_write_manifest(const bg_part_program *program, const uint64_t *totals,
+barge_status bg_part_write_manifest(bg_part_program *program, const uint64_t *totals,
                                     const uint64_t *valid_counts, size_t pitch, bg_writer *out,
                                     barge_error *err);
 

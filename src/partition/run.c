@@ -61,8 +61,9 @@ static void queue_scatter(bg_partition_plan *plan)
     job->valid_counts = bg_kernel_address(input->source->device, counts);
     uint64_t warps = num_targets * job->slices;
     bg_part_launch(input, &bg_prepare_kernel, bg_part_blocks_for(input, warps), 0);
-    bg_part_launch(input, &bg_scatter_kernel, job->num_stripes,
-                   bg_part_is_on_gpu(input) ? bg_part_shared_bytes(job->tile_rows) : 0);
+    bg_part_launch(
+        input, bg_part_is_flat(plan, false) ? &bg_flat_scatter_kernel : &bg_scatter_kernel,
+        job->num_stripes, bg_part_is_on_gpu(input) ? bg_part_shared_bytes(job->tile_rows) : 0);
     warps = bg_max(warps, job->num_counters * job->cells_per_counter / BG_WARP_SIZE + 1);
     bg_part_launch(input, &bg_review_kernel, bg_part_blocks_for(input, warps), 0);
     if (counts)

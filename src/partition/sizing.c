@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
+#include "kernels/partition_hash.h"
 #include "partition/kernels.h"
 
 /* Shares of the input's size, which together stay under 15%. */
@@ -11,6 +12,10 @@
 #define WORK_SHARE 40
 /* Below this, scratch costs too little to be worth a slower job. */
 #define FREE_SCRATCH (64 * BG_KIB)
+
+/* The host wants long runs of writes, but also two columns of a tile in its second cache. */
+#define HOST_RUN 128
+#define LEAST_HOST_TILE 16384
 
 #define BLOCKS_PER_MULTIPROCESSOR 8
 #define MAX_STRIPES 4096
@@ -77,7 +82,9 @@ barge_status bg_part_size_job(bg_part_input *input, barge_error *err)
         BG_TRY(choose_gpu_tile(input, err));
     } else {
         uint64_t affordable = bg_max(size / WORK_SHARE, FREE_SCRATCH) / sizeof(uint64_t);
-        job->tile_rows = (uint32_t)bg_min(bg_min(affordable, job->num_rows + 1), BG_HOST_TILE);
+        uint64_t wanted = bg_max((uint64_t)job->num_partitions * HOST_RUN, LEAST_HOST_TILE);
+        job->tile_rows =
+            (uint32_t)bg_min(bg_min(affordable, job->num_rows + 1), bg_min(wanted, BG_HOST_TILE));
         job->work = bg_kernel_address(device, bg_part_scratch(input, bg_host_work_size(job)));
     }
     choose_stripes(input, size);
@@ -91,6 +98,26 @@ barge_status bg_part_size_job(bg_part_input *input, barge_error *err)
     bg_queue_fill(input->queue, cells, 0, cells_size);
     job->cells = bg_kernel_address(device, cells);
     return BARGE_OK;
+}
+
+static bool has_flat_rule(const bg_part_input *input)
+{
+    const bg_part_job *job = &input->job;
+    if (job->rule != BG_BY_HASH)
+        return job->rule == BG_BY_SPLITS || (uintptr_t)job->ids % job->id_width == 0;
+    const bg_part_array *key = input->arrays + *input->keys;
+    for (uint64_t chunk = 0; chunk < job->num_chunks; chunk++)
+        if (!bg_is_bare_integer(input->fields + *input->keys, key + chunk * job->num_fields))
+            return false;
+    return job->num_keys == 1;
+}
+
+bool bg_part_is_flat(const bg_partition_plan *plan, bool for_count)
+{
+    for (uint32_t i = 0; !for_count && i < plan->program.num_tasks; i++)
+        if (plan->program.tasks[i].action != BG_COPY_FIXED && plan->program.tasks[i].scale != 1)
+            return false;
+    return plan->program.num_counters == 1 && has_flat_rule(&plan->input);
 }
 
 uint64_t bg_part_blocks_for(const bg_part_input *input, uint64_t warps)

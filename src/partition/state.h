@@ -21,6 +21,10 @@ struct bg_partition_plan {
 /* Chooses the job's stripes and tiles, and takes the scratch that the count needs. */
 barge_status bg_part_size_job(bg_part_input *input, barge_error *err);
 
+/* Whether the job's rule is now one that needs no walk of a row, and so is every task, or for the
+ * count every task that has a counter. */
+bool bg_part_is_flat(const bg_partition_plan *plan, bool for_count);
+
 /* Enough blocks for `warps` warps, within reason: a kernel that takes any grid loops. */
 uint64_t bg_part_blocks_for(const bg_part_input *input, uint64_t warps);
 
