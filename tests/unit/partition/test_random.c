@@ -71,7 +71,9 @@ static void check_one(uint64_t seed, test_shape shape, uint32_t count, bg_device
         group_of[i] = below(&seed, rule.num_groups);
     rule.group_of = count > 300 || below(&seed, 2) ? group_of : NULL;
     bg_device *elsewhere = bg_is_host(device) ? test_device_named("test:1") : bg_host();
+    bg_partition_limit_vectors((bg_vectors)below(&seed, 3));
     assert_parts(&host, &rule, ids, device, below(&seed, 8) ? device : elsewhere);
+    bg_partition_limit_vectors(BG_VECTORS_AVX512);
     if (way == 2) {
         test_table_free(&column_there);
         test_table_free(&column);
@@ -100,6 +102,15 @@ DEVICE_TEST(rows_keep_their_order_across_tiles)
     shape.layouts = ~(1u << BG_LAYOUT_RUN_END); /* whose text takes quadratic time */
     for (uint64_t seed = 0; seed < (test_device_is_simulated(device) ? 12 : 24); seed++)
         check_one(1000 + seed, shape, counts[seed % BG_COUNT_OF(counts)], device);
+}
+
+/* These take the kernels that have no general case. */
+DEVICE_TEST(flat_tables_keep_their_rows)
+{
+    test_shape shape = {.max_rows = 12000, .max_chunks = 2, .max_depth = 1};
+    shape.layouts = 1u << BG_LAYOUT_BITS;
+    for (uint64_t seed = 0; seed < 12; seed++)
+        check_one(2000 + seed, shape, seed % 4 ? 200 : 2000, device);
 }
 
 DEVICE_TEST(any_column_hashes_alike_everywhere)
@@ -134,6 +145,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ON_EACH_DEVICE(every_layout_keeps_its_rows),
         ON_EACH_DEVICE(rows_keep_their_order_across_tiles),
+        ON_EACH_DEVICE(flat_tables_keep_their_rows),
         ON_EACH_DEVICE(any_column_hashes_alike_everywhere),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
