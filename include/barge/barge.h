@@ -10,6 +10,7 @@
 #include <barge/file.h>
 #include <barge/partition.h>
 #include <barge/report.h>
+#include <barge/shuffle.h>
 #include <barge/sparse.h>
 #include <barge/status.h>
 #include <barge/table.h>

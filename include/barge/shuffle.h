@@ -1,0 +1,130 @@
+/* The shuffle stage of a distributed job: map tasks put tables, and reduce tasks read partitions.
+ * docs/shuffle.md describes it. Timeouts are in seconds, as in client.h. */
+#ifndef BARGE_SHUFFLE_H
+#define BARGE_SHUFFLE_H
+
+#include <barge/arrow_abi.h>
+#include <barge/client.h>
+#include <barge/partition.h>
+
+/* Any thread may use a shuffle, and several may at once. It keeps its client alive. */
+typedef struct barge_shuffle barge_shuffle;
+/* One attempt at one map. One thread at a time uses it. It keeps its shuffle alive. */
+typedef struct barge_shuffle_writer barge_shuffle_writer;
+
+#define BARGE_MAX_SHUFFLE_PARTITIONS ((uint32_t)1 << 20)
+#define BARGE_MAX_SHUFFLE_MAPS ((uint32_t)1 << 20)
+#define BARGE_DEFAULT_SHUFFLE_TTL 86400.0
+
+/* All that it points to is borrowed for the call. */
+typedef struct barge_shuffle_options {
+    size_t struct_size;
+    double timeout;
+    double ttl; /* from its creation, after which every node drops it */
+    const struct ArrowSchema *schema; /* a struct of the columns */
+    barge_data *like; /* or a table that has the schema */
+    uint32_t partitions, maps;
+    const char *const *keys; /* the columns to hash; without any, each put gives ids or splits */
+    size_t num_keys;
+    barge_hash hash;
+    /* Partition p belongs to the node owners[p % num_owners]. By default the partitions are spread
+     * over this node and its peers, leaving out those that have gone down. */
+    const char *const *owners;
+    size_t num_owners;
+} barge_shuffle_options;
+#define BARGE_SHUFFLE_OPTIONS \
+    { \
+        sizeof(barge_shuffle_options), BARGE_DEFAULT_TIMEOUT, BARGE_DEFAULT_SHUFFLE_TTL \
+    }
+
+/* Creates the shuffle, or joins it if any node has made the same call. The caller releases it. */
+BARGE_API barge_status barge_shuffle_open(barge_client *client, const char *name,
+                                          const barge_shuffle_options *options,
+                                          barge_shuffle **shuffle, barge_error *err);
+/* Gives up the handle, and leaves the data. Accepts NULL. */
+BARGE_API void barge_shuffle_release(barge_shuffle *shuffle);
+/* Frees the shuffle on every node, and its name with it. Tables that were read stay valid. */
+BARGE_API barge_status barge_shuffle_drop(barge_shuffle *shuffle, barge_error *err);
+
+/* Names last as long as the shuffle. */
+BARGE_API const char *barge_shuffle_name(const barge_shuffle *shuffle);
+BARGE_API uint32_t barge_shuffle_num_partitions(const barge_shuffle *shuffle);
+BARGE_API uint32_t barge_shuffle_num_maps(const barge_shuffle *shuffle);
+/* The node that holds a partition, or NULL if there is no such partition. */
+BARGE_API const char *barge_shuffle_owner(const barge_shuffle *shuffle, uint32_t partition);
+/* The node that decides which attempt of each map won. */
+BARGE_API const char *barge_shuffle_decider(const barge_shuffle *shuffle);
+
+/* Starts an attempt. `attempt` names it in messages: two writers never share data, even if their
+ * numbers are the same. The caller frees `*writer`. */
+BARGE_API barge_status barge_shuffle_writer_open(barge_shuffle *shuffle, uint32_t map,
+                                                 uint32_t attempt, barge_shuffle_writer **writer,
+                                                 barge_error *err);
+
+typedef struct barge_put_options {
+    size_t struct_size;
+    double timeout; /* for this call, and the deadline for delivery */
+    /* At most one of these, in place of the shuffle's keys; see barge_partition_options. */
+    barge_data *ids;
+    const uint64_t *splits;
+    barge_device device; /* where the pieces go; default: where the data is */
+} barge_put_options;
+#define BARGE_PUT_OPTIONS \
+    { \
+        sizeof(barge_put_options), BARGE_DEFAULT_TIMEOUT \
+    }
+
+/* Returns once `data` may be reused, while its pieces travel. A put that fails adds no row. If it
+ * fails after some rows have left, so does every later call, and the map needs a new attempt. */
+BARGE_API barge_status barge_shuffle_put(barge_shuffle_writer *writer, barge_data *data,
+                                         const barge_put_options *options, barge_error *err);
+/* Ends the attempt, and returns once every owner holds its pieces. `*won`, which may be NULL, is
+ * false if another attempt of the map committed first. After a failure it is safe to run the map
+ * again. */
+BARGE_API barge_status barge_shuffle_commit(barge_shuffle_writer *writer, double timeout, bool *won,
+                                            barge_error *err);
+/* Ends an attempt that has not been committed, and discards its rows. Never waits. */
+BARGE_API void barge_shuffle_abort(barge_shuffle_writer *writer);
+/* Aborts first. Accepts NULL. */
+BARGE_API void barge_shuffle_writer_free(barge_shuffle_writer *writer);
+
+typedef struct barge_read_options {
+    size_t struct_size;
+    double timeout;
+    barge_device device; /* default: where the pieces were put */
+} barge_read_options;
+#define BARGE_READ_OPTIONS \
+    { \
+        sizeof(barge_read_options), BARGE_DEFAULT_TIMEOUT \
+    }
+
+/* Waits until every map has committed, and joins a partition's pieces in the order of maps, puts
+ * and rows. The caller releases `*table`, and may write to it. */
+BARGE_API barge_status barge_shuffle_read(barge_shuffle *shuffle, uint32_t partition,
+                                          const barge_read_options *options, barge_table **table,
+                                          barge_error *err);
+
+/* A place in a partition. All zeros is its start. */
+typedef struct barge_shuffle_cursor {
+    uint64_t row;
+    bool is_at_end;
+} barge_shuffle_cursor;
+
+/* As barge_shuffle_read, for the rows at `cursor`, which it advances. The table takes at most
+ * `max_bytes`, unless one row or the dictionaries need more, and less if the daemons' memory is
+ * small. It has no rows only at the partition's end. */
+BARGE_API barge_status barge_shuffle_read_batch(barge_shuffle *shuffle, uint32_t partition,
+                                                uint64_t max_bytes, barge_shuffle_cursor *cursor,
+                                                const barge_read_options *options,
+                                                barge_table **table, barge_error *err);
+
+typedef struct barge_partition_size {
+    uint64_t rows;
+    uint64_t bytes; /* without padding and dictionary values */
+} barge_partition_size;
+
+/* Waits until every map has committed, and fills one entry of `sizes` for each partition. */
+BARGE_API barge_status barge_shuffle_sizes(barge_shuffle *shuffle, double timeout,
+                                           barge_partition_size *sizes, barge_error *err);
+
+#endif

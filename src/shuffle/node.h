@@ -1,0 +1,133 @@
+/* One node's part in every shuffle, as a state machine without I/O. One thread uses a node.
+ *
+ * Notes may be late, doubled or out of order, and any node may die or lose its memory at any
+ * moment: a read is still exact or an error. Bodies are tables that only the host understands. */
+#ifndef BG_SHUFFLE_NODE_H
+#define BG_SHUFFLE_NODE_H
+
+#include "base/list.h"
+#include "wire/shuffle.h"
+
+typedef struct bg_shuffle_node bg_shuffle_node;
+
+/* How long a node may be unreachable before those who wait for it are told of a loss. */
+#define BG_SHUFFLE_PATIENCE (3 * BG_SECOND)
+
+/* Rows [start, stop) of a body, which take about `bytes`. */
+typedef struct bg_shuffle_slice {
+    void *body;
+    uint64_t start, stop, bytes;
+} bg_shuffle_slice;
+
+/* A read that is ready to be answered. All of it is borrowed for the call. */
+typedef struct bg_shuffle_order {
+    const char *peer;
+    bg_note answer; /* for bg_shuffle_answer */
+    const bg_shuffle_spec *spec;
+    uint32_t partition;
+    uint64_t max_bytes; /* 0 unless it is a batch, of which the host may leave out the last rows */
+    bg_time deadline;
+    barge_device device; /* where this node's pieces were put */
+    const bg_shuffle_slice *slices;
+    size_t num_slices;
+} bg_shuffle_order;
+
+/* None of these calls back into the node before it returns. */
+typedef struct bg_shuffle_host {
+    void *owner;
+    bg_time (*now)(void *owner);
+    /* Asks for bg_shuffle_tick at this moment, in place of the last such request. */
+    void (*wake)(void *owner, bg_time at);
+    /* The name of each other node that is known, and then NULL. */
+    const char *(*peer_at)(void *owner, size_t index);
+    /* Sends to a peer or to this node. `body` may be NULL. One bg_shuffle_settle follows. */
+    void (*send)(void *owner, const char *peer, const bg_note *note, void *body, bg_time deadline);
+    /* The bodies that are being sent for this shuffle or task are no longer wanted. */
+    void (*recall)(void *owner, uint64_t id);
+    /* Joins the slices into a body. One bg_shuffle_answer follows. */
+    void (*serve)(void *owner, const bg_shuffle_order *order);
+    void (*retain)(void *body);
+    void (*release)(void *body);
+    uint64_t (*rows)(const void *body);
+    barge_device (*device)(const void *body);
+    /* The most that a batch from this node should take. */
+    uint64_t (*batch_limit)(void *owner, barge_device device);
+} bg_shuffle_host;
+
+/* `seed` differs for each life of each node. The caller destroys the node, with no task left. */
+bg_shuffle_node *bg_shuffle_node_create(const char *name, uint64_t seed,
+                                        const bg_shuffle_host *host);
+void bg_shuffle_node_destroy(bg_shuffle_node *node);
+
+bg_verdict bg_shuffle_receive(bg_shuffle_node *node, const char *peer, const bg_note *note,
+                              void *body);
+/* The end of a send: the receiver's verdict, or `error` if there is none. `note` has no payload.
+ * BARGE_DATA_LOST means that the receiver has restarted, or that the body is damaged. */
+void bg_shuffle_settle(bg_shuffle_node *node, const char *peer, const bg_note *note,
+                       bg_verdict verdict, const barge_error *error);
+/* Sends the body that was ordered, or `error`. */
+void bg_shuffle_answer(bg_shuffle_node *node, const char *peer, const bg_note *answer, void *body,
+                       const barge_error *error);
+void bg_shuffle_peer_changed(bg_shuffle_node *node, const char *peer, uint64_t incarnation,
+                             bool is_up);
+void bg_shuffle_tick(bg_shuffle_node *node);
+
+typedef struct bg_shuffle_stats {
+    uint64_t shuffles, pieces, bytes, bookkeeping;
+} bg_shuffle_stats;
+
+bg_shuffle_stats bg_shuffle_node_stats(const bg_shuffle_node *node);
+
+/* All borrowed for the call. */
+typedef struct bg_shuffle_result {
+    const barge_error *error; /* NULL after success */
+    bg_bytes payload; /* join: the spec; sizes: a run of pieces */
+    void *body; /* read */
+    uint64_t number; /* read: the rows of the whole partition; commit: 1 if the attempt won */
+} bg_shuffle_result;
+
+/* Something that a client asks of its node. The owner zeroes it, fills the first two, and keeps it
+ * valid until `done` or bg_shuffle_cancel. */
+typedef struct bg_shuffle_task bg_shuffle_task;
+struct bg_shuffle_task {
+    bg_time deadline;
+    /* Perhaps inside the call that started the task. It may free the task, but calls nothing. */
+    void (*done)(bg_shuffle_task *task, const bg_shuffle_result *result);
+    /* The rest is private. */
+    bg_link link;
+    bg_note note; /* what it asks */
+    bg_writer payload;
+    char *peer; /* whom it has asked */
+    bg_time waiting_since; /* BG_NEVER for an attempt that is still being written */
+    size_t unsettled;
+    uint32_t *groups; /* of an attempt: how many each node was sent */
+    uint32_t num_nodes;
+    bool is_beaten;
+    barge_error *failure;
+};
+
+/* A proposal without nodes is spread over this node and the peers that have not gone down. */
+void bg_shuffle_join(bg_shuffle_node *node, bg_shuffle_task *task, const bg_shuffle_spec *proposal);
+void bg_shuffle_drop(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shuffle);
+void bg_shuffle_read(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shuffle,
+                     uint32_t partition, uint64_t first_row, uint64_t max_bytes);
+void bg_shuffle_sizes(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shuffle);
+/* `done` will not be called. Aborts an attempt, unless its commit has left already. Does nothing to
+ * a task that is not under way. */
+void bg_shuffle_cancel(bg_shuffle_node *node, bg_shuffle_task *task);
+
+/* Starts an attempt. Its `deadline` and `done` count only from bg_attempt_commit. */
+barge_status bg_attempt_open(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shuffle,
+                             uint32_t map, barge_error *err);
+/* Fails if the attempt can never commit. `*is_beaten`: another has won, so puts are in vain. */
+barge_status bg_attempt_check(bg_shuffle_node *node, const bg_shuffle_task *task, bool *is_beaten,
+                              barge_error *err);
+/* Sends a body to the node with index `to`. A failure also fails the attempt. */
+barge_status bg_attempt_put(bg_shuffle_node *node, bg_shuffle_task *task, uint32_t to,
+                            bg_bytes pieces, void *body, bg_time deadline, barge_error *err);
+/* Rows of the attempt have gone astray, so it must never commit. */
+void bg_attempt_fail(bg_shuffle_task *task, const barge_error *why);
+/* `sizes` is a run of pieces that sums up the attempt. Called at most once. */
+void bg_attempt_commit(bg_shuffle_node *node, bg_shuffle_task *task, bg_bytes sizes);
+
+#endif

@@ -1,0 +1,129 @@
+/* The shuffle's records and messages, between daemons and from clients. docs/shuffle-protocol.md
+ * is their specification. `put` and `get` behave as in local.h. Any thread. */
+#ifndef BG_WIRE_SHUFFLE_H
+#define BG_WIRE_SHUFFLE_H
+
+#include "wire/local.h"
+
+#include <barge/shuffle.h>
+
+#define BG_SHUFFLE_VERSION 1
+#define BG_MAX_SHUFFLE_NODES 65536
+
+/* A client's requests. The numbers never change. */
+enum {
+    BG_MESSAGE_SHUFFLE_JOIN = BG_MESSAGE_FIRST_SHUFFLE,
+    BG_MESSAGE_SHUFFLE_DROP,
+    BG_MESSAGE_SHUFFLE_WRITE,
+    BG_MESSAGE_SHUFFLE_PREPARE,
+    BG_MESSAGE_SHUFFLE_PUT,
+    BG_MESSAGE_SHUFFLE_COMMIT,
+    BG_MESSAGE_SHUFFLE_READ,
+    BG_MESSAGE_SHUFFLE_SIZES,
+};
+
+/* What a shuffle is. It never changes. */
+typedef struct bg_shuffle_spec {
+    uint64_t id; /* random; tells it from earlier shuffles of the same name. 0 in a proposal */
+    const char *name;
+    uint32_t partitions, maps;
+    bg_time ttl;
+    barge_hash hash;
+    bg_text_list keys;
+    bg_bytes schema; /* the manifest of a table with no rows */
+    bg_text_list nodes; /* the first decides. A client's proposal may have none */
+    bg_bytes owners; /* 32-bit indices of nodes, which repeat over the partitions */
+} bg_shuffle_spec;
+
+void bg_put_shuffle_spec(bg_writer *out, const bg_shuffle_spec *spec);
+/* Checks the limits, and that the nodes differ and the owners are among them. */
+bg_shuffle_spec bg_get_shuffle_spec(bg_reader *in);
+
+/* The index of a partition's node. The spec has nodes. */
+uint32_t bg_shuffle_owner(const bg_shuffle_spec *spec, uint32_t partition);
+
+/* A list's texts, borrowed, in an array that the caller frees. */
+const char **bg_text_list_items(bg_text_list list);
+/* A list of `count` texts that bg_put_text has appended to `texts`, which it borrows. */
+bg_text_list bg_text_list_of(const bg_writer *texts, size_t count);
+
+/* Rows of one partition. A run of pieces has no count, and is in ascending order of partitions. */
+typedef struct bg_shuffle_piece {
+    uint32_t partition;
+    uint64_t rows, bytes;
+} bg_shuffle_piece;
+
+#define BG_SHUFFLE_PIECE_SIZE 20
+
+void bg_put_shuffle_piece(bg_writer *out, bg_shuffle_piece piece);
+bg_shuffle_piece bg_get_shuffle_piece(bg_reader *in);
+/* Whether a run is in order and in range, and no piece is empty. Gives the sum of its rows. */
+bool bg_shuffle_pieces_check(bg_bytes pieces, uint32_t partitions, uint64_t *rows);
+
+/* Between daemons. The numbers never change. */
+typedef enum bg_note_kind {
+    BG_NOTE_JOIN = 1, /* to the node that would decide; payload: a proposal */
+    BG_NOTE_FIND = 2, /* by `shuffle`, or by name if that is 0; payload: a proposal */
+    BG_NOTE_REFER = 3, /* in place of an answer to JOIN; payload: the node to ask */
+    BG_NOTE_ANNOUNCE = 4, /* from the decider to each owner; payload: the spec */
+    BG_NOTE_CHECK = 5, /* does the receiver still have its share? */
+    BG_NOTE_LOST = 6, /* node `index` has lost its share */
+    BG_NOTE_DROP = 7,
+    BG_NOTE_GROUP = 8, /* group `number` of an attempt at map `index`; payload: pieces; a body */
+    BG_NOTE_ABORT = 9,
+    BG_NOTE_COMMIT = 10, /* payload: how many groups each node got, then the attempt's sizes */
+    BG_NOTE_WINNER = 11, /* `task` won map `index`, and gave the receiver `number` groups */
+    BG_NOTE_READ = 12, /* partition `index` from row `number` */
+    BG_NOTE_SIZES = 13,
+    BG_NOTE_ANSWER = 14, /* payload: a status and results. To READ: a body, of `number` in all */
+    BG_NOTE_FORGET = 15, /* nobody waits for the answer any more */
+} bg_note_kind;
+
+typedef struct bg_note {
+    bg_note_kind kind;
+    uint64_t shuffle;
+    uint64_t task; /* the question or the attempt that it concerns */
+    uint32_t index;
+    uint64_t number;
+    uint64_t max_bytes; /* READ: 0 for all the rows */
+    bg_time timeout; /* how long the receiver may hold a question */
+    bg_bytes payload;
+} bg_note;
+
+void bg_put_note(bg_writer *out, const bg_note *note);
+bg_note bg_get_note(bg_reader *in);
+
+/* What the receiver made of a note. The numbers never change. */
+typedef enum bg_verdict {
+    BG_VERDICT_TAKEN = 0,
+    BG_VERDICT_MALFORMED = 1,
+    BG_VERDICT_UNKNOWN = 2, /* it lacks the shuffle, or its share of it */
+    BG_VERDICT_DROPPED = 3,
+    BG_VERDICT_CONFLICT = 4, /* ANNOUNCE: it has another shuffle of that name */
+    BG_VERDICT_BEATEN = 5, /* another attempt has won */
+    BG_VERDICT_BROKEN = 6, /* COMMIT: some node has lost its share */
+} bg_verdict;
+
+/* Opens each request of a client but JOIN. */
+typedef struct bg_shuffle_request {
+    bg_time timeout;
+    uint64_t target; /* the shuffle's id; for PREPARE, PUT and COMMIT that of the WRITE request */
+    uint32_t index; /* a map or a partition */
+    uint64_t first_row, bytes;
+    bg_placement placement;
+} bg_shuffle_request;
+
+void bg_put_shuffle_request(bg_writer *out, const bg_shuffle_request *request);
+bg_shuffle_request bg_get_shuffle_request(bg_reader *in);
+
+/* One node's part of a PUT. */
+typedef struct bg_shuffle_group {
+    uint32_t node;
+    uint64_t lease;
+    bg_bytes manifest, pieces;
+} bg_shuffle_group;
+
+void bg_put_shuffle_group(bg_writer *out, const bg_shuffle_group *group);
+bg_shuffle_group bg_get_shuffle_group(bg_reader *in);
+
+#endif
