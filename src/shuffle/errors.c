@@ -123,7 +123,8 @@ barge_status bg_fail_verdict(const bg_shuffle_node *node, uint64_t id, const cha
                        bg_quote(peer).text);
     if (!record)
         return bg_fail_absent(node, id, err);
-    uint32_t index = verdict == BG_VERDICT_BROKEN ? record->first_lost : bg_record_index(record, peer);
+    uint32_t index =
+        verdict == BG_VERDICT_BROKEN ? record->first_lost : bg_record_index(record, peer);
     if (index != BG_NO_NODE)
         return bg_fail_lost(record, index, err);
     return bg_fail(err, BARGE_DATA_LOST,

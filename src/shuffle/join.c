@@ -238,8 +238,9 @@ static void refer_joins(bg_shuffle_node *node, bg_record *record, const char *pe
     bg_writer name = {0};
     bg_put_text(&name, peer);
     BG_LIST_EACH (question, &record->questions, bg_question, link) {
-        bg_node_tell(node, question->peer,
-                     &(bg_note){BG_NOTE_REFER, 0, question->note.task, .payload = bg_written(&name)});
+        bg_node_tell(
+            node, question->peer,
+            &(bg_note){BG_NOTE_REFER, 0, question->note.task, .payload = bg_written(&name)});
         bg_question_free(question);
     }
     bg_writer_free(&name);

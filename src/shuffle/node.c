@@ -83,7 +83,8 @@ static void wake_at(bg_shuffle_node *node, bg_time at)
 
 void bg_node_wake_by(bg_shuffle_node *node, bg_time deadline)
 {
-    wake_at(node, bg_min(deadline, node->num_down ? bg_node_after(node, WATCH_INTERVAL) : BG_NEVER));
+    wake_at(node,
+            bg_min(deadline, node->num_down ? bg_node_after(node, WATCH_INTERVAL) : BG_NEVER));
 }
 
 void bg_node_tell(bg_shuffle_node *node, const char *peer, const bg_note *note)

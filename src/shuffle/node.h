@@ -106,6 +106,12 @@ struct bg_shuffle_task {
     barge_error *failure;
 };
 
+/* What notes call the task, or 0 unless it is under way. */
+static inline uint64_t bg_shuffle_task_id(const bg_shuffle_task *task)
+{
+    return task->note.task;
+}
+
 /* A proposal without nodes is spread over this node and the peers that have not gone down. */
 void bg_shuffle_join(bg_shuffle_node *node, bg_shuffle_task *task, const bg_shuffle_spec *proposal);
 void bg_shuffle_drop(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shuffle);

@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-static barge_status find_source(const bg_shuffle_node *node, const bg_note *note,
-                                const char **peer, barge_error *err)
+static barge_status find_source(const bg_shuffle_node *node, const bg_note *note, const char **peer,
+                                barge_error *err)
 {
     const bg_record *record = bg_record_find(node, note->shuffle);
     if (!record)
@@ -96,12 +96,12 @@ static bool find_slice(const bg_group *group, uint32_t partition, bg_shuffle_sli
 }
 
 /* The slices of one read, as they are gathered. */
-typedef struct batch {
+typedef struct gathering {
     bg_writer slices;
     uint64_t rows_to_skip;
     uint64_t bytes_left; /* UINT64_MAX for no limit */
     bool is_full;
-} batch;
+} gathering;
 
 static uint64_t scale(uint64_t value, uint64_t part, uint64_t whole)
 {
@@ -110,7 +110,7 @@ static uint64_t scale(uint64_t value, uint64_t part, uint64_t whole)
 }
 
 /* Takes the rows that are wanted and fit, as if all of a piece's rows had one size. */
-static void add_slice(batch *batch, bg_shuffle_slice slice)
+static void add_slice(gathering *batch, bg_shuffle_slice slice)
 {
     uint64_t all = slice.stop - slice.start, skipped = bg_min(batch->rows_to_skip, all);
     uint64_t rows = all - skipped;
@@ -131,7 +131,7 @@ static void add_slice(batch *batch, bg_shuffle_slice slice)
 }
 
 /* Gives the rows of the whole partition, or returns false if they cannot be counted. */
-static bool gather(const bg_record *record, uint32_t partition, batch *batch, uint64_t *rows)
+static bool gather(const bg_record *record, uint32_t partition, gathering *batch, uint64_t *rows)
 {
     *rows = 0;
     for (uint32_t map = 0; map < record->spec.maps; map++) {
@@ -161,7 +161,7 @@ void bg_read_serve(bg_shuffle_node *node, const bg_record *record, const char *p
         .device = record->device,
     };
     /* A sixteenth is left for padding. */
-    batch batch = {.rows_to_skip = question->number,
+    gathering batch = {.rows_to_skip = question->number,
                    .bytes_left =
                        order.max_bytes ? order.max_bytes - order.max_bytes / 16 : UINT64_MAX};
     if (gather(record, order.partition, &batch, &order.answer.number) && !batch.rows_to_skip) {
@@ -189,8 +189,8 @@ void bg_shuffle_answer(bg_shuffle_node *node, const char *peer, const bg_note *a
     bg_time deadline = bg_max(answer->timeout, bg_node_after(node, BG_ANSWER_SLACK));
     bg_writer status = {0};
     bg_put_status(&status, NULL);
-    bg_note note = {BG_NOTE_ANSWER, answer->shuffle, answer->task, .index = 1,
-                    .number = answer->number, .payload = bg_written(&status)};
+    bg_note note = {BG_NOTE_ANSWER, answer->shuffle,          answer->task,
+                    .index = 1,     .number = answer->number, .payload = bg_written(&status)};
     node->host.send(node->host.owner, peer, &note, body,
                     bg_min(deadline, bg_node_after(node, BG_NOTE_LIFE)));
     bg_writer_free(&status);

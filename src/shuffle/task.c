@@ -1,4 +1,5 @@
-/* Both ends of a question: the task that asks it, and the node that holds it until it can answer. */
+/* Both ends of a question: the task that asks it, and the node that holds it until it can answer.
+ */
 #include "shuffle/state.h"
 
 void bg_task_begin(bg_shuffle_node *node, bg_shuffle_task *task, bg_note note)

@@ -116,6 +116,13 @@ typedef struct bg_shuffle_request {
 void bg_put_shuffle_request(bg_writer *out, const bg_shuffle_request *request);
 bg_shuffle_request bg_get_shuffle_request(bg_reader *in);
 
+/* Opens the reply to PREPARE. The numbers never change. */
+typedef enum bg_clearance {
+    BG_CLEARANCE_GO = 0,
+    BG_CLEARANCE_SPLIT = 1, /* the put is too large to go at once */
+    BG_CLEARANCE_BEATEN = 2, /* another attempt has won, so the put can be skipped */
+} bg_clearance;
+
 /* One node's part of a PUT. */
 typedef struct bg_shuffle_group {
     uint32_t node;

@@ -1,0 +1,36 @@
+/* What the client's shuffle files share. */
+#ifndef BG_CLIENT_SHUFFLE_H
+#define BG_CLIENT_SHUFFLE_H
+
+#include "client/caller.h"
+#include "pack/table.h"
+#include "wire/shuffle.h"
+
+/* Nothing but `references` changes once it is open. */
+struct barge_shuffle {
+    atomic_size_t references;
+    barge_client *client;
+    uint8_t *encoded;
+    bg_shuffle_spec spec; /* borrows from `encoded`, as do the next two */
+    const char **nodes, **keys;
+    uint32_t *owners; /* for each partition */
+    bg_manifest empty; /* the schema, over its own copy of the bytes */
+};
+
+/* A put's table under the shuffle's schema. */
+typedef struct bg_conformed {
+    bg_source source;
+    void *zeros; /* on the source's device: the buffers of promoted columns */
+} bg_conformed;
+
+/* Refuses names or types that differ, naming the column and both types. Any thread. */
+barge_status bg_shuffle_check_schema(const bg_schema *wanted, const bg_schema *given,
+                                     barge_error *err);
+
+/* Describes `given`, whose data it borrows, under `wanted`. Columns that are all null take the
+ * wanted type. The caller frees `*conformed`, even on failure. Any thread. */
+barge_status bg_conform(const bg_schema *wanted, const bg_source *given, bg_conformed *conformed,
+                        barge_error *err);
+void bg_conformed_free(bg_conformed *conformed);
+
+#endif

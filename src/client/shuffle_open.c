@@ -1,0 +1,253 @@
+/* Joining a shuffle, and its handle. */
+#include "client/shuffle.h"
+
+#include "base/checked.h"
+#include "interop/data.h"
+#include "interop/import.h"
+#include "partition/plan.h"
+
+/* The shuffle as this caller describes it. */
+typedef struct proposal {
+    bg_shuffle_spec spec;
+    barge_table *empty;
+    bg_writer keys, nodes, owners;
+} proposal;
+
+static barge_status pack_schema(const barge_shuffle_options *options, barge_table **empty,
+                                barge_error *err)
+{
+    if (!options->schema == !options->like)
+        return bg_fail(err, BARGE_INVALID_INPUT, "a shuffle needs a schema or a table that has it");
+    bg_source source = {bg_host()};
+    barge_status status = BARGE_OK;
+    if (options->schema) {
+        status = bg_import_schema(options->schema, NULL, &source, err);
+    } else {
+        const bg_source *like;
+        BG_TRY(bg_data_source(options->like, &like, err));
+        if (like->kind != BARGE_KIND_TABLE)
+            return bg_fail(err, BARGE_INVALID_INPUT, "a shuffle takes tables, not sets of tensors");
+        bg_schema schema = bg_source_schema(like);
+        bg_schema_copy(&source.fields, &schema);
+    }
+    if (status == BARGE_OK)
+        status = bg_import_nothing(&source, err);
+    if (status == BARGE_OK)
+        status = bg_table_pack(&source, bg_host(), empty, err);
+    bg_source_free(&source);
+    return status;
+}
+
+static barge_status list_owners(const barge_shuffle_options *options, proposal *made,
+                                barge_error *err)
+{
+    size_t count = options->owners ? bg_min(options->num_owners, options->partitions) : 0;
+    uint32_t *indices = bg_alloc(count + 1, sizeof *indices);
+    bg_map seen = {0};
+    size_t at = 0;
+    for (; at < count && options->owners[at] && *options->owners[at]; at++) {
+        bg_bytes name = bg_text_bytes(options->owners[at]);
+        uint32_t *index = bg_map_get(&seen, name);
+        if (!index) {
+            index = &indices[at];
+            *index = (uint32_t)seen.count;
+            bg_map_put(&seen, name, index);
+            bg_put_text(&made->nodes, options->owners[at]);
+        }
+        bg_put_u32(&made->owners, *index);
+    }
+    made->spec.nodes = bg_text_list_of(&made->nodes, seen.count);
+    made->spec.owners = bg_written(&made->owners);
+    bg_map_clear(&seen, NULL);
+    free(indices);
+    if (at < count)
+        return bg_fail(err, BARGE_INVALID_INPUT, "owner %zu has no name", at);
+    if (made->spec.nodes.count > BG_MAX_SHUFFLE_NODES)
+        return bg_fail(err, BARGE_INVALID_INPUT, "a shuffle can have at most %d owners",
+                       BG_MAX_SHUFFLE_NODES);
+    return BARGE_OK;
+}
+
+static barge_status check_count(const char *what, uint32_t count, uint32_t limit, barge_error *err)
+{
+    if (count == 0 || count > limit)
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "the number of %s must lie between 1 and %u, not %u", what, limit, count);
+    return BARGE_OK;
+}
+
+static barge_status propose(const char *name, const barge_shuffle_options *options, proposal *made,
+                            barge_error *err)
+{
+    BG_TRY(bg_check_name(name, err));
+    BG_TRY(check_count("partitions", options->partitions, BARGE_MAX_SHUFFLE_PARTITIONS, err));
+    BG_TRY(check_count("maps", options->maps, BARGE_MAX_SHUFFLE_MAPS, err));
+    if (options->hash != BARGE_HASH_SPARK && options->hash != BARGE_HASH_CUDF)
+        return bg_fail(err, BARGE_INVALID_INPUT, "there is no hash %d", (int)options->hash);
+    bg_time expiry;
+    if (!(options->ttl > 0) || bg_deadline_after(options->ttl, &expiry, NULL) != BARGE_OK)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the time to live must be above zero");
+    BG_TRY(pack_schema(options, &made->empty, err));
+    const bg_manifest *empty = &made->empty->manifest;
+    if (options->num_keys)
+        BG_TRY(bg_keys_check(&empty->schema,
+                             &(bg_keys){options->keys, options->num_keys, options->hash}, err));
+    for (size_t i = 0; i < options->num_keys; i++)
+        bg_put_text(&made->keys, options->keys[i]);
+    made->spec = (bg_shuffle_spec){.name = name,
+                                   .partitions = options->partitions,
+                                   .maps = options->maps,
+                                   .ttl = bg_until(expiry),
+                                   .hash = options->hash,
+                                   .keys = bg_text_list_of(&made->keys, options->num_keys),
+                                   .schema = empty->bytes};
+    return list_owners(options, made, err);
+}
+
+static void put_keys(bg_writer *out, const char *const *keys, size_t count)
+{
+    bg_put_format(out, "%s", count ? "" : "none");
+    for (size_t i = 0; i < count; i++)
+        bg_put_format(out, "%s%s", i ? ", " : "", bg_quote(keys[i]).text);
+}
+
+static barge_status compare_keys(const barge_shuffle *shuffle, const barge_shuffle_options *options,
+                                 barge_error *err)
+{
+    bool are_same = options->num_keys == shuffle->spec.keys.count;
+    for (size_t i = 0; are_same && i < options->num_keys; i++)
+        are_same = strcmp(options->keys[i], shuffle->keys[i]) == 0;
+    if (are_same)
+        return BARGE_OK;
+    bg_writer theirs = {0}, ours = {0};
+    put_keys(&theirs, shuffle->keys, shuffle->spec.keys.count);
+    put_keys(&ours, options->keys, options->num_keys);
+    bg_error_set(err, BARGE_INVALID_INPUT, "its keys are %.400s, not %.400s", theirs.data, ours.data);
+    bg_writer_free(&theirs);
+    bg_writer_free(&ours);
+    return BARGE_INVALID_INPUT;
+}
+
+static barge_status compare(const barge_shuffle *shuffle, const barge_shuffle_options *options,
+                            const bg_schema *schema, barge_error *err)
+{
+    static const char *const hashes[] = {"spark", "cudf"};
+    const bg_shuffle_spec *spec = &shuffle->spec;
+    if (spec->partitions != options->partitions)
+        return bg_fail(err, BARGE_INVALID_INPUT, "it has %u partitions, not %u", spec->partitions,
+                       options->partitions);
+    if (spec->maps != options->maps)
+        return bg_fail(err, BARGE_INVALID_INPUT, "it has %u maps, not %u", spec->maps,
+                       options->maps);
+    if (spec->hash != options->hash)
+        return bg_fail(err, BARGE_INVALID_INPUT, "its hash is %s, not %s", hashes[spec->hash],
+                       hashes[options->hash]);
+    BG_TRY(compare_keys(shuffle, options, err));
+    for (uint32_t i = 0; options->owners && options->num_owners && i < spec->partitions; i++) {
+        const char *owner = barge_shuffle_owner(shuffle, i);
+        const char *wanted = options->owners[i % options->num_owners];
+        if (strcmp(owner, wanted) != 0)
+            return bg_fail(err, BARGE_INVALID_INPUT, "the owner of its partition %u is %s, not %s",
+                           i, bg_quote(owner).text, bg_quote(wanted).text);
+    }
+    return bg_shuffle_check_schema(&shuffle->empty.schema, schema, err);
+}
+
+static barge_status adopt(barge_shuffle *shuffle, const bg_reader *reply, barge_error *err)
+{
+    shuffle->encoded = bg_duplicate(reply->at, reply->left);
+    bg_reader in = bg_read((bg_bytes){shuffle->encoded, reply->left});
+    bg_shuffle_spec spec = shuffle->spec = bg_get_shuffle_spec(&in);
+    if (in.failed || spec.nodes.count == 0)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the daemon sent a malformed shuffle");
+    shuffle->nodes = bg_text_list_items(spec.nodes);
+    shuffle->keys = bg_text_list_items(spec.keys);
+    shuffle->owners = bg_alloc(spec.partitions, sizeof *shuffle->owners);
+    for (uint32_t partition = 0; partition < spec.partitions; partition++)
+        shuffle->owners[partition] = bg_shuffle_owner(&spec, partition);
+    shuffle->empty.bytes = (bg_bytes){bg_duplicate(spec.schema.data, spec.schema.size), spec.schema.size};
+    return bg_manifest_parse(shuffle->empty.bytes, &shuffle->empty, err);
+}
+
+static barge_status join(barge_shuffle *shuffle, const bg_shuffle_spec *spec, double timeout,
+                         barge_error *err)
+{
+    bg_caller caller;
+    BG_TRY(bg_caller_begin(shuffle->client, timeout, &caller, err));
+    bg_query query = {BG_MESSAGE_SHUFFLE_JOIN};
+    bg_put_u64(&query.body, bg_until(caller.deadline));
+    bg_put_shuffle_spec(&query.body, spec);
+    barge_status status = bg_query_make(&caller, &query, err);
+    if (status == BARGE_OK)
+        status = adopt(shuffle, &query.reply, err);
+    bg_query_free(&query);
+    bg_caller_end(&caller);
+    return status;
+}
+
+barge_status barge_shuffle_open(barge_client *client, const char *name,
+                                const barge_shuffle_options *options, barge_shuffle **shuffle,
+                                barge_error *err)
+{
+    barge_shuffle_options chosen = BARGE_SHUFFLE_OPTIONS;
+    BG_TRY(bg_options_read(&chosen, sizeof chosen, options, err));
+    if (!client)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the client is NULL");
+    barge_shuffle *opened = BG_NEW(barge_shuffle);
+    atomic_init(&opened->references, 1);
+    opened->client = bg_client_retain(client);
+    proposal made = {0};
+    barge_status status = propose(name, &chosen, &made, err);
+    if (status == BARGE_OK)
+        status = join(opened, &made.spec, chosen.timeout, err);
+    if (status == BARGE_OK && compare(opened, &chosen, &made.empty->manifest.schema, err))
+        status = bg_explain(err, BARGE_INVALID_INPUT, "shuffle %s exists with other parameters",
+                            bg_quote(name).text);
+    barge_table_release(made.empty);
+    bg_writer_free(&made.keys);
+    bg_writer_free(&made.nodes);
+    bg_writer_free(&made.owners);
+    if (status == BARGE_OK)
+        *shuffle = opened;
+    else
+        barge_shuffle_release(opened);
+    return status;
+}
+
+void barge_shuffle_release(barge_shuffle *shuffle)
+{
+    if (!shuffle || atomic_fetch_sub(&shuffle->references, 1) != 1)
+        return;
+    barge_close(shuffle->client);
+    free((void *)shuffle->empty.bytes.data);
+    free((void *)shuffle->nodes);
+    free((void *)shuffle->keys);
+    free(shuffle->owners);
+    free(shuffle->encoded);
+    free(shuffle);
+}
+
+const char *barge_shuffle_name(const barge_shuffle *shuffle)
+{
+    return shuffle->spec.name;
+}
+
+uint32_t barge_shuffle_num_partitions(const barge_shuffle *shuffle)
+{
+    return shuffle->spec.partitions;
+}
+
+uint32_t barge_shuffle_num_maps(const barge_shuffle *shuffle)
+{
+    return shuffle->spec.maps;
+}
+
+const char *barge_shuffle_owner(const barge_shuffle *shuffle, uint32_t partition)
+{
+    return partition < shuffle->spec.partitions ? shuffle->nodes[shuffle->owners[partition]] : NULL;
+}
+
+const char *barge_shuffle_decider(const barge_shuffle *shuffle)
+{
+    return shuffle->nodes[0];
+}
