@@ -122,7 +122,8 @@ static barge_status compare_keys(const barge_shuffle *shuffle, const barge_shuff
     bg_writer theirs = {0}, ours = {0};
     put_keys(&theirs, shuffle->keys, shuffle->spec.keys.count);
     put_keys(&ours, options->keys, options->num_keys);
-    bg_error_set(err, BARGE_INVALID_INPUT, "its keys are %.400s, not %.400s", theirs.data, ours.data);
+    bg_error_set(err, BARGE_INVALID_INPUT, "its keys are %.400s, not %.400s", theirs.data,
+                 ours.data);
     bg_writer_free(&theirs);
     bg_writer_free(&ours);
     return BARGE_INVALID_INPUT;
@@ -165,7 +166,8 @@ static barge_status adopt(barge_shuffle *shuffle, const bg_reader *reply, barge_
     shuffle->owners = bg_alloc(spec.partitions, sizeof *shuffle->owners);
     for (uint32_t partition = 0; partition < spec.partitions; partition++)
         shuffle->owners[partition] = bg_shuffle_owner(&spec, partition);
-    shuffle->empty.bytes = (bg_bytes){bg_duplicate(spec.schema.data, spec.schema.size), spec.schema.size};
+    shuffle->empty.bytes =
+        (bg_bytes){bg_duplicate(spec.schema.data, spec.schema.size), spec.schema.size};
     return bg_manifest_parse(shuffle->empty.bytes, &shuffle->empty, err);
 }
 

@@ -84,11 +84,11 @@ static barge_status match_columns(const matching *match, barge_error *err)
             return bg_fail_column(err, wanted, ours, "the shuffle has it, as %s, but it is missing",
                                   bg_field_type_text(wanted, ours).text);
         if (strcmp(bg_field_name(wanted, ours), bg_field_name(given, theirs)) != 0)
-            return bg_fail_column(err, wanted, ours,
-                                  "the shuffle has it at position %u, as %s, but %s is there, as %s",
-                                  position, bg_field_type_text(wanted, ours).text,
-                                  bg_field_path(given, theirs).text,
-                                  bg_field_type_text(given, theirs).text);
+            return bg_fail_column(
+                err, wanted, ours,
+                "the shuffle has it at position %u, as %s, but %s is there, as %s", position,
+                bg_field_type_text(wanted, ours).text, bg_field_path(given, theirs).text,
+                bg_field_type_text(given, theirs).text);
         if (!match_field(match, ours, theirs))
             return bg_fail_column(err, wanted, ours, "it is %s, but the shuffle has it as %s",
                                   bg_field_type_text(given, theirs).text,
@@ -158,9 +158,10 @@ static barge_status add_chunks(const matching *match, bg_conformed *conformed, b
                 field = match->wanted->fields[field].end;
                 continue;
             }
-            BG_TRY(bg_source_add_array(&conformed->source, array,
-                                       array->num_buffers ? from->buffers + array->first_buffer : NULL,
-                                       array->rank ? from->axes + array->first_axis : NULL, err));
+            BG_TRY(
+                bg_source_add_array(&conformed->source, array,
+                                    array->num_buffers ? from->buffers + array->first_buffer : NULL,
+                                    array->rank ? from->axes + array->first_axis : NULL, err));
             field++;
         }
     }

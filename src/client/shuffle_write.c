@@ -35,8 +35,10 @@ barge_status barge_shuffle_writer_open(barge_shuffle *shuffle, uint32_t map, uin
         atomic_fetch_add(&shuffle->references, 1);
         *writer = BG_NEW(barge_shuffle_writer);
         **writer = (barge_shuffle_writer){
-            shuffle, bg_connection_retain(caller.connection), query.id, map, attempt,
-            bg_alloc(shuffle->spec.partitions, sizeof(barge_partition_size)), .is_open = true};
+            shuffle,        bg_connection_retain(caller.connection),
+            query.id,       map,
+            attempt,        bg_alloc(shuffle->spec.partitions, sizeof(barge_partition_size)),
+            .is_open = true};
     }
     bg_query_free(&query);
     bg_caller_end(&caller);
@@ -109,8 +111,8 @@ static barge_status reserve_groups(put *call, shipment *load, barge_error *err)
         const char *owner = shuffle->nodes[node];
         bool is_here = strcmp(owner, call->caller.connection->daemon_name) == 0;
         bg_reservation room;
-        BG_TRY(bg_reserve_room(&call->caller, call->device, size, is_here ? NULL : owner, &room,
-                               err));
+        BG_TRY(
+            bg_reserve_room(&call->caller, call->device, size, is_here ? NULL : owner, &room, err));
         load->leases[node] = room.lease;
         load->targets[node] = (bg_group_target){room.device, room.data};
     }
@@ -256,7 +258,8 @@ static barge_status put_rows(put *call, const bg_source *source, const bg_partit
     uint64_t step = parts ? (rows + parts - 1) / parts : 0;
     for (uint64_t start = 0; step && start < rows && status == BARGE_OK && !call->writer->is_beaten;
          start += step)
-        status = put_part(call, source, *rule, start, bg_min(start + step, rows), splits_left - 1, err);
+        status =
+            put_part(call, source, *rule, start, bg_min(start + step, rows), splits_left - 1, err);
     return status;
 }
 

@@ -83,7 +83,8 @@ static void send_note(void *owner, const char *peer, const bg_note *note, void *
     bg_shuffler *shuffler = owner;
     size_t peer_size = strlen(peer) + 1;
     letter *sent = bg_alloc(1, sizeof *sent + peer_size);
-    *sent = (letter){.shuffler = shuffler, .note = *note, .body = body ? bg_item_retain(body) : NULL};
+    *sent =
+        (letter){.shuffler = shuffler, .note = *note, .body = body ? bg_item_retain(body) : NULL};
     sent->note.payload = (bg_bytes){0};
     memcpy(sent->peer, peer, peer_size);
     bg_put_note(&sent->label, note);

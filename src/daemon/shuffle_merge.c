@@ -105,8 +105,9 @@ static void run_fetch(bg_job *job)
     for (part *each = join->parts; each < join->parts + join->num_parts; each++) {
         if (!each->reading)
             continue;
-        join->error.status = bg_fetch_rows(each->reading, &each->item->manifest, each->start,
-                                           each->stop, join->source.device, &each->copy, &join->error);
+        join->error.status =
+            bg_fetch_rows(each->reading, &each->item->manifest, each->start, each->stop,
+                          join->source.device, &each->copy, &join->error);
         if (join->error.status != BARGE_OK)
             return;
         each->stop -= each->start;

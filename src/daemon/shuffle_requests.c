@@ -110,7 +110,8 @@ static barge_status handle_join(bg_request *request, barge_error *err)
         if (!bg_daemon_is_self(request->daemon, owner))
             BG_TRY(bg_daemon_check_peer(request->daemon, owner, err));
     }
-    bg_shuffle_join(request->daemon->shuffler->node, &begin_call(request, timeout)->task, &proposal);
+    bg_shuffle_join(request->daemon->shuffler->node, &begin_call(request, timeout)->task,
+                    &proposal);
     return BARGE_OK;
 }
 

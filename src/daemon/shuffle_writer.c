@@ -89,7 +89,8 @@ static void passed_gate(bg_pass *pass, bool is_admitted)
         return;
     }
     barge_error error;
-    bg_error_set(&error, BARGE_NO_SPACE, "no room for a put of %s: earlier puts still wait for room",
+    bg_error_set(&error, BARGE_NO_SPACE,
+                 "no room for a put of %s: earlier puts still wait for room",
                  bg_size_text(pass->bytes).text);
     bg_reply(prepared->op.session, prepared->op.id, &error);
     free_preparation(&prepared->op);
@@ -105,8 +106,8 @@ barge_status bg_handle_shuffle_prepare(bg_request *request, barge_error *err)
     BG_TRY(find_writer(request, asked.target, &attempt, err));
     BG_TRY(bg_attempt_check(daemon->shuffler->node, &attempt->task, &is_beaten, err));
     BG_TRY(bg_store_find_device(daemon->store, asked.placement.uuid, &device, err));
-    bg_gate *gate =
-        daemon->shuffler->put_gates + (bg_store_arena(daemon->store, device) - daemon->store->arenas);
+    bg_gate *gate = daemon->shuffler->put_gates +
+                    (bg_store_arena(daemon->store, device) - daemon->store->arenas);
     if (is_beaten || (may_split && asked.bytes > gate->limit / 2)) {
         reply_clearance(request->session, request->id,
                         is_beaten ? BG_CLEARANCE_BEATEN : BG_CLEARANCE_SPLIT, gate->limit / 2);

@@ -162,8 +162,8 @@ void bg_read_serve(bg_shuffle_node *node, const bg_record *record, const char *p
     };
     /* A sixteenth is left for padding. */
     gathering batch = {.rows_to_skip = question->number,
-                   .bytes_left =
-                       order.max_bytes ? order.max_bytes - order.max_bytes / 16 : UINT64_MAX};
+                       .bytes_left =
+                           order.max_bytes ? order.max_bytes - order.max_bytes / 16 : UINT64_MAX};
     if (gather(record, order.partition, &batch, &order.answer.number) && !batch.rows_to_skip) {
         order.slices = (const bg_shuffle_slice *)batch.slices.data;
         order.num_slices = batch.slices.size / sizeof *order.slices;

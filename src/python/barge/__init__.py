@@ -28,6 +28,7 @@ from barge.errors import (
 from barge.packing import open as open
 from barge.packing import pack, save, set_pool_limit, unpack, verify
 from barge.partitioning import hash_rows, partition
+from barge.shuffling import PartitionSize, Shuffle, Writer
 from barge.sparse import Sparse
 from barge.table import Table
 
@@ -47,7 +48,9 @@ __all__ = [
     "NoSuchColumn",
     "Node",
     "NotExportable",
+    "PartitionSize",
     "PeerUnavailable",
+    "Shuffle",
     "Sparse",
     "Strings",
     "SystemFailure",
@@ -56,6 +59,7 @@ __all__ = [
     "Ticket",
     "Timeout",
     "Unsupported",
+    "Writer",
     "WrongType",
     "__version__",
     "connect",

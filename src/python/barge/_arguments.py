@@ -12,6 +12,8 @@ Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Validation = Literal["bounds", "full"]
 Hash = Literal["spark", "cudf"]
 
+DEFAULT_TIMEOUT = 60.0
+
 _NO_END = 2**64 - 1
 
 

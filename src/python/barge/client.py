@@ -4,12 +4,11 @@ import builtins
 from typing import Any, Literal, Self
 
 from barge import _arguments, _barge
-from barge._arguments import Names, Path, Rows, Validation
+from barge._arguments import DEFAULT_TIMEOUT, Hash, Names, Path, Rows, Validation
 from barge._data import Metadata, as_data
 from barge.errors import InvalidInput
+from barge.shuffling import DEFAULT_TTL, Shuffle, as_schema
 from barge.table import Table
-
-DEFAULT_TIMEOUT = 60.0
 
 Row = dict[str, Any]
 
@@ -169,6 +168,33 @@ class Client:
         """
         part = _arguments.names(columns), _arguments.rows(rows)
         return Table(self._handle.recv(name, timeout, device, validate, *part, 0, None, False, ack))
+
+    def shuffle(
+        self,
+        name: str,
+        schema: Any,
+        keys: Names | None = None,
+        *,
+        partitions: int,
+        maps: int,
+        hash: Hash = "spark",
+        owners: Names | None = None,
+        ttl: float | None = DEFAULT_TTL,
+        timeout: float | None = DEFAULT_TIMEOUT,
+    ) -> Shuffle:
+        """Creates a shuffle, or joins it if any node has made the same call.
+
+        `schema` is an Arrow schema, or any table that has it. Without `keys`, each put gives
+        partition ids or splits. Partition p belongs to the node `owners[p % len(owners)]`; by
+        default they are spread over this node and its live peers. `ttl` seconds after its creation,
+        every node drops it.
+        """
+        nodes = _arguments.names(owners)
+        if nodes == ():
+            raise InvalidInput("`owners` names no node; None spreads the partitions over all")
+        shape = _arguments.names(keys), partitions, maps, hash, nodes
+        handle = _barge.open_shuffle(self._handle, name, as_schema(schema), *shape, ttl, timeout)
+        return Shuffle(handle, name, partitions, maps)
 
     def drop(self, name: str, version: int | None = None) -> int:
         """Removes one version or all, and returns how many. Whoever holds a table keeps it."""

@@ -64,6 +64,10 @@ bool py_names_read(PyObject *tuple, py_names *names);
  * `selection->columns`. */
 bool py_selection_read(PyObject *columns, PyObject *rows, barge_selection *selection);
 
+/* Reads a tuple of split points, or None (in partition.c). The caller frees `*splits`, also on
+ * failure. */
+bool py_splits_read(PyObject *tuple, uint32_t num_partitions, uint64_t **splits);
+
 /* Results (results.c). */
 
 PyObject *py_from_text(const char *text);
@@ -110,6 +114,7 @@ bool py_pack_init(PyObject *module);
 bool py_partition_init(PyObject *module);
 bool py_client_init(PyObject *module);
 bool py_ticket_init(PyObject *module);
+bool py_shuffle_init(PyObject *module);
 
 /* Takes over `ticket`, even on failure. */
 PyObject *py_from_ticket(barge_ticket *ticket);

@@ -50,7 +50,7 @@ PyMODINIT_FUNC PyInit__barge(void)
         return NULL;
     bool ready = py_errors_init() && py_data_init(module) && py_table_init(module) &&
                  py_tensor_init(module) && py_pack_init(module) && py_partition_init(module) &&
-                 py_client_init(module) && py_ticket_init(module) &&
+                 py_client_init(module) && py_ticket_init(module) && py_shuffle_init(module) &&
                  PyModule_AddStringConstant(module, "VERSION", barge_version()) == 0;
     if (!ready)
         Py_CLEAR(module);

@@ -34,8 +34,7 @@ static PyObject *hash_rows(PyObject *Py_UNUSED(module), PyObject *args)
     return status == BARGE_OK ? py_dlpack_capsule(hashes, true) : py_raise(status, &err);
 }
 
-/* The caller frees `*splits`, also on failure. */
-static bool read_splits(PyObject *tuple, uint32_t num_partitions, uint64_t **splits)
+bool py_splits_read(PyObject *tuple, uint32_t num_partitions, uint64_t **splits)
 {
     if (tuple == Py_None)
         return true;
@@ -89,7 +88,7 @@ static PyObject *partition(PyObject *Py_UNUSED(module), PyObject *args)
     py_names keys;
     uint64_t *splits = NULL;
     PyObject *list = NULL;
-    if (py_names_read(key_tuple, &keys) && read_splits(split_tuple, count, &splits)) {
+    if (py_names_read(key_tuple, &keys) && py_splits_read(split_tuple, count, &splits)) {
         options.keys = keys.items;
         options.num_keys = keys.count;
         options.splits = splits;

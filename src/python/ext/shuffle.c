@@ -37,7 +37,8 @@ static bool read_schema(PyObject *object, barge_shuffle_options *options)
 
 static PyObject *from_shuffle(barge_status status, barge_shuffle *shuffle, const barge_error *err)
 {
-    PyObject *self = status == BARGE_OK ? PyType_GenericAlloc(shuffle_type, 0) : py_raise(status, err);
+    PyObject *self =
+        status == BARGE_OK ? PyType_GenericAlloc(shuffle_type, 0) : py_raise(status, err);
     if (self)
         ((shuffle_object *)self)->shuffle = shuffle;
     else
@@ -87,8 +88,9 @@ static PyObject *shuffle_owner(PyObject *self, PyObject *argument)
         return NULL;
     const char *owner = barge_shuffle_owner(shuffle_of(self), partition);
     if (!owner)
-        return py_fail("InvalidInput", "partition %u is out of range: the shuffle has %u partitions",
-                       partition, barge_shuffle_num_partitions(shuffle_of(self)));
+        return py_fail("InvalidInput",
+                       "partition %u is out of range: the shuffle has %u partitions", partition,
+                       barge_shuffle_num_partitions(shuffle_of(self)));
     return py_from_text(owner);
 }
 
@@ -106,7 +108,8 @@ static PyObject *shuffle_writer(PyObject *self, PyObject *args)
     barge_error err;
     barge_status status;
     WITHOUT_GIL(status = barge_shuffle_writer_open(shuffle_of(self), map, attempt, &writer, &err));
-    PyObject *made = status == BARGE_OK ? PyType_GenericAlloc(writer_type, 0) : py_raise(status, &err);
+    PyObject *made =
+        status == BARGE_OK ? PyType_GenericAlloc(writer_type, 0) : py_raise(status, &err);
     if (!made) {
         barge_shuffle_writer_free(writer);
         return NULL;
