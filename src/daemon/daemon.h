@@ -27,6 +27,7 @@ typedef struct bg_daemon {
     bg_names names;
     bg_net *net; /* NULL once the daemon is stopping */
     bg_metrics *metrics;
+    struct bg_shuffler *shuffler;
     struct bg_listener *listener;
 
     bg_list sessions, holders;

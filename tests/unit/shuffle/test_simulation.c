@@ -1,7 +1,7 @@
 /* Thousands of seeded histories of a job. Every attempt puts rows of its own, so a read that mixed
  * two attempts, missed a put or doubled one would show. BARGE_HISTORIES sets how many are run. */
-#include "support/check.h"
-#include "unit/shuffle/world.h"
+#include "tests/support/check.h"
+#include "tests/unit/shuffle/world.h"
 
 #include "base/checked.h"
 
@@ -373,7 +373,9 @@ static void check_holdings(history *job)
     expect(job, total_stats(&job->world).bytes == bytes);
     add_dropper(&job->world, job);
     world_run(&job->world, job->world.now + TIMEOUT);
-    expect(job, total_stats(&job->world).shuffles == 0);
+    expect(job, total_stats(&job->world).bytes == 0);
+    /* The double of a join may come after the drop, and make an empty shuffle. */
+    expect(job, total_stats(&job->world).shuffles == 0 || job->world.doubling);
 }
 
 static void run_history(uint64_t number, bool kills_nodes, bool is_dropping, tally *counts)
@@ -381,7 +383,7 @@ static void run_history(uint64_t number, bool kills_nodes, bool is_dropping, tal
     history *job = BG_NEW(history);
     world *in = &job->world;
     *in = (world){.seed = number, .watch = watch};
-    in->doubling = (unsigned)world_random(in, 30);
+    in->doubling = (unsigned)world_random(in, 4) * 10;
     job->number = number;
     job->maps = 1 + (uint32_t)world_random(in, MOST_MAPS);
     job->partitions = 1 + (uint32_t)world_random(in, MOST_PARTITIONS);

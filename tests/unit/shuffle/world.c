@@ -1,6 +1,6 @@
-#include "unit/shuffle/world.h"
+#include "tests/unit/shuffle/world.h"
 
-#include "support/check.h"
+#include "tests/support/check.h"
 
 typedef struct event {
     bg_link link;
