@@ -5,6 +5,7 @@
 #include "daemon/pull.h"
 #include "daemon/receive.h"
 #include "daemon/reports.h"
+#include "daemon/shuffle.h"
 #include "store/saved.h"
 
 #define PEERS_TO_NAME 8
@@ -74,6 +75,7 @@ static void peer_changed(void *owner, const char *peer, bg_incarnation incarnati
 {
     if (is_up)
         bg_pulls_forget_earlier_lives(owner, peer, incarnation);
+    bg_shuffler_peer_changed(owner, peer, incarnation, is_up);
 }
 
 static barge_status start_store(bg_daemon *daemon, barge_error *err)
@@ -125,6 +127,7 @@ barge_status bg_daemon_start(bg_daemon *daemon, uv_loop_t *loop, bg_settings *se
     if (*settings->metrics)
         BG_TRY(bg_metrics_start(loop, settings->metrics, &reports, &daemon->metrics, err));
     BG_TRY(start_store(daemon, err));
+    bg_shuffler_start(daemon);
     /* Last, so that a start which fails leaves the saved tables as they were. */
     BG_TRY(bg_restore_tables(daemon->store, &daemon->names, err));
     daemon->has_restored = true;
@@ -179,6 +182,7 @@ void bg_daemon_stop(bg_daemon *daemon)
         bg_store_stop(daemon->store);
     bg_holders_close(daemon);
     bg_pulls_stop_serving(daemon);
+    bg_shuffler_stop(daemon);
     bg_timer_stop(&daemon->check_quiet);
     bg_net *net = daemon->net;
     daemon->net = NULL;
@@ -194,6 +198,7 @@ barge_status bg_daemon_destroy(bg_daemon *daemon, bool save, barge_error *err)
         daemon->has_restored ? bg_save_tables(daemon->store, &daemon->names, err) : BARGE_OK;
     bg_names_clear(&daemon->names);
     bg_map_clear(&daemon->pulls, NULL);
+    bg_shuffler_destroy(daemon);
     bg_store_destroy(daemon->store);
     bg_settings_free(&daemon->settings);
     return status;

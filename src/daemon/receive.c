@@ -3,6 +3,7 @@
 #include "daemon/consignment.h"
 #include "daemon/drain.h"
 #include "daemon/pull.h"
+#include "daemon/shuffle.h"
 #include "interop/data.h"
 
 typedef struct arrival {
@@ -50,6 +51,8 @@ static const bg_receiver *receiver_of(uint8_t kind)
         return &bg_pull_receiver;
     case BG_PARCEL_PULLED:
         return &bg_pulled_receiver;
+    case BG_PARCEL_SHUFFLE:
+        return &bg_shuffle_receiver;
     default:
         return NULL;
     }

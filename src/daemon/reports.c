@@ -2,6 +2,7 @@
 
 #include "daemon/holder.h"
 #include "daemon/requests.h"
+#include "daemon/shuffle.h"
 #include "wire/report.h"
 
 #include <inttypes.h>
@@ -52,6 +53,7 @@ static void put_stats(bg_writer *out, const bg_daemon *daemon)
     bg_report_integer(out, "peers", num_peers);
     bg_report_integer(out, "peers_up", num_up);
     put_memory(out, daemon->store);
+    bg_shuffler_report(daemon, out);
     bg_report_integer(out, "tables_sent_total", daemon->totals.tables_sent);
     bg_report_integer(out, "tables_received_total", daemon->totals.tables_received);
     bg_report_integer(out, "tables_failed_total", daemon->totals.tables_failed);

@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "daemon/holder.h"
+#include "daemon/shuffle.h"
 
 static barge_status handle_drop(bg_request *request, barge_error *err)
 {
@@ -57,5 +58,7 @@ bg_handler *bg_handler_of(uint16_t type)
         [BG_MESSAGE_CANCEL] = bg_handle_cancel,
         [BG_MESSAGE_CONFIRM] = bg_handle_confirm,
     };
+    if (type >= BG_MESSAGE_SHUFFLE_JOIN && type <= BG_MESSAGE_SHUFFLE_SIZES)
+        return bg_handle_shuffle;
     return type < BG_COUNT_OF(handlers) ? handlers[type] : NULL;
 }

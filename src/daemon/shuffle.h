@@ -60,7 +60,7 @@ void bg_shuffler_report(const bg_daemon *daemon, bg_writer *out);
 
 extern const bg_receiver bg_shuffle_receiver;
 
-/* Serves every request from BG_MESSAGE_FIRST_SHUFFLE on. */
+/* Serves each of the shuffle's requests. */
 bg_handler bg_handle_shuffle;
 
 /* The rest is for the shuffle's own files. */

@@ -154,10 +154,6 @@ barge_status bg_handle_shuffle(bg_request *request, barge_error *err)
     switch (request->frame->type) {
     case BG_MESSAGE_SHUFFLE_JOIN:
         return handle_join(request, err);
-    case BG_MESSAGE_SHUFFLE_DROP:
-    case BG_MESSAGE_SHUFFLE_READ:
-    case BG_MESSAGE_SHUFFLE_SIZES:
-        return handle_question(request, err);
     case BG_MESSAGE_SHUFFLE_WRITE:
         return bg_handle_shuffle_write(request, err);
     case BG_MESSAGE_SHUFFLE_PREPARE:
@@ -167,7 +163,6 @@ barge_status bg_handle_shuffle(bg_request *request, barge_error *err)
     case BG_MESSAGE_SHUFFLE_COMMIT:
         return bg_handle_shuffle_commit(request, err);
     default:
-        return bg_fail(err, BARGE_UNSUPPORTED, "barged %s does not know request %u", BARGE_VERSION,
-                       request->frame->type);
+        return handle_question(request, err);
     }
 }
