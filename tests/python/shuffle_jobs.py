@@ -16,7 +16,9 @@ NUMBERS = pa.schema([("key", pa.int64()), ("serial", pa.int64())])
 
 def memory(node, line):
     """A figure of the daemon's /proc status, in bytes."""
-    return int(re.search(rf"{line}:\s*(\d+)", Path(f"/proc/{node.pid}/status").read_text())[1]) << 10
+    return (
+        int(re.search(rf"{line}:\s*(\d+)", Path(f"/proc/{node.pid}/status").read_text())[1]) << 10
+    )
 
 
 def column(table, name):

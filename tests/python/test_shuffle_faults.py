@@ -202,7 +202,9 @@ def test_spilled_pieces_of_every_type_come_back(tmp_path):
         # Buffers that span many blocks of a spill file, so that a read skips most of them.
         words = pa.array(np.arange(300_000)).cast(pa.string())
         lists = pa.ListArray.from_arrays(np.arange(0, 300_001, 2), words)
-        table = pa.table({"list": lists, "word": words[::2], "code": words[1::2].dictionary_encode()})
+        table = pa.table(
+            {"list": lists, "word": words[::2], "code": words[1::2].dictionary_encode()}
+        )
         shuffle = client.shuffle("wide", table.schema, partitions=10, maps=1)
         with shuffle.writer(0) as writer:
             writer.put(table, splits=range(15_001, 150_000, 15_001))

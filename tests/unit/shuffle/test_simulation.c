@@ -217,7 +217,8 @@ static barge_status put(actor *self, barge_error *err)
     for (uint32_t node = 0; node < spec.nodes.count && status == BARGE_OK; node++) {
         bg_writer values = {0}, pieces = {0};
         for (uint32_t partition = 0; partition < spec.partitions; partition++) {
-            uint64_t rows = bg_shuffle_owner(&spec, partition) == node ? world_random(&job->world, 4) : 0;
+            uint64_t rows =
+                bg_shuffle_owner(&spec, partition) == node ? world_random(&job->world, 4) : 0;
             put_sizes(&pieces, partition, rows * 8);
             while (rows--) {
                 bg_put_u64(&values, ++job->last_row);
@@ -226,8 +227,8 @@ static barge_status put(actor *self, barge_error *err)
         }
         world_body *body = world_body_create(&job->world, (uint64_t *)values.data, values.size / 8);
         if (body->rows)
-            status = bg_attempt_put(self->node->machine, &self->task, node, bg_written(&pieces), body,
-                                    self->task.deadline, err);
+            status = bg_attempt_put(self->node->machine, &self->task, node, bg_written(&pieces),
+                                    body, self->task.deadline, err);
         world_body_release(body);
         bg_writer_free(&values);
         bg_writer_free(&pieces);
@@ -355,7 +356,8 @@ static bg_shuffle_stats total_stats(const world *in)
 {
     bg_shuffle_stats total = {0};
     for (const world_node *node = in->nodes; node < in->nodes + in->num_nodes; node++) {
-        bg_shuffle_stats own = node->machine ? bg_shuffle_node_stats(node->machine) : (bg_shuffle_stats){0};
+        bg_shuffle_stats own =
+            node->machine ? bg_shuffle_node_stats(node->machine) : (bg_shuffle_stats){0};
         total.shuffles += own.shuffles;
         total.bytes += own.bytes;
         total.bookkeeping += own.bookkeeping;

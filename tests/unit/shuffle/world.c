@@ -163,7 +163,8 @@ static void answer(world *in, void *arg)
     (void)in;
     flight *served = arg;
     if (sender_lives(served))
-        bg_shuffle_answer(served->from->machine, served->to->name, &served->note, served->body, NULL);
+        bg_shuffle_answer(served->from->machine, served->to->name, &served->note, served->body,
+                          NULL);
     free_flight(served);
 }
 
@@ -244,8 +245,9 @@ static void spread_news(world_node *node)
 
 void world_revive(world_node *node)
 {
-    bg_shuffle_host host = {node,  now,    wake, peer_at, send_note, recall, serve, retain,
-                            world_body_release, rows, device, batch_limit};
+    bg_shuffle_host host = {
+        node, now,    wake,       peer_at, send_note, recall, serve, retain, world_body_release,
+        rows, device, batch_limit};
     node->life++;
     node->wake_at = BG_NEVER;
     memset(node->known_life, 0, sizeof node->known_life);
