@@ -31,7 +31,7 @@ def send(socket, to, pack="auto", rows=30_000):
 
 def fetch(socket, method="recv", device=None):
     table = getattr(barge.connect(socket), method)("trips", timeout=20, device=device)
-    assert pa.table(table.copy("cpu")).equals(trips(table.num_rows))
+    assert pa.table(table.copy(device="cpu")).equals(trips(table.num_rows))
     return table.device, table.num_rows
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 
+import numpy as np
 import pytest
 from gpu_support import in_new_process, needs_gpu
 
@@ -81,7 +82,7 @@ def capsule_names(socket):
     name_of = ctypes.pythonapi.PyCapsule_GetName
     name_of.argtypes, name_of.restype = [ctypes.py_object], ctypes.c_char_p
     client = barge.connect(socket)
-    client.send({"x": bytearray(64)}, "capsules", device="cuda:0").wait()
+    client.send({"x": np.arange(64)}, "capsules", device="cuda:0").wait()
     column = client.recv("capsules")["x"]
     assert column.__dlpack_device__() == (2, 0)
     return [name_of(column.__dlpack__(**asked)) for asked in ({}, {"max_version": (1, 0)})]

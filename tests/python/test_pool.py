@@ -8,12 +8,12 @@ import pytest
 import barge
 
 PROGRAM = """
-import mmap, barge
+import mmap, numpy, barge
 
 def resident():
     return int(open("/proc/self/statm").read().split()[1]) * mmap.PAGESIZE
 
-barge.pack({"x": bytearray(64 << 20)}).release()
+barge.pack({"x": numpy.zeros(64 << 20, "u1")}).release()
 before = resident()
 barge.set_pool_limit(0)
 print(before - resident())
