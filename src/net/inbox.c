@@ -1,32 +1,9 @@
 #include "net/inbox.h"
 
-/* An earlier incarnation returns only if two daemons share a name. */
-#define MAX_INBOXES 4
 /* A lane's next body starts as the one before it ends, so that the link never idles. */
 #define LANE_MAX_MOVING 16
 #define LANE_LOOKAHEAD (4 * BG_MIB)
 #define LONGEST_MARGIN (100 * BG_MILLISECOND)
-
-/* All that one life of one sender has offered. It outlasts links. */
-typedef struct bg_inbox {
-    bg_link link;
-    bg_peer *peer;
-    bg_incarnation incarnation;
-    bg_map lanes, records_by_id;
-    bg_list records;
-} bg_inbox;
-
-/* What became of a parcel, kept until its sender says that it knows. */
-typedef struct bg_record {
-    bg_link link;
-    uint64_t id;
-    uint32_t round;
-    bg_incoming *incoming; /* until there is a result */
-    barge_status status;
-    uint64_t receipt;
-    char *reason;
-    char path[BG_PATH_SIZE];
-} record;
 
 typedef struct bg_in_lane {
     bg_inbox *inbox;
@@ -47,18 +24,6 @@ static void wake(lane *queue)
 static bg_incoming *after(const bg_incoming *incoming)
 {
     return BG_ITEM(incoming->in_lane.next, bg_incoming, in_lane);
-}
-
-static void drop_record(bg_inbox *inbox, record *entry)
-{
-    if (!entry)
-        return;
-    if (entry->incoming)
-        entry->incoming->record = NULL;
-    bg_list_remove(&entry->link);
-    bg_map_remove(&inbox->records_by_id, BG_KEY(entry->id));
-    free(entry->reason);
-    free(entry);
 }
 
 static void attach(bg_incoming *incoming, bg_session *session, uint64_t ticket, uint64_t cost)
@@ -86,7 +51,7 @@ static void detach(bg_incoming *incoming)
  * made again, the parcel could overtake its successors' place in the lane. */
 static void answer(bg_incoming *incoming, const bg_peer_result *result)
 {
-    record *entry = incoming->record;
+    bg_record *entry = incoming->record;
     if (entry) {
         entry->incoming = NULL;
         entry->status = result->status;
@@ -126,7 +91,7 @@ static void tell_withdrawn(bg_call *call)
 static void withdraw(bg_incoming *incoming)
 {
     incoming->is_withdrawn = true;
-    drop_record(incoming->lane->inbox, incoming->record);
+    bg_record_drop(incoming->lane->inbox, incoming->record);
     detach(incoming);
     bg_list_remove(&incoming->in_line);
     bg_incoming_advanced(incoming);
@@ -258,10 +223,7 @@ static void enqueue(bg_session *session, uint64_t ticket, const bg_peer_offer *o
         bg_session_break(session, "there is no memory for what it offers");
         return;
     }
-    record *entry = incoming->record = BG_NEW(record);
-    *entry = (record){.id = offer->id, .round = offer->round, .incoming = incoming};
-    bg_list_append(&inbox->records, &entry->link);
-    bg_map_put(&inbox->records_by_id, BG_KEY(offer->id), entry);
+    incoming->record = bg_record_open(inbox, offer, incoming);
     attach(incoming, session, ticket, bg_peer_offer_cost(offer));
     memcpy(incoming->path, session->is_encrypted ? "tls" : "tcp", sizeof "tcp");
     lane *queue = incoming->lane;
@@ -274,7 +236,7 @@ static void enqueue(bg_session *session, uint64_t ticket, const bg_peer_offer *o
 static void heard_offer(bg_session *session, uint64_t ticket, const bg_peer_offer *offer)
 {
     struct bg_receiving *receiving = &session->receiving;
-    record *entry = bg_map_get(&receiving->inbox->records_by_id, BG_KEY(offer->id));
+    bg_record *entry = bg_map_get(&receiving->inbox->records_by_id, BG_KEY(offer->id));
     if (bg_map_get(&receiving->by_ticket, BG_KEY(ticket)) ||
         (entry && entry->incoming && entry->incoming->phase != BG_INCOMING_ARRIVED)) {
         bg_session_break(session, "it offered one parcel twice at once");
@@ -289,7 +251,7 @@ static void heard_offer(bg_session *session, uint64_t ticket, const bg_peer_offe
         bg_peer_result result = {entry->status, entry->receipt, text};
         bg_session_send(session, &(bg_peer_message){BG_PEER_RESULT, ticket, .result = result});
     } else if (!session->net->is_stopping) {
-        drop_record(receiving->inbox, entry);
+        bg_record_drop(receiving->inbox, entry);
         enqueue(session, ticket, offer);
     }
 }
@@ -306,26 +268,6 @@ static void heard_cancel(bg_session *session, uint64_t ticket, bg_incoming *inco
     if (incoming)
         withdraw(incoming);
     bg_session_signal(session, BG_PEER_WITHDRAWN, ticket);
-}
-
-/* Any FORGET may have been lost with the last link, so the sender lists what it still needs. */
-static void heard_resume(bg_inbox *inbox, bg_bytes ids)
-{
-    bg_list needed = {0};
-    for (bg_reader reader = bg_read(ids); reader.left;) {
-        uint64_t id = bg_get_u64(&reader);
-        record *entry = bg_map_get(&inbox->records_by_id, BG_KEY(id));
-        if (!entry)
-            continue;
-        bg_list_remove(&entry->link);
-        bg_list_append(&needed, &entry->link);
-    }
-    BG_LIST_EACH (entry, &inbox->records, record, link)
-        drop_record(inbox, entry);
-    BG_LIST_EACH (entry, &needed, record, link) {
-        bg_list_remove(&entry->link);
-        bg_list_append(&inbox->records, &entry->link);
-    }
 }
 
 static void heard_progress(bg_incoming *incoming, const bg_peer_message *message)
@@ -352,9 +294,9 @@ void bg_inbox_heard(bg_session *session, const bg_peer_message *message)
     if (message->type == BG_PEER_OFFER) {
         heard_offer(session, message->subject, &message->offer);
     } else if (message->type == BG_PEER_FORGET) {
-        drop_record(inbox, bg_map_get(&inbox->records_by_id, BG_KEY(message->subject)));
+        bg_record_drop(inbox, bg_map_get(&inbox->records_by_id, BG_KEY(message->subject)));
     } else if (message->type == BG_PEER_RESUME) {
-        heard_resume(inbox, message->ids);
+        bg_records_keep_only(inbox, message->ids);
     } else {
         bg_incoming *incoming = bg_map_get(&session->receiving.by_ticket, BG_KEY(message->subject));
         if (message->type == BG_PEER_CANCEL)
@@ -362,43 +304,6 @@ void bg_inbox_heard(bg_session *session, const bg_peer_message *message)
         else if (incoming)
             heard_progress(incoming, message);
     }
-}
-
-static void free_inbox(bg_inbox *inbox)
-{
-    BG_LIST_EACH (entry, &inbox->records, record, link)
-        drop_record(inbox, entry);
-    bg_map_clear(&inbox->records_by_id, NULL);
-    bg_map_clear(&inbox->lanes, NULL);
-    bg_list_remove(&inbox->link);
-    free(inbox);
-}
-
-void bg_inbox_free_all(bg_peer *peer)
-{
-    BG_LIST_EACH (inbox, &peer->inboxes, bg_inbox, link)
-        free_inbox(inbox);
-}
-
-void bg_inbox_link_up(bg_session *session)
-{
-    bg_peer *peer = session->peer;
-    bg_inbox *current = NULL;
-    BG_LIST_EACH (inbox, &peer->inboxes, bg_inbox, link) {
-        if (inbox->incarnation == peer->incarnation)
-            current = inbox;
-        else if (!inbox->lanes.count &&
-                 (!inbox->records.count || peer->inboxes.count > MAX_INBOXES))
-            free_inbox(inbox);
-    }
-    if (!current) {
-        current = BG_NEW(bg_inbox);
-        *current = (bg_inbox){.peer = peer, .incarnation = peer->incarnation};
-        bg_list_append(&peer->inboxes, &current->link);
-    }
-    session->receiving.inbox = current;
-    /* A worker may get the port of an earlier one, whose chunks must match nothing here. */
-    session->receiving.last_chunk = peer->net->incarnation + (peer->net->last_serial << 40);
 }
 
 void bg_inbox_withdraw_all(bg_session *session)

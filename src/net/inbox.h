@@ -1,5 +1,5 @@
-/* The receiver's side: inbox.c orders offers and remembers their results, and pull.c fetches their
- * bodies. All of it belongs to the loop's thread. */
+/* The receiver's side: inbox.c orders offers, records.c remembers their results, and pull.c fetches
+ * their bodies. All of it belongs to the loop's thread. */
 #ifndef BG_NET_INBOX_H
 #define BG_NET_INBOX_H
 
@@ -38,6 +38,32 @@ typedef struct bg_incoming {
     char path[BG_PATH_SIZE];
     uint8_t bytes[];
 } bg_incoming;
+
+/* All that one life of one sender has offered. It outlasts links. */
+typedef struct bg_inbox {
+    bg_link link;
+    bg_peer *peer;
+    bg_incarnation incarnation;
+    bg_map lanes, records_by_id;
+    bg_list records;
+} bg_inbox;
+
+/* What became of a parcel, kept until its sender says that it knows. */
+typedef struct bg_record {
+    bg_link link;
+    uint64_t id;
+    uint32_t round;
+    bg_incoming *incoming; /* until there is a result */
+    barge_status status;
+    uint64_t receipt;
+    char *reason;
+    char path[BG_PATH_SIZE];
+} bg_record;
+
+/* The inbox owns its records. Dropping accepts NULL. */
+bg_record *bg_record_open(bg_inbox *inbox, const bg_peer_offer *offer, bg_incoming *incoming);
+void bg_record_drop(bg_inbox *inbox, bg_record *entry);
+void bg_records_keep_only(bg_inbox *inbox, bg_bytes ids);
 
 void bg_inbox_heard(bg_session *session, const bg_peer_message *message);
 void bg_inbox_link_up(bg_session *session);

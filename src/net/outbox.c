@@ -2,97 +2,8 @@
 
 #include "base/text.h"
 
-/* A lane may always have one offer out, so that none waits for another. It may have more while it
- * and the link are within these windows, which bound what the receiver holds for a stalled lane. */
-#define LANE_WINDOW BG_MIB
-#define LINK_WINDOW (3 * BG_MIB)
-/* Beyond this, that one offer goes without its body. */
-#define INLINE_WINDOW (4 * BG_MIB)
-
 /* How long a parcel that is given up waits to hear whether it was delivered. */
 #define GRACE (500 * BG_MILLISECOND)
-
-typedef struct bg_out_lane {
-    bg_link in_ready;
-    bg_list waiting;
-    size_t num_parcels;
-    uint64_t credit_used;
-    size_t key_size;
-    uint8_t key[];
-} lane;
-
-static void offer_all(bg_call *call);
-
-static void wake_lane(bg_peer *peer, lane *queue)
-{
-    if (!queue->waiting.first)
-        return;
-    if (!queue->in_ready.list)
-        bg_list_append(&peer->outbox.ready_lanes, &queue->in_ready);
-    bg_call_soon(peer->net->loop, &peer->outbox.offering, offer_all);
-}
-
-static void join_lane(bg_outgoing *outgoing)
-{
-    bg_map *lanes = &outgoing->peer->outbox.lanes;
-    bg_bytes key = outgoing->parcel->envelope.lane;
-    key.data = key.size ? key.data : (const uint8_t *)"";
-    lane *queue = bg_map_get(lanes, key);
-    if (!queue) {
-        queue = bg_alloc(1, sizeof *queue + key.size);
-        queue->key_size = key.size;
-        memcpy(queue->key, key.data, key.size);
-        bg_map_put(lanes, key, queue);
-    }
-    queue->num_parcels++;
-    outgoing->lane = queue;
-    bg_list_append(&queue->waiting, &outgoing->in_queue);
-    wake_lane(outgoing->peer, queue);
-}
-
-static void leave_lane(bg_outgoing *outgoing)
-{
-    lane *queue = outgoing->lane;
-    outgoing->lane = NULL;
-    if (!queue)
-        return;
-    if (--queue->num_parcels) {
-        wake_lane(outgoing->peer, queue);
-        return;
-    }
-    bg_list_remove(&queue->in_ready);
-    free(bg_map_remove(&outgoing->peer->outbox.lanes, (bg_bytes){queue->key, queue->key_size}));
-}
-
-static void begin_try(bg_outgoing *outgoing, bg_session *session, uint64_t cost)
-{
-    outgoing->session = session;
-    outgoing->ticket = ++session->sending.last_ticket;
-    outgoing->cost = cost;
-    outgoing->pulled = outgoing->pushed = 0;
-    session->sending.credit_used += cost;
-    outgoing->lane->credit_used += cost;
-    bg_list_remove(&outgoing->in_queue);
-    bg_list_append(&session->sending.tries, &outgoing->in_queue);
-    bg_map_put(&session->sending.by_ticket, BG_KEY(outgoing->ticket), outgoing);
-}
-
-static void end_try(bg_outgoing *outgoing)
-{
-    bg_session *session = outgoing->session;
-    bg_list_remove(&outgoing->in_queue);
-    if (!session)
-        return;
-    if (outgoing->is_sent)
-        outgoing->doubt = outgoing->peer->incarnation;
-    session->sending.credit_used -= outgoing->cost;
-    outgoing->lane->credit_used -= outgoing->cost;
-    bg_map_remove(&session->sending.by_ticket, BG_KEY(outgoing->ticket));
-    outgoing->session = NULL;
-    outgoing->is_offered = outgoing->is_accepted = outgoing->is_sent = false;
-    if (outgoing->peer->outbox.ready_lanes.first)
-        bg_call_soon(session->net->loop, &outgoing->peer->outbox.offering, offer_all);
-}
 
 /* Lets the receiver drop its record. Any later try is a new parcel to it. */
 static void forget(bg_outgoing *outgoing)
@@ -121,7 +32,7 @@ static void finish(bg_call *call)
         return;
     bg_outgoing_unpin(outgoing);
     if (!outgoing->is_concluded) {
-        wake_lane(outgoing->peer, outgoing->lane);
+        bg_lane_wake(outgoing);
         return;
     }
     bg_outcome outcome;
@@ -159,8 +70,8 @@ static void on_stuck(bg_timer *timer)
 
 static void conclude(bg_outgoing *outgoing)
 {
-    end_try(outgoing);
-    leave_lane(outgoing);
+    bg_try_end(outgoing);
+    bg_lane_leave(outgoing);
     outgoing->is_concluded = true;
     if (!outgoing->doubt)
         forget(outgoing);
@@ -216,8 +127,8 @@ void bg_outgoing_give_up(bg_outgoing *outgoing, const barge_error *why)
     }
     /* Even a parcel that was never offered is cancelled: the answer shows that the peer lives. */
     if (!outgoing->session) {
-        begin_try(outgoing, session, 0);
-        wake_lane(peer, outgoing->lane);
+        bg_try_begin(outgoing, session, 0);
+        bg_lane_wake(outgoing);
     }
     bg_session_signal(session, BG_PEER_CANCEL, outgoing->ticket);
     outgoing->times_heard = session->times_heard;
@@ -236,7 +147,7 @@ static void on_deadline(bg_timer *timer)
     bg_outgoing_give_up(outgoing, &why);
 }
 
-static void declare_lost(bg_outgoing *outgoing)
+void bg_outgoing_declare_lost(bg_outgoing *outgoing)
 {
     bg_error_set(error_of(outgoing), BARGE_DATA_LOST,
                  "the peer %s restarted before it acknowledged the table, so the outcome is "
@@ -244,66 +155,6 @@ static void declare_lost(bg_outgoing *outgoing)
                  bg_quote(outgoing->peer->name).text);
     outgoing->doubt = 0;
     conclude(outgoing);
-}
-
-/* The owner's `pin` and `unpin` may do anything, even end this parcel or the session. */
-static void send_offer(bg_outgoing *outgoing, bg_session *session, bg_peer_offer *offer)
-{
-    bg_parcel *parcel = outgoing->parcel;
-    if (offer->size && offer->size <= BG_PEER_MAX_INLINE &&
-        offer->device.type == BARGE_DEVICE_HOST && session->sending.credit_used < INLINE_WINDOW) {
-        bg_body body = parcel->pin(parcel);
-        outgoing->is_pinned = true;
-        if (!body.read && bg_is_host(body.span.slab->device))
-            offer->body = (bg_bytes){body.span.data, offer->size};
-    }
-    if (!outgoing->error && !session->is_broken) {
-        begin_try(outgoing, session, bg_peer_offer_cost(offer));
-        outgoing->is_offered = outgoing->is_known = true;
-        outgoing->is_sent = offer->body.size == offer->size;
-        bg_session_send(session,
-                        &(bg_peer_message){BG_PEER_OFFER, outgoing->ticket, .offer = *offer});
-    }
-    bg_outgoing_unpin(outgoing);
-}
-
-static bg_peer_offer offer_of(const bg_outgoing *outgoing)
-{
-    const bg_envelope *envelope = &outgoing->parcel->envelope;
-    return (bg_peer_offer){
-        .id = outgoing->id,
-        .round = outgoing->round,
-        .kind = envelope->kind,
-        .device = envelope->device,
-        .size = envelope->size,
-        .time_left = bg_until(outgoing->parcel->deadline),
-        .lane = envelope->lane,
-        .label = envelope->label,
-        .manifest = envelope->manifest,
-    };
-}
-
-static void offer_all(bg_call *call)
-{
-    bg_peer *peer = BG_CONTAINER(call, bg_peer, outbox.offering);
-    bg_list *ready = &peer->outbox.ready_lanes;
-    for (bg_session *session = peer->session; session && !session->is_broken && ready->first;) {
-        lane *queue = BG_ITEM(ready->first, lane, in_ready);
-        bg_outgoing *next = BG_ITEM(queue->waiting.first, bg_outgoing, in_queue);
-        uint64_t used = session->sending.credit_used;
-        bg_list_remove(&queue->in_ready);
-        if (!next || next->is_pinned || queue->credit_used >= LANE_WINDOW ||
-            (queue->credit_used && used >= LINK_WINDOW))
-            continue;
-        bg_list_append(ready, &queue->in_ready);
-        bg_peer_offer offer = offer_of(next);
-        if (next->doubt && next->doubt != peer->incarnation)
-            declare_lost(next);
-        else if (used + bg_peer_offer_cost(&offer) + BG_PEER_MAX_INLINE > BG_PEER_MAX_CREDIT)
-            return;
-        else
-            send_offer(next, session, &offer);
-    }
 }
 
 static void heard_result(bg_outgoing *outgoing, const bg_peer_result *result)
@@ -354,7 +205,7 @@ void bg_outbox_link_up(bg_session *session)
             bg_put_u64(&ids, outgoing->id);
     bg_session_send(session, &(bg_peer_message){BG_PEER_RESUME, .ids = bg_written(&ids)});
     bg_writer_free(&ids);
-    bg_call_soon(peer->net->loop, &peer->outbox.offering, offer_all);
+    bg_lanes_offer_soon(peer);
 }
 
 void bg_outbox_link_down(bg_session *session)
@@ -366,10 +217,7 @@ void bg_outbox_link_down(bg_session *session)
             conclude_unheard(outgoing, session->problem);
             continue;
         }
-        end_try(outgoing);
-        bg_list *waiting = &outgoing->lane->waiting;
-        bg_list_insert(waiting, &outgoing->in_queue, waiting->first);
-        wake_lane(outgoing->peer, outgoing->lane);
+        bg_lane_put_back(outgoing);
         if (outgoing->is_pinned)
             bg_outgoing_drained(outgoing);
     }
@@ -418,7 +266,7 @@ static void activate(bg_outgoing *outgoing)
                envelope->manifest.size > BG_PEER_MAX_PART) {
         fail_now(outgoing, BARGE_INVALID_INPUT, "the table's name or its manifest is too big");
     } else {
-        join_lane(outgoing);
+        bg_lane_join(outgoing);
         bg_timer_start(net->loop, &outgoing->timer, outgoing->parcel->deadline, on_deadline);
         bg_peer_hurry(peer);
     }

@@ -1,5 +1,5 @@
-/* The sender's side: outbox.c orders parcels and learns their fate, and push.c moves their bodies.
- * All of it belongs to the loop's thread. */
+/* The sender's side: outbox.c learns each parcel's fate, lanes.c offers them in order, and push.c
+ * moves their bodies. All of it belongs to the loop's thread. */
 #ifndef BG_NET_OUTBOX_H
 #define BG_NET_OUTBOX_H
 
@@ -48,10 +48,24 @@ void bg_outbox_link_down(bg_session *session);
 void bg_outbox_fail_all(bg_peer *peer, barge_status status, const char *why);
 void bg_outbox_free(bg_peer *peer);
 
-/* For push.c. */
+/* For lanes.c and push.c. */
+void bg_outgoing_declare_lost(bg_outgoing *outgoing);
 void bg_outgoing_give_up(bg_outgoing *outgoing, const barge_error *why);
 void bg_outgoing_drained(bg_outgoing *outgoing);
 void bg_outgoing_unpin(bg_outgoing *outgoing);
+
+/* A parcel is in its lane from its send until it is concluded. */
+void bg_lane_join(bg_outgoing *outgoing);
+void bg_lane_leave(bg_outgoing *outgoing);
+/* Its lane may now have something to offer. */
+void bg_lane_wake(bg_outgoing *outgoing);
+/* Ends its try, and makes it the next of its lane. */
+void bg_lane_put_back(bg_outgoing *outgoing);
+void bg_lanes_offer_soon(bg_peer *peer);
+
+/* A try holds a ticket and `cost` of the credit. Ending one that has none only dequeues it. */
+void bg_try_begin(bg_outgoing *outgoing, bg_session *session, uint64_t cost);
+void bg_try_end(bg_outgoing *outgoing);
 
 /* Answers ACCEPT and PULL. `outgoing` is NULL for a pull of a parcel that has been given up. */
 void bg_push_start(bg_outgoing *outgoing);

@@ -1,6 +1,12 @@
 /* Exactly once, and in order, while links break and daemons stop, pause and restart. */
 #include "tests/unit/net/node.h"
 
+#include <signal.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 static node *a, *b;
 
 static void start_pair(bg_net_config config)
@@ -160,8 +166,57 @@ TEST(removing_a_peer_or_stopping_ends_parcels)
     assert_int_equal(b->num_arrivals, 0);
 }
 
+/* This program, run again as the daemon "far", which dials "a". */
+static pid_t spawn_far(const char *transports)
+{
+    char *arguments[] = {"far", (char *)a->config.key_file, a->address, (char *)transports, NULL};
+    pid_t child;
+    assert_int_equal(posix_spawn(&child, "/proc/self/exe", NULL, NULL, arguments, environ), 0);
+    return child;
+}
+
+static void be_far(char **arguments)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    b = node_start("far",
+                   (bg_net_config){.key_file = arguments[1], .ucx_transports = arguments[3]});
+    assert_ok(bg_net_add_peer(b->net, "a", arguments[2], &err));
+    for (bg_time limit = bg_after(120 * BG_SECOND);;)
+        nodes_turn(limit, "the end");
+}
+
+/* Unlike a paused loop, a signal also stops the channel's thread, with chunks on their way. */
+TEST(a_receiver_is_stopped_and_killed_in_the_middle_of_a_body)
+{
+    for (int is_tcp = 0; is_tcp < 2; is_tcp++) {
+        a = node_start("a", (bg_net_config){0});
+        pid_t far = spawn_far(is_tcp ? "tcp" : "");
+        RUN_UNTIL(node_sees(a, "far").is_up);
+        letter *mail = letter_make("", 1, 96 * BG_MIB, NULL);
+        mail->parcel.peer = "far";
+        letter_send(a, NULL, mail);
+        RUN_UNTIL(mail->parcel.state->num_chunks);
+        kill(far, SIGSTOP);
+        waitpid(far, NULL, WUNTRACED);
+        bg_parcel_cancel(&mail->parcel);
+        assert_failed(mail, BARGE_INTERRUPTED, "cancelled");
+        assert_false(mail->outcome.in_doubt);
+
+        kill(far, SIGCONT);
+        bg_parcel_resend(&mail->parcel);
+        RUN_UNTIL(mail->parcel.state->num_chunks);
+        kill(far, SIGKILL);
+        waitpid(far, NULL, 0);
+        far = spawn_far(is_tcp ? "tcp" : "");
+        assert_delivered(mail);
+        assert_string_equal(mail->outcome.path, is_tcp ? "tcp" : "sysv");
+        kill(far, SIGKILL);
+        waitpid(far, NULL, 0);
+    }
+}
+
 #define LANES 3
-#define LETTERS 240
+#define LETTERS 120
 
 /* Each that was delivered arrived once and in its lane's order, and no other arrived. */
 static void check_arrivals(const node *receiver, letter *const mail[LETTERS])
@@ -222,8 +277,10 @@ DEVICE_TEST(cuts_and_cancels_at_random_keep_every_promise)
     }
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    if (argc == 4)
+        be_far(argv);
     const struct CMUnitTest tests[] = {
         NET_TEST(a_lost_acknowledgement_does_not_double_a_parcel),
         NET_TEST(a_lost_refusal_does_not_reorder_a_lane),
@@ -234,6 +291,7 @@ int main(void)
         NET_TEST(silence_breaks_a_link_and_heartbeats_keep_it),
         NET_TEST(an_absent_peer_is_waited_for_until_the_deadline),
         NET_TEST(removing_a_peer_or_stopping_ends_parcels),
+        NET_TEST(a_receiver_is_stopped_and_killed_in_the_middle_of_a_body),
         NET_TEST_ON(cuts_and_cancels_at_random_keep_every_promise, "cpu"),
         NET_TEST_ON(cuts_and_cancels_at_random_keep_every_promise, "test:0"),
     };

@@ -1,0 +1,348 @@
+#include "net/channel_thread.h"
+
+#include "base/checked.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define CHUNK_MESSAGE 1
+#define FRAGMENT_SIZE (8 * BG_KIB)
+#define SHARED_MEMORY_FLOW (196 * FRAGMENT_SIZE)
+#define SOCKET_FLOW (9 * BG_MIB)
+
+/* A closed endpoint leaves some requests unfinished for good. Only an adapter or a copy engine can
+ * still write to their memory once the worker is gone, so only those are worth a long wait. */
+#define CLOSE_TIME (10 * BG_MILLISECOND)
+#define HARDWARE_CLOSE_TIME (2 * BG_SECOND)
+
+void bg_channel_fail(bg_channel *channel, const char *what, const char *why)
+{
+    if (channel->has_failed)
+        return;
+    channel->has_failed = true;
+    pthread_mutex_lock(&channel->lock);
+    bg_error_set(&channel->shared.failure, BARGE_PEER_UNAVAILABLE, "%s: %s", what, why);
+    pthread_mutex_unlock(&channel->lock);
+    uv_async_send(&channel->news);
+}
+
+static bool check(bg_channel *channel, ucs_status_t status, const char *what)
+{
+    if (status != UCS_OK)
+        bg_channel_fail(channel, what, ucs_status_string(status));
+    return status == UCS_OK;
+}
+
+static void finish(bg_cargo *cargo, ucs_status_t status)
+{
+    bg_channel *channel = cargo->channel;
+    cargo->has_moved = check(channel, status, "UCX could not move a chunk");
+    bg_list_remove(&cargo->link);
+    pthread_mutex_lock(&channel->lock);
+    bg_list_append(&channel->shared.finished, &cargo->link);
+    pthread_mutex_unlock(&channel->lock);
+    uv_async_send(&channel->news);
+}
+
+static void on_sent(void *request, ucs_status_t status, void *cargo)
+{
+    ucp_request_free(request);
+    finish(cargo, status);
+}
+
+static void on_received(void *request, ucs_status_t status, size_t size, void *cargo)
+{
+    (void)size;
+    on_sent(request, status, cargo);
+}
+
+/* False if UCX cannot reach the memory. The failed slab is remembered, and staged next time. */
+static bool describe_memory(bg_channel *channel, bg_cargo *cargo, ucp_request_param_t *request)
+{
+    bool is_host = !cargo->slab || bg_is_host(cargo->slab->device);
+    *request = (ucp_request_param_t){
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                        UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+        .user_data = cargo,
+        .memory_type = is_host ? UCS_MEMORY_TYPE_HOST : UCS_MEMORY_TYPE_CUDA,
+    };
+    if (!is_host && bg_device_bind_thread(cargo->slab->device, NULL) != BARGE_OK)
+        return false;
+    if (cargo->slab && (!is_host || channel->shared.lanes.has_rdma))
+        request->memh = bg_ucx_register(channel->ucx, cargo->slab);
+    if (request->memh)
+        request->op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+    return is_host || request->memh || !channel->shared.lanes.has_rdma;
+}
+
+static void start_moving(bg_channel *channel, bg_cargo *cargo)
+{
+    bg_list_remove(&cargo->link);
+    bg_list_append(&channel->moving, &cargo->link);
+    ucp_request_param_t request;
+    ucs_status_ptr_t result;
+    if (channel->has_failed || !describe_memory(channel, cargo, &request)) {
+        if (cargo->descriptor)
+            ucp_am_data_release(channel->worker, cargo->descriptor);
+        result = UCS_STATUS_PTR(UCS_ERR_INVALID_ADDR);
+    } else if (cargo->descriptor) {
+        request.cb.recv_am = on_received;
+        result = ucp_am_recv_data_nbx(channel->worker, cargo->descriptor, cargo->data, cargo->size,
+                                      &request);
+    } else {
+        request.cb.send = on_sent;
+        request.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+        request.flags = UCP_AM_SEND_FLAG_RNDV | UCP_AM_SEND_FLAG_REPLY;
+        cargo->header[0] = cargo->number;
+        cargo->header[1] = cargo->checksum;
+        result = ucp_am_send_nbx(channel->endpoint, CHUNK_MESSAGE, cargo->header,
+                                 sizeof cargo->header, cargo->data, cargo->size, &request);
+    }
+    if (!UCS_PTR_IS_PTR(result))
+        finish(cargo, UCS_PTR_STATUS(result));
+}
+
+static bg_cargo *claim_expected(bg_channel *channel, uint64_t number, uint64_t size)
+{
+    bg_cargo *found = NULL;
+    pthread_mutex_lock(&channel->lock);
+    BG_LIST_EACH (cargo, &channel->shared.expected, bg_cargo, link)
+        if (cargo->number == number && cargo->size == size) {
+            bg_list_remove(&cargo->link);
+            cargo->channel = channel;
+            found = cargo;
+            break;
+        }
+    pthread_mutex_unlock(&channel->lock);
+    return found;
+}
+
+static ucs_status_t on_announced(void *arg, const void *header, size_t header_size, void *data,
+                                 size_t size, const ucp_am_recv_param_t *about)
+{
+    bg_channel *channel = arg;
+    uint64_t words[2];
+    bg_cargo *cargo = NULL;
+    if (!channel->has_failed && header_size == sizeof words &&
+        about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) {
+        memcpy(words, header, sizeof words);
+        cargo = claim_expected(channel, words[0], size);
+    }
+    if (!cargo) {
+        bg_channel_fail(channel, "UCX brought a chunk", "it was not asked for");
+        return UCS_OK;
+    }
+    cargo->checksum = words[1];
+    cargo->descriptor = data;
+    bg_link *next = cargo->is_urgent ? channel->announced.first : NULL;
+    while (next && BG_ITEM(next, bg_cargo, link)->is_urgent)
+        next = next->next;
+    bg_list_insert(&channel->announced, &cargo->link, next);
+    return UCS_INPROGRESS;
+}
+
+static void on_endpoint_error(void *channel, ucp_ep_h endpoint, ucs_status_t status)
+{
+    (void)endpoint;
+    check(channel, status, "the UCX connection failed");
+}
+
+static bg_channel_lanes survey_lanes(ucp_ep_h endpoint)
+{
+    ucp_transport_entry_t entries[64];
+    ucp_ep_attr_t about = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
+                           .transports = {entries, BG_COUNT_OF(entries), sizeof *entries}};
+    unsigned count = ucp_ep_query(endpoint, &about) == UCS_OK ? about.transports.num_entries : 0;
+    bg_channel_lanes lanes = {"ucx"};
+    int best = 0;
+    for (unsigned i = 0; i < count; i++) {
+        const char *name = entries[i].transport_name;
+        bool is_rdma = !strncmp(name, "rc", 2) || !strncmp(name, "dc", 2) || !strcmp(name, "srd");
+        bool is_gpu = !strncmp(name, "cuda", 4) || !strcmp(name, "gdr_copy");
+        int rank = is_rdma ? 3 : is_gpu ? 0 : strcmp(name, "tcp") ? 2 : 1;
+        lanes.has_rdma |= is_rdma;
+        lanes.has_cuda_ipc |= !strcmp(name, "cuda_ipc");
+        if (rank > best)
+            snprintf(lanes.host_transport, sizeof lanes.host_transport, "%s", name);
+        best = rank > best ? rank : best;
+    }
+    lanes.is_shared_memory = best == 2;
+    return lanes;
+}
+
+static void mark_connected(bg_channel *channel, ucs_status_t status)
+{
+    if (!check(channel, status, "UCX cannot connect") || channel->has_failed)
+        return;
+    bg_channel_lanes lanes = survey_lanes(channel->endpoint);
+    channel->is_ready = true;
+    atomic_store(&channel->has_orders, true);
+    pthread_mutex_lock(&channel->lock);
+    channel->shared.lanes = lanes;
+    channel->shared.is_connected = true;
+    pthread_mutex_unlock(&channel->lock);
+    uv_async_send(&channel->news);
+}
+
+static void on_flushed(void *request, ucs_status_t status, void *channel)
+{
+    ucp_request_free(request);
+    mark_connected(channel, status);
+}
+
+static void make_endpoint(bg_channel *channel, const void *address)
+{
+    ucp_ep_params_t parameters = {
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
+                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
+        .address = address,
+        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
+        .err_handler = {on_endpoint_error, channel},
+    };
+    ucp_ep_h endpoint;
+    if (!check(channel, ucp_ep_create(channel->worker, &parameters, &endpoint),
+               "UCX cannot connect"))
+        return;
+    channel->endpoint = endpoint;
+    ucp_request_param_t request = {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+        .cb.send = on_flushed,
+        .user_data = channel,
+    };
+    ucs_status_ptr_t result = ucp_ep_flush_nbx(endpoint, &request);
+    if (!UCS_PTR_IS_PTR(result))
+        mark_connected(channel, UCS_PTR_STATUS(result));
+}
+
+/* Returns the descriptor that signals the worker's events, or -1. */
+static int make_worker(bg_channel *channel)
+{
+    barge_error err;
+    if (bg_ucx_make_worker(channel->ucx, &channel->worker, &err) != BARGE_OK) {
+        channel->worker = NULL;
+        bg_channel_fail(channel, "no UCX worker", err.message);
+        return -1;
+    }
+    ucp_am_handler_param_t handler = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
+                      UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = CHUNK_MESSAGE,
+        .cb = on_announced,
+        .arg = channel,
+    };
+    ucp_worker_attr_t about = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+    const char *what = "cannot set up a UCX worker";
+    int fd;
+    if (!check(channel, ucp_worker_set_am_recv_handler(channel->worker, &handler), what) ||
+        !check(channel, ucp_worker_get_efd(channel->worker, &fd), what) ||
+        !check(channel, ucp_worker_query(channel->worker, &about), what))
+        return -1;
+    bg_bytes address = {bg_duplicate(about.address, about.address_length), about.address_length};
+    ucp_worker_release_address(channel->worker, about.address);
+    pthread_mutex_lock(&channel->lock);
+    channel->shared.own_address = address;
+    pthread_mutex_unlock(&channel->lock);
+    uv_async_send(&channel->news);
+    return fd;
+}
+
+/* False when the channel is to close. */
+static bool take_orders(bg_channel *channel)
+{
+    if (!atomic_exchange(&channel->has_orders, false))
+        return true;
+    pthread_mutex_lock(&channel->lock);
+    bool is_closing = channel->shared.is_closing;
+    const void *address = channel->shared.peer_address.data;
+    if (channel->is_ready)
+        bg_cargo_move_all(&channel->announced, &channel->shared.to_send);
+    pthread_mutex_unlock(&channel->lock);
+    if (address && !channel->endpoint && !is_closing)
+        make_endpoint(channel, address);
+    return !is_closing;
+}
+
+/* Shared memory cannot signal that a full queue has room again, so it is polled: eagerly at first,
+ * and ever more rarely if the peer has stopped. */
+static void rest(bg_channel *channel, int worker_fd, unsigned idle_rounds)
+{
+    ucs_status_t armed = ucp_worker_arm(channel->worker);
+    if (armed != UCS_OK && idle_rounds < 200) {
+        sched_yield();
+        return;
+    }
+    struct timespec pause = {0, (long)bg_min(idle_rounds * 100ull, 5 * BG_MILLISECOND)};
+    if (idle_rounds > 1000)
+        pause.tv_nsec = 5 * BG_MILLISECOND;
+    struct pollfd watched[] = {{channel->bell, POLLIN}, {worker_fd, POLLIN}};
+    ppoll(watched, armed == UCS_OK ? 2 : 1, armed == UCS_OK ? NULL : &pause, NULL);
+    eventfd_t rings;
+    if (watched[0].revents)
+        eventfd_read(channel->bell, &rings);
+}
+
+static void tear_down(bg_channel *channel)
+{
+    channel->has_failed = true;
+    BG_LIST_EACH (cargo, &channel->announced, bg_cargo, link)
+        start_moving(channel, cargo);
+    ucp_request_param_t request = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                   .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    ucs_status_ptr_t closing =
+        channel->endpoint ? ucp_ep_close_nbx(channel->endpoint, &request) : 0;
+    bool has_hardware = channel->shared.lanes.has_rdma || channel->shared.lanes.has_cuda_ipc;
+    bg_time limit = bg_after(has_hardware ? HARDWARE_CLOSE_TIME : CLOSE_TIME);
+    while (bg_now() < limit) {
+        bool is_closed =
+            !UCS_PTR_IS_PTR(closing) || ucp_request_check_status(closing) != UCS_INPROGRESS;
+        if (is_closed && !channel->moving.count)
+            break;
+        if (!ucp_worker_progress(channel->worker))
+            usleep(200);
+    }
+    if (UCS_PTR_IS_PTR(closing))
+        ucp_request_free(closing);
+    ucp_worker_destroy(channel->worker);
+    BG_LIST_EACH (cargo, &channel->moving, bg_cargo, link)
+        finish(cargo, UCS_ERR_CANCELED);
+}
+
+/* A receiver lets little flow at once, so that an urgent chunk never waits long. Shared memory has
+ * a queue of 256 fragments, which must not fill: the sender would spin, and if the receiver then
+ * died, UCX would never free the endpoint. */
+static bool may_start(const bg_channel *channel, const bg_cargo *next)
+{
+    const bg_channel_lanes *lanes = &channel->shared.lanes;
+    if (!next->descriptor || lanes->has_rdma || (next->slab && !bg_is_host(next->slab->device)))
+        return true;
+    uint64_t flowing = 0;
+    BG_LIST_EACH (cargo, &channel->moving, bg_cargo, link)
+        flowing += cargo->descriptor ? cargo->size + FRAGMENT_SIZE : 0;
+    return flowing == 0 ||
+           flowing + next->size <= (lanes->is_shared_memory ? SHARED_MEMORY_FLOW : SOCKET_FLOW);
+}
+
+void *bg_channel_run(void *arg)
+{
+    bg_channel *channel = arg;
+    pthread_setname_np(pthread_self(), "barge-ucx");
+    int worker_fd = make_worker(channel);
+    for (unsigned idle_rounds = 0; !channel->has_failed && take_orders(channel);) {
+        BG_LIST_EACH (cargo, &channel->announced, bg_cargo, link)
+            if (channel->is_ready && may_start(channel, cargo))
+                start_moving(channel, cargo);
+        if (ucp_worker_progress(channel->worker))
+            idle_rounds = 0;
+        else if (!channel->has_failed && !atomic_load(&channel->has_orders))
+            rest(channel, worker_fd, idle_rounds++);
+    }
+    if (channel->worker)
+        tear_down(channel);
+    pthread_mutex_lock(&channel->lock);
+    channel->shared.has_ended = true;
+    pthread_mutex_unlock(&channel->lock);
+    uv_async_send(&channel->news);
+    return NULL;
+}

@@ -1,0 +1,50 @@
+/* What a channel's two threads share. channel.c runs on the loop's, channel_thread.c on its own. */
+#ifndef BG_NET_CHANNEL_THREAD_H
+#define BG_NET_CHANNEL_THREAD_H
+
+#include "net/channel.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+struct bg_channel {
+    bg_ucx *ucx;
+    bg_channel_events events;
+    uv_async_t news;
+    pthread_t thread;
+    int bell; /* wakes the thread */
+    atomic_bool has_orders;
+
+    /* The loop's own. */
+    bool has_thread, told_made, told_connected, told_failed;
+
+    pthread_mutex_t lock;
+    struct shared {
+        bg_list to_send, expected, finished;
+        bg_bytes own_address, peer_address;
+        bg_channel_lanes lanes;
+        bool is_connected, is_closing, has_ended;
+        barge_error failure;
+    } shared;
+
+    /* The thread's own. */
+    ucp_worker_h worker;
+    ucp_ep_h endpoint;
+    bg_list announced, moving;
+    bool has_failed, is_ready;
+};
+
+/* The thread's whole life. */
+void *bg_channel_run(void *arg);
+/* Keeps the first failure, and tells the loop. On the channel's thread, if it has one. */
+void bg_channel_fail(bg_channel *channel, const char *what, const char *why);
+
+static inline void bg_cargo_move_all(bg_list *to, bg_list *from)
+{
+    BG_LIST_EACH (cargo, from, bg_cargo, link) {
+        bg_list_remove(&cargo->link);
+        bg_list_append(to, &cargo->link);
+    }
+}
+
+#endif
