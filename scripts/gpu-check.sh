@@ -7,9 +7,10 @@ budget=${GPU_CHECK_SECONDS:-350}
 read -ra make <<<"$MAKE"
 summary=() status=0
 
-# Usage: stage NAME MOST_SECONDS COMMAND...
+# Usage: stage NAME MOST_PERCENT_OF_THE_BUDGET COMMAND...
 stage() {
-    local name=$1 began=$SECONDS limit=$(($2 < budget - SECONDS ? $2 : budget - SECONDS)) result=ok
+    local name=$1 began=$SECONDS share=$((budget * $2 / 100)) left=$((budget - SECONDS)) result=ok
+    local limit=$((share < left ? share : left))
     echo "== $name"
     if ((limit <= 0)); then
         result="FAILED: no time was left"
@@ -62,20 +63,20 @@ if ! nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/nul
     fi
 fi
 
-stage build 150 "${make[@]}" all python test-programs || finish
-stage "C tests" 90 "${make[@]}" test-c ONLY=unit/
-stage "GPU tests" 120 "${make[@]}" test-python ARGS=tests/gpu
+stage build 50 "${make[@]}" all python test-programs || finish
+stage "C tests" 25 "${make[@]}" test-c ONLY=unit/
+stage "GPU tests" 35 "${make[@]}" test-python ARGS=tests/gpu
 if ! $has_gpu; then
     skip "GPU benchmarks" "no GPU"
     skip compute-sanitizer "no GPU"
     finish
 fi
-stage demo 30 "${make[@]}" demo DEVICE=cuda:0
-stage "GPU benchmarks" 120 "${make[@]}" bench CASES="gpu GPU"
+stage demo 10 "${make[@]}" demo DEVICE=cuda:0
+stage "GPU benchmarks" 35 "${make[@]}" bench CASES="gpu GPU"
 
 PATH=$PATH:$(dirname "$(realpath "$NVCC")")
 kernel_tests=$(find "$BUILD"/tests/unit/{pack,partition,interop} -type f -executable)
 for tool in memcheck synccheck racecheck; do
-    stage "$tool" 60 xargs -a <(echo "$kernel_tests") -P 8 -n 1 bash -c 'sanitize "$@"' - "$tool"
+    stage "$tool" 20 xargs -a <(echo "$kernel_tests") -P 8 -n 1 bash -c 'sanitize "$@"' - "$tool"
 done
 finish

@@ -35,6 +35,10 @@ def fetch(socket, method="recv", device=None):
     return table.device, table.num_rows
 
 
+def get_then_recv(socket):
+    return [fetch(socket, "get"), fetch(socket, "recv", "cpu")]
+
+
 @pytest.mark.parametrize(
     ("sharing", "pack"),
     [("auto", "daemon"), ("auto", "client"), ("vmm", "daemon"), ("ipc", "client")],
@@ -43,8 +47,7 @@ def test_a_table_crosses_two_daemons_and_outlives_its_producer(sharing, pack):
     with barge.local_cluster(2, gpu_sharing=sharing) as (a, b):
         packed_by, _ = in_new_process(send, a.socket, b.name, pack)
         assert packed_by == pack
-        assert in_new_process(fetch, b.socket, "get") == ("cuda:0", 30_000)
-        assert in_new_process(fetch, b.socket, "recv", "cpu") == ("cpu", 30_000)
+        assert in_new_process(get_then_recv, b.socket) == [("cuda:0", 30_000), ("cpu", 30_000)]
 
 
 @needs_gpu()
