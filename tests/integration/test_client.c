@@ -1,0 +1,189 @@
+/* The C client against two real daemons. */
+#include "tests/integration/numbers.h"
+#include "tests/support/devices.h"
+
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static test_daemon a, b;
+static const barge_device host = {BARGE_DEVICE_HOST};
+
+static barge_send_options to_b(void)
+{
+    barge_send_options options = BARGE_SEND_OPTIONS;
+    options.to = b.name;
+    return options;
+}
+
+static void assert_nothing_is_left(void)
+{
+    for (test_daemon *daemon = &a; daemon; daemon = daemon == &a ? &b : NULL) {
+        test_daemon_await(daemon, "host_bytes_used", 0);
+        test_daemon_await(daemon, "gpu_bytes_used", 0);
+        test_daemon_await(daemon, "tables", 0);
+    }
+}
+
+DEVICE_TEST(tables_of_every_size_arrive_in_order)
+{
+    static const int64_t sizes[] = {0, 1, 4096, 4097, 300000, 3, 17 * MIB_OF_ROWS, 5};
+    barge_send_options options = to_b();
+    for (int64_t i = 0; i < 8; i++)
+        assert_ok(send_numbers(a.client, device->id, "sizes", i, sizes[i], &options, NULL, &err));
+    for (int64_t i = 0; i < 8; i++)
+        expect_numbers(b.client, "sizes", i, sizes[i]);
+    assert_nothing_is_left();
+}
+
+DEVICE_TEST(the_daemon_packs_what_it_can_reach)
+{
+    barge_send_options options = to_b();
+    options.packer = BARGE_PACKER_DAEMON;
+    barge_ticket *ticket;
+    assert_ok(send_numbers(a.client, device->id, "packed", 7, 9000, &options, &ticket, &err));
+    assert_ok(barge_ticket_wait(ticket, 60, &err));
+    assert_int_equal(barge_ticket_packed_by(ticket),
+                     bg_is_host(device) ? BARGE_PACKER_CLIENT : BARGE_PACKER_DAEMON);
+    assert_string_not_equal(barge_ticket_path(ticket), "");
+    barge_ticket_free(ticket);
+    expect_numbers(b.client, "packed", 7, 9000);
+    assert_nothing_is_left();
+}
+
+DEVICE_TEST(a_receiver_gets_a_copy_of_what_others_hold)
+{
+    barge_table *shared, *taken;
+    assert_ok(send_numbers(a.client, device->id, "held", 0, 9000, NULL, NULL, &err));
+    assert_ok(barge_get(a.client, "held", NULL, &shared, &err));
+    assert_true(barge_table_is_read_only(shared));
+    assert_ok(barge_recv(a.client, "held", NULL, &taken, &err));
+    uint64_t size;
+    void *buffer = barge_table_buffer(taken, &size), *zeros = calloc(1, size);
+    assert_ok(bg_copy(device, buffer, bg_host(), zeros, size, &err));
+    assert_true(holds_numbers(shared, 0, 9000));
+    free(zeros);
+    barge_table_release(shared);
+    barge_table_release(taken);
+    assert_nothing_is_left();
+}
+
+DEVICE_TEST(a_pull_brings_only_the_rows_asked_for)
+{
+    assert_ok(send_numbers(a.client, device->id, "pulled", 0, 90000, NULL, NULL, &err));
+    barge_fetch_options options = BARGE_FETCH_OPTIONS;
+    options.source = a.name;
+    options.selection = (barge_selection){.has_rows = true, .row_start = 33, .row_stop = 65};
+    int64_t before = test_daemon_stat(&b, "bytes_received_total");
+    barge_table *table;
+    assert_ok(barge_get(b.client, "pulled", &options, &table, &err));
+    assert_true(holds_numbers(table, 33, 32));
+    assert_int_equal(test_daemon_stat(&b, "bytes_received_total") - before, 256);
+    barge_table_release(table);
+    options.timeout = 0;
+    assert_fails(barge_get(b.client, "absent", &options, &table, &err), BARGE_TIMEOUT, "absent");
+    assert_ok(barge_drop(a.client, "pulled", 0, NULL, &err));
+    assert_nothing_is_left();
+}
+
+TEST(a_table_comes_back_unless_it_is_acknowledged)
+{
+    barge_fetch_options options = BARGE_FETCH_OPTIONS;
+    options.ack = true;
+    for (int64_t i = 0; i < 2; i++)
+        assert_ok(send_numbers(a.client, host, "jobs", i, 3, NULL, NULL, &err));
+    for (int attempt = 0; attempt < 2; attempt++) {
+        barge_table *table;
+        assert_ok(barge_recv(a.client, "jobs", &options, &table, &err));
+        assert_true(holds_numbers(table, 0, 3));
+        if (attempt)
+            assert_ok(barge_ack(table, &err));
+        barge_table_release(table);
+    }
+    expect_numbers(a.client, "jobs", 1, 3);
+    assert_nothing_is_left();
+}
+
+TEST(a_failed_recv_leaves_the_table)
+{
+    assert_ok(send_numbers(a.client, host, "kept", 0, 3, NULL, NULL, &err));
+    barge_fetch_options options = BARGE_FETCH_OPTIONS;
+    options.selection = (barge_selection){(const char *[]){"typo"}, 1};
+    barge_table *table;
+    assert_fails(barge_recv(a.client, "kept", &options, &table, &err), BARGE_INVALID_INPUT, "typo");
+    expect_numbers(a.client, "kept", 0, 3);
+}
+
+TEST(a_forked_child_keeps_its_table)
+{
+    barge_table *table;
+    int go[2], status;
+    assert_ok(send_numbers(a.client, host, "forked", 1, 9000, NULL, NULL, &err));
+    assert_ok(barge_recv(a.client, "forked", NULL, &table, &err));
+    assert_int_equal(pipe(go), 0);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(read(go[0], &status, 1) == 1 && holds_numbers(table, 1, 9000) ? 0 : 1);
+    barge_table_release(table);
+    assert_ok(send_numbers(a.client, host, "forked", -5, 9000, NULL, NULL, &err));
+    expect_numbers(a.client, "forked", -5, 9000);
+    assert_int_equal(write(go[1], "", 1), 1);
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    close(go[0]);
+    close(go[1]);
+    assert_nothing_is_left();
+}
+
+#define THREADS 4
+#define TABLES_PER_THREAD 300
+
+static void *exchange(void *name)
+{
+    barge_send_options options = to_b();
+    for (int64_t i = 0; i < TABLES_PER_THREAD; i++)
+        assert_ok(send_numbers(a.client, host, name, i, i % 50 ? 500 : 9000, &options, NULL, &err));
+    for (int64_t i = 0; i < TABLES_PER_THREAD; i++)
+        expect_numbers(b.client, name, i, i % 50 ? 500 : 9000);
+    return NULL;
+}
+
+TEST(threads_share_a_client)
+{
+    static char names[THREADS][2] = {"0", "1", "2", "3"};
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, exchange, names[i]), 0);
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    assert_nothing_is_left();
+}
+
+static int start(void **state __attribute__((unused)))
+{
+    test_daemon_start(&a, "a", NULL, NULL);
+    test_daemon_start(&b, "b", NULL, &a);
+    return 0;
+}
+
+TEST(the_daemons_stop_cleanly)
+{
+    test_daemon_stop(&a);
+    test_daemon_stop(&b);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        ON_HOST_AND_TEST_DEVICE(tables_of_every_size_arrive_in_order),
+        ON_HOST_AND_TEST_DEVICE(the_daemon_packs_what_it_can_reach),
+        ON_HOST_AND_TEST_DEVICE(a_receiver_gets_a_copy_of_what_others_hold),
+        ON_HOST_AND_TEST_DEVICE(a_pull_brings_only_the_rows_asked_for),
+        cmocka_unit_test(a_table_comes_back_unless_it_is_acknowledged),
+        cmocka_unit_test(a_failed_recv_leaves_the_table),
+        cmocka_unit_test(a_forked_child_keeps_its_table),
+        cmocka_unit_test(threads_share_a_client),
+        cmocka_unit_test(the_daemons_stop_cleanly),
+    };
+    return cmocka_run_group_tests(tests, start, NULL);
+}
