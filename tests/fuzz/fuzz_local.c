@@ -40,8 +40,8 @@ static void start(void)
     if (node.loop)
         return;
     BG_ASSERT(mkdtemp(folder) && setenv("XDG_RUNTIME_DIR", folder, 1) == 0);
-    char *flags[] = {"barged",        "--name", "node",         "--listen", "127.0.0.1:0",
-                     "--host-memory", "4M",     "--gpu-memory", "4M",       "--test-device",
+    char *flags[] = {"barged",        "--name",      "node",         "--listen", "127.0.0.1:0",
+                     "--host-memory", "4M",          "--gpu-memory", "4M",       "--test-device",
                      "yes",           "--spill-dir", "none"};
     char socket[64];
     snprintf(socket, sizeof socket, "%s/socket", folder);
@@ -52,7 +52,8 @@ static void start(void)
     BG_ASSERT(bg_settings_load(BG_COUNT_OF(flags), flags, &settings, NULL) == BARGE_OK);
     BG_ASSERT(uv_loop_init(&loop) == 0 && bg_daemon_start(&node, &loop, &settings, NULL) == 0);
     BG_ASSERT(bg_device_open((barge_device){BARGE_DEVICE_TEST}, &device, NULL) == BARGE_OK);
-    BG_ASSERT(bg_slab_create(device, BG_SLAB_STEP, BG_SHARE_IPC, &allocation, &exported, NULL) == 0);
+    BG_ASSERT(bg_slab_create(device, BG_SLAB_STEP, BG_SHARE_IPC, &allocation, &exported, NULL) ==
+              0);
     atexit(stop);
 }
 
@@ -75,7 +76,8 @@ static void play(bg_channel *client, bg_channel *holder, bg_reader *in)
     /* A new peer would be dialled, at whatever address the input holds. */
     if (in->failed || type == BG_MESSAGE_ADD_PEER)
         return;
-    bg_channel *channel = type >= BG_MESSAGE_RELEASE && type <= BG_MESSAGE_RETIRED ? holder : client;
+    bg_channel *channel =
+        type >= BG_MESSAGE_RELEASE && type <= BG_MESSAGE_RETIRED ? holder : client;
     int fd = type == BG_MESSAGE_PACK ? fcntl(exported.fd, F_DUPFD_CLOEXEC, 0) : -1;
     bg_put_raw(bg_channel_begin(channel, type, id), payload.data, payload.size);
     bg_channel_end(channel, &fd, fd >= 0);
@@ -188,7 +190,8 @@ void fuzz_make_seeds(void (*emit)(const void *, size_t))
         seed.size = 0;
         (mode == BG_FETCH_RECV ? add_device_send : add_host_sends)(&seed, &payload);
         barge_selection part = {(const char *[]){"n"}, 1, mode != BG_FETCH_GET, 3, 9};
-        bg_put_fetch_request(&payload, &(bg_fetch_request){BG_SECOND, mode, "t", .selection = part});
+        bg_put_fetch_request(&payload,
+                             &(bg_fetch_request){BG_SECOND, mode, "t", .selection = part});
         add_request(&seed, BG_MESSAGE_FETCH, 7, &payload);
         for (bg_message type = BG_MESSAGE_DROP; type <= BG_MESSAGE_PEERS; type++) {
             bg_put_text(&payload, "t");

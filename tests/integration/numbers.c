@@ -29,8 +29,8 @@ barge_data *make_numbers(barge_device device, int64_t first, int64_t rows)
     if (device.type <= BARGE_DEVICE_HOST)
         return data;
     barge_table *table;
-    assert_ok(barge_pack(data, &(barge_pack_options){sizeof(barge_pack_options), device}, &table,
-                         &err));
+    assert_ok(
+        barge_pack(data, &(barge_pack_options){sizeof(barge_pack_options), device}, &table, &err));
     barge_data_free(data);
     assert_ok(barge_data_from_table(table, &data, &err));
     barge_table_release(table);

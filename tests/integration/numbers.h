@@ -1,4 +1,5 @@
-/* Tables of one column, "n", that counts up from a first value. A call that fails fails the test. */
+/* Tables of one column, "n", that counts up from a first value. A call that fails fails the test.
+ */
 #ifndef TESTS_INTEGRATION_NUMBERS_H
 #define TESTS_INTEGRATION_NUMBERS_H
 

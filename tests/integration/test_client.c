@@ -3,6 +3,7 @@
 #include "tests/support/devices.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 

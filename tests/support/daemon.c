@@ -19,10 +19,23 @@ static void launch(test_daemon *daemon, const char *key_folder)
     assert_int_equal(pipe2(lifeline, O_CLOEXEC), 0);
     char fd[16];
     snprintf(fd, sizeof fd, "%d", lifeline[0]);
-    const char *arguments[MAX_ARGUMENTS] = {
-        "barged",      "--name",         daemon->name,  "--socket",     daemon->socket,  "--listen",
-        "127.0.0.1:0", "--exit-with-fd", fd,            "--spill-dir",  daemon->folder,  "--log-level",
-        "error",       "--test-device",  "yes",         "--gpu-memory", "256M"};
+    const char *arguments[MAX_ARGUMENTS] = {"barged",
+                                            "--name",
+                                            daemon->name,
+                                            "--socket",
+                                            daemon->socket,
+                                            "--listen",
+                                            "127.0.0.1:0",
+                                            "--exit-with-fd",
+                                            fd,
+                                            "--spill-dir",
+                                            daemon->folder,
+                                            "--log-level",
+                                            "error",
+                                            "--test-device",
+                                            "yes",
+                                            "--gpu-memory",
+                                            "256M"};
     size_t count = 0;
     while (arguments[count])
         count++;
