@@ -8,7 +8,6 @@ read -ra libraries <<<"$2"
 compiler=("${@:3}")
 limit_bytes=40000000
 families='dlpack|event2|openssl|uc[mpst]|uv'
-headers=(cmocka.h dlpack/dlpack.h event2/http.h openssl/ssl.h ucp/api/ucp.h uv.h xxhash.h)
 
 # Built aside, since the dependencies in use may be the ones that it replaces.
 work=$(mktemp -d)
@@ -16,8 +15,8 @@ trap 'rm -rf "$work"' EXIT
 stage=$work/stage
 mkdir -p "$stage/include"
 
-# The compiler says where each header is. A library's whole folder of them comes along.
-printf '#include <%s>\n' setjmp.h stdarg.h stddef.h stdint.h "${headers[@]}" |
+# The compiler says where each header in use is. A library's whole folder of them comes along.
+grep -rhE "^#include <($families|cmocka|xxhash)[/.]" include src tests | sort -u |
     "${compiler[@]}" -x c -M - | tr -s ' \\' '\n' |
     sed -nE -e "s#^(.*/include(/[^/]*-linux-[^/]*)?/($families))/.*#\1#p" \
         -e '\#/(cmocka[a-z_]*|uv|xxhash)\.h$#p' | sort -u |
