@@ -45,12 +45,17 @@ def name(tx, rx):
     rx.drop(unique)
 
 
+@pytest.fixture
+def gpu():
+    if not barge.gpu_count():
+        pytest.skip("no GPU")
+    return "cuda:0"
+
+
 @pytest.fixture(params=["cpu", "test:0", "cuda:0"])
 def device(request):
     """Each device in turn. The host faults if it reads the test device's memory."""
-    if request.param == "cuda:0" and not barge.gpu_count():
-        pytest.skip("no GPU")
-    return request.param
+    return request.getfixturevalue("gpu") if request.param == "cuda:0" else request.param
 
 
 @pytest.fixture

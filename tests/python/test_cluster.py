@@ -119,6 +119,18 @@ def test_a_full_pool_waits_and_then_names_its_setting():
         assert [row["name"] for row in client.list()] == ["second"]
 
 
+def test_a_paused_node_holds_up_only_its_own_tables():
+    with barge.local_cluster(3) as (a, b, c):
+        tx = a.connect()
+        b.pause()
+        stuck = tx.send(megabytes(1), "t", to=b.name)
+        tx.send(megabytes(1), "t", to=c.name).wait()
+        c.restart()
+        assert not stuck.done
+        b.resume()
+        assert stuck.wait().version == 1
+
+
 def test_a_drained_daemon_refuses_tables_until_it_resumes():
     with barge.local_cluster(1) as (node,):
         client = node.connect()

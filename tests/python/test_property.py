@@ -72,6 +72,18 @@ def test_random_tables_between_daemons(ship, device, packer):
     each_seed(range(200, 230), run)
 
 
+def test_random_parts_are_pulled(tx, rx, name, device):
+    def run(seed):
+        table = generate.random_table(seed)
+        start, length = random_cut(seed, table.num_rows)
+        columns = table.column_names[::-2]
+        tx.send(table, name, device=device, keep=1).wait()
+        part = rx.get(name, source=tx.name, columns=columns, rows=(start, start + length))
+        assert_same(part, table.select(columns).slice(start, length))
+
+    each_seed(range(400, 415), run)
+
+
 def check_partitions(seed, device):
     table = generate.random_table(seed)
     rng = np.random.default_rng(seed)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import barge
-from support import address, capsule_name, capsule_struct, run_python
+from support import address, capsule_name, capsule_struct, eventually, run_python
 
 READ_ONLY, IS_COPIED = 1, 2
 CUBE = np.arange(60, dtype=np.int32).reshape(3, 4, 5)
@@ -39,6 +39,7 @@ class VersionedHeader(ctypes.Structure):
         ("context", ctypes.c_void_p),
         ("deleter", ctypes.c_void_p),
         ("flags", ctypes.c_uint64),
+        ("data", ctypes.c_void_p),
     )
 
 
@@ -173,6 +174,46 @@ def test_streams(device):
         else:
             with pytest.raises(ValueError, match="stream"):
                 column.__dlpack__(stream=stream)
+
+
+@pytest.mark.parametrize(("given", "asked"), [(None, 1), (-1, -1), (0, -1), (1, -1), (2, -1)])
+def test_a_gpu_producer_is_asked_to_order_its_work(gpu, given, asked):
+    column = barge.pack({"x": CUBE}, device=gpu)["x"]
+    streams = []
+
+    class Producer:
+        __dlpack_device__ = column.__dlpack_device__
+
+        def __dlpack__(self, *, stream=None, **options):
+            streams.append(stream)
+            return column.__dlpack__(stream=stream, **options)
+
+    assert_tensor(barge.pack({"x": Producer()}, stream=given)["x"], CUBE)
+    assert streams == [asked]
+
+
+def test_unpack_takes_the_cuda_array_interface(gpu):
+    packed = barge.pack({"x": CUBE}, device=gpu)
+    capsule = packed.data.__dlpack__(max_version=(1, 0))
+    pointer = capsule_struct(capsule, VersionedHeader).data
+
+    class DeviceBuffer:
+        def __init__(self):
+            self.__cuda_array_interface__ = {
+                "shape": (packed.nbytes,),
+                "typestr": "|u1",
+                "data": (pointer, True),
+                "version": 3,
+            }
+
+    buffer = DeviceBuffer()
+    watcher = weakref.ref(buffer)
+    table = barge.unpack(packed.manifest, buffer, device=gpu)
+    del buffer
+    assert (table.device, table.read_only, watcher() is None) == (gpu, True, False)
+    assert_tensor(table["x"], CUBE)
+    table.release()
+    eventually(lambda: watcher() is None)
 
 
 def test_copy_and_dl_device(device):
