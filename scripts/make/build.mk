@@ -14,8 +14,7 @@ LIB_ARCHIVE := $(BUILD)/lib/libbarge.a
 DAEMON_ARCHIVE := $(BUILD)/obj/daemon.a
 SONAME := libbarge.so.0
 LIB_SHARED := $(BUILD)/lib/libbarge.so
-PROGRAMS := $(if $(wildcard src/daemon/main.c),$(BUILD)/bin/barged) \
-	$(if $(and $(wildcard src/daemon/main.c),$(wildcard src/interop/file*.c)),$(BUILD)/bin/barge)
+PROGRAMS := $(BUILD)/bin/barged $(BUILD)/bin/barge
 
 .PHONY: all
 all: $(PROGRAMS) $(LIB_SHARED)
