@@ -3,12 +3,14 @@
 #include "cli/output.h"
 
 #include "base/memory.h"
+#include "cli/child.h"
 #include "daemon/settings.h"
 #include "device/device.h"
 #include "net/key.h"
 #include "net/probe.h"
 
 #include <dlfcn.h>
+#include <libgen.h>
 #include <stdarg.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -103,12 +105,37 @@ static void check_gpu_direct(examination *exam, const bg_ucx_facts *ucx)
              "no RDMA device, so tables for other hosts are staged; CUDA IPC serves this host");
 }
 
+/* barged does the probing. Loading UCX would add 100 ms to every command and take over SIGHUP. */
+static barge_status probe_ucx(bg_ucx_facts *ucx, barge_error *err)
+{
+    char *self = realpath("/proc/self/exe", NULL);
+    bg_writer beside = {0}, output = {0};
+    bg_put_format(&beside, "%s/barged", self ? dirname(self) : "");
+    char *program = access((char *)beside.data, X_OK) == 0 ? (char *)beside.data : "barged";
+    int ending = cli_run_child((char *[]){program, "--probe-ucx", NULL}, &output);
+    const char *line = strstr((char *)output.data, BG_UCX_FACTS_MARK);
+    barge_status status = BARGE_OK;
+    int has[4] = {0};
+    if (!line || sscanf(line, BG_UCX_FACTS_MARK "%31s %d %d %d %d %511s", ucx->version, &has[0],
+                        &has[1], &has[2], &has[3], ucx->transports) != 6)
+        status = bg_fail(err, BARGE_SYSTEM_ERROR, "`%s --probe-ucx` found no transport: %s",
+                         program, ending == -1 ? "the program cannot be run" : (char *)output.data);
+    ucx->has_cuda = has[0];
+    ucx->has_cuda_ipc = has[1];
+    ucx->has_rdma = has[2];
+    ucx->has_gpu_direct_rdma = has[3];
+    bg_writer_free(&output);
+    bg_writer_free(&beside);
+    free(self);
+    return status;
+}
+
 /* Returns whether there is an RDMA device. */
 static bool check_ucx(examination *exam)
 {
     bg_ucx_facts ucx;
     barge_error err;
-    if (bg_ucx_probe(&ucx, &err) != BARGE_OK) {
+    if (probe_ucx(&ucx, &err) != BARGE_OK) {
         find(exam, "ucx", FAIL, "unset UCX_TLS and UCX_NET_DEVICES, and see `ucx_info -d`", "%s",
              err.message);
         return false;

@@ -2,12 +2,8 @@
 #include "cli/cli.h"
 
 #include "base/memory.h"
+#include "cli/child.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <spawn.h>
-#include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define INSTALL "-m pip install 'barge-tables[files]'"
@@ -21,16 +17,11 @@ static python_state probe(const char *python)
                          "import sys; from importlib.util import find_spec as f; "
                          "sys.exit(not (f('barge') and f('pyarrow')))",
                          NULL};
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    pid_t child;
-    int failure = posix_spawnp(&child, python, &actions, NULL, arguments, environ), status = 1;
-    posix_spawn_file_actions_destroy(&actions);
-    if (failure)
+    bg_writer ignored = {0};
+    int status = cli_run_child(arguments, &ignored);
+    bg_writer_free(&ignored);
+    if (status == -1)
         return PYTHON_ABSENT;
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR)
-        continue;
     return status == 0 ? PYTHON_READY : PYTHON_LACKS_EXTRA;
 }
 

@@ -65,6 +65,10 @@ void bg_settings_free(bg_settings *settings);
 /* Where the key is when `key_file` is not set. The caller frees it. */
 char *bg_default_key_file(void);
 
+/* Starts the line that `barged --probe-ucx` prints for `barge doctor`. The version, the four flags
+ * and the transports of bg_ucx_facts follow, between spaces. */
+#define BG_UCX_FACTS_MARK "ucx-facts "
+
 /* If the arguments ask for --help, --version or the like, prints it and returns true. */
 bool bg_settings_answer_query(int argc, char **argv);
 

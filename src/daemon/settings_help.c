@@ -2,6 +2,7 @@
 #include "daemon/settings_table.h"
 
 #include "base/checked.h"
+#include "net/probe.h"
 
 #include <stdio.h>
 
@@ -118,6 +119,17 @@ static void print_version(void)
     puts("barged " BARGE_VERSION);
 }
 
+static void print_ucx_facts(void)
+{
+    bg_ucx_facts ucx;
+    barge_error err;
+    if (bg_ucx_probe(&ucx, &err) != BARGE_OK)
+        puts(err.message);
+    else
+        printf(BG_UCX_FACTS_MARK "%s %d %d %d %d %s\n", ucx.version, ucx.has_cuda, ucx.has_cuda_ipc,
+               ucx.has_rdma, ucx.has_gpu_direct_rdma, ucx.transports);
+}
+
 /* Settings that do not load are left to the caller, which reports them as at any start. */
 static bool print_check(int argc, char **argv)
 {
@@ -137,9 +149,10 @@ bool bg_settings_answer_query(int argc, char **argv)
     static const struct {
         const char *flag;
         void (*print)(void);
-    } queries[] = {{"--help", print_help},       {"-h", print_help},
-                   {"--version", print_version}, {"--help=markdown", print_markdown},
-                   {"--help=man", print_manual}, {"--help=flags", print_flags}};
+    } queries[] = {{"--help", print_help},          {"-h", print_help},
+                   {"--version", print_version},    {"--help=markdown", print_markdown},
+                   {"--help=man", print_manual},    {"--help=flags", print_flags},
+                   {"--probe-ucx", print_ucx_facts}};
     bool wants_check = false;
     for (int i = 1; i < argc; i++) {
         wants_check |= strcmp(argv[i], "--check") == 0;

@@ -41,7 +41,7 @@ static void survey_component(bg_ucx_facts *facts, uct_component_h component)
 {
     uct_md_resource_desc_t names[64];
     uct_component_attr_t about = {.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT};
-    if (uct_component_query(component, &about) != UCS_OK ||
+    if (uct_component_query(component, &about) != UCS_OK || about.md_resource_count == 0 ||
         about.md_resource_count > sizeof names / sizeof *names)
         return;
     about.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCES;

@@ -1,5 +1,6 @@
 """What barge and barged do with no daemon running."""
 
+import json
 import re
 import stat
 
@@ -60,6 +61,14 @@ def test_help_and_the_manual_cover_every_command_and_option():
         assert f"| `{command}" in page
         options = re.findall(r"^  (--\w+)", run("barge", command, "--help").stdout, re.M)
         assert [option for option in options if option not in page] == []
+
+
+def test_doctors_json_is_whole_however_much_ucx_logs(tmp_path):
+    arguments = ["doctor", "--json", "--socket", tmp_path / "absent"]
+    result = run("barge", *arguments, status=1, UCX_LOG_LEVEL="debug")
+    (ucx,) = (row for row in json.loads(result.stdout) if row["check"] == "ucx")
+    assert ucx["result"] == "ok"
+    assert "tcp" in ucx["detail"]
 
 
 def test_versions_agree():
