@@ -18,6 +18,11 @@ $(SUPPORT_ARCHIVE): $(call objects_of,$(SUPPORT_SOURCES))
 $(addprefix $(BUILD)/,$(TEST_SOURCES:.c=)): $(BUILD)/%: $(BUILD)/obj/%.o $(TEST_ARCHIVES)
 	$(call link_program,$(CMOCKA_LIBS))
 
+# UCX patches mmap to watch memory, which crashes ThreadSanitizer.
+ifneq ($(findstring thread,$(SANITIZE)),)
+export UCX_MEM_EVENTS := n
+endif
+
 .PHONY: test test-programs test-c test-sanitized
 test: test-c
 

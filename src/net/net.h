@@ -35,7 +35,7 @@ typedef struct bg_net_events {
 } bg_net_events;
 
 barge_status bg_net_start(uv_loop_t *loop, const bg_net_config *config, const bg_net_events *events,
-                          bg_net **net, barge_error *err);
+                          bg_net **started, barge_error *err);
 
 /* Ends every parcel and offer, sends the acknowledgements that are due, closes every handle, frees
  * `net`, and then calls `stopped`. It waits for the owner to end the offers that have arrived. */

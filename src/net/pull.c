@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 /* Chunks on their way. They overlap a body's stages, and bound how long other bodies wait. */
-#define BODY_WINDOW 4
+#define BODY_WINDOW 6
 /* A channel paces these itself, and has enough in hand to go on while either loop is busy. */
 #define DIRECT_BODY_WINDOW 16
 #define LINK_WINDOW 48

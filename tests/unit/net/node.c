@@ -7,10 +7,11 @@
 #include <stdio.h>
 
 #define MAX_NODES 32
+#define MAX_LETTERS 8192
 
 static node *nodes[MAX_NODES];
 static size_t num_nodes;
-static letter *letters[2 * MAX_ARRIVALS];
+static letter *letters[MAX_LETTERS];
 static size_t num_letters;
 static char folder[64];
 
@@ -236,7 +237,7 @@ static void on_done(bg_parcel *parcel, const bg_outcome *outcome)
 
 letter *letter_make(const char *lane, uint64_t number, uint64_t size, bg_device *device)
 {
-    assert_true(num_letters < BG_COUNT_OF(letters));
+    assert_true(num_letters < MAX_LETTERS);
     letter *mail = letters[num_letters++] = BG_NEW(letter);
     mail->number = number;
     mail->slab = make_slab(device, size);

@@ -139,8 +139,8 @@ TEST(daemons_find_each_other_in_a_folder_and_keep_one_link)
 {
     char folder[128];
     snprintf(folder, sizeof folder, "%s", test_path("peers"));
-    node *nodes[12];
-    const size_t count = BG_COUNT_OF(nodes);
+    enum { count = 12 };
+    node *nodes[count];
     letter *early = letter_make("", 1, 10, NULL);
     early->parcel.peer = "../11";
     for (size_t i = 0; i < count; i++) {
