@@ -108,6 +108,7 @@ BG_HD void bg_part_copy_bits(uint8_t *to, uint64_t at, const uint8_t *from, bg_p
 {
     while (items.lo < items.hi) {
         uint32_t count = (uint32_t)bg_lesser(items.hi - items.lo, 32 - at % 32), bits = 0;
+        BG_NOT_UNROLLED
         for (uint32_t i = 0; i < count; i++)
             bits |= (uint32_t)(!from || bg_part_bit(from, items.lo + i)) << i;
         bg_part_set_bits(to, at, bits);
@@ -190,6 +191,7 @@ BG_HD void bg_part_copy_offsets(const bg_part_job *job, const bg_part_array *arr
 {
     uint64_t width = job->fields[task->field].width, count = items.hi - items.lo, last = 0;
     uint64_t first = bg_part_offset(array->values, items.lo, width);
+    BG_NOT_UNROLLED
     for (uint64_t i = 1; i < count; i++) {
         uint64_t end = bg_part_offset(array->values, items.lo + i, width) - first;
         if (end < last || end > size)
@@ -206,6 +208,7 @@ BG_HD void bg_part_copy_run_ends(const bg_part_job *job, const bg_part_array *ar
                                  const bg_part_room *room)
 {
     uint64_t last = items.lo;
+    BG_NOT_UNROLLED
     for (uint64_t run = runs.lo; run < runs.hi; run++) {
         uint64_t end =
             bg_part_offset(arrays[task->child].values, run, job->fields[task->child].width);

@@ -48,8 +48,10 @@ BG_HD uint32_t bg_murmur_bytes(uint32_t hash, bg_part_buffer bytes, bool is_cudf
 {
     uint64_t at = 0;
     uint32_t tail = 0;
+    BG_NOT_UNROLLED
     for (; at + 4 <= bytes.size; at += 4)
         hash = bg_murmur_round(hash, (uint32_t)bg_part_load(bytes.data + at, 4));
+    BG_NOT_UNROLLED
     for (; at < bytes.size; at++) {
         if (is_cudf)
             tail |= (uint32_t)bytes.data[at] << at % 4 * 8;
@@ -62,12 +64,15 @@ BG_HD uint32_t bg_murmur_bytes(uint32_t hash, bg_part_buffer bytes, bool is_cudf
 /* Hashes a little-endian integer as the shortest big-endian bytes that keep its sign. */
 BG_HD uint32_t bg_spark_long_decimal(uint32_t hash, const uint8_t *bytes, uint32_t size)
 {
+    BG_NOT_UNROLLED
     while (size > 1 && bytes[size - 1] == (bytes[size - 2] & 0x80 ? 0xff : 0))
         size--;
     uint32_t left = size;
+    BG_NOT_UNROLLED
     for (; left >= 4; left -= 4)
         hash = bg_murmur_round(hash, bytes[left - 1] | bytes[left - 2] << 8 |
                                          bytes[left - 3] << 16 | (uint32_t)bytes[left - 4] << 24);
+    BG_NOT_UNROLLED
     while (left)
         hash = bg_spark_tail(hash, bytes[--left]);
     return bg_murmur_finish(hash, size);

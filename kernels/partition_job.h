@@ -23,6 +23,13 @@
 #define BG_PART_VIEW_WINDOW ((uint64_t)1 << 30)
 #define BG_PART_INLINE_VIEW 12
 
+/* Comes before a loop that is inlined in many places, where unrolling only swells a kernel. */
+#ifdef __NVCC__
+#define BG_NOT_UNROLLED _Pragma("unroll 1")
+#else
+#define BG_NOT_UNROLLED
+#endif
+
 /* How a field's items lead to its children's. */
 typedef enum bg_part_shape {
     BG_SHAPE_LEAF,

@@ -30,6 +30,7 @@ BG_HD uint64_t bg_part_load(const uint8_t *from, uint64_t width)
 #ifdef __cplusplus
     if ((uintptr_t)from & (width - 1)) {
         uint64_t value = 0;
+        BG_NOT_UNROLLED
         for (uint32_t i = 0; i < width; i++)
             value |= (uint64_t)from[i] << 8 * i;
         return value;
