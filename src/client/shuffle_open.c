@@ -8,6 +8,7 @@
 
 /* The shuffle as this caller describes it. */
 typedef struct proposal {
+    barge_shuffle *shuffle; /* gets the answer */
     bg_shuffle_spec spec;
     barge_table *empty;
     bg_writer keys, nodes, owners;
@@ -171,19 +172,31 @@ static barge_status adopt(barge_shuffle *shuffle, const bg_reader *reply, barge_
     return bg_manifest_parse(shuffle->empty.bytes, &shuffle->empty, err);
 }
 
-static barge_status join(barge_shuffle *shuffle, const bg_shuffle_spec *spec, double timeout,
-                         barge_error *err)
+barge_status bg_shuffle_call(barge_client *client, double timeout,
+                             barge_status (*call)(bg_caller *caller, void *arg, barge_error *err),
+                             void *arg, barge_error *err)
 {
-    bg_caller caller;
-    BG_TRY(bg_caller_begin(shuffle->client, timeout, &caller, err));
+    for (bool is_last = false;; is_last = true) {
+        bg_caller caller;
+        BG_TRY(bg_caller_begin(client, timeout, &caller, err));
+        barge_status status = call(&caller, arg, err);
+        bool was_stale = status == BARGE_DAEMON_UNAVAILABLE && caller.connection->has_ended;
+        bg_caller_end(&caller);
+        if (is_last || !was_stale)
+            return status;
+    }
+}
+
+static barge_status join(bg_caller *caller, void *arg, barge_error *err)
+{
+    const proposal *made = arg;
     bg_query query = {BG_MESSAGE_SHUFFLE_JOIN};
-    bg_put_u64(&query.body, bg_until(caller.deadline));
-    bg_put_shuffle_spec(&query.body, spec);
-    barge_status status = bg_query_make(&caller, &query, err);
+    bg_put_u64(&query.body, bg_until(caller->deadline));
+    bg_put_shuffle_spec(&query.body, &made->spec);
+    barge_status status = bg_query_make(caller, &query, err);
     if (status == BARGE_OK)
-        status = adopt(shuffle, &query.reply, err);
+        status = adopt(made->shuffle, &query.reply, err);
     bg_query_free(&query);
-    bg_caller_end(&caller);
     return status;
 }
 
@@ -198,10 +211,10 @@ barge_status barge_shuffle_open(barge_client *client, const char *name,
     barge_shuffle *opened = BG_NEW(barge_shuffle);
     atomic_init(&opened->references, 1);
     opened->client = bg_client_retain(client);
-    proposal made = {0};
+    proposal made = {opened};
     barge_status status = propose(name, &chosen, &made, err);
     if (status == BARGE_OK)
-        status = join(opened, &made.spec, chosen.timeout, err);
+        status = bg_shuffle_call(client, chosen.timeout, join, &made, err);
     if (status == BARGE_OK && compare(opened, &chosen, &made.empty->manifest.schema, err))
         status = bg_explain(err, BARGE_INVALID_INPUT, "shuffle %s exists with other parameters",
                             bg_quote(name).text);

@@ -23,26 +23,30 @@ struct barge_shuffle_writer {
     barge_error ending; /* why it is not open */
 };
 
+static barge_status open_attempt(bg_caller *caller, void *arg, barge_error *err)
+{
+    barge_shuffle_writer *writer = arg;
+    bg_query query = {BG_MESSAGE_SHUFFLE_WRITE};
+    bg_put_shuffle_request(&query.body,
+                           &(bg_shuffle_request){0, writer->shuffle->spec.id, writer->map});
+    barge_status status = bg_query_make(caller, &query, err);
+    writer->id = query.id;
+    if (status == BARGE_OK)
+        writer->connection = bg_connection_retain(caller->connection);
+    bg_query_free(&query);
+    return status;
+}
+
 barge_status barge_shuffle_writer_open(barge_shuffle *shuffle, uint32_t map, uint32_t attempt,
                                        barge_shuffle_writer **writer, barge_error *err)
 {
-    bg_caller caller;
-    BG_TRY(bg_caller_begin(shuffle->client, bg_client_timeout(shuffle->client), &caller, err));
-    bg_query query = {BG_MESSAGE_SHUFFLE_WRITE};
-    bg_put_shuffle_request(&query.body, &(bg_shuffle_request){0, shuffle->spec.id, map});
-    barge_status status = bg_query_make(&caller, &query, err);
-    if (status == BARGE_OK) {
-        atomic_fetch_add(&shuffle->references, 1);
-        *writer = BG_NEW(barge_shuffle_writer);
-        **writer = (barge_shuffle_writer){
-            shuffle,        bg_connection_retain(caller.connection),
-            query.id,       map,
-            attempt,        bg_alloc(shuffle->spec.partitions, sizeof(barge_partition_size)),
-            .is_open = true};
-    }
-    bg_query_free(&query);
-    bg_caller_end(&caller);
-    return status;
+    barge_shuffle_writer opened = {shuffle, .map = map, .attempt = attempt, .is_open = true};
+    BG_TRY(bg_shuffle_call(shuffle->client, bg_client_timeout(shuffle->client), open_attempt,
+                           &opened, err));
+    opened.sizes = bg_alloc(shuffle->spec.partitions, sizeof *opened.sizes);
+    atomic_fetch_add(&shuffle->references, 1);
+    *writer = bg_duplicate(&opened, sizeof opened);
+    return BARGE_OK;
 }
 
 /* Later calls fail with `status`, and say that the attempt `fate`. */

@@ -5,6 +5,7 @@
 #include "daemon/shuffle.h"
 
 #include "base/checked.h"
+#include "interop/import.h"
 #include "pack/plan.h"
 #include "pack/table.h"
 
@@ -136,7 +137,7 @@ static barge_status make_plan(merge *join, barge_error *err)
                 &join->source, each->copy ? &each->copy->manifest : &each->item->manifest,
                 each->copy ? each->copy->storage.data : each->data, each->start, each->stop, err));
     if (join->source.num_arrays == 0)
-        BG_TRY(bg_source_add_packed(&join->source, &join->empty, NULL, 0, 0, err));
+        BG_TRY(bg_import_nothing(&join->source, err));
     return bg_plan_create(&join->source, &join->plan, err);
 }
 
@@ -292,8 +293,8 @@ static barge_status prepare(merge *join, const bg_shuffle_order *order, barge_er
                        order->spec->schema.size};
     join->empty.bytes = schema;
     BG_TRY(bg_manifest_parse(schema, &join->empty, err));
-    if (join->empty.buffer_size && join->empty.nodes[0].length)
-        return bg_fail(err, BARGE_INVALID_INPUT, "the shuffle's schema has rows");
+    if (join->empty.kind != BARGE_KIND_TABLE)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the shuffle's schema is not a table's");
     BG_TRY(bg_store_match_device(daemon->store, order->device, &join->source.device, err));
     bg_device *device = join->source.device;
     uint64_t limit = bg_arena_limit(bg_store_arena(daemon->store, device));

@@ -238,12 +238,22 @@ static void settle_task(bg_shuffle_node *node, bg_shuffle_task *task, const char
         bg_join_advance(node, task);
         return;
     }
+    /* The peer has restarted. Its new life says whether anything is lost. */
+    if (error && error->status == BARGE_DATA_LOST && note->kind != BG_NOTE_GROUP) {
+        bg_task_ask(node, task, peer);
+        return;
+    }
     barge_error failure;
     const bg_record *record = bg_record_find(node, note->shuffle);
     if (error) {
         uint32_t index = record ? bg_record_index(record, peer) : BG_NO_NODE;
-        if (index == BG_NO_NODE ||
-            bg_check_reachable(node, record, index, 0, true, &failure) == BARGE_OK)
+        bool is_down =
+            index != BG_NO_NODE && bg_check_reachable(node, record, index, 0, true, &failure);
+        if (!is_down && note->kind == BG_NOTE_GROUP)
+            bg_error_set(&failure, error->status,
+                         "its pieces for node %s did not arrive, so rerun the map: %s",
+                         bg_quote(peer).text, error->message);
+        else if (!is_down)
             failure = *error;
     } else if (verdict != BG_VERDICT_TAKEN && verdict != BG_VERDICT_BEATEN) {
         bg_fail_verdict(node, note->shuffle, peer, verdict, &failure);

@@ -1,0 +1,111 @@
+"""Shuffles at full size: speed against plain sends, bookkeeping, skew, kills and many daemons."""
+
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+import barge
+from report import compare, report, seconds, wanted
+
+sys.path.append(str(Path(__file__).parents[1] / "python"))
+import shuffle_jobs
+
+MIB = 1 << 20
+
+
+def speed(name):
+    """Against partitioning each map and sending each piece as a table, as one would by hand."""
+    maps = partitions = 32
+    rng = np.random.default_rng(0)
+    rows = 256 * MIB // 64 // maps
+    tables = [
+        pa.table({f"c{i}": rng.integers(0, 2**62, rows) for i in range(8)}) for _ in range(maps)
+    ]
+    checksum = sum(int(table["c7"].to_numpy().view(np.uint64).sum()) for table in tables) % 2**64
+    with barge.local_cluster(2, host_memory="2G") as nodes, ThreadPoolExecutor(2) as pool:
+        clients = [node.connect() for node in nodes]
+
+        def with_shuffle():
+            both = [
+                client.shuffle("speed", tables[0].schema, "c0", partitions=partitions, maps=maps)
+                for client in clients
+            ]
+            on = {client.name: handle for client, handle in zip(clients, both, strict=True)}
+
+            def write(map_):
+                with both[map_ % 2].writer(map_) as writer:
+                    writer.put(tables[map_])
+
+            list(pool.map(write, range(maps)))
+            parts = list(pool.map(lambda p: on[both[0].owner(p)].read(p), range(partitions)))
+            both[0].drop()
+            return parts
+
+        def with_sends():
+            def write(map_):
+                for p, piece in enumerate(barge.partition(tables[map_], "c0", partitions)):
+                    clients[map_ % 2].send(piece, f"part-{p}", to=nodes[p % 2].name)
+
+            def read(p):
+                pieces = [pa.table(clients[p % 2].recv(f"part-{p}")) for _ in range(maps)]
+                return barge.pack(pa.concat_tables(pieces))
+
+            list(pool.map(write, range(maps)))
+            return list(pool.map(read, range(partitions)))
+
+        def is_whole(parts):
+            sums = (int(np.from_dlpack(part["c7"]).view(np.uint64).sum()) for part in parts)
+            return sum(sums) % 2**64 == checksum
+
+        ours, theirs = compare([with_shuffle, with_sends], 5, is_whole)
+    report(name, 256 / ours, "a send per piece", 256 / theirs, "MiB/s")
+
+
+def bookkeeping(name):
+    """The daemons' whole heap counts, manifests and the allocator's slack included."""
+    with barge.local_cluster(4) as nodes:
+        before = sum(shuffle_jobs.memory(node, "RssAnon") for node in nodes)
+        elapsed, _ = seconds(lambda: shuffle_jobs.every_map_to_every_partition(nodes, 1000, 1000))
+        grown = sum(shuffle_jobs.memory(node, "RssAnon") for node in nodes) - before
+    report(f"{name}, {elapsed:.1f} s", grown / 1e6, "the limit", 200, "B/pc", at_most=1)
+
+
+def skew(name):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        barge.local_cluster(2, host_memory="64M", spill_dir=folder) as nodes,
+    ):
+        job = shuffle_jobs.skewed_through_a_small_cap
+        elapsed, _ = seconds(lambda: job(nodes, 1024 * MIB, 128 * MIB, pause=2))
+        peak = max(shuffle_jobs.memory(node, "VmHWM") for node in nodes)
+    report(f"{name}, {elapsed:.1f} s", peak / MIB, "the cap + 96 MiB", 160, "MiB", at_most=1)
+
+
+def kills(name):
+    with barge.local_cluster(4) as nodes:
+        killed = shuffle_jobs.writers_killed_at_random(nodes, 100, 100_000, "cpu", seed=0)
+    print(f"{name}: {killed} killed, and every row was read once", flush=True)
+
+
+def many_daemons(name):
+    with barge.local_cluster(32, host_memory="256M") as nodes:
+        elapsed, _ = seconds(lambda: shuffle_jobs.every_map_to_every_partition(nodes, 64, 256))
+    print(f"{name}: every row was read once, in {elapsed:.1f} s", flush=True)
+
+
+CASES = {
+    "shuffle speed, 256 MiB, 32 by 32, 2 daemons": speed,
+    "shuffle bookkeeping, 1,000 by 1,000": bookkeeping,
+    "shuffle skew, 1 GiB through 64 MiB": skew,
+    "shuffle kills, 100 maps on 4 daemons": kills,
+    "shuffle on 32 daemons, 64 by 256": many_daemons,
+}
+
+if __name__ == "__main__":
+    for title, case in CASES.items():
+        if wanted(title):
+            case(title)

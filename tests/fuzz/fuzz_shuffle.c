@@ -1,0 +1,189 @@
+/* The shuffle's codecs, and its state machine behind them. The input is a run of notes from peers.
+ * Whatever they say, no body leaks, and a read is never served rows that its body lacks. */
+#include "tests/fuzz/fuzz.h"
+
+#include "base/checked.h"
+#include "shuffle/node.h"
+
+#define SHUFFLE 7
+#define ATTEMPT 9
+#define BODY_ROWS 3
+/* Sizes that are valid may still be slow to fuzz. */
+#define MOST_ITEMS 4096
+
+static size_t references;
+static bg_time clock_now;
+
+static bg_time now(void *owner)
+{
+    (void)owner;
+    return clock_now;
+}
+
+static void wake(void *owner, bg_time at)
+{
+    (void)owner;
+    (void)at;
+}
+
+static const char *peer_at(void *owner, size_t index)
+{
+    (void)owner;
+    return index ? NULL : "b";
+}
+
+static void send_note(void *owner, const char *peer, const bg_note *note, void *body,
+                      bg_time deadline)
+{
+    (void)owner;
+    (void)body;
+    (void)deadline;
+    bg_writer out = {0};
+    bg_put_note(&out, note);
+    bg_reader in = bg_read(bg_written(&out));
+    BG_ASSERT(bg_bytes_equal(bg_get_note(&in).payload, note->payload) && !in.failed && peer);
+    bg_writer_free(&out);
+}
+
+static void serve(void *owner, const bg_shuffle_order *order)
+{
+    (void)owner;
+    for (size_t i = 0; i < order->num_slices; i++)
+        BG_ASSERT(order->slices[i].start < order->slices[i].stop &&
+                  order->slices[i].stop <= BODY_ROWS);
+}
+
+static void retain(void *body)
+{
+    ++*(size_t *)body;
+}
+
+static void release(void *body)
+{
+    --*(size_t *)body;
+}
+
+static uint64_t rows(const void *body)
+{
+    (void)body;
+    return BODY_ROWS;
+}
+
+static barge_device device(const void *body)
+{
+    (void)body;
+    return (barge_device){BARGE_DEVICE_HOST, 0};
+}
+
+static uint64_t batch_limit(void *owner, barge_device id)
+{
+    (void)owner;
+    (void)id;
+    return BG_MIB;
+}
+
+/* Returns false for a spec that is sound but large. */
+static bool check_spec(bg_bytes bytes)
+{
+    bg_reader in = bg_read(bytes);
+    bg_shuffle_spec spec = bg_get_shuffle_spec(&in);
+    if (in.failed)
+        return true;
+    bg_writer again = {0};
+    bg_put_shuffle_spec(&again, &spec);
+    BG_ASSERT(bg_bytes_equal(bg_written(&again), (bg_bytes){bytes.data, bytes.size - in.left}));
+    bg_writer_free(&again);
+    BG_ASSERT(!spec.nodes.count || bg_shuffle_owner(&spec, spec.partitions - 1) < spec.nodes.count);
+    return spec.partitions <= MOST_ITEMS && spec.maps <= MOST_ITEMS;
+}
+
+static void check_requests(bg_reader in)
+{
+    bg_get_shuffle_request(&in);
+    while (in.left && !in.failed) {
+        uint64_t total;
+        bg_bytes pieces = bg_get_shuffle_group(&in).pieces;
+        if (bg_shuffle_pieces_check(pieces, MOST_ITEMS, &total))
+            BG_ASSERT(pieces.size % BG_SHUFFLE_PIECE_SIZE == 0 &&
+                      total >= pieces.size / BG_SHUFFLE_PIECE_SIZE);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    bg_reader in = bg_read((bg_bytes){data, size});
+    check_requests(in);
+    bg_shuffle_host host = {NULL,  now,    wake,    peer_at, send_note, wake,
+                            serve, retain, release, rows,    device,    batch_limit};
+    bg_shuffle_node *node = bg_shuffle_node_create("a", 0, &host);
+    for (clock_now = 0; in.left; clock_now += BG_SECOND) {
+        bg_note note = bg_get_note(&in);
+        if (in.failed || !check_spec(note.payload))
+            break;
+        bg_shuffle_receive(node, "b", &note, note.payload.size ? &references : NULL);
+        bg_shuffle_tick(node);
+    }
+    bg_shuffle_node_destroy(node);
+    BG_ASSERT(references == 0);
+    return 0;
+}
+
+static void put_spec(bg_writer *out, const char *const *nodes, size_t count)
+{
+    static const uint32_t owners[] = {0, 1};
+    bg_writer names = {0};
+    for (size_t i = 0; i < count; i++)
+        bg_put_text(&names, nodes[i]);
+    bg_put_shuffle_spec(out, &(bg_shuffle_spec){SHUFFLE, "job", 4, 1, 60 * BG_SECOND,
+                                                .nodes = bg_text_list_of(&names, count),
+                                                .owners = {(const uint8_t *)owners, count * 4}});
+    bg_writer_free(&names);
+}
+
+static void emit_notes(void (*emit)(const void *, size_t), const bg_note *notes, size_t count)
+{
+    bg_writer out = {0};
+    for (size_t i = 0; i < count; i++)
+        bg_put_note(&out, &notes[i]);
+    emit(out.data, out.size);
+    bg_writer_free(&out);
+}
+
+void fuzz_make_seeds(void (*emit)(const void *, size_t))
+{
+    bg_writer shared = {0}, own = {0}, pieces = {0}, commit = {0}, put = {0};
+    put_spec(&shared, (const char *[]){"b", "a"}, 2);
+    put_spec(&own, (const char *[]){"a"}, 1);
+    bg_put_shuffle_piece(&pieces, (bg_shuffle_piece){1, 1, 8});
+    bg_put_shuffle_piece(&pieces, (bg_shuffle_piece){3, 2, 16});
+    const bg_note as_owner[] = {
+        {BG_NOTE_ANNOUNCE, SHUFFLE, .payload = bg_written(&shared)},
+        {BG_NOTE_GROUP, SHUFFLE, ATTEMPT, .payload = bg_written(&pieces)},
+        {BG_NOTE_READ, SHUFFLE, 1, 3, 0, 8, 9 * BG_SECOND},
+        {BG_NOTE_ABORT, SHUFFLE, ATTEMPT + 1},
+        {BG_NOTE_WINNER, SHUFFLE, ATTEMPT, 0, 1},
+        {BG_NOTE_FIND, SHUFFLE, 2, .payload = bg_written(&shared)},
+        {BG_NOTE_LOST, SHUFFLE},
+        {BG_NOTE_DROP, SHUFFLE},
+    };
+    emit_notes(emit, as_owner, BG_COUNT_OF(as_owner));
+
+    /* The first id that a node with the seed 0 makes. */
+    const uint64_t created = 0xe220a8397b1dcdafu;
+    bg_put_u32(&commit, 1);
+    bg_put_raw(&commit, pieces.data, pieces.size);
+    const bg_note as_decider[] = {
+        {BG_NOTE_JOIN, 0, 1, .payload = bg_written(&own)},
+        {BG_NOTE_SIZES, created, 2, .timeout = 9 * BG_SECOND},
+        {BG_NOTE_COMMIT, created, ATTEMPT, .payload = bg_written(&commit)},
+        {BG_NOTE_FORGET, created, 2},
+    };
+    emit_notes(emit, as_decider, BG_COUNT_OF(as_decider));
+
+    bg_put_shuffle_request(&put, &(bg_shuffle_request){BG_SECOND, SHUFFLE});
+    bg_put_shuffle_group(&put, &(bg_shuffle_group){0, 1, bg_written(&own), bg_written(&pieces)});
+    emit(put.data, put.size);
+    bg_writer *all[] = {&shared, &own, &pieces, &commit, &put};
+    for (size_t i = 0; i < BG_COUNT_OF(all); i++)
+        bg_writer_free(all[i]);
+}
