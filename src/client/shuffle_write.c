@@ -8,8 +8,7 @@
 #include "interop/unpack.h"
 #include "partition/plan.h"
 
-/* Parts of a large put are cut again if their rows are uneven, but only so often: dictionaries and
- * padding do not shrink. */
+/* Parts of a large put are cut again if their rows are uneven, but only so often. */
 #define MOST_SPLITS 3
 
 struct barge_shuffle_writer {
@@ -192,6 +191,16 @@ static barge_status ship(put *call, bg_partition_plan *plan, uint64_t clearance,
     return status;
 }
 
+/* Every part would carry the dictionaries and the padding again, so the rows must outweigh those.
+ */
+static bool is_worth_splitting(const bg_partition_plan *plan, uint32_t partitions, uint64_t size)
+{
+    uint64_t bytes = 0;
+    for (uint32_t partition = 0; partition < partitions; partition++)
+        bytes += bg_partition_bytes(plan, partition);
+    return bytes > size / 2;
+}
+
 /* Ships the planned rows, or says in how many parts they should go. */
 static barge_status offer(put *call, bg_partition_plan *plan, bool may_split, uint64_t *rows,
                           uint64_t *parts, barge_error *err)
@@ -206,7 +215,9 @@ static barge_status offer(put *call, bg_partition_plan *plan, bool may_split, ui
         return BARGE_OK;
     bg_query query = {BG_MESSAGE_SHUFFLE_PREPARE};
     bg_put_shuffle_request(&query.body, &request);
-    bg_put_u8(&query.body, may_split && *rows > 1);
+    bg_put_u8(&query.body,
+              may_split && *rows > 1 &&
+                  is_worth_splitting(plan, call->writer->shuffle->spec.partitions, request.bytes));
     barge_status status = bg_query_make(&call->caller, &query, err);
     uint8_t clearance = bg_get_u8(&query.reply);
     uint64_t limit = bg_get_u64(&query.reply), id = query.id;

@@ -1,5 +1,6 @@
 #include "daemon/daemon.h"
 
+#include "base/checked.h"
 #include "daemon/holder.h"
 #include "daemon/listener.h"
 #include "daemon/pull.h"
@@ -9,6 +10,7 @@
 #include "store/saved.h"
 
 #define PEERS_TO_NAME 8
+#define MOST_IDLE_POOL (256 * BG_MIB)
 
 bool bg_daemon_is_self(const bg_daemon *daemon, const char *peer)
 {
@@ -90,6 +92,8 @@ static barge_status start_store(bg_daemon *daemon, barge_error *err)
                               .spill_limit = settings->spill_limit,
                               .owner = daemon,
                               .retiring = slab_retiring};
+    /* Working memory lies outside the caps, so little of it may be kept idle. */
+    barge_set_pool_limit(bg_min(settings->host_memory / 4, MOST_IDLE_POOL));
     return bg_store_create(daemon->loop, &config, &daemon->store, err);
 }
 

@@ -181,6 +181,19 @@ def test_many_writers_share_a_small_cap(tmp_path):
                 assert np.array_equal(serial, np.arange(partition, 24 << 18, 6))
 
 
+def test_a_large_dictionary_is_not_multiplied_by_splitting():
+    words = pa.array(np.arange(400_000)).cast(pa.string())
+    table = pa.table({"word": pa.DictionaryArray.from_arrays(np.arange(100, dtype="i4"), words)})
+    with barge.local_cluster(1, host_memory="16M", spill_dir="none") as (node,):
+        shuffle = node.connect().shuffle("job", table.schema, partitions=1, maps=1)
+        with shuffle.writer(0, timeout=1) as writer:
+            writer.put(table)
+        assert total([node], "shuffle_pieces") == 1
+        batches = [pa.table(batch)["word"].to_pylist() for batch in shuffle.read_batches(0)]
+        assert len(batches) < 10
+        assert [word for batch in batches for word in batch] == table["word"].to_pylist()
+
+
 def spill_everything(client):
     client.send({"x": np.zeros(client.stats()["host_bytes_cap"], np.uint8)}, "filler")
     client.drop("filler")

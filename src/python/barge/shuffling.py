@@ -89,7 +89,7 @@ class Writer:
 
 
 class Shuffle:
-    """What `Client.shuffle` returns. Any number of threads may use it. It keeps its client alive."""
+    """What `Client.shuffle` returns. Many threads may use it at once. It keeps its client alive."""
 
     __slots__ = ("_handle", "maps", "name", "partitions")
 
