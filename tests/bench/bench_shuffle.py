@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from report import compare, report, seconds, wanted
 
 import barge
-from report import compare, report, seconds, wanted
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 import shuffle_jobs
