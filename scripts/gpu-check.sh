@@ -75,7 +75,8 @@ stage demo 10 "${make[@]}" demo DEVICE=cuda:0
 stage "GPU benchmarks" 35 "${make[@]}" bench CASES="gpu GPU"
 
 PATH=$PATH:$(dirname "$(realpath "$NVCC")")
-kernel_tests=$(find "$BUILD"/tests/unit/{pack,partition,interop} -type f -executable)
+# The tables of gigabytes would take these tools minutes.
+kernel_tests=$(find "$BUILD"/tests/unit/{pack,partition,interop} -type f -executable ! -name test_huge)
 for tool in memcheck synccheck racecheck; do
     stage "$tool" 20 xargs -a <(echo "$kernel_tests") -P 8 -n 1 bash -c 'sanitize "$@"' - "$tool"
 done
