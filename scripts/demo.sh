@@ -20,7 +20,9 @@ finish() {
 trap finish EXIT
 
 # The user's own settings have no bearing on these daemons.
+driver=${BARGE_CUDA_DRIVER:-}
 unset "${!BARGE_@}"
+export BARGE_CUDA_DRIVER=$driver
 if [[ ${1:-} == test:* ]]; then
     export BARGE_TEST_DEVICE=yes
 fi

@@ -4,7 +4,7 @@
 set -uo pipefail
 
 budget=${GPU_CHECK_SECONDS:-350}
-read -ra make <<<"$MAKE"
+read -ra make <<<"${MAKE:?}"
 summary=() status=0
 
 # Usage: stage NAME MOST_PERCENT_OF_THE_BUDGET COMMAND...

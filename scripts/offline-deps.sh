@@ -17,7 +17,7 @@ mkdir -p "$stage/include"
 
 # The compiler says where each header in use is. A library's whole folder of them comes along.
 grep -rhE "^#include <($families|cmocka|xxhash)[/.]" include src tests | sort -u |
-    "${compiler[@]}" -x c -M - | tr -s ' \\' '\n' |
+    "${compiler[@]}" -x c -M - | tr -s ' ' '\n' |
     sed -nE -e "s#^(.*/include(/[^/]*-linux-[^/]*)?/($families))/.*#\1#p" \
         -e '\#/(cmocka[a-z_]*|uv|xxhash)\.h$#p' | sort -u |
     xargs -d '\n' cp -RL -t "$stage/include"
