@@ -9,6 +9,13 @@
 BG_HD uint64_t bg_read_unsigned(const uint8_t *items, uint64_t index, uint32_t width)
 {
     const uint8_t *at = items + index * width;
+#ifndef __cplusplus
+    /* The host's loads need no alignment. */
+    typedef uint64_t any_word __attribute__((aligned(1)));
+    if (width == 8)
+        return *(const volatile any_word *)at;
+#endif
+
     if ((uintptr_t)at & (width - 1)) {
         uint64_t value = 0;
         for (uint32_t i = 0; i < width; i++)

@@ -10,6 +10,9 @@
 #define CACHE_LINE 64
 /* A shorter run gains nothing by going past the caches. */
 #define LEAST_STREAM 4096
+#define MANY_PIECES 512
+#define PIECES_AHEAD 8
+#define PREFETCHED_BYTES 512
 
 typedef uint32_t narrow_offsets __attribute__((vector_size(32), aligned(1), may_alias));
 typedef uint64_t wide_offsets __attribute__((vector_size(32), aligned(1), may_alias));
@@ -98,7 +101,7 @@ static void rebase_tile(bg_job job, uint64_t tile, bg_tally *tally)
         bg_pack_offset(job, item, tally);
 }
 
-static void compact_views(bg_job job, uint64_t tile, bg_tally *tally)
+static void compact_views(bg_job job, uint64_t tile, bool streams, bg_tally *tally)
 {
     uint64_t place = bg_views_tile_start(job, tile), limit = bg_views_tile_start(job, tile + 1);
     uint64_t end = bg_lesser(job.piece->count, (tile + 1) * BG_TILE_VIEWS);
@@ -106,13 +109,14 @@ static void compact_views(bg_job job, uint64_t tile, bg_tally *tally)
     const uint8_t *run = NULL;
     uint64_t run_size = 0;
     for (uint64_t row = tile * BG_TILE_VIEWS; row < end; row++) {
+        __builtin_prefetch(job.piece->from + 16 * row + 2048);
         bg_string_view view = bg_read_view(job, row, tally);
         bg_write_view(job, row, &view, place);
         if (view.size > limit - place)
             break;
         if (view.size && (uintptr_t)view.bytes != (uintptr_t)run + run_size) {
             if (run_size)
-                memcpy(bg_views_target(job, place - run_size), run, run_size);
+                copy_bytes(bg_views_target(job, place - run_size), run, run_size, streams);
             run = view.bytes;
             run_size = 0;
         }
@@ -120,12 +124,12 @@ static void compact_views(bg_job job, uint64_t tile, bg_tally *tally)
         place += view.size;
     }
     if (run_size)
-        memcpy(bg_views_target(job, place - run_size), run, run_size);
+        copy_bytes(bg_views_target(job, place - run_size), run, run_size, streams);
     if (tally->sum != limit - bg_views_tile_start(job, tile))
         bg_tally_fault(tally, end - 1, BG_FAULT_CHANGED);
 }
 
-static void run_tiles(bg_job job, bg_tally *tallies)
+static void run_tiles(bg_job job, bool streams, bg_tally *tallies)
 {
     /* A copy that no store can alias stays in registers. Bits also look at the next pieces. */
     const bg_piece piece = *job.piece;
@@ -139,11 +143,19 @@ static void run_tiles(bg_job job, bg_tally *tallies)
         else if (piece.kind != BG_PIECE_VIEWS)
             bg_pack_items(own, tile, 0, 1, &tally);
         else if (bg_views_are_compacted(own))
-            compact_views(own, tile, &tally);
+            compact_views(own, tile, streams, &tally);
         else
             bg_pack_views_in_place(own, tile, 0, 1, &tally);
         tallies[piece.first_tally + tile] = tally;
     }
+}
+
+/* Small pieces come from all over memory, where the processor cannot foresee them. */
+static void prefetch_source(const bg_piece *piece)
+{
+    uint64_t size = bg_lesser(piece->count * piece->to_width, PREFETCHED_BYTES);
+    for (uint64_t at = 0; piece->from && at <= size; at += CACHE_LINE)
+        __builtin_prefetch(piece->from + at);
 }
 
 static void run_pieces(const bg_pack_parameters *all)
@@ -151,6 +163,8 @@ static void run_pieces(const bg_pack_parameters *all)
     bg_job job = {bg_pack_pieces(all), bg_pack_tables(all), all->buffer};
     for (uint32_t left = all->num_pieces; left; left--, job.piece++) {
         const bg_piece *piece = job.piece;
+        if (left > PIECES_AHEAD && all->num_pieces > MANY_PIECES)
+            prefetch_source(piece + PIECES_AHEAD);
         if (piece->kind == BG_PIECE_COPY)
             copy_bytes(job.buffer + piece->to, piece->from, piece->count, all->streams);
         else if (piece->kind == BG_PIECE_ZERO)
@@ -158,7 +172,7 @@ static void run_pieces(const bg_pack_parameters *all)
         else if (piece->kind == BG_PIECE_STRIDED)
             bg_copy_strided(job);
         else
-            run_tiles(job, all->tallies);
+            run_tiles(job, all->streams, all->tallies);
         if (piece->flags & BG_PIECE_PADS) {
             uint64_t end = bg_job_end(job);
             memset(job.buffer + end, 0, bg_padding_after(end));

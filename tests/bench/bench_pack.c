@@ -16,7 +16,6 @@ typedef struct subject {
     bg_manifest parsed;
     int repeats; /* within one timed run */
     uint64_t ranges; /* that a join reads */
-    bg_source joined;
 } subject;
 
 static subject make_subject(bg_device *device, bench_recipe r)
@@ -79,6 +78,14 @@ static void verify_column(const subject *s, const bg_manifest *manifest, const u
         BENCH_CHECK(!memcmp(packed + made[1].offset, given[1].data + first * width, rows * width));
         return;
     }
+    if (manifest->schema.fields[field].layout == BG_LAYOUT_VIEW) {
+        const uint32_t *theirs = (const uint32_t *)given[1].data + 4 * first;
+        const uint32_t *ours = (const uint32_t *)(packed + made[1].offset);
+        for (uint64_t row = 0; row < rows; row++, theirs += 4, ours += 4)
+            BENCH_CHECK(!memcmp(ours, theirs, 12) && !memcmp(packed + made[2].offset + ours[3],
+                                                             given[2].data + theirs[3], ours[0]));
+        return;
+    }
     const uint32_t *offsets = (const uint32_t *)given[1].data + first;
     for (uint64_t row = 0; row <= rows; row++)
         BENCH_CHECK(((const uint32_t *)(packed + made[1].offset))[row] == offsets[row] - *offsets);
@@ -109,6 +116,8 @@ static const char *copy_name(const bg_device *device)
     return bg_is_host(device) ? "memcpy" : "device copy";
 }
 
+/* The size is 1 GiB, or on the host 256 MiB unless `r` has rows. A case without a target on a GPU
+ * has none on the host. */
 static void bench_large(bg_device *device, const char *what, bench_recipe r, double gpu_target)
 {
     uint64_t size = bg_is_host(device) && !r.rows ? 256 * BG_MIB : BG_GIB;
@@ -121,7 +130,7 @@ static void bench_large(bg_device *device, const char *what, bench_recipe r, dou
     bench_times times = bench_compare((bench_task){pack, &s}, (bench_task){copy, &s}, 9);
     verify(&s, s.output, bg_written(&s.manifest));
     bench_report_speed(name_on(device, name).text, copy_name(device), s.sample.payload, times,
-                       bg_is_host(device) ? 0.9 : gpu_target);
+                       bg_is_host(device) && gpu_target > 0 ? 0.9 : gpu_target);
     free_subject(&s);
 }
 
@@ -178,6 +187,13 @@ static subject packed_subject(bg_device *device, bench_recipe r, uint64_t ranges
     return s;
 }
 
+static void run_ten_times(void *arg)
+{
+    const bench_task *task = arg;
+    for (int i = 0; i < 10; i++)
+        task->run(task->arg);
+}
+
 /* Ten times the work may take half as long again for each unit, since it leaves the caches. */
 static void bench_growth(bg_device *device, const char *name, void (*run)(void *), bench_recipe r,
                          uint64_t ranges)
@@ -190,7 +206,9 @@ static void bench_growth(bg_device *device, const char *name, void (*run)(void *
     else
         r.columns *= 10;
     subject large = packed_subject(device, r, ranges * 10);
-    bench_times times = bench_compare((bench_task){run, &large}, (bench_task){run, &small}, 21);
+    bench_times times = bench_compare((bench_task){run, &large},
+                                      (bench_task){run_ten_times, &(bench_task){run, &small}}, 21);
+    times.baseline /= 10;
     verify(&large, ranges ? large.spare : large.output, bg_written(&large.manifest));
     bench_report_time(name_on(device, name).text, "1,000", times, 15);
     free_subject(&small);
@@ -200,10 +218,11 @@ static void bench_growth(bg_device *device, const char *name, void (*run)(void *
 static void bench_device(bg_device *device)
 {
     if (bg_is_host(device))
-        bench_large(device, "8 int64", (bench_recipe){"l", 8, .rows = 1}, 0);
+        bench_large(device, "8 int64", (bench_recipe){"l", 8, .rows = 1}, 0.95);
     bench_large(device, "8 int64", (bench_recipe){"l", 8}, 0.95);
     bench_large(device, "16 nullable, sliced", (bench_recipe){"ilg", 16, 0, true, true}, 0.9);
     bench_large(device, "4 string + 4 int64, sliced", (bench_recipe){"ul", 8, 0, false, true}, 0.9);
+    bench_large(device, "4 views + 4 int64, sliced", (bench_recipe){"vl", 8, 0, false, true}, 0);
     bench_small(device, "pack 8 columns by 64 rows", (bench_recipe){"l", 8, 64}, 0);
     bench_small(device, "pack 8 mixed columns by 64 rows",
                 (bench_recipe){"uilg", 8, 64, true, true}, 0);

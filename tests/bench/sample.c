@@ -11,7 +11,10 @@ uint64_t bench_row_size(bench_recipe recipe)
     uint64_t size = 0;
     for (uint32_t i = 0; i < recipe.columns; i++) {
         char format = recipe.formats[i % strlen(recipe.formats)];
-        size += format == 'u' ? 4 + MEAN_STRING : format == 'i' ? 4 : 8;
+        size += format == 'u'   ? 4 + MEAN_STRING
+                : format == 'v' ? 16 + MEAN_STRING
+                : format == 'i' ? 4
+                                : 8;
     }
     return size;
 }
@@ -24,9 +27,28 @@ static bg_buffer carve(bench_sample *sample, uint64_t size)
     return buffer;
 }
 
+static void add_views(bench_sample *sample, uint64_t rows)
+{
+    bg_buffer buffers[3] = {{0}, carve(sample, 16 * rows)};
+    uint32_t *view = (uint32_t *)buffers[1].data, end = 0;
+    for (uint64_t row = 0; row < rows; row++, view += 4) {
+        view[0] = 13 + view[0] % 21;
+        view[2] = 0;
+        view[3] = end;
+        end += view[0];
+    }
+    buffers[2] = carve(sample, end);
+    bg_array array = {rows, .num_buffers = 3};
+    BENCH_OK(bg_source_add_array(&sample->host.source, &array, buffers, NULL, &err));
+}
+
 static void add_column(bench_sample *sample, bench_recipe recipe, char format)
 {
     uint64_t rows = recipe.rows + SLICED_ROW * recipe.is_sliced;
+    if (format == 'v') {
+        add_views(sample, rows);
+        return;
+    }
     bg_array array = {rows, .null_count = -(int64_t)recipe.has_nulls,
                       .num_buffers = format == 'u' ? 3 : 2};
     bg_buffer buffers[3] = {recipe.has_nulls ? carve(sample, (rows + 7) / 8) : (bg_buffer){0}};
@@ -50,8 +72,10 @@ uint8_t *bench_allocate(bg_device *device, uint64_t size)
 bench_sample bench_sample_make(bg_device *device, bench_recipe recipe)
 {
     bg_writer schema = {0};
-    for (uint32_t i = 0; i < recipe.columns; i++)
-        bg_put_format(&schema, "column_%u=%c ", i, recipe.formats[i % strlen(recipe.formats)]);
+    for (uint32_t i = 0; i < recipe.columns; i++) {
+        char format = recipe.formats[i % strlen(recipe.formats)];
+        bg_put_format(&schema, "column_%u=%c%s ", i, format, format == 'v' ? "z" : "");
+    }
     bench_sample sample = {test_table_with((const char *)schema.data)};
     bg_writer_free(&schema);
     uint64_t room = (bench_row_size(recipe) + recipe.columns / 8 + 1) * (recipe.rows + 8) +

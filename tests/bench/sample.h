@@ -4,8 +4,8 @@
 
 #include "tests/support/tables.h"
 
-/* Columns are named column_0, column_1..., and take the formats in turn, a letter each: i, l, g, or
- * u for strings. A sliced table starts at row 3 of its buffers. */
+/* Columns are named column_0, column_1..., and take the formats in turn, a letter each: i, l, g,
+ * u for strings, or v for views. A sliced table starts at row 3 of its buffers. */
 typedef struct bench_recipe {
     const char *formats;
     uint32_t columns;
