@@ -110,6 +110,13 @@ static void on_grace_over(bg_timer *timer)
     conclude_unheard(outgoing, "it does not answer");
 }
 
+/* The grace has two halves, so that the link is read at least once even if this process paused. */
+static void on_half_grace(bg_timer *timer)
+{
+    bg_net *net = BG_CONTAINER(timer, bg_outgoing, timer)->net;
+    bg_timer_start(net->loop, timer, bg_after(GRACE / 2), on_grace_over);
+}
+
 void bg_outgoing_give_up(bg_outgoing *outgoing, const barge_error *why)
 {
     if (outgoing->is_concluded || outgoing->error)
@@ -135,7 +142,7 @@ void bg_outgoing_give_up(bg_outgoing *outgoing, const barge_error *why)
     if (bg_session_is_silent(session))
         conclude_unheard(outgoing, "it does not answer");
     else
-        bg_timer_start(outgoing->net->loop, &outgoing->timer, bg_after(GRACE), on_grace_over);
+        bg_timer_start(outgoing->net->loop, &outgoing->timer, bg_after(GRACE / 2), on_half_grace);
 }
 
 static void on_deadline(bg_timer *timer)
