@@ -1,0 +1,101 @@
+"""Parquet and Arrow IPC."""
+
+import os
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from barge.errors import InvalidInput
+from barge.files import output
+from barge.files.arguments import Call
+from barge.files.display import Progress, note, quote
+from barge.table import Table
+
+_IPC_FILE_MAGIC = b"ARROW1"
+_GROUP_ROWS = 1 << 20
+_GROUP_BYTES = 256 << 20
+
+
+def read_parquet(call: Call) -> Any:
+    file = pq.ParquetFile(pa.memory_map(os.fsencode(call.file)), page_checksum_verification=True)
+    groups = []
+    with Progress("reading", file.num_row_groups) as progress:
+        for index in range(file.num_row_groups):
+            groups.append(file.read_row_group(index))
+            progress.advance()
+    return pa.concat_tables(groups) if groups else file.read()
+
+
+def read_ipc(call: Call) -> Any:
+    """Either form, whatever the extension says."""
+    source = pa.memory_map(os.fsencode(call.file))
+    with Progress("reading"):
+        if source.read_at(len(_IPC_FILE_MAGIC), 0) == _IPC_FILE_MAGIC:
+            table = pa.ipc.open_file(source).read_all()
+        else:
+            table = _read_stream(source)
+    # Arrow's C interface gives no buffer's size, so Barge could not tell that one is short.
+    table.validate()
+    return table
+
+
+def _read_stream(source: Any) -> Any:
+    source.seek(0)
+    reader = pa.ipc.open_stream(source)
+    batches, end = [], source.tell()
+    for batch in reader:
+        batches.append(batch)
+        end = source.tell()
+    if source.tell() < source.size():
+        raise InvalidInput(f"more data follows the stream's end, at byte {source.tell()}")
+    if source.size() == end:
+        note("the stream has no end marker, so its writer may not have finished")
+    return pa.Table.from_batches(batches, reader.schema)
+
+
+def write_ipc(table: Table, file: BinaryIO, call: Call) -> None:
+    arrow = pa.table(table)
+    start = pa.ipc.new_file if call.format == "arrow" else pa.ipc.new_stream
+    with Progress("writing"), start(file, arrow.schema) as writer:
+        writer.write_table(arrow)
+
+
+def _through_parquet(table: Any) -> Any:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink)
+    return pq.ParquetFile(pa.BufferReader(sink.getvalue())).read()
+
+
+def _blame_column(table: Any) -> None:
+    for index, field in enumerate(table.schema):
+        try:
+            _through_parquet(table.select([index]))
+        except (pa.ArrowException, OSError) as error:
+            raise output.cannot_hold("Parquet", field.name, f"{field.type} ({error})") from error
+
+
+def _check_parquet_types(table: Any) -> None:
+    """Which types Parquet holds depends on pyarrow's version, so a row is tried out."""
+    first = table.slice(0, 1)
+    try:
+        stored = _through_parquet(first).schema
+    except (pa.ArrowException, OSError):
+        _blame_column(first)
+        raise
+    for field, kind in zip(table.schema, stored.types, strict=True):
+        if kind != field.type:
+            note(f"column {quote(field.name)}: Parquet stores {field.type} as {kind}")
+
+
+def write_parquet(table: Table, file: BinaryIO, call: Call) -> None:
+    arrow = pa.table(table)
+    output.require_columns("Parquet", arrow)
+    _check_parquet_types(arrow)
+    with pq.ParquetWriter(file, arrow.schema, write_page_checksum=True) as writer:
+        for group in output.slices(arrow, _GROUP_ROWS, _GROUP_BYTES):
+            try:
+                writer.write_table(group)
+            except pa.ArrowException:
+                _blame_column(group)
+                raise

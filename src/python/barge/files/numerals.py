@@ -1,0 +1,109 @@
+"""Numbers as people write them. No digit is lost, and no mark is guessed."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from barge.files.cells import Cells, can_cast, first
+from barge.files.text import any_match, matches
+
+_GAPS = " \u00a0\u202f\u2009'’"
+_SIGN = "[-+−]?"
+_MOST_DIGITS = 38
+
+
+def _pattern(mark: str, thousands: str) -> str:
+    groups = rf"[1-9]\d{{0,2}}(?:[{thousands}{_GAPS}]\d{{3}})+"
+    lakhs = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if thousands == "," else ""
+    digits = rf"(?:\d+|{groups}{lakhs})(?:[{mark}]\d*)?|[{mark}]\d+"
+    return rf"{_SIGN}(?:(?:{digits})(?:[eE][-+]?\d+)?|(?i:nan|inf|infinity))"
+
+
+PATTERNS = {"point": _pattern(".", ","), "comma": _pattern(",", ".")}
+PLAIN_INTEGER = r"0|-?[1-9]\d{0,17}"
+# Zeros or a plus in front are a part of a postcode or a telephone number.
+_CODE = rf"^{_SIGN}0\d|^\+\d{{7,}}$"
+# More digits than a double keeps: a whole part past 2^53, or 18 significant ones.
+_LONG = r"^-?\d{16,}(\.\d*)?$|^-?[0.]*[1-9](\.?\d){16,}\.?[1-9]0*$"
+
+
+def are_codes(cells: Cells) -> bool:
+    values = cells.values
+    return any_match(values, _CODE) or (
+        any_match(values, " ") and not any_match(values, "^[^ ]*$|[.,]")
+    )
+
+
+def mark_shown(cells: Cells, marks: list[str]) -> str | None:
+    """The decimal mark that a column proves, given the `marks` under which it is all numbers."""
+    if len(marks) == 1 and any_match(cells.values, "[.]" if marks == ["point"] else ","):
+        return marks[0]
+    return None
+
+
+def choose_mark(cells: Cells, marks: list[str], shown: set[str], delimiter: str) -> str:
+    """`shown` has the marks that the file's columns prove."""
+    if marks == ["point"]:
+        return "point"
+    row = first(pc.match_substring_regex(cells.values, "[.,]"))
+    if row < 0:
+        return "point"
+    # Between commas, "1,2" is as likely a list as a number.
+    if shown == {"comma"} and delimiter != ",":
+        return "comma"
+    is_usual = not shown and delimiter != ";" and not any_match(cells.values, ",")
+    if "point" in marks and (shown == {"point"} or is_usual):
+        return "point"
+    if marks == ["comma"]:
+        raise cells.refusal(row, "is a number only with a decimal comma", "--decimal comma")
+    problem = "has either a fraction or thousands"
+    raise cells.refusal(row, problem, "--decimal point or --decimal comma")
+
+
+def respell(values: Any, mark: str) -> Any:
+    """Numbers in the one spelling that Arrow reads."""
+    thousands = "," if mark == "point" else "."
+    if any_match(values, rf"[{thousands}{_GAPS}−]|^\+"):
+        values = pc.replace_substring_regex(values, rf"[{thousands}{_GAPS}]|^\+", "")
+        values = pc.replace_substring(values, "−", "-")
+    return pc.replace_substring(values, ",", ".") if mark == "comma" else values
+
+
+def _longest(values: Any, unwanted: str) -> int:
+    return int(pc.max(pc.binary_length(pc.replace_substring_regex(values, unwanted, ""))).as_py())
+
+
+def _exact_type(spelled: Any) -> Any:
+    scale = _longest(spelled, r"^[^.]*\.?")
+    fits = _longest(spelled, r"^-|\..*") + scale <= _MOST_DIGITS
+    return pa.decimal128(_MOST_DIGITS, scale) if fits else None
+
+
+def to_floats(cells: Cells, spelled: Any, kind: Any) -> Any:
+    floats = cells.cast(spelled, kind)
+    suspect = pc.or_(pc.is_inf(floats), pc.equal(floats, 0))
+    nonzero = r"^[^eE]*[1-9]"
+    if any_match(spelled.filter(suspect), nonzero):
+        row = first(pc.and_(suspect, pc.match_substring_regex(spelled, nonzero)))
+        raise cells.refusal(row, f"is beyond the range of {kind}")
+    return floats
+
+
+def convert(cells: Cells, spelled: Any) -> Any:
+    """The narrowest of int64, uint64, float64 and decimal that is exact, or None if none is."""
+    if not any_match(spelled, r"[^-\d]"):
+        kinds = (kind for kind in (pa.int64(), pa.uint64()) if can_cast(spelled, kind))
+        kind = next(kinds, None) or _exact_type(spelled)
+        return None if kind is None else spelled.cast(kind)
+    # An exponent or a NaN shows that the writer had floats, however many digits it printed.
+    if any_match(spelled, _LONG) and not any_match(spelled, "[a-zA-Z]"):
+        kind = _exact_type(spelled)
+        return None if kind is None else spelled.cast(kind)
+    row = first(matches(spelled, r"-?\d{16,}"))
+    if row >= 0:
+        whole = pc.if_else(matches(spelled, r"-?\d{16,}"), spelled, None).to_pylist()
+        row = next((i for i, v in enumerate(whole) if v and int(v) != float(v)), -1)
+    if row >= 0:
+        raise cells.refusal(row, "would be rounded to match the column's floats")
+    return to_floats(cells, spelled, pa.float64())
