@@ -40,7 +40,7 @@ def _without_timestamps(kind: Any) -> Any:
 
 def _read_plain(data: bytes) -> Any:
     """With pyarrow, which is fast. None if it fails, or might not be exact."""
-    too_deep = rf"[\[{{][^\]}}\n]*" * _DEEPEST
+    too_deep = r"[\[{][^\]}\n]*" * _DEEPEST
     if any(text.found_in(data, each) for each in (_LONG_INTEGER, _NO_OBJECT, too_deep)):
         return None
     options = pyarrow.json.ReadOptions(block_size=_BLOCK)

@@ -11,6 +11,8 @@ from typing import Any, BinaryIO
 from barge.errors import InvalidInput, Unsupported
 from barge.files.display import Progress, quote
 
+_DESCRIPTORS = "/proc/self/fd"
+
 
 def check(path: str) -> None:
     """Finds the common reasons why `path` cannot be written, before any table is waited for."""
@@ -33,19 +35,41 @@ def _sync_folder(folder: str) -> None:
         os.close(descriptor)
 
 
+def _open_nameless(folder: str) -> BinaryIO | None:
+    """A file that even a killed process leaves no trace of. Not every file system has them."""
+    if not os.path.isdir(_DESCRIPTORS):
+        return None
+    try:
+        return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+    except OSError:
+        return None
+
+
+def _give_name(file: BinaryIO, path: str) -> None:
+    # Only with a folder's descriptor does Python ask the kernel to follow the link.
+    descriptors = os.open(_DESCRIPTORS, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.link(str(file.fileno()), path, src_dir_fd=descriptors)
+    finally:
+        os.close(descriptors)
+
+
 @contextmanager
 def whole_file(path: str) -> Iterator[BinaryIO]:
     """On a clean exit the file is durable under `path`. Otherwise `path` is left as it was."""
     path = os.path.realpath(path)
     folder = os.path.dirname(path)
     partial = os.path.join(folder, f".barge-{secrets.token_hex(8)}.partial")
+    nameless = _open_nameless(folder)
     try:
-        with open(partial, "xb") as file:
+        with nameless or open(partial, "xb") as file:
             with suppress(FileNotFoundError):
                 os.fchmod(file.fileno(), stat.S_IMODE(os.stat(path).st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())
+            if nameless:
+                _give_name(file, partial)
         os.replace(partial, path)
     except BaseException:
         with suppress(FileNotFoundError):
