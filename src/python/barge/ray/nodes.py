@@ -1,0 +1,80 @@
+"""Starts the daemons of a Ray job, and finds the one on the caller's node."""
+
+import contextlib
+from collections.abc import Iterator
+
+import ray
+
+from barge import client
+from barge._process import check_settings
+from barge.errors import DaemonUnavailable, InvalidInput
+from barge.ray.actors import REGISTRY, Registry, Station, on_node, result
+
+_known: tuple[Station, client.Client] | None = None
+
+
+def _own_node() -> str:
+    return str(ray.get_runtime_context().get_node_id())
+
+
+def _node_runs_a_daemon() -> bool:
+    try:
+        client.connect().close()
+    except DaemonUnavailable:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def daemons(**settings: object) -> Iterator[None]:
+    """Runs one daemon on every node for the `with` block. Their tables go when it ends.
+
+    The keywords are the daemons' settings. With none, and a daemon already running on this node,
+    every node's own daemon is used instead. A node that joins later gets one at its first call.
+    """
+    global _known
+    check_settings(settings)
+    if not ray.is_initialized():
+        raise InvalidInput("call ray.init() before barge.ray.daemons()")
+    adopt = not settings and _node_runs_a_daemon()
+    try:
+        registry = on_node(Registry, _own_node(), REGISTRY).remote(settings, adopt)
+    except ValueError as error:
+        raise InvalidInput("barge.ray.daemons() is already running in this namespace") from error
+    try:
+        result(registry.stations.remote([node["NodeID"] for node in ray.nodes() if node["Alive"]]))
+        yield
+    finally:
+        _known = None
+        if ray.is_initialized():
+            result(registry.stop.remote())
+            ray.kill(registry)
+
+
+def _ask_registry() -> Station:
+    try:
+        registry = ray.get_actor(REGISTRY)
+    except ValueError:
+        raise DaemonUnavailable(
+            "this Ray job has no daemons: run it inside `with barge.ray.daemons():`"
+        ) from None
+    station: Station = result(registry.stations.remote([_own_node()]))[0]
+    return station
+
+
+def own_station() -> tuple[Station, client.Client]:
+    """This node's station, and this process's connection to it, which the caller must not close."""
+    global _known
+    known = _known
+    if known is not None:
+        with contextlib.suppress(DaemonUnavailable):
+            known[1].list(REGISTRY)  # any short call shows that the daemon still lives
+            return known
+    station = _ask_registry()
+    _known = known = station, client.connect(station.contact.socket)
+    return known
+
+
+def connect() -> client.Client:
+    """Connects the driver, a task or an actor to the daemon of its node."""
+    return client.connect(own_station()[0].contact.socket)
