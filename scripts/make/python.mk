@@ -48,8 +48,8 @@ python-ready: python venv $(PROGRAMS)
 
 # ARGS="-k sparse -n 0" passes arguments to pytest.
 test: test-python
-test-python: python-ready $$(CUDA_SIM)
-	@CUDA_SIM="$(abspath $(CUDA_SIM))" $(RUN_PYTHON) -m pytest -n 2 $(ARGS)
+test-python: python-ready $(LIB_SHARED) $$(CUDA_SIM)
+	@CUDA_SIM="$(abspath $(CUDA_SIM))" DEP_CFLAGS="$(DEP_CFLAGS)" $(RUN_PYTHON) -m pytest -n 2 $(ARGS)
 
 lint-python: venv
 	$(Q)$(VENV_PYTHON) -m ruff check --quiet .
