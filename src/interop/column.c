@@ -71,7 +71,7 @@ barge_status barge_table_find(const barge_table *table, const char *name, barge_
                               barge_error *err)
 {
     BG_TRY(bg_column_check(table, BARGE_ROOT, err));
-    return bg_schema_find(&table->manifest.schema, name, column, err);
+    return bg_table_find(table, name, column, err);
 }
 
 barge_status barge_column_child(const barge_table *table, barge_column parent, uint32_t index,
@@ -83,14 +83,7 @@ barge_status barge_column_child(const barge_table *table, barge_column parent, u
     if (index >= of->num_children)
         return bg_fail_column(err, schema, parent, "it has %u children, and so no child %u",
                               of->num_children, index);
-    if (parent == BARGE_ROOT) {
-        *child = table->columns[index];
-    } else if (of->end == parent + 1 + of->num_children) {
-        *child = parent + 1 + index;
-    } else {
-        for (*child = parent + 1; index; index--)
-            *child = schema->fields[*child].end;
-    }
+    *child = bg_table_child(table, parent, index);
     return BARGE_OK;
 }
 

@@ -75,7 +75,7 @@ static barge_status open_field(reading *r, const bg_cudf_entry *entry, const cha
         memcpy(format, entry->type == BG_CUDF_STRING ? "U\0" : "+L", 3);
     bg_writer metadata = {0};
     if (entry->type == BG_CUDF_DURATION_DAYS)
-        bg_metadata_set(&metadata, BG_CUDF_TYPE_KEY, bg_text_bytes(BG_CUDF_DAYS));
+        bg_metadata_add(&metadata, BG_CUDF_TYPE_KEY, bg_text_bytes(BG_CUDF_DAYS));
     bg_field_spec spec = {name, format, bg_written(&metadata), ARROW_FLAG_NULLABLE};
     if (entry->type == BG_CUDF_BOOL)
         spec.flags |= BG_FIELD_BYTE_BOOL;

@@ -115,14 +115,11 @@ static barge_status copy_with_metadata(const bg_schema *schema, bg_bytes metadat
     return bg_schema_close_field(builder, err);
 }
 
-static barge_status set_table_metadata(bg_source *source, const char *key, bg_bytes value,
-                                       barge_error *err)
+static barge_status merge_table_metadata(bg_source *source, bg_bytes added, barge_error *err)
 {
     bg_schema schema = bg_source_schema(source);
-    bg_bytes old = bg_field_metadata(&schema, 0);
     bg_writer metadata = {0};
-    bg_put_raw(&metadata, old.data, old.size);
-    bg_metadata_set(&metadata, key, value);
+    bg_metadata_merge(bg_field_metadata(&schema, 0), added, &metadata);
     bg_schema_builder builder = {0};
     barge_status status = copy_with_metadata(&schema, bg_written(&metadata), &builder, err);
     bg_writer_free(&metadata);
@@ -139,10 +136,9 @@ barge_status barge_data_add_metadata(barge_data *data, const char *key, const vo
         return bg_fail(err, BARGE_INVALID_INPUT, "the data, the key or the value is NULL");
     BG_TRY(bg_manifest_check_size(value_size, err));
     BG_TRY(bg_manifest_check_size(data->metadata.size + strlen(key) + value_size, err));
-    if (!data->is_set)
-        return set_table_metadata(&data->source, key, (bg_bytes){value, value_size}, err);
-    bg_metadata_set(&data->metadata, key, (bg_bytes){value, value_size});
-    forget_source(data);
+    bg_metadata_add(&data->metadata, key, (bg_bytes){value, value_size});
+    if (data->is_set)
+        forget_source(data);
     return BARGE_OK;
 }
 
@@ -221,7 +217,11 @@ static barge_status join_members(barge_data *data, barge_error *err)
     bool keeps_chunks = survey_members(data);
     bool has_rows = source->kind == BARGE_KIND_TABLE && data->num_members;
     uint64_t rows = keeps_chunks ? chunk_rows(first, 0) : has_rows ? member_rows(first) : 0;
-    BG_TRY(bg_source_open_root(source, bg_written(&data->metadata), err));
+    bg_writer metadata = {0};
+    bg_metadata_merge((bg_bytes){0}, bg_written(&data->metadata), &metadata);
+    bg_writer_free(&data->metadata);
+    data->metadata = metadata;
+    BG_TRY(bg_source_open_root(source, bg_written(&metadata), err));
     BG_TRY(bg_source_add_root(source, rows, err));
     for (size_t i = 0; i < data->num_members; i++) {
         const bg_source *member = &data->members[i];
@@ -259,6 +259,10 @@ barge_status bg_data_source(barge_data *data, const bg_source **source, barge_er
     if (!data)
         return bg_fail(err, BARGE_INVALID_INPUT, "the data is NULL");
     BG_TRY(wait_for_producers(data, err));
+    if (!data->is_set && data->metadata.size) {
+        BG_TRY(merge_table_metadata(&data->source, bg_written(&data->metadata), err));
+        data->metadata.size = 0;
+    }
     /* A staged member is a copy, and the producer may have written to the original since. */
     if (data->is_set && (data->num_staged || data->source.num_arrays == 0)) {
         forget_source(data);

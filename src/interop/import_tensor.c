@@ -98,7 +98,7 @@ static void set_shape(bg_writer *metadata, const char *key, const int64_t *shape
     for (int i = 0; i < rank; i++)
         bg_put_format(&json, "%s%" PRId64, i ? "," : "{\"shape\":[", shape[i]);
     bg_put_format(&json, "]}");
-    bg_metadata_set(metadata, key, bg_written(&json));
+    bg_metadata_add(metadata, key, bg_written(&json));
     bg_writer_free(&json);
 }
 
@@ -106,7 +106,7 @@ static barge_status open_field(bg_source *source, bg_field_spec spec, bg_writer 
                                const bg_element_type *type, barge_error *err)
 {
     if (type->name[0])
-        bg_metadata_set(metadata, BG_DTYPE_KEY, bg_text_bytes(type->name));
+        bg_metadata_add(metadata, BG_DTYPE_KEY, bg_text_bytes(type->name));
     spec.metadata = bg_written(metadata);
     spec.flags |= ARROW_FLAG_NULLABLE;
     barge_status status = bg_schema_open_field(&source->fields, &spec, err);
@@ -120,7 +120,7 @@ static barge_status open_rows(const DLTensor *tensor, const char *name, const ge
 {
     bg_writer format = {0}, metadata = {0};
     bg_put_format(&format, "+w:%" PRIu64, found->row_elements);
-    bg_metadata_set(&metadata, BG_EXTENSION_NAME, bg_text_bytes(BG_FIXED_SHAPE_TENSOR));
+    bg_metadata_add(&metadata, BG_EXTENSION_NAME, bg_text_bytes(BG_FIXED_SHAPE_TENSOR));
     set_shape(&metadata, BG_EXTENSION_METADATA, tensor->shape + 1, tensor->ndim - 1);
     barge_status status =
         open_field(source, (bg_field_spec){name, (const char *)format.data}, &metadata, type, err);

@@ -19,7 +19,7 @@ struct barge_data {
     size_t num_holds, hold_capacity;
     bg_source *members; /* of a set: each has one column */
     size_t num_members, member_capacity;
-    bg_writer metadata; /* of a set */
+    bg_writer metadata; /* a set's pairs, or those that a table's schema does not have yet */
     bool is_sparse;
     uint8_t descriptor[BG_DESCRIPTOR_SIZE];
     bg_source source; /* for a set, made from its members when it is asked for */

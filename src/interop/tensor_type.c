@@ -172,24 +172,46 @@ int bg_json_numbers(bg_bytes json, const char *key, int64_t numbers[BG_MAX_RANK]
     return -1;
 }
 
-void bg_metadata_set(bg_writer *metadata, const char *key, bg_bytes value)
+static void add_pair(bg_writer *metadata, bg_bytes key, bg_bytes value)
 {
-    bg_reader reader = bg_read(bg_written(metadata));
-    uint32_t left = bg_get_u32(&reader), pairs = left + 1;
     if (metadata->size == 0)
         bg_put_u32(metadata, 0);
-    for (; left; left--) {
-        size_t start = metadata->size - reader.left;
-        bool is_replaced = bg_bytes_equal(bg_get_bytes(&reader), bg_text_bytes(key));
-        bg_get_bytes(&reader);
-        if (is_replaced) {
-            memmove(metadata->data + start, reader.at, reader.left);
-            metadata->size = start + reader.left;
-            pairs--;
-            break;
-        }
-    }
+    uint32_t pairs;
+    memcpy(&pairs, metadata->data, sizeof pairs);
+    pairs++;
     memcpy(metadata->data, &pairs, sizeof pairs);
-    bg_put_bytes(metadata, bg_text_bytes(key));
+    bg_put_bytes(metadata, key);
     bg_put_bytes(metadata, value);
+}
+
+void bg_metadata_add(bg_writer *metadata, const char *key, bg_bytes value)
+{
+    add_pair(metadata, bg_text_bytes(key), value);
+}
+
+/* `winners` leads from a key to the end of the one pair that may keep it. */
+static void add_unreplaced(bg_bytes pairs, const bg_map *winners, bg_writer *merged)
+{
+    bg_reader reader = bg_read(pairs);
+    for (uint32_t left = bg_get_u32(&reader); left; left--) {
+        bg_bytes key = bg_get_bytes(&reader);
+        bg_bytes value = bg_get_bytes(&reader);
+        const void *winner = bg_map_get(winners, key);
+        if (!winner || winner == reader.at)
+            add_pair(merged, key, value);
+    }
+}
+
+void bg_metadata_merge(bg_bytes old, bg_bytes added, bg_writer *merged)
+{
+    bg_map winners = {0};
+    bg_reader reader = bg_read(added);
+    for (uint32_t left = bg_get_u32(&reader); left; left--) {
+        bg_bytes key = bg_get_bytes(&reader);
+        bg_get_bytes(&reader);
+        bg_map_put(&winners, key, (void *)reader.at);
+    }
+    add_unreplaced(old, &winners, merged);
+    add_unreplaced(added, &winners, merged);
+    bg_map_clear(&winners, NULL);
 }

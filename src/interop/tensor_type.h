@@ -34,7 +34,10 @@ bool bg_field_is_extension(const bg_schema *schema, uint32_t field, const char *
  * is absent or null; -2 if the list is malformed or longer than BG_MAX_RANK. */
 int bg_json_numbers(bg_bytes json, const char *key, int64_t numbers[BG_MAX_RANK]);
 
-/* Sets one pair of Arrow metadata, which may be empty. A key that is there already is replaced. */
-void bg_metadata_set(bg_writer *metadata, const char *key, bg_bytes value);
+/* Appends one pair to Arrow metadata, which may be empty. */
+void bg_metadata_add(bg_writer *metadata, const char *key, bg_bytes value);
+/* Fills an empty writer with the pairs of `old`, then those of `added`. Each of the latter replaces
+ * every earlier pair of its key. */
+void bg_metadata_merge(bg_bytes old, bg_bytes added, bg_writer *merged);
 
 #endif

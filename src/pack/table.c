@@ -99,6 +99,7 @@ void barge_table_release(barge_table *table)
     if (!table || atomic_fetch_sub_explicit(&table->references, 1, memory_order_acq_rel) != 1)
         return;
     bg_storage storage = table->storage;
+    bg_table_index_free(atomic_load(&table->index));
     free((void *)table->columns);
     free(table);
     if (storage.release)

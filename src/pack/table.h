@@ -18,12 +18,16 @@ typedef struct bg_storage {
     void *owner;
 } bg_storage;
 
+typedef struct bg_table_index bg_table_index;
+
 struct barge_table {
     atomic_size_t references;
     bg_manifest manifest; /* over the table's own copy of the bytes */
     bg_storage storage;
     uint64_t version; /* its maker may set this before sharing the table */
     const uint32_t *columns; /* the field of each top-level column */
+    _Atomic(bg_table_index *) index; /* NULL until lookups have made it worth building */
+    atomic_size_t long_walks;
 };
 
 /* Copies and checks `manifest`. Takes over `storage` only on success. The caller releases
@@ -34,5 +38,13 @@ barge_status bg_table_create(bg_bytes manifest, const bg_storage *storage, barge
 /* Packs `source` into the pool of `device`. The caller releases `*table`. Any thread. */
 barge_status bg_table_pack(const bg_source *source, bg_device *device, barge_table **table,
                            barge_error *err);
+
+/* As bg_schema_find, in constant time when it is called often. Any thread. */
+barge_status bg_table_find(const barge_table *table, const char *name, uint32_t *field,
+                           barge_error *err);
+/* The field of a child that `parent` has. Any thread. */
+uint32_t bg_table_child(const barge_table *table, uint32_t parent, uint32_t position);
+/* Accepts NULL. */
+void bg_table_index_free(bg_table_index *index);
 
 #endif

@@ -3,6 +3,7 @@
 #define BG_TABLE_SCHEMA_H
 
 #include "base/bytes.h"
+#include "base/map.h"
 #include "base/text.h"
 
 #define BG_MAX_DEPTH 64
@@ -96,6 +97,12 @@ barge_status bg_fail_column(barge_error *err, const bg_schema *schema, uint32_t 
 /* Finds a top-level column. A name that is unknown, or shared by two columns, is refused. */
 barge_status bg_schema_find(const bg_schema *schema, const char *name, uint32_t *field,
                             barge_error *err);
+
+/* The same in constant time, with an empty map that bg_schema_index_names has filled. The caller
+ * clears the map. */
+void bg_schema_index_names(const bg_schema *schema, bg_map *by_name);
+barge_status bg_schema_find_indexed(const bg_schema *schema, const bg_map *by_name,
+                                    const char *name, uint32_t *field, barge_error *err);
 
 /* Checks a schema that came from outside: the tree, the text, the formats and the limits. */
 barge_status bg_schema_check(const bg_schema *schema, barge_error *err);

@@ -1,7 +1,6 @@
 /* Choosing columns by name. */
 #include "table/schema.h"
 
-#include "base/map.h"
 #include "base/memory.h"
 
 /* Up to this many names are found by scanning the columns for each. */
@@ -30,13 +29,23 @@ barge_status bg_schema_find(const bg_schema *schema, const char *name, uint32_t 
 }
 
 /* A name that two columns share leads to the root. */
-static void index_names(const bg_schema *schema, bg_map *by_name)
+void bg_schema_index_names(const bg_schema *schema, bg_map *by_name)
 {
     BG_EACH_CHILD (column, schema, 0) {
         bg_bytes name = {(const uint8_t *)bg_field_name(schema, column),
                          schema->fields[column].name.size};
         bg_map_put(by_name, name, (void *)&schema->fields[bg_map_get(by_name, name) ? 0 : column]);
     }
+}
+
+barge_status bg_schema_find_indexed(const bg_schema *schema, const bg_map *by_name,
+                                    const char *name, uint32_t *field, barge_error *err)
+{
+    const bg_field *found = name ? bg_map_get(by_name, bg_text_bytes(name)) : NULL;
+    if (!found || found == schema->fields)
+        return bg_schema_find(schema, name, field, err);
+    *field = (uint32_t)(found - schema->fields);
+    return BARGE_OK;
 }
 
 static barge_status add_named(const bg_schema *from, const char *const *names, size_t count,
@@ -47,10 +56,8 @@ static barge_status add_named(const bg_schema *from, const char *const *names, s
     BG_TRY(bg_schema_open_field(builder, &root, err));
     bg_put_u32(origins, 0);
     for (size_t i = 0; i < count; i++) {
-        const bg_field *found = names[i] ? bg_map_get(by_name, bg_text_bytes(names[i])) : NULL;
-        uint32_t column = found ? (uint32_t)(found - from->fields) : 0;
-        if (!column)
-            BG_TRY(bg_schema_find(from, names[i], &column, err));
+        uint32_t column = 0;
+        BG_TRY(bg_schema_find_indexed(from, by_name, names[i], &column, err));
         BG_TRY(bg_schema_add_subtree(builder, from, column, NULL, err));
         for (uint32_t field = column; field < from->fields[column].end; field++)
             bg_put_u32(origins, field);
@@ -70,7 +77,7 @@ barge_status bg_schema_select(const bg_schema *from, const char *const *names, s
             bg_put_u32(&fields, field);
     } else {
         if (count > FEW_NAMES)
-            index_names(from, &by_name);
+            bg_schema_index_names(from, &by_name);
         status = add_named(from, names, count, &by_name, builder, &fields, err);
         bg_map_clear(&by_name, NULL);
     }

@@ -6,6 +6,7 @@
 #include "tests/support/check.h"
 
 #include <stdio.h>
+#include <time.h>
 
 static char **words;
 static int num_words;
@@ -41,29 +42,47 @@ double bench_quantile(double *samples, size_t count, double fraction)
     return samples[bg_min((uint64_t)(fraction * (double)count), count - 1)];
 }
 
-static double time_once(bench_task task)
+static double thread_seconds(void)
 {
-    double start = bench_seconds();
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+static double time_once(bench_task task, double (*seconds)(void))
+{
+    double start = seconds();
     task.run(task.arg);
-    double elapsed = bench_seconds() - start;
+    double elapsed = seconds() - start;
     if (task.after)
         task.after(task.arg);
     return elapsed;
 }
 
-bench_times bench_compare(bench_task subject, bench_task baseline, int rounds)
+static bench_times compare(bench_task subject, bench_task baseline, int rounds,
+                           double (*seconds)(void))
 {
     double *ours = bg_alloc(rounds + 1, sizeof *ours);
     double *theirs = bg_alloc(rounds + 1, sizeof *theirs);
     for (int round = 0; round <= rounds; round++) {
-        theirs[round] = time_once(baseline);
-        ours[round] = time_once(subject);
+        theirs[round] = time_once(baseline, seconds);
+        ours[round] = time_once(subject, seconds);
     }
     bench_times times = {bench_quantile(ours + 1, rounds, 0.5),
                          bench_quantile(theirs + 1, rounds, 0.5)};
     free(ours);
     free(theirs);
     return times;
+}
+
+bench_times bench_compare(bench_task subject, bench_task baseline, int rounds)
+{
+    return compare(subject, baseline, rounds, bench_seconds);
+}
+
+bench_times bench_compare_work(bench_task subject, bench_task baseline, int rounds)
+{
+    return compare(subject, baseline, rounds, thread_seconds);
 }
 
 void bench_report(const char *name, double figure, const char *baseline, double baseline_figure,

@@ -27,6 +27,9 @@ typedef struct bench_times {
 /* The median of each. They take turns for `rounds` rounds, after one that warms them up, so that a
  * disturbance falls on both. */
 bench_times bench_compare(bench_task subject, bench_task baseline, int rounds);
+/* The same in this thread's processor time. On a busy machine, a run about as long as the
+ * scheduler's slice loses the processor in every round, and a slightly shorter one in few. */
+bench_times bench_compare_work(bench_task subject, bench_task baseline, int rounds);
 
 /* Seconds on the monotonic clock. */
 double bench_seconds(void);

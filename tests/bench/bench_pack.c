@@ -206,8 +206,9 @@ static void bench_growth(bg_device *device, const char *name, void (*run)(void *
     else
         r.columns *= 10;
     subject large = packed_subject(device, r, ranges * 10);
-    bench_times times = bench_compare((bench_task){run, &large},
-                                      (bench_task){run_ten_times, &(bench_task){run, &small}}, 21);
+    bench_task once = {run, &large}, ten_times = {run_ten_times, &(bench_task){run, &small}};
+    bench_times times = bg_is_host(device) ? bench_compare_work(once, ten_times, 21)
+                                           : bench_compare(once, ten_times, 21);
     times.baseline /= 10;
     verify(&large, ranges ? large.spare : large.output, bg_written(&large.manifest));
     bench_report_time(name_on(device, name).text, "1,000", times, 15);

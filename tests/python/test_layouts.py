@@ -115,3 +115,22 @@ def test_wide_tables(ship, width):
     arrived = ship(table)
     assert pa.table(arrived).equals(table)
     assert arrived[f"c{width - 1}"].null_count == 1
+
+
+def test_every_column_of_a_wide_table_is_found_by_name_and_position():
+    names = [f"c{i}" for i in range(200)]
+    lists = [pa.array([[i]]) for i in range(200)]
+    wide = pa.StructArray.from_arrays(lists, names)
+    table = barge.pack(pa.table([*lists, wide, wide, wide], [*names, "wide", "twice", "twice"]))
+    for found in ([table[name] for name in names], table["wide"].children):
+        assert [pa.array(column).to_pylist() for column in found] == [[[i]] for i in range(200)]
+    for name, cause in {"twice": "more than one", "absent": "no column"}.items():
+        with pytest.raises(barge.NoSuchColumn, match=cause):
+            table[name]
+    assert [name in table for name in ("c7", "twice", "absent", [])] == [True, True, False, False]
+
+
+def test_added_metadata_replaces_only_its_own_keys():
+    table = pa.table({"x": [1]}, metadata={"kept": "1", "replaced": "2"})
+    packed = barge.pack(table, metadata={"new": "", "replaced": "3"})
+    assert list(packed.metadata.items()) == [(b"kept", b"1"), (b"new", b""), (b"replaced", b"3")]

@@ -20,12 +20,13 @@ class Table(ArrowExport):
     The buffer stays in place until the table, and all that came out of it, have gone.
     """
 
-    __slots__ = ("__weakref__", "_held")
+    __slots__ = ("__weakref__", "_held", "_names")
 
     _column = ROOT
 
     def __init__(self, handle: _barge.Table) -> None:
         self._held: _barge.Table | None = handle
+        self._names: frozenset[str] | None = None
 
     @property
     def _handle(self) -> _barge.Table:  # type: ignore[override]
@@ -99,7 +100,9 @@ class Table(ArrowExport):
         return column_at(self._handle, key)
 
     def __contains__(self, name: object) -> bool:
-        return name in self.column_names
+        if self._names is None:
+            self._names = frozenset(self.column_names)
+        return isinstance(name, str) and name in self._names
 
     def tensors(self) -> dict[str, Tensor]:
         """Every buffer: a plain column under its name, and others as "city.offsets" and so on."""

@@ -2,6 +2,7 @@
 #include "python/ext/ext.h"
 
 #include "base/text.h"
+#include "pack/table.h"
 
 typedef struct table_object {
     PyObject base;
@@ -138,14 +139,15 @@ static PyObject *metadata(PyObject *self, PyObject *argument)
     barge_column_info info;
     if (!read_column(self, argument, &column, &info))
         return NULL;
-    PyObject *pairs = PyList_New(info.num_metadata);
-    for (uint32_t i = 0; pairs && i < info.num_metadata; i++) {
-        barge_metadata pair;
-        barge_error err;
-        PyObject *item = barge_column_metadata(table_of(self), column, i, &pair, &err) == BARGE_OK
-                             ? Py_BuildValue("y#y#", pair.key, (Py_ssize_t)pair.key_size,
-                                             pair.value, (Py_ssize_t)pair.value_size)
-                             : py_raise(err.status, &err);
+    /* barge_column_metadata would start from the first pair for each. */
+    bg_reader reader = bg_read(bg_field_metadata(&table_of(self)->manifest.schema, column));
+    uint32_t count = bg_get_u32(&reader);
+    PyObject *pairs = PyList_New(count);
+    for (uint32_t i = 0; pairs && i < count; i++) {
+        bg_bytes key = bg_get_bytes(&reader);
+        bg_bytes value = bg_get_bytes(&reader);
+        PyObject *item = Py_BuildValue("y#y#", key.data, (Py_ssize_t)key.size, value.data,
+                                       (Py_ssize_t)value.size);
         if (!item || PyList_SetItem(pairs, i, item) < 0)
             Py_CLEAR(pairs);
     }

@@ -123,8 +123,8 @@ static barge_table *tensor_column(const char *json)
 {
     test_table host = {{bg_host()}};
     bg_writer metadata = {0};
-    bg_metadata_set(&metadata, BG_EXTENSION_NAME, bg_text_bytes(BG_FIXED_SHAPE_TENSOR));
-    bg_metadata_set(&metadata, BG_EXTENSION_METADATA, bg_text_bytes(json));
+    bg_metadata_add(&metadata, BG_EXTENSION_NAME, bg_text_bytes(BG_FIXED_SHAPE_TENSOR));
+    bg_metadata_add(&metadata, BG_EXTENSION_METADATA, bg_text_bytes(json));
     bg_schema_builder *fields = &host.source.fields;
     assert_ok(bg_source_open_root(&host.source, (bg_bytes){0}, &err));
     assert_ok(
