@@ -1,7 +1,10 @@
 /* get, recv and ack. */
 #include "client/lease.h"
+#include "client/readout.h"
 #include "interop/data.h"
 #include "pack/table.h"
+
+#include <inttypes.h>
 
 static barge_status check_options(const char *name, const barge_fetch_options *options,
                                   bg_fetch_mode mode, barge_error *err)
@@ -49,6 +52,56 @@ static barge_status take(bg_caller *caller, uint64_t id, const barge_fetch_optio
     return mode == BG_FETCH_RECV ? bg_query_post(caller, &confirm, err) : BARGE_OK;
 }
 
+static barge_status acknowledge(bg_caller *caller, uint64_t id, barge_error *err)
+{
+    bg_query query = {BG_MESSAGE_ACK};
+    bg_put_u64(&query.body, id);
+    barge_status status = bg_query_make(caller, &query, err);
+    bg_query_free(&query);
+    return status;
+}
+
+/* The receiver is told, and the tables behind this one must not wait on it. */
+static void pass_over_lost(bg_caller *caller, uint64_t id, bg_fetch_mode mode)
+{
+    if (mode == BG_FETCH_RECV)
+        bg_query_post(caller, &(bg_query){BG_MESSAGE_CONFIRM, id}, NULL);
+    else if (mode == BG_FETCH_ACK)
+        acknowledge(caller, id, NULL);
+}
+
+static barge_status read_out(bg_caller *caller, uint64_t id, const bg_fetch_request *request,
+                             const bg_delivery *delivery, bool writable, barge_table **table,
+                             barge_error *err)
+{
+    barge_status status = bg_read_out(caller, id, delivery, &request->selection, table, err);
+    if (status == BARGE_DATA_LOST) {
+        bg_explain(err, status, "version %" PRIu64 " of %s is lost", delivery->version,
+                   bg_quote(request->name).text);
+        pass_over_lost(caller, id, request->mode);
+    }
+    if (status != BARGE_OK || request->mode == BG_FETCH_GET)
+        bg_query_cancel(caller->connection, id);
+    BG_TRY(status);
+    (*table)->version = delivery->version;
+    (*table)->storage.read_only = !writable;
+    if (request->mode == BG_FETCH_ACK)
+        bg_table_attach_lease(*table, caller->connection, id);
+    return BARGE_OK;
+}
+
+/* On failure the request is cancelled. */
+static barge_status open_reply(bg_caller *caller, bg_query *query, const bg_fetch_request *request,
+                               bool writable, barge_table **table, bool *try_again,
+                               barge_error *err)
+{
+    bg_reader ahead = query->reply;
+    bg_delivery delivery = bg_get_delivery(&ahead);
+    if (delivery.must_be_read && !ahead.failed)
+        return read_out(caller, query->id, request, &delivery, writable, table, err);
+    return bg_open_delivery(caller, query, writable, table, try_again, err);
+}
+
 static barge_status fetch_once(bg_caller *caller, const bg_fetch_request *request,
                                const barge_fetch_options *options, barge_table **table,
                                bool *try_again, barge_error *err)
@@ -58,8 +111,9 @@ static barge_status fetch_once(bg_caller *caller, const bg_fetch_request *reques
     barge_table *opened = NULL;
     barge_status status = bg_query_make(caller, &query, err);
     if (status == BARGE_OK)
-        status = bg_open_delivery(caller, &query, request->mode == BG_FETCH_RECV || options->copy,
-                                  &opened, try_again, err);
+        status =
+            open_reply(caller, &query, request, request->mode == BG_FETCH_RECV || options->copy,
+                       &opened, try_again, err);
     bg_query_free(&query);
     BG_TRY(status);
     status = take(caller, query.id, options, request->mode, &opened, err);
@@ -128,11 +182,7 @@ barge_status barge_ack(barge_table *table, barge_error *err)
         return BARGE_OK;
     bg_caller caller = {NULL, lease->connection};
     BG_TRY(bg_deadline_after(lease->timeout, &caller.deadline, err));
-    bg_query query = {BG_MESSAGE_ACK};
-    bg_put_u64(&query.body, lease->id);
-    barge_status status = bg_query_make(&caller, &query, err);
-    bg_query_free(&query);
-    if (status == BARGE_OK)
-        lease->is_acknowledged = true;
-    return status;
+    BG_TRY(acknowledge(&caller, lease->id, err));
+    lease->is_acknowledged = true;
+    return BARGE_OK;
 }

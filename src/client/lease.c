@@ -149,6 +149,8 @@ static void release_lease(void *owner)
 {
     bg_lease *lease = owner;
     bg_connection *connection = lease->connection;
+    if (lease->release_storage)
+        lease->release_storage(lease->storage_owner);
     pthread_mutex_lock(&connection->lock);
     connection->hold.num_tables--;
     bg_channel_notify(&connection->hold.channel, BG_MESSAGE_RELEASE, lease->id);
@@ -158,21 +160,26 @@ static void release_lease(void *owner)
     free(lease);
 }
 
+void bg_table_attach_lease(barge_table *table, bg_connection *connection, uint64_t id)
+{
+    bg_lease *lease = BG_NEW(bg_lease);
+    *lease = (bg_lease){bg_connection_retain(connection), id, table->storage.release,
+                        table->storage.owner};
+    table->storage.release = release_lease;
+    table->storage.owner = lease;
+    pthread_mutex_lock(&connection->lock);
+    connection->hold.num_tables++;
+    pthread_mutex_unlock(&connection->lock);
+}
+
 static barge_status open_leased(bg_caller *caller, uint64_t id, const bg_delivery *delivery,
                                 bool writable, barge_table **table, bool *try_again,
                                 barge_error *err)
 {
-    bg_connection *connection = caller->connection;
     bg_storage storage;
     BG_TRY(reach(caller, &delivery->grant, writable, &storage, try_again, err));
     BG_TRY(bg_table_create(delivery->manifest, &storage, table, err));
-    bg_lease *lease = BG_NEW(bg_lease);
-    *lease = (bg_lease){bg_connection_retain(connection), id};
-    (*table)->storage.release = release_lease;
-    (*table)->storage.owner = lease;
-    pthread_mutex_lock(&connection->lock);
-    connection->hold.num_tables++;
-    pthread_mutex_unlock(&connection->lock);
+    bg_table_attach_lease(*table, caller->connection, id);
     return BARGE_OK;
 }
 

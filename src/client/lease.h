@@ -32,11 +32,15 @@ barge_status bg_open_delivery(bg_caller *caller, bg_query *query, bool writable,
 typedef struct bg_lease {
     bg_connection *connection;
     uint64_t id;
+    void (*release_storage)(void *owner); /* of a table in this process's own memory */
+    void *storage_owner;
     double timeout; /* for its acknowledgement */
     atomic_bool is_acknowledged;
 } bg_lease;
 
-/* NULL unless the table is in the daemon's memory. */
+/* The daemon will hear of lease `id` when the table, which is not yet shared, is released. */
+void bg_table_attach_lease(barge_table *table, bg_connection *connection, uint64_t id);
+/* NULL unless one is attached. */
 bg_lease *bg_table_lease(const barge_table *table);
 
 #endif

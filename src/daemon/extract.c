@@ -56,11 +56,12 @@ static void loaded(bg_load *load, bg_item *item)
         return;
     }
     extract->whole = item;
-    extract->build = (bg_build){.need = {.device = extract->order.device},
-                                .deadline = extract->order.deadline,
-                                .plan = plan_part,
-                                .fill = pack_part,
-                                .done = part_packed};
+    extract->build = (bg_build){
+        .need = {.device = extract->order.device, .is_optional = extract->order.is_optional},
+        .deadline = extract->order.deadline,
+        .plan = plan_part,
+        .fill = pack_part,
+        .done = part_packed};
     bg_build_start(item->store, &extract->build);
 }
 
@@ -68,7 +69,8 @@ bg_extract *bg_extract_start(bg_item *item, const bg_extract_order *order)
 {
     bg_extract *extract = BG_NEW(bg_extract);
     extract->order = *order;
-    extract->load = (bg_load){order->device, order->avoid_ipc, order->deadline, loaded};
+    extract->load =
+        (bg_load){order->device, order->avoid_ipc, order->deadline, loaded, order->is_optional};
     /* A part is packed from wherever the whole is, so that only the part takes the device's room.
      */
     if (order->selection) {

@@ -15,6 +15,7 @@ typedef struct bg_extract_order {
      * extract is gone by then. */
     void (*done)(void *owner, bg_item *item, const barge_error *error);
     void *owner;
+    bool is_optional; /* as in bg_need */
 } bg_extract_order;
 
 /* Holds a reference to the item until `done`. */

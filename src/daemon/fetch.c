@@ -23,7 +23,7 @@ typedef struct fetch {
     bg_entry *claimed;
     bg_item *item;
     uint64_t version;
-    bool is_delivered;
+    bool is_pulled, is_delivered;
     uint8_t bytes[];
 } fetch;
 
@@ -64,20 +64,52 @@ static void fail(fetch *of, const barge_error *error)
     free_fetch(of);
 }
 
+/* Columns alone are selected by a manifest that leaves the others out. On failure the fetch has
+ * ended. */
+static bool project(fetch *of, const bg_item *item, bg_writer *projected)
+{
+    const barge_selection *selection = &of->request.selection;
+    barge_error error;
+    if (!selection->columns || selection->has_rows ||
+        bg_manifest_project(&item->manifest, selection, projected, &error) == BARGE_OK)
+        return true;
+    bg_writer_free(projected);
+    fail(of, &error);
+    return false;
+}
+
+static bg_device *destination(const fetch *of)
+{
+    return of->device ? of->device : of->item->home;
+}
+
+/* The fetch keeps the item until the client confirms, acknowledges or cancels. */
+static void offer_readout(fetch *of)
+{
+    bg_writer projected = {0};
+    if (!project(of, of->item, &projected))
+        return;
+    bg_delivery delivery = {.version = of->version,
+                            .grant.size = of->item->size,
+                            .manifest =
+                                projected.size ? bg_written(&projected) : of->item->manifest.bytes,
+                            .must_be_read = true};
+    memcpy(delivery.grant.uuid, destination(of)->uuid, BG_UUID_SIZE);
+    bg_put_delivery(bg_reply_begin(of->op.session, of->op.id), &delivery);
+    bg_reply_end(of->op.session);
+    bg_writer_free(&projected);
+    of->is_delivered = true;
+}
+
 /* Takes over the pin on `item`, which is the table or a copy of it. */
 static void deliver(fetch *of, bg_item *item)
 {
-    const bg_fetch_request *request = &of->request;
     bg_writer projected = {0};
-    barge_error error;
-    if (request->selection.columns && !request->selection.has_rows &&
-        bg_manifest_project(&item->manifest, &request->selection, &projected, &error) != BARGE_OK) {
-        bg_writer_free(&projected);
+    if (!project(of, item, &projected)) {
         bg_item_unpin(item);
-        fail(of, &error);
         return;
     }
-    bool is_taken = request->mode == BG_FETCH_RECV;
+    bool is_taken = of->request.mode == BG_FETCH_RECV;
     size_t own_references = is_taken && item == of->item ? 2 : 1;
     bg_item_release(of->item);
     of->item = NULL;
@@ -101,6 +133,8 @@ static void extracted(void *owner, bg_item *item, const barge_error *error)
         free_fetch(of);
     } else if (item) {
         deliver(of, item);
+    } else if (error->status == BARGE_NO_SPACE && !of->is_pulled) {
+        offer_readout(of);
     } else if (error->status == BARGE_DATA_LOST) {
         barge_error loss = *error;
         bg_explain(&loss, loss.status, "version %" PRIu64 " of %s is lost", of->version,
@@ -116,12 +150,13 @@ static void extracted(void *owner, bg_item *item, const barge_error *error)
 static void bring(fetch *of)
 {
     const bg_fetch_request *request = &of->request;
-    bg_extract_order order = {.device = of->device ? of->device : of->item->home,
+    bg_extract_order order = {.device = destination(of),
                               .avoid_ipc = request->placement.avoid_ipc,
                               .selection = request->selection.has_rows ? &request->selection : NULL,
                               .deadline = of->deadline,
                               .done = extracted,
-                              .owner = of};
+                              .owner = of,
+                              .is_optional = !of->is_pulled};
     if (!order.selection && bg_item_is_at(of->item, order.device, order.avoid_ipc))
         deliver(of, bg_item_pin(of->item));
     else
@@ -164,6 +199,7 @@ static void pulled(void *owner, bg_item *item, uint64_t version, const barge_err
     of->request.selection = (barge_selection){0};
     of->item = bg_item_retain(item);
     of->version = version;
+    of->is_pulled = true;
     bg_call_soon(of->daemon->loop, &of->resume, resume);
 }
 
@@ -208,11 +244,23 @@ barge_status bg_handle_fetch(bg_request *request, barge_error *err)
     return BARGE_OK;
 }
 
-static fetch *find_claim(const bg_session *session, uint64_t id, bg_fetch_mode mode)
+static fetch *find_delivered(const bg_session *session, uint64_t id)
 {
     bg_op *op = bg_op_find(session, id, abandoned);
     fetch *of = op ? BG_CONTAINER(op, fetch, op) : NULL;
-    return of && of->is_delivered && of->request.mode == mode ? of : NULL;
+    return of && of->is_delivered ? of : NULL;
+}
+
+static fetch *find_claim(const bg_session *session, uint64_t id, bg_fetch_mode mode)
+{
+    fetch *of = find_delivered(session, id);
+    return of && of->request.mode == mode ? of : NULL;
+}
+
+bg_item *bg_fetch_readable(const bg_session *session, uint64_t id)
+{
+    fetch *of = find_delivered(session, id);
+    return of ? of->item : NULL;
 }
 
 barge_status bg_handle_confirm(bg_request *request, barge_error *err)

@@ -234,7 +234,8 @@ void bg_holder_detach(bg_holder *holder)
 
 void bg_holder_catch_up(bg_holder *holder)
 {
-    if (holder->lease_list.count)
+    /* A table that was read out has a claim to give back, but no lease. */
+    if (holder->lease_list.count || (holder->session && holder->session->op_list.count))
         bg_port_catch_up(&holder->port);
 }
 

@@ -78,7 +78,7 @@ static void timed_out(bg_timer *timer)
 }
 
 bg_pull *bg_pull_ask(bg_daemon *daemon, const bg_fetch_request *request, bg_device *device,
-                       bg_pull_done *done, void *owner)
+                     bg_pull_done *done, void *owner)
 {
     bg_pull *pull = BG_NEW(bg_pull);
     *pull = (bg_pull){daemon,        {0, ++daemon->last_pull}, bg_duplicate_text(request->source),

@@ -12,7 +12,7 @@ typedef void bg_pull_done(void *owner, bg_item *item, uint64_t version, const ba
 /* Copies `request`. `device` may be NULL. `done` is called once, never inside this call, unless the
  * pull is cancelled. The pull frees itself. */
 bg_pull *bg_pull_ask(bg_daemon *daemon, const bg_fetch_request *request, bg_device *device,
-                       bg_pull_done *done, void *owner);
+                     bg_pull_done *done, void *owner);
 void bg_pull_cancel(bg_pull *pull);
 
 /* Each stops waiting for tables on behalf of peers: of one that has since restarted, or of all. */

@@ -42,6 +42,7 @@ bg_handler *bg_handler_of(uint16_t type)
         [BG_MESSAGE_COMMIT] = bg_handle_commit,
         [BG_MESSAGE_SEND_INLINE] = bg_handle_send_inline,
         [BG_MESSAGE_FETCH] = bg_handle_fetch,
+        [BG_MESSAGE_READ] = bg_handle_read,
         [BG_MESSAGE_ACK] = bg_handle_ack,
         [BG_MESSAGE_MAP_SLAB] = bg_handle_map_slab,
         [BG_MESSAGE_TICKET_RETRY] = bg_handle_ticket_retry,

@@ -41,6 +41,7 @@ struct bg_load {
     /* Called once, never inside a call into this room, with the item or its copy, pinned; or with
      * NULL and `build.error`. */
     void (*done)(bg_load *load, bg_item *item);
+    bool is_optional; /* as in bg_need */
     bg_build build;
     /* The rest is private. */
     bg_item *source;

@@ -1,5 +1,6 @@
 #include "store/disk.h"
 
+#include "base/checked.h"
 #include "base/checksum.h"
 #include "base/log.h"
 #include "base/paths.h"
@@ -15,6 +16,8 @@
 #include <unistd.h>
 
 #define SUFFIX ".spill"
+#define RESERVE_NAME "reserve"
+#define RESERVE_SIZE (256 * BG_KIB)
 #define MAX_NAMESAKES 64
 #define READABLE_PART 40
 
@@ -70,10 +73,25 @@ barge_status bg_disk_open(bg_disk *disk, const char *spill_dir, const char *daem
                    MAX_NAMESAKES, bg_quote(daemon_name).text, spill_dir);
 }
 
+void bg_disk_make_reserve(const bg_disk *disk)
+{
+    int fd = openat(disk->lock_fd, RESERVE_NAME, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+    if (fd < 0)
+        return;
+    posix_fallocate(fd, 0, RESERVE_SIZE);
+    close(fd);
+}
+
+void bg_disk_free_reserve(const bg_disk *disk)
+{
+    unlinkat(disk->lock_fd, RESERVE_NAME, 0);
+}
+
 void bg_disk_close(bg_disk *disk)
 {
     if (!disk->folder)
         return;
+    bg_disk_free_reserve(disk);
     rmdir(disk->folder); /* fails, as it should, if tables are saved there */
     close(disk->lock_fd);
     free(disk->folder);

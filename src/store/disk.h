@@ -17,6 +17,11 @@ barge_status bg_disk_open(bg_disk *disk, const char *spill_dir, const char *daem
                           uint64_t limit, barge_error *err);
 void bg_disk_close(bg_disk *disk);
 
+/* A little of the disk is set aside, where that is possible, for the index of saved tables. Both
+ * calls block. */
+void bg_disk_make_reserve(const bg_disk *disk);
+void bg_disk_free_reserve(const bg_disk *disk);
+
 /* The path of a numbered file. The caller frees it. Any thread. */
 char *bg_disk_path(const bg_disk *disk, uint64_t file);
 

@@ -101,6 +101,7 @@ void bg_item_unpin(bg_item *item)
 struct bg_reading {
     bg_item *item;
     char *path; /* NULL if the item is in memory */
+    uint64_t number; /* of its file */
     /* Opening blocks, so the first read does it. */
     pthread_mutex_t lock;
     bg_file *file;
@@ -115,6 +116,7 @@ bg_reading *bg_reading_open(bg_item *item)
     }
     reading->item = bg_item_retain(item);
     reading->path = bg_disk_path(&item->store->disk, item->file);
+    reading->number = item->file;
     pthread_mutex_init(&reading->lock, NULL);
     item->file_readers++;
     return reading;
@@ -137,7 +139,8 @@ static barge_status open_file(bg_reading *reading, barge_error *err)
                         (error.status == BARGE_SYSTEM_ERROR && access(reading->path, F_OK) == 0);
         return bg_fail(err, may_pass ? error.status : BARGE_DATA_LOST, "%s", error.message);
     }
-    if (!bg_bytes_equal(file->manifest, reading->item->manifest.bytes) ||
+    if (!bg_bytes_equal(file->note, BG_KEY(reading->number)) ||
+        !bg_bytes_equal(file->manifest, reading->item->manifest.bytes) ||
         file->buffer_size != reading->item->size) {
         bg_file_close(file);
         return bg_fail(err, BARGE_DATA_LOST, "%s holds another table", reading->path);

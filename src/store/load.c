@@ -63,7 +63,9 @@ static void take_turn(bg_call *call)
     } else {
         load->is_building = true;
         load->reading = bg_reading_open(source);
-        load->build = (bg_build){.need = {.device = load->device, .size = source->size},
+        load->build = (bg_build){.need = {.device = load->device,
+                                          .size = source->size,
+                                          .is_optional = load->is_optional},
                                  .deadline = load->deadline,
                                  .fill = copy_bytes,
                                  .done = copied};

@@ -8,6 +8,8 @@
 #define PATIENCE (100 * BG_MILLISECOND)
 /* A request this small is not made to wait while room is cleared for another. */
 #define SMALL_REQUEST BG_MIB
+/* So many tables that have nowhere to spill are passed over, in search of a smaller one. */
+#define MOST_PASSED_OVER 64
 
 /* The outbound bytes of one destination, in one arena. */
 typedef struct bg_account {
@@ -149,8 +151,10 @@ static void refuse(bg_room *room)
 
 static void spill_idle(bg_arena *arena, const bg_list *items, uint64_t wanted)
 {
+    size_t passed_over = 0;
     BG_LIST_EACH (item, items, bg_item, idle)
-        if (!bg_spill_is_wanted(arena, wanted) || !bg_spill_start(item))
+        if (!bg_spill_is_wanted(arena, wanted) ||
+            (!bg_spill_start(item) && ++passed_over == MOST_PASSED_OVER))
             return;
 }
 
@@ -214,6 +218,8 @@ static void consider(bg_arena *arena, bg_room *room, bool is_late)
         spill_idle(arena, &arena->idle_items, need->size);
         spill_idle(arena, &arena->idle_outbound, need->size);
         arena->is_clearing |= arena->num_spilling > 0;
+        if (need->is_optional && !arena->num_spilling)
+            refuse(room);
     }
 }
 

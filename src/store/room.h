@@ -12,6 +12,8 @@ typedef struct bg_need {
      * peer's to less, so that there is always room to receive and to send to the others. A table
      * is let past those limits when it is the only one. */
     const char *destination;
+    /* The asker can do without, so it is refused as soon as no room is being made for it. */
+    bool is_optional;
 } bg_need;
 
 /* A pinned item if there is room at once, and else NULL. */

@@ -61,35 +61,67 @@ static void sweep_unnamed(bg_disk *disk, const bg_names *names)
     bg_map_clear(&files, NULL);
 }
 
-static barge_status save_entry(bg_disk *disk, const bg_entry *entry, bg_writer *index,
-                               barge_error *err)
+/* Tables in memory get the numbers after the last file's, in the order of the index. */
+static void put_records(const bg_disk *disk, const bg_names *names, bg_writer *index)
 {
-    const bg_item *item = entry->item;
-    record of = {entry->name->text, entry->sender, entry->version, item->file, item->home->id};
-    barge_status status = BARGE_OK;
-    if (!of.file) {
-        of.file = ++disk->last_file;
-        bg_file_contents contents = bg_item_contents(item);
-        char *path = bg_disk_path(disk, of.file);
-        status = bg_file_write(path, &contents, 0600, false, err);
-        free(path);
-    }
-    /* One that could not be written is listed too, so that its reader learns of the loss. */
-    put_record(index, &of);
-    return status;
+    uint64_t last_file = disk->last_file;
+    BG_LIST_EACH (name, &names->filled, bg_name, link)
+        BG_LIST_EACH (entry, &name->entries, bg_entry, link) {
+            const bg_item *item = entry->item;
+            put_record(index, &(record){name->text, entry->sender, entry->version,
+                                        item->file ? item->file : ++last_file, item->home->id});
+        }
 }
 
-static barge_status write_index(const bg_disk *disk, bg_bytes records, barge_error *err)
+/* Returns how many could not be written, with the last reason in `err`. */
+static size_t write_tables(bg_disk *disk, const bg_names *names, barge_error *err)
 {
-    if (syncfs(disk->lock_fd) != 0)
-        return bg_fail_errno(err, "cannot flush %s", disk->folder);
+    size_t lost = 0;
+    BG_LIST_EACH (name, &names->filled, bg_name, link)
+        BG_LIST_EACH (entry, &name->entries, bg_entry, link)
+            if (!entry->item->file)
+                lost += bg_item_write(entry->item, ++disk->last_file, err) != BARGE_OK;
+    return lost;
+}
+
+/* Deletes spilled tables until `wanted` bytes are free, and returns how many. */
+static size_t give_up_files(const bg_disk *disk, const bg_names *names, uint64_t wanted)
+{
+    size_t count = 0;
+    uint64_t freed = 0;
+    BG_LIST_EACH (name, &names->filled, bg_name, link)
+        BG_LIST_EACH (entry, &name->entries, bg_entry, link) {
+            if (freed >= wanted)
+                return count;
+            char *path = bg_disk_path(disk, entry->item->file);
+            if (unlink(path) == 0) {
+                freed += entry->item->file_size;
+                count++;
+            }
+            free(path);
+        }
+    return count;
+}
+
+/* Without the index every table is lost, so on a full disk a few make way for it. */
+static barge_status write_index(const bg_disk *disk, const bg_names *names, size_t *lost,
+                                barge_error *err)
+{
+    bg_writer records = {0};
+    put_records(disk, names, &records);
     bg_file_contents contents = {.note = bg_text_bytes(INDEX_NOTE),
                                  .device = bg_host(),
                                  .buffer = records.data,
                                  .buffer_size = records.size};
     char *path = index_path(disk);
+    bg_disk_free_reserve(disk);
     barge_status status = bg_file_write(path, &contents, 0600, true, err);
+    if (status == BARGE_NO_SPACE) {
+        *lost = give_up_files(disk, names, bg_file_size(&contents));
+        status = bg_file_write(path, &contents, 0600, true, err);
+    }
     free(path);
+    bg_writer_free(&records);
     return status;
 }
 
@@ -104,16 +136,18 @@ barge_status bg_save_tables(bg_store *store, const bg_names *names, barge_error 
                names->num_tables);
         return BARGE_OK;
     }
-    bg_writer index = {0};
+    /* The index goes first. If the disk fills or the daemon is killed after that, the next start
+     * has what was written, and knows what was not. */
     size_t lost = 0;
-    BG_LIST_EACH (name, &names->filled, bg_name, link)
-        BG_LIST_EACH (entry, &name->entries, bg_entry, link)
-            lost += save_entry(disk, entry, &index, err) != BARGE_OK;
-    barge_status status = write_index(disk, bg_written(&index), err);
-    bg_writer_free(&index);
-    if (status != BARGE_OK || lost)
-        return bg_explain(err, BARGE_DATA_LOST, "%zu of %zu tables could not be saved",
-                          status == BARGE_OK ? lost : names->num_tables, names->num_tables);
+    if (write_index(disk, names, &lost, err) != BARGE_OK)
+        lost = names->num_tables;
+    else
+        lost += write_tables(disk, names, err);
+    if (syncfs(disk->lock_fd) != 0 && !lost)
+        return bg_fail_errno(err, "cannot flush %s", disk->folder);
+    if (lost)
+        return bg_explain(err, BARGE_DATA_LOST, "%zu of %zu tables could not be saved", lost,
+                          names->num_tables);
     bg_log(BG_LOG_INFO, "saved", "%zu tables are in %s", names->num_tables, disk->folder);
     return BARGE_OK;
 }
@@ -192,7 +226,8 @@ barge_status bg_restore_tables(bg_store *store, bg_names *names, barge_error *er
     bool is_absent = access(path, F_OK) != 0 && errno == ENOENT;
     barge_status status = is_absent ? BARGE_OK : restore_from(path, store, names, err);
     free(path);
-    if (status == BARGE_OK)
-        sweep_unnamed(&store->disk, names);
-    return status;
+    BG_TRY(status);
+    sweep_unnamed(&store->disk, names);
+    bg_disk_make_reserve(&store->disk);
+    return BARGE_OK;
 }

@@ -18,19 +18,35 @@ typedef struct spill {
     barge_error error;
 } spill;
 
-bg_file_contents bg_item_contents(const bg_item *item)
+/* The note is the file's own number, so that no other file can pass for it. */
+static bg_file_contents contents_of(const bg_item *item, const uint64_t *file)
 {
     return (bg_file_contents){.manifest = item->manifest.bytes,
+                              .note = BG_KEY(*file),
                               .device = bg_item_device(item),
                               .buffer = bg_item_data(item),
                               .buffer_size = item->size};
 }
 
+static uint64_t file_size_of(const bg_item *item)
+{
+    bg_file_contents contents = contents_of(item, &item->file);
+    return bg_file_size(&contents);
+}
+
+barge_status bg_item_write(const bg_item *item, uint64_t file, barge_error *err)
+{
+    bg_file_contents contents = contents_of(item, &file);
+    char *path = bg_disk_path(&item->store->disk, file);
+    barge_status status = bg_file_write(path, &contents, 0600, false, err);
+    free(path);
+    return status;
+}
+
 static bool disk_has_room(const bg_item *item)
 {
     const bg_disk *disk = &item->store->disk;
-    bg_file_contents contents = bg_item_contents(item);
-    return disk->folder && bg_within(disk->used, bg_file_size(&contents), disk->limit);
+    return disk->folder && bg_within(disk->used, file_size_of(item), disk->limit);
 }
 
 static void finish(spill *of, bool has_failed)
@@ -56,10 +72,7 @@ static void replace_block(bg_item *item, bg_block *block)
 static void write_file(bg_job *job)
 {
     spill *of = BG_CONTAINER(job, spill, to_disk);
-    bg_file_contents contents = bg_item_contents(of->item);
-    char *path = bg_disk_path(&of->item->store->disk, of->file);
-    of->error.status = bg_file_write(path, &contents, 0600, false, &of->error);
-    free(path);
+    of->error.status = bg_item_write(of->item, of->file, &of->error);
 }
 
 static void file_written(bg_job *job)
@@ -86,9 +99,8 @@ static void file_written(bg_job *job)
 static void spill_to_disk(spill *of)
 {
     bg_store *store = of->item->store;
-    bg_file_contents contents = bg_item_contents(of->item);
     of->file = ++store->disk.last_file;
-    of->file_size = bg_file_size(&contents);
+    of->file_size = file_size_of(of->item);
     store->disk.used += of->file_size;
     bg_job_start(store->loop, &of->to_disk, write_file, file_written);
 }

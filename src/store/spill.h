@@ -12,7 +12,8 @@ bool bg_spill_is_wanted(const bg_arena *arena, uint64_t wanted);
 /* Starts to move an idle item, unless there is nowhere for it to go. */
 bool bg_spill_start(bg_item *item);
 
-/* What a file of the item holds. The item is in memory, and stays there while that is in use. */
-bg_file_contents bg_item_contents(const bg_item *item);
+/* Writes the item as the numbered file. It is in memory, and stays there meanwhile. Blocks; any
+ * thread. */
+barge_status bg_item_write(const bg_item *item, uint64_t file, barge_error *err);
 
 #endif

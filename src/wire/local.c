@@ -246,6 +246,7 @@ void bg_put_delivery(bg_writer *out, const bg_delivery *delivery)
     bg_put_grant(out, &delivery->grant);
     bg_put_bytes(out, delivery->manifest);
     bg_put_bytes(out, delivery->body);
+    bg_put_u8(out, delivery->must_be_read);
 }
 
 bg_delivery bg_get_delivery(bg_reader *in)
@@ -256,5 +257,6 @@ bg_delivery bg_get_delivery(bg_reader *in)
     delivery.grant = bg_get_grant(in);
     delivery.manifest = bg_get_bytes(in);
     delivery.body = bg_get_bytes(in);
+    delivery.must_be_read = get_flag(in);
     return delivery;
 }

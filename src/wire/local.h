@@ -18,6 +18,8 @@
 #define BG_MAX_DESTINATIONS 65536
 /* A host table up to this size travels in the message itself. */
 #define BG_MAX_INLINE ((size_t)32 << 10)
+/* The most bytes that one READ asks for. */
+#define BG_MAX_READ ((size_t)1 << 20)
 
 typedef struct bg_frame_header {
     uint32_t size; /* of the payload that follows */
@@ -50,6 +52,7 @@ typedef enum bg_message {
     BG_MESSAGE_REMOVE_PEER = 19,
     BG_MESSAGE_DRAIN = 20,
     BG_MESSAGE_RESUME = 21,
+    BG_MESSAGE_READ = 22,
     /* Notices, which get no reply. Their id is that of the request that they concern. */
     BG_MESSAGE_CANCEL = 32,
     BG_MESSAGE_CONFIRM = 33,
@@ -171,6 +174,9 @@ typedef struct bg_delivery {
     bool is_inline; /* the bytes are `body`, and there is no lease */
     bg_grant grant;
     bg_bytes manifest, body;
+    /* There is no room to share it, and no lease. The client READs all `grant.size` bytes, selects
+     * the rows itself, and puts the result on the device of `grant.uuid`. */
+    bool must_be_read;
 } bg_delivery;
 
 void bg_put_delivery(bg_writer *out, const bg_delivery *delivery);

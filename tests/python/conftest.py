@@ -6,6 +6,7 @@ import os
 import pytest
 
 import barge
+import service
 import support
 
 _names = itertools.count()
@@ -72,3 +73,10 @@ def ship(tx, rx, name):
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def site():
+    """Daemons of the test's own, to put through faults."""
+    with service.Site() as made:
+        yield made
