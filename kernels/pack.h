@@ -98,7 +98,7 @@ typedef enum bg_fault {
 /* What a tile found. All zeros is nothing. Tallies join by adding `sum` and by taking the greater
  * of the rest, so minima are kept inverted. */
 typedef struct bg_tally {
-    uint64_t sum; /* of set bits, or of the lengths of long views */
+    uint64_t sum; /* of set bits, or of the lengths of long views or of list views */
     uint64_t inverted_low, high;
     uint64_t inverted_fault; /* the item, shifted left by 8, and the bg_fault */
 } bg_tally;

@@ -78,6 +78,7 @@ BG_HD void bg_pack_list_view(bg_job job, uint64_t item, bg_tally *tally)
     }
     if (size)
         bg_tally_range(tally, start, start + size);
+    tally->sum += size;
     bg_put_item(job, item, start + detail->base);
     if (job.buffer)
         bg_write_integer(bg_job_second(job), item, piece->to_width, size);

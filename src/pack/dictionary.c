@@ -31,13 +31,14 @@ typedef struct merge {
     bool any_moved, order_lost;
 } merge;
 
-static bool same_array(const bg_source *source, const bg_array *a, const bg_array *b)
+static bool same_array(const bg_source *of_a, const bg_array *a, const bg_source *of_b,
+                       const bg_array *b)
 {
     if (a->length != b->length || a->offset != b->offset || a->num_buffers != b->num_buffers ||
         a->own_width != b->own_width || !a->null_count != !b->null_count || a->rank || b->rank)
         return false;
     for (uint32_t i = 0; i < a->num_buffers; i++)
-        if (source->buffers[a->first_buffer + i].data != source->buffers[b->first_buffer + i].data)
+        if (of_a->buffers[a->first_buffer + i].data != of_b->buffers[b->first_buffer + i].data)
             return false;
     return true;
 }
@@ -46,37 +47,21 @@ static bool same_array(const bg_source *source, const bg_array *a, const bg_arra
 static bool share_values(const bg_plan *plan, uint32_t field, const bg_span *a, const bg_span *b)
 {
     for (uint32_t i = 1; i < plan->schema.fields[field].end - field; i++)
-        if (!same_array(a->source, a->array + i, b->array + i))
+        if (!same_array(a->source, a->array + i, b->source, b->array + i))
             return false;
     return true;
 }
 
-static barge_status add_dictionary(merge *m, const bg_span *span)
-{
-    bg_array root = {.length = span->count};
-    BG_TRY(bg_source_add_array(&m->dictionaries, &root, NULL, NULL, m->err));
-    for (uint32_t i = 1; i < m->plan->schema.fields[m->field].end - m->field; i++) {
-        const bg_array *array = span->array + i;
-        BG_TRY(bg_source_add_array(
-            &m->dictionaries, array,
-            array->num_buffers ? span->source->buffers + array->first_buffer : NULL,
-            array->rank ? span->source->axes + array->first_axis : NULL, m->err));
-    }
-    return BARGE_OK;
-}
-
 static barge_status join_dictionaries(merge *m)
 {
-    bg_schema_builder *fields = &m->dictionaries.fields;
-    BG_TRY(bg_schema_open_field(fields, &(bg_field_spec){.format = "+s"}, m->err));
-    BG_TRY(bg_schema_add_subtree(fields, &m->plan->schema, m->field + 1, NULL, m->err));
-    BG_TRY(bg_schema_close_field(fields, m->err));
+    BG_TRY(bg_repack_open(m->plan, m->field + 1, &m->dictionaries, m->err));
     const bg_span *previous = NULL;
     BG_EACH_SPAN (span, m->plan, m->field) {
         if (!span->array)
             continue;
         if (!previous || !share_values(m->plan, m->field, previous, span))
-            BG_TRY(add_dictionary(m, span));
+            BG_TRY(bg_repack_add(&m->dictionaries, span->source, span->array + 1, 0, span->count,
+                                 m->err));
         previous = span;
     }
     BG_TRY(bg_table_pack(&m->dictionaries, bg_host(), &m->joined, m->err));
@@ -198,26 +183,11 @@ static barge_status adopt_values(merge *m)
 {
     bg_plan *plan = m->plan;
     BG_TRY(flush_kept(m));
-    bg_merged *merged = BG_NEW(bg_merged);
-    *merged = (bg_merged){.next = plan->merged, .source.device = plan->source->device};
-    plan->merged = merged;
-    BG_TRY(bg_table_pack(&m->kept, plan->source->device, &merged->table, m->err));
-    const bg_manifest *manifest = &merged->table->manifest;
-    BG_TRY(bg_source_add_packed(&merged->source, manifest, merged->table->storage.data, 0, m->size,
-                                m->err));
-    for (uint32_t i = 1; i < manifest->schema.num_fields; i++) {
-        const bg_field *made = &manifest->schema.fields[i];
-        if (made->width != plan->schema.fields[m->field + i].width)
-            merged->source.arrays[i].own_width = (uint32_t)made->width;
-        if (made->flags != plan->schema.fields[m->field + i].flags)
-            bg_plan_change_field(plan, m->field + i)->flags = made->flags;
-    }
+    BG_TRY(bg_repack_finish(plan, m->field + 1, &m->kept, bg_spans_of(plan, m->field + 1), m->err));
     if (m->order_lost && plan->schema.fields[m->field].flags & ORDERED_FLAG)
         bg_plan_change_field(plan, m->field)->flags &= ~ORDERED_FLAG;
     BG_EACH_SPAN (span, plan, m->field)
         span->is_mapped = true;
-    *bg_spans_of(plan, m->field + 1) =
-        (bg_span){&merged->source, merged->source.arrays + 1, 0, m->size};
     return BARGE_OK;
 }
 

@@ -215,6 +215,12 @@ static barge_status apply_probe(const survey *s, const bg_piece *probe)
                               (int64_t)low, (int64_t)high);
     if (probe->kind == BG_PIECE_FIND_MEMBER)
         return take(s, field, span, (uint32_t)probe->to, low, high - low);
+    if (probe->kind == BG_PIECE_LIST_VIEWS &&
+        bg_lists_are_scattered(s->plan, field, span, found.sum, high - low)) {
+        BG_TRY(bg_gather_lists(s->plan, field, span, s->err));
+        low = 0;
+        high = span->array[1].length;
+    }
     span->first = low;
     span->count = high - low;
     BG_EACH_CHILD (child, &s->plan->schema, field)

@@ -124,12 +124,12 @@ void bg_plan_free(bg_plan *plan)
 {
     if (!plan)
         return;
-    while (plan->merged) {
-        bg_merged *merged = plan->merged;
-        plan->merged = merged->next;
-        bg_source_free(&merged->source);
-        barge_table_release(merged->table);
-        free(merged);
+    while (plan->repacked) {
+        bg_repacked *kept = plan->repacked;
+        plan->repacked = kept->next;
+        bg_source_free(&kept->source);
+        barge_table_release(kept->table);
+        free(kept);
     }
     bg_program_free(&plan->program);
     bg_schema_builder_free(&plan->changed_schema);

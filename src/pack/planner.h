@@ -8,7 +8,7 @@
 
 /* The items that one chunk gives to one field. */
 typedef struct bg_span {
-    const bg_source *source; /* the plan's, or that of a merged dictionary */
+    const bg_source *source; /* the plan's, or that of a repacked field */
     const bg_array *array; /* NULL if the chunk has no part in this field */
     uint64_t start, length; /* `start` includes the array's offset */
     /* What the items point at: bytes, or items of the child. For views, `first` is the size of the
@@ -19,19 +19,19 @@ typedef struct bg_span {
     bool is_mapped; /* see BG_PIECE_MAPPED */
 } bg_span;
 
-/* The values of several dictionaries as one array on the plan's device. */
-typedef struct bg_merged {
-    struct bg_merged *next;
+/* A field as one array on the plan's device: merged dictionary values, or gathered lists. */
+typedef struct bg_repacked {
+    struct bg_repacked *next;
     barge_table *table;
     bg_source source;
-} bg_merged;
+} bg_repacked;
 
 struct bg_plan {
     const bg_source *source;
     bg_schema schema; /* the source's */
     size_t num_chunks;
     bg_span *spans; /* field after field, one for each chunk */
-    bg_merged *merged;
+    bg_repacked *repacked;
     bg_program program;
     /* The fields with the widths and flags that they get; NULL while none has changed. */
     bg_field *changed;
@@ -103,6 +103,23 @@ barge_status bg_plan_measure(bg_plan *plan, barge_error *err);
 
 /* Gives the child of a dictionary field its spans, merging the chunks' values if they differ. */
 barge_status bg_plan_dictionary(bg_plan *plan, uint32_t field, barge_error *err);
+
+/* `column` starts empty, with a device, and the caller frees it. `open` gives it the field as its
+ * one column. `add` appends some rows of an array of that field as a chunk. `finish` packs it into
+ * memory that the plan keeps, and points `span` at the result. */
+barge_status bg_repack_open(const bg_plan *plan, uint32_t field, bg_source *column,
+                            barge_error *err);
+barge_status bg_repack_add(bg_source *column, const bg_source *from, const bg_array *array,
+                           uint64_t first, uint64_t count, barge_error *err);
+barge_status bg_repack_finish(bg_plan *plan, uint32_t field, const bg_source *column, bg_span *span,
+                              barge_error *err);
+
+/* Whether a span of list views uses so few of the items between its first and its last that it
+ * pays to gather them. */
+bool bg_lists_are_scattered(const bg_plan *plan, uint32_t field, const bg_span *span, uint64_t used,
+                            uint64_t spanned);
+/* Replaces such a span by one whose child has just the items that it uses. */
+barge_status bg_gather_lists(bg_plan *plan, uint32_t field, bg_span *span, barge_error *err);
 
 /* Fills the plan's nodes, extents and program. */
 barge_status bg_plan_lay_out(bg_plan *plan, barge_error *err);

@@ -1,12 +1,14 @@
 """Tables that have broken other packers."""
 
 import mmap
+import random
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import barge
+import generate
 from support import Edited, assert_same, on_device
 
 
@@ -134,3 +136,33 @@ def test_added_metadata_replaces_only_its_own_keys():
     table = pa.table({"x": [1]}, metadata={"kept": "1", "replaced": "2"})
     packed = barge.pack(table, metadata={"new": "", "replaced": "3"})
     assert list(packed.metadata.items()) == [(b"kept", b"1"), (b"new", b""), (b"replaced", b"3")]
+
+
+def scattered_lists(items, seed):
+    """Six short lists from all over `items`, with a null and an empty one."""
+    rng = np.random.default_rng(seed)
+    offsets = [1, len(items) - 2, *rng.integers(0, len(items) - 3, 3), 0]
+    mask = pa.array([False, False, True, False, False, False])
+    return pa.ListViewArray.from_arrays(offsets, [3, 2, 3, 0, 1, 2], items, mask=mask)
+
+
+def test_a_small_slice_of_list_views_ships_only_its_items(ship, device):
+    table = pa.table({"lists": scattered_lists(pa.array(np.arange(100_000)), 0)})
+    for packer in ("client", "daemon"):
+        arrived = ship(on_device(table, device, 1), pack=packer, validate="full")
+        assert_same(arrived, table.slice(1))
+        assert len(arrived["lists"].children[0]) == 5
+
+
+def test_scattered_list_views_of_any_items(device):
+    """Chunks that are gathered join those that are not, at any depth."""
+    for seed in range(25):
+        rng = random.Random(seed)
+        kind = generate.random_type(rng, 2, generate.NESTINGS[seed % len(generate.NESTINGS)])
+        items = generate.random_array(rng, kind, 500)
+        inner = [scattered_lists(part, seed) for part in (items, items[:9], items[1:])]
+        outer = [pa.ListArray.from_arrays([1, 2, 6], lists) for lists in inner]
+        table = pa.table({"lists": pa.chunked_array(outer)})
+        packed = barge.pack(table, device=device, validate="full")
+        assert_same(packed, table)
+        assert len(packed["lists"].children[0].children[0]) <= 19

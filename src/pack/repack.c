@@ -1,0 +1,80 @@
+/* Packing one field by itself first, where its items cannot be taken as one range of each chunk. */
+#include "pack/planner.h"
+
+#include "base/memory.h"
+#include "pack/table.h"
+
+/* Planning a row by itself costs about as much as packing and sending this many items. */
+#define ITEMS_WORTH_A_ROW 64
+/* Bounds the memory that such a plan takes. */
+#define MOST_GATHERED_BUFFERS ((uint64_t)1 << 22)
+
+barge_status bg_repack_open(const bg_plan *plan, uint32_t field, bg_source *column,
+                            barge_error *err)
+{
+    BG_TRY(bg_schema_open_field(&column->fields, &(bg_field_spec){.format = "+s"}, err));
+    BG_TRY(bg_schema_add_subtree(&column->fields, &plan->schema, field, NULL, err));
+    return bg_schema_close_field(&column->fields, err);
+}
+
+barge_status bg_repack_add(bg_source *column, const bg_source *from, const bg_array *array,
+                           uint64_t first, uint64_t count, barge_error *err)
+{
+    BG_TRY(bg_source_add_array(column, &(bg_array){count, first}, NULL, NULL, err));
+    for (uint32_t left = bg_source_schema(column).num_fields - 1; left; left--, array++)
+        BG_TRY(bg_source_add_array(column, array,
+                                   array->num_buffers ? from->buffers + array->first_buffer : NULL,
+                                   array->rank ? from->axes + array->first_axis : NULL, err));
+    return BARGE_OK;
+}
+
+barge_status bg_repack_finish(bg_plan *plan, uint32_t field, const bg_source *column, bg_span *span,
+                              barge_error *err)
+{
+    bg_repacked *kept = BG_NEW(bg_repacked);
+    *kept = (bg_repacked){.next = plan->repacked, .source.device = plan->source->device};
+    plan->repacked = kept;
+    BG_TRY(bg_table_pack(column, plan->source->device, &kept->table, err));
+    const bg_manifest *manifest = &kept->table->manifest;
+    BG_TRY(bg_source_add_packed(&kept->source, manifest, kept->table->storage.data, 0, UINT64_MAX,
+                                err));
+    for (uint32_t i = 1; i < manifest->schema.num_fields; i++) {
+        const bg_field *made = &manifest->schema.fields[i];
+        const bg_field *given = &plan->schema.fields[field + i - 1];
+        if (made->width != given->width)
+            kept->source.arrays[i].own_width = (uint32_t)made->width;
+        if (made->flags != given->flags)
+            bg_plan_change_field(plan, field + i - 1)->flags = made->flags;
+    }
+    *span = (bg_span){&kept->source, kept->source.arrays + 1, 0, manifest->nodes[0].length};
+    return BARGE_OK;
+}
+
+bool bg_lists_are_scattered(const bg_plan *plan, uint32_t field, const bg_span *span, uint64_t used,
+                            uint64_t spanned)
+{
+    if (used >= spanned / 2 || span->length < 2 ||
+        span->length >= (spanned - used) / ITEMS_WORTH_A_ROW)
+        return false;
+    uint64_t buffers = 1;
+    for (uint32_t i = 0; i < plan->schema.fields[field].end - field; i++)
+        buffers += span->array[i].num_buffers + 1;
+    return span->length < MOST_GATHERED_BUFFERS / buffers;
+}
+
+/* As a chunk of its own, each row gives only its own items. */
+barge_status bg_gather_lists(bg_plan *plan, uint32_t field, bg_span *span, barge_error *err)
+{
+    bg_source rows = {plan->source->device};
+    uint64_t first = span->start - span->array->offset;
+    barge_status status = bg_repack_open(plan, field, &rows, err);
+    for (uint64_t row = 0; row < span->length && status == BARGE_OK; row++)
+        status = bg_repack_add(&rows, span->source, span->array, first + row, 1, err);
+    if (status == BARGE_OK)
+        status = bg_repack_finish(plan, field, &rows, span, err);
+    bg_source_free(&rows);
+    if (status != BARGE_OK)
+        return bg_explain(err, status, "column %s: gathering its lists",
+                          bg_field_path(&plan->schema, field).text);
+    return BARGE_OK;
+}
