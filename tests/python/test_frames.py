@@ -80,3 +80,8 @@ def test_pandas(ship, device):
     )
     for sent in (frame, frame.iloc[1:]):
         pd.testing.assert_frame_equal(pa.table(ship(sent, device=device)).to_pandas(), sent)
+
+
+def test_pandas_nullable_arrays_as_members():
+    table = barge.pack({"n": pd.array([1, None]), "w": pd.array([None, "a"])})
+    assert pa.table(table).to_pydict() == {"n": [1, None], "w": [None, "a"]}

@@ -308,3 +308,12 @@ def test_the_source_is_let_go(tx, name):
     gc.collect()
     assert watcher() is None
     kept[1].wait()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_numpy_arrays_of_ml_dtypes(dtype, torch):
+    array = np.arange(6.0).reshape(2, 3).astype(getattr(pytest.importorskip("ml_dtypes"), dtype))
+    table = barge.pack({"transposed": array.T, "scalar": array[1, 1]})
+    assert table["transposed"].dtype == table["scalar"].dtype == dtype
+    assert torch.from_dlpack(table["transposed"]).float().tolist() == [[0, 3], [1, 4], [2, 5]]
+    assert torch.from_dlpack(table["scalar"]).item() == 4

@@ -111,6 +111,8 @@ def _add_member(data: _barge.Data, name: str, member: Any, stream: int | None) -
         data.add_stream(name, member.__arrow_c_stream__())
     elif hasattr(member, "__dlpack__"):
         data.add_tensor(name, *_dlpack.capsule(member, stream))
+    elif hasattr(member, "__arrow_array__"):  # pandas' nullable arrays
+        _add_member(data, name, member.__arrow_array__(), stream)
     else:
         raise WrongType(
             f'column "{name}": expected a DLPack tensor, an Arrow array or a list of str, '
@@ -130,11 +132,16 @@ def _add_numpy(data: _barge.Data, name: str, array: Any, numpy: Any) -> None:
         # From an array of bytes, pyarrow would end each value at its first NUL.
         arrow = pyarrow.array(array.tolist(), "binary") if kind == "S" else pyarrow.array(array)
         data.add_array(name, *arrow.__arrow_c_array__())
+    elif code := _dlpack.ML_DTYPE_CODES.get(array.dtype.type.__name__):
+        bits = array.view(f"{array.dtype.byteorder}u{array.itemsize}")
+        data.add_tensor(name, _numpy_capsule(bits, numpy), _dlpack.NO_STREAM, code)
     else:
-        try:
-            capsule = array.__dlpack__(max_version=(1, 0))
-        except (BufferError, TypeError, AttributeError):
-            # A scalar, a foreign byte order, an odd stride, or a NumPy from before 2.1.
-            native = array.dtype.newbyteorder("=")
-            capsule = numpy.require(array, native, ["C", "W", "E"]).__dlpack__()
-        data.add_tensor(name, capsule, _dlpack.NO_STREAM)
+        data.add_tensor(name, _numpy_capsule(array, numpy), _dlpack.NO_STREAM)
+
+
+def _numpy_capsule(array: Any, numpy: Any) -> object:
+    try:
+        return array.__dlpack__(max_version=(1, 0))
+    except (BufferError, TypeError, AttributeError):
+        # A scalar, a foreign byte order, an odd stride, or a NumPy from before 2.1.
+        return numpy.require(array, array.dtype.newbyteorder("="), ["C", "W", "E"]).__dlpack__()

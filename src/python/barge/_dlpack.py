@@ -12,6 +12,32 @@ _VERSION = (1, 3)
 NO_STREAM = -1
 _LEGACY_STREAM = 1
 
+_BFLOAT = 4
+_SIZED_TYPES = {0: "int", 1: "uint", 2: "float", _BFLOAT: "bfloat", 5: "complex"}
+_FLOAT8_TYPES = {
+    7: "float8_e3m4",
+    8: "float8_e4m3",
+    9: "float8_e4m3b11fnuz",
+    10: "float8_e4m3fn",
+    11: "float8_e4m3fnuz",
+    12: "float8_e5m2",
+    13: "float8_e5m2fnuz",
+    14: "float8_e8m0fnu",
+}
+_NAMED_TYPES = {
+    6: "bool",
+    **_FLOAT8_TYPES,
+    15: "float6_e2m3fn",
+    16: "float6_e3m2fn",
+    17: "float4_e2m1fn",
+}
+# The types that ml_dtypes adds to NumPy, which cannot export them.
+ML_DTYPE_CODES = {"bfloat16": _BFLOAT} | {name: code for code, name in _FLOAT8_TYPES.items()}
+
+
+def type_name(code: int, bits: int) -> str:
+    return _NAMED_TYPES.get(code) or f"{_SIZED_TYPES.get(code, 'opaque')}{bits}"
+
 
 def _export(tensor: Any, **options: int) -> object:
     try:

@@ -14,22 +14,6 @@ VALUES = 0
 WHOLE_BUFFER = -1
 _PARTS = {"data": 1, "offsets": 2, "validity": 3, "sizes": 4, "type_ids": 5}
 
-_SIZED_TYPES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_NAMED_TYPES = {
-    6: "bool",
-    7: "float8_e3m4",
-    8: "float8_e4m3",
-    9: "float8_e4m3b11fnuz",
-    10: "float8_e4m3fn",
-    11: "float8_e4m3fnuz",
-    12: "float8_e5m2",
-    13: "float8_e5m2fnuz",
-    14: "float8_e8m0fnu",
-    15: "float6_e2m3fn",
-    16: "float6_e3m2fn",
-    17: "float4_e2m1fn",
-}
-
 
 class _Info(NamedTuple):
     name: str
@@ -63,7 +47,7 @@ class Tensor(_barge.Tensor):
     def dtype(self) -> str:
         """As in "int64", "bfloat16" and "bool"."""
         _, code, bits, lanes = self._layout()
-        name = _NAMED_TYPES.get(code) or f"{_SIZED_TYPES.get(code, 'opaque')}{bits}"
+        name = _dlpack.type_name(code, bits)
         return name if lanes == 1 else f"{name}_x{lanes}"
 
     @property

@@ -115,12 +115,15 @@ static PyObject *add_tensor(PyObject *self, PyObject *args)
     const char *name;
     PyObject *capsule;
     Py_ssize_t stream;
-    if (!PyArg_ParseTuple(args, "O&On", py_to_text, &name, &capsule, &stream))
+    unsigned char code = 0;
+    if (!PyArg_ParseTuple(args, "O&On|b", py_to_text, &name, &capsule, &stream, &code))
         return NULL;
     DLManagedTensorVersioned *tensor = py_dlpack_take(capsule);
     barge_error err;
     if (!tensor)
         return NULL;
+    if (code) /* the producer had no name for the type, and gave integers of its size */
+        tensor->dl_tensor.dtype.code = code;
     return py_none_or_raise(barge_data_add_tensor(data_of(self), name, tensor, stream, &err), &err);
 }
 
