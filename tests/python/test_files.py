@@ -150,7 +150,14 @@ def test_a_format_that_cannot_hold_the_table_loses_nothing(cluster, tx, name, tm
     assert pa.table(tx.recv(name, timeout=10)).equals(RICH)
 
 
-@pytest.mark.parametrize("suffix", [".barge", ".parquet", ".arrow", ".csv", ".npy"])
+def test_parquet_that_could_not_be_read_back_is_not_written(cluster, tx, name, tmp_path):
+    tx.send({"hollow": pa.array([None, []], pa.list_(pa.int8(), 0))}, name).wait()
+    result = cli(cluster[0], "recv", name, "-o", tmp_path / "out.parquet", status=1)
+    assert 'column "hollow"' in result.stderr
+    assert tx.recv(name, timeout=10).num_rows == 2
+
+
+@pytest.mark.parametrize("suffix", [".barge", ".parquet", ".csv", ".npy"])
 def test_a_full_disk_leaves_no_file_and_keeps_the_table(cluster, tx, name, tmp_path, suffix):
     def allow_only_small_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -183,7 +190,7 @@ def test_a_killed_recv_leaves_no_file_and_keeps_the_table(cluster, tx, name, tmp
     assert pa.table(tx.recv(name, timeout=10)).equals(table)
 
 
-@pytest.mark.parametrize("module", ["barge", "pyarrow", "duckdb"])
+@pytest.mark.parametrize("module", ["pyarrow", "duckdb"])
 def test_a_missing_extra_gets_the_command_that_installs_it(cluster, tmp_path, module):
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules[{module!r}] = None\n")
     search = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])

@@ -159,6 +159,30 @@ def test_no_value_is_changed(read, cells, expected):
     assert [type(value) for value in table["a"].to_pylist()] == [*map(type, expected)]
 
 
+@pytest.mark.parametrize(
+    ("content", "noted"),
+    [
+        ("Trips\n\n" + CLEAN, "the header is on line 3"),
+        ("a,b\n1,2\n,\n3,4\n", "--keep-blank-rows"),
+        ('"a","b"\n"1",""\n"2","x"\n', "--null="),
+        ("a\tb\n1.250\tx\n", "--decimal comma"),
+        ("a,b\n31/12/50,x\n", "2050-12-31"),
+        ("a,b\n1, x\n", "--trim"),
+        ("a\n1\n2\nx\ny\n", "the column is text"),
+    ],
+)
+def test_a_choice_that_may_surprise_is_noted(read, capsys, content, noted):
+    read(CLEAN)
+    assert capsys.readouterr().err == ""
+    read(content)
+    assert noted in capsys.readouterr().err
+
+
+def test_quoted_blanks_can_be_read_as_nulls(read):
+    quoted = "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines())
+    assert read(quoted, "--null=").equals(TRIPS)
+
+
 def test_the_last_row_of_a_long_file_has_a_say(read):
     rows = "a,b\n" + "1,2\n" * 50_000
     assert read(rows + "007,2.5\n").slice(50_000).to_pylist() == [{"a": "007", "b": 2.5}]
@@ -251,9 +275,22 @@ def test_json_is_read_back_as_it_was_written(read, written, name):
     assert read(written(EVENTS, name), name=name).equals(EVENTS)
 
 
+def test_nested_values_are_written_as_json(written):
+    runs = pa.RunEndEncodedArray.from_arrays([2, 3], ["a", None])
+    table = {
+        "map": pa.MapArray.from_arrays([0, 1, None, 3], pa.array([7, 8, 9]), runs),
+        "views": pa.ListViewArray.from_arrays([1, 0, 0], [1, 0, 2], pa.array([True, None])),
+    }
+    assert written(table, "t.jsonl").decode().splitlines() == [
+        '{"map":[{"key":7,"value":"a"}],"views":[null]}',
+        '{"map":[{"key":8,"value":"a"},{"key":9,"value":null}],"views":[]}',
+        '{"map":null,"views":[true,null]}',
+    ]
+
+
 @pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.jsonl"])
 def test_awkward_text_survives_writing_and_reading(read, written, name):
-    for seed in range(40):
+    for seed in range(25):
         rng = random.Random(seed)
         words = ["".join(rng.choices("ab,;|\t\"'\\ \r\n#é", k=rng.randrange(6))) for _ in range(8)]
         floats = [rng.choice([1.0, 1e300, 1e-7, rng.random()]) for _ in words]

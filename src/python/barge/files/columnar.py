@@ -68,11 +68,26 @@ def _through_parquet(table: Any) -> Any:
 
 
 def _blame_column(table: Any) -> None:
+    """Refuses the first column that does not come back from Parquet, if there is one."""
     for index, field in enumerate(table.schema):
         try:
             _through_parquet(table.select([index]))
         except (pa.ArrowException, OSError) as error:
             raise output.cannot_hold("Parquet", field.name, f"{field.type} ({error})") from error
+
+
+def _has_fixed_list(kind: Any) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    children = (kind.field(index).type for index in range(kind.num_fields))
+    return pa.types.is_fixed_size_list(kind) or any(map(_has_fixed_list, children))
+
+
+def _may_not_read_back(column: Any) -> bool:
+    """pyarrow writes some null or empty fixed-size lists in a form that it then refuses."""
+    kind = getattr(column.type, "storage_type", column.type)
+    if pa.types.is_fixed_size_list(kind) and kind.list_size and not column.null_count:
+        kind = kind.value_type
+    return _has_fixed_list(kind)
 
 
 def _check_parquet_types(table: Any) -> None:
@@ -94,6 +109,8 @@ def write_parquet(table: Table, file: BinaryIO, call: Call) -> None:
     _check_parquet_types(arrow)
     with pq.ParquetWriter(file, arrow.schema, write_page_checksum=True) as writer:
         for group in output.slices(arrow, _GROUP_ROWS, _GROUP_BYTES):
+            doubtful = (i for i, column in enumerate(group.columns) if _may_not_read_back(column))
+            _blame_column(group.select(list(doubtful)))
             try:
                 writer.write_table(group)
             except pa.ArrowException:

@@ -149,6 +149,15 @@ def _name_columns(names: list[str], columns: list[Any], has_header: bool) -> lis
     return [name or f"column{index}" for index, name in enumerate(names, 1)]
 
 
+def _note_quoted_blanks(table: Any, data: bytes, dialect: Dialect) -> None:
+    """Where even numbers are in quotes, "" does not tell empty text from a missing value."""
+    if not text.found_in(data[:_BLOCK], rf'(^|[\r\n{dialect.code}])"-?[1-9][\d.]*"'):
+        return
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if text.is_text(column.type) and not column.null_count and text.any_match(column, "^$"):
+            note(f'column {quote(name)}: "" is read as empty text; --null= reads it as null')
+
+
 def read(call: Call) -> Any:
     data = text.load(call)
     if call.skip:
@@ -169,4 +178,6 @@ def read(call: Call) -> Any:
         trimmed = map(pc.utf8_trim_whitespace, columns)
         columns = [values.without(column, [""]) for column in trimmed]
     typed = values.convert(names, columns, call, dialect.delimiter, body.line_of)
-    return pa.Table.from_arrays(typed, names)
+    table = pa.Table.from_arrays(typed, names)
+    _note_quoted_blanks(table, data, dialect)
+    return table

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from barge.files.cells import Cells, can_cast, first
+from barge.files.display import note
 from barge.files.text import any_match, matches
 
 _MONTHS = "january february march april may june july august september october november december"
@@ -89,7 +90,16 @@ def _unit(spelled: Any) -> str:
     return "ns" if any_match(spelled, r"\.\d{7}") else "us"
 
 
+def _note_short_year(cells: Cells, spelled: Any) -> None:
+    row = first(pc.match_substring_regex(cells.values, r"^[^:]*\d{4}"), False)
+    if row >= 0:
+        years = f"{_FIRST_SHORT_YEAR} to {_FIRST_SHORT_YEAR + 99}"
+        day = spelled[row].as_py()[:10]
+        note(f"{cells.place(row)} is read as {day}, since years of two digits mean {years}")
+
+
 def convert(cells: Cells, spelled: Any) -> Any:
+    _note_short_year(cells, spelled)
     if not any_match(spelled, ":"):
         return cells.cast(spelled, pa.date32())
     has_zone = pc.match_substring_regex(spelled, _ZONE)

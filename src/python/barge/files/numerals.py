@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from barge.files.cells import Cells, can_cast, first
+from barge.files.display import note
 from barge.files.text import any_match, matches
 
 _GAPS = " \u00a0\u202f\u2009'’"
@@ -54,6 +55,8 @@ def choose_mark(cells: Cells, marks: list[str], shown: set[str], delimiter: str)
         return "comma"
     is_usual = not shown and delimiter != ";" and not any_match(cells.values, ",")
     if "point" in marks and (shown == {"point"} or is_usual):
+        if is_usual and delimiter in ("\t", "|"):
+            note(f"{cells.place(row)} is read as a fraction; --decimal comma reads thousands")
         return "point"
     if marks == ["comma"]:
         raise cells.refusal(row, "is a number only with a decimal comma", "--decimal comma")

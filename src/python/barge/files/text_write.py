@@ -148,8 +148,7 @@ def _json_values(array: Any, path: str) -> Any:
     array = _decoded(array)
     kind = array.type
     if _types.is_map(kind):
-        entries = pa.struct([kind.key_field, kind.item_field])
-        text = _json_lists(array.view(pa.list_(entries)), path)
+        text = _json_lists(pa.ListArray.from_arrays(array.offsets, array.values), path)
     elif _types.is_struct(kind):
         names = [field.name for field in kind]
         text = _json_objects(names, array.flatten(), f"{path}.") if names else _literal("{}")
