@@ -334,6 +334,25 @@ DEVICE_TEST(bytes_are_copied_at_every_misalignment)
     test_table_free(&table);
 }
 
+DEVICE_TEST(scattered_list_views_take_only_their_items)
+{
+    assert_int_equal(bytes_for_views(device, 1500, 3, 20), 60);
+    static int8_t indices[1000] = {[1] = 1, [999] = 1};
+    test_table table = test_table_with("lists=+vl(item=c{u})");
+    for (int32_t last = 998; last >= 0; last -= 998) {
+        add_root(&table, 1, 2);
+        TEST_ARRAY(&table, (.length = 3), {0}, TEST_ITEMS(int32_t, 5, last, 1),
+                   TEST_ITEMS(int32_t, 9, 2, 1));
+        TEST_ARRAY(&table, (.length = 1000), {0}, {(const uint8_t *)indices, sizeof indices});
+        TEST_ARRAY(&table, (.length = 2), {0}, TEST_ITEMS(int32_t, 0, 1, 2), TEST_TEXT("ab"));
+    }
+    barge_table *packed = pack_checked(&table, device);
+    assert_int_equal(packed->manifest.nodes[2].length, 3 + 2);
+    assert_int_equal(packed->manifest.nodes[3].length, 2);
+    barge_table_release(packed);
+    test_table_free(&table);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -349,6 +368,7 @@ int main(void)
         ON_EACH_DEVICE(run_ends_widen),
         ON_EACH_DEVICE(packed_tables_of_different_widths_join),
         ON_EACH_DEVICE(views_take_only_the_bytes_that_they_use),
+        ON_EACH_DEVICE(scattered_list_views_take_only_their_items),
         ON_EACH_DEVICE(strided_tensors_come_out_in_row_major_order),
         ON_EACH_DEVICE(large_strided_tensors_keep_their_values),
         ON_EACH_DEVICE(bytes_are_copied_at_every_misalignment),

@@ -66,7 +66,8 @@ def respell(values: Any, order: str) -> Any:
 
 def possible_orders(cells: Cells) -> list[str]:
     """Those under which every day exists. With all of them, the column says nothing of order."""
-    days = pc.unique(pc.replace_substring_regex(pc.unique(cells.values), "[T, ].*", ""))
+    open_ended = cells.values.filter(pc.match_substring_regex(cells.values, r"^\d\d?[-/.]"))
+    days = pc.unique(pc.replace_substring_regex(pc.unique(open_ended), "[T, ].*", ""))
     days = days.filter(matches(days, r"\d\d?[-/.]\d\d?[-/.]\d+"))
     orders = ["dmy", "mdy", *(["ymd"] if any_match(days, _SHORT_YEAR) else [])]
     return [order for order in orders if can_cast(respell(days, order), pa.date32())]
