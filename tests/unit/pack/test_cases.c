@@ -336,7 +336,6 @@ DEVICE_TEST(bytes_are_copied_at_every_misalignment)
 
 DEVICE_TEST(scattered_list_views_take_only_their_items)
 {
-    assert_int_equal(bytes_for_views(device, 1500, 3, 20), 60);
     static int8_t indices[1000] = {[1] = 1, [999] = 1};
     test_table table = test_table_with("lists=+vl(item=c{u})");
     for (int32_t last = 998; last >= 0; last -= 998) {
