@@ -195,6 +195,14 @@ static void attach_fds(struct msghdr *message, control_space *control, const bg_
     memcpy(control->bytes + CMSG_LEN(0), batch->fds, size);
 }
 
+/* The kernel may refuse a write on a sound socket, and both ends would then wait for ever. */
+static void give_up_writing(bg_channel *channel)
+{
+    discard_output(channel);
+    if (!channel->hides_failure)
+        shutdown(channel->fd, SHUT_WR);
+}
+
 /* Writes up to the next frame that has descriptors, so that they travel with its first byte. */
 static bool write_once(bg_channel *channel)
 {
@@ -211,7 +219,7 @@ static bool write_once(bg_channel *channel)
     ssize_t sent = sendmsg(channel->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0) {
         if (errno != EAGAIN && errno != EINTR)
-            discard_output(channel);
+            give_up_writing(channel);
         return false;
     }
     free_batch(due);

@@ -70,7 +70,7 @@ bg_connection *bg_connection_create(const char *socket, int fd, int holder_fd)
     connection->references = 1;
     connection->socket = bg_duplicate_text(socket);
     connection->channel.fd = fd;
-    connection->hold.channel.fd = holder_fd;
+    connection->hold.channel = bg_hold_channel(holder_fd);
     pthread_mutex_init(&connection->lock, NULL);
     init_condition(&connection->changed);
     bg_connections_lock();

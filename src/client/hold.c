@@ -125,7 +125,7 @@ void bg_hold_in_child(bg_connection *connection)
     }
     bg_channel_free(&hold->channel);
     if (hold->child_fd >= 0)
-        hold->channel = (bg_channel){.fd = hold->child_fd};
+        hold->channel = bg_hold_channel(hold->child_fd);
 }
 
 void bg_hold_close(bg_connection *connection)

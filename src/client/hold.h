@@ -12,6 +12,12 @@ typedef struct bg_mapped_slab {
     bg_mapping read_only, writable;
 } bg_mapped_slab;
 
+/* The end of this socket ends every lease, so nothing but its closing may signal one. */
+static inline bg_channel bg_hold_channel(int fd)
+{
+    return (bg_channel){.fd = fd, .hides_failure = true};
+}
+
 /* With the lock held: writes what is queued, and leaves to the thread what does not fit. */
 void bg_hold_flush(bg_connection *connection);
 

@@ -136,7 +136,6 @@ static void end_try(bg_consignment *of)
     if (of->error && !of->is_cancelled) {
         daemon->totals.tables_failed++;
         bg_log(BG_LOG_WARN, "send_failed", "%s", of->error->message);
-        bg_daemon_check_devices(daemon);
         of->is_parked = of->item && of->ticket.session;
     }
     tell_ticket(of);

@@ -146,12 +146,25 @@ static bool lists_peer(const bg_settings *settings, const char *name)
     return false;
 }
 
+static barge_status reload_keys(bg_daemon *daemon, const bg_settings *fresh, barge_error *err)
+{
+    bg_settings *settings = &daemon->settings;
+    /* The default key is fit for loopback only, which was checked at the start alone. */
+    if (fresh->key_file_is_default && !settings->key_file_is_default)
+        return bg_fail(err, BARGE_INVALID_INPUT, "going back to the default key takes a restart");
+    BG_TRY(bg_net_load_keys(daemon->net, fresh->key_file, err));
+    free(settings->key_file);
+    settings->key_file = bg_duplicate_text(fresh->key_file);
+    settings->key_file_is_default = fresh->key_file_is_default;
+    return BARGE_OK;
+}
+
 void bg_daemon_reload(bg_daemon *daemon, bg_settings *fresh)
 {
     bg_settings *settings = &daemon->settings;
     barge_error error;
     bg_log_configure(fresh->log_level, fresh->log_format);
-    if (bg_net_reload_keys(daemon->net, &error) != BARGE_OK)
+    if (reload_keys(daemon, fresh, &error) != BARGE_OK)
         bg_log(BG_LOG_ERROR, "reload_failed", "the old keys stay: %s", error.message);
     for (size_t i = 0; i < settings->num_peers; i++)
         if (!lists_peer(fresh, settings->peers[i].name))

@@ -63,7 +63,7 @@ void bg_daemon_reload(bg_daemon *daemon, bg_settings *fresh);
 /* Refuses a new table from a client while the daemon drains, or holds too many. */
 barge_status bg_daemon_admit(const bg_daemon *daemon, barge_error *err);
 
-/* Due after any failure that a device may have caused: a dead context is the daemon's end. */
+/* A dead context is the daemon's end. Each turn of the loop makes this call. */
 void bg_daemon_check_devices(bg_daemon *daemon);
 
 /* Whether `peer` is this daemon: its name, or "". */

@@ -44,10 +44,16 @@ static void free_fetch(fetch *of)
 static void abandoned(bg_op *op)
 {
     fetch *of = BG_CONTAINER(op, fetch, op);
-    if (of->extract)
-        bg_extract_cancel(of->extract);
-    else
+    if (!of->extract) {
         free_fetch(of);
+        return;
+    }
+    bg_extract_cancel(of->extract);
+    /* The table goes back now, or the next recv would pass it by while the copy ends. */
+    bg_entry *claimed = of->claimed;
+    of->claimed = NULL;
+    if (claimed)
+        bg_entry_unclaim(claimed);
 }
 
 static void consume(fetch *of)

@@ -1,5 +1,6 @@
 #include "daemon/listener.h"
 
+#include "base/checked.h"
 #include "base/log.h"
 #include "base/paths.h"
 #include "client/socket.h"
@@ -11,10 +12,12 @@
 #include <inttypes.h>
 #include <libgen.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define ACCEPTS_PER_TURN 64
+#define KEPT_DESCRIPTORS 128
 #define MAX_GROUPS 1024
 #define PAUSE_WITHOUT_DESCRIPTORS (100 * BG_MILLISECOND)
 
@@ -39,6 +42,15 @@ static bool is_in_group(int fd, const struct ucred *peer, gid_t group)
     return peer->gid == group;
 }
 
+/* The last descriptors are kept for slabs, spill files and peers, so that the clients who are in
+ * can still work. A new descriptor is the lowest that is free. */
+static bool is_among_the_last(int fd)
+{
+    struct rlimit files;
+    return getrlimit(RLIMIT_NOFILE, &files) == 0 &&
+           (uint64_t)fd >= files.rlim_cur - bg_min(KEPT_DESCRIPTORS, files.rlim_cur / 4);
+}
+
 /* The file's mode is checked again here, since anyone who can change it is not thereby welcome. */
 static barge_status check_client(const bg_listener *listener, int fd, barge_error *err)
 {
@@ -54,6 +66,8 @@ static barge_status check_client(const bg_listener *listener, int fd, barge_erro
         return bg_fail(err, BARGE_DAEMON_UNAVAILABLE,
                        "the daemon already has %zu clients; raise max_clients",
                        daemon->sessions.count);
+    if (is_among_the_last(fd))
+        return bg_fail(err, BARGE_DAEMON_UNAVAILABLE, "%s", BG_OUT_OF_DESCRIPTORS);
     return BARGE_OK;
 }
 

@@ -17,6 +17,7 @@ typedef struct process {
     bg_daemon daemon;
     uv_signal_t signals[BG_COUNT_OF(handled_signals)];
     uv_poll_t lifeline;
+    uv_check_t device_watch;
     bg_watchdog watchdog;
     bg_drain drain;
     bg_call stop;
@@ -31,13 +32,12 @@ static void stop(bg_call *call)
         return;
     bg_drain_cancel(&self->drain);
     bg_timer_stop(&self->watchdog.timer);
+    uv_close((uv_handle_t *)&self->device_watch, NULL);
+    /* The handlers stay, so that a further signal cannot cut short the saving of tables. */
+    for (size_t i = 0; i < BG_COUNT_OF(handled_signals); i++)
+        uv_unref((uv_handle_t *)&self->signals[i]);
     if (self->lifeline.loop)
         uv_close((uv_handle_t *)&self->lifeline, NULL);
-    /* A further signal must not cut short the saving of tables. */
-    for (size_t i = 0; i < BG_COUNT_OF(handled_signals); i++) {
-        uv_close((uv_handle_t *)&self->signals[i], NULL);
-        signal(handled_signals[i], SIG_IGN);
-    }
     bg_daemon_stop(&self->daemon);
 }
 
@@ -68,6 +68,8 @@ static void signalled(uv_signal_t *handle, int number)
 {
     process *self = handle->data;
     bg_daemon *daemon = &self->daemon;
+    if (daemon->state == BG_STOPPING)
+        return;
     if (number == SIGHUP) {
         reload(self);
     } else if (daemon->is_exiting) {
@@ -87,6 +89,12 @@ static void device_failed(bg_daemon *daemon, const barge_error *why)
     daemon->device_failed = NULL;
     self->exit_status = 1;
     stop_soon(self);
+}
+
+/* Any job or transfer may be the one to meet a dead context. */
+static void watch_devices(uv_check_t *watch)
+{
+    bg_daemon_check_devices(&BG_CONTAINER(watch, process, device_watch)->daemon);
 }
 
 static void lifeline_stirred(uv_poll_t *poll, int status, int events)
@@ -124,10 +132,19 @@ static void prepare_process(process *self, uv_loop_t *loop)
     setenv("UV_THREADPOOL_SIZE", "12", 0);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    uv_check_init(loop, &self->device_watch);
     for (size_t i = 0; i < BG_COUNT_OF(handled_signals); i++) {
         uv_signal_init(loop, &self->signals[i]);
         self->signals[i].data = self;
         uv_signal_start(&self->signals[i], signalled, handled_signals[i]);
+    }
+}
+
+static void close_signals(process *self)
+{
+    for (size_t i = 0; i < BG_COUNT_OF(handled_signals); i++) {
+        uv_close((uv_handle_t *)&self->signals[i], NULL);
+        signal(handled_signals[i], SIG_IGN);
     }
 }
 
@@ -137,6 +154,7 @@ static barge_status start(process *self, uv_loop_t *loop, bg_settings *settings,
     BG_TRY(bg_daemon_start(daemon, loop, settings, err));
     BG_TRY(watch_lifeline(self, loop, daemon->settings.exit_with_fd, err));
     daemon->device_failed = device_failed;
+    uv_check_start(&self->device_watch, watch_devices);
     bg_log(BG_LOG_INFO, "ready", "barged %s is %s on %s and %s, with %zu GPUs", BARGE_VERSION,
            bg_quote(daemon->settings.name).text, daemon->settings.socket,
            bg_net_address(daemon->net), daemon->store->num_arenas - 1);
@@ -168,10 +186,12 @@ int main(int argc, char **argv)
         self.exit_status = 1;
         stop(&self.stop);
     }
-    bg_loop_close(&loop);
+    uv_run(&loop, UV_RUN_DEFAULT);
     if (bg_daemon_destroy(&self.daemon, self.saves_tables, &error) != BARGE_OK) {
         bg_log(BG_LOG_ERROR, "not_saved", "%s", error.message);
         self.exit_status = 1;
     }
+    close_signals(&self);
+    bg_loop_close(&loop);
     return self.exit_status;
 }

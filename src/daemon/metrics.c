@@ -7,7 +7,9 @@
 #include "base/text.h"
 #include "daemon/metrics_page.h"
 #include "net/address.h"
+#include "net/descriptors.h"
 
+#include <errno.h>
 #include <event2/buffer.h>
 #include <event2/event.h>
 #include <event2/http.h>
@@ -193,6 +195,9 @@ static barge_status listen_on(bg_metrics *metrics, const char *text, barge_error
         evconnlistener_new_bind(metrics->base, NULL, NULL,
                                 LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
                                 SOMAXCONN, (struct sockaddr *)&bound, (int)size);
+    if (!metrics->listener && errno == EADDRINUSE)
+        return bg_explain(err, bg_fail_port_in_use(address.port, err), "cannot serve metrics on %s",
+                          text);
     if (!metrics->listener)
         return bg_fail_errno(err, "cannot serve metrics on %s", text);
     BG_ASSERT(evhttp_bind_listener(metrics->http, metrics->listener));

@@ -80,15 +80,12 @@ static void refuse(arrival *of, const barge_error *why)
 
 static void withdrawn(bg_offer *offer)
 {
-    arrival *of = offer->user;
-    bg_daemon_check_devices(of->daemon);
-    end(of);
+    end(offer->user);
 }
 
 static void hand_on(arrival *of, const barge_error *verdict)
 {
     if (verdict->status != BARGE_OK) {
-        bg_daemon_check_devices(of->daemon);
         refuse(of, verdict);
         return;
     }

@@ -34,8 +34,6 @@ void bg_reply(bg_session *session, uint64_t id, const barge_error *error)
         return;
     bg_put_status(bg_channel_begin(&session->port.channel, BG_MESSAGE_REPLY, id), error);
     bg_reply_end(session);
-    if (error && error->status == BARGE_DEVICE_ERROR)
-        bg_daemon_check_devices(session->daemon);
 }
 
 void bg_op_begin(bg_op *op, bg_session *session, uint64_t id, void (*abandoned)(bg_op *op))

@@ -74,8 +74,8 @@ const bg_setting bg_setting_table[] = {
      "Serves /metrics and /healthz over HTTP, without authentication."},
     {FIELD(log_level, CHOICE), "info", "The least severe lines that are logged.",
      "error|warn|info|debug", .reloads = true},
-    {FIELD(log_format, CHOICE), "logfmt", "The format of the log on standard error.",
-     "logfmt|json"},
+    {FIELD(log_format, CHOICE), "logfmt", "The format of the log on standard error.", "logfmt|json",
+     .reloads = true},
     {FIELD(exit_with_fd, DESCRIPTOR), "none",
      "Stops when this inherited descriptor reaches its end, so that the daemon dies with the "
      "program that started it."},

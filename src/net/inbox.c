@@ -149,7 +149,8 @@ static bool advance(lane *queue)
         bg_list_remove(&accepted->in_line);
         accepted->phase = BG_INCOMING_MOVING;
         bg_pull_start(accepted);
-    } else if (next && next->phase == BG_INCOMING_QUEUED && !next->is_withdrawn) {
+    } else if (next && next->phase == BG_INCOMING_QUEUED && !next->is_withdrawn && !accepted) {
+        /* Room is taken only one body ahead, so a sender that stalls keeps little from others. */
         next->phase = BG_INCOMING_OFFERED;
         net->events.offered(net->events.owner, &next->offer);
     } else {

@@ -1,5 +1,6 @@
 /* Accepts connections, and bounds what strangers can cost. */
 #include "base/log.h"
+#include "net/descriptors.h"
 #include "net/state.h"
 
 #include <errno.h>
@@ -70,7 +71,7 @@ static barge_status listen_on(int fd, struct sockaddr_storage *address, barge_er
         getsockname(fd, (struct sockaddr *)address, &size) == 0)
         return BARGE_OK;
     if (errno == EADDRINUSE)
-        return bg_fail(err, BARGE_SYSTEM_ERROR, "cannot listen on %s: it is in use", text);
+        return bg_explain(err, bg_fail_port_in_use(wanted.port, err), "cannot listen on %s", text);
     return bg_fail_errno(err, "cannot listen on %s", text);
 }
 

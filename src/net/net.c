@@ -27,14 +27,14 @@ static const char *or_empty(const char *text)
 static barge_status load_keys(bg_net *net, const bg_net_config *config, bool is_loopback,
                               barge_error *err)
 {
-    if (!net->key_file[0] || (config->make_key && !is_loopback))
+    if (!or_empty(config->key_file)[0] || (config->make_key && !is_loopback))
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "listen = %s needs a key_file, the same on every node; make one with "
                        "`barge keygen`",
                        config->listen);
     if (config->make_key)
-        BG_TRY(bg_key_file_create(net->key_file, BG_KEY_KEEP_EXISTING, err));
-    return bg_net_reload_keys(net, err);
+        BG_TRY(bg_key_file_create(config->key_file, BG_KEY_KEEP_EXISTING, err));
+    return bg_net_load_keys(net, config->key_file, err);
 }
 
 static barge_status open_parts(bg_net *net, const bg_net_config *config, barge_error *err)
@@ -82,7 +82,6 @@ static void free_net(bg_net *net)
     bg_tls_close(&net->tls);
     free(net->listed);
     free(net->name);
-    free(net->key_file);
     free(net);
 }
 
@@ -94,7 +93,6 @@ barge_status bg_net_start(uv_loop_t *loop, const bg_net_config *config, const bg
         .loop = loop,
         .events = *events,
         .name = bg_duplicate_text(config->name),
-        .key_file = bg_duplicate_text(or_empty(config->key_file)),
         .host = identify_host(),
         .peer_timeout = config->peer_timeout ? config->peer_timeout : DEFAULT_PEER_TIMEOUT,
         .require_gpu_direct = config->require_gpu_direct,
@@ -175,9 +173,9 @@ bg_incarnation bg_net_incarnation(const bg_net *net)
     return net->incarnation;
 }
 
-barge_status bg_net_reload_keys(bg_net *net, barge_error *err)
+barge_status bg_net_load_keys(bg_net *net, const char *key_file, barge_error *err)
 {
-    return bg_keys_load(net->key_file, &net->tls.keys, err);
+    return bg_keys_load(key_file, &net->tls.keys, err);
 }
 
 void bg_net_forget_slab(bg_net *net, const bg_mapping *slab)

@@ -45,8 +45,8 @@ void bg_net_stop(bg_net *net, void (*stopped)(void *owner));
 const char *bg_net_address(const bg_net *net);
 bg_incarnation bg_net_incarnation(const bg_net *net);
 
-/* Reads the key file again; on failure the old keys stay. Links that are up stay up. */
-barge_status bg_net_reload_keys(bg_net *net, barge_error *err);
+/* Takes the keys of this file; on failure the old keys stay. Links that are up stay up. */
+barge_status bg_net_load_keys(bg_net *net, const char *key_file, barge_error *err);
 
 /* Adds a peer or changes its address, and keeps a link to it from then on. Our own name is
  * ignored, so every node can share one list. A daemon that dials in with the key becomes a peer

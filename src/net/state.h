@@ -19,7 +19,7 @@ typedef struct bg_session bg_session;
 struct bg_net {
     uv_loop_t *loop;
     bg_net_events events;
-    char *name, *key_file;
+    char *name;
     char address[BG_ADDRESS_TEXT_SIZE];
     bg_incarnation incarnation;
     uint64_t host, last_serial;

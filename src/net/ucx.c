@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "net/address.h"
+#include "net/descriptors.h"
 #include "net/probe.h"
 
 #include <dirent.h>
@@ -21,6 +22,9 @@
 
 /* Shared memory costs each worker 5 MiB, used or not, so only this many get it at once. */
 #define MAX_NEARBY_USERS 3
+/* UCX aborts if descriptors run out while it makes a worker. This is several times its need. */
+#define WORKER_DESCRIPTORS 32
+#define INTERFACE_DESCRIPTORS 8
 
 typedef struct registration {
     bg_link link;
@@ -283,23 +287,31 @@ static bool has_free_port(const bg_ucx *ucx)
     return false;
 }
 
-barge_status bg_ucx_make_worker(bg_ucx *ucx, ucp_worker_h *worker, barge_error *err)
+static barge_status make_worker(bg_ucx *ucx, ucp_worker_h *worker, barge_error *err)
 {
-    ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
-                                      .thread_mode = UCS_THREAD_MODE_SINGLE};
-    /* Held from finding a free port until it is taken. */
-    static pthread_mutex_t port_lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&port_lock);
-    bool has_port = !ucx->port_high || has_free_port(ucx);
-    ucs_status_t status = has_port ? ucp_worker_create(ucx->context, &parameters, worker) : UCS_OK;
-    pthread_mutex_unlock(&port_lock);
-    if (!has_port)
+    if (!bg_has_spare_descriptors(WORKER_DESCRIPTORS + INTERFACE_DESCRIPTORS * ucx->num_interfaces))
+        return bg_fail(err, BARGE_SYSTEM_ERROR,
+                       "too few file descriptors are left; raise RLIMIT_NOFILE");
+    if (ucx->port_high && !has_free_port(ucx))
         return bg_fail(err, BARGE_SYSTEM_ERROR, "UCX has no free port from %u to %u", ucx->port_low,
                        ucx->port_high);
+    ucp_worker_params_t parameters = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                      .thread_mode = UCS_THREAD_MODE_SINGLE};
+    ucs_status_t status = ucp_worker_create(ucx->context, &parameters, worker);
     if (status != UCS_OK)
         return bg_fail(err, BARGE_SYSTEM_ERROR, "UCX cannot make a worker: %s",
                        ucs_status_string(status));
     return BARGE_OK;
+}
+
+barge_status bg_ucx_make_worker(bg_ucx *ucx, ucp_worker_h *worker, barge_error *err)
+{
+    /* Held from finding free descriptors and a free port until they are taken. */
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    barge_status status = make_worker(ucx, worker, err);
+    pthread_mutex_unlock(&lock);
+    return status;
 }
 
 /* With the lock held. */

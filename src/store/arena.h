@@ -61,7 +61,7 @@ struct bg_arena {
     bg_timer retry;
     bool is_clearing; /* room is being made for a request, which others must not take */
     bg_map accounts; /* by destination */
-    uint64_t outbound;
+    uint64_t outbound, outbound_excess;
 
     /* Tables that may spill, least recently used first; see spill.c. */
     bg_list idle_items, idle_outbound;

@@ -19,6 +19,22 @@ typedef struct bg_account {
     char destination[];
 } bg_account;
 
+static uint64_t outbound_limit(const bg_arena *arena)
+{
+    return arena->cap / 2;
+}
+
+static uint64_t destination_limit(const bg_arena *arena)
+{
+    return arena->cap / 8 * 3;
+}
+
+/* A table that is let past the limits leaves the other peers their part all the same. */
+static uint64_t excess_of(const bg_item *item, const bg_arena *arena)
+{
+    return item->size - bg_min(item->size, destination_limit(arena));
+}
+
 static bg_account *find_account(const bg_arena *arena, const char *destination)
 {
     return bg_map_get(&arena->accounts, bg_text_bytes(destination));
@@ -36,6 +52,7 @@ static void charge(bg_item *item, bg_arena *arena, const char *destination)
     }
     account->bytes += item->size;
     arena->outbound += item->size;
+    arena->outbound_excess += excess_of(item, arena);
     item->account = account;
 }
 
@@ -48,22 +65,13 @@ void bg_item_end_outbound(bg_item *item)
     item->account = NULL;
     account->bytes -= item->size;
     arena->outbound -= item->size;
+    arena->outbound_excess -= excess_of(item, arena);
     if (!item->is_spilling)
         account->moved_at = bg_now();
     if (!account->bytes)
         free(bg_map_remove(&arena->accounts, bg_text_bytes(account->destination)));
     bg_item_settle(item);
     bg_room_wake(arena);
-}
-
-static uint64_t outbound_limit(const bg_arena *arena)
-{
-    return arena->cap / 2;
-}
-
-static uint64_t destination_limit(const bg_arena *arena)
-{
-    return arena->cap / 8 * 3;
 }
 
 static bool exceeds_destination_limit(const bg_arena *arena, const bg_need *need)
@@ -75,7 +83,8 @@ static bool exceeds_destination_limit(const bg_arena *arena, const bg_need *need
 static bool is_allowed_out(const bg_arena *arena, const bg_need *need)
 {
     return !need->destination || !arena->outbound ||
-           (bg_within(arena->outbound, need->size, outbound_limit(arena)) &&
+           (bg_within(arena->outbound - arena->outbound_excess, need->size,
+                      outbound_limit(arena)) &&
             !exceeds_destination_limit(arena, need));
 }
 

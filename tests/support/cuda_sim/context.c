@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #define MAX_DEPTH 16
 
@@ -11,6 +12,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool is_initialised, is_forked;
 static struct CUctx_st contexts[SIM_GPUS];
 static int num_visible;
+/* Once a file exists at this path, every context is ruined. */
+static const char *failure_trigger;
 
 static _Thread_local CUcontext stack[MAX_DEPTH];
 static _Thread_local int depth;
@@ -23,6 +26,8 @@ CUresult sim_enter(sim_need need)
     SIM_REQUIRE(is_initialised, NOT_INITIALIZED);
     if (need == SIM_NEEDS_INIT)
         return CUDA_SUCCESS;
+    if (depth && failure_trigger && access(failure_trigger, F_OK) == 0)
+        sim_current()->fatal = CUDA_ERROR_LAUNCH_FAILED;
     return depth ? sim_current()->fatal : CUDA_ERROR_INVALID_CONTEXT;
 }
 
@@ -70,6 +75,7 @@ static void initialise(void)
         context->gpu = *at - '0';
         context->legacy = (struct CUstream_st){.context = context, .is_blocking = true};
     }
+    failure_trigger = getenv("CUDA_SIM_FAILS_IF_EXISTS");
     is_initialised = num_visible > 0;
     pthread_atfork(NULL, NULL, note_fork);
 }

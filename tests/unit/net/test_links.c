@@ -71,13 +71,13 @@ TEST(keys_rotate_without_a_gap)
     static const char *const steps[][2] = {
         {"a", KEY_1 KEY_2}, {"b", KEY_2 KEY_1}, {"a", KEY_1}, {"b", KEY_1}};
     for (size_t i = 0; i < BG_COUNT_OF(steps); i++) {
-        write_file(steps[i][0], steps[i][1]);
-        assert_ok(bg_net_reload_keys((*steps[i][0] == 'a' ? a : b)->net, &err));
+        const char *file = write_file(steps[i][0], steps[i][1]);
+        assert_ok(bg_net_load_keys((*steps[i][0] == 'a' ? a : b)->net, file, &err));
         node_cut(a);
         assert_delivered(letter_send(a, b, letter_make("", i, 10, NULL)));
     }
-    write_file("a", "junk");
-    assert_fails(bg_net_reload_keys(a->net, &err), BARGE_INVALID_INPUT, "line 1");
+    assert_fails(bg_net_load_keys(a->net, write_file("a", "junk"), &err), BARGE_INVALID_INPUT,
+                 "line 1");
     node_cut(a);
     assert_delivered(letter_send(a, b, letter_make("", 9, 10, NULL)));
 }
