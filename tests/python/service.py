@@ -19,6 +19,9 @@ from support import eventually
 KIB = 1 << 10
 MIB = 1 << 20
 
+# UCX takes 0.4 s to hook mmap, which only RDMA needs, and a GPU's driver takes longer still.
+_QUICK_START = {"UCX_MEM_MMAP_HOOK_MODE": "none", "UCX_MEM_EVENTS": "n", "CUDA_VISIBLE_DEVICES": ""}
+
 
 def _values(number, size):
     return np.arange(size // 8, dtype=np.uint64) + np.uint64(number << 32)
@@ -150,7 +153,7 @@ class Daemon:
                 stdout=log,
                 stderr=log,
                 pass_fds=[self._lifeline],
-                env=os.environ | self._variables,
+                env=os.environ | _QUICK_START | self._variables,
             )
 
     def start(self, **settings):
@@ -181,10 +184,10 @@ class Daemon:
         self.start(**settings)
 
     def reload(self, **settings):
-        before = self.log().count("event=reload")
+        before = self.log().count("reload")
         self.configure(**settings)
         self.process.send_signal(signal.SIGHUP)
-        eventually(lambda: self.log().count("event=reload") > before)
+        eventually(lambda: self.log().count("reload") > before)
 
     def limit(self, kind, value):
         """Sets a soft resource limit; None lifts it."""
@@ -209,7 +212,8 @@ class Daemon:
 
     def await_empty(self):
         """Nothing of any table, lease or send is left."""
-        keys = "tables leases sends_pending host_bytes_used gpu_bytes_used spilled_bytes".split()
+        keys = ["tables", "leases", "sends_pending"]
+        keys += ["host_bytes_used", "gpu_bytes_used", "spilled_bytes"]
         with contextlib.suppress(AssertionError):
             eventually(lambda: not any(map(self.stats().get, keys)))
         assert {key: value for key, value in self.stats().items() if key in keys and value} == {}

@@ -1,0 +1,118 @@
+"""Two daemons in network namespaces of their own, and a cable between them that drops packets."""
+
+import contextlib
+import shutil
+import subprocess
+
+import pytest
+
+import barge
+from service import KIB, MIB, link, numbered, take_all
+from support import eventually
+
+
+class Namespace:
+    """It lasts as long as the process that made it."""
+
+    def __init__(self, stack):
+        # UCX finds interfaces in /sys, which shows those of the namespace that mounted it.
+        script = "mount -t sysfs none /sys && echo made && exec cat"
+        command = ["unshare", "--net", "--mount", "sh", "-c", script]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.keeper = stack.enter_context(subprocess.Popen(command, **pipes))
+        if not self.keeper.stdout.readline():
+            pytest.skip("network namespaces cannot be made here")
+        self.prefix = ["nsenter", "--net", "--mount", f"--target={self.keeper.pid}"]
+
+    def ip(self, *commands):
+        command = [*self.prefix, "ip", "-batch", "-"]
+        return subprocess.check_output(command, input="\n".join(commands), text=True)
+
+
+class Cable:
+    def __init__(self, stack):
+        self.ends = [Namespace(stack), Namespace(stack)]
+        self.hosts = ["192.0.2.1", "192.0.2.2"]
+        try:
+            self.ends[0].ip(f"link add wire type veth peer wire netns {self.ends[1].keeper.pid}")
+        except subprocess.CalledProcessError:
+            pytest.skip("a veth pair cannot be made here")
+        for end, host in zip(self.ends, self.hosts, strict=True):
+            end.ip(f"address add {host}/24 dev wire", "link set wire up", "link set lo up")
+        eventually(lambda: all("state UP" in end.ip("link show wire") for end in self.ends))
+
+    def cut(self, sides=(0, 1)):
+        """Packets go to a card that is not there, so neither end is told."""
+        for side in sides:
+            self.ends[side].ip(
+                f"neighbour replace {self.hosts[1 - side]} lladdr 02:00:00:00:00:99 dev wire"
+            )
+
+    def mend(self):
+        for end in self.ends:
+            end.ip("neighbour flush dev wire nud all")
+
+
+@pytest.fixture
+def cable():
+    if not all(map(shutil.which, ["ip", "nsenter", "unshare"])):
+        pytest.skip("ip, nsenter or unshare is missing")
+    with contextlib.ExitStack() as stack:
+        yield Cable(stack)
+
+
+def pair(site, cable, **settings):
+    settings = {"peer_timeout": "400ms", "ucx_transports": "tcp"} | settings
+    return link(
+        *(
+            site.one(prefix=end.prefix, listen=f"{host}:7477", **settings)
+            for end, host in zip(cable.ends, cable.hosts, strict=True)
+        )
+    )
+
+
+@pytest.mark.parametrize(
+    ("sides", "encrypt"),
+    [((0, 1), "no"), ((0, 1), "yes"), ((1,), "no")],
+    ids=["both ways", "both ways, encrypted", "acknowledgements only"],
+)
+def test_tables_cross_a_partition_once_and_in_order(site, cable, sides, encrypt):
+    a, b = pair(site, cable, encrypt=encrypt)
+    tx = a.connect()
+    sizes = [KIB, 2 * MIB, KIB, 200 * KIB]
+    tickets = []
+    with contextlib.closing(tx):
+        assert (
+            tx.send(numbered(0), "t", to=b.name).wait().path == {"no": "tcp", "yes": "tls"}[encrypt]
+        )
+        for n in range(1, 40):
+            tickets.append(tx.send(numbered(n, sizes[n % len(sizes)]), "t", to=b.name))
+            if n == 20:
+                cable.cut(sides)
+    eventually(lambda: not a.sees(b) and not b.sees(a))
+    cable.mend()
+    for ticket in tickets:
+        ticket.wait()
+    assert take_all(b.connect(), "t") == list(range(40))
+    a.await_empty()
+    b.await_empty()
+
+
+def test_a_partition_that_outlasts_the_deadline_fails_the_ticket_and_not_the_stop(site, cable):
+    a, b = pair(site, cable)
+    tx = a.connect()
+    tx.send(numbered(0), "t", to=b.name).wait()
+    cable.cut()
+    tickets = [tx.send(numbered(1, size), "t", b.name, 0.5) for size in (KIB, 8 * MIB)]
+    for ticket in tickets:
+        with pytest.raises(barge.PeerUnavailable):
+            ticket.wait()
+    b.restart()
+    assert take_all(b.connect(), "t") == [0]
+
+
+def test_listening_beyond_loopback_needs_a_key_file(site, cable):
+    daemon = site.add(prefix=cable.ends[0].prefix, listen=f"{cable.hosts[0]}:7477", key_file="auto")
+    daemon.spawn()
+    assert daemon.process.wait(20) == 1
+    assert "needs a key_file" in daemon.log()
