@@ -53,6 +53,8 @@ static void delivered(bg_parcel *parcel, const bg_outcome *outcome)
     bool failed = outcome->error.status != BARGE_OK;
     bg_verdict verdict =
         outcome->receipt <= BG_VERDICT_BROKEN ? (bg_verdict)outcome->receipt : BG_VERDICT_MALFORMED;
+    if (sent->body && !failed)
+        sent->shuffler->daemon->totals.bytes_sent += sent->body->size;
     if (sent->shuffler->node)
         bg_shuffle_settle(sent->shuffler->node, sent->peer, &sent->note, verdict,
                           failed ? &outcome->error : NULL);
@@ -236,6 +238,7 @@ static void deliver(bg_daemon *daemon, bg_offer *offer, bg_item *item)
 {
     bg_shuffler *shuffler = daemon->shuffler;
     if (shuffler->node) {
+        daemon->totals.bytes_received += item ? item->size : 0;
         bg_offer_finish(offer, receive(shuffler, offer->peer, offer->envelope.label, item));
         return;
     }

@@ -103,6 +103,18 @@ def test_owners_are_even_or_as_given(shuffle, tx, rx):
         shuffle(owners=["nowhere"])
 
 
+def test_pieces_count_as_traffic(shuffle, tx, rx):
+    def totals():
+        return tx.stats()["bytes_sent_total"], rx.stats()["bytes_received_total"]
+
+    before, table = totals(), pa.table({"id": range(1000)})
+    here, _ = shuffle(table.schema, "id", partitions=2, maps=1, owners=rx.name)
+    with here.writer(0) as writer:
+        writer.put(table)
+    sent, received = (now - then for now, then in zip(totals(), before, strict=True))
+    assert sent == received and 8000 <= sent < 9000
+
+
 def test_splits_and_sizes(shuffle):
     schema = pa.schema([("id", pa.int64())])
     here, there = shuffle(schema, None, partitions=3, maps=2)
