@@ -1,5 +1,7 @@
 """The daemon of one node in an engine's cluster."""
 
+import os
+import threading
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -26,14 +28,40 @@ class NodeDaemon:
         check_settings(settings)
         home = Home(key)
         self.close = weakref.finalize(self, home.close)
-        listen = f"[{host}]:0" if ":" in host else f"{host}:0"
         try:
-            self.process = DaemonProcess(home, name, {"listen": listen, **settings})
-            self.process._await_socket()
+            self.process = _start(home, name, host, settings)
         except BaseException:
             self.close()
             raise
         self.contact = Contact(name, self.process.address, self.process.socket)
+
+
+def start_unowned(
+    name: str, host: str, key: str, settings: Mapping[str, object], lifeline: int
+) -> Contact:
+    """Starts a daemon that outlives this process, and ends with the pipe that `lifeline` reads.
+
+    The caller keeps `lifeline`, and removes the socket's folder once the daemon has ended.
+    """
+    check_settings(settings)
+    home = Home(key)
+    os.dup2(lifeline, home.lifeline[0], inheritable=False)
+    try:
+        process = _start(home, name, host, settings)
+    except BaseException:
+        home.close()
+        raise
+    for end in home.lifeline:
+        os.close(end)
+    threading.Thread(target=process._process.wait, name="barged reaper", daemon=True).start()
+    return Contact(name, process.address, process.socket)
+
+
+def _start(home: Home, name: str, host: str, settings: Mapping[str, object]) -> DaemonProcess:
+    listen = f"[{host}]:0" if ":" in host else f"{host}:0"
+    process = DaemonProcess(home, name, {"listen": listen, **settings})
+    process._await_socket()
+    return process
 
 
 def add_peers(own: Contact, others: Iterable[Contact]) -> None:

@@ -1,0 +1,104 @@
+"""A partition of any kind as a table for one channel of a shuffle, and back."""
+
+import functools
+import hashlib
+import pickle
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from dask.dataframe.dispatch import concat
+
+from barge.dask import _device, _pandas
+from barge.dask._protocol import Channel
+from barge.dask._side import Columns, Layout, Side
+from barge.errors import InvalidInput, WrongType
+from barge.partitioning import hash_rows
+from barge.shuffling import Shuffle
+from barge.table import Table
+
+
+class Encoded(NamedTuple):
+    data: Any
+    channel: Channel
+    partition_ids: Any
+    """None if the channel's keys place the rows."""
+
+
+def encode(frame: Any, side: Side, number: int, partitions: int) -> Encoded | None:
+    """`number` is the side's, in its job. None for an empty frame, whose dtypes are often wrong."""
+    if len(frame) == 0 and not isinstance(frame, Table):
+        return None
+    data, keys, layout, hashed = _columns(frame, side)
+    schema = _schema(data).serialize().to_pybytes()
+    name = hashlib.blake2b(repr((number, keys, schema, layout)).encode(), digest_size=12)
+    channel = Channel(
+        name.hexdigest(), number, side.maps, partitions, keys, schema, pickle.dumps(layout)
+    )
+    if hashed is None:
+        return Encoded(data, channel, None)
+    hashes = np.from_dlpack(hash_rows(hashed, hashed.column_names))
+    return Encoded(data, channel, hashes % partitions)
+
+
+@functools.lru_cache(maxsize=32)
+def _layout_of(channel: Channel) -> Layout:
+    layout: Layout = pickle.loads(channel.layout)
+    return layout
+
+
+def check_keys_meet(channels: Iterable[Channel]) -> None:
+    forms = sorted({_layout_of(channel).hashed_as for channel in channels})
+    if len(forms) > 1:
+        raise WrongType(
+            f"some partitions' keys are hashed as {forms[0]} and others' as {forms[1]}, "
+            "so equal keys would not meet; cast them to one type, on one kind of device"
+        )
+
+
+def read(
+    shuffle: Shuffle, channel: Channel, side: Side, partition: int, timeout: float
+) -> list[Any]:
+    """Copies the rows out of the daemon, whose memory a result would otherwise pin."""
+    layout = _layout_of(channel)
+    if isinstance(layout, _device.TableLayout):
+        return [layout.decode(shuffle.read(partition, timeout, device=layout.device), side)]
+    pieces = []
+    for batch in shuffle.read_batches(partition, timeout=timeout, device=layout.device):
+        with batch:
+            pieces.append(layout.decode(batch, side))
+    return pieces
+
+
+def join(pieces: list[Any], side: Side) -> Any:
+    """One side's output partition, from its batches of every channel."""
+    if not pieces:
+        return side.meta.copy()
+    pieces = [piece for piece in pieces if len(piece)] or pieces[:1]
+    if len(pieces) == 1:
+        return pieces[0]
+    if isinstance(pieces[0], Table):
+        raise InvalidInput("the partitions are tables that differ in their schema or their device")
+    if isinstance(pieces[0], pd.DataFrame):
+        return _pandas.concat(pieces, ignore_index=not side.keeps_index)
+    return concat(pieces, ignore_index=not side.keeps_index)
+
+
+def _columns(frame: Any, side: Side) -> Columns:
+    if isinstance(frame, Table):
+        return _device.encode_table(frame, side)
+    if hasattr(type(frame), "to_pylibcudf"):
+        return _device.encode_cudf(frame, side)
+    if isinstance(frame, pd.DataFrame):
+        return _pandas.encode(frame, side)
+    raise WrongType(
+        f"a partition is a pandas or cuDF DataFrame or a barge.Table, not {type(frame).__name__}"
+    )
+
+
+def _schema(data: Any) -> Any:
+    if isinstance(data, dict):
+        return pa.schema({name: _device.arrow_type(column) for name, column in data.items()})
+    return data.schema if isinstance(data, pa.Table) else pa.schema(data)

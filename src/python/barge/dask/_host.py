@@ -1,0 +1,115 @@
+"""The daemons that the workers of one host share.
+
+No process owns them, since any may be killed. Each worker and nanny holds a named pipe open, and
+the daemons end when the last has let go of it.
+"""
+
+import contextlib
+import errno
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from barge._node_daemon import Contact, start_unowned
+from barge._process import polls
+from barge.client import connect
+from barge.errors import DaemonUnavailable, SystemFailure
+
+_STOP_TIMEOUT = 10.0
+
+
+class Host:
+    """One process's hold on its host's daemons, until `leave`."""
+
+    def __init__(self, cluster: str) -> None:
+        self._folder = Path(tempfile.gettempdir(), f"barge-dask-{cluster}")
+        self._pipe = self._folder / "lifeline"
+        with self._locked():
+            with contextlib.suppress(FileExistsError):
+                os.mkfifo(self._pipe, 0o600)
+            self._hold = os.open(self._pipe, os.O_RDWR)
+
+    def daemon(self, node: str, address: str, key: str, settings: Mapping[str, object]) -> Contact:
+        """The daemon of `node`, which is started on `address` if it does not run."""
+        record = self._folder / f"{hashlib.sha256(node.encode()).hexdigest()[:16]}.json"
+        with self._locked():
+            if record.exists():
+                contact = Contact(*json.loads(record.read_text()))
+                with contextlib.suppress(DaemonUnavailable), connect(contact.socket):
+                    return contact
+                _remove_home(contact)
+                name = contact.name
+            else:
+                # Containers may share an address and not this folder.
+                name = f"{node}-{os.urandom(2).hex()}"
+            lifeline = os.open(self._pipe, os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                contact = start_unowned(name, address, key, settings, lifeline)
+            finally:
+                os.close(lifeline)
+            draft = record.with_suffix(".draft")
+            draft.write_text(json.dumps(contact))
+            draft.replace(record)
+            return contact
+
+    def leave(self) -> None:
+        """The last to leave waits for the daemons to end, and removes their files."""
+        with self._locked():
+            os.close(self._hold)
+            if self._pipe.exists() and self._is_held():
+                return
+            for _ in polls(_STOP_TIMEOUT):
+                if not self._has_daemons():
+                    break
+            for record in self._folder.glob("*.json"):
+                _remove_home(Contact(*json.loads(record.read_text())))
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _is_held(self) -> bool:
+        reader = os.open(self._pipe, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            os.read(reader, 1)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(reader)
+        return False
+
+    def _has_daemons(self) -> bool:
+        try:
+            os.close(os.open(self._pipe, os.O_WRONLY | os.O_NONBLOCK))
+        except OSError as error:
+            if error.errno in (errno.ENXIO, errno.ENOENT):
+                return False
+            raise
+        return True
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Makes and locks the folder, again if the last to leave removes it meanwhile."""
+        while True:
+            self._folder.mkdir(0o700, exist_ok=True)
+            try:
+                folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            except FileNotFoundError:
+                continue
+            try:
+                if os.fstat(folder).st_uid != os.geteuid():
+                    raise SystemFailure(f"{self._folder} belongs to another user")
+                fcntl.flock(folder, fcntl.LOCK_EX)
+                if self._folder.exists() and os.path.samestat(
+                    os.fstat(folder), self._folder.stat()
+                ):
+                    yield
+                    return
+            finally:
+                os.close(folder)
+
+
+def _remove_home(contact: Contact) -> None:
+    shutil.rmtree(Path(contact.socket).parent, ignore_errors=True)

@@ -1,0 +1,125 @@
+"""What is hashed for a pandas key. Values that pandas takes as equal hash alike in any dtype.
+
+Dask does not hold partitions to the dtypes that it declares: after a left join, one may have
+integers where the next has floats. So numbers and times hash as int64, and text as its bytes. A
+missing value hashes as a null, which leaves a hash as it was.
+"""
+
+import datetime
+import decimal
+import numbers
+import uuid
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from barge.dask._columns import values_of
+
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
+
+def is_hashed_as_stored(dtype: Any) -> bool:
+    """Whether the column that `_columns.encode` gives hashes as `hashed_form` does."""
+    if isinstance(dtype, pd.ArrowDtype):
+        return dtype.pyarrow_dtype in (pa.int64(), pa.string(), pa.large_string())
+    return isinstance(dtype, pd.StringDtype | pd.Int64Dtype) or dtype == np.dtype(np.int64)
+
+
+def hashed_form(values: Any) -> list[Any]:
+    """The Arrow arrays to hash in place of a NumPy or an extension array."""
+    dtype = values.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        codes = pa.array(values.codes, mask=values.codes < 0)
+        return [array.take(codes) for array in hashed_form(values_of(values.categories))]
+    if isinstance(dtype, np.dtype):
+        is_arrow = dtype.kind in "biufmM" and dtype.itemsize <= 8
+    else:
+        is_arrow = hasattr(dtype, "__from_arrow__") and not isinstance(dtype, pd.IntervalDtype)
+    if not is_arrow:
+        return _of_objects(np.asarray(values, object))
+    return [_of_arrow(pa.array(values, from_pandas=True))]
+
+
+def _of_arrow(array: Any) -> Any:
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        return _of_arrow(array.dictionary).take(array.indices)
+    if isinstance(kind, pa.BaseExtensionType):
+        return _of_arrow(array.storage)
+    if pa.types.is_floating(kind):
+        return _of_floats(array.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
+        # Beyond the range of nanoseconds this wraps, alike for equal times.
+        return pc.multiply(array.view(pa.int64()), _NANOSECONDS[kind.unit])
+    if pa.types.is_date(kind):
+        return array.cast(pa.date32()).view(pa.int32()).cast(pa.int64())
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        return array.cast(pa.int64(), safe=False)
+    return array
+
+
+def _of_floats(floats: Any) -> Any:
+    """A whole number as that integer, and any other as its bits."""
+    with np.errstate(invalid="ignore"):
+        whole = floats.astype(np.int64)
+    is_whole = (whole == floats) & (floats < 2.0**63)
+    return pa.array(np.where(is_whole, whole, floats.view(np.int64)), mask=np.isnan(floats))
+
+
+def _of_objects(objects: Any) -> list[Any]:
+    """A column of integers and one of bytes, of which each row has one at most."""
+    codes, uniques = pd.factorize(objects)
+    forms = [_of_object(value) for value in uniques]
+    integers = pa.array([form if type(form) is int else None for form in forms], pa.int64())
+    texts = pa.array([form if type(form) is bytes else None for form in forms], pa.large_binary())
+    rows = pa.array(codes, mask=codes < 0)
+    return [integers.take(rows), texts.take(rows)]
+
+
+def _of_object(value: Any) -> int | bytes | None:
+    """None for a type whose equality is its own affair, so that all its values meet."""
+    if isinstance(value, str):
+        return value.encode(errors="surrogatepass")
+    if isinstance(value, bytes):
+        return bytes(value)
+    if isinstance(value, tuple):
+        return repr(
+            [None if pd.isna(item) is True else _of_object(item) for item in value]
+        ).encode()
+    if isinstance(value, datetime.datetime | np.datetime64):
+        return _of_time(pd.Timestamp(value))
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return _of_time(pd.Timedelta(value))
+    if isinstance(value, datetime.date):
+        return (value - datetime.date(1970, 1, 1)).days
+    if isinstance(value, numbers.Number | np.bool_ | decimal.Decimal):
+        return _of_number(value)
+    if isinstance(value, pd.Interval):
+        return _of_object((value.left, value.right))
+    if isinstance(value, pd.Period):
+        return int(value.ordinal)
+    return value.bytes if isinstance(value, uuid.UUID) else None
+
+
+def _of_time(time: Any) -> int:
+    return _wrapped(int(time.asm8.view(np.int64)) * _NANOSECONDS[time.unit])
+
+
+def _of_number(number: Any) -> int:
+    real = number.real
+    if abs(real) != float("inf") and real == int(real):
+        whole = int(real)
+        if -(2**63) <= whole < 2**64:
+            return _wrapped(whole)
+        if whole.bit_length() > 1023:
+            return 0
+    return int(np.float64(real).view(np.int64))
+
+
+def _wrapped(integer: int) -> int:
+    return (integer + 2**63) % 2**64 - 2**63

@@ -1,0 +1,199 @@
+"""The plugins of workers and nannies: a worker's daemon, its peers, and its open shuffles."""
+
+import asyncio
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from distributed import NannyPlugin, WorkerPlugin, get_worker
+
+from barge._node_daemon import Contact
+from barge._process import await_peer
+from barge.client import Client, connect
+from barge.dask._host import Host
+from barge.dask._protocol import PLUGIN, Channel, Run, call, handler
+from barge.errors import DaemonUnavailable, DataLost, Error, PeerUnavailable
+from barge.shuffling import Shuffle
+
+_LINK_TIMEOUT = 15.0
+_DROP_TIMEOUT = 10.0
+_REMEMBERED_RUNS = 4096
+
+
+class Setup(NamedTuple):
+    """The arguments of `daemons`, with the cluster's id and key."""
+
+    cluster: str
+    key: str
+    socket: str | Callable[[Any], str] | None
+    node: Callable[[Any], str] | None
+    timeout: float
+    settings: Mapping[str, object]
+
+
+class Keeper(NannyPlugin):  # type: ignore[misc]
+    """Keeps the host's daemons running while the nanny's worker restarts."""
+
+    name = PLUGIN
+
+    def __init__(self, cluster: str) -> None:
+        self._cluster = cluster
+
+    async def setup(self, nanny: Any) -> None:
+        self._host = await asyncio.to_thread(Host, self._cluster)
+
+    async def teardown(self, nanny: Any) -> None:
+        await asyncio.to_thread(self._host.leave)
+
+
+class Agent(WorkerPlugin):  # type: ignore[misc]
+    """The scheduler calls the coroutines, on the worker's loop. Tasks call the rest."""
+
+    name = PLUGIN
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self.timeout = setup.timeout
+
+    async def setup(self, worker: Any) -> None:
+        self._worker = worker
+        self._loop = asyncio.get_running_loop()
+        self._lock = threading.Lock()  # guards the shuffles and the ended runs
+        self._shuffles: dict[str, dict[str, Shuffle]] = {}
+        self._ended: deque[str] = deque(maxlen=_REMEMBERED_RUNS)
+        self._client: Client | None = None
+        self._is_linked = False
+        socket = self._setup.socket
+        self._foreign_socket = socket(worker) if callable(socket) else socket
+        self._host = await asyncio.to_thread(Host, self._setup.cluster)
+        worker.handlers[PLUGIN] = handler(self)
+
+    async def teardown(self, worker: Any) -> None:
+        worker.handlers.pop(PLUGIN, None)
+        self._client = None
+        self._shuffles.clear()
+        await asyncio.to_thread(self._host.leave)
+
+    async def report(self) -> Contact:
+        """Finds this worker's daemon, or starts it."""
+        self._is_linked = False
+        return await asyncio.to_thread(self._connect)
+
+    async def link(self, contacts: Iterable[Contact]) -> None:
+        """Makes the daemon a peer of the others, whose workers do the same meanwhile."""
+        await asyncio.to_thread(self._link, contacts)
+        self._is_linked = True
+
+    async def end(self, run: Run) -> list[str]:
+        """Drops the run's channels that are open here, names them, and opens no more."""
+        return await asyncio.to_thread(self._end, run)
+
+    async def drop(self, run: Run, channel: Channel) -> None:
+        """Drops a channel that no worker has open, since those that had it have died."""
+        await asyncio.to_thread(lambda: self._join(run, channel, _DROP_TIMEOUT).drop())
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        """Calls the scheduler's plugin."""
+        asking = call(self._worker.scheduler, method, *arguments)
+        return asyncio.run_coroutine_threadsafe(asking, self._loop).result(self.timeout)
+
+    def await_daemon(self) -> None:
+        """A worker that has joined the cluster late gets its daemon with its first task."""
+        if not self._is_linked:
+            self.ask("admit", self._worker.address)
+
+    def open(
+        self, run: Run, channel: Channel, check: Callable[[Shuffle], object] | None = None
+    ) -> Shuffle:
+        """`check` sees a shuffle that this worker has just joined."""
+        with self._lock:
+            # Joining a shuffle that has been dropped would create it anew, for nobody to drop.
+            if run.name in self._ended:
+                raise DataLost(f"the shuffle {run.name} has been dropped")
+            opened = self._shuffles.setdefault(run.name, {})
+            if channel.name in opened:
+                return opened[channel.name]
+            shuffle = opened[channel.name] = self._join(run, channel, self.timeout)
+        if check:
+            check(shuffle)
+        return shuffle
+
+    def _join(self, run: Run, channel: Channel, timeout: float) -> Shuffle:
+        if self._client is None:
+            raise DaemonUnavailable(f"the worker {self._worker.address} has no daemon")
+        return self._client.shuffle(
+            f"{run.name}-{channel.name}",
+            pa.ipc.read_schema(pa.py_buffer(channel.schema)),
+            channel.keys,
+            partitions=channel.partitions,
+            maps=channel.maps,
+            owners=run.owners,
+            timeout=timeout,
+        )
+
+    def _end(self, run: Run) -> list[str]:
+        with self._lock:
+            self._ended.append(run.name)
+            opened = self._shuffles.pop(run.name, {})
+        dropped = []
+        for name, shuffle in opened.items():
+            with contextlib.suppress(Error):
+                shuffle.drop()
+                dropped.append(name)
+        return dropped
+
+    def _connect(self) -> Contact:
+        setup, address = self._setup, self._worker.ip
+        if self._client is None and self._foreign_socket is None:
+            with contextlib.suppress(DaemonUnavailable), connect() as running:
+                self._foreign_socket = running.socket
+        socket = self._foreign_socket
+        if socket is None:
+            node = str(setup.node(self._worker)) if setup.node else address
+            socket = self._host.daemon(node, address, setup.key, setup.settings).socket
+        # A new connection would have to map the daemon's memory again.
+        if self._client is None or self._client.socket != socket:
+            self._client = connect(socket)
+        stats = self._client.stats()
+        return Contact(stats["name"], _reachable(stats["listen"], address), socket)
+
+    def _link(self, contacts: Iterable[Contact]) -> None:
+        assert self._client is not None
+        client = self._client
+        known = {peer["name"]: peer["address"] for peer in client.peers()}
+        others = [contact for contact in contacts if contact.name != client.name]
+        for name, address, _ in others:
+            # An operator may have chosen another interface for a daemon's peer.
+            if name not in known or (self._foreign_socket is None and known[name] != address):
+                client.add_peer(name, address)
+        for name, address, _ in others:
+            try:
+                await_peer(client, name, _LINK_TIMEOUT)
+            except PeerUnavailable as error:
+                problems = (peer["problem"] for peer in client.peers() if peer["name"] == name)
+                raise PeerUnavailable(f"{error}, at {address}: {next(problems, '')}") from None
+
+
+def _reachable(listen: str, host: str) -> str:
+    """A daemon that listens on every interface is reached where its worker is."""
+    interface, _, port = listen.rpartition(":")
+    if interface not in ("0.0.0.0", "[::]"):
+        return listen
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def current_agent() -> tuple[Agent, Any]:
+    """The plugin of the worker that runs this task, and the task's key."""
+    try:
+        worker = get_worker()
+        agent = worker.plugins[PLUGIN]
+    except (ValueError, KeyError):
+        raise DaemonUnavailable(
+            "compute a Barge shuffle on a distributed cluster, "
+            "within `with barge.dask.daemons(client):`"
+        ) from None
+    agent.await_daemon()
+    return agent, worker.get_current_task()
