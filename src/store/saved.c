@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/log.h"
 #include "store/spill.h"
+#include "wire/local.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -35,7 +36,8 @@ static record get_record(bg_reader *in)
     of.file = bg_get_u64(in);
     of.home.type = (int32_t)bg_get_u32(in);
     of.home.id = (int32_t)bg_get_u32(in);
-    in->failed |= !of.file;
+    in->failed |= !of.file || of.file > INT64_MAX || !of.version || of.version > INT64_MAX ||
+                  bg_check_name(of.name, NULL) != BARGE_OK;
     return of;
 }
 

@@ -1,9 +1,8 @@
 /* The .barge file. Any content is refused, or gives a table whose every column can be exported. */
 #include "tests/fuzz/fuzz.h"
 
-#include "base/checksum.h"
 #include "base/memory.h"
-#include "interop/file_format.h"
+#include "tests/fuzz/reseal.h"
 #include "tests/fuzz/use_table.h"
 #include "tests/support/tables.h"
 
@@ -11,20 +10,6 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-/* Puts the checksums of the manifest and the header right, so that changes get past them. */
-static void reseal(uint8_t *bytes, size_t size)
-{
-    bg_file_header *header = (bg_file_header *)bytes;
-    if (size < sizeof *header || header->header_size < sizeof *header)
-        return;
-    uint64_t end =
-        bg_aligned((uint64_t)header->header_size + header->manifest_size + header->note_size, 8);
-    if (end > size)
-        return;
-    bg_manifest_seal(bytes + header->header_size, header->manifest_size);
-    header->checksum = bg_checksum(bytes + BG_FILE_CHECKED_FROM, end - BG_FILE_CHECKED_FROM);
-}
 
 static void open_bytes(const uint8_t *bytes, size_t size)
 {
@@ -47,7 +32,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     uint8_t *copy = bg_duplicate(data, size);
     open_bytes(copy, size);
-    reseal(copy, size);
+    fuzz_reseal_file(copy, size);
     open_bytes(copy, size);
     free(copy);
     return 0;

@@ -182,10 +182,31 @@ static void add_device_send(bg_writer *seed, bg_writer *payload)
     bg_source_free(&source);
 }
 
+/* Reservations take all that two tables leave of the 4 MiB, so that rows must be read out. */
+static void add_readout(bg_writer *seed, bg_writer *payload)
+{
+    add_host_sends(seed, payload);
+    for (uint8_t i = 0; i < 2; i++) {
+        bg_put_room_request(payload, &(bg_room_request){BG_SECOND});
+        bg_put_u64(payload, BG_SLAB_STEP - (i ? 2 * ROWS * sizeof(int64_t) : 0));
+        add_request(seed, BG_MESSAGE_RESERVE, 5 + i, payload);
+    }
+    barge_selection rows = {.has_rows = true, .row_stop = 9};
+    bg_put_fetch_request(payload,
+                         &(bg_fetch_request){BG_SECOND, BG_FETCH_RECV, "t", .selection = rows});
+    add_request(seed, BG_MESSAGE_FETCH, 7, payload);
+    bg_put_u64(payload, 7);
+    bg_put_u64(payload, 0);
+    bg_put_u64(payload, ROWS * sizeof(int64_t));
+    add_request(seed, BG_MESSAGE_READ, 8, payload);
+}
+
 void fuzz_make_seeds(void (*emit)(const void *, size_t))
 {
     start();
     bg_writer seed = {0}, payload = {0};
+    add_readout(&seed, &payload);
+    emit(seed.data, seed.size);
     for (bg_fetch_mode mode = BG_FETCH_GET; mode <= BG_FETCH_ACK; mode++) {
         seed.size = 0;
         (mode == BG_FETCH_RECV ? add_device_send : add_host_sends)(&seed, &payload);

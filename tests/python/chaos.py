@@ -176,6 +176,9 @@ class Chaos:
 
     def run_out_of_descriptors(self):
         daemon = self.pick(self.daemons)
+        # They dwindle: UCX aborts if they all vanish while it is making a worker.
+        daemon.limit(resource.RLIMIT_NOFILE, descriptors(daemon.pid) + 30)
+        time.sleep(0.15)
         limit = descriptors(daemon.pid) + self.rng.randrange(-4, 8)
         self.restrict(daemon, resource.RLIMIT_NOFILE, limit)
 
