@@ -33,7 +33,7 @@ static void stop(bg_call *call)
     bg_drain_cancel(&self->drain);
     bg_timer_stop(&self->watchdog.timer);
     uv_close((uv_handle_t *)&self->device_watch, NULL);
-    /* The handlers stay, so that a further signal cannot cut short the saving of tables. */
+    /* A further signal must not cut short the saving of tables. */
     for (size_t i = 0; i < BG_COUNT_OF(handled_signals); i++)
         uv_unref((uv_handle_t *)&self->signals[i]);
     if (self->lifeline.loop)
@@ -140,12 +140,11 @@ static void prepare_process(process *self, uv_loop_t *loop)
     }
 }
 
-static void close_signals(process *self)
+/* Closing a handle would bring back the signal's default action for a moment, so they stay open. */
+static void ignore_signals(void)
 {
-    for (size_t i = 0; i < BG_COUNT_OF(handled_signals); i++) {
-        uv_close((uv_handle_t *)&self->signals[i], NULL);
+    for (size_t i = 0; i < BG_COUNT_OF(handled_signals); i++)
         signal(handled_signals[i], SIG_IGN);
-    }
 }
 
 static barge_status start(process *self, uv_loop_t *loop, bg_settings *settings, barge_error *err)
@@ -174,12 +173,13 @@ int main(int argc, char **argv)
         return 2;
     }
     bg_log_configure(settings.log_level, settings.log_format);
-    uv_loop_t loop = {0};
+    static uv_loop_t loop; /* it lasts, with its signal handles, until the process ends */
     if (uv_loop_init(&loop) != 0) {
         perror("barged: cannot make an event loop");
         return 1;
     }
-    process self = {argc, argv, .saves_tables = true};
+    static process self;
+    self = (process){argc, argv, .saves_tables = true};
     prepare_process(&self, &loop);
     if (start(&self, &loop, &settings, &error) != BARGE_OK) {
         fprintf(stderr, "barged: %s\n", error.message);
@@ -187,11 +187,10 @@ int main(int argc, char **argv)
         stop(&self.stop);
     }
     uv_run(&loop, UV_RUN_DEFAULT);
+    ignore_signals();
     if (bg_daemon_destroy(&self.daemon, self.saves_tables, &error) != BARGE_OK) {
         bg_log(BG_LOG_ERROR, "not_saved", "%s", error.message);
         self.exit_status = 1;
     }
-    close_signals(&self);
-    bg_loop_close(&loop);
     return self.exit_status;
 }

@@ -175,10 +175,18 @@ static void take_up(arrival *of)
         refuse(of, &error);
 }
 
+static const barge_error draining = {BARGE_PEER_UNAVAILABLE,
+                                     "the peer is draining, and takes no tables"};
+
 static void held_too_long(bg_timer *timer)
 {
-    refuse(BG_CONTAINER(timer, arrival, patience),
-           &(barge_error){BARGE_PEER_UNAVAILABLE, "the peer is draining, and takes no tables"});
+    refuse(BG_CONTAINER(timer, arrival, patience), &draining);
+}
+
+static barge_status hindrance(bg_offer *offer, barge_error *err)
+{
+    const arrival *of = offer->user;
+    return of->held.list ? bg_error_copy(err, &draining) : bg_room_hindrance(&of->room, err);
 }
 
 void bg_receive_offer(void *daemon, bg_offer *offer)
@@ -188,6 +196,7 @@ void bg_receive_offer(void *daemon, bg_offer *offer)
     offer->user = made;
     offer->arrived = arrived;
     offer->withdrawn = withdrawn;
+    offer->hindrance = hindrance;
     /* A draining daemon leaves a table with its sender, who can deliver it after the restart. But
      * not while it has tables to send itself, or two of them would wait for each other. */
     bg_daemon *self = daemon;

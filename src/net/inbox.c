@@ -257,6 +257,13 @@ static void heard_offer(bg_session *session, uint64_t ticket, const bg_peer_offe
     }
 }
 
+static bool is_hindered(const bg_incoming *incoming, barge_error *why)
+{
+    bg_incoming *first = incoming->lane->undecided;
+    return incoming->phase <= BG_INCOMING_OFFERED && first && first->phase == BG_INCOMING_OFFERED &&
+           first->offer.hindrance && first->offer.hindrance(&first->offer, why) != BARGE_OK;
+}
+
 static void heard_cancel(bg_session *session, uint64_t ticket, bg_incoming *incoming)
 {
     if (incoming && incoming->phase == BG_INCOMING_ARRIVED) {
@@ -264,6 +271,11 @@ static void heard_cancel(bg_session *session, uint64_t ticket, bg_incoming *inco
         detach(incoming);
         attach(incoming, session, ticket, 0);
         bg_session_signal(session, BG_PEER_HEARTBEAT, 0);
+        return;
+    }
+    barge_error why;
+    if (incoming && is_hindered(incoming, &why)) {
+        bg_incoming_fail(incoming, &why);
         return;
     }
     if (incoming)

@@ -97,6 +97,10 @@ struct bg_offer {
     /* Instead of `arrived`: the link broke or the sender gave up. Nothing will write to the span.
      */
     void (*withdrawn)(bg_offer *offer);
+    /* May be NULL. Asked of an offer that is not yet accepted, when its sender gives up on it or on
+     * one behind it: why it waits, or BARGE_OK if nothing but time is lacking. It changes nothing.
+     */
+    barge_status (*hindrance)(bg_offer *offer, barge_error *err);
 };
 
 /* `room` has space for the whole body, and stays valid until the offer ends. */

@@ -134,7 +134,7 @@ static void explain_spill(const bg_disk *disk, bg_writer *out)
                       bg_size_text(disk->used).text, bg_size_text(disk->limit).text);
 }
 
-static void refuse(bg_room *room)
+static barge_status fail_for_room(const bg_room *room, barge_error *err)
 {
     const bg_arena *arena = room->arena;
     char device[BARGE_DEVICE_NAME_SIZE];
@@ -153,9 +153,15 @@ static void refuse(bg_room *room)
             bg_put_format(&why, "%s; ", arena->growth_error.message);
         explain_spill(&arena->store->disk, &why);
     }
-    room->error = BG_NEW(barge_error);
-    bg_error_set(room->error, BARGE_NO_SPACE, "%s; raise %s", why.data, cap_setting(arena));
+    bg_error_set(err, BARGE_NO_SPACE, "%s; raise %s", why.data, cap_setting(arena));
     bg_writer_free(&why);
+    return BARGE_NO_SPACE;
+}
+
+static void refuse(bg_room *room)
+{
+    room->error = BG_NEW(barge_error);
+    fail_for_room(room, room->error);
 }
 
 static void spill_idle(bg_arena *arena, const bg_list *items, uint64_t wanted)
@@ -288,6 +294,13 @@ void bg_room_ask(bg_store *store, bg_room *room)
     room->arena = bg_store_arena(store, room->need.device);
     bg_list_append(&room->arena->waiting, &room->link);
     bg_room_wake(room->arena);
+}
+
+barge_status bg_room_hindrance(const bg_room *room, barge_error *err)
+{
+    const bg_arena *arena = room->arena;
+    bool is_stuck = room->link.list && !room->item && !arena->is_growing && !arena->is_clearing;
+    return is_stuck ? fail_for_room(room, err) : BARGE_OK;
 }
 
 void bg_room_cancel(bg_room *room)

@@ -39,6 +39,9 @@ void bg_room_ask(bg_store *store, bg_room *room);
 /* `done` will not be called. Does nothing to a request that is not under way. */
 void bg_room_cancel(bg_room *room);
 
+/* BARGE_NO_SPACE, with the figures, if the request waits and no room is being made. */
+barge_status bg_room_hindrance(const bg_room *room, barge_error *err);
+
 /* How much more could be taken for `need.destination` without waiting or spilling, roughly. */
 uint64_t bg_room_spare(const bg_store *store, const bg_need *need);
 

@@ -18,6 +18,8 @@ from support import eventually
 
 KIB = 1 << 10
 MIB = 1 << 20
+# A sanitizer's own memory hides the daemon's.
+IS_SANITIZED = Path(os.environ.get("BUILD", "")).name.startswith(("address", "thread"))
 
 # UCX takes 0.4 s to hook mmap, which only RDMA needs, and a GPU's driver takes longer still.
 _QUICK_START = {"UCX_MEM_MMAP_HOOK_MODE": "none", "UCX_MEM_EVENTS": "n", "CUDA_VISIBLE_DEVICES": ""}
@@ -83,11 +85,11 @@ def thaw(pid):
     os.kill(pid, signal.SIGCONT)
 
 
-def take_turn(pid):
+def take_turn(pid, patience=0.1):
     """Lets a frozen process do all that it can alone. In turns, two go through a protocol a
     message at a time."""
     thaw(pid)
-    quiet, deadline = 0, time.monotonic() + 0.1
+    quiet, deadline = 0, time.monotonic() + patience
     while quiet < 3 and time.monotonic() < deadline:
         time.sleep(0.001)
         quiet = 0 if _thread_states(pid) & set("RDT") else quiet + 1

@@ -31,10 +31,6 @@ def admits(daemon, groups=()):
 
 @pytest.fixture
 def open_site(site):
-    try:
-        os.chown(site.key_file, -1, GROUP)
-    except OSError:
-        pytest.skip("only root can act as other users")
     if os.geteuid() != 0:
         pytest.skip("only root can act as other users")
     site.folder.chmod(0o755)

@@ -88,6 +88,19 @@ def test_a_full_receiver_says_so_and_a_retry_succeeds(site):
     assert take_all(rx, "t") == [2]
 
 
+def test_a_table_that_waits_behind_another_learns_the_reason_too(site):
+    a, b = site.linked(2, host_memory="64M")
+    b.restart(host_memory="8M", spill_dir="none")
+    tx, rx = a.connect(), b.connect()
+    tx.send(numbered(1, 6 * MIB), "t", to=b.name).wait()
+    patient = tx.send(numbered(2, 6 * MIB), "t", to=b.name)
+    with pytest.raises(barge.NoSpace, match="host_memory"):
+        tx.send(numbered(3, KIB), "t", to=b.name, timeout=0.3).wait()
+    assert take_all(rx, "t") == [1]
+    patient.wait()
+    assert take_all(rx, "t") == [2]
+
+
 def test_a_retry_never_doubles_a_table_that_did_arrive(site):
     a, b = site.linked(2)
     freeze(b.pid)
@@ -111,19 +124,25 @@ def test_a_retry_goes_only_to_those_who_lack_the_table(site):
     assert [take_all(each.connect(), "t") for each in (a, b, c)] == [[1]] * 3
 
 
-def test_a_failed_table_is_kept_until_it_is_cancelled_dropped_or_too_old(site):
-    a, b = site.linked(2, retry_window="1500ms")
+def test_a_failed_table_is_kept_until_it_is_cancelled_or_its_ticket_is_dropped(site):
+    a, b = site.linked(2)
     b.kill()
     tx = a.connect()
     tickets = [tx.send(numbered(n), "t", to=b.name, timeout=0.05) for n in range(3)]
     eventually(lambda: all(ticket.done for ticket in tickets))
     assert tx.stats()["host_bytes_used"] == 3 * MIB
-    tickets.pop().cancel()
+    tickets[0].cancel()
     tickets.pop()
     assert tx.stats()["host_bytes_used"] == MIB
+
+
+def test_a_failed_table_is_kept_no_longer_than_the_retry_window(site):
+    a, b = site.linked(2, retry_window="50ms")
+    b.kill()
+    ticket = a.connect().send(numbered(1), "t", to=b.name, timeout=0.05)
     a.await_empty()
     with pytest.raises(barge.DataLost, match="retry_window"):
-        tickets[0].retry()
+        ticket.retry()
 
 
 def test_a_table_that_is_cancelled_midway_never_arrives(site):

@@ -105,7 +105,7 @@ def test_a_full_disk_refuses_senders_and_loses_nothing(site, small_disk):
         client.send(numbered(4, 4 * MIB), "t", timeout=0.5)
     assert daemon.log().count("event=spill_failed") == 1
     assert number_of(client.recv("t", 5)) == 0
-    client.send(numbered(4, 4 * MIB), "t", timeout=5)
+    client.send(numbered(4, 4 * MIB), "t")
     assert take_all(client, "t") == [1, 2, 3, 4]
 
 
@@ -125,7 +125,6 @@ def test_a_stop_on_a_full_disk_reports_each_table_that_it_lost(site, small_disk)
 def test_spilling_goes_on_once_writes_work_again(site):
     daemon = site.one(host_memory="8M")
     client = daemon.connect()
-    daemon.limit(resource.RLIMIT_FSIZE, 3 * MIB)
     for n in range(4):
         client.send(numbered(n, 2 * MIB), "t")
     daemon.limit(resource.RLIMIT_FSIZE, MIB)

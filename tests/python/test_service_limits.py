@@ -11,6 +11,7 @@ import pytest
 
 import barge
 from service import (
+    IS_SANITIZED,
     KIB,
     MIB,
     cpu_seconds,
@@ -89,7 +90,7 @@ def test_a_thousand_rounds_of_connect_send_and_exit_leave_nothing(site):
     assert watchers[1].stats()["tables_received_total"] == 1100
     for (fds_before, memory_before), (fds_after, memory_after) in zip(before, after, strict=True):
         assert fds_after == fds_before
-        if "address" not in os.environ.get("BUILD", ""):
+        if not IS_SANITIZED:
             assert memory_after < memory_before + 2 * MIB
 
 

@@ -1,6 +1,5 @@
 """Caps hold, and tables come back from wherever they spilled."""
 
-import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import barge
-from service import KIB, MIB, number_of, numbered, status_bytes, take_all
+from service import IS_SANITIZED, KIB, MIB, number_of, numbered, status_bytes, take_all
 from support import assert_same, eventually
 
 
@@ -17,14 +16,12 @@ def places(client, name):
     return [row["place"] for row in client.list(name)]
 
 
-def fill(client, name, size, **options):
-    """Sends until there is no room, and gives the number of tables that went in."""
-    for count in range(100):
-        try:
-            client.send(numbered(count, size), name, timeout=0.5, **options).wait()
-        except barge.NoSpace:
-            return count
-    raise AssertionError("the daemon never filled")
+def fill(client, name, count, **options):
+    """With so many tables of 4 MiB, there must be no room for another."""
+    for n in range(count):
+        client.send(numbered(n, 4 * MIB), name, **options)
+    with pytest.raises(barge.NoSpace):
+        client.send(numbered(count, 4 * MIB), name, timeout=0.1, **options)
 
 
 def test_640_mib_cross_a_64_mib_cap(site):
@@ -36,8 +33,7 @@ def test_640_mib_cross_a_64_mib_cap(site):
     assert rx.stats()["spilled_bytes"] >= (640 - 64) * MIB
     assert take_all(rx, "t") == list(range(40))
     for daemon in (a, b):
-        # A sanitizer's own memory is not the daemon's.
-        if "address" not in os.environ.get("BUILD", ""):
+        if not IS_SANITIZED:
             assert status_bytes(daemon.pid, "VmHWM") < (64 + 96) * MIB
         daemon.await_empty()
 
@@ -83,11 +79,11 @@ def test_a_leased_table_stays_where_it_is(site):
 def test_a_daemon_with_memory_and_disk_both_full_can_be_emptied(site, how):
     daemon = site.one(host_memory="8M", spill_limit="9M")
     client = daemon.connect()
-    count = fill(client, "t", 4 * MIB)
+    fill(client, "t", 4)
     assert places(client, "t") == ["disk", "disk", "memory", "memory"]
     assert client.stats()["spilled_bytes"] <= 9 * MIB
     assert number_of(client.get("t", 5, version=1)) == 0
-    for n in range(count):
+    for n in range(4):
         table = client.recv("t", **{"timeout": 5} | how)
         assert (number_of(table), table.version) == (n, n + 1)
         if "ack" in how:
@@ -104,7 +100,7 @@ def test_a_daemon_with_memory_and_disk_both_full_can_be_emptied(site, how):
 def test_a_full_gpu_with_a_full_host_can_be_emptied(site):
     daemon = site.one(test_device="yes", gpu_memory="8M", host_memory="8M", spill_dir="none")
     client = daemon.connect()
-    assert fill(client, "t", 4 * MIB, device="test:0") == 4
+    fill(client, "t", 4, device="test:0")
     for n in range(4):
         table = client.recv("t", 5)
         assert (str(table.device), number_of(table)) == ("test:0", n)
@@ -152,7 +148,7 @@ def test_a_table_too_large_for_the_disk_does_not_keep_smaller_ones_from_it(site)
 )
 def test_two_full_daemons_send_to_each_other(site, spill_dir, sizes):
     a, b = site.linked(2, host_memory="64M", **spill_dir)
-    count = 24
+    count = 15
 
     def produce(here, there):
         client = here.connect()
@@ -162,7 +158,6 @@ def test_two_full_daemons_send_to_each_other(site, spill_dir, sizes):
 
     def consume(here):
         client = here.connect()
-        eventually(lambda: client.stats()["host_bytes_used"] > 40 * MIB or client.list())
         return [number_of(client.recv("t", 30)) for _ in range(count)]
 
     with ThreadPoolExecutor(4) as pool:

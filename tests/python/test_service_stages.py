@@ -22,12 +22,12 @@ ROUTES = {
 MOST_STEPS = 40
 
 
-def take_turns(first, second, steps):
+def take_turns(first, second, steps, patience=0.1):
     """Leaves both frozen."""
     freeze(first)
     freeze(second)
     for pid in itertools.islice(itertools.cycle([first, second]), steps):
-        take_turn(pid)
+        take_turn(pid, patience)
 
 
 def transfers(site, route, **settings):
@@ -118,7 +118,7 @@ def calls(daemon, task):
     for steps in range(MOST_STEPS):
         with forked(child_main, steps) as child:
             os.waitid(os.P_PID, child.pid, os.WSTOPPED)
-            take_turns(child.pid, daemon.pid, steps)
+            take_turns(child.pid, daemon.pid, steps, patience=10)
             thaw(daemon.pid)
             has_returned = has_exited(child.pid)
             yield steps, child
