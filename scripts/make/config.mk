@@ -5,9 +5,12 @@ VERSION := $(shell sed -n 's/^.define BARGE_VERSION "\(.*\)"/\1/p' include/barge
 DEPS ?= $(if $(wildcard .deps/deps.mk),.deps,$(if $(wildcard .offline/deps.mk),.offline,.deps))
 PYTHON ?= python3
 
-# SANITIZE=address,undefined or SANITIZE=thread builds in a folder of its own.
+# Only make's command line moves BUILD: the tests and conda's compilers export that name too.
+# SANITIZE=address,undefined or SANITIZE=thread builds in a folder of its own below it.
 comma := ,
-BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
+BUILD := build
+SANITIZE_FOLDER := $(subst $(comma),-,$(SANITIZE))
+override BUILD := $(BUILD)$(if $(SANITIZE),/$(SANITIZE_FOLDER))
 
 # Sets DEP_CFLAGS and DEP_LDFLAGS. Make builds this file first.
 ifneq ($(MAKECMDGOALS),clean)

@@ -25,7 +25,7 @@ fuzz:
 	@echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' \
 		| $(FUZZ_CC) -fsanitize=fuzzer,address -x c - -o /dev/null 2>/dev/null \
 		|| { echo "make fuzz needs clang and libFuzzer (Debian: clang libclang-rt-dev)"; exit 1; }
-	@$(MAKE) CC=$(FUZZ_CC) BUILD=build/fuzz SANITIZE=fuzzer-no-link,address,undefined run-fuzzers
+	@$(MAKE) CC=$(FUZZ_CC) SANITIZE_FOLDER=fuzz SANITIZE=fuzzer-no-link,address,undefined run-fuzzers
 
 run-fuzzers: $(FUZZ_RUNS)
 
