@@ -84,6 +84,42 @@ def test_producers_and_forked_workers_over_epochs(
                 fed.result()
 
 
+@pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader")
+def test_epochs_that_wait_in_line_do_not_mix(torch, tx, rx, name, dataset):
+    epochs = range(0, 1200, 60)
+    for first in epochs:
+        feed(tx, name, rx.name, map(batch, range(first, first + 60, 10)), prefetch=6)
+    loader = torch.utils.data.DataLoader(
+        dataset(), batch_size=None, num_workers=3, persistent_workers=True
+    )
+    for first in epochs:
+        assert sorted(np.concatenate(ids_of(loader))) == list(range(first, first + 60))
+
+
+def test_a_table_of_one_stream_can_be_put_in_another(tx, rx, name, dataset):
+    feed(tx, f"{name}-raw", tx.name, map(batch, (0, 10)))
+    raw = barge.torch.TableDataset(f"{name}-raw", socket=tx.socket, transform=lambda table: table)
+    first, second = raw
+    feed(tx, name, rx.name, [first, pa.table(second)])
+    assert np.concatenate(ids_of(dataset())).tolist() == list(range(20))
+
+
+def test_a_repeated_put_that_had_been_delivered_is_not_an_end(tx, rx, name, dataset, monkeypatch):
+    producer, send = Producer(tx, name, rx.name), barge.Client.send
+
+    def interrupted(*arguments, **options):
+        send(*arguments, **options).wait()
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(barge.Client, "send", interrupted)
+        producer.put(batch(0))
+    producer.put(batch(0))
+    producer.close()
+    with pytest.raises(barge.DataLost, match=r"sent 1 tables .* 2 were taken"):
+        list(dataset())
+
+
 def test_ranks_take_equal_steps_and_share_all_rows(torch, tx, rx, name):
     nodes = [rx, tx, rx]
     sizes = [10, 7, 2, 1, 11]
@@ -139,7 +175,7 @@ def test_a_restart_of_the_consumers_daemon_is_not_an_end(torch):
         producer.put(batch(10))
         producer.close()
         with pytest.raises(barge.DataLost, match="sent 2 tables"):
-            list(barge.torch.TableDataset("batches", socket=trainer.socket, timeout=0.5))
+            list(barge.torch.TableDataset("batches", socket=trainer.socket, timeout=None))
 
 
 def test_bad_arguments(tx, name, dataset):

@@ -45,34 +45,34 @@ def _text(table: Table, key: str) -> str | None:
     return None if value is None else value.decode()
 
 
-def _await_receipts(
-    client: Client, producer: str, count: int, timeout: float | None, node: str | None = None
-) -> None:
-    if count > 0:
-        with contextlib.suppress(DataLost):  # a later receipt has replaced that one
-            client.get(_receipts(producer), timeout, version=count, source=node)
+def _count_receipts(client: Client, producer: str) -> int:
+    return max((int(row["version"]) for row in client.list(_receipts(producer))), default=0)
 
 
 def account_for(client: Client, name: str, table: Table, timeout: float | None) -> bool:
-    """Answers a table taken from a stream. True if it holds data, False if it ends a producer."""
+    """Answers a table taken from a stream. True if it holds data, False if it ends a producer.
+
+    The stream's next table must not be taken until this returns.
+    """
     producer, sent = _text(table, _PRODUCER), _text(table, _SENT)
     if producer is None:
         return True
     if sent is None:
-        client.send(_NO_ROWS, _receipts(producer), timeout=timeout, keep=1)
+        client.send(_NO_ROWS, _receipts(producer), timeout=timeout, keep=1).wait()
         return True
-    try:
-        if failure := _text(table, _FAILURE):
-            raise ProducerFailed(f"a producer of {name!r} failed: {failure}")
-        # Another worker may have taken a table and not yet said so.
-        _await_receipts(client, producer, int(sent), timeout)
-    except Timeout:
+    taken = _count_receipts(client, producer)
+    client.drop(_receipts(producer))
+    if failure := _text(table, _FAILURE):
+        raise ProducerFailed(f"a producer of {name!r} failed: {failure}")
+    if taken != int(sent):
+        cause = (
+            f"{client.name!r} has restarted, or another process took some"
+            if taken < int(sent)
+            else "a put that raised was delivered all the same"
+        )
         raise DataLost(
-            f"a producer sent {sent} tables to {name!r}, and fewer were taken: {client.name!r} has"
-            " restarted, or another process took some"
-        ) from None
-    finally:
-        client.drop(_receipts(producer))
+            f"a producer sent {sent} tables to {name!r}, and {taken} were taken: {cause}"
+        )
     return False
 
 
@@ -88,8 +88,11 @@ class _Lane:
     def wait_for_room(self, prefetch: int) -> None:
         self.settle(keep=prefetch - 1)
         due = self._sent - prefetch + 1
+        if due < 1:
+            return
         try:
-            _await_receipts(self._client, self._id, due, self._timeout, self._node)
+            with contextlib.suppress(DataLost):  # a later receipt has replaced that one
+                self._client.get(_receipts(self._id), self._timeout, version=due, source=self._node)
         except Timeout:
             raise Timeout(
                 f"nobody on {self._node!r} took a table of {self._name!r} for {self._timeout} s"

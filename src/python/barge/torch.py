@@ -1,5 +1,6 @@
 """A PyTorch dataset over a name."""
 
+import math
 import multiprocessing
 import time
 from collections.abc import Callable, Iterator
@@ -7,7 +8,7 @@ from typing import Any
 
 from barge._arguments import DEFAULT_TIMEOUT, Path
 from barge._extras import missing_extra
-from barge.client import connect
+from barge.client import Client, connect
 from barge.errors import InvalidInput, Timeout
 from barge.streams import Producer, ProducerFailed, account_for, name_for_rank
 from barge.table import Table
@@ -21,8 +22,6 @@ except ModuleNotFoundError as error:
 __all__ = ["Producer", "ProducerFailed", "TableDataset"]
 
 _MAX_WORKERS = 256
-# How often a waiting worker looks whether another has seen the end.
-_GLANCE = 0.05
 
 
 def _place_in_job() -> tuple[int, int]:
@@ -59,8 +58,11 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         )
         self._producers, self._socket, self._device = producers, socket, device
         self._timeout, self._transform = timeout, transform
-        # Shared with a DataLoader's workers. Each writes only its own slot, so there is no lock.
-        self._ends_seen = multiprocessing.RawArray("q", _MAX_WORKERS)
+        # Shared with a DataLoader's workers. They take tables in turn, or one could take the next
+        # pass's first table while another holds this pass's end. Spawn's lock also suits a fork.
+        self._turn = multiprocessing.get_context("spawn").Lock()
+        self._ends_seen = multiprocessing.RawValue("q")
+        self._heard_at = multiprocessing.RawValue("d")
         self._passes_done = multiprocessing.RawArray("q", _MAX_WORKERS)
 
     def __iter__(self) -> Iterator[Any]:
@@ -70,24 +72,40 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
             raise InvalidInput(f"a dataset serves at most {_MAX_WORKERS} workers")
         ends_due = (self._passes_done[worker] + 1) * self._producers
         client = connect(self._socket)
-        heard_at = time.monotonic()
-        while (still_open := ends_due - sum(self._ends_seen)) > 0:
-            try:
-                table = client.recv(self._name, _GLANCE, device=self._device)
-            except Timeout:
-                self._check_patience(heard_at, still_open)
-                continue
-            if account_for(client, self._name, table, self._timeout):
-                yield self._transform(table)
-            else:
-                self._ends_seen[worker] += 1
+        while (table := self._next_table(client, ends_due)) is not None:
+            yield self._transform(table)
             del table
-            heard_at = time.monotonic()
         self._passes_done[worker] += 1
 
-    def _check_patience(self, heard_at: float, still_open: int) -> None:
-        if self._timeout is not None and time.monotonic() - heard_at >= self._timeout:
-            raise Timeout(
-                f"nothing came to {self._name!r} for {self._timeout} s, and {still_open} of its"
-                f" {self._producers} producers have not closed"
-            ) from None
+    def _next_table(self, client: Client, ends_due: int) -> Table | None:
+        """None once the pass has ended."""
+        asked_at = time.monotonic()
+        while not self._turn.acquire(timeout=self._patience(asked_at)):
+            if self._patience(asked_at) == 0:
+                raise self._silence(ends_due)
+        try:
+            while self._ends_seen.value < ends_due:
+                try:
+                    table = client.recv(self._name, self._patience(asked_at), device=self._device)
+                except Timeout:
+                    raise self._silence(ends_due) from None
+                self._heard_at.value = time.monotonic()
+                if account_for(client, self._name, table, self._timeout):
+                    return table
+                self._ends_seen.value += 1
+            return None
+        finally:
+            self._turn.release()
+
+    def _patience(self, asked_at: float) -> float | None:
+        """The seconds left to wait. A table that another worker took breaks the silence too."""
+        if self._timeout is None or self._timeout == math.inf:
+            return None
+        silent_since: float = max(asked_at, self._heard_at.value)
+        return max(silent_since + self._timeout - time.monotonic(), 0)
+
+    def _silence(self, ends_due: int) -> Timeout:
+        return Timeout(
+            f"nothing came to {self._name!r} for {self._timeout} s, and"
+            f" {ends_due - self._ends_seen.value} of its {self._producers} producers have not closed"
+        )
