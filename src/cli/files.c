@@ -1,6 +1,7 @@
 /* send and recv of .barge files, and keygen. */
 #include "cli/cli.h"
 #include "cli/output.h"
+#include "cli/progress.h"
 
 #include "base/memory.h"
 #include "net/key.h"
@@ -78,11 +79,14 @@ static barge_status send_table(barge_client *client, const cli_call *call, barge
     barge_data *data;
     barge_ticket *ticket = NULL;
     BG_TRY(barge_data_from_table(table, &data, err));
+    cli_progress progress;
+    cli_progress_begin(&progress, "sending");
     barge_status status = barge_send(client, data, name, &options, &ticket, err);
     barge_data_free(data);
     /* The send's own deadline comes first, and its failure names the cause. */
     if (status == BARGE_OK)
         status = barge_ticket_wait(ticket, call->timeout + CLI_GRACE_SECONDS, err);
+    cli_progress_end(&progress);
     if (status == BARGE_OK)
         print_sent(call, name, table, ticket);
     barge_ticket_free(ticket);
@@ -94,10 +98,14 @@ barge_status cli_send(barge_client *client, const cli_call *call, barge_error *e
     barge_file_options options = BARGE_FILE_OPTIONS;
     options.verify = true;
     barge_table *table;
-    BG_TRY(barge_file_open(call->operand, &options, &table, err));
+    cli_progress progress;
+    cli_progress_begin(&progress, "reading");
+    barge_status status = bg_file_open_table(call->operand, &options, &progress.bytes, &table, err);
+    cli_progress_end(&progress);
+    BG_TRY(status);
     const char *file_name = basename(call->operand);
     char *stem = bg_duplicate(file_name, strlen(file_name) - strlen(EXTENSION));
-    barge_status status = send_table(client, call, table, call->name ? call->name : stem, err);
+    status = send_table(client, call, table, call->name ? call->name : stem, err);
     free(stem);
     barge_table_release(table);
     return status;
@@ -124,7 +132,10 @@ static char *unused_file_name(const char *name)
 static barge_status save(const cli_call *call, barge_table *table, const char *path,
                          barge_error *err)
 {
-    barge_status status = barge_file_write(table, path, 0666, err);
+    cli_progress progress;
+    cli_progress_begin(&progress, "writing");
+    barge_status status = bg_file_write_table(table, path, 0666, &progress.bytes, err);
+    cli_progress_end(&progress);
     if (status != BARGE_OK)
         return bg_explain(err, status, "the table stays with the daemon");
     status = barge_ack(table, err);
@@ -151,9 +162,13 @@ barge_status cli_recv(barge_client *client, const cli_call *call, barge_error *e
     options.timeout = call->timeout;
     options.ack = true;
     barge_table *table;
-    BG_TRY(barge_recv(client, call->operand, &options, &table, err));
+    cli_progress progress;
+    cli_progress_begin(&progress, "waiting");
+    barge_status status = barge_recv(client, call->operand, &options, &table, err);
+    cli_progress_end(&progress);
+    BG_TRY(status);
     char *path = call->output ? bg_duplicate_text(call->output) : unused_file_name(call->operand);
-    barge_status status = save(call, table, path, err);
+    status = save(call, table, path, err);
     free(path);
     barge_table_release(table);
     return status;

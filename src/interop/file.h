@@ -7,11 +7,18 @@
 #include "base/bytes.h"
 #include "device/device.h"
 
+#include <barge/file.h>
+
 #define BG_FILE_MAX_NOTE 65536
 
 /* A file that is being written has no name where the file system allows that. Elsewhere, and for
  * a moment before it replaces another, it is in the same folder under a name that starts so. */
 #define BG_FILE_TEMPORARY_PREFIX ".barge-partial-"
+
+/* Bytes of a file's data, for another thread to watch. It starts as zeros. */
+typedef struct bg_file_progress {
+    _Atomic uint64_t done, total;
+} bg_file_progress;
 
 /* All borrowed. Neither the manifest nor the note is interpreted. */
 typedef struct bg_file_contents {
@@ -20,6 +27,7 @@ typedef struct bg_file_contents {
     bg_device *device;
     const void *buffer;
     uint64_t buffer_size;
+    bg_file_progress *progress; /* may be NULL */
 } bg_file_contents;
 
 /* The size of the file that bg_file_write makes. Reads only the three sizes. */
@@ -57,5 +65,12 @@ barge_status bg_file_read(const bg_file *file, uint64_t offset, uint64_t size, b
 
 /* Accepts NULL. */
 void bg_file_close(bg_file *file);
+
+/* barge_file_write and barge_file_open. `progress` may be NULL; the second counts what it verifies
+ * of a file that it maps. */
+barge_status bg_file_write_table(barge_table *table, const char *path, uint32_t mode,
+                                 bg_file_progress *progress, barge_error *err);
+barge_status bg_file_open_table(const char *path, const barge_file_options *options,
+                                bg_file_progress *progress, barge_table **table, barge_error *err);
 
 #endif

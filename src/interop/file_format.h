@@ -48,7 +48,16 @@ static inline bg_file_places bg_file_places_of(const bg_file_header *header)
     return at;
 }
 
-/* Checks every block, in bounded memory. Any thread. */
-barge_status bg_file_check_blocks(const bg_file *file, barge_error *err);
+/* Checks every block, in bounded memory. `progress` may be NULL. Any thread. */
+barge_status bg_file_check_blocks(const bg_file *file, bg_file_progress *progress,
+                                  barge_error *err);
+
+static inline void bg_file_note_progress(bg_file_progress *progress, uint64_t done, uint64_t total)
+{
+    if (progress) {
+        progress->done = done;
+        progress->total = total;
+    }
+}
 
 #endif

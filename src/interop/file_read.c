@@ -173,7 +173,13 @@ barge_status bg_file_read(const bg_file *file, uint64_t offset, uint64_t size, b
     return status;
 }
 
-barge_status bg_file_check_blocks(const bg_file *file, barge_error *err)
+barge_status bg_file_check_blocks(const bg_file *file, bg_file_progress *progress, barge_error *err)
 {
-    return bg_file_read(file, 0, file->buffer_size, bg_host(), NULL, err);
+    uint64_t step = bg_aligned(16 * BG_MIB, file->block_size);
+    for (uint64_t at = 0; at < file->buffer_size; at += step) {
+        uint64_t size = bg_min(step, file->buffer_size - at);
+        BG_TRY(bg_file_read(file, at, size, bg_host(), NULL, err));
+        bg_file_note_progress(progress, at + size, file->buffer_size);
+    }
+    return BARGE_OK;
 }

@@ -105,6 +105,7 @@ static barge_status write_blocks(const draft *file, const bg_file_contents *cont
         }
         *checksums++ = bg_checksum(block, size);
         BG_TRY(write_at(file, offset + at, block, size, err));
+        bg_file_note_progress(contents->progress, at + size, contents->buffer_size);
     }
     return BARGE_OK;
 }

@@ -1,5 +1,6 @@
 """`barge send FILE` and `barge recv -o FILE`, through the command and real daemons."""
 
+import contextlib
 import os
 import pty
 import re
@@ -108,16 +109,29 @@ def test_a_file_gives_the_table_its_name_and_takes_options(cluster, tx, name, tm
     assert pa.table(tx.recv(name)).to_pylist() == [{"city": "Köln", "fare": 1250}]
 
 
-def test_a_terminal_shows_a_progress_bar(cluster, name, tmp_path):
-    pq.write_table(TRIPS, tmp_path / "in.parquet", row_group_size=1)
+def shown_on_a_terminal(node, *words):
     ours, theirs = pty.openpty()
-    command = ["barge", "send", tmp_path / "in.parquet", "--name", name]
-    variables = environment(BARGE_SOCKET=cluster[0].socket, TERM="xterm")
-    subprocess.run(command, stderr=theirs, env=variables, check=True)
-    shown = os.read(ours, 1 << 16).decode()
+    variables = environment(BARGE_SOCKET=node.socket, TERM="xterm")
+    with subprocess.Popen(["barge", *words], stderr=theirs, env=variables) as command:
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):  # how a terminal says that its other end has closed
+            while part := os.read(ours, 1 << 16):
+                shown += part
     os.close(ours)
-    os.close(theirs)
-    assert re.search(r"reading \[#+\] 100%", shown)
+    assert command.returncode == 0, shown
+    assert shown.endswith(b"\r\x1b[K")
+    return shown.decode()
+
+
+@pytest.mark.parametrize("file", ["trips.parquet", "trips.barge"])
+def test_a_terminal_shows_a_progress_bar(cluster, tx, name, tmp_path, file):
+    full, sweeping = r"\[#{30}\] 100%", r"\[ *### *\] \d+ s"
+    tx.send(TRIPS, name).wait()
+    shown = shown_on_a_terminal(cluster[0], "recv", name, "-o", tmp_path / file)
+    assert re.search(f"waiting {sweeping}.*writing {full}", shown, re.DOTALL)
+    shown = shown_on_a_terminal(cluster[0], "send", tmp_path / file, "--name", name)
+    assert re.search(f"reading {full}.*sending {sweeping}", shown, re.DOTALL)
 
 
 def test_a_damaged_file_is_not_sent(cluster, tx, name, tmp_path):

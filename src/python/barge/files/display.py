@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+import threading
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -14,6 +15,7 @@ _CLEAR_LINE = "\r\x1b[K"
 _LONGEST_QUOTE = 60
 _MOST_COLUMNS = 100
 _BAR_WIDTH = 30
+_SWEEP = "###"
 _REDRAW_SECONDS = 0.1
 
 
@@ -70,24 +72,18 @@ def show_schema(schema: Any) -> None:
 
 
 class Progress:
-    """A bar on standard error, if that is a terminal. A total of 0 shows only the label."""
+    """A bar on standard error, if that is a terminal. With no total, it sweeps and counts seconds.
+
+    A thread draws it, so that it moves while the work waits.
+    """
 
     def __init__(self, label: str, total: int = 0) -> None:
-        self._label, self._total = label, total
-        self._done, self._drawn_at = 0, -_REDRAW_SECONDS
-        self._is_shown = _on_terminal()
+        self._label, self._total, self._done = label, total, 0
+        self._has_ended = threading.Event()
+        self._painter = threading.Thread(target=self._keep_drawing, daemon=True)
 
     def advance(self, amount: int = 1) -> None:
         self._done += amount
-        now = time.monotonic()
-        is_due = now - self._drawn_at >= _REDRAW_SECONDS or self._done >= self._total
-        if not (self._is_shown and is_due):
-            return
-        self._drawn_at = now
-        share = min(self._done / max(self._total, 1), 1)
-        bar = f"[{'#' * int(share * _BAR_WIDTH):{_BAR_WIDTH}}] {share:4.0%}"
-        sys.stderr.write(f"{_CLEAR_LINE}{self._label} {bar if self._total else '...'}")
-        sys.stderr.flush()
 
     def collect(self, results: Iterable[Any]) -> list[Any]:
         """Advances by one as each result arrives."""
@@ -97,11 +93,31 @@ class Progress:
             self.advance()
         return collected
 
+    def _draw(self, seconds: float) -> None:
+        if self._total:
+            share = min(self._done / self._total, 1)
+            bar, figure = "#" * int(share * _BAR_WIDTH), f"{share:4.0%}"
+        else:
+            place = int(seconds / _REDRAW_SECONDS) % (_BAR_WIDTH - len(_SWEEP) + 1)
+            bar, figure = " " * place + _SWEEP, f"{int(seconds)} s"
+        sys.stderr.write(f"{_CLEAR_LINE}{self._label} [{bar:{_BAR_WIDTH}}] {figure}")
+        sys.stderr.flush()
+
+    def _keep_drawing(self) -> None:
+        began = time.monotonic()
+        self._draw(0)
+        while not self._has_ended.wait(_REDRAW_SECONDS):
+            self._draw(time.monotonic() - began)
+        self._draw(time.monotonic() - began)
+
     def __enter__(self) -> "Progress":
-        self.advance(0)
+        if _on_terminal():
+            self._painter.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._is_shown:
+        self._has_ended.set()
+        if self._painter.ident is not None:
+            self._painter.join()
             sys.stderr.write(_CLEAR_LINE)
             sys.stderr.flush()

@@ -1,0 +1,69 @@
+#include "cli/progress.h"
+
+#include "base/checked.h"
+#include "base/clock.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define CLEAR_LINE "\r\x1b[K"
+#define BAR_WIDTH 30
+#define SWEEP_WIDTH 3
+#define REDRAW (100 * BG_MILLISECOND)
+
+static void draw(cli_progress *progress, bg_time elapsed)
+{
+    char bar[BAR_WIDTH];
+    memset(bar, ' ', sizeof bar);
+    uint64_t total = progress->bytes.total;
+    if (total) {
+        double share = (double)bg_min(progress->bytes.done, total) / (double)total;
+        memset(bar, '#', (size_t)(share * BAR_WIDTH));
+        fprintf(stderr, CLEAR_LINE "%s [%.*s] %3.0f%%", progress->label, BAR_WIDTH, bar,
+                share * 100);
+    } else {
+        memset(bar + elapsed / REDRAW % (BAR_WIDTH - SWEEP_WIDTH + 1), '#', SWEEP_WIDTH);
+        fprintf(stderr, CLEAR_LINE "%s [%.*s] %d s", progress->label, BAR_WIDTH, bar,
+                (int)(elapsed / BG_SECOND));
+    }
+}
+
+static void *keep_drawing(void *argument)
+{
+    cli_progress *progress = argument;
+    bg_time began = bg_now();
+    pthread_mutex_lock(&progress->lock);
+    while (!progress->has_ended) {
+        draw(progress, bg_now() - began);
+        bg_time next = bg_now() + REDRAW;
+        struct timespec until = {(time_t)(next / BG_SECOND), (long)(next % BG_SECOND)};
+        pthread_cond_clockwait(&progress->ended, &progress->lock, CLOCK_MONOTONIC, &until);
+    }
+    pthread_mutex_unlock(&progress->lock);
+    draw(progress, bg_now() - began);
+    return NULL;
+}
+
+void cli_progress_begin(cli_progress *progress, const char *label)
+{
+    *progress = (cli_progress){
+        .label = label, .lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER};
+    const char *terminal = getenv("TERM");
+    if (isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0))
+        progress->is_shown = pthread_create(&progress->thread, NULL, keep_drawing, progress) == 0;
+}
+
+void cli_progress_end(cli_progress *progress)
+{
+    if (!progress->is_shown)
+        return;
+    pthread_mutex_lock(&progress->lock);
+    progress->has_ended = true;
+    pthread_cond_signal(&progress->ended);
+    pthread_mutex_unlock(&progress->lock);
+    pthread_join(progress->thread, NULL);
+    fputs(CLEAR_LINE, stderr);
+}
