@@ -78,6 +78,22 @@ def test_every_pytorch_allocator_sends(nodes, allocator, monkeypatch):
     assert in_new_process(read_with_torch, b.socket, allocator)
 
 
+def send_from_each_gpu(socket):
+    import torch
+
+    client = barge.connect(socket)
+    for gpu in range(min(torch.cuda.device_count(), 2)):
+        values = torch.arange(COUNT, device=f"cuda:{gpu}")
+        client.send({"x": values}, "each")
+        assert torch.equal(torch.from_dlpack(client.recv("each")["x"]), values)
+        assert torch.cuda.current_device() == 0
+
+
+@needs_gpu("torch")
+def test_a_tensor_need_not_be_on_the_current_gpu(nodes):
+    in_new_process(send_from_each_gpu, nodes[0].socket)
+
+
 def capsule_names(socket):
     name_of = ctypes.pythonapi.PyCapsule_GetName
     name_of.argtypes, name_of.restype = [ctypes.py_object], ctypes.c_char_p

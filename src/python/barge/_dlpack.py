@@ -55,6 +55,13 @@ def capsule(tensor: Any, stream: int | None = None) -> tuple[object, int]:
     if torch and isinstance(tensor, torch.Tensor):
         # DLPack carries neither a gradient nor PyTorch's lazy conjugation and negation.
         tensor = tensor.detach().resolve_conj().resolve_neg()
+        if tensor.is_cuda:
+            with torch.cuda.device(tensor.device):  # PyTorch exports only from its current GPU
+                return _capsule_after(tensor, stream)
+    return _capsule_after(tensor, stream)
+
+
+def _capsule_after(tensor: Any, stream: int | None) -> tuple[object, int]:
     if tensor.__dlpack_device__()[0] not in _CUDA_DEVICES:
         return _export(tensor), NO_STREAM if stream is None else stream
     if stream is None:
