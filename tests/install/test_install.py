@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -133,6 +134,16 @@ def test_the_tarball_and_the_wheel_ship_a_table(packaged, folder):
     prefix, wheel = packaged
     ship_from_python(prefix, wheel, folder / "wheel-site")
     ship_from_c(prefix, folder / "tarball-examples")
+
+
+def test_the_wheel_holds_every_subpackage(packaged):
+    sources = run("git", "ls-tree", "-r", "--name-only", "HEAD", cwd=ROOT / "src/python").split()
+    with zipfile.ZipFile(packaged[1]) as wheel:
+        held = {name for name in wheel.namelist() if name.startswith("barge/")}
+    assert held - {"barge/_barge.abi3.so"} == {
+        name for name in sources if name.startswith("barge/")
+    }
+    assert {"barge/files/__main__.py", "barge/ray/__init__.py"} <= held
 
 
 def test_the_tarball_needs_only_glibc(packaged):
