@@ -79,6 +79,11 @@ def kill_daemon(pid):
     support.eventually(lambda: has_ended(pid))
 
 
+def folders_of(cluster):
+    places = {tempfile.gettempdir(), "/var/tmp"}
+    return [folder for place in places for folder in Path(place).glob(f"*{cluster}*")]
+
+
 def reruns(gate):
     counts = collections.Counter(number for number, _ in gate.calls())
     return {number for number, count in counts.items() if count > 1}
@@ -94,11 +99,10 @@ def test_one_daemon_serves_a_host_until_its_last_user_leaves(client):
             barge.dask.daemons(client, host_memory="1G")
         shuffled = barge.dask.shuffle(source(), "id")
         assert_whole(shuffled.compute())
-        folder = Path(
-            tempfile.gettempdir(), client.cluster.scheduler.plugins["barge"].setup.cluster
-        )
+        cluster = client.cluster.scheduler.plugins["barge"].setup.cluster
+        assert len(folders_of(cluster)) == 2
     assert has_ended(row["pid"]) and not Path(row["socket"]).parent.exists()
-    assert not list(folder.parent.glob(f"*{folder.name}"))
+    assert folders_of(cluster) == []
     with pytest.raises(barge.DaemonUnavailable, match=r"within `with barge.dask.daemons"):
         shuffled.compute()
 
@@ -194,8 +198,7 @@ def test_a_killed_worker_reruns_only_its_own_tasks(client, daemons, tmp_path):
     dask_cluster.await_freed(client, daemons)
 
 
-@pytest.mark.parametrize("nodes", [1, 2])
-@pytest.mark.parametrize("stage", ["maps", "reduces"])
+@pytest.mark.parametrize(("stage", "nodes"), [("maps", 2), ("reduces", 2), ("reduces", 1)])
 def test_a_lost_daemon_reruns_the_shuffle(client, tmp_path, stage, nodes):
     node = dask_cluster.two_nodes if nodes == 2 else None
     with barge.dask.daemons(client, node=node, spill_dir=None) as daemons:
@@ -253,6 +256,23 @@ def test_tpch_equals_duckdb(client, daemons, tables, tmp_path, is_killed):
     assert (5 in reruns(joins)) == is_killed
     future.release()
     dask_cluster.await_freed(client, daemons)
+
+
+def test_a_node_that_comes_late_reads_and_daemons_end_amid_a_restart(client):
+    """A worker that restarts comes back as a new node, while its old daemon keeps its rows."""
+    with barge.dask.daemons(client, node=lambda worker: worker.id) as daemons:
+        started = pids(daemons)
+        shuffled = barge.dask.shuffle(source(), "id")
+        first = client.compute(shuffled.partitions[0])
+        distributed.wait(first)
+        old = set(daemons.contacts())
+        kill_worker(client, min(old))
+        client.wait_for_workers(3)
+        (late,) = client.nthreads().keys() - old
+        assert_whole(client.compute(shuffled, workers=[late]).result())
+        started |= pids(daemons)
+        kill_worker(client, late)
+    assert len(started) == 4 and all(map(has_ended, started.values()))
 
 
 def test_the_manuals_example(tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from dask.dataframe.dispatch import concat
+from dask.dataframe.utils import strip_unknown_categories
 
 from barge.dask import _device, _pandas
 from barge.dask._protocol import Channel
@@ -75,7 +76,7 @@ def read(
 def join(pieces: list[Any], side: Side) -> Any:
     """One side's output partition, from its batches of every channel."""
     if not pieces:
-        return side.meta.copy()
+        return strip_unknown_categories(side.meta.copy())
     pieces = [piece for piece in pieces if len(piece)] or pieces[:1]
     if len(pieces) == 1:
         return pieces[0]

@@ -29,10 +29,11 @@ class Host:
     def __init__(self, cluster: str) -> None:
         self._folder = Path(tempfile.gettempdir(), f"barge-dask-{cluster}")
         self._pipe = self._folder / "lifeline"
+        self._spill = Path("/var/tmp", f"{self._folder.name}-spill")
         with self._locked():
             with contextlib.suppress(FileExistsError):
                 os.mkfifo(self._pipe, 0o600)
-            self._hold = os.open(self._pipe, os.O_RDWR)
+            self._hold: int | None = os.open(self._pipe, os.O_RDWR)
 
     def daemon(self, node: str, address: str, key: str, settings: Mapping[str, object]) -> Contact:
         """The daemon of `node`, which is started on `address` if it does not run."""
@@ -49,7 +50,7 @@ class Host:
                 name = f"{node}-{os.urandom(2).hex()}"
             lifeline = os.open(self._pipe, os.O_RDONLY | os.O_NONBLOCK)
             try:
-                contact = start_unowned(name, address, key, settings, lifeline)
+                contact = start_unowned(name, address, key, self._with_spill(settings), lifeline)
             finally:
                 os.close(lifeline)
             draft = record.with_suffix(".draft")
@@ -59,8 +60,11 @@ class Host:
 
     def leave(self) -> None:
         """The last to leave waits for the daemons to end, and removes their files."""
+        hold, self._hold = self._hold, None
+        if hold is None:
+            return
         with self._locked():
-            os.close(self._hold)
+            os.close(hold)
             if self._pipe.exists() and self._is_held():
                 return
             for _ in polls(_STOP_TIMEOUT):
@@ -68,7 +72,19 @@ class Host:
                     break
             for record in self._folder.glob("*.json"):
                 _remove_home(Contact(*json.loads(record.read_text())))
-            shutil.rmtree(self._folder, ignore_errors=True)
+            for folder in self._spill, self._folder:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _with_spill(self, settings: Mapping[str, object]) -> Mapping[str, object]:
+        """The default folder is named for the socket, so a killed daemon's files would stay."""
+        is_chosen = "spill_dir" in settings or "config" in settings
+        if is_chosen or os.environ.get("BARGE_SPILL_DIR") or os.environ.get("BARGE_CONFIG"):
+            return settings
+        with contextlib.suppress(OSError):
+            self._spill.mkdir(0o700, exist_ok=True)
+            if self._spill.lstat().st_uid == os.geteuid():
+                return {**settings, "spill_dir": self._spill}
+        return settings
 
     def _is_held(self) -> bool:
         reader = os.open(self._pipe, os.O_RDONLY | os.O_NONBLOCK)

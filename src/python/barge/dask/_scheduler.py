@@ -14,13 +14,14 @@ from typing import Any
 
 from distributed import SchedulerPlugin
 
-from barge.dask._protocol import PLUGIN, Channel, Key, Run, Sealed, handler
+from barge.dask._protocol import PLUGIN, Channel, Key, Run, Sealed, call, handler
 from barge.dask._roster import Roster
 from barge.errors import DataLost
 
 logger = logging.getLogger("barge.dask")
 
 MOST_RERUNS = 3
+_NANNY_TIMEOUT = 3.0
 
 
 class _Job:
@@ -54,6 +55,7 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         self._job_of: dict[Key, _Job] = {}
         self._due: set[tuple[Callable[[_Job], None], _Job]] = set()
         self._drops: set[asyncio.Task[None]] = set()
+        self._nannies = {worker.nanny for worker in scheduler.workers.values()}
         self.roster = Roster(scheduler)
         self.users: dict[str, str] = {}
         """The client of each `Daemons` that is open."""
@@ -62,6 +64,10 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
     async def stop(self) -> None:
         del self._scheduler.handlers[PLUGIN]
         await self.before_close()
+        # Dask would not remove the plugin of a nanny whose worker is restarting.
+        nannies = (self._scheduler.rpc(nanny) for nanny in self._nannies if nanny)
+        calls = (asyncio.wait_for(call(nanny, "teardown"), _NANNY_TIMEOUT) for nanny in nannies)
+        await asyncio.gather(*calls, return_exceptions=True)
 
     async def before_close(self) -> None:
         self.restart(self._scheduler)
@@ -73,6 +79,7 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
         self.roster.is_stale = True
+        self._nannies.add(scheduler.workers[worker].nanny)
 
     def remove_worker(self, scheduler: Any, worker: str, **details: object) -> None:
         self.roster.is_stale = True

@@ -44,8 +44,9 @@ class Keeper(NannyPlugin):  # type: ignore[misc]
 
     async def setup(self, nanny: Any) -> None:
         self._host = await asyncio.to_thread(Host, self._cluster)
+        nanny.handlers[PLUGIN] = handler(self)
 
-    async def teardown(self, nanny: Any) -> None:
+    async def teardown(self, nanny: Any = None) -> None:
         await asyncio.to_thread(self._host.leave)
 
 
@@ -146,7 +147,8 @@ class Agent(WorkerPlugin):  # type: ignore[misc]
         return dropped
 
     def _connect(self) -> Contact:
-        setup, address = self._setup, self._worker.ip
+        setup = self._setup
+        address = "127.0.0.1" if self._worker.address.startswith("inproc:") else self._worker.ip
         if self._client is None and self._foreign_socket is None:
             with contextlib.suppress(DaemonUnavailable), connect() as running:
                 self._foreign_socket = running.socket
