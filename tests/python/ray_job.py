@@ -94,7 +94,10 @@ def the_daemons_end_with_the_block(near, far, sockets):
 
 
 def a_wrong_setting_is_named():
-    with pytest.raises(barge.InvalidInput, match=r"host.memory"), barge.ray.daemons(host_memry="1G"):
+    with (
+        pytest.raises(barge.InvalidInput, match=r"host.memory"),
+        barge.ray.daemons(host_memry="1G"),
+    ):
         pass
 
 
@@ -105,6 +108,15 @@ def a_running_daemon_is_adopted(node):
         assert reference.node == node.name
         assert pa.table(reference.get()).equals(TABLE)
     assert [row["name"] for row in node.connect().list()] == ["not the job's"]
+
+
+def a_worker_follows_the_job_from_block_to_block(near, node):
+    before = node.connect().list()
+    for settings in {}, {}, SETTINGS:
+        with barge.ray.daemons(**settings):
+            reference = run(near, lambda: barge.ray.put(TABLE))
+            assert pa.table(reference.get()).equals(TABLE)
+        assert node.connect().list() == before
 
 
 def the_shuffle_example_runs():
@@ -136,6 +148,7 @@ def run_scenarios(node):
     attempt(outcomes, the_daemons_end_with_the_block, near, far, sockets)
     attempt(outcomes, a_wrong_setting_is_named)
     attempt(outcomes, a_running_daemon_is_adopted, node)
+    attempt(outcomes, a_worker_follows_the_job_from_block_to_block, near, node)
     attempt(outcomes, the_shuffle_example_runs)
     return outcomes
 

@@ -105,7 +105,8 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         return max(silent_since + self._timeout - time.monotonic(), 0)
 
     def _silence(self, ends_due: int) -> Timeout:
+        still_open = ends_due - self._ends_seen.value
         return Timeout(
-            f"nothing came to {self._name!r} for {self._timeout} s, and"
-            f" {ends_due - self._ends_seen.value} of its {self._producers} producers have not closed"
+            f"nothing came to {self._name!r} for {self._timeout} s, and {still_open} of its"
+            f" {self._producers} producers have not closed"
         )

@@ -25,6 +25,7 @@ class Station(NamedTuple):
 
     agent: str
     contact: Contact
+    is_adopted: bool
 
 
 def on_node(actor: type, node_id: str, name: str, **options: Any) -> Any:
@@ -49,6 +50,7 @@ class Agent:
         """Without a key, it adopts the daemon that the node already runs."""
         self._name = name
         self._daemon = None
+        self._has_stopped = False
         if key is not None:
             self._daemon = NodeDaemon(name, ray.util.get_node_ip_address(), key, settings)
         self._client = connect(None if self._daemon is None else self._daemon.contact.socket)
@@ -61,7 +63,7 @@ class Agent:
             connect(self._contact.socket).close()
         except DaemonUnavailable:
             return False
-        return True
+        return not self._has_stopped
 
     def meet(self, others: list[Contact]) -> None:
         add_peers(self._contact, others)
@@ -80,6 +82,7 @@ class Agent:
         self._client.drop(table)
 
     def stop(self) -> None:
+        self._has_stopped = True
         if self._daemon is not None:
             self._daemon.close()
             return
@@ -123,7 +126,7 @@ class Registry:
             self._agents[node] = on_node(Agent, node, name, runtime_env=_SEE_EVERY_GPU).remote()
             starts[node] = name, self._agents[node].start.remote(name, self._key, self._settings)
         for node, (name, start) in starts.items():
-            self._stations[node] = Station(name, result(start))
+            self._stations[node] = Station(name, result(start), self._key is None)
 
     def _link(self) -> None:
         contacts = [station.contact for station in self._stations.values()]

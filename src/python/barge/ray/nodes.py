@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 import ray
+from ray.exceptions import RayActorError
 
 from barge import client
 from barge._process import check_settings
@@ -62,14 +63,21 @@ def _ask_registry() -> Station:
     return station
 
 
+def _is_current(station: Station, connection: client.Client) -> bool:
+    """Ray's workers outlive a `daemons` block, and so does an adopted daemon."""
+    try:
+        connection.list(REGISTRY)  # any short call shows that the daemon still lives
+        return not station.is_adopted or result(ray.get_actor(station.agent).is_serving.remote())
+    except (DaemonUnavailable, RayActorError, ValueError):
+        return False
+
+
 def own_station() -> tuple[Station, client.Client]:
     """This node's station, and this process's connection to it, which the caller must not close."""
     global _known
     known = _known
-    if known is not None:
-        with contextlib.suppress(DaemonUnavailable):
-            known[1].list(REGISTRY)  # any short call shows that the daemon still lives
-            return known
+    if known is not None and _is_current(*known):
+        return known
     station = _ask_registry()
     _known = known = station, client.connect(station.contact.socket)
     return known
