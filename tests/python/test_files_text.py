@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import barge
-from barge.files import arguments, csv_read, json_read, text_write
+from barge.files import arguments, csv_read, json_read, text, text_write
 
 CLEAN = (
     "id,city,zip,fare,day,paid\n"
@@ -181,6 +181,16 @@ def test_a_choice_that_may_surprise_is_noted(read, capsys, content, noted):
 def test_quoted_blanks_can_be_read_as_nulls(read):
     quoted = "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines())
     assert read(quoted, "--null=").equals(TRIPS)
+
+
+@pytest.mark.parametrize("row", [0, 1023, 1024, 9215, 9216, 9999])
+def test_a_search_by_slices_sees_every_row(row):
+    cells = [None, "1"] * 5000
+    cells[row] = "é"
+    column = pa.chunked_array([cells[:5000], [], cells[5000:]], pa.string())
+    assert text.any_match(column, "é") and text.may_hold(column, "xé")
+    assert not text.all_match(column, "1")
+    assert text.all_match(column, "1|é") and not text.may_hold(column, "x")
 
 
 def test_the_last_row_of_a_long_file_has_a_say(read):

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from barge.files.cells import Cells, can_cast, first
 from barge.files.display import note
-from barge.files.text import any_match, matches
+from barge.files.text import all_match, any_match, matches, may_hold
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
@@ -57,7 +57,7 @@ def _iso(text: str, order: str) -> str:
 
 def respell(values: Any, order: str) -> Any:
     """Dates in ISO 8601. `order` applies to those that do not show their own."""
-    if first(matches(values, _ISO), False) < 0:
+    if all_match(values, _ISO):
         return values
     distinct = pc.unique(values).drop_null()
     spelled = pa.array([_iso(each, order) for each in distinct.to_pylist()], pa.string())
@@ -88,7 +88,7 @@ def choose_order(cells: Cells, orders: list[str], shown: set[str]) -> str:
 
 
 def _unit(spelled: Any) -> str:
-    return "ns" if any_match(spelled, r"\.\d{7}") else "us"
+    return "ns" if may_hold(spelled, ".") and any_match(spelled, r"\.\d{7}") else "us"
 
 
 def _note_short_year(cells: Cells, spelled: Any) -> None:
@@ -101,7 +101,7 @@ def _note_short_year(cells: Cells, spelled: Any) -> None:
 
 def convert(cells: Cells, spelled: Any) -> Any:
     _note_short_year(cells, spelled)
-    if not any_match(spelled, ":"):
+    if not (may_hold(spelled, ":") and any_match(spelled, ":")):
         return cells.cast(spelled, pa.date32())
     has_zone = pc.match_substring_regex(spelled, _ZONE)
     zone = "UTC" if first(has_zone) >= 0 else None

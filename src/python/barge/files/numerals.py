@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from barge.files.cells import Cells, can_cast, first
 from barge.files.display import note
-from barge.files.text import any_match, matches
+from barge.files.text import any_match, matches, may_hold
 
 _GAPS = " \u00a0\u202f\u2009'’"
 _SIGN = "[-+−]?"
@@ -32,7 +32,7 @@ _LONG = r"^-?\d{16,}(\.\d*)?$|^-?[0.]*[1-9](\.?\d){16,}\.?[1-9]0*$"
 def are_codes(cells: Cells) -> bool:
     values = cells.values
     return any_match(values, _CODE) or (
-        any_match(values, " ") and not any_match(values, "^[^ ]*$|[.,]")
+        may_hold(values, " ") and any_match(values, " ") and not any_match(values, "^[^ ]*$|[.,]")
     )
 
 
@@ -67,7 +67,8 @@ def choose_mark(cells: Cells, marks: list[str], shown: set[str], delimiter: str)
 def respell(values: Any, mark: str) -> Any:
     """Numbers in the one spelling that Arrow reads."""
     thousands = "," if mark == "point" else "."
-    if any_match(values, rf"[{thousands}{_GAPS}−]|^\+"):
+    extras = f"{thousands}{_GAPS}−"
+    if may_hold(values, f"{extras}+") and any_match(values, rf"[{extras}]|^\+"):
         values = pc.replace_substring_regex(values, rf"[{thousands}{_GAPS}]|^\+", "")
         values = pc.replace_substring(values, "−", "-")
     return pc.replace_substring(values, ",", ".") if mark == "comma" else values

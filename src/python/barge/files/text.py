@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -34,6 +35,7 @@ _OTHER_FILES = {
     b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
 }
 _FENCED = re.compile(rb"```\w*(\r?\n.*\n)```\s*", re.DOTALL)
+_FIRST_SLICE = 1024
 _CHUNK = 64 << 20
 
 
@@ -46,8 +48,31 @@ def matches(values: Any, pattern: str) -> Any:
     return pc.match_substring_regex(values, f"^(?:{pattern})$")
 
 
+def _growing_slices(values: Any) -> Iterator[Any]:
+    """So that a search which the first rows settle reads little else."""
+    start, length = 0, _FIRST_SLICE
+    while start < len(values):
+        yield values.slice(start, length)
+        start, length = start + length, length * 8
+
+
 def any_match(values: Any, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(values, pattern)).as_py())
+    found = (pc.match_substring_regex(part, pattern) for part in _growing_slices(values))
+    return any(pc.any(mask).as_py() for mask in found)
+
+
+def all_match(values: Any, pattern: str) -> bool:
+    """Whether each value that is not null matches as a whole."""
+    found = (matches(part, pattern) for part in _growing_slices(values))
+    return all(pc.all(mask, min_count=0).as_py() for mask in found)
+
+
+def may_hold(values: Any, characters: str) -> bool:
+    """False only if no value has any of `characters`. It is far faster than a pattern."""
+    chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
+    leads = {character.encode()[0] for character in characters}
+    texts = (bytes(chunk.buffers()[2] or b"") for chunk in chunks)
+    return any(lead in text for text in texts for lead in leads)
 
 
 def _as_array(data: bytes, kind: Any) -> Any:

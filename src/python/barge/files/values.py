@@ -14,7 +14,7 @@ from barge.files import dates, numerals
 from barge.files.arguments import Call
 from barge.files.cells import Cells, first
 from barge.files.display import Progress, note, quote
-from barge.files.text import any_match, is_text, matches
+from barge.files.text import all_match, is_text, matches
 
 # These mean null only among numbers, dates or booleans: as text, NA is Namibia.
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "<NA>", "NaT", "\\N"]
@@ -86,32 +86,44 @@ def _is_plainly_text(cells: Cells) -> bool:
     present = cells.values.drop_null()
     if len(present) <= _PROBES:
         return not len(present)
-    probes = present.take(pa.array(range(0, len(present), len(present) // _PROBES)))
+    rows = range(0, len(present), len(present) // _PROBES)
+    probes = pa.array([present[row].as_py() for row in rows])  # `take` would join the chunks
     return _count(matches(probes, _ANY_TYPE)) * 4 < len(probes)
+
+
+def _kind_of_pattern(key: str) -> str:
+    return "number" if key in numerals.PATTERNS else key
+
+
+def _closest(cells: Cells, patterns: dict[str, str], fallback: str) -> _Finding:
+    """The kind that most values have, in a column where none suits all."""
+    none_fit = pc.less(pc.binary_length(cells.values), 0)
+    best, most = _Finding(cells, fallback, fits=none_fit), 0
+    for key, pattern in patterns.items():
+        fits = matches(cells.values, pattern)
+        if (count := _count(fits)) > most:
+            best, most = _Finding(cells, _kind_of_pattern(key), fits=fits), count
+    return best
 
 
 def _examine(cells: Cells, call: Call, only: str | None = None) -> _Finding:
     if not only and _is_plainly_text(cells):
         return _Finding(cells)
+    if not only and all_match(cells.values, numerals.PLAIN_INTEGER):
+        return _Finding(cells, "integer")
     marks = [call.decimal] if call.decimal else list(numerals.PATTERNS)
     patterns = {mark: numerals.PATTERNS[mark] for mark in marks} | _PATTERNS
-    if not only and first(matches(cells.values, numerals.PLAIN_INTEGER), False) < 0:
-        return _Finding(cells, "integer")
-    best, most = _Finding(cells, only or "text", fits=matches(cells.values, r"[^\s\S]")), 0
-    for key, pattern in patterns.items():
-        kind = "number" if key in marks else key
-        if (only and kind != only) or (best.fits is None and kind != best.kind):
-            continue
-        fits = matches(cells.values, pattern)
-        count = _count(fits)
-        if count == cells.count:
-            earlier = best.marks if best.fits is None else []
-            best, most = _Finding(cells, kind, [*earlier, key] if key in marks else []), count
-        elif count > most:
-            best, most = _Finding(cells, kind, fits=fits), count
-    if best.kind == "date" and best.fits is None:
-        best.orders = [call.dates] if call.dates else dates.possible_orders(cells)
-    return best
+    if only:
+        patterns = {key: each for key, each in patterns.items() if _kind_of_pattern(key) == only}
+    suitable = [key for key, pattern in patterns.items() if all_match(cells.values, pattern)]
+    if not suitable:
+        return _closest(cells, patterns, only or "text")
+    found = _Finding(
+        cells, _kind_of_pattern(suitable[0]), [key for key in suitable if key in marks]
+    )
+    if found.kind == "date":
+        found.orders = [call.dates] if call.dates else dates.possible_orders(cells)
+    return found
 
 
 def _weigh_odd_values(found: _Finding, call: Call) -> None:
@@ -189,7 +201,7 @@ class _Converter:
 
 
 def _note_padding(name: str, column: Any) -> None:
-    if any_match(column, r"^ | $"):
+    if pc.any(pc.or_(pc.starts_with(column, " "), pc.ends_with(column, " "))).as_py():
         note(f"column {quote(name)} keeps the spaces around its text; --trim removes them")
 
 
