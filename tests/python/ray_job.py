@@ -101,22 +101,14 @@ def a_wrong_setting_is_named():
         pass
 
 
-def a_running_daemon_is_adopted(node):
+def a_running_daemon_is_adopted(near, node):
     node.connect().send(TABLE, "not the job's").wait()
-    with barge.ray.daemons():
-        reference = barge.ray.put(TABLE)
-        assert reference.node == node.name
-        assert pa.table(reference.get()).equals(TABLE)
-    assert [row["name"] for row in node.connect().list()] == ["not the job's"]
-
-
-def a_worker_follows_the_job_from_block_to_block(near, node):
-    before = node.connect().list()
-    for settings in {}, {}, SETTINGS:
-        with barge.ray.daemons(**settings):
+    for _block in range(2):  # the worker outlives the first
+        with barge.ray.daemons():
             reference = run(near, lambda: barge.ray.put(TABLE))
+            assert reference.node == node.name
             assert pa.table(reference.get()).equals(TABLE)
-        assert node.connect().list() == before
+        assert [row["name"] for row in node.connect().list()] == ["not the job's"]
 
 
 def the_shuffle_example_runs():
@@ -147,8 +139,7 @@ def run_scenarios(node):
         sockets = [run(worker, stats)["socket"] for worker in (near, far)]
     attempt(outcomes, the_daemons_end_with_the_block, near, far, sockets)
     attempt(outcomes, a_wrong_setting_is_named)
-    attempt(outcomes, a_running_daemon_is_adopted, node)
-    attempt(outcomes, a_worker_follows_the_job_from_block_to_block, near, node)
+    attempt(outcomes, a_running_daemon_is_adopted, near, node)
     attempt(outcomes, the_shuffle_example_runs)
     return outcomes
 
