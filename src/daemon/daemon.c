@@ -9,6 +9,8 @@
 #include "daemon/shuffle.h"
 #include "store/saved.h"
 
+#include <unistd.h>
+
 #define PEERS_TO_NAME 8
 #define MOST_IDLE_POOL (256 * BG_MIB)
 
@@ -217,6 +219,8 @@ barge_status bg_daemon_destroy(bg_daemon *daemon, bool save, barge_error *err)
     bg_map_clear(&daemon->pulls, NULL);
     bg_shuffler_destroy(daemon);
     bg_store_destroy(daemon->store);
+    if (daemon->has_restored && daemon->settings.spill_dir_is_default)
+        rmdir(daemon->settings.spill_dir); /* unless tables are saved there */
     bg_settings_free(&daemon->settings);
     return status;
 }

@@ -156,6 +156,7 @@ static void work_out_defaults(bg_settings *settings)
         settings->ucx_transports = bg_duplicate_text("");
     if (!settings->host_memory)
         settings->host_memory = default_host_memory();
+    settings->spill_dir_is_default = !settings->spill_dir;
     if (!settings->spill_dir)
         settings->spill_dir = default_spill_dir(settings->socket);
 }

@@ -177,8 +177,11 @@ class Daemon:
 
     def terminate(self):
         """Sends SIGTERM, and gives the exit status."""
+        # A needless SIGCONT would hang LeakSanitizer, which stops every thread at the exit.
+        is_frozen = "T" in _thread_states(self.pid)
         self.process.terminate()
-        self.process.send_signal(signal.SIGCONT)
+        if is_frozen:
+            thaw(self.pid)
         return self.process.wait(40)
 
     def restart(self, **settings):

@@ -1,9 +1,11 @@
 """Stopping, saving, restoring and draining."""
 
+import re
 import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -38,6 +40,17 @@ def test_tables_come_back_with_their_versions_senders_and_devices(site):
     b.await_empty()
     assert b.terminate() == 0
     assert list(b.spill_dir.iterdir()) == []
+
+
+def test_the_default_folder_stays_only_while_it_holds_tables(site):
+    daemon = site.one(spill_dir="auto")
+    daemon.connect().send(numbered(1), "t")
+    daemon.restart()
+    folder = Path(re.search(r"tables from (.*)/", daemon.log())[1])
+    assert folder.is_dir()
+    assert take_all(daemon.connect(), "t") == [1]
+    assert daemon.terminate() == 0
+    assert not folder.exists()
 
 
 def test_tables_saved_by_version_1_are_restored(site):
