@@ -193,6 +193,8 @@ def test_a_refused_put_leaves_the_attempt_usable(shuffle):
         (good.select(["text", "id"]), {}, '"id".*position 0'),
         (good, {"partition_ids": np.array([0, 1])}, "id 1.*out of range"),
         (good, {"partition_ids": np.array([0])}, "1 partition ids for 2 rows"),
+        (good, {"partition_ids": [0, -1]}, "id -1.*out of range"),
+        (good, {"partition_ids": [0, 0.5]}, "partition ids.*float"),
         (good, {"splits": [1]}, "splits"),
         ({"id": np.arange(2), "text": ["a"]}, {}, "length"),
     ]
@@ -201,10 +203,20 @@ def test_a_refused_put_leaves_the_attempt_usable(shuffle):
         for data, options, words in refusals:
             with pytest.raises(barge.InvalidInput, match=words):
                 writer.put(data, **options)
-        writer.put(rows([3]))
+        writer.put(rows([3]), partition_ids=[0])
     assert ids_of(there.read(0)) == [1, 2, 3]
     with pytest.raises(barge.InvalidInput, match="has been committed"):
         writer.put(good)
+
+
+@pytest.mark.parametrize("number", [-1, 4, 2**32])
+def test_a_number_out_of_range_is_named(shuffle, number):
+    here, _ = shuffle(maps=4)
+    for call in here.owner, here.read, lambda partition: next(here.read_batches(partition)):
+        with pytest.raises(barge.InvalidInput, match=f"partition {number} is out of range.* 4 "):
+            call(number)
+    with pytest.raises(barge.InvalidInput, match=f"map {number} is out of range.* 4 maps"):
+        here.writer(number)
 
 
 def test_joining_with_other_parameters_is_refused(shuffle, rx):

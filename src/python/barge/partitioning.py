@@ -1,5 +1,6 @@
 """Hashing a table's rows, and cutting a table into packed parts. Neither needs a daemon."""
 
+import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,8 +20,19 @@ def hash_rows(data: Any, keys: Names, *, hash: Hash = "spark") -> Tensor:
     return pack_tensor(hashes, None)
 
 
+def _as_int64s(ids: Iterable[int]) -> Any:
+    try:
+        import numpy
+
+        return numpy.fromiter(map(operator.index, ids), numpy.int64)
+    except (ImportError, TypeError, OverflowError) as error:
+        raise InvalidInput(f"cannot read the list of partition ids: {error}") from None
+
+
 def as_ids(ids: Any) -> _barge.Data:
-    """Each row's partition, from a tensor or an Arrow array."""
+    """Each row's partition, from a tensor, an Arrow array or a list."""
+    if isinstance(ids, list | tuple | range):
+        ids = _as_int64s(ids)
     return as_data({"partition_ids": ids})
 
 

@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Iterable, Iterator
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 from barge import _barge
 from barge._arguments import DEFAULT_TIMEOUT
 from barge._data import as_data
+from barge.errors import InvalidInput
 from barge.partitioning import as_ids
 from barge.table import Table
 
@@ -24,6 +26,13 @@ def as_schema(schema: Any) -> object:
     if hasattr(schema, "__arrow_c_schema__"):
         return schema.__arrow_c_schema__()
     return as_data(schema)
+
+
+def _in_range(kind: str, number: int, count: int) -> int:
+    """The extension would refuse a negative number without saying of what."""
+    if isinstance(number, Integral) and not 0 <= number < count:
+        raise InvalidInput(f"{kind} {number} is out of range: the shuffle has {count} {kind}s")
+    return number
 
 
 class Writer:
@@ -101,7 +110,7 @@ class Shuffle:
 
     def owner(self, partition: int) -> str:
         """The node that holds a partition. Reading it there takes no transfer."""
-        return self._handle.owner(partition)
+        return self._handle.owner(_in_range("partition", partition, self.partitions))
 
     @property
     def decider(self) -> str:
@@ -113,12 +122,13 @@ class Shuffle:
 
         `attempt` names it in messages: two writers never share rows, even if it is the same.
         """
-        return Writer(self._handle.writer(map, attempt), timeout)
+        return Writer(self._handle.writer(_in_range("map", map, self.maps), attempt), timeout)
 
     def read(
         self, partition: int, timeout: float | None = DEFAULT_TIMEOUT, *, device: object = None
     ) -> Table:
         """Waits until every map has committed, and joins the partition's pieces in map order."""
+        _in_range("partition", partition, self.partitions)
         return Table(self._handle.read(partition, timeout, device))
 
     def read_batches(
@@ -134,6 +144,7 @@ class Shuffle:
         Batches are smaller where a daemon has little memory, and larger only if one row or the
         dictionaries need it. An empty partition gives one empty table. `timeout` is for each.
         """
+        _in_range("partition", partition, self.partitions)
         row, is_at_end = 0, False
         while not is_at_end:
             handle, is_at_end = self._handle.read_batch(partition, max_bytes, row, timeout, device)
