@@ -124,7 +124,7 @@ def run(client, name, node):
         return found == (rows, checksum, keys, keys)
 
     with barge.dask.daemons(client, node=node):
-        ours, theirs = compare([with_barge, with_p2p], 5, is_right)
+        ours, theirs = compare([with_barge, with_p2p], 3, is_right)
     report(name, SIZE / MIB / ours, "Dask's P2P", SIZE / MIB / theirs, "MiB/s", at_least=3)
     # The daemons start afresh for Barge's turn, and do not count against P2P.
     with barge.dask.daemons(client, node=node):

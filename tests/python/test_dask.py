@@ -16,6 +16,7 @@ from pandas.testing import assert_frame_equal
 import barge
 import dask_cluster
 import support
+from barge.dask import _columns, _keys
 
 ROWS = 60
 
@@ -160,9 +161,13 @@ def test_labels_need_not_be_unique_or_text(client):
     assert_frame_equal(barge.dask.shuffle(cut(frame, 4), ("a", 1)).compute().sort_index(), frame)
 
 
-def test_unknown_categories_keep_their_values_and_meet(client):
+@pytest.mark.parametrize("dtype", ["str", "object"])
+def test_unknown_categories_keep_their_values_and_meet(client, dtype):
     colours = [["red", "blue", None], ["blue", "green"]]
-    parts = [pd.DataFrame({"colour": pd.Categorical(some)}) for some in colours]
+    parts = [
+        pd.DataFrame({"colour": pd.Series(some, dtype=dtype).astype("category")})
+        for some in colours
+    ]
     source = from_parts(parts, dd.utils.clear_known_categories(parts[0].iloc[:0]))
     out = parts_of(client, barge.dask.shuffle(source, "colour", 8))
     assert all(part["colour"].dtype == "category" for part in out)
@@ -178,6 +183,32 @@ def test_keys_meet_although_partitions_differ_in_their_dtypes(client):
     out = parts_of(client, barge.dask.shuffle(from_parts(parts), "id", 5))
     counts = [part["id"].astype("float64").value_counts(dropna=False) for part in out]
     assert sorted(pd.concat(counts)) == [1, 1] + [len(dtypes)] * 20
+
+
+def test_equal_values_hash_alike_in_every_dtype():
+    def hashes(values, dtype):
+        forms = _keys.hashed_form(_columns.values_of(pd.Series(values, dtype=dtype)))
+        table = {str(number): form for number, form in enumerate(forms)}
+        return np.from_dlpack(barge.hash_rows(table, list(table))).tolist()
+
+    exact = [decimal.Decimal(text) for text in ("-2", "0.5", "1e19")]
+    day, noon = datetime.datetime(2024, 2, 29), datetime.time(12)
+    arrow = pd.ArrowDtype
+    for values, dtypes in [
+        (exact, ["float64", "Float64", arrow(pa.decimal128(25, 1)), arrow(pa.decimal256(50, 9))]),
+        ([-0.0, -(2.0**63), 3 * 2.0**62, 2.0**64, np.inf, None], ["float32", "float64"]),
+        ([2**64 - 1, 3], ["uint64", "UInt64"]),
+        ([True, False, None], ["boolean", "Int8"]),
+        ([day, None], ["datetime64[s]", "datetime64[ns]", arrow(pa.timestamp("ms"))]),
+        ([day.date(), None], [arrow(pa.date32()), arrow(pa.date64())]),
+        ([noon, None], [arrow(pa.time32("s")), arrow(pa.time64("ns"))]),
+        (["é", "", None], ["str", "string[python]", arrow(pa.large_string())]),
+        ([None], ["float64", "str", arrow(pa.decimal128(5, 1))]),
+    ]:
+        expected = hashes(values, object)
+        assert len(set(expected)) == len(values)
+        for dtype in [*dtypes, "category"]:
+            assert hashes(values, dtype) == expected, dtype
 
 
 def test_a_frame_with_no_rows_keeps_its_dtypes(client):

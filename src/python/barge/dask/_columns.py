@@ -41,8 +41,9 @@ def decode(array: Any, codec: Codec, expected: Any) -> Any:
         return pd.Categorical.from_codes(array.to_numpy().copy(), dtype=expected)
     if kind == "dictionary":
         inner, ordered = dtype
-        categories = as_index(decode(array.dictionary, inner, None))
-        codes = array.indices.fill_null(-1).to_numpy().copy()
+        # Values that differ in their bytes, such as pickles, may be one category.
+        places, categories = as_index(decode(array.dictionary, inner, None)).factorize()
+        codes = np.append(places, -1)[array.indices.fill_null(-1).to_numpy()]
         return pd.Categorical.from_codes(codes, categories, ordered)
     if kind == "shared":
         return dtype.dtype.__from_arrow__(_copy(array))

@@ -40,17 +40,26 @@ def hashed_form(values: Any) -> list[Any]:
         is_arrow = hasattr(dtype, "__from_arrow__") and not isinstance(dtype, pd.IntervalDtype)
     if not is_arrow:
         return _of_objects(np.asarray(values, object))
-    return [_of_arrow(pa.array(values, from_pandas=True))]
+    return _of_arrow(pa.array(values, from_pandas=True))
 
 
-def _of_arrow(array: Any) -> Any:
+def _of_arrow(array: Any) -> list[Any]:
     if isinstance(array, pa.ChunkedArray):
         array = array.combine_chunks()
     kind = array.type
     if pa.types.is_dictionary(kind):
-        return _of_arrow(array.dictionary).take(array.indices)
+        return [form.take(array.indices) for form in _of_arrow(array.dictionary)]
     if isinstance(kind, pa.BaseExtensionType):
         return _of_arrow(array.storage)
+    if pa.types.is_decimal(kind) or pa.types.is_time(kind):
+        distinct = array.dictionary_encode()
+        forms = _of_objects(np.array(distinct.dictionary.to_pylist(), object))
+        return [form.take(distinct.indices) for form in forms]
+    return [_of_flat(array)]
+
+
+def _of_flat(array: Any) -> Any:
+    kind = array.type
     if pa.types.is_floating(kind):
         return _of_floats(array.cast(pa.float64()).to_numpy(zero_copy_only=False))
     if pa.types.is_timestamp(kind) or pa.types.is_duration(kind):
@@ -66,8 +75,10 @@ def _of_arrow(array: Any) -> Any:
 def _of_floats(floats: Any) -> Any:
     """A whole number as that integer, and any other as its bits."""
     with np.errstate(invalid="ignore"):
-        whole = floats.astype(np.int64)
-    is_whole = (whole == floats) & (floats < 2.0**63)
+        whole = np.where(
+            floats < 0, floats.astype(np.int64), floats.astype(np.uint64).view(np.int64)
+        )
+    is_whole = (np.floor(floats) == floats) & (floats >= -(2.0**63)) & (floats < 2.0**64)
     return pa.array(np.where(is_whole, whole, floats.view(np.int64)), mask=np.isnan(floats))
 
 
@@ -97,6 +108,8 @@ def _of_object(value: Any) -> int | bytes | None:
         return _of_time(pd.Timedelta(value))
     if isinstance(value, datetime.date):
         return (value - datetime.date(1970, 1, 1)).days
+    if isinstance(value, datetime.time) and value.tzinfo is None:
+        return value.isoformat().encode()
     if isinstance(value, numbers.Number | np.bool_ | decimal.Decimal):
         return _of_number(value)
     if isinstance(value, pd.Interval):
@@ -110,8 +123,10 @@ def _of_time(time: Any) -> int:
     return _wrapped(int(time.asm8.view(np.int64)) * _NANOSECONDS[time.unit])
 
 
-def _of_number(number: Any) -> int:
+def _of_number(number: Any) -> int | None:
     real = number.real
+    if real != real:
+        return None
     if abs(real) != float("inf") and real == int(real):
         whole = int(real)
         if -(2**63) <= whole < 2**64:
