@@ -145,6 +145,19 @@ def test_a_failure_is_not_an_end(tx, rx, name, dataset):
         next(batches)
 
 
+@pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader")
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_a_failure_reaches_the_loop_whichever_worker_meets_it(torch, tx, rx, name, dataset, count):
+    producer = Producer(tx, name, rx.name)
+    for start in range(count):
+        producer.put(batch(start))
+    producer.fail("bad record")
+    batches = iter(torch.utils.data.DataLoader(dataset(), batch_size=None, num_workers=3))
+    with pytest.raises(ProducerFailed, match="bad record"):
+        list(batches)
+    batches._shutdown_workers()  # left to the garbage collector, it takes 5 s a worker
+
+
 def test_a_killed_producer_is_not_an_end(tx, rx, name, dataset):
     code = """
         import os, sys, barge

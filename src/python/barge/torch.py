@@ -9,7 +9,7 @@ from typing import Any
 from barge._arguments import DEFAULT_TIMEOUT, Path
 from barge._extras import missing_extra
 from barge.client import Client, connect
-from barge.errors import InvalidInput, Timeout
+from barge.errors import DataLost, InvalidInput, Timeout
 from barge.streams import Producer, ProducerFailed, account_for, name_for_rank
 from barge.table import Table
 
@@ -22,12 +22,32 @@ except ModuleNotFoundError as error:
 __all__ = ["Producer", "ProducerFailed", "TableDataset"]
 
 _MAX_WORKERS = 256
+_BAD_ENDS = (ProducerFailed, DataLost)
+_LONGEST_MESSAGE = 4096
 
 
 def _place_in_job() -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return 0, 1
+
+
+class _BadEnd:
+    """The error that one worker met, for the others: a DataLoader may be waiting on any of them."""
+
+    def __init__(self) -> None:
+        self._kind = multiprocessing.RawValue("i", -1)
+        self._message = multiprocessing.RawArray("B", _LONGEST_MESSAGE)
+
+    def share(self, error: Exception) -> None:
+        text = str(error).encode(errors="replace")[:_LONGEST_MESSAGE]
+        self._message[: len(text)] = list(text)
+        self._kind.value = _BAD_ENDS.index(type(error))
+
+    def check(self) -> None:
+        if self._kind.value >= 0:
+            text = bytes(self._message).rstrip(b"\0").decode(errors="replace")
+            raise _BAD_ENDS[self._kind.value](text)
 
 
 class TableDataset(IterableDataset):  # type: ignore[misc]
@@ -63,6 +83,7 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         self._turn = multiprocessing.get_context("spawn").Lock()
         self._ends_seen = multiprocessing.RawValue("q")
         self._heard_at = multiprocessing.RawValue("d")
+        self._bad_end = _BadEnd()
         self._passes_done = multiprocessing.RawArray("q", _MAX_WORKERS)
 
     def __iter__(self) -> Iterator[Any]:
@@ -84,18 +105,25 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
             if self._patience(asked_at) == 0:
                 raise self._silence(ends_due)
         try:
-            while self._ends_seen.value < ends_due:
-                try:
-                    table = client.recv(self._name, self._patience(asked_at), device=self._device)
-                except Timeout:
-                    raise self._silence(ends_due) from None
-                self._heard_at.value = time.monotonic()
-                if account_for(client, self._name, table, self._timeout):
-                    return table
-                self._ends_seen.value += 1
-            return None
+            self._bad_end.check()
+            return self._take(client, ends_due, asked_at)
+        except _BAD_ENDS as error:
+            self._bad_end.share(error)
+            raise
         finally:
             self._turn.release()
+
+    def _take(self, client: Client, ends_due: int, asked_at: float) -> Table | None:
+        while self._ends_seen.value < ends_due:
+            try:
+                table = client.recv(self._name, self._patience(asked_at), device=self._device)
+            except Timeout:
+                raise self._silence(ends_due) from None
+            self._heard_at.value = time.monotonic()
+            if account_for(client, self._name, table, self._timeout):
+                return table
+            self._ends_seen.value += 1
+        return None
 
     def _patience(self, asked_at: float) -> float | None:
         """The seconds left to wait. A table that another worker took breaks the silence too."""
