@@ -23,6 +23,10 @@ ifneq ($(findstring thread,$(SANITIZE)),)
 export UCX_MEM_EVENTS := n
 endif
 
+ifneq ($(findstring address,$(SANITIZE)),)
+export LSAN_OPTIONS := suppressions=$(abspath tests/support/leaks.supp):print_suppressions=0
+endif
+
 .PHONY: test test-programs test-c test-sanitized
 test: test-c
 

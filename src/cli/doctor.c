@@ -167,11 +167,11 @@ static void check_memlock(examination *exam, pid_t daemon, bool has_rdma)
 /* `may_be_unseen`: a running daemon names the file, or would make it. */
 static void check_key(examination *exam, const char *path, bool may_be_unseen)
 {
-    bg_keys keys;
+    bg_cluster_keys keys;
     barge_error err;
     if (may_be_unseen && access(path, R_OK) != 0)
         find(exam, "key", NOTE, "", "%s is absent or not this user's to read", path);
-    else if (bg_keys_load(path, &keys, &err) != BARGE_OK)
+    else if (bg_cluster_keys_load(path, &keys, &err) != BARGE_OK)
         find(exam, "key", FAIL, "make one with `barge keygen FILE`, and give it to every node",
              "%s", err.message);
     else

@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "cli/cli.h"
 #include "cli/output.h"
+#include "table/schema.h"
 
 #include <inttypes.h>
 
@@ -54,49 +55,13 @@ static barge_status no_such_table(const cli_call *call, barge_error *err)
                    bg_quote(call->operand).text);
 }
 
-/* Spells out the common Arrow formats. Any other is shown as it is. */
 static void put_type(cli_grid *grid, const char *format, bool is_dictionary)
 {
-    static const char *const names[][2] = {{"n", "null"},
-                                           {"b", "bool"},
-                                           {"c", "int8"},
-                                           {"C", "uint8"},
-                                           {"s", "int16"},
-                                           {"S", "uint16"},
-                                           {"i", "int32"},
-                                           {"I", "uint32"},
-                                           {"l", "int64"},
-                                           {"L", "uint64"},
-                                           {"e", "float16"},
-                                           {"f", "float32"},
-                                           {"g", "float64"},
-                                           {"u", "string"},
-                                           {"U", "large_string"},
-                                           {"vu", "string_view"},
-                                           {"z", "binary"},
-                                           {"Z", "large_binary"},
-                                           {"vz", "binary_view"},
-                                           {"+l", "list"},
-                                           {"+L", "large_list"},
-                                           {"+s", "struct"},
-                                           {"+m", "map"},
-                                           {"tdD", "date32"},
-                                           {"tdm", "date64"},
-                                           {"d:", "decimal "},
-                                           {"w:", "fixed_binary "},
-                                           {"+w:", "fixed_list "},
-                                           {"tss:", "timestamp[s] "},
-                                           {"tsm:", "timestamp[ms] "},
-                                           {"tsu:", "timestamp[us] "},
-                                           {"tsn:", "timestamp[ns] "}};
-    const char *name = "";
-    size_t head = strcspn(format, ":");
-    head += format[head] == ':';
-    for (size_t i = 0; i < BG_COUNT_OF(names) && !*name; i++)
-        if (strlen(names[i][0]) == head && strncmp(format, names[i][0], head) == 0)
-            name = names[i][1];
-    cli_cell(grid, "%s%s%s", is_dictionary ? "dictionary, indexed by " : "", name,
-             *name ? format + head : format);
+    bg_writer type = {0};
+    bg_put_format(&type, "%s", is_dictionary ? "dictionary, indexed by " : "");
+    bg_put_type_name(&type, format);
+    cli_cell(grid, "%s", (const char *)type.data);
+    bg_writer_free(&type);
 }
 
 static void print_description(const barge_report *list, size_t row, const barge_report *columns)

@@ -27,12 +27,7 @@ static barge_status read_greeting(bg_query *query, bg_connection *connection, ba
 {
     bg_greeting theirs = bg_get_greeting(&query->reply);
     BG_TRY(bg_query_check(query, err));
-    if (theirs.major != BG_LOCAL_MAJOR)
-        return bg_fail(err, BARGE_UNSUPPORTED,
-                       "the client is Barge \"%s\" (protocol %d.%d) and the daemon is Barge %s "
-                       "(protocol %u.%u), which cannot work together; install one version of both",
-                       BARGE_VERSION, BG_LOCAL_MAJOR, BG_LOCAL_MINOR, bg_quote(theirs.version).text,
-                       theirs.major, theirs.minor);
+    BG_TRY(bg_check_greetings(BG_OWN_GREETING, theirs, err));
     connection->daemon_name = bg_duplicate_text(bg_get_text(&query->reply));
     connection->packer = bg_get_u8(&query->reply);
     return bg_query_check(query, err);

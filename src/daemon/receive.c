@@ -151,7 +151,7 @@ static barge_status find_room(arrival *of, barge_error *err)
     if (of->receiver->admit)
         BG_TRY(of->receiver->admit(daemon, of->offer, &need.device, err));
     if (!envelope->manifest.size && !envelope->size) {
-        bg_offer_accept(of->offer, (bg_span){0});
+        bg_offer_accept(of->offer, (bg_place){0});
         return BARGE_OK;
     }
     if (!need.device)

@@ -82,12 +82,7 @@ static barge_status greet(bg_request *request, barge_error *err)
     bg_greeting theirs = bg_get_greeting(&request->in);
     request->in.failed |= frame->type != BG_MESSAGE_HELLO;
     BG_TRY(bg_request_check(request, err));
-    if (theirs.major != BG_LOCAL_MAJOR)
-        return bg_fail(err, BARGE_UNSUPPORTED,
-                       "the client is Barge %s (protocol %u.%u) and the daemon is Barge \"%s\" "
-                       "(protocol %d.%d), which cannot work together; install one version of both",
-                       bg_quote(theirs.version).text, theirs.major, theirs.minor, BARGE_VERSION,
-                       BG_LOCAL_MAJOR, BG_LOCAL_MINOR);
+    BG_TRY(bg_check_greetings(theirs, BG_OWN_GREETING, err));
     if (frame->lost_fds)
         return bg_fail(err, BARGE_DAEMON_UNAVAILABLE, "%s", BG_OUT_OF_DESCRIPTORS);
     if (frame->num_fds == 1)

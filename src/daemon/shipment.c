@@ -1,8 +1,8 @@
 #include "daemon/shipment.h"
 
-bg_span bg_item_span(const bg_item *item)
+bg_place bg_item_span(const bg_item *item)
 {
-    return (bg_span){item->block ? &item->block->slab->mapping : NULL, bg_item_data(item)};
+    return (bg_place){item->block ? &item->block->slab->mapping : NULL, bg_item_data(item)};
 }
 
 static barge_status read_spilled(void *reading, uint64_t offset, void *to, uint64_t size,

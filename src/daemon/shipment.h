@@ -27,7 +27,7 @@ void bg_shipment_send(bg_daemon *daemon, bg_shipment *shipment, bg_item *item);
 void bg_shipment_release(bg_shipment *shipment);
 
 /* The memory of a pinned item. */
-bg_span bg_item_span(const bg_item *item);
+bg_place bg_item_span(const bg_item *item);
 
 /* How parcels of one kind are received. receive.c lists them. */
 typedef struct bg_receiver {

@@ -19,7 +19,7 @@ barge_status barge_data_new(barge_data **data, barge_error *err)
 static void release_holds(barge_data *data, size_t first)
 {
     while (data->num_holds > first) {
-        bg_hold *hold = &data->holds[--data->num_holds];
+        bg_loan *hold = &data->holds[--data->num_holds];
         hold->release(hold->owner);
     }
 }
@@ -47,7 +47,7 @@ void barge_data_free(barge_data *data)
     free(data);
 }
 
-barge_status bg_data_hold(barge_data *data, bg_hold hold, barge_error *err)
+barge_status bg_data_hold(barge_data *data, bg_loan hold, barge_error *err)
 {
     barge_status status =
         bg_reserve(&data->holds, &data->hold_capacity, data->num_holds + 1, sizeof hold, err);
@@ -93,7 +93,7 @@ barge_status barge_data_from_table(barge_table *table, barge_data **data, barge_
     barge_data *made = BG_NEW(barge_data);
     made->source.device = table->storage.device;
     barge_status status =
-        bg_data_hold(made, (bg_hold){bg_table_release_owner, barge_table_retain(table)}, err);
+        bg_data_hold(made, (bg_loan){bg_table_release_owner, barge_table_retain(table)}, err);
     if (status == BARGE_OK)
         status = bg_source_add_packed(&made->source, &table->manifest, table->storage.data, 0,
                                       UINT64_MAX, err);
@@ -240,9 +240,9 @@ static barge_status join_members(barge_data *data, barge_error *err)
 
 static barge_status wait_for_producers(const barge_data *data, barge_error *err)
 {
-    bg_hold waited = {0};
+    bg_loan waited = {0};
     for (size_t i = 0; i < data->num_holds; i++) {
-        const bg_hold *hold = &data->holds[i];
+        const bg_loan *hold = &data->holds[i];
         if (hold->device && hold->event) {
             BG_TRY(bg_event_wait(hold->device, hold->event, err));
         } else if (hold->device &&

@@ -54,7 +54,7 @@ static barge_status take_array(barge_data *data, struct ArrowDeviceArray *array,
         return bg_fail(err, BARGE_INVALID_INPUT, "the Arrow array is NULL, or has been released");
     struct ArrowArray *moved = bg_duplicate(&array->array, sizeof *moved);
     array->array.release = NULL;
-    BG_TRY(bg_data_hold(data, (bg_hold){free_array, moved, .event = array->sync_event}, err));
+    BG_TRY(bg_data_hold(data, (bg_loan){free_array, moved, .event = array->sync_event}, err));
     bg_device *device;
     BG_TRY(find_devices(array->device_type, array->device_id, array->sync_event != NULL, &device,
                         &data->holds[data->num_holds - 1].device, err));
@@ -236,7 +236,7 @@ static void release_legacy_tensor(void *owner)
         tensor->deleter(tensor);
 }
 
-static barge_status describe_tensor(const DLTensor *tensor, const char *name, bg_hold *hold,
+static barge_status describe_tensor(const DLTensor *tensor, const char *name, bg_loan *hold,
                                     bg_source *member, barge_error *err)
 {
     barge_status status =
@@ -251,7 +251,7 @@ static barge_status describe_tensor(const DLTensor *tensor, const char *name, bg
 }
 
 static barge_status add_tensor(barge_data *data, const char *name, const DLTensor *tensor,
-                               bg_hold hold, barge_error *err)
+                               bg_loan hold, barge_error *err)
 {
     barge_status status = bg_data_check_open(data, name, err);
     if (status != BARGE_OK) {
@@ -285,7 +285,7 @@ barge_status barge_data_add_tensor(barge_data *data, const char *name,
                        "the tensor has padded elements of under a byte; view it as uint8");
     }
     return add_tensor(data, name, &tensor->dl_tensor,
-                      (bg_hold){release_tensor, tensor, .stream = stream}, err);
+                      (bg_loan){release_tensor, tensor, .stream = stream}, err);
 }
 
 barge_status barge_data_add_legacy_tensor(barge_data *data, const char *name,
@@ -295,7 +295,7 @@ barge_status barge_data_add_legacy_tensor(barge_data *data, const char *name,
     if (!tensor)
         return bg_fail(err, BARGE_INVALID_INPUT, "the tensor is NULL");
     return add_tensor(data, name, &tensor->dl_tensor,
-                      (bg_hold){release_legacy_tensor, tensor, .stream = stream}, err);
+                      (bg_loan){release_legacy_tensor, tensor, .stream = stream}, err);
 }
 
 typedef struct string_list {
@@ -347,7 +347,7 @@ static barge_status take_strings(barge_data *data, const char *name, string_list
     uint64_t offsets_size = (list.count + 1) * width;
     bg_pooled *block;
     BG_TRY(bg_pooled_create(bg_host(), validity_size + offsets_size + size, 1, &block, err));
-    BG_TRY(bg_data_hold(data, (bg_hold){bg_pooled_free, block}, err));
+    BG_TRY(bg_data_hold(data, (bg_loan){bg_pooled_free, block}, err));
     bg_buffer buffers[3] = {{block->data, validity_size},
                             {block->data + validity_size, offsets_size},
                             {block->data + validity_size + offsets_size, size}};

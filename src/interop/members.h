@@ -5,17 +5,17 @@
 #include "interop/data.h"
 
 /* Something of the producer's that the data keeps alive, and perhaps waits for. */
-typedef struct bg_hold {
+typedef struct bg_loan {
     void (*release)(void *owner);
     void *owner;
     bg_device *device; /* that the event or the stream belongs to; NULL if there is neither */
     void *event;
     barge_stream stream;
-} bg_hold;
+} bg_loan;
 
 struct barge_data {
     bool is_set; /* it came from barge_data_new */
-    bg_hold *holds;
+    bg_loan *holds;
     size_t num_holds, hold_capacity;
     bg_source *members; /* of a set: each has one column */
     size_t num_members, member_capacity;
@@ -28,7 +28,7 @@ struct barge_data {
 };
 
 /* Takes over what `hold` owns, even on failure. */
-barge_status bg_data_hold(barge_data *data, bg_hold hold, barge_error *err);
+barge_status bg_data_hold(barge_data *data, bg_loan hold, barge_error *err);
 
 /* Refuses a NULL name, and data that takes no more members. */
 barge_status bg_data_check_open(const barge_data *data, const char *name, barge_error *err);

@@ -10,21 +10,21 @@
 #define MAX_BARREN_CHANNELS 2
 #define AVOID_TIME (60 * BG_SECOND)
 
-void bg_carrier_close(bg_session *session)
+void bg_carrier_close(bg_peer_session *session)
 {
     struct bg_carrier *carrier = &session->carrier;
     if (carrier->channel)
-        bg_channel_close(carrier->channel);
+        bg_ucx_channel_close(carrier->channel);
     *carrier = (struct bg_carrier){.state = BG_CARRIER_NONE};
 }
 
-static bool is_unused(const bg_session *session)
+static bool is_unused(const bg_peer_session *session)
 {
     return !session->receiving.pulling.count && !session->receiving.num_chunks &&
            !session->sending.num_chunks;
 }
 
-static void fall_back(bg_session *session, const char *why)
+static void fall_back(bg_peer_session *session, const char *why)
 {
     bg_log(BG_LOG_WARN, "ucx_unusable", "tables to and from %s go over the control link: %s",
            bg_quote(session->peer->name).text, why);
@@ -34,22 +34,22 @@ static void fall_back(bg_session *session, const char *why)
     bg_pull_soon(session);
 }
 
-static void decline(bg_session *session, const char *why)
+static void decline(bg_peer_session *session, const char *why)
 {
-    bg_session_signal(session, BG_PEER_CHANNEL, 0);
+    bg_peer_session_signal(session, BG_PEER_CHANNEL, 0);
     fall_back(session, why);
 }
 
 static void on_made(void *owner, bg_bytes address)
 {
-    bg_session *session = owner;
+    bg_peer_session *session = owner;
     session->carrier.has_own_address = true;
-    bg_session_send(session, &(bg_peer_message){.type = BG_PEER_CHANNEL, .address = address});
+    bg_peer_session_send(session, &(bg_peer_message){.type = BG_PEER_CHANNEL, .address = address});
 }
 
-static void on_connected(void *owner, const bg_channel_lanes *lanes)
+static void on_connected(void *owner, const bg_ucx_channel_lanes *lanes)
 {
-    bg_session *session = owner;
+    bg_peer_session *session = owner;
     session->carrier.state = BG_CARRIER_READY;
     session->carrier.lanes = *lanes;
     session->carrier.used_at = bg_now();
@@ -58,7 +58,7 @@ static void on_connected(void *owner, const bg_channel_lanes *lanes)
 
 static void on_failed(void *owner, const char *why)
 {
-    bg_session *session = owner;
+    bg_peer_session *session = owner;
     struct bg_carrier *carrier = &session->carrier;
     bg_peer *peer = session->peer;
     carrier->has_failed = true;
@@ -69,45 +69,45 @@ static void on_failed(void *owner, const char *why)
             peer->avoid_ucx_until = bg_after(AVOID_TIME);
         /* Without chunks nothing is lost yet, and a goodbye may be about to explain it. */
         if (carrier->state == BG_CARRIER_OPENING || !is_unused(session))
-            bg_session_break(session, "%s", why);
+            bg_peer_session_break(session, "%s", why);
     }
 }
 
 static void on_closed(void *owner)
 {
-    bg_session_release(owner);
+    bg_peer_session_release(owner);
 }
 
-static void open_channel(bg_session *session)
+static void open_channel(bg_peer_session *session)
 {
     if (bg_now() < session->peer->avoid_ucx_until) {
         decline(session, "UCX cannot connect; is a firewall in the way of its ports?");
         return;
     }
-    bg_channel_events events = {session, on_made, on_connected, on_failed, on_closed};
-    bg_session_retain(session);
-    session->carrier.channel = bg_channel_open(session->net->loop, session->net->ucx,
-                                               session->peer->is_same_host, &events);
+    bg_ucx_channel_events events = {session, on_made, on_connected, on_failed, on_closed};
+    bg_peer_session_retain(session);
+    session->carrier.channel = bg_ucx_channel_open(session->net->loop, session->net->ucx,
+                                                   session->peer->is_same_host, &events);
     session->carrier.state = BG_CARRIER_OPENING;
     session->carrier.used_at = bg_now();
 }
 
-bool bg_carrier_prepare(bg_session *session)
+bool bg_carrier_prepare(bg_peer_session *session)
 {
     struct bg_carrier *carrier = &session->carrier;
     if (carrier->state == BG_CARRIER_NONE)
         open_channel(session);
     if (carrier->state == BG_CARRIER_READY && carrier->has_failed)
-        bg_session_break(session, "the UCX connection failed");
+        bg_peer_session_break(session, "the UCX connection failed");
     return !session->is_broken &&
            (carrier->state == BG_CARRIER_READY || carrier->state == BG_CARRIER_LINK);
 }
 
-static void heard_address(bg_session *session, bg_bytes address)
+static void heard_address(bg_peer_session *session, bg_bytes address)
 {
     struct bg_carrier *carrier = &session->carrier;
     if (carrier->has_peer_address) {
-        bg_session_break(session, "it opened a second UCX channel");
+        bg_peer_session_break(session, "it opened a second UCX channel");
     } else if (address.size == 0) {
         if (carrier->state != BG_CARRIER_LINK)
             fall_back(session, "it cannot use UCX");
@@ -117,11 +117,11 @@ static void heard_address(bg_session *session, bg_bytes address)
         if (carrier->state != BG_CARRIER_OPENING)
             return;
         carrier->has_peer_address = true;
-        bg_channel_connect(carrier->channel, address);
+        bg_ucx_channel_connect(carrier->channel, address);
     }
 }
 
-void bg_carrier_heard(bg_session *session, const bg_peer_message *message)
+void bg_carrier_heard(bg_peer_session *session, const bg_peer_message *message)
 {
     struct bg_carrier *carrier = &session->carrier;
     bool is_retiring = carrier->state == BG_CARRIER_RETIRING;
@@ -129,7 +129,7 @@ void bg_carrier_heard(bg_session *session, const bg_peer_message *message)
         heard_address(session, message->address);
     } else if (message->type == BG_PEER_CHANNEL_IDLE) {
         bool agrees = (is_retiring || carrier->state == BG_CARRIER_READY) && is_unused(session);
-        bg_session_signal(session, BG_PEER_CHANNEL_CLOSED, agrees);
+        bg_peer_session_signal(session, BG_PEER_CHANNEL_CLOSED, agrees);
         if (agrees)
             bg_carrier_close(session);
     } else if (is_retiring && message->subject) {
@@ -140,7 +140,7 @@ void bg_carrier_heard(bg_session *session, const bg_peer_message *message)
     bg_pull_soon(session);
 }
 
-void bg_carrier_review(bg_session *session)
+void bg_carrier_review(bg_peer_session *session)
 {
     struct bg_carrier *carrier = &session->carrier;
     if (carrier->state == BG_CARRIER_OPENING && bg_now() - carrier->used_at > OPENING_TIME)
@@ -150,18 +150,18 @@ void bg_carrier_review(bg_session *session)
     if (carrier->state == BG_CARRIER_READY &&
         (carrier->has_failed || bg_now() - carrier->used_at > IDLE_TIME)) {
         carrier->state = BG_CARRIER_RETIRING;
-        bg_session_signal(session, BG_PEER_CHANNEL_IDLE, 0);
+        bg_peer_session_signal(session, BG_PEER_CHANNEL_IDLE, 0);
     }
     /* What kept UCX away may have passed. A new link starts both ends afresh. */
     if (carrier->retry_at && bg_now() > carrier->retry_at && !session->sending.tries.count &&
         !session->receiving.offers.count)
-        bg_session_break(session, "trying UCX again");
+        bg_peer_session_break(session, "trying UCX again");
 }
 
-void bg_carrier_account(bg_session *session, const bg_cargo *cargo)
+void bg_carrier_account(bg_peer_session *session, const bg_cargo *cargo)
 {
     if (!cargo->has_moved) {
-        bg_session_break(session, "the UCX connection failed");
+        bg_peer_session_break(session, "the UCX connection failed");
         return;
     }
     session->carrier.has_moved = true;

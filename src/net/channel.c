@@ -6,8 +6,8 @@
 
 static void free_channel(uv_handle_t *news)
 {
-    bg_channel *channel = news->data;
-    bg_channel_events events = channel->events;
+    bg_ucx_channel *channel = news->data;
+    bg_ucx_channel_events events = channel->events;
     if (channel->bell >= 0)
         close(channel->bell);
     bg_ucx_return(channel->ucx);
@@ -19,7 +19,7 @@ static void free_channel(uv_handle_t *news)
 }
 
 /* True the first time that `has_happened`, while the owner still listens. */
-static bool is_news(const bg_channel *channel, bool has_happened, bool *told)
+static bool is_news(const bg_ucx_channel *channel, bool has_happened, bool *told)
 {
     bool is_new = has_happened && !*told && !channel->shared.is_closing;
     *told |= is_new;
@@ -28,7 +28,7 @@ static bool is_news(const bg_channel *channel, bool has_happened, bool *told)
 
 static void on_news(uv_async_t *news)
 {
-    bg_channel *channel = news->data;
+    bg_ucx_channel *channel = news->data;
     bg_list finished = {0};
     pthread_mutex_lock(&channel->lock);
     struct shared seen = channel->shared;
@@ -40,7 +40,7 @@ static void on_news(uv_async_t *news)
     }
     pthread_mutex_unlock(&channel->lock);
 
-    const bg_channel_events *events = &channel->events;
+    const bg_ucx_channel_events *events = &channel->events;
     if (is_news(channel, seen.own_address.data, &channel->told_made))
         events->made(events->owner, seen.own_address);
     if (is_news(channel, seen.is_connected, &channel->told_connected))
@@ -57,34 +57,35 @@ static void on_news(uv_async_t *news)
         uv_close((uv_handle_t *)news, free_channel);
 }
 
-bg_channel *bg_channel_open(uv_loop_t *loop, bg_ucx *ucx, bool is_same_host,
-                            const bg_channel_events *events)
+bg_ucx_channel *bg_ucx_channel_open(uv_loop_t *loop, bg_ucx *ucx, bool is_same_host,
+                                    const bg_ucx_channel_events *events)
 {
-    bg_channel *channel = BG_NEW(bg_channel);
+    bg_ucx_channel *channel = BG_NEW(bg_ucx_channel);
     channel->ucx = bg_ucx_borrow(ucx, is_same_host);
     channel->events = *events;
     pthread_mutex_init(&channel->lock, NULL);
     BG_ASSERT(uv_async_init(loop, &channel->news, on_news) == 0);
     channel->news.data = channel;
     channel->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    int code =
-        channel->bell < 0 ? errno : pthread_create(&channel->thread, NULL, bg_channel_run, channel);
+    int code = channel->bell < 0
+                   ? errno
+                   : pthread_create(&channel->thread, NULL, bg_ucx_channel_run, channel);
     channel->has_thread = code == 0;
     if (code != 0) {
         channel->shared.has_ended = true;
-        bg_channel_fail(channel, "cannot start a thread for UCX", strerror(code));
+        bg_ucx_channel_fail(channel, "cannot start a thread for UCX", strerror(code));
     }
     return channel;
 }
 
-static void unlock_and_ring(bg_channel *channel)
+static void unlock_and_ring(bg_ucx_channel *channel)
 {
     pthread_mutex_unlock(&channel->lock);
     if (!atomic_exchange(&channel->has_orders, true) && channel->bell >= 0)
         eventfd_write(channel->bell, 1);
 }
 
-void bg_channel_connect(bg_channel *channel, bg_bytes address)
+void bg_ucx_channel_connect(bg_ucx_channel *channel, bg_bytes address)
 {
     pthread_mutex_lock(&channel->lock);
     BG_ASSERT(!channel->shared.peer_address.data);
@@ -93,7 +94,7 @@ void bg_channel_connect(bg_channel *channel, bg_bytes address)
     unlock_and_ring(channel);
 }
 
-void bg_channel_close(bg_channel *channel)
+void bg_ucx_channel_close(bg_ucx_channel *channel)
 {
     pthread_mutex_lock(&channel->lock);
     channel->shared.is_closing = true;
@@ -101,7 +102,7 @@ void bg_channel_close(bg_channel *channel)
     uv_async_send(&channel->news);
 }
 
-void bg_channel_send(bg_channel *channel, bg_cargo *cargo)
+void bg_ucx_channel_send(bg_ucx_channel *channel, bg_cargo *cargo)
 {
     cargo->channel = channel;
     pthread_mutex_lock(&channel->lock);
@@ -109,14 +110,14 @@ void bg_channel_send(bg_channel *channel, bg_cargo *cargo)
     unlock_and_ring(channel);
 }
 
-void bg_channel_expect(bg_channel *channel, bg_cargo *cargo)
+void bg_ucx_channel_expect(bg_ucx_channel *channel, bg_cargo *cargo)
 {
     pthread_mutex_lock(&channel->lock);
     bg_list_append(&channel->shared.expected, &cargo->link);
     pthread_mutex_unlock(&channel->lock);
 }
 
-bool bg_channel_recall(bg_channel *channel, bg_cargo *cargo)
+bool bg_ucx_channel_recall(bg_ucx_channel *channel, bg_cargo *cargo)
 {
     pthread_mutex_lock(&channel->lock);
     bool is_unclaimed = !cargo->channel;

@@ -8,24 +8,24 @@
 #include "loop/loop.h"
 #include "net/ucx.h"
 
-typedef struct bg_channel bg_channel;
+typedef struct bg_ucx_channel bg_ucx_channel;
 
 /* What the connected endpoint has to work with. */
-typedef struct bg_channel_lanes {
+typedef struct bg_ucx_channel_lanes {
     char host_transport[20]; /* that carries host memory: "tcp", "sysv", "rc_mlx5" */
     bool has_rdma, has_cuda_ipc;
     bool is_shared_memory; /* of `host_transport` */
-} bg_channel_lanes;
+} bg_ucx_channel_lanes;
 
-typedef struct bg_channel_events {
+typedef struct bg_ucx_channel_events {
     void *owner;
-    /* These three come at most once each, and never after bg_channel_close. */
+    /* These three come at most once each, and never after bg_ucx_channel_close. */
     void (*made)(void *owner, bg_bytes address);
-    void (*connected)(void *owner, const bg_channel_lanes *lanes);
+    void (*connected)(void *owner, const bg_ucx_channel_lanes *lanes);
     void (*failed)(void *owner, const char *why);
-    /* After bg_channel_close, when all its cargo is done and it has been freed. */
+    /* After bg_ucx_channel_close, when all its cargo is done and it has been freed. */
     void (*closed)(void *owner);
-} bg_channel_events;
+} bg_ucx_channel_events;
 
 /* One chunk on its way. Its owner fills the first group, and keeps it and its memory valid until
  * `done`, after which UCX touches neither. */
@@ -41,22 +41,22 @@ struct bg_cargo {
 
     bool has_moved;
     bg_link link;
-    bg_channel *channel;
+    bg_ucx_channel *channel;
     void *descriptor;
     uint64_t header[2];
 };
 
-bg_channel *bg_channel_open(uv_loop_t *loop, bg_ucx *ucx, bool is_same_host,
-                            const bg_channel_events *events);
+bg_ucx_channel *bg_ucx_channel_open(uv_loop_t *loop, bg_ucx *ucx, bool is_same_host,
+                                    const bg_ucx_channel_events *events);
 /* Copies the address that the other end's `made` gave. */
-void bg_channel_connect(bg_channel *channel, bg_bytes address);
+void bg_ucx_channel_connect(bg_ucx_channel *channel, bg_bytes address);
 /* Cargo that has not moved yet is done without moving. */
-void bg_channel_close(bg_channel *channel);
+void bg_ucx_channel_close(bg_ucx_channel *channel);
 
 /* The other end must already expect it. */
-void bg_channel_send(bg_channel *channel, bg_cargo *cargo);
-void bg_channel_expect(bg_channel *channel, bg_cargo *cargo);
+void bg_ucx_channel_send(bg_ucx_channel *channel, bg_cargo *cargo);
+void bg_ucx_channel_expect(bg_ucx_channel *channel, bg_cargo *cargo);
 /* Takes expected cargo back, with no `done`. False if it has begun to arrive. */
-bool bg_channel_recall(bg_channel *channel, bg_cargo *cargo);
+bool bg_ucx_channel_recall(bg_ucx_channel *channel, bg_cargo *cargo);
 
 #endif

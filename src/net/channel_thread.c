@@ -17,7 +17,7 @@
 #define CLOSE_TIME (10 * BG_MILLISECOND)
 #define HARDWARE_CLOSE_TIME (2 * BG_SECOND)
 
-void bg_channel_fail(bg_channel *channel, const char *what, const char *why)
+void bg_ucx_channel_fail(bg_ucx_channel *channel, const char *what, const char *why)
 {
     if (channel->has_failed)
         return;
@@ -28,16 +28,16 @@ void bg_channel_fail(bg_channel *channel, const char *what, const char *why)
     uv_async_send(&channel->news);
 }
 
-static bool check(bg_channel *channel, ucs_status_t status, const char *what)
+static bool check(bg_ucx_channel *channel, ucs_status_t status, const char *what)
 {
     if (status != UCS_OK)
-        bg_channel_fail(channel, what, ucs_status_string(status));
+        bg_ucx_channel_fail(channel, what, ucs_status_string(status));
     return status == UCS_OK;
 }
 
 static void finish(bg_cargo *cargo, ucs_status_t status)
 {
-    bg_channel *channel = cargo->channel;
+    bg_ucx_channel *channel = cargo->channel;
     cargo->has_moved = check(channel, status, "UCX could not move a chunk");
     bg_list_remove(&cargo->link);
     pthread_mutex_lock(&channel->lock);
@@ -59,7 +59,7 @@ static void on_received(void *request, ucs_status_t status, size_t size, void *c
 }
 
 /* False if UCX cannot reach the memory. The failed slab is remembered, and staged next time. */
-static bool describe_memory(bg_channel *channel, bg_cargo *cargo, ucp_request_param_t *request)
+static bool describe_memory(bg_ucx_channel *channel, bg_cargo *cargo, ucp_request_param_t *request)
 {
     bool is_host = !cargo->slab || bg_is_host(cargo->slab->device);
     *request = (ucp_request_param_t){
@@ -77,7 +77,7 @@ static bool describe_memory(bg_channel *channel, bg_cargo *cargo, ucp_request_pa
     return is_host || request->memh || !channel->shared.lanes.has_rdma;
 }
 
-static void start_moving(bg_channel *channel, bg_cargo *cargo)
+static void start_moving(bg_ucx_channel *channel, bg_cargo *cargo)
 {
     bg_list_remove(&cargo->link);
     bg_list_append(&channel->moving, &cargo->link);
@@ -104,7 +104,7 @@ static void start_moving(bg_channel *channel, bg_cargo *cargo)
         finish(cargo, UCS_PTR_STATUS(result));
 }
 
-static bg_cargo *claim_expected(bg_channel *channel, uint64_t number, uint64_t size)
+static bg_cargo *claim_expected(bg_ucx_channel *channel, uint64_t number, uint64_t size)
 {
     bg_cargo *found = NULL;
     pthread_mutex_lock(&channel->lock);
@@ -122,7 +122,7 @@ static bg_cargo *claim_expected(bg_channel *channel, uint64_t number, uint64_t s
 static ucs_status_t on_announced(void *arg, const void *header, size_t header_size, void *data,
                                  size_t size, const ucp_am_recv_param_t *about)
 {
-    bg_channel *channel = arg;
+    bg_ucx_channel *channel = arg;
     uint64_t words[2];
     bg_cargo *cargo = NULL;
     if (!channel->has_failed && header_size == sizeof words &&
@@ -131,7 +131,7 @@ static ucs_status_t on_announced(void *arg, const void *header, size_t header_si
         cargo = claim_expected(channel, words[0], size);
     }
     if (!cargo) {
-        bg_channel_fail(channel, "UCX brought a chunk", "it was not asked for");
+        bg_ucx_channel_fail(channel, "UCX brought a chunk", "it was not asked for");
         return UCS_OK;
     }
     cargo->checksum = words[1];
@@ -149,13 +149,13 @@ static void on_endpoint_error(void *channel, ucp_ep_h endpoint, ucs_status_t sta
     check(channel, status, "the UCX connection failed");
 }
 
-static bg_channel_lanes survey_lanes(ucp_ep_h endpoint)
+static bg_ucx_channel_lanes survey_lanes(ucp_ep_h endpoint)
 {
     ucp_transport_entry_t entries[64];
     ucp_ep_attr_t about = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
                            .transports = {entries, BG_COUNT_OF(entries), sizeof *entries}};
     unsigned count = ucp_ep_query(endpoint, &about) == UCS_OK ? about.transports.num_entries : 0;
-    bg_channel_lanes lanes = {"ucx"};
+    bg_ucx_channel_lanes lanes = {"ucx"};
     int best = 0;
     for (unsigned i = 0; i < count; i++) {
         const char *name = entries[i].transport_name;
@@ -172,11 +172,11 @@ static bg_channel_lanes survey_lanes(ucp_ep_h endpoint)
     return lanes;
 }
 
-static void mark_connected(bg_channel *channel, ucs_status_t status)
+static void mark_connected(bg_ucx_channel *channel, ucs_status_t status)
 {
     if (!check(channel, status, "UCX cannot connect") || channel->has_failed)
         return;
-    bg_channel_lanes lanes = survey_lanes(channel->endpoint);
+    bg_ucx_channel_lanes lanes = survey_lanes(channel->endpoint);
     channel->is_ready = true;
     atomic_store(&channel->has_orders, true);
     pthread_mutex_lock(&channel->lock);
@@ -192,7 +192,7 @@ static void on_flushed(void *request, ucs_status_t status, void *channel)
     mark_connected(channel, status);
 }
 
-static void make_endpoint(bg_channel *channel, const void *address)
+static void make_endpoint(bg_ucx_channel *channel, const void *address)
 {
     ucp_ep_params_t parameters = {
         .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
@@ -217,12 +217,12 @@ static void make_endpoint(bg_channel *channel, const void *address)
 }
 
 /* Returns the descriptor that signals the worker's events, or -1. */
-static int make_worker(bg_channel *channel)
+static int make_worker(bg_ucx_channel *channel)
 {
     barge_error err;
     if (bg_ucx_make_worker(channel->ucx, &channel->worker, &err) != BARGE_OK) {
         channel->worker = NULL;
-        bg_channel_fail(channel, "no UCX worker", err.message);
+        bg_ucx_channel_fail(channel, "no UCX worker", err.message);
         return -1;
     }
     ucp_am_handler_param_t handler = {
@@ -249,7 +249,7 @@ static int make_worker(bg_channel *channel)
 }
 
 /* False when the channel is to close. */
-static bool take_orders(bg_channel *channel)
+static bool take_orders(bg_ucx_channel *channel)
 {
     if (!atomic_exchange(&channel->has_orders, false))
         return true;
@@ -266,7 +266,7 @@ static bool take_orders(bg_channel *channel)
 
 /* Shared memory cannot signal that a full queue has room again, so it is polled: eagerly at first,
  * and ever more rarely if the peer has stopped. */
-static void rest(bg_channel *channel, int worker_fd, unsigned idle_rounds)
+static void rest(bg_ucx_channel *channel, int worker_fd, unsigned idle_rounds)
 {
     ucs_status_t armed = ucp_worker_arm(channel->worker);
     if (armed != UCS_OK && idle_rounds < 200) {
@@ -283,7 +283,7 @@ static void rest(bg_channel *channel, int worker_fd, unsigned idle_rounds)
         eventfd_read(channel->bell, &rings);
 }
 
-static void tear_down(bg_channel *channel)
+static void tear_down(bg_ucx_channel *channel)
 {
     channel->has_failed = true;
     BG_LIST_EACH (cargo, &channel->announced, bg_cargo, link)
@@ -312,9 +312,9 @@ static void tear_down(bg_channel *channel)
 /* A receiver lets little flow at once, so that an urgent chunk never waits long. Shared memory has
  * a queue of 256 fragments, which must not fill: the sender would spin, and if the receiver then
  * died, UCX would never free the endpoint. */
-static bool may_start(const bg_channel *channel, const bg_cargo *next)
+static bool may_start(const bg_ucx_channel *channel, const bg_cargo *next)
 {
-    const bg_channel_lanes *lanes = &channel->shared.lanes;
+    const bg_ucx_channel_lanes *lanes = &channel->shared.lanes;
     if (!next->descriptor || lanes->has_rdma || (next->slab && !bg_is_host(next->slab->device)))
         return true;
     uint64_t flowing = 0;
@@ -324,9 +324,9 @@ static bool may_start(const bg_channel *channel, const bg_cargo *next)
            flowing + next->size <= (lanes->is_shared_memory ? SHARED_MEMORY_FLOW : SOCKET_FLOW);
 }
 
-void *bg_channel_run(void *arg)
+void *bg_ucx_channel_run(void *arg)
 {
-    bg_channel *channel = arg;
+    bg_ucx_channel *channel = arg;
     pthread_setname_np(pthread_self(), "barge-ucx");
     int worker_fd = make_worker(channel);
     for (unsigned idle_rounds = 0; !channel->has_failed && take_orders(channel);) {

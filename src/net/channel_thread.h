@@ -7,9 +7,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-struct bg_channel {
+struct bg_ucx_channel {
     bg_ucx *ucx;
-    bg_channel_events events;
+    bg_ucx_channel_events events;
     uv_async_t news;
     pthread_t thread;
     int bell; /* wakes the thread */
@@ -22,7 +22,7 @@ struct bg_channel {
     struct shared {
         bg_list to_send, expected, finished;
         bg_bytes own_address, peer_address;
-        bg_channel_lanes lanes;
+        bg_ucx_channel_lanes lanes;
         bool is_connected, is_closing, has_ended;
         barge_error failure;
     } shared;
@@ -35,9 +35,9 @@ struct bg_channel {
 };
 
 /* The thread's whole life. */
-void *bg_channel_run(void *arg);
+void *bg_ucx_channel_run(void *arg);
 /* Keeps the first failure, and tells the loop. On the channel's thread, if it has one. */
-void bg_channel_fail(bg_channel *channel, const char *what, const char *why);
+void bg_ucx_channel_fail(bg_ucx_channel *channel, const char *what, const char *why);
 
 static inline void bg_cargo_move_all(bg_list *to, bg_list *from)
 {

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "net/state.h"
 
-void bg_hello_send(bg_session *session)
+void bg_hello_send(bg_peer_session *session)
 {
     bg_net *net = session->net;
     bg_peer_hello hello = {
@@ -19,11 +19,11 @@ void bg_hello_send(bg_session *session)
         .timeout = net->peer_timeout,
         .ucx_terms = bg_ucx_terms(net->ucx),
     };
-    bg_session_send(session, &(bg_peer_message){.type = BG_PEER_HELLO, .hello = hello});
+    bg_peer_session_send(session, &(bg_peer_message){.type = BG_PEER_HELLO, .hello = hello});
 }
 
 /* These reasons are read at both ends, so they name both. */
-static barge_status check_hello(const bg_session *session, const bg_peer_hello *hello,
+static barge_status check_hello(const bg_peer_session *session, const bg_peer_hello *hello,
                                 barge_error *err)
 {
     const char *own = session->net->name;
@@ -44,17 +44,17 @@ static barge_status check_hello(const bg_session *session, const bg_peer_hello *
 }
 
 /* Two daemons keep one link. When their calls cross, that of the lesser name wins. */
-static barge_status check_rivals(bg_session *session, const bg_peer *peer,
+static barge_status check_rivals(bg_peer_session *session, const bg_peer *peer,
                                  const bg_peer_hello *hello, barge_error *err)
 {
-    bg_session *old = peer->session;
+    bg_peer_session *old = peer->session;
     if (old && !old->is_broken && hello->incarnation != peer->incarnation) {
         /* If the old one has died unnoticed, this brings that to light. */
-        bg_session_signal(old, BG_PEER_HEARTBEAT, 0);
+        bg_peer_session_signal(old, BG_PEER_HEARTBEAT, 0);
         return bg_fail(err, BARGE_INVALID_INPUT, "%s is still linked to another daemon called %s",
                        bg_quote(session->net->name).text, bg_quote(peer->name).text);
     }
-    const bg_session *own = peer->dialling;
+    const bg_peer_session *own = peer->dialling;
     bool is_stale = old && hello->incarnation == peer->incarnation && hello->serial < old->serial;
     bool is_beaten =
         own && own->is_secured && !own->is_broken && strcmp(session->net->name, peer->name) < 0;
@@ -64,7 +64,7 @@ static barge_status check_rivals(bg_session *session, const bg_peer *peer,
     return BARGE_OK;
 }
 
-static bool can_use_ucx(const bg_session *session, const bg_peer_hello *hello)
+static bool can_use_ucx(const bg_peer_session *session, const bg_peer_hello *hello)
 {
     const char *own = bg_ucx_terms(session->net->ucx);
     bool is_agreed = strcmp(own, hello->ucx_terms) == 0;
@@ -75,13 +75,14 @@ static bool can_use_ucx(const bg_session *session, const bg_peer_hello *hello)
     return own[0] && is_agreed;
 }
 
-static barge_status take_call(bg_session *session, const bg_peer_hello *hello, barge_error *err)
+static barge_status take_call(bg_peer_session *session, const bg_peer_hello *hello,
+                              barge_error *err)
 {
     bg_peer *peer = bg_peer_get(session->net, hello->name);
     BG_TRY(check_rivals(session, peer, hello, err));
     if (peer->session) {
-        bg_session_break(peer->session, "it has connected again");
-        bg_session_end(peer->session);
+        bg_peer_session_break(peer->session, "it has connected again");
+        bg_peer_session_end(peer->session);
     }
     /* The net's owner has just heard of that, and may have stopped the net. */
     if (session->is_broken)
@@ -92,19 +93,21 @@ static barge_status take_call(bg_session *session, const bg_peer_hello *hello, b
     return BARGE_OK;
 }
 
-void bg_hello_heard(bg_session *session, const bg_peer_message *message)
+void bg_hello_heard(bg_peer_session *session, const bg_peer_message *message)
 {
     if (message->type != BG_PEER_HELLO) {
         bool is_rejection = message->type == BG_PEER_REJECT;
-        bg_session_break(session, "%s", is_rejection ? message->reason : "it did not say hello");
+        bg_peer_session_break(session, "%s",
+                              is_rejection ? message->reason : "it did not say hello");
         return;
     }
     const bg_peer_hello *hello = &message->hello;
     barge_error err;
     if (check_hello(session, hello, &err) != BARGE_OK ||
         (!session->is_dialled && take_call(session, hello, &err) != BARGE_OK)) {
-        bg_session_leave(session, &(bg_peer_message){.type = BG_PEER_REJECT, .reason = err.message},
-                         err.message);
+        bg_peer_session_leave(session,
+                              &(bg_peer_message){.type = BG_PEER_REJECT, .reason = err.message},
+                              err.message);
         return;
     }
     session->is_up = true;
@@ -112,6 +115,6 @@ void bg_hello_heard(bg_session *session, const bg_peer_message *message)
     session->carrier.state = can_use_ucx(session, hello) ? BG_CARRIER_NONE : BG_CARRIER_LINK;
     session->is_encrypted = !session->net->ucx || !hello->ucx_terms[0];
     bg_conn_set_frame_limit(session->conn, BG_PEER_MAX_FRAME);
-    bg_session_start_beating(session, hello->timeout);
+    bg_peer_session_start_beating(session, hello->timeout);
     bg_peer_link_up(session->peer, session, hello);
 }

@@ -26,7 +26,7 @@ static bg_incoming *after(const bg_incoming *incoming)
     return BG_ITEM(incoming->in_lane.next, bg_incoming, in_lane);
 }
 
-static void attach(bg_incoming *incoming, bg_session *session, uint64_t ticket, uint64_t cost)
+static void attach(bg_incoming *incoming, bg_peer_session *session, uint64_t ticket, uint64_t cost)
 {
     incoming->session = session;
     incoming->ticket = ticket;
@@ -38,7 +38,7 @@ static void attach(bg_incoming *incoming, bg_session *session, uint64_t ticket, 
 
 static void detach(bg_incoming *incoming)
 {
-    bg_session *session = incoming->session;
+    bg_peer_session *session = incoming->session;
     if (!session)
         return;
     session->receiving.credit_used -= incoming->cost;
@@ -51,7 +51,7 @@ static void detach(bg_incoming *incoming)
  * made again, the parcel could overtake its successors' place in the lane. */
 static void answer(bg_incoming *incoming, const bg_peer_result *result)
 {
-    bg_record *entry = incoming->record;
+    bg_offer_record *entry = incoming->record;
     if (entry) {
         entry->incoming = NULL;
         entry->status = result->status;
@@ -61,8 +61,8 @@ static void answer(bg_incoming *incoming, const bg_peer_result *result)
         incoming->record = NULL;
     }
     if (incoming->session)
-        bg_session_send(incoming->session,
-                        &(bg_peer_message){BG_PEER_RESULT, incoming->ticket, .result = *result});
+        bg_peer_session_send(incoming->session, &(bg_peer_message){BG_PEER_RESULT, incoming->ticket,
+                                                                   .result = *result});
     detach(incoming);
 }
 
@@ -91,7 +91,7 @@ static void tell_withdrawn(bg_call *call)
 static void withdraw(bg_incoming *incoming)
 {
     incoming->is_withdrawn = true;
-    bg_record_drop(incoming->lane->inbox, incoming->record);
+    bg_offer_record_drop(incoming->lane->inbox, incoming->record);
     detach(incoming);
     bg_list_remove(&incoming->in_line);
     bg_incoming_advanced(incoming);
@@ -216,15 +216,15 @@ static bg_incoming *make_incoming(bg_inbox *inbox, const bg_peer_offer *offer)
     return incoming;
 }
 
-static void enqueue(bg_session *session, uint64_t ticket, const bg_peer_offer *offer)
+static void enqueue(bg_peer_session *session, uint64_t ticket, const bg_peer_offer *offer)
 {
     bg_inbox *inbox = session->receiving.inbox;
     bg_incoming *incoming = make_incoming(inbox, offer);
     if (!incoming) {
-        bg_session_break(session, "there is no memory for what it offers");
+        bg_peer_session_break(session, "there is no memory for what it offers");
         return;
     }
-    incoming->record = bg_record_open(inbox, offer, incoming);
+    incoming->record = bg_offer_record_open(inbox, offer, incoming);
     attach(incoming, session, ticket, bg_peer_offer_cost(offer));
     memcpy(incoming->path, session->is_encrypted ? "tls" : "tcp", sizeof "tcp");
     lane *queue = incoming->lane;
@@ -234,15 +234,15 @@ static void enqueue(bg_session *session, uint64_t ticket, const bg_peer_offer *o
     wake(queue);
 }
 
-static void heard_offer(bg_session *session, uint64_t ticket, const bg_peer_offer *offer)
+static void heard_offer(bg_peer_session *session, uint64_t ticket, const bg_peer_offer *offer)
 {
     struct bg_receiving *receiving = &session->receiving;
-    bg_record *entry = bg_map_get(&receiving->inbox->records_by_id, BG_KEY(offer->id));
+    bg_offer_record *entry = bg_map_get(&receiving->inbox->records_by_id, BG_KEY(offer->id));
     if (bg_map_get(&receiving->by_ticket, BG_KEY(ticket)) ||
         (entry && entry->incoming && entry->incoming->phase != BG_INCOMING_ARRIVED)) {
-        bg_session_break(session, "it offered one parcel twice at once");
+        bg_peer_session_break(session, "it offered one parcel twice at once");
     } else if (receiving->credit_used + bg_peer_offer_cost(offer) > BG_PEER_MAX_CREDIT) {
-        bg_session_break(session, "it offered more than its credit");
+        bg_peer_session_break(session, "it offered more than its credit");
     } else if (entry && entry->incoming) {
         entry->round = offer->round;
         detach(entry->incoming);
@@ -250,9 +250,9 @@ static void heard_offer(bg_session *session, uint64_t ticket, const bg_peer_offe
     } else if (entry && (entry->status == BARGE_OK || entry->round == offer->round)) {
         const char *text = entry->reason ? entry->reason : entry->path;
         bg_peer_result result = {entry->status, entry->receipt, text};
-        bg_session_send(session, &(bg_peer_message){BG_PEER_RESULT, ticket, .result = result});
+        bg_peer_session_send(session, &(bg_peer_message){BG_PEER_RESULT, ticket, .result = result});
     } else if (!session->net->is_stopping) {
-        bg_record_drop(receiving->inbox, entry);
+        bg_offer_record_drop(receiving->inbox, entry);
         enqueue(session, ticket, offer);
     }
 }
@@ -264,13 +264,13 @@ static bool is_hindered(const bg_incoming *incoming, barge_error *why)
            first->offer.hindrance && first->offer.hindrance(&first->offer, why) != BARGE_OK;
 }
 
-static void heard_cancel(bg_session *session, uint64_t ticket, bg_incoming *incoming)
+static void heard_cancel(bg_peer_session *session, uint64_t ticket, bg_incoming *incoming)
 {
     if (incoming && incoming->phase == BG_INCOMING_ARRIVED) {
         /* Its result will follow. The sender needs no credit for it any more. */
         detach(incoming);
         attach(incoming, session, ticket, 0);
-        bg_session_signal(session, BG_PEER_HEARTBEAT, 0);
+        bg_peer_session_signal(session, BG_PEER_HEARTBEAT, 0);
         return;
     }
     barge_error why;
@@ -280,12 +280,12 @@ static void heard_cancel(bg_session *session, uint64_t ticket, bg_incoming *inco
     }
     if (incoming)
         withdraw(incoming);
-    bg_session_signal(session, BG_PEER_WITHDRAWN, ticket);
+    bg_peer_session_signal(session, BG_PEER_WITHDRAWN, ticket);
 }
 
 static void heard_progress(bg_incoming *incoming, const bg_peer_message *message)
 {
-    bg_session *session = incoming->session;
+    bg_peer_session *session = incoming->session;
     bool is_pulled = incoming->phase == BG_INCOMING_MOVING && !incoming->body.size;
     if (is_pulled && message->type == BG_PEER_READY && !incoming->is_ready) {
         incoming->is_ready = true;
@@ -297,19 +297,19 @@ static void heard_progress(bg_incoming *incoming, const bg_peer_message *message
         incoming->is_sent = true;
         bg_incoming_advanced(incoming);
     } else {
-        bg_session_break(session, "it spoke of a body out of turn");
+        bg_peer_session_break(session, "it spoke of a body out of turn");
     }
 }
 
-void bg_inbox_heard(bg_session *session, const bg_peer_message *message)
+void bg_inbox_heard(bg_peer_session *session, const bg_peer_message *message)
 {
     bg_inbox *inbox = session->receiving.inbox;
     if (message->type == BG_PEER_OFFER) {
         heard_offer(session, message->subject, &message->offer);
     } else if (message->type == BG_PEER_FORGET) {
-        bg_record_drop(inbox, bg_map_get(&inbox->records_by_id, BG_KEY(message->subject)));
+        bg_offer_record_drop(inbox, bg_map_get(&inbox->records_by_id, BG_KEY(message->subject)));
     } else if (message->type == BG_PEER_RESUME) {
-        bg_records_keep_only(inbox, message->ids);
+        bg_offer_records_keep_only(inbox, message->ids);
     } else {
         bg_incoming *incoming = bg_map_get(&session->receiving.by_ticket, BG_KEY(message->subject));
         if (message->type == BG_PEER_CANCEL)
@@ -319,14 +319,14 @@ void bg_inbox_heard(bg_session *session, const bg_peer_message *message)
     }
 }
 
-void bg_inbox_withdraw_all(bg_session *session)
+void bg_inbox_withdraw_all(bg_peer_session *session)
 {
     BG_LIST_EACH (incoming, &session->receiving.offers, bg_incoming, in_session)
         if (incoming->phase != BG_INCOMING_ARRIVED)
             withdraw(incoming);
 }
 
-void bg_inbox_link_down(bg_session *session)
+void bg_inbox_link_down(bg_peer_session *session)
 {
     bg_inbox_withdraw_all(session);
     BG_LIST_EACH (incoming, &session->receiving.offers, bg_incoming, in_session)
@@ -334,7 +334,7 @@ void bg_inbox_link_down(bg_session *session)
     bg_pull_link_down(session);
 }
 
-void bg_offer_accept(bg_offer *offer, bg_span room)
+void bg_offer_accept(bg_offer *offer, bg_place room)
 {
     bg_incoming *incoming = BG_CONTAINER(offer, bg_incoming, offer);
     lane *queue = incoming->lane;

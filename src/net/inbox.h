@@ -17,18 +17,18 @@ typedef enum bg_incoming_phase {
 typedef struct bg_incoming {
     bg_offer offer;
     struct bg_in_lane *lane;
-    struct bg_record *record; /* NULL once it is withdrawn or forgotten */
+    struct bg_offer_record *record; /* NULL once it is withdrawn or forgotten */
     bg_link in_lane, in_session;
     bg_link in_line; /* its lane's accepted offers, or its session's offers to pull */
     bg_incoming_phase phase;
     bool is_withdrawn;
     bg_call withdrawing;
 
-    bg_session *session; /* NULL when nobody waits for the result */
+    bg_peer_session *session; /* NULL when nobody waits for the result */
     uint64_t ticket, cost;
 
     bg_bytes body; /* if it came with the offer */
-    bg_span room;
+    bg_place room;
     bg_peer_end source;
     bool is_ready, is_sent; /* the sender has said READY, and SENT */
     bool by_ucx, is_staged;
@@ -49,7 +49,7 @@ typedef struct bg_inbox {
 } bg_inbox;
 
 /* What became of a parcel, kept until its sender says that it knows. */
-typedef struct bg_record {
+typedef struct bg_offer_record {
     bg_link link;
     uint64_t id;
     uint32_t round;
@@ -58,18 +58,19 @@ typedef struct bg_record {
     uint64_t receipt;
     char *reason;
     char path[BG_PATH_SIZE];
-} bg_record;
+} bg_offer_record;
 
 /* The inbox owns its records. Dropping accepts NULL. */
-bg_record *bg_record_open(bg_inbox *inbox, const bg_peer_offer *offer, bg_incoming *incoming);
-void bg_record_drop(bg_inbox *inbox, bg_record *entry);
-void bg_records_keep_only(bg_inbox *inbox, bg_bytes ids);
+bg_offer_record *bg_offer_record_open(bg_inbox *inbox, const bg_peer_offer *offer,
+                                      bg_incoming *incoming);
+void bg_offer_record_drop(bg_inbox *inbox, bg_offer_record *entry);
+void bg_offer_records_keep_only(bg_inbox *inbox, bg_bytes ids);
 
-void bg_inbox_heard(bg_session *session, const bg_peer_message *message);
-void bg_inbox_link_up(bg_session *session);
-void bg_inbox_link_down(bg_session *session);
+void bg_inbox_heard(bg_peer_session *session, const bg_peer_message *message);
+void bg_inbox_link_up(bg_peer_session *session);
+void bg_inbox_link_down(bg_peer_session *session);
 /* Withdraws all that have not arrived, without a word to the sender. */
-void bg_inbox_withdraw_all(bg_session *session);
+void bg_inbox_withdraw_all(bg_peer_session *session);
 void bg_inbox_free_all(bg_peer *peer);
 
 /* For pull.c. The first refuses an accepted offer, and withdraws it from the owner. The second is
@@ -80,8 +81,8 @@ void bg_incoming_advanced(bg_incoming *incoming);
 /* Starts on the body of an accepted offer. */
 void bg_pull_start(bg_incoming *incoming);
 /* Asks for whatever chunks the windows now allow. */
-void bg_pull_soon(bg_session *session);
-void bg_pull_heard(bg_session *session, const bg_peer_message *message);
-void bg_pull_link_down(bg_session *session);
+void bg_pull_soon(bg_peer_session *session);
+void bg_pull_heard(bg_peer_session *session, const bg_peer_message *message);
+void bg_pull_link_down(bg_peer_session *session);
 
 #endif

@@ -109,12 +109,14 @@ static bg_bytes take_line(bg_reader *reader)
     return bg_get_raw(reader, size + (size < reader->left));
 }
 
-barge_status bg_keys_parse(bg_bytes text, bg_keys *keys, barge_error *err)
+barge_status bg_cluster_keys_parse(bg_bytes text, bg_cluster_keys *keys, barge_error *err)
 {
-    bg_keys found = {0};
+    bg_cluster_keys found = {0};
     bg_reader reader = bg_read(text);
     if (text.size >= 3 && memcmp(text.data, "\xef\xbb\xbf", 3) == 0)
         bg_get_raw(&reader, 3);
+    if (text.size && memchr(text.data, '\0', text.size))
+        return bg_fail(err, BARGE_INVALID_INPUT, "it is UTF-16 or binary; save it as UTF-8");
     for (size_t number = 1; reader.left; number++) {
         bg_bytes digits = content_of(take_line(&reader));
         if (digits.size == 0)
@@ -155,7 +157,7 @@ static barge_status check_access(int fd, const char *path, barge_error *err)
     return BARGE_OK;
 }
 
-static barge_status read_keys(int fd, const char *path, bg_keys *keys, barge_error *err)
+static barge_status read_keys(int fd, const char *path, bg_cluster_keys *keys, barge_error *err)
 {
     BG_TRY(check_access(fd, path, err));
     uint8_t text[MAX_FILE_SIZE + 1];
@@ -167,12 +169,12 @@ static barge_status read_keys(int fd, const char *path, bg_keys *keys, barge_err
     }
     barge_status status = size > MAX_FILE_SIZE
                               ? bg_fail(err, BARGE_INVALID_INPUT, "it is too big to be one")
-                              : bg_keys_parse((bg_bytes){text, size}, keys, err);
+                              : bg_cluster_keys_parse((bg_bytes){text, size}, keys, err);
     explicit_bzero(text, size);
     return status == BARGE_OK ? status : bg_explain(err, status, "the key file %s", path);
 }
 
-barge_status bg_keys_load(const char *path, bg_keys *keys, barge_error *err)
+barge_status bg_cluster_keys_load(const char *path, bg_cluster_keys *keys, barge_error *err)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0 && errno == ENOENT)

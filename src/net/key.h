@@ -10,10 +10,10 @@
 #define BG_MAX_KEYS 2
 
 /* Either key is accepted, so that a cluster can move from one to the other. */
-typedef struct bg_keys {
+typedef struct bg_cluster_keys {
     uint8_t key[BG_MAX_KEYS][BG_KEY_SIZE];
     size_t count;
-} bg_keys;
+} bg_cluster_keys;
 
 /* Writes a new random key into the caller's `text`, as a line of the file without its newline. */
 barge_status bg_key_generate(char text[BG_KEY_TEXT_SIZE], barge_error *err);
@@ -29,9 +29,9 @@ typedef enum bg_key_overwrite {
 barge_status bg_key_file_create(const char *path, bg_key_overwrite overwrite, barge_error *err);
 
 /* Refuses a file that others could read or change, and says how to mend it. */
-barge_status bg_keys_load(const char *path, bg_keys *keys, barge_error *err);
+barge_status bg_cluster_keys_load(const char *path, bg_cluster_keys *keys, barge_error *err);
 
 /* Reads a file's content. A message names the line, and never quotes it. */
-barge_status bg_keys_parse(bg_bytes text, bg_keys *keys, barge_error *err);
+barge_status bg_cluster_keys_parse(bg_bytes text, bg_cluster_keys *keys, barge_error *err);
 
 #endif

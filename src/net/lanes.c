@@ -65,7 +65,7 @@ void bg_lane_leave(bg_outgoing *outgoing)
     free(bg_map_remove(&outgoing->peer->outbox.lanes, (bg_bytes){queue->key, queue->key_size}));
 }
 
-void bg_try_begin(bg_outgoing *outgoing, bg_session *session, uint64_t cost)
+void bg_try_begin(bg_outgoing *outgoing, bg_peer_session *session, uint64_t cost)
 {
     outgoing->session = session;
     outgoing->ticket = ++session->sending.last_ticket;
@@ -80,7 +80,7 @@ void bg_try_begin(bg_outgoing *outgoing, bg_session *session, uint64_t cost)
 
 void bg_try_end(bg_outgoing *outgoing)
 {
-    bg_session *session = outgoing->session;
+    bg_peer_session *session = outgoing->session;
     bg_list_remove(&outgoing->in_queue);
     if (!session)
         return;
@@ -109,7 +109,7 @@ void bg_lane_put_back(bg_outgoing *outgoing)
 }
 
 /* The owner's `pin` and `unpin` may do anything, even end this parcel or the session. */
-static void send_offer(bg_outgoing *outgoing, bg_session *session, bg_peer_offer *offer)
+static void send_offer(bg_outgoing *outgoing, bg_peer_session *session, bg_peer_offer *offer)
 {
     bg_parcel *parcel = outgoing->parcel;
     if (offer->size && offer->size <= BG_PEER_MAX_INLINE &&
@@ -123,8 +123,8 @@ static void send_offer(bg_outgoing *outgoing, bg_session *session, bg_peer_offer
         bg_try_begin(outgoing, session, bg_peer_offer_cost(offer));
         outgoing->is_offered = outgoing->is_known = true;
         outgoing->is_sent = offer->body.size == offer->size;
-        bg_session_send(session,
-                        &(bg_peer_message){BG_PEER_OFFER, outgoing->ticket, .offer = *offer});
+        bg_peer_session_send(session,
+                             &(bg_peer_message){BG_PEER_OFFER, outgoing->ticket, .offer = *offer});
     }
     bg_outgoing_unpin(outgoing);
 }
@@ -149,7 +149,8 @@ static void offer_all(bg_call *call)
 {
     bg_peer *peer = BG_CONTAINER(call, bg_peer, outbox.offering);
     bg_list *ready = &peer->outbox.ready_lanes;
-    for (bg_session *session = peer->session; session && !session->is_broken && ready->first;) {
+    for (bg_peer_session *session = peer->session;
+         session && !session->is_broken && ready->first;) {
         lane *queue = BG_ITEM(ready->first, lane, in_ready);
         bg_outgoing *next = BG_ITEM(queue->waiting.first, bg_outgoing, in_queue);
         uint64_t used = session->sending.credit_used;

@@ -28,11 +28,11 @@ static void admit(bg_net *net, int fd, const struct sockaddr_storage *from)
 {
     /* The oldest makes way, so that idle connections cannot lock a real peer out. */
     if (net->strangers.count >= MAX_STRANGERS) {
-        bg_session *oldest = BG_ITEM(net->strangers.first, bg_session, link);
-        bg_session_break(oldest, "too many connections have not shown the key");
-        bg_session_end(oldest);
+        bg_peer_session *oldest = BG_ITEM(net->strangers.first, bg_peer_session, link);
+        bg_peer_session_break(oldest, "too many connections have not shown the key");
+        bg_peer_session_end(oldest);
     }
-    bg_session *session = bg_session_open(net, fd, NULL);
+    bg_peer_session *session = bg_peer_session_open(net, fd, NULL);
     session->origin = bg_address_of(from);
     bg_list_append(&net->strangers, &session->link);
 }

@@ -117,8 +117,8 @@ static void continue_stopping(bg_call *call)
         return;
     BG_LIST_EACH (peer, &net->peers, bg_peer, link)
         if (peer->session)
-            bg_session_leave(peer->session, &(bg_peer_message){.type = BG_PEER_GOODBYE},
-                             "this daemon is stopping");
+            bg_peer_session_leave(peer->session, &(bg_peer_message){.type = BG_PEER_GOODBYE},
+                                  "this daemon is stopping");
     if (net->holds)
         return;
     void (*stopped)(void *) = net->stopped;
@@ -152,8 +152,8 @@ void bg_net_stop(bg_net *net, void (*stopped)(void *owner))
     net->stopped = stopped;
     bg_listener_close(net);
     bg_directory_close(net);
-    BG_LIST_EACH (stranger, &net->strangers, bg_session, link)
-        bg_session_break(stranger, "this daemon is stopping");
+    BG_LIST_EACH (stranger, &net->strangers, bg_peer_session, link)
+        bg_peer_session_break(stranger, "this daemon is stopping");
     BG_LIST_EACH (peer, &net->peers, bg_peer, link) {
         bg_peer_stop_dialling(peer);
         bg_outbox_fail_all(peer, BARGE_DAEMON_UNAVAILABLE, "this daemon is stopping");
@@ -175,7 +175,7 @@ bg_incarnation bg_net_incarnation(const bg_net *net)
 
 barge_status bg_net_load_keys(bg_net *net, const char *key_file, barge_error *err)
 {
-    return bg_keys_load(key_file, &net->tls.keys, err);
+    return bg_cluster_keys_load(key_file, &net->tls.keys, err);
 }
 
 void bg_net_forget_slab(bg_net *net, const bg_mapping *slab)

@@ -10,7 +10,7 @@ static void forget(bg_outgoing *outgoing)
 {
     bg_peer *peer = outgoing->peer;
     if (outgoing->is_known && peer->session)
-        bg_session_signal(peer->session, BG_PEER_FORGET, outgoing->id);
+        bg_peer_session_signal(peer->session, BG_PEER_FORGET, outgoing->id);
     outgoing->is_known = false;
     outgoing->doubt = 0;
     outgoing->id = ++peer->outbox.last_id;
@@ -65,7 +65,7 @@ static void on_stuck(bg_timer *timer)
 {
     bg_outgoing *outgoing = BG_CONTAINER(timer, bg_outgoing, timer);
     if (outgoing->num_chunks)
-        bg_session_break(outgoing->chunk_session, "it has stopped taking data");
+        bg_peer_session_break(outgoing->chunk_session, "it has stopped taking data");
 }
 
 static void conclude(bg_outgoing *outgoing)
@@ -77,7 +77,7 @@ static void conclude(bg_outgoing *outgoing)
         forget(outgoing);
     bg_time stuck_at = BG_NEVER;
     if (outgoing->num_chunks)
-        stuck_at = bg_session_is_silent(outgoing->chunk_session) ? 0 : bg_after(4 * GRACE);
+        stuck_at = bg_peer_session_is_silent(outgoing->chunk_session) ? 0 : bg_after(4 * GRACE);
     bg_timer_start(outgoing->net->loop, &outgoing->timer, stuck_at, on_stuck);
     bg_outgoing_drained(outgoing);
 }
@@ -106,7 +106,7 @@ static void on_grace_over(bg_timer *timer)
         return;
     }
     if (outgoing->num_chunks)
-        bg_session_break(outgoing->chunk_session, "it does not answer");
+        bg_peer_session_break(outgoing->chunk_session, "it does not answer");
     conclude_unheard(outgoing, "it does not answer");
 }
 
@@ -123,7 +123,7 @@ void bg_outgoing_give_up(bg_outgoing *outgoing, const barge_error *why)
         return;
     *error_of(outgoing) = *why;
     bg_peer *peer = outgoing->peer;
-    bg_session *session = peer->session;
+    bg_peer_session *session = peer->session;
     if (!session || session->is_broken) {
         conclude_unheard(outgoing, session ? session->problem : peer->problem);
         return;
@@ -137,9 +137,9 @@ void bg_outgoing_give_up(bg_outgoing *outgoing, const barge_error *why)
         bg_try_begin(outgoing, session, 0);
         bg_lane_wake(outgoing);
     }
-    bg_session_signal(session, BG_PEER_CANCEL, outgoing->ticket);
+    bg_peer_session_signal(session, BG_PEER_CANCEL, outgoing->ticket);
     outgoing->times_heard = session->times_heard;
-    if (bg_session_is_silent(session))
+    if (bg_peer_session_is_silent(session))
         conclude_unheard(outgoing, "it does not answer");
     else
         bg_timer_start(outgoing->net->loop, &outgoing->timer, bg_after(GRACE / 2), on_half_grace);
@@ -184,7 +184,7 @@ static void heard_result(bg_outgoing *outgoing, const bg_peer_result *result)
     conclude(outgoing);
 }
 
-void bg_outbox_heard(bg_session *session, const bg_peer_message *message)
+void bg_outbox_heard(bg_peer_session *session, const bg_peer_message *message)
 {
     bg_outgoing *outgoing = bg_map_get(&session->sending.by_ticket, BG_KEY(message->subject));
     bool is_wanted = outgoing && !outgoing->error;
@@ -203,19 +203,19 @@ void bg_outbox_heard(bg_session *session, const bg_peer_message *message)
     }
 }
 
-void bg_outbox_link_up(bg_session *session)
+void bg_outbox_link_up(bg_peer_session *session)
 {
     bg_peer *peer = session->peer;
     bg_writer ids = {0};
     BG_LIST_EACH (outgoing, &peer->outbox.parcels, bg_outgoing, in_outbox)
         if (outgoing->is_known)
             bg_put_u64(&ids, outgoing->id);
-    bg_session_send(session, &(bg_peer_message){BG_PEER_RESUME, .ids = bg_written(&ids)});
+    bg_peer_session_send(session, &(bg_peer_message){BG_PEER_RESUME, .ids = bg_written(&ids)});
     bg_writer_free(&ids);
     bg_lanes_offer_soon(peer);
 }
 
-void bg_outbox_link_down(bg_session *session)
+void bg_outbox_link_down(bg_peer_session *session)
 {
     while (session->sending.tries.last) {
         bg_outgoing *outgoing = BG_ITEM(session->sending.tries.last, bg_outgoing, in_queue);
@@ -235,7 +235,7 @@ static void fail_now(bg_outgoing *outgoing, barge_status status, const char *why
     bg_error_set(error_of(outgoing), status, "cannot send to %s: %s",
                  bg_quote(outgoing->peer->name).text, why);
     if (outgoing->session)
-        bg_session_signal(outgoing->session, BG_PEER_CANCEL, outgoing->ticket);
+        bg_peer_session_signal(outgoing->session, BG_PEER_CANCEL, outgoing->ticket);
     conclude(outgoing);
 }
 

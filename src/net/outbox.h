@@ -28,7 +28,7 @@ struct bg_parcel_state {
     char path[BG_PATH_SIZE];
 
     /* Of the current try. */
-    bg_session *session;
+    bg_peer_session *session;
     uint64_t ticket, cost;
     bool is_offered, is_accepted;
     bool is_sent; /* the receiver has been given all that it needs to finish it */
@@ -38,13 +38,13 @@ struct bg_parcel_state {
     bg_body body;
     bg_peer_end end;
     size_t num_chunks;
-    bg_session *chunk_session; /* while there are chunks */
+    bg_peer_session *chunk_session; /* while there are chunks */
 };
 
 /* Hearing may call the net's owner. */
-void bg_outbox_heard(bg_session *session, const bg_peer_message *message);
-void bg_outbox_link_up(bg_session *session);
-void bg_outbox_link_down(bg_session *session);
+void bg_outbox_heard(bg_peer_session *session, const bg_peer_message *message);
+void bg_outbox_link_up(bg_peer_session *session);
+void bg_outbox_link_down(bg_peer_session *session);
 void bg_outbox_fail_all(bg_peer *peer, barge_status status, const char *why);
 void bg_outbox_free(bg_peer *peer);
 
@@ -64,11 +64,11 @@ void bg_lane_put_back(bg_outgoing *outgoing);
 void bg_lanes_offer_soon(bg_peer *peer);
 
 /* A try holds a ticket and `cost` of the credit. Ending one that has none only dequeues it. */
-void bg_try_begin(bg_outgoing *outgoing, bg_session *session, uint64_t cost);
+void bg_try_begin(bg_outgoing *outgoing, bg_peer_session *session, uint64_t cost);
 void bg_try_end(bg_outgoing *outgoing);
 
 /* Answers ACCEPT and PULL. `outgoing` is NULL for a pull of a parcel that has been given up. */
 void bg_push_start(bg_outgoing *outgoing);
-void bg_push_serve(bg_session *session, bg_outgoing *outgoing, const bg_peer_pull *pull);
+void bg_push_serve(bg_peer_session *session, bg_outgoing *outgoing, const bg_peer_pull *pull);
 
 #endif

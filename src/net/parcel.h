@@ -26,15 +26,15 @@ typedef struct bg_envelope {
 
 /* Memory to send from or receive into. `slab` holds it, and stays at the same address until
  * bg_net_forget_slab. */
-typedef struct bg_span {
+typedef struct bg_place {
     const bg_mapping *slab;
     uint8_t *data;
-} bg_span;
+} bg_place;
 
 /* A body is in a slab or, where `read` is set, on disk. `read` runs on worker threads, perhaps on
  * several at once, and its failure fails the parcel. */
 typedef struct bg_body {
-    bg_span span;
+    bg_place span;
     barge_status (*read)(void *file, uint64_t offset, void *to, uint64_t size, barge_error *err);
     void *file;
 } bg_body;
@@ -104,7 +104,7 @@ struct bg_offer {
 };
 
 /* `room` has space for the whole body, and stays valid until the offer ends. */
-void bg_offer_accept(bg_offer *offer, bg_span room);
+void bg_offer_accept(bg_offer *offer, bg_place room);
 /* Instead of accepting, or after `arrived` instead of finishing. The sender gets `why`. */
 void bg_offer_refuse(bg_offer *offer, const barge_error *why);
 /* After `arrived`, at once or later: the parcel is delivered. */

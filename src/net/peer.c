@@ -129,7 +129,7 @@ static void connect_to(bg_peer *peer, const struct addrinfo *to)
 {
     int fd = socket(to->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd >= 0 && (connect(fd, to->ai_addr, to->ai_addrlen) == 0 || errno == EINPROGRESS)) {
-        peer->dialling = bg_session_open(peer->net, fd, peer);
+        peer->dialling = bg_peer_session_open(peer->net, fd, peer);
         return;
     }
     dial_failed(peer, strerror(errno));
@@ -198,7 +198,7 @@ static void hang_up(bg_peer *peer)
     }
     if (peer->dialling) {
         peer->dialling->peer = NULL;
-        bg_session_break(peer->dialling, "it is no longer needed");
+        bg_peer_session_break(peer->dialling, "it is no longer needed");
     }
     peer->lookup = NULL;
     peer->dialling = NULL;
@@ -236,7 +236,7 @@ static void tell_owner(bg_peer *peer, bool is_up)
         events->peer_changed(events->owner, peer->name, peer->incarnation, is_up);
 }
 
-void bg_peer_link_up(bg_peer *peer, bg_session *session, const bg_peer_hello *hello)
+void bg_peer_link_up(bg_peer *peer, bg_peer_session *session, const bg_peer_hello *hello)
 {
     if (peer->dialling == session)
         peer->dialling = NULL;
@@ -260,7 +260,7 @@ void bg_peer_link_up(bg_peer *peer, bg_session *session, const bg_peer_hello *he
     tell_owner(peer, true);
 }
 
-void bg_peer_session_ended(bg_peer *peer, const bg_session *session)
+void bg_peer_session_ended(bg_peer *peer, const bg_peer_session *session)
 {
     if (peer->dialling == session) {
         peer->dialling = NULL;
@@ -303,7 +303,7 @@ barge_status bg_net_remove_peer(bg_net *net, const char *name, barge_error *err)
     unlist(peer);
     bg_peer_stop_dialling(peer);
     if (peer->session)
-        bg_session_break(peer->session, "it was removed");
+        bg_peer_session_break(peer->session, "it was removed");
     bg_outbox_fail_all(peer, BARGE_PEER_UNAVAILABLE, "the peer was removed");
     bg_peer_tidy(peer);
     return BARGE_OK;

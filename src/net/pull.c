@@ -21,7 +21,7 @@
 
 typedef struct chunk {
     bg_incoming *incoming;
-    bg_session *session;
+    bg_peer_session *session;
     uint64_t offset;
     bool needs_check, needs_upload, is_damaged;
     bg_link in_asked;
@@ -34,12 +34,12 @@ static void on_carried(bg_cargo *cargo);
 
 static chunk *make_chunk(bg_incoming *incoming, uint64_t size)
 {
-    bg_session *session = incoming->session;
+    bg_peer_session *session = incoming->session;
     chunk *piece = BG_NEW(chunk);
     *piece = (chunk){incoming, session, incoming->pulled,
                      .cargo = {++session->receiving.last_chunk, .size = size, .done = on_carried}};
     piece->needs_upload = incoming->is_staged && !bg_is_host(incoming->room.slab->device);
-    bg_session_retain(session);
+    bg_peer_session_retain(session);
     session->receiving.num_chunks++;
     session->receiving.num_staged += incoming->is_staged;
     incoming->num_chunks++;
@@ -50,7 +50,7 @@ static chunk *make_chunk(bg_incoming *incoming, uint64_t size)
 static void retire(chunk *piece, bool has_landed)
 {
     bg_incoming *incoming = piece->incoming;
-    bg_session *session = piece->session;
+    bg_peer_session *session = piece->session;
     incoming->landed += has_landed ? piece->cargo.size : 0;
     incoming->num_chunks--;
     session->receiving.num_chunks--;
@@ -60,7 +60,7 @@ static void retire(chunk *piece, bool has_landed)
     free(piece);
     bg_incoming_advanced(incoming);
     bg_pull_soon(session);
-    bg_session_release(session);
+    bg_peer_session_release(session);
 }
 
 /* On a worker. The room does not change while it has chunks. */
@@ -68,7 +68,7 @@ static void land(bg_job *job)
 {
     chunk *piece = BG_CONTAINER(job, chunk, job);
     const bg_cargo *cargo = &piece->cargo;
-    const bg_span *room = &piece->incoming->room;
+    const bg_place *room = &piece->incoming->room;
     piece->is_damaged =
         piece->needs_check && bg_checksum(cargo->data, cargo->size) != cargo->checksum;
     if (piece->needs_upload && !piece->is_damaged)
@@ -81,7 +81,7 @@ static void after_landing(bg_job *job)
     chunk *piece = BG_CONTAINER(job, chunk, job);
     bool has_failed = piece->stage.error.status != BARGE_OK;
     if (piece->is_damaged)
-        bg_session_break(piece->session, "a chunk from it failed its checksum");
+        bg_peer_session_break(piece->session, "a chunk from it failed its checksum");
     if (has_failed)
         bg_incoming_fail(piece->incoming, &piece->stage.error);
     retire(piece, !piece->is_damaged && !has_failed);
@@ -109,15 +109,15 @@ static void on_carried(bg_cargo *cargo)
 static void ask(chunk *piece)
 {
     bg_incoming *incoming = piece->incoming;
-    bg_session *session = piece->session;
+    bg_peer_session *session = piece->session;
     piece->cargo.is_urgent = incoming->offer.envelope.size <= SOCKET_CHUNK;
     piece->needs_check = incoming->is_staged;
     bg_list_append(&session->receiving.asked, &piece->in_asked);
     if (incoming->by_ucx)
-        bg_channel_expect(session->carrier.channel, &piece->cargo);
+        bg_ucx_channel_expect(session->carrier.channel, &piece->cargo);
     bg_peer_pull pull = {piece->cargo.number, piece->offset, piece->cargo.size, incoming->by_ucx,
                          incoming->is_staged};
-    bg_session_send(session, &(bg_peer_message){BG_PEER_PULL, incoming->ticket, .pull = pull});
+    bg_peer_session_send(session, &(bg_peer_message){BG_PEER_PULL, incoming->ticket, .pull = pull});
 }
 
 static void on_staged(bg_stage *stage)
@@ -132,7 +132,7 @@ static void on_staged(bg_stage *stage)
         ask(piece);
 }
 
-static uint64_t chunk_size_for(const bg_incoming *incoming, const bg_channel_lanes *lanes)
+static uint64_t chunk_size_for(const bg_incoming *incoming, const bg_ucx_channel_lanes *lanes)
 {
     if (!incoming->by_ucx)
         return LINK_CHUNK;
@@ -147,8 +147,8 @@ static uint64_t chunk_size_for(const bg_incoming *incoming, const bg_channel_lan
  * each segment on its own thread, slowly and without a word. */
 static barge_status choose_path(bg_incoming *incoming, barge_error *err)
 {
-    const bg_session *session = incoming->session;
-    const bg_channel_lanes *lanes = &session->carrier.lanes;
+    const bg_peer_session *session = incoming->session;
+    const bg_ucx_channel_lanes *lanes = &session->carrier.lanes;
     bg_peer_end from = incoming->source, to = bg_carrier_end(session->net, incoming->room.slab);
     bool from_host = from.memory == BG_MEMORY_HOST, to_host = to.memory == BG_MEMORY_HOST;
     bool by_ipc =
@@ -203,7 +203,7 @@ static bool pull_chunk(bg_incoming *incoming)
 /* Bodies take turns, a chunk at a time. */
 static void pull_all(bg_call *call)
 {
-    bg_session *session = BG_CONTAINER(call, bg_session, receiving.asking);
+    bg_peer_session *session = BG_CONTAINER(call, bg_peer_session, receiving.asking);
     bg_list *pulling = &session->receiving.pulling;
     if (!pulling->first || session->is_broken || !bg_carrier_prepare(session))
         return;
@@ -214,7 +214,7 @@ static void pull_all(bg_call *call)
     }
 }
 
-void bg_pull_soon(bg_session *session)
+void bg_pull_soon(bg_peer_session *session)
 {
     if (session->receiving.pulling.first)
         bg_call_soon(session->net->loop, &session->receiving.asking, pull_all);
@@ -222,10 +222,10 @@ void bg_pull_soon(bg_session *session)
 
 void bg_pull_start(bg_incoming *incoming)
 {
-    bg_session *session = incoming->session;
+    bg_peer_session *session = incoming->session;
     if (!incoming->body.size || session->net->require_gpu_direct) {
         incoming->body.size = 0;
-        bg_session_signal(session, BG_PEER_ACCEPT, incoming->ticket);
+        bg_peer_session_signal(session, BG_PEER_ACCEPT, incoming->ticket);
         return;
     }
     /* It came with the offer, and has only to reach the device. */
@@ -236,7 +236,7 @@ void bg_pull_start(bg_incoming *incoming)
     received(piece);
 }
 
-static chunk *find_asked(bg_session *session, uint64_t number)
+static chunk *find_asked(bg_peer_session *session, uint64_t number)
 {
     BG_LIST_EACH (piece, &session->receiving.asked, chunk, in_asked)
         if (piece->cargo.number == number)
@@ -244,12 +244,12 @@ static chunk *find_asked(bg_session *session, uint64_t number)
     return NULL;
 }
 
-void bg_pull_heard(bg_session *session, const bg_peer_message *message)
+void bg_pull_heard(bg_peer_session *session, const bg_peer_message *message)
 {
     chunk *piece = find_asked(session, message->subject);
     bool by_ucx = piece && piece->incoming->by_ucx;
     if (piece && message->type == BG_PEER_SKIP && piece->incoming->is_withdrawn &&
-        (!by_ucx || bg_channel_recall(session->carrier.channel, &piece->cargo))) {
+        (!by_ucx || bg_ucx_channel_recall(session->carrier.channel, &piece->cargo))) {
         retire(piece, false);
     } else if (piece && message->type == BG_PEER_DATA && !by_ucx &&
                message->data.bytes.size == piece->cargo.size) {
@@ -257,11 +257,11 @@ void bg_pull_heard(bg_session *session, const bg_peer_message *message)
         piece->cargo.checksum = message->data.checksum;
         received(piece);
     } else {
-        bg_session_break(session, "it answered a pull that was not made");
+        bg_peer_session_break(session, "it answered a pull that was not made");
     }
 }
 
-void bg_pull_link_down(bg_session *session)
+void bg_pull_link_down(bg_peer_session *session)
 {
     BG_LIST_EACH (piece, &session->receiving.asked, chunk, in_asked)
         if (!piece->incoming->by_ucx)

@@ -4,7 +4,7 @@
 
 typedef struct chunk {
     bg_outgoing *outgoing;
-    bg_session *session;
+    bg_peer_session *session;
     uint64_t offset;
     bool by_ucx;
     bg_cargo cargo;
@@ -14,10 +14,10 @@ typedef struct chunk {
 
 void bg_push_start(bg_outgoing *outgoing)
 {
-    bg_session *session = outgoing->session;
+    bg_peer_session *session = outgoing->session;
     bg_parcel *parcel = outgoing->parcel;
     if (outgoing->is_accepted || parcel->envelope.size == 0) {
-        bg_session_break(session, "it accepted a body that is not on offer");
+        bg_peer_session_break(session, "it accepted a body that is not on offer");
         return;
     }
     outgoing->is_accepted = outgoing->is_pinned = true;
@@ -25,7 +25,7 @@ void bg_push_start(bg_outgoing *outgoing)
     outgoing->end = outgoing->body.read ? (bg_peer_end){BG_MEMORY_FILE}
                                         : bg_carrier_end(session->net, outgoing->body.span.slab);
     if (!outgoing->error)
-        bg_session_send(
+        bg_peer_session_send(
             session, &(bg_peer_message){BG_PEER_READY, outgoing->ticket, .ready = outgoing->end});
 }
 
@@ -38,7 +38,7 @@ static bool is_wanted(const chunk *piece)
 static void retire(chunk *piece, bool has_moved)
 {
     bg_outgoing *outgoing = piece->outgoing;
-    bg_session *session = piece->session;
+    bg_peer_session *session = piece->session;
     if (has_moved && is_wanted(piece))
         outgoing->pushed += piece->cargo.size;
     bool is_last = is_wanted(piece) && outgoing->pushed == outgoing->parcel->envelope.size;
@@ -50,17 +50,17 @@ static void retire(chunk *piece, bool has_moved)
      * what it has read only on this word. */
     if (is_last) {
         outgoing->is_sent = true;
-        bg_session_signal(session, BG_PEER_SENT, outgoing->ticket);
+        bg_peer_session_signal(session, BG_PEER_SENT, outgoing->ticket);
         bg_outgoing_unpin(outgoing);
     }
     if (!outgoing->num_chunks)
         bg_outgoing_drained(outgoing);
-    bg_session_release(session);
+    bg_peer_session_release(session);
 }
 
 static void skip(chunk *piece)
 {
-    bg_session_signal(piece->session, BG_PEER_SKIP, piece->cargo.number);
+    bg_peer_session_signal(piece->session, BG_PEER_SKIP, piece->cargo.number);
     retire(piece, false);
 }
 
@@ -80,11 +80,11 @@ static void transmit(bg_job *job)
     if (!is_wanted(piece)) {
         skip(piece);
     } else if (piece->by_ucx) {
-        bg_channel_send(piece->session->carrier.channel, cargo);
+        bg_ucx_channel_send(piece->session->carrier.channel, cargo);
     } else {
         bg_peer_data data = {cargo->checksum, {cargo->data, cargo->size}};
-        bg_session_send(piece->session,
-                        &(bg_peer_message){BG_PEER_DATA, cargo->number, .data = data});
+        bg_peer_session_send(piece->session,
+                             &(bg_peer_message){BG_PEER_DATA, cargo->number, .data = data});
         retire(piece, true);
     }
 }
@@ -115,7 +115,7 @@ static void on_staged(bg_stage *stage)
         transmit(&piece->job);
 }
 
-static bool is_fair(const bg_session *session, const bg_outgoing *outgoing,
+static bool is_fair(const bg_peer_session *session, const bg_outgoing *outgoing,
                     const bg_peer_pull *pull)
 {
     uint64_t size = outgoing->parcel->envelope.size;
@@ -128,20 +128,20 @@ static bool is_fair(const bg_session *session, const bg_outgoing *outgoing,
            session->sending.num_chunks < BG_PEER_MAX_PULLS;
 }
 
-void bg_push_serve(bg_session *session, bg_outgoing *outgoing, const bg_peer_pull *pull)
+void bg_push_serve(bg_peer_session *session, bg_outgoing *outgoing, const bg_peer_pull *pull)
 {
     if (!outgoing) {
-        bg_session_signal(session, BG_PEER_SKIP, pull->chunk);
+        bg_peer_session_signal(session, BG_PEER_SKIP, pull->chunk);
         return;
     }
     if (!is_fair(session, outgoing, pull)) {
-        bg_session_break(session, "it asked for a chunk that is not on offer");
+        bg_peer_session_break(session, "it asked for a chunk that is not on offer");
         return;
     }
     chunk *piece = BG_NEW(chunk);
     *piece = (chunk){outgoing, session, pull->offset, pull->by_ucx,
                      .cargo = {.number = pull->chunk, .size = pull->size, .done = on_carried}};
-    bg_session_retain(session);
+    bg_peer_session_retain(session);
     session->sending.num_chunks++;
     outgoing->num_chunks++;
     outgoing->chunk_session = session;

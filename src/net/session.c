@@ -12,12 +12,12 @@
 #define SHORTEST_BEAT (5 * BG_MILLISECOND)
 #define LONGEST_BEAT (2 * BG_SECOND)
 
-void bg_session_retain(bg_session *session)
+void bg_peer_session_retain(bg_peer_session *session)
 {
     session->references++;
 }
 
-void bg_session_release(bg_session *session)
+void bg_peer_session_release(bg_peer_session *session)
 {
     if (--session->references)
         return;
@@ -28,7 +28,7 @@ void bg_session_release(bg_session *session)
     free(session);
 }
 
-void bg_session_send(bg_session *session, const bg_peer_message *message)
+void bg_peer_session_send(bg_peer_session *session, const bg_peer_message *message)
 {
     if (session->is_broken)
         return;
@@ -38,13 +38,13 @@ void bg_session_send(bg_session *session, const bg_peer_message *message)
         bg_conn_flush(session->conn);
 }
 
-void bg_session_signal(bg_session *session, bg_peer_type type, uint64_t subject)
+void bg_peer_session_signal(bg_peer_session *session, bg_peer_type type, uint64_t subject)
 {
-    bg_session_send(session, &(bg_peer_message){.type = type, .subject = subject});
+    bg_peer_session_send(session, &(bg_peer_message){.type = type, .subject = subject});
 }
 
 /* Anyone can cause this line, so it is seldom written above the debug level. */
-static void log_stranger(const bg_session *session)
+static void log_stranger(const bg_peer_session *session)
 {
     bg_net *net = session->net;
     bool is_due = bg_now() >= net->next_stranger_warning && !net->is_stopping &&
@@ -55,7 +55,7 @@ static void log_stranger(const bg_session *session)
            session->origin.host, session->problem);
 }
 
-void bg_session_end(bg_session *session)
+void bg_peer_session_end(bg_peer_session *session)
 {
     bg_call_cancel(&session->ending);
     bg_timer_stop(&session->timer);
@@ -71,15 +71,15 @@ void bg_session_end(bg_session *session)
         bg_peer_session_ended(session->peer, session);
     else if (!session->is_dialled)
         log_stranger(session);
-    bg_session_release(session);
+    bg_peer_session_release(session);
 }
 
 static void end_now(bg_call *call)
 {
-    bg_session_end(BG_CONTAINER(call, bg_session, ending));
+    bg_peer_session_end(BG_CONTAINER(call, bg_peer_session, ending));
 }
 
-void bg_session_break(bg_session *session, const char *format, ...)
+void bg_peer_session_break(bg_peer_session *session, const char *format, ...)
 {
     if (!session->is_broken) {
         va_list arguments;
@@ -94,15 +94,15 @@ void bg_session_break(bg_session *session, const char *format, ...)
 
 static void on_too_slow(bg_timer *timer)
 {
-    bg_session_break(BG_CONTAINER(timer, bg_session, timer), "it did not answer within %d s",
-                     (int)(GREETING_TIME / BG_SECOND));
+    bg_peer_session_break(BG_CONTAINER(timer, bg_peer_session, timer),
+                          "it did not answer within %d s", (int)(GREETING_TIME / BG_SECOND));
 }
 
-void bg_session_leave(bg_session *session, const bg_peer_message *last, const char *why)
+void bg_peer_session_leave(bg_peer_session *session, const bg_peer_message *last, const char *why)
 {
     if (session->is_broken)
         return;
-    bg_session_send(session, last);
+    bg_peer_session_send(session, last);
     snprintf(session->problem, sizeof session->problem, "%s", why);
     session->is_broken = true;
     bg_conn_finish(session->conn);
@@ -113,37 +113,37 @@ void bg_session_leave(bg_session *session, const bg_peer_message *last, const ch
  * the peer. */
 static void on_beat(bg_timer *timer)
 {
-    bg_session *session = BG_CONTAINER(timer, bg_session, timer);
+    bg_peer_session *session = BG_CONTAINER(timer, bg_peer_session, timer);
     bg_net *net = session->net;
     if (session->quiet_beats++ * session->beat >= net->peer_timeout) {
-        bg_session_break(session, "it was silent for %.3g s",
-                         (double)net->peer_timeout / BG_SECOND);
+        bg_peer_session_break(session, "it was silent for %.3g s",
+                              (double)net->peer_timeout / BG_SECOND);
         return;
     }
     bg_conn_trim(session->conn);
-    bg_session_signal(session, BG_PEER_HEARTBEAT, 0);
+    bg_peer_session_signal(session, BG_PEER_HEARTBEAT, 0);
     bg_carrier_review(session);
     bg_timer_start(net->loop, timer, bg_after(session->beat), on_beat);
 }
 
-void bg_session_start_beating(bg_session *session, bg_time peer_timeout)
+void bg_peer_session_start_beating(bg_peer_session *session, bg_time peer_timeout)
 {
     bg_time beat = bg_min(peer_timeout, session->net->peer_timeout) / BEATS_PER_TIMEOUT;
     session->beat = bg_max(bg_min(beat, LONGEST_BEAT), SHORTEST_BEAT);
     bg_timer_start(session->net->loop, &session->timer, bg_after(session->beat), on_beat);
 }
 
-bool bg_session_is_silent(const bg_session *session)
+bool bg_peer_session_is_silent(const bg_peer_session *session)
 {
     return session->is_broken || session->quiet_beats > 2;
 }
 
-static void dispatch(bg_session *session, const bg_peer_message *message)
+static void dispatch(bg_peer_session *session, const bg_peer_message *message)
 {
     switch (message->type) {
     case BG_PEER_GOODBYE:
         session->has_said_goodbye = true;
-        bg_session_break(session, "it has stopped");
+        bg_peer_session_break(session, "it has stopped");
         break;
     case BG_PEER_CHANNEL:
     case BG_PEER_CHANNEL_IDLE:
@@ -175,13 +175,13 @@ static void dispatch(bg_session *session, const bg_peer_message *message)
 
 static void on_frame(void *owner, bg_bytes frame)
 {
-    bg_session *session = owner;
+    bg_peer_session *session = owner;
     bg_peer_message message;
     barge_error err;
     if (session->is_broken)
         return;
     if (bg_peer_decode(frame, &message, &err) != BARGE_OK)
-        bg_session_break(session, "%s", err.message);
+        bg_peer_session_break(session, "%s", err.message);
     else if (session->is_up)
         dispatch(session, &message);
     else
@@ -190,14 +190,14 @@ static void on_frame(void *owner, bg_bytes frame)
 
 static void on_heard(void *owner)
 {
-    bg_session *session = owner;
+    bg_peer_session *session = owner;
     session->quiet_beats = 0;
     session->times_heard++;
 }
 
 static void on_secured(void *owner)
 {
-    bg_session *session = owner;
+    bg_peer_session *session = owner;
     session->is_secured = true;
     if (session->peer)
         bg_hello_send(session);
@@ -205,18 +205,20 @@ static void on_secured(void *owner)
 
 static void on_broken(void *owner, const char *why, bool was_refused)
 {
-    bg_session *session = owner;
+    bg_peer_session *session = owner;
     session->was_refused = was_refused;
     if (was_refused)
-        bg_session_break(session, "its key is different, or it is not a Barge daemon (%s)", why);
+        bg_peer_session_break(session, "its key is different, or it is not a Barge daemon (%s)",
+                              why);
     else
-        bg_session_break(session, "%s", why);
+        bg_peer_session_break(session, "%s", why);
 }
 
-bg_session *bg_session_open(bg_net *net, int fd, bg_peer *peer)
+bg_peer_session *bg_peer_session_open(bg_net *net, int fd, bg_peer *peer)
 {
-    bg_session *session = BG_NEW(bg_session);
-    *session = (bg_session){.net = net, .peer = peer, .references = 1, .is_dialled = peer != NULL};
+    bg_peer_session *session = BG_NEW(bg_peer_session);
+    *session =
+        (bg_peer_session){.net = net, .peer = peer, .references = 1, .is_dialled = peer != NULL};
     SSL *ssl = peer ? bg_tls_dial(&net->tls, peer->key_attempt) : bg_tls_answer(&net->tls);
     bg_conn_events events = {session, on_secured, on_heard, on_frame, on_broken};
     session->conn = bg_conn_open(net->loop, fd, ssl, BG_PEER_MAX_GREETING, &events);

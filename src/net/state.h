@@ -14,7 +14,7 @@
 #define BG_PROBLEM_SIZE 512
 
 typedef struct bg_peer bg_peer;
-typedef struct bg_session bg_session;
+typedef struct bg_peer_session bg_peer_session;
 
 struct bg_net {
     uv_loop_t *loop;
@@ -58,8 +58,8 @@ struct bg_peer {
     enum { BG_DIALS_IN, BG_ANNOUNCED, BG_ADDED } origin;
     uint64_t announced_in; /* the last scan of the directory that had it */
 
-    bg_session *session; /* that is up */
-    bg_session *dialling;
+    bg_peer_session *session; /* that is up */
+    bg_peer_session *dialling;
     struct bg_lookup *lookup;
     bg_timer redial;
     bg_call tidying;
@@ -91,7 +91,7 @@ typedef enum bg_carrier_state {
 } bg_carrier_state;
 
 /* One connection to a peer. Once it has ended it stays allocated while chunks refer to it. */
-struct bg_session {
+struct bg_peer_session {
     bg_link link;
     bg_net *net;
     bg_peer *peer; /* NULL for a stranger */
@@ -111,8 +111,8 @@ struct bg_session {
 
     struct bg_carrier {
         bg_carrier_state state;
-        bg_channel *channel;
-        bg_channel_lanes lanes;
+        bg_ucx_channel *channel;
+        bg_ucx_channel_lanes lanes;
         bool has_own_address, has_peer_address, has_moved, has_failed;
         bg_time used_at;
         bg_time retry_at; /* of UCX, after a fall back to the link; else 0 */
@@ -162,40 +162,40 @@ void bg_peer_stop_dialling(bg_peer *peer);
 /* Cuts a long backoff short, because a parcel waits. */
 void bg_peer_hurry(bg_peer *peer);
 /* These two may call the net's owner. */
-void bg_peer_link_up(bg_peer *peer, bg_session *session, const bg_peer_hello *hello);
-void bg_peer_session_ended(bg_peer *peer, const bg_session *session);
+void bg_peer_link_up(bg_peer *peer, bg_peer_session *session, const bg_peer_hello *hello);
+void bg_peer_session_ended(bg_peer *peer, const bg_peer_session *session);
 /* Frees it later, if it was only ever a name that parcels waited for. */
 void bg_peer_tidy(bg_peer *peer);
 void bg_peer_free(bg_peer *peer);
 
 /* session.c. It takes `fd`. `peer` is the one being dialled, or NULL. */
-bg_session *bg_session_open(bg_net *net, int fd, bg_peer *peer);
+bg_peer_session *bg_peer_session_open(bg_net *net, int fd, bg_peer *peer);
 /* Does nothing once the session is broken. */
-void bg_session_send(bg_session *session, const bg_peer_message *message);
-void bg_session_signal(bg_session *session, bg_peer_type type, uint64_t subject);
+void bg_peer_session_send(bg_peer_session *session, const bg_peer_message *message);
+void bg_peer_session_signal(bg_peer_session *session, bg_peer_type type, uint64_t subject);
 /* Nothing more is sent or read, and it ends soon. The first reason is the one kept. */
-void bg_session_break(bg_session *session, const char *format, ...) BG_PRINTF(2);
+void bg_peer_session_break(bg_peer_session *session, const char *format, ...) BG_PRINTF(2);
 /* Ends a broken session now, which may call the net's owner. */
-void bg_session_end(bg_session *session);
+void bg_peer_session_end(bg_peer_session *session);
 /* Sends `last`, and ends once the peer has read it, or soon in any case. */
-void bg_session_leave(bg_session *session, const bg_peer_message *last, const char *why);
-void bg_session_start_beating(bg_session *session, bg_time peer_timeout);
-bool bg_session_is_silent(const bg_session *session);
-void bg_session_retain(bg_session *session);
-void bg_session_release(bg_session *session);
+void bg_peer_session_leave(bg_peer_session *session, const bg_peer_message *last, const char *why);
+void bg_peer_session_start_beating(bg_peer_session *session, bg_time peer_timeout);
+bool bg_peer_session_is_silent(const bg_peer_session *session);
+void bg_peer_session_retain(bg_peer_session *session);
+void bg_peer_session_release(bg_peer_session *session);
 
 /* hello.c. Hearing one may call the net's owner. */
-void bg_hello_send(bg_session *session);
-void bg_hello_heard(bg_session *session, const bg_peer_message *message);
+void bg_hello_send(bg_peer_session *session);
+void bg_hello_heard(bg_peer_session *session, const bg_peer_message *message);
 
 /* carrier.c. Whether chunks can be asked for now; if not, bg_pull_soon is called when they can. */
-bool bg_carrier_prepare(bg_session *session);
-void bg_carrier_heard(bg_session *session, const bg_peer_message *message);
+bool bg_carrier_prepare(bg_peer_session *session);
+void bg_carrier_heard(bg_peer_session *session, const bg_peer_message *message);
 /* Notes how a cargo fared, and breaks the session if it did not move. */
-void bg_carrier_account(bg_session *session, const bg_cargo *cargo);
+void bg_carrier_account(bg_peer_session *session, const bg_cargo *cargo);
 /* At each heartbeat: gives up a channel that is idle or does not open. */
-void bg_carrier_review(bg_session *session);
-void bg_carrier_close(bg_session *session);
+void bg_carrier_review(bg_peer_session *session);
+void bg_carrier_close(bg_peer_session *session);
 /* What UCX could do with `slab`. */
 bg_peer_end bg_carrier_end(const bg_net *net, const bg_mapping *slab);
 

@@ -34,7 +34,7 @@ static SSL_SESSION *session_for(SSL *ssl, const derived_key *key)
     return NULL;
 }
 
-static const bg_keys *keys_of(SSL *ssl)
+static const bg_cluster_keys *keys_of(SSL *ssl)
 {
     return &((bg_tls *)SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl)))->keys;
 }
@@ -44,7 +44,7 @@ static int offer_key(SSL *ssl, const EVP_MD *digest, const uint8_t **identity, s
 {
     (void)digest;
     static _Thread_local derived_key key; /* OpenSSL copies the identity after this returns */
-    const bg_keys *keys = keys_of(ssl);
+    const bg_cluster_keys *keys = keys_of(ssl);
     size_t attempt = (size_t)SSL_get_app_data(ssl);
     *session = derive(keys->key[attempt % keys->count], &key) ? session_for(ssl, &key) : NULL;
     explicit_bzero(key.secret, sizeof key.secret);
@@ -55,7 +55,7 @@ static int offer_key(SSL *ssl, const EVP_MD *digest, const uint8_t **identity, s
 
 static int find_key(SSL *ssl, const uint8_t *identity, size_t size, SSL_SESSION **session)
 {
-    const bg_keys *keys = keys_of(ssl);
+    const bg_cluster_keys *keys = keys_of(ssl);
     derived_key key;
     *session = NULL;
     for (size_t i = 0; i < keys->count && size == IDENTITY_SIZE && !*session; i++)

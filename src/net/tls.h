@@ -9,7 +9,7 @@
 /* Its owner may replace `keys` at any time; later handshakes use the new ones. */
 typedef struct bg_tls {
     SSL_CTX *context;
-    bg_keys keys;
+    bg_cluster_keys keys;
 } bg_tls;
 
 /* `tls` stays at one address until bg_tls_close, which also accepts one of all zeros. */

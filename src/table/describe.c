@@ -82,7 +82,7 @@ static const struct {
     {"+r", "run_end_encoded"},
 };
 
-static void put_type_name(bg_writer *out, const char *format)
+void bg_put_type_name(bg_writer *out, const char *format)
 {
     for (size_t i = 0; i < BG_COUNT_OF(type_names); i++) {
         size_t size = strlen(type_names[i].format);
@@ -94,6 +94,7 @@ static void put_type_name(bg_writer *out, const char *format)
             bg_put_format(out, "(%.100s)", format + size);
         return;
     }
+    bg_put_format(out, "%.100s", format);
 }
 
 static void put_type(bg_writer *out, const bg_schema *schema, uint32_t field)
@@ -104,7 +105,7 @@ static void put_type(bg_writer *out, const bg_schema *schema, uint32_t field)
     if (of->flags & BG_FIELD_BYTE_BOOL)
         bg_put_format(out, "bool8");
     else
-        put_type_name(out, bg_field_format(schema, field));
+        bg_put_type_name(out, bg_field_format(schema, field));
     BG_EACH_CHILD (child, schema, field) {
         if (out->size > sizeof(bg_short_text))
             return;

@@ -89,6 +89,8 @@ bool bg_field_metadata_find(const bg_schema *schema, uint32_t field, const char 
 /* For messages: the quoted path, as in "trip.stops.item", and the type, as in list<int32>. */
 bg_short_text bg_field_path(const bg_schema *schema, uint32_t field);
 bg_short_text bg_field_type_text(const bg_schema *schema, uint32_t field);
+/* Appends the name of an Arrow format, unescaped and without children. */
+void bg_put_type_name(bg_writer *out, const char *format);
 
 /* Fails with BARGE_INVALID_INPUT and "column PATH: CAUSE". */
 barge_status bg_fail_column(barge_error *err, const bg_schema *schema, uint32_t field,

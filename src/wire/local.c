@@ -55,6 +55,17 @@ bg_greeting bg_get_greeting(bg_reader *in)
     return greeting;
 }
 
+barge_status bg_check_greetings(bg_greeting client, bg_greeting daemon, barge_error *err)
+{
+    if (client.major == daemon.major)
+        return BARGE_OK;
+    return bg_fail(err, BARGE_UNSUPPORTED,
+                   "the client is Barge %s (protocol %u.%u) and the daemon is Barge %s (protocol "
+                   "%u.%u), which cannot work together; install one version of both",
+                   bg_quote(client.version).text, client.major, client.minor,
+                   bg_quote(daemon.version).text, daemon.major, daemon.minor);
+}
+
 barge_status bg_check_name(const char *name, barge_error *err)
 {
     if (!name || !*name)

@@ -78,6 +78,11 @@ typedef struct bg_greeting {
 void bg_put_greeting(bg_writer *out);
 bg_greeting bg_get_greeting(bg_reader *in);
 
+#define BG_OWN_GREETING ((bg_greeting){BG_LOCAL_MAJOR, BG_LOCAL_MINOR, BARGE_VERSION})
+
+/* Refuses a pair that cannot work together, and names both versions. */
+barge_status bg_check_greetings(bg_greeting client, bg_greeting daemon, barge_error *err);
+
 /* Refuses a table's name that is NULL, empty, too long or not UTF-8. */
 barge_status bg_check_name(const char *name, barge_error *err);
 

@@ -239,12 +239,6 @@ static void bench_device(bg_device *device)
 int main(int argc, char **argv)
 {
     bench_init(argc, argv);
-    bench_device(bg_host());
-    bg_device *gpu;
-    barge_error err;
-    if (bg_device_open((barge_device){BARGE_DEVICE_CUDA, 0}, &gpu, &err) == BARGE_OK)
-        bench_device(gpu);
-    else
-        bench_skip("gpu pack", err.message);
+    bench_each_device(bench_device, "gpu pack");
     return 0;
 }

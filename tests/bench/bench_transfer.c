@@ -101,8 +101,8 @@ static void on_offered(void *owner, bg_offer *offer)
     offer->arrived = on_arrived;
     offer->withdrawn = on_withdrawn;
     offer->user = offer->envelope.size == SMALL ? malloc(SMALL) : NULL;
-    bg_offer_accept(offer, offer->user ? (bg_span){&self.small, offer->user}
-                                       : (bg_span){&self.big, self.big.base});
+    bg_offer_accept(offer, offer->user ? (bg_place){&self.small, offer->user}
+                                       : (bg_place){&self.big, self.big.base});
 }
 
 static void on_request(uv_poll_t *poll, int status, int events)

@@ -115,3 +115,14 @@ void bench_sample_copy(const bench_sample *sample, void *to)
     else
         BENCH_OK(bg_copy(device, to, device, sample->input, sample->payload, &err));
 }
+
+void bench_each_device(void (*run)(bg_device *device), const char *gpu_cases)
+{
+    run(bg_host());
+    bg_device *gpu;
+    barge_error err;
+    if (bg_device_open((barge_device){BARGE_DEVICE_CUDA, 0}, &gpu, &err) == BARGE_OK)
+        run(gpu);
+    else
+        bench_skip(gpu_cases, err.message);
+}

@@ -36,4 +36,7 @@ void bench_sample_copy(const bench_sample *sample, void *to);
 /* The caller gives it to bg_pool_free. */
 uint8_t *bench_allocate(bg_device *device, uint64_t size);
 
+/* Runs on the host, and then on the first GPU. Without one, `gpu_cases` are printed as skipped. */
+void bench_each_device(void (*run)(bg_device *device), const char *gpu_cases);
+
 #endif

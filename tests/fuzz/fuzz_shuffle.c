@@ -183,7 +183,7 @@ void fuzz_make_seeds(void (*emit)(const void *, size_t))
     bg_put_shuffle_request(&put, &(bg_shuffle_request){BG_SECOND, SHUFFLE});
     bg_put_shuffle_group(&put, &(bg_shuffle_group){0, 1, bg_written(&own), bg_written(&pieces)});
     emit(put.data, put.size);
-    bg_writer *all[] = {&shared, &own, &pieces, &commit, &put};
+    bg_writer all[] = {shared, own, pieces, commit, put};
     for (size_t i = 0; i < BG_COUNT_OF(all); i++)
-        bg_writer_free(all[i]);
+        bg_writer_free(&all[i]);
 }

@@ -32,6 +32,16 @@ def test_a_cluster_leaves_nothing_behind():
     assert not os.path.exists(os.path.dirname(node.socket))
 
 
+def test_a_killed_node_leaves_no_spill_files():
+    with barge.local_cluster(1, host_memory="8M") as (node,):
+        for _ in range(4):
+            node.connect().send(megabytes(3), "spilt").wait()
+        spill = Path("/var/tmp", f"{Path(node.socket).parent.name}-spill")
+        assert list(spill.rglob("*.spill"))
+        node.kill()
+    assert not spill.exists()
+
+
 def test_daemons_end_with_a_killed_owner(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("c")))
     code = """

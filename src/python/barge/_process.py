@@ -1,5 +1,6 @@
 """Runs barged as a child that never outlives this process."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -48,6 +49,26 @@ def new_key() -> str:
     return os.urandom(32).hex()
 
 
+def spill_folder_for(folder: Path) -> Path:
+    return Path("/var/tmp", f"{folder.name}-spill")
+
+
+def with_spill(settings: Mapping[str, object], spill: Path) -> Mapping[str, object]:
+    """Sends spill files to `spill`, which the caller removes, unless the user chose a folder.
+
+    The daemon's default is named for its socket. With a socket that is never used again, a killed
+    daemon's files would stay there for good.
+    """
+    is_chosen = "spill_dir" in settings or "config" in settings
+    if is_chosen or os.environ.get("BARGE_SPILL_DIR") or os.environ.get("BARGE_CONFIG"):
+        return settings
+    with contextlib.suppress(OSError):
+        spill.mkdir(0o700, exist_ok=True)
+        if spill.lstat().st_uid == os.geteuid():
+            return {**settings, "spill_dir": spill}
+    return settings
+
+
 class Home:
     """A private folder for the key, sockets and logs of some daemons, which end at `close`."""
 
@@ -81,7 +102,8 @@ class Home:
             daemon._ask_to_stop()
         for daemon in self.daemons:
             daemon.stop()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        for folder in spill_folder_for(self.folder), self.folder:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 class DaemonProcess:
@@ -148,7 +170,7 @@ class DaemonProcess:
         home = self._home
         settings = {
             "key_file": home.key_file,
-            **self._settings,
+            **with_spill(self._settings, spill_folder_for(home.folder)),
             "name": self.name,
             "socket": self.socket,
             "listen": self.address,

@@ -18,7 +18,7 @@ class Node(DaemonProcess):
         self._group = group
 
     def restart(self, **settings: object) -> None:
-        """Stops the daemon if it runs, starts an empty one, and waits until its peers are up."""
+        """Stops the daemon if it runs, starts it again, and waits until its peers are up."""
         self.stop()
         self._settings.update(settings)
         self._spawn()

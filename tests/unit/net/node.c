@@ -103,7 +103,7 @@ void node_accept(node *self, bg_offer *offer)
     *room = make_slab(self->device, offer->envelope.size);
     if (self->stalled == offer)
         self->stalled = NULL;
-    bg_offer_accept(offer, room->size ? (bg_span){room, room->base} : (bg_span){0});
+    bg_offer_accept(offer, room->size ? (bg_place){room, room->base} : (bg_place){0});
 }
 
 static void on_offered(void *owner, bg_offer *offer)
@@ -174,8 +174,8 @@ void node_cut(node *self)
     BG_LIST_EACH (peer, &self->net->peers, bg_peer, link)
         if (peer->session) {
             running = self;
-            bg_session_break(peer->session, "the test cut it");
-            bg_session_end(peer->session);
+            bg_peer_session_break(peer->session, "the test cut it");
+            bg_peer_session_end(peer->session);
         }
 }
 

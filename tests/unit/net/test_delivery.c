@@ -91,7 +91,7 @@ TEST(an_idle_channel_closes_and_opens_again)
         assert_delivered(letter_send(a, b, letter_make("", idle_ends, BG_MIB, NULL)));
         for (size_t i = 0; i < idle_ends; i++) {
             ends[i]->used_at -= 60 * BG_SECOND;
-            bg_carrier_review(BG_CONTAINER(ends[i], bg_session, carrier));
+            bg_carrier_review(BG_CONTAINER(ends[i], bg_peer_session, carrier));
         }
         RUN_UNTIL(!ends[0]->channel && !ends[1]->channel);
     }

@@ -25,7 +25,7 @@ static bool has_problem(const node *self, const char *peer, const char *words)
     return strstr(node_sees(self, peer).problem, words);
 }
 
-static bg_session *session_to(const node *self, const char *peer)
+static bg_peer_session *session_to(const node *self, const char *peer)
 {
     return bg_peer_find(self->net, peer)->session;
 }
@@ -183,7 +183,7 @@ TEST(junk_and_idle_connections_cost_little_and_lock_nobody_out)
     node_link(a, b);
     assert_int_equal(count_ports(1, UINT16_MAX), 2);
     assert_true(b->net->strangers.count > 100);
-    BG_LIST_EACH (stranger, &b->net->strangers, bg_session, link) {
+    BG_LIST_EACH (stranger, &b->net->strangers, bg_peer_session, link) {
         assert_true(stranger->timer.at <= bg_after(5 * BG_SECOND));
         bg_timer_start(&b->loop, &stranger->timer, 0, stranger->timer.fire);
     }
@@ -252,7 +252,7 @@ TEST(a_newer_minor_is_welcome_and_another_major_is_named)
     assert_string_equal(node_sees(b, "new").path, "tls");
 }
 
-static bg_peer_message random_message(uint64_t *seed, const bg_session *target)
+static bg_peer_message random_message(uint64_t *seed, const bg_peer_session *target)
 {
     static const uint8_t types[] = {BG_PEER_READY,  BG_PEER_SKIP,         BG_PEER_SENT,
                                     BG_PEER_ACCEPT, BG_PEER_PULL,         BG_PEER_HELLO,
@@ -278,7 +278,7 @@ TEST(messages_out_of_turn_cost_the_link_and_nothing_else)
             nodes_turn(BG_NEVER, "");
         if (session_to(a, "b") && session_to(b, "a")) {
             bg_peer_message message = random_message(&seed, session_to(b, "a"));
-            bg_session_send(session_to(a, "b"), &message);
+            bg_peer_session_send(session_to(a, "b"), &message);
         }
         assert_delivered(there);
         assert_delivered(back);

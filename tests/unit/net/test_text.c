@@ -7,9 +7,9 @@
 
 TEST(key_text_is_read_whatever_its_spacing)
 {
-    bg_keys keys;
-    assert_ok(
-        bg_keys_parse(bg_text_bytes("\xef\xbb\xbf# old\r\n " KEY " # x\r\n\n" KEY), &keys, &err));
+    bg_cluster_keys keys;
+    assert_ok(bg_cluster_keys_parse(bg_text_bytes("\xef\xbb\xbf# old\r\n " KEY " # x\r\n\n" KEY),
+                                    &keys, &err));
     assert_int_equal(keys.count, 2);
     assert_int_equal(keys.key[1][1], 0x11);
     assert_int_equal(keys.key[1][31], 0xff);
@@ -19,24 +19,26 @@ TEST(key_text_is_read_whatever_its_spacing)
         {KEY "\n" KEY "\n" KEY, "at most two"},
     };
     for (size_t i = 0; i < BG_COUNT_OF(bad); i++)
-        assert_fails(bg_keys_parse(bg_text_bytes(bad[i][0]), &keys, &err), BARGE_INVALID_INPUT,
-                     bad[i][1]);
+        assert_fails(bg_cluster_keys_parse(bg_text_bytes(bad[i][0]), &keys, &err),
+                     BARGE_INVALID_INPUT, bad[i][1]);
+    bg_bytes wide = {(const uint8_t *)"\xff\xfe#\0", 4};
+    assert_fails(bg_cluster_keys_parse(wide, &keys, &err), BARGE_INVALID_INPUT, "UTF-16");
 }
 
 TEST(a_key_file_is_private_and_kept)
 {
     const char *path = test_path("new/key");
-    bg_keys first, second;
-    assert_fails(bg_keys_load(path, &first, &err), BARGE_INVALID_INPUT, "barge keygen");
+    bg_cluster_keys first, second;
+    assert_fails(bg_cluster_keys_load(path, &first, &err), BARGE_INVALID_INPUT, "barge keygen");
     assert_ok(bg_key_file_create(path, BG_KEY_REFUSE_EXISTING, &err));
-    assert_ok(bg_keys_load(path, &first, &err));
+    assert_ok(bg_cluster_keys_load(path, &first, &err));
     assert_fails(bg_key_file_create(path, BG_KEY_REFUSE_EXISTING, &err), BARGE_INVALID_INPUT,
                  "already exists");
     assert_ok(bg_key_file_create(path, BG_KEY_KEEP_EXISTING, &err));
-    assert_ok(bg_keys_load(path, &second, &err));
+    assert_ok(bg_cluster_keys_load(path, &second, &err));
     assert_memory_equal(first.key[0], second.key[0], BG_KEY_SIZE);
     assert_int_equal(chmod(path, 0644), 0);
-    assert_fails(bg_keys_load(path, &first, &err), BARGE_INVALID_INPUT, "chmod 600");
+    assert_fails(bg_cluster_keys_load(path, &first, &err), BARGE_INVALID_INPUT, "chmod 600");
 }
 
 TEST(addresses_come_back_as_written)

@@ -56,6 +56,6 @@ void world_revive(world_node *node);
 
 /* With one reference. */
 world_body *world_body_create(world *in, const uint64_t *values, uint64_t rows);
-void world_body_release(void *body);
+void world_body_release(void *released);
 
 #endif

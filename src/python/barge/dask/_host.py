@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from barge._node_daemon import Contact, start_unowned
-from barge._process import polls
+from barge._process import polls, spill_folder_for, with_spill
 from barge.client import connect
 from barge.errors import DaemonUnavailable, SystemFailure
 
@@ -29,7 +29,7 @@ class Host:
     def __init__(self, cluster: str) -> None:
         self._folder = Path(tempfile.gettempdir(), f"barge-dask-{cluster}")
         self._pipe = self._folder / "lifeline"
-        self._spill = Path("/var/tmp", f"{self._folder.name}-spill")
+        self._spill = spill_folder_for(self._folder)
         with self._locked():
             with contextlib.suppress(FileExistsError):
                 os.mkfifo(self._pipe, 0o600)
@@ -50,7 +50,7 @@ class Host:
                 name = f"{node}-{os.urandom(2).hex()}"
             lifeline = os.open(self._pipe, os.O_RDONLY | os.O_NONBLOCK)
             try:
-                contact = start_unowned(name, address, key, self._with_spill(settings), lifeline)
+                contact = start_unowned(name, address, key, with_spill(settings, self._spill), lifeline)
             finally:
                 os.close(lifeline)
             draft = record.with_suffix(".draft")
@@ -74,17 +74,6 @@ class Host:
                 _remove_home(Contact(*json.loads(record.read_text())))
             for folder in self._spill, self._folder:
                 shutil.rmtree(folder, ignore_errors=True)
-
-    def _with_spill(self, settings: Mapping[str, object]) -> Mapping[str, object]:
-        """The default folder is named for the socket, so a killed daemon's files would stay."""
-        is_chosen = "spill_dir" in settings or "config" in settings
-        if is_chosen or os.environ.get("BARGE_SPILL_DIR") or os.environ.get("BARGE_CONFIG"):
-            return settings
-        with contextlib.suppress(OSError):
-            self._spill.mkdir(0o700, exist_ok=True)
-            if self._spill.lstat().st_uid == os.geteuid():
-                return {**settings, "spill_dir": self._spill}
-        return settings
 
     def _is_held(self) -> bool:
         reader = os.open(self._pipe, os.O_RDONLY | os.O_NONBLOCK)
