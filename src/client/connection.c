@@ -48,6 +48,7 @@ static void in_child(void)
     BG_LIST_EACH (connection, &registry, bg_connection, link) {
         bg_hold_in_child(connection);
         bg_channel_free(&connection->channel);
+        bg_ring_free(&connection->pipeline.ring);
         connection->has_ended = true;
         connection->is_inherited = true;
         connection->has_reader = false;
@@ -95,6 +96,7 @@ void bg_connection_release(bg_connection *connection)
     bg_list_remove(&connection->link);
     bg_channel_free(&connection->channel);
     bg_connections_unlock();
+    bg_ring_free(&connection->pipeline.ring);
     bg_hold_close(connection);
     bg_map_clear(&connection->tickets, NULL);
     pthread_cond_destroy(&connection->changed);

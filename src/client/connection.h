@@ -4,7 +4,7 @@
 #define BG_CLIENT_CONNECTION_H
 
 #include "base/map.h"
-#include "client/channel.h"
+#include "client/ring.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -28,6 +28,14 @@ typedef struct bg_credit {
     char peer[256];
 } bg_credit;
 
+/* How those tables travel. */
+typedef struct bg_pipeline {
+    uint64_t num_posts; /* on the socket, so far */
+    size_t num_writing; /* threads that are posting there now */
+    bool has_asked, is_asking; /* for a ring */
+    bg_ring ring;
+} bg_pipeline;
+
 typedef struct bg_connection {
     atomic_size_t references;
     atomic_uint_least64_t last_id;
@@ -47,6 +55,7 @@ typedef struct bg_connection {
     bg_list replies; /* that are awaited */
     bg_map tickets; /* by id */
     bg_credit credit;
+    bg_pipeline pipeline;
     bg_hold hold;
 } bg_connection;
 

@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "client/export.h"
 #include "client/lease.h"
+#include "client/pipeline.h"
 #include "client/ticket.h"
 #include "interop/data.h"
 #include "pack/plan.h"
@@ -78,17 +79,25 @@ static void begin_query(sending *of, bg_query *query, bool is_pipelined)
     bg_put_text_list(&query->body, of->options.to_many, of->options.num_to_many);
 }
 
-/* Frees `query`. */
-static barge_status hand_over(sending *of, bg_query *query, bool is_pipelined,
-                              barge_packer packed_by, barge_error *err)
+static barge_status ask(sending *of, bg_query *query, barge_error *err)
+{
+    bg_time asked_at = bg_now();
+    barge_status status = bg_query_make(&of->caller, query, err);
+    /* A request that was given up may lie unread, and no table on credit may overtake it. */
+    if (status == BARGE_OK || query->was_abandoned)
+        note_credit(of, status == BARGE_OK ? bg_get_u64(&query->reply) : 0, asked_at);
+    return status;
+}
+
+/* Frees `query`. With `is_posted` it goes on credit, as for bg_pipeline_post. */
+static barge_status hand_over(sending *of, bg_query *query, bool *is_posted, barge_packer packed_by,
+                              barge_error *err)
 {
     barge_ticket *ticket = of->ticket ? bg_ticket_create(&of->caller, query->id, packed_by) : NULL;
-    bg_time asked_at = is_pipelined ? 0 : bg_now();
-    barge_status status = (is_pipelined ? bg_query_post : bg_query_make)(&of->caller, query, err);
-    if (status == BARGE_OK && !is_pipelined)
-        note_credit(of, bg_get_u64(&query->reply), asked_at);
+    barge_status status =
+        is_posted ? bg_pipeline_post(&of->caller, query, is_posted, err) : ask(of, query, err);
     bg_query_free(query);
-    if (status == BARGE_OK && ticket)
+    if (status == BARGE_OK && ticket && (!is_posted || *is_posted))
         *of->ticket = ticket;
     else
         barge_ticket_free(ticket);
@@ -102,7 +111,7 @@ static barge_status commit(sending *of, uint64_t lease, barge_packer packed_by, 
     begin_query(of, &query, false);
     bg_put_u64(&query.body, lease);
     bg_put_bytes(&query.body, bg_written(&of->manifest));
-    barge_status status = hand_over(of, &query, false, packed_by, err);
+    barge_status status = hand_over(of, &query, NULL, packed_by, err);
     if (status != BARGE_OK)
         bg_query_cancel(of->caller.connection, lease);
     return status;
@@ -118,17 +127,24 @@ static barge_status pack_into(sending *of, bg_plan *plan, uint8_t *buffer, barge
     return bg_validate(&manifest, of->device, buffer, of->options.validate, err);
 }
 
+static barge_status send_body(sending *of, bg_bytes body, bool *is_posted, barge_error *err)
+{
+    bg_query query = {BG_MESSAGE_SEND_INLINE};
+    begin_query(of, &query, is_posted != NULL);
+    bg_put_bytes(&query.body, bg_written(&of->manifest));
+    bg_put_bytes(&query.body, body);
+    return hand_over(of, &query, is_posted, BARGE_PACKER_CLIENT, err);
+}
+
 static barge_status send_inline(sending *of, bg_plan *plan, barge_error *err)
 {
-    _Alignas(BG_ALIGNMENT) uint8_t body[BG_MAX_INLINE];
-    size_t size = bg_plan_size(plan);
-    BG_TRY(pack_into(of, plan, body, err));
-    bool is_pipelined = spend_credit(of, size + of->manifest.size + BG_CREDIT_OVERHEAD);
-    bg_query query = {BG_MESSAGE_SEND_INLINE};
-    begin_query(of, &query, is_pipelined);
-    bg_put_bytes(&query.body, bg_written(&of->manifest));
-    bg_put_bytes(&query.body, (bg_bytes){body, size});
-    return hand_over(of, &query, is_pipelined, BARGE_PACKER_CLIENT, err);
+    _Alignas(BG_ALIGNMENT) uint8_t buffer[BG_MAX_INLINE];
+    bg_bytes body = {buffer, bg_plan_size(plan)};
+    BG_TRY(pack_into(of, plan, buffer, err));
+    bool is_posted = false;
+    if (spend_credit(of, body.size + of->manifest.size + BG_CREDIT_OVERHEAD))
+        BG_TRY(send_body(of, body, &is_posted, err));
+    return is_posted ? BARGE_OK : send_body(of, body, NULL, err);
 }
 
 static barge_status send_through_slab(sending *of, bg_plan *plan, barge_error *err)

@@ -10,14 +10,36 @@ static bool is_backed_up(const bg_port *port)
     return bg_channel_unsent(&port->channel) > MAX_UNSENT;
 }
 
+static void refuse(bg_port *port)
+{
+    port->channel.is_malformed = port->channel.has_ended = true;
+}
+
+static bool is_listening(const bg_port *port)
+{
+    return !port->is_closed && !port->channel.is_malformed;
+}
+
+static void handle_ring(bg_port *port)
+{
+    bg_frame frame;
+    uint64_t end = bg_ring_end(&port->ring);
+    while (is_listening(port) && port->ring.position != end)
+        if (!bg_ring_take(&port->ring, end, &frame) || !port->events->frame(port, &frame))
+            refuse(port);
+}
+
 static void handle_frames(bg_port *port, bool regardless)
 {
     bg_frame frame;
     port->is_reading = true;
-    while (!port->is_closed && (regardless || !is_backed_up(port)) &&
-           bg_channel_take(&port->channel, &frame))
-        if (!port->events->frame(port, &frame))
-            port->channel.is_malformed = port->channel.has_ended = true;
+    for (bool has_frame = true;
+         has_frame && !port->is_closed && (regardless || !is_backed_up(port));) {
+        has_frame = bg_channel_take(&port->channel, &frame);
+        handle_ring(port);
+        if (has_frame && is_listening(port) && !port->events->frame(port, &frame))
+            refuse(port);
+    }
     port->is_reading = false;
 }
 
@@ -55,6 +77,8 @@ static void serve(bg_port *port, bool is_readable)
     if (channel->has_ended && (channel->is_malformed || !is_backed_up(port))) {
         watch(port, 0);
         port->events->ended(port);
+    } else if (!is_backed_up(port) && !bg_ring_sleep(&port->ring)) {
+        bg_port_send(port);
     } else if (!port->flush.link.list) {
         watch(port, (is_backed_up(port) ? 0 : UV_READABLE) |
                         (bg_channel_unsent(channel) ? UV_WRITABLE : 0));
@@ -101,6 +125,7 @@ static void closed(uv_handle_t *handle)
 {
     bg_port *port = BG_CONTAINER((uv_poll_t *)handle, bg_port, poll);
     bg_channel_free(&port->channel);
+    bg_ring_free(&port->ring);
     port->events->closed(port);
 }
 

@@ -2,7 +2,7 @@
 #ifndef BG_DAEMON_PORT_H
 #define BG_DAEMON_PORT_H
 
-#include "client/channel.h"
+#include "client/ring.h"
 #include "loop/loop.h"
 
 typedef struct bg_port bg_port;
@@ -18,6 +18,8 @@ typedef struct bg_port_events {
 
 struct bg_port {
     bg_channel channel;
+    bg_ring
+        ring; /* the owner may make one. Its frames come before any that the socket brings later */
     /* The rest is private. */
     const bg_port_events *events;
     uv_poll_t poll;

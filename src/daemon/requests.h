@@ -9,7 +9,7 @@
 /* NULL for a type that this daemon does not know. */
 bg_handler *bg_handler_of(uint16_t type);
 
-bg_handler bg_handle_cancel; /* session.c */
+bg_handler bg_handle_cancel, bg_handle_ring; /* session.c */
 bg_handler bg_handle_reserve, bg_handle_pack; /* reserve.c */
 bg_handler bg_handle_commit, bg_handle_send_inline; /* send.c */
 bg_handler bg_handle_ticket_retry, bg_handle_ticket_cancel; /* consignment.c */

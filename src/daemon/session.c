@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #define GREETING_TIME (10 * BG_SECOND)
+/* Rings lie outside the memory caps. These take 16 MiB. */
+#define MAX_RINGS 64
 
 barge_status bg_request_check(const bg_request *request, barge_error *err)
 {
@@ -75,6 +77,27 @@ barge_status bg_handle_cancel(bg_request *request, barge_error *err)
     return BARGE_OK;
 }
 
+static size_t count_rings(const bg_daemon *daemon)
+{
+    size_t count = 0;
+    BG_LIST_EACH (session, &daemon->sessions, bg_session, link)
+        count += bg_ring_exists(&session->port.ring);
+    return count;
+}
+
+barge_status bg_handle_ring(bg_request *request, barge_error *err)
+{
+    bg_port *port = &request->session->port;
+    if (bg_ring_exists(&port->ring) || count_rings(request->daemon) >= MAX_RINGS)
+        return bg_fail(err, BARGE_NO_SPACE, "the daemon has no ring to spare");
+    int fd;
+    BG_TRY(bg_ring_create(&port->ring, &fd, err));
+    bg_reply_begin(request->session, request->id);
+    bg_channel_end(&port->channel, &fd, 1);
+    bg_port_send(port);
+    return BARGE_OK;
+}
+
 static barge_status greet(bg_request *request, barge_error *err)
 {
     bg_session *session = request->session;
@@ -103,6 +126,8 @@ static barge_status dispatch(bg_request *request, barge_error *err)
 {
     bg_session *session = request->session;
     uint16_t type = request->frame->type;
+    if (type == BG_MESSAGE_WAKE)
+        return BARGE_OK;
     bool is_notice = type == BG_MESSAGE_CANCEL || type == BG_MESSAGE_CONFIRM;
     request->in.failed = !is_notice && (bg_map_get(&session->ops, BG_KEY(request->id)) ||
                                         bg_holder_has_lease(session->holder, request->id));
@@ -128,8 +153,11 @@ static bool handle_frame(bg_port *port, bg_frame *frame)
 void bg_session_close(bg_session *session)
 {
     /* From here on the client's writes fail, so it knows which of them count. */
+    bg_ring_seal(&session->port.ring);
     shutdown(session->port.channel.fd, SHUT_RD);
     bg_port_catch_up(&session->port);
+    /* What was just read may have asked for a ring. */
+    bg_ring_seal(&session->port.ring);
     if (session->port.channel.is_malformed)
         bg_log(BG_LOG_WARN, "client_refused", "a client sent a message that cannot be served");
     if (session->holder)

@@ -86,8 +86,6 @@ void bg_work_run_on_host(const bg_work *work);
 void bg_queue_copy_from(bg_queue *queue, void *to, bg_device *from_device, const void *from,
                         uint64_t size);
 
-/* A memfd whose size is sealed. The caller closes it. */
-barge_status bg_memfd_create(const char *name, uint64_t size, int *fd, barge_error *err);
 /* The size of another process's memfd, which must be sealed so that no access can fault. */
 barge_status bg_memfd_check(const bg_share *share, uint64_t *size, barge_error *err);
 

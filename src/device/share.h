@@ -38,6 +38,9 @@ barge_status bg_slab_create(bg_device *device, uint64_t size, bg_sharing sharing
  * Without it, what they have mapped stays readable. */
 void bg_slab_destroy(bg_mapping *mapping, bg_share *share, bool discard);
 
+/* Host memory of any size, which is sealed, for bg_share_open. The caller closes it. */
+barge_status bg_memfd_create(const char *name, uint64_t size, int *fd, barge_error *err);
+
 /* Exports the whole allocation that holds `pointer`, and tells where it starts. Memory that cannot
  * be shared (private host memory, stream-ordered or VMM allocations, what was itself opened from
  * a share) gives BARGE_UNSUPPORTED. The caller closes `share->fd` unless it is -1. */

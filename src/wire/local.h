@@ -53,9 +53,11 @@ typedef enum bg_message {
     BG_MESSAGE_DRAIN = 20,
     BG_MESSAGE_RESUME = 21,
     BG_MESSAGE_READ = 22,
+    BG_MESSAGE_RING = 23,
     /* Notices, which get no reply. Their id is that of the request that they concern. */
     BG_MESSAGE_CANCEL = 32,
     BG_MESSAGE_CONFIRM = 33,
+    BG_MESSAGE_WAKE = 34,
     /* On the holder's socket. The id is a lease's or a slab's. */
     BG_MESSAGE_RELEASE = 48,
     BG_MESSAGE_FORK = 49,

@@ -1,5 +1,5 @@
 /* A bad message costs its sender the connection, and nobody else anything. */
-#include "client/channel.h"
+#include "client/ring.h"
 #include "client/socket.h"
 #include "tests/integration/numbers.h"
 
@@ -103,6 +103,37 @@ TEST(a_broken_connection_keeps_its_lease_and_gives_back_its_claim)
     test_daemon_await(&node, "host_bytes_used", 0);
 }
 
+TEST(a_ring_is_read_before_the_socket_and_is_not_trusted)
+{
+    /* Where the ring says that it ends, and the size that its one frame claims. */
+    static const uint64_t lies[][2] = {{1, 0}, {UINT32_MAX, 0}, {16, 1}, {64, UINT32_MAX}};
+    for (size_t i = 0; i < sizeof lies / sizeof *lies; i++) {
+        bg_channel channel = dial();
+        int holder = greet(&channel, BG_LOCAL_MAJOR);
+        assert_ok(next_status(&channel, &err));
+        bg_channel_notify(&channel, BG_MESSAGE_RING, 2);
+        bg_frame frame;
+        assert_true(next_frame(&channel, &frame) && frame.num_fds == 1);
+        bg_ring ring = {0};
+        assert_ok(bg_ring_open(&ring, frame.fds[0], &err));
+
+        assert_true(bg_ring_put(&ring, BG_MESSAGE_RING, 3, (bg_bytes){0}));
+        bg_channel_notify(&channel, BG_MESSAGE_STATS, 4);
+        assert_fails(next_status(&channel, &err), BARGE_NO_SPACE, "ring");
+        assert_ok(next_status(&channel, &err));
+
+        uint32_t size = (uint32_t)lies[i][1];
+        memcpy(ring.mapping.base + 4096 + ring.position, &size, sizeof size);
+        *(_Atomic uint64_t *)ring.mapping.base = ring.position + lies[i][0];
+        bg_channel_notify(&channel, BG_MESSAGE_WAKE, 0);
+        assert_closed(&channel);
+        assert_true(bg_ring_is_sealed(&ring));
+        assert_false(bg_ring_put(&ring, BG_MESSAGE_STATS, 5, (bg_bytes){0}));
+        bg_ring_free(&ring);
+        close(holder);
+    }
+}
+
 static int start(void **state __attribute__((unused)))
 {
     test_daemon_start(&node, "node", NULL, NULL);
@@ -122,6 +153,7 @@ int main(void)
         cmocka_unit_test(junk_is_cut_off),
         cmocka_unit_test(an_unknown_request_is_answered_and_a_truncated_one_is_not_forgiven),
         cmocka_unit_test(a_broken_connection_keeps_its_lease_and_gives_back_its_claim),
+        cmocka_unit_test(a_ring_is_read_before_the_socket_and_is_not_trusted),
         cmocka_unit_test(the_daemon_stops_cleanly),
     };
     return cmocka_run_group_tests(tests, start, NULL);
