@@ -4,7 +4,12 @@
 #include "client/hold.h"
 #include "pack/table.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
 
 /* With the lock held. CUDA IPC has no read-only mapping. */
 static bg_mapping *view_of(bg_mapped_slab *slab, const bg_grant *grant, bool writable)
@@ -110,6 +115,15 @@ barge_status bg_placement_for(const bg_caller *caller, barge_device device, bg_p
     return BARGE_OK;
 }
 
+/* A first write to shared memory faults for each page, while this maps them in batches. A kernel
+ * before 5.14 refuses it, which costs only that time. */
+static void map_pages(const bg_storage *storage)
+{
+    uintptr_t lead = (uintptr_t)storage->data % (uintptr_t)sysconf(_SC_PAGESIZE);
+    if (bg_is_host(storage->device) && storage->size)
+        madvise(storage->data - lead, lead + storage->size, MADV_POPULATE_READ);
+}
+
 static barge_status reserve_once(bg_caller *caller, const bg_room_request *request, uint64_t size,
                                  bg_reservation *reservation, bool *try_again, barge_error *err)
 {
@@ -122,9 +136,13 @@ static barge_status reserve_once(bg_caller *caller, const bg_room_request *reque
     bg_query_free(&query);
     BG_TRY(status);
     bg_storage storage;
+    bg_mapping before = {0};
+    find_mapping(caller->connection, &grant, true, &before);
     status = bg_query_check(&query, err);
     if (status == BARGE_OK)
         status = reach(caller, &grant, true, &storage, try_again, err);
+    if (status == BARGE_OK && !before.base)
+        map_pages(&storage);
     if (status == BARGE_OK)
         *reservation = (bg_reservation){query.id, storage.device, storage.data};
     else
