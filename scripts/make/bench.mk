@@ -7,13 +7,15 @@ only_benches = $(foreach source,$(sort $(wildcard tests/bench/bench_*.$(1))), \
 C_BENCHES := $(patsubst %.c,$(BUILD)/%,$(call only_benches,c))
 PYTHON_BENCHES := $(strip $(call only_benches,py))
 BENCH_SHARED := $(filter-out tests/bench/bench_%,$(wildcard tests/bench/*.c))
+# The Python benchmarks start these.
+BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/programs/*.c))
 
 .SECONDEXPANSION:
-$(C_BENCHES): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects_of,$(BENCH_SHARED)) $$(TEST_ARCHIVES)
+$(C_BENCHES) $(BENCH_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects_of,$(BENCH_SHARED)) $$(TEST_ARCHIVES)
 	$(call link_program,$(CMOCKA_LIBS))
 
 .PHONY: bench
-bench: $(C_BENCHES) $(PROGRAMS) $(if $(PYTHON_BENCHES),python)
+bench: $(C_BENCHES) $(PROGRAMS) $(if $(PYTHON_BENCHES),python-ready $(BENCH_PROGRAMS))
 	@export PATH="$(abspath $(BUILD)/bin):$$PATH" BUILD="$(abspath $(BUILD))" \
 		PYTHONPATH="$(abspath $(BUILD)/python)"; status=0; \
 	for program in $(C_BENCHES); do $$program $(CASES) || status=1; done; \

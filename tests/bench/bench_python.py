@@ -3,9 +3,14 @@
 import contextlib
 import functools
 import itertools
+import os
+import resource
+import subprocess
 import sys
+import tempfile
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -17,6 +22,8 @@ import barge
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 US = 1e6
+# Ten times the work may take half as long again for each unit, since it leaves the caches.
+LINEAR = 15
 
 
 def random_batch(size, columns):
@@ -80,16 +87,22 @@ def partition(name):
     frame = pl.from_arrow(batch)
     expected = digest(pa.table(batch))
 
-    def with_polars():
-        ids = (pl.col("c0").hash() % 256).alias("id")
-        return frame.with_columns(ids).partition_by("id", include_key=False)
+    def with_polars(id_type, **options):
+        ids = (pl.col("c0").hash() % 256).cast(id_type).alias("id")
+        return frame.with_columns(ids).partition_by("id", include_key=False, **options)
 
     def check(parts):
         return len(parts) == 256 and sum(digest(pa.table(p)) for p in parts) % 2**64 == expected
 
-    ours, theirs = compare([lambda: barge.partition(batch, "c0", 256), with_polars], 3, check)
-    gigabytes = batch.nbytes / 1e9
-    report(name, gigabytes / ours, "polars", gigabytes / theirs, "GB/s", at_least=3)
+    def with_barge():
+        return barge.partition(batch, "c0", 256)
+
+    order = np.argsort(barge.hash_rows(batch, "c0").to_numpy() % 256, kind="stable")
+    require(pa.concat_tables(map(pa.table, with_barge())).equals(pa.table(batch).take(order)), name)
+    # The baseline is the quicker of two ways to ask polars, which may use every core.
+    rivals = [lambda: with_polars(pl.UInt64), lambda: with_polars(pl.UInt8, maintain_order=False)]
+    ours, *theirs = (batch.nbytes / 1e9 / t for t in compare([with_barge, *rivals], 5, check))
+    report(name, ours, "polars", max(theirs), "GB/s", at_least=3)
 
 
 def big_transfer(name):
@@ -99,7 +112,7 @@ def big_transfer(name):
     with link() as (tx, rx), arrow_flight() as put, plain_socket(batch) as write:
         tasks = [send_to_recv(tx, rx, batch), write, lambda: put(chunked)]
         ours, socket, flight = (
-            batch.nbytes / 1e9 / t for t in compare(tasks, 7, has_digest_of(batch))
+            batch.nbytes / 1e9 / t for t in compare(tasks, 15, has_digest_of(batch))
         )
     report(name, ours, "plain socket", socket, "GB/s", at_least=0.85)
     report(name, ours, "Arrow Flight", flight, "GB/s", at_least=1.6)
@@ -130,19 +143,31 @@ def pipelined(name):
     batch = random_batch(4 * KIB, 4)
     count, puts = 10_000, 300
     check = has_digest_of(batch)
-    with link() as (tx, rx), arrow_flight() as put:
-        peer = rx.name
+    with link() as (tx, rx), arrow_flight() as put, tempfile.NamedTemporaryFile() as file:
+        barge.save(batch, file.name)
+        peer, program = rx.name, Path(os.environ["BUILD"], "tests/bench/programs/stream")
 
-        def stream():
-            repeated(lambda: tx.send(batch, "t", peer), count)().wait()
+        def from_c():
+            return float(subprocess.check_output([program, tx.socket, peer, file.name, str(count)]))
 
-        def check_all(result):
-            if result:
-                return check(result)
-            return all(check(rx.recv("t", 0)) for _ in range(count)) and not rx.list()
+        def from_python():
+            send = repeated(lambda: tx.send(batch, "t", peer), count)
+            return seconds(lambda: send().wait())[0]
 
-        ours, theirs = compare([stream, repeated(lambda: put(batch), puts)], 5, check_all)
-    report(name, count / ours / 1e3, "Arrow Flight", puts / theirs / 1e3, "k/s", at_least=50)
+        def rate(stream):
+            elapsed = stream()
+            require(all(check(rx.recv("t", 0)) for _ in range(count)) and not rx.list(), name)
+            return count / elapsed / 1e3
+
+        def flight_rate():
+            elapsed, remote_digest = seconds(repeated(lambda: put(batch), puts))
+            require(check(remote_digest), name)
+            return puts / elapsed / 1e3
+
+        rounds = [(rate(from_c), rate(from_python), flight_rate()) for _ in range(10)][1:]
+    *ours, theirs = (quantile(rates, 0.5) for rates in zip(*rounds, strict=True))
+    for client, speed in zip(("from C", "from pyarrow"), ours, strict=True):
+        report(f"{name}, {client}", speed, "Arrow Flight", theirs, "k/s", at_least=50)
 
 
 def small_during_big(name):
@@ -198,14 +223,37 @@ def export(name):
         report(f"{name}, {label}", ours, "NumPy", theirs, "ns", at_most=2)
 
 
-def wide(name):
+def time_to_ship(batch):
     with link() as (tx, rx):
-        figures = []
-        for columns in (10_000, 1_000):
-            batch = random_batch(800 * columns, columns)
-            (time_of_all,) = compare([send_to_recv(tx, rx, batch)], 7, has_digest_of(batch))
-            figures.append(time_of_all / columns * US)
-    report(name, figures[0], "1,000 columns", figures[1], "us")
+        return compare([send_to_recv(tx, rx, batch)], 7, has_digest_of(batch))[0]
+
+
+def more_rows(name):
+    many, few = (time_to_ship(random_batch(64 * rows, 8)) * 1e3 for rows in (10**7, 10**6))
+    report(name, many, "a million rows", few, "ms", at_most=LINEAR)
+
+
+def more_columns(name):
+    many, few = (time_to_ship(random_batch(800 * n, n)) * 1e3 for n in (10_000, 1_000))
+    report(name, many, "1,000 columns", few, "ms", at_most=LINEAR)
+
+
+def more_clients(name):
+    batch = random_batch(4 * KIB, 4)
+    check, limit = has_digest_of(batch), resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+
+    def time_of_one_table_each(count):
+        with link() as (tx, rx):
+            senders = [barge.connect(tx.socket) for _ in range(count)]
+            tasks = [send_to_recv(sender, rx, batch) for sender in senders]
+            rounds = compare(
+                [lambda: [task() for task in tasks]], 7, lambda got: all(map(check, got))
+            )
+            return rounds[0] * 1e3
+
+    many, few = map(time_of_one_table_each, (1000, 100))
+    report(name, many, "100 clients", few, "ms", at_most=LINEAR)
 
 
 def strings(name):
@@ -225,7 +273,9 @@ CASES = {
     "python 4 KiB during 1 GiB": small_during_big,
     "python unpack 1,000 columns": unpack,
     "python DLPack export": export,
-    "python send to recv, a column of 10,000": wide,
+    "python send to recv, 10 million rows": more_rows,
+    "python send to recv, 10,000 columns": more_columns,
+    "python send to recv, 1,000 clients": more_clients,
     "python pack a million str": strings,
 }
 

@@ -30,7 +30,9 @@ def streaming_client(node, peer):
 
 def test_tables_of_mixed_sizes_keep_their_order(site):
     a, b = site.linked(2)
-    sizes = random.Random(1).choices([8, 1000, 4 * KIB, 31 * KIB, 40 * KIB], [9, 9, 9, 9, 1], k=3000)
+    sizes = random.Random(1).choices(
+        [8, 1000, 4 * KIB, 31 * KIB, 40 * KIB], [9, 9, 9, 9, 1], k=3000
+    )
     with a.connect() as client:
         for number, size in enumerate(sizes):
             client.send(numbered(number, size), "t", b.name)

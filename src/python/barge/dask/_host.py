@@ -50,7 +50,9 @@ class Host:
                 name = f"{node}-{os.urandom(2).hex()}"
             lifeline = os.open(self._pipe, os.O_RDONLY | os.O_NONBLOCK)
             try:
-                contact = start_unowned(name, address, key, with_spill(settings, self._spill), lifeline)
+                contact = start_unowned(
+                    name, address, key, with_spill(settings, self._spill), lifeline
+                )
             finally:
                 os.close(lifeline)
             draft = record.with_suffix(".draft")
