@@ -240,6 +240,19 @@ def test_results_work_with_the_rest_of_dask(client):
     assert twice["value"].to_dask_array().sum().compute() == expected["value"].sum()
 
 
+def test_computations_that_overlap_and_are_fused_differently_are_freed(client, daemons):
+    frame = pd.DataFrame({"id": np.arange(90) % 9, "value": np.arange(90)})
+    once = barge.dask.shuffle(dd.from_pandas(frame, 3).query("id > 0"), "id")
+    twice = barge.dask.shuffle(once.assign(odd=once["value"] % 2), "odd", 1)
+    sums = [twice["value"].sum(), twice["value"].to_dask_array().sum()]
+    for order in (sums, sums[::-1]):
+        held = [client.compute(total) for total in order]
+        assert client.gather(held) == [frame.query("id > 0")["value"].sum()] * 2
+        for future in held:
+            future.release()
+        dask_cluster.await_freed(client, daemons)
+
+
 def assert_same_rows(actual, expected, has_index=False):
     def ordered(frame):
         flat = frame.reset_index(drop=not has_index)

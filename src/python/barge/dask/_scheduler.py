@@ -87,6 +87,12 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
     def remove_client(self, scheduler: Any, client: str) -> None:
         self.users = {user: owner for user, owner in self.users.items() if owner != client}
 
+    def update_graph(self, scheduler: Any, *, tasks: list[Key], **details: object) -> None:
+        """Dask may fuse the same tasks differently in two graphs. If they overlap in time it keeps
+        the first's, and never forgets the second's, which would keep their job's rows for ever."""
+        if unused := self._unused(tasks):
+            asyncio.get_running_loop().call_soon(self._forget, unused)
+
     def transition(self, key: Key, start: str, finish: str, *_: object, **details: object) -> None:
         job = self._job_of.get(key)
         if job and finish == "forgotten":
@@ -166,7 +172,7 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         self._recompute(job.barrier_keys)
 
     def _recompute(self, keys: Iterable[Key]) -> None:
-        tasks, stimulus = self._scheduler.tasks, f"barge-{uuid.uuid4().hex}"
+        tasks, stimulus = self._scheduler.tasks, _new_stimulus()
         done = [key for key in self._alive(keys) if tasks[key].state == "memory"]
         self._scheduler.transitions(dict.fromkeys(done, "released"), stimulus)
         self._scheduler.stimulus_queue_slots_maybe_opened(stimulus_id=stimulus)
@@ -194,7 +200,7 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
                 copies = [key for key, who in holders.items() if worker in who and len(who) > 1]
                 if copies:
                     self._scheduler.request_remove_replicas(
-                        worker.address, copies, stimulus_id=f"barge-{uuid.uuid4().hex}"
+                        worker.address, copies, stimulus_id=_new_stimulus()
                     )
 
     def _sweep(self, job: _Job) -> None:
@@ -238,6 +244,14 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
     def _alive(self, keys: Iterable[Key]) -> list[Key]:
         return [key for key in keys if key in self._scheduler.tasks]
 
+    def _unused(self, keys: Iterable[Key]) -> list[Key]:
+        tasks = (self._scheduler.tasks[key] for key in self._alive(keys))
+        return [t.key for t in tasks if t.state == "released" and not (t.dependents or t.who_wants)]
+
+    def _forget(self, keys: Iterable[Key]) -> None:
+        changes = dict.fromkeys(self._unused(keys), "forgotten")
+        self._scheduler.transitions(changes, _new_stimulus())
+
     def _soon(self, step: Callable[[_Job], None], job: _Job) -> None:
         """Takes a step once, after the scheduler has finished its transitions."""
 
@@ -249,6 +263,10 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         if (step, job) not in self._due:
             self._due.add((step, job))
             asyncio.get_running_loop().call_soon(take)
+
+
+def _new_stimulus() -> str:
+    return f"barge-{uuid.uuid4().hex}"
 
 
 def _interleaved(roster: Roster) -> list[str]:
