@@ -13,7 +13,11 @@
     "BARGE\r\n"
 #define BG_FILE_MAJOR 1
 #define BG_FILE_MINOR 0
-#define BG_FILE_BLOCK ((uint32_t)1 << 20)
+/* Small, so that a few rows of a spilled shuffle piece can be read and checked alone. */
+#define BG_FILE_BLOCK 4096
+#define BG_FILE_LEAST_BLOCK 4096
+/* Blocks are read and written in runs of up to this size. */
+#define BG_FILE_RUN ((uint32_t)1 << 20)
 #define BG_FILE_BUFFER_ALIGNMENT 4096
 
 typedef struct bg_file_header {

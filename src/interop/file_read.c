@@ -11,7 +11,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define LEAST_BLOCK 4096
 #define GREATEST_BLOCK (16 * BG_MIB)
 #define GREATEST_HEADER 4096
 
@@ -50,7 +49,7 @@ static barge_status read_header(const bg_file *file, bg_file_header *header, bar
     if (header->header_size < sizeof *header || header->header_size > GREATEST_HEADER ||
         header->header_size % 8 || header->manifest_size > BG_MAX_MANIFEST ||
         header->note_size > BG_FILE_MAX_NOTE || header->buffer_size > INT64_MAX ||
-        header->block_size < LEAST_BLOCK || header->block_size > GREATEST_BLOCK)
+        header->block_size < BG_FILE_LEAST_BLOCK || header->block_size > GREATEST_BLOCK)
         return damaged(file, "its header holds impossible sizes", err);
     uint64_t end = bg_file_places_of(header).end;
     if (end != file->file_size)
@@ -126,29 +125,41 @@ void bg_file_close(bg_file *file)
     free(file);
 }
 
-static barge_status read_block(const bg_file *file, uint64_t start, size_t size, uint8_t *to,
-                               barge_error *err)
+static uint64_t longest_run(const bg_file *file)
 {
-    uint64_t checksum, index = start / file->block_size;
-    BG_TRY(read_at(file, file->checksums_offset + index * sizeof checksum, &checksum,
-                   sizeof checksum, err));
+    return bg_max(BG_FILE_RUN / file->block_size, 1) * file->block_size;
+}
+
+static uint64_t end_of_block(const bg_file *file, uint64_t offset)
+{
+    return bg_min(offset - offset % file->block_size + file->block_size, file->buffer_size);
+}
+
+static barge_status read_run(const bg_file *file, uint64_t start, size_t size, uint8_t *to,
+                             barge_error *err)
+{
+    uint64_t checksums[BG_FILE_RUN / BG_FILE_LEAST_BLOCK];
+    size_t block = file->block_size, count = (size + block - 1) / block;
+    BG_TRY(read_at(file, file->checksums_offset + start / block * sizeof *checksums, checksums,
+                   count * sizeof *checksums, err));
     BG_TRY(read_at(file, file->buffer_offset + start, to, size, err));
-    if (checksum == bg_checksum(to, size))
-        return BARGE_OK;
-    return bg_fail(err, BARGE_DATA_LOST,
-                   "%s is damaged: the checksum of its data at byte %" PRIu64 " is wrong",
-                   bg_quote(file->path).text, file->buffer_offset + start);
+    for (size_t i = 0, at = 0; i < count; i++, at += block)
+        if (checksums[i] != bg_checksum(to + at, bg_min(block, size - at)))
+            return bg_fail(err, BARGE_DATA_LOST,
+                           "%s is damaged: the checksum of its data at byte %" PRIu64 " is wrong",
+                           bg_quote(file->path).text, file->buffer_offset + start + at);
+    return BARGE_OK;
 }
 
 /* With NULL `to` the bytes are only checked. */
-static barge_status read_blocks(const bg_file *file, uint64_t offset, uint64_t stop,
-                                bg_device *device, uint8_t *to, uint8_t *staging, barge_error *err)
+static barge_status read_runs(const bg_file *file, uint64_t offset, uint64_t stop,
+                              bg_device *device, uint8_t *to, uint8_t *staging, barge_error *err)
 {
     for (uint64_t at = offset; at < stop;) {
         uint64_t start = at - at % file->block_size;
-        uint64_t end = bg_min(start + file->block_size, file->buffer_size);
+        uint64_t end = bg_min(start + longest_run(file), end_of_block(file, stop - 1));
         bool is_direct = to && bg_is_host(device) && at == start && end <= stop;
-        BG_TRY(read_block(file, start, end - start, is_direct ? to + (at - offset) : staging, err));
+        BG_TRY(read_run(file, start, end - start, is_direct ? to + (at - offset) : staging, err));
         if (to && !is_direct)
             BG_TRY(bg_copy(device, to + (at - offset), bg_host(), staging + (at - start),
                            bg_min(end, stop) - at, err));
@@ -167,8 +178,9 @@ barge_status bg_file_read(const bg_file *file, uint64_t offset, uint64_t size, b
     if (size == 0)
         return BARGE_OK;
     void *staging;
-    BG_TRY(bg_pinned_alloc(device, bg_min(file->block_size, file->buffer_size), &staging, err));
-    barge_status status = read_blocks(file, offset, offset + size, device, to, staging, err);
+    uint64_t span = end_of_block(file, offset + size - 1) - (offset - offset % file->block_size);
+    BG_TRY(bg_pinned_alloc(device, bg_min(longest_run(file), span), &staging, err));
+    barge_status status = read_runs(file, offset, offset + size, device, to, staging, err);
     bg_pinned_free(device, staging);
     return status;
 }

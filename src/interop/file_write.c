@@ -91,31 +91,40 @@ static barge_status write_at(const draft *file, uint64_t offset, const uint8_t *
     return BARGE_OK;
 }
 
-/* `staging` is NULL for a buffer on the host. */
-static barge_status write_blocks(const draft *file, const bg_file_contents *contents,
-                                 uint64_t offset, uint8_t *staging, uint64_t *checksums,
-                                 barge_error *err)
+static barge_status write_run(const draft *file, bg_file_places places, uint64_t start,
+                              const uint8_t *run, size_t size, barge_error *err)
 {
-    for (uint64_t at = 0; at < contents->buffer_size; at += BG_FILE_BLOCK) {
-        size_t size = bg_min(BG_FILE_BLOCK, contents->buffer_size - at);
-        const uint8_t *block = (const uint8_t *)contents->buffer + at;
-        if (staging) {
-            BG_TRY(bg_copy(bg_host(), staging, contents->device, block, size, err));
-            block = staging;
-        }
-        *checksums++ = bg_checksum(block, size);
-        BG_TRY(write_at(file, offset + at, block, size, err));
+    uint64_t checksums[BG_FILE_RUN / BG_FILE_BLOCK];
+    size_t count = 0;
+    for (size_t at = 0; at < size; at += BG_FILE_BLOCK)
+        checksums[count++] = bg_checksum(run + at, bg_min(BG_FILE_BLOCK, size - at));
+    BG_TRY(write_at(file, places.checksums + start / BG_FILE_BLOCK * sizeof *checksums,
+                    (const uint8_t *)checksums, count * sizeof *checksums, err));
+    return write_at(file, places.buffer + start, run, size, err);
+}
+
+/* `staging` is NULL for a buffer on the host. */
+static barge_status write_runs(const draft *file, const bg_file_contents *contents,
+                               bg_file_places places, uint8_t *staging, barge_error *err)
+{
+    for (uint64_t at = 0; at < contents->buffer_size; at += BG_FILE_RUN) {
+        size_t size = bg_min(BG_FILE_RUN, contents->buffer_size - at);
+        const uint8_t *run = (const uint8_t *)contents->buffer + at;
+        if (staging)
+            BG_TRY(bg_copy(bg_host(), staging, contents->device, run, size, err));
+        BG_TRY(write_run(file, places, at, staging ? staging : run, size, err));
         bg_file_note_progress(contents->progress, at + size, contents->buffer_size);
     }
     return BARGE_OK;
 }
 
-static barge_status write_contents(const draft *file, const bg_file_contents *contents,
-                                   barge_error *err)
+static barge_status write_head(const draft *file, const bg_file_contents *contents,
+                               barge_error *err)
 {
+    static const uint8_t zeros[BG_FILE_BUFFER_ALIGNMENT];
     bg_file_header header = header_of(contents);
     bg_file_places at = bg_file_places_of(&header);
-    uint8_t *head = bg_try_alloc(at.buffer, 1, err);
+    uint8_t *head = bg_try_alloc(at.checksums, 1, err);
     if (!head)
         return BARGE_NO_SPACE;
     memcpy(head, &header, sizeof header);
@@ -125,18 +134,23 @@ static barge_status write_contents(const draft *file, const bg_file_contents *co
         memcpy(head + sizeof header + header.manifest_size, contents->note.data, header.note_size);
     ((bg_file_header *)head)->checksum =
         bg_checksum(head + BG_FILE_CHECKED_FROM, at.checksums - BG_FILE_CHECKED_FROM);
+    barge_status status = write_at(file, 0, head, at.checksums, err);
+    free(head);
+    BG_TRY(status);
+    return write_at(file, at.padding, zeros, at.buffer - at.padding, err);
+}
+
+static barge_status write_contents(const draft *file, const bg_file_contents *contents,
+                                   barge_error *err)
+{
+    BG_TRY(write_head(file, contents, err));
     void *staging = NULL;
-    barge_status status = BARGE_OK;
     if (contents->buffer_size && !bg_is_host(contents->device))
-        status = bg_pinned_alloc(contents->device, BG_FILE_BLOCK, &staging, err);
-    if (status == BARGE_OK)
-        status = write_blocks(file, contents, at.buffer, staging, (uint64_t *)(head + at.checksums),
-                              err);
-    if (status == BARGE_OK)
-        status = write_at(file, 0, head, at.buffer, err);
+        BG_TRY(bg_pinned_alloc(contents->device, BG_FILE_RUN, &staging, err));
+    bg_file_header header = header_of(contents);
+    barge_status status = write_runs(file, contents, bg_file_places_of(&header), staging, err);
     if (staging)
         bg_pinned_free(contents->device, staging);
-    free(head);
     return status;
 }
 

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -70,12 +71,12 @@ def file_bytes(folder):
     return total
 
 
-def peak_memory(client, task):
-    """Of the workers and daemons; and of those with the workers' files, which the kernel caches."""
+def peak_memory(client, task, spill_dir):
+    """Of the workers and daemons; and of those with their files, which the kernel caches."""
     client.run(trim)
     workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
     pids = [each.pid for worker in workers for each in [worker, *worker.children()]]
-    folders = client.run(lambda dask_worker: dask_worker.local_directory).values()
+    folders = [spill_dir, *client.run(lambda dask_worker: dask_worker.local_directory).values()]
     samples, is_done = [], threading.Event()
 
     def sample():
@@ -98,7 +99,7 @@ def peak_memory(client, task):
     return [max(column) / MIB for column in zip(*samples, strict=True)]
 
 
-def run(client, name, node):
+def run(client, name, spill_dir, **options):
     source = dd.from_map(make, range(PARTITIONS), meta=make(0).iloc[:0]).persist()
     rows, checksum, _, keys = totals(client, source)
     tasks = client.cluster.scheduler.tasks
@@ -123,24 +124,25 @@ def run(client, name, node):
         settle()
         return found == (rows, checksum, keys, keys)
 
-    with barge.dask.daemons(client, node=node):
-        ours, theirs = compare([with_barge, with_p2p], 3, is_right)
+    with barge.dask.daemons(client, spill_dir=spill_dir, **options):
+        ours, theirs = compare([with_barge, with_p2p], 5, is_right)
     report(name, SIZE / MIB / ours, "Dask's P2P", SIZE / MIB / theirs, "MiB/s", at_least=3)
     # The daemons start afresh for Barge's turn, and do not count against P2P.
-    with barge.dask.daemons(client, node=node):
-        ours = peak_memory(client, with_barge)
+    with barge.dask.daemons(client, spill_dir=spill_dir, **options):
+        ours = peak_memory(client, with_barge, spill_dir)
     settle()
-    theirs = peak_memory(client, with_p2p)
+    theirs = peak_memory(client, with_p2p, spill_dir)
     report("  peak memory of the processes", ours[0], "Dask's P2P", theirs[0], "MiB", at_most=1)
     report("  with the files in the page cache", ours[1], "Dask's P2P", theirs[1], "MiB")
 
 
 CASES = {
-    "dask shuffle, 256 MiB, 32 by 32, one daemon": None,
-    "dask shuffle, 256 MiB, 32 by 32, two daemons": dask_cluster.two_nodes,
+    "dask shuffle, 256 MiB, 32 by 32, one daemon": {},
+    "dask shuffle, 256 MiB, 32 by 32, two daemons": {"node": dask_cluster.two_nodes},
+    "dask shuffle, 256 MiB, 32 by 32, host_memory = 48M": {"host_memory": "48M"},
 }
 
 if __name__ == "__main__" and any(map(wanted, CASES)):
-    with dask_cluster.start(2) as dask_client:
+    with dask_cluster.start(2) as dask_client, tempfile.TemporaryDirectory() as spill:
         for title in filter(wanted, CASES):
-            run(dask_client, title, CASES[title])
+            run(dask_client, title, spill, **CASES[title])

@@ -114,7 +114,7 @@ DEVICE_TEST(tables_come_back_on_any_device_and_outlive_their_file)
 
 DEVICE_TEST(any_range_is_read_and_only_its_blocks_are_checked)
 {
-    enum { BLOCK = BG_FILE_BLOCK, SIZE = 2 * BLOCK + 777 };
+    enum { BLOCK = BG_FILE_BLOCK, RUN = BG_FILE_RUN, SIZE = 2 * RUN + 777 };
     uint8_t *bytes = bg_alloc(SIZE, 1);
     for (uint64_t i = 0, seed = 0; i < SIZE; i++)
         bytes[i] = (uint8_t)test_random(&seed);
@@ -127,7 +127,8 @@ DEVICE_TEST(any_range_is_read_and_only_its_blocks_are_checked)
     assert_int_equal(file->file_size, bg_file_size(&contents));
     assert_true(bg_bytes_equal(file->manifest, contents.manifest));
     assert_true(bg_bytes_equal(file->note, contents.note));
-    static const uint64_t ranges[][2] = {{5, 9}, {0, SIZE}, {BLOCK - 1, BLOCK + 2}, {SIZE - 1, 1}};
+    static const uint64_t ranges[][2] = {{5, 9},           {0, SIZE},    {BLOCK - 1, BLOCK + 2},
+                                         {BLOCK, RUN + 1}, {7, 2 * RUN}, {SIZE - 1, 1}};
     for (size_t i = 0; i < BG_COUNT_OF(ranges); i++) {
         assert_ok(bg_file_read(file, ranges[i][0], ranges[i][1], device, there, &err));
         assert_device_memory_equal(device, there, bytes + ranges[i][0], ranges[i][1]);
@@ -139,6 +140,39 @@ DEVICE_TEST(any_range_is_read_and_only_its_blocks_are_checked)
                  "checksum");
     bg_file_close(file);
     bg_pool_free(device, there);
+    free(bytes);
+}
+
+static void write_in_blocks_of(uint32_t block, const uint8_t *bytes, size_t size)
+{
+    bg_file_header header = {.major = 1, 0, sizeof header, .buffer_size = size, block};
+    memcpy(header.magic, BG_FILE_MAGIC, sizeof header.magic);
+    header.checksum = bg_checksum(&header.major, sizeof header - BG_FILE_CHECKED_FROM);
+    FILE *file = fopen(path, "w");
+    fwrite(&header, sizeof header, 1, file);
+    for (size_t at = 0; at < size; at += block)
+        fwrite(&(uint64_t){bg_checksum(bytes + at, bg_min(block, size - at))}, 8, 1, file);
+    fseek(file, (long)bg_file_places_of(&header).buffer, SEEK_SET);
+    fwrite(bytes, size, 1, file);
+    assert_int_equal(fclose(file), 0);
+}
+
+TEST(blocks_of_other_sizes_are_read)
+{
+    enum { SIZE = 5 * BG_FILE_RUN + 3 };
+    uint8_t *bytes = bg_alloc(SIZE, 1), *copy = bg_alloc(SIZE, 1);
+    for (uint64_t i = 0, seed = 0; i < SIZE; i++)
+        bytes[i] = (uint8_t)test_random(&seed);
+    static const uint32_t blocks[] = {4097, BG_FILE_RUN, 2 * BG_FILE_RUN + 1, 16 * BG_FILE_RUN};
+    for (size_t i = 0; i < BG_COUNT_OF(blocks); i++) {
+        write_in_blocks_of(blocks[i], bytes, SIZE);
+        bg_file *file;
+        assert_ok(bg_file_open(path, &file, &err));
+        assert_ok(bg_file_read(file, i, SIZE - 2 * i, bg_host(), copy, &err));
+        assert_memory_equal(copy, bytes + i, SIZE - 2 * i);
+        bg_file_close(file);
+    }
+    free(copy);
     free(bytes);
 }
 
