@@ -262,6 +262,7 @@ int main(void)
         cmocka_unit_test(version_1_stays_readable),
         ON_EACH_DEVICE(tables_come_back_on_any_device_and_outlive_their_file),
         ON_EACH_DEVICE(any_range_is_read_and_only_its_blocks_are_checked),
+        cmocka_unit_test(blocks_of_other_sizes_are_read),
         cmocka_unit_test(a_change_to_any_byte_is_found),
         cmocka_unit_test(a_newer_minor_is_read_and_a_newer_major_is_named),
         cmocka_unit_test(a_failed_write_leaves_the_old_file_and_nothing_else),
