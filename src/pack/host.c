@@ -10,6 +10,7 @@
 #define CACHE_LINE 64
 /* A shorter run gains nothing by going past the caches. */
 #define LEAST_STREAM 4096
+#define STREAM_TURN ((uint64_t)4 * CACHE_LINE)
 #define MANY_PIECES 512
 #define PIECES_AHEAD 8
 #define PREFETCHED_BYTES 512
@@ -21,27 +22,24 @@ typedef uint64_t wide_offsets __attribute__((vector_size(32), aligned(1), may_al
 #define FORGET_MEMORY() __asm__ volatile("" ::: "memory")
 
 #ifdef __x86_64__
-/* These write whole lines without first reading them into the cache. */
-__attribute__((target("avx512f"))) static void stream_wide(uint8_t *to, const uint8_t *from,
-                                                           uint64_t size)
-{
-    for (uint64_t at = 0; at < size; at += CACHE_LINE) {
-        __builtin_prefetch(from + at + 1024);
-        _mm512_stream_si512((__m512i *)(to + at), _mm512_loadu_si512(from + at));
+/* These write whole lines without first reading them into the cache. One core has more reads in
+ * flight when it follows two streams, so the two halves take turns. */
+#define DEFINE_STREAM(name, instructions, vector, load, store) \
+    __attribute__((target(instructions))) static void name(uint8_t *to, const uint8_t *from, \
+                                                           uint64_t half) \
+    { \
+        for (uint64_t turn = 0; turn < 2 * half / STREAM_TURN; turn++) { \
+            uint64_t start = turn % 2 * half + turn / 2 * STREAM_TURN; \
+            _Pragma("GCC unroll 8") for (uint64_t i = 0; i < STREAM_TURN; i += sizeof(vector)) \
+            { \
+                if (i % CACHE_LINE == 0) \
+                    __builtin_prefetch(from + start + i + 2 * STREAM_TURN); \
+                store((vector *)(to + start + i), load((const vector *)(from + start + i))); \
+            } \
+        } \
     }
-}
-
-__attribute__((target("avx2"))) static void stream_narrow(uint8_t *to, const uint8_t *from,
-                                                          uint64_t size)
-{
-    for (uint64_t at = 0; at < size; at += CACHE_LINE) {
-        __builtin_prefetch(from + at + 1024);
-        const __m256i *line = (const __m256i *)(from + at);
-        __m256i low = _mm256_loadu_si256(line), high = _mm256_loadu_si256(line + 1);
-        _mm256_stream_si256((__m256i *)(to + at), low);
-        _mm256_stream_si256((__m256i *)(to + at) + 1, high);
-    }
-}
+DEFINE_STREAM(stream_wide, "avx512f", __m512i, _mm512_loadu_si512, _mm512_stream_si512)
+DEFINE_STREAM(stream_narrow, "avx2", __m256i, _mm256_loadu_si256, _mm256_stream_si256)
 #endif
 
 /* The C library decides by the size of one call, where the size of the whole result matters. */
@@ -51,11 +49,11 @@ static void copy_bytes(uint8_t *to, const uint8_t *from, uint64_t size, bool str
 #ifdef __x86_64__
     if (streams && size >= LEAST_STREAM && __builtin_cpu_supports("avx2")) {
         uint64_t head = (0 - (uintptr_t)to) % CACHE_LINE;
-        uint64_t body = (size - head) / CACHE_LINE * CACHE_LINE;
+        uint64_t half = (size - head) / (2 * STREAM_TURN) * STREAM_TURN;
         memcpy(to, from, head);
         (__builtin_cpu_supports("avx512f") ? stream_wide : stream_narrow)(to + head, from + head,
-                                                                          body);
-        done = head + body;
+                                                                          half);
+        done = head + 2 * half;
     }
 #else
     (void)streams;
@@ -101,6 +99,28 @@ static void rebase_tile(bg_job job, uint64_t tile, bg_tally *tally)
         bg_pack_offset(job, item, tally);
 }
 
+/* A tile that ends well before its piece does needs none of the general code's care for ends. */
+static void shift_bits(bg_job job, uint64_t tile, bg_tally *tally)
+{
+    const bg_piece *piece = job.piece;
+    uint64_t index = bg_first_word(piece) + tile * BG_TILE_ITEMS, first = index * 64 - piece->to;
+    if (!piece->from || !job.buffer || first + (uint64_t)64 * BG_TILE_ITEMS >= piece->count) {
+        bg_pack_items(job, tile, 0, 1, tally);
+        return;
+    }
+    uint64_t bit = piece->from_width + first, ones = 0, *to = (uint64_t *)job.buffer + index;
+    const uint8_t *from = piece->from + bit / 8;
+    for (uint64_t item = 0; item < BG_TILE_ITEMS; item++, from += 8) {
+        uint64_t low, high;
+        memcpy(&low, from, sizeof low);
+        memcpy(&high, from + 1, sizeof high);
+        uint64_t word = low >> bit % 8 | high << (8 - bit % 8);
+        ones += bg_count_ones(word);
+        to[item] = word;
+    }
+    tally->sum += ones;
+}
+
 static void compact_views(bg_job job, uint64_t tile, bool streams, bg_tally *tally)
 {
     uint64_t place = bg_views_tile_start(job, tile), limit = bg_views_tile_start(job, tile + 1);
@@ -137,7 +157,7 @@ static void run_tiles(bg_job job, bool streams, bg_tally *tallies)
     for (uint64_t tile = 0, tiles = bg_piece_tiles(&piece); tile < tiles; tile++) {
         bg_tally tally = {0};
         if (piece.kind == BG_PIECE_BITS)
-            bg_pack_items(job, tile, 0, 1, &tally);
+            shift_bits(job, tile, &tally);
         else if (bg_offsets_are_plain(own))
             rebase_tile(own, tile, &tally);
         else if (piece.kind != BG_PIECE_VIEWS)

@@ -166,3 +166,24 @@ def test_scattered_list_views_of_any_items(device):
         packed = barge.pack(table, device=device, validate="full")
         assert_same(packed, table)
         assert len(packed["lists"].children[0].children[0]) <= 19
+
+
+@pytest.mark.parametrize("lead", [0, 1, 63])
+def test_long_runs_of_bits_keep_their_values_at_every_shift(lead):
+    tile = 4096 * 64  # the host packs whole tiles by other code than the last
+    random = np.random.default_rng(lead).random((2, 3 * tile)) < 0.5
+    bits = pa.array(random[0], mask=random[1])
+    for shift in range(9):
+        for extra in (-1, 0, 1, 8, 64, 65):
+            chunks = [bits.slice(5, lead), bits.slice(shift, 2 * tile + extra), bits.slice(1, 70)]
+            table = pa.table({"x": pa.chunked_array(chunks)})
+            packed = pa.table(barge.pack(table))
+            assert packed.equals(table) and packed["x"].null_count == table["x"].null_count
+
+
+def test_a_table_that_bypasses_the_caches_keeps_its_bytes_at_every_misalignment():
+    rng = np.random.default_rng(0)
+    values = pa.array(rng.integers(0, 256, 1 << 17, np.uint8))
+    chunks = [values.slice(n % 67, size) for n, size in enumerate(rng.integers(4000, 70000, 600))]
+    table = pa.table({"x": pa.chunked_array(chunks)})
+    assert table.nbytes > 16 << 20 and pa.table(barge.pack(table)).equals(table)
