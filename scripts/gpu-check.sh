@@ -72,7 +72,9 @@ if ! $has_gpu; then
     finish
 fi
 stage demo 10 "${make[@]}" demo DEVICE=cuda:0
-stage "GPU benchmarks" 35 "${make[@]}" bench CASES="gpu GPU"
+# The other programs have no GPU case, and import packages that this machine may lack.
+stage "GPU benchmarks" 35 "${make[@]}" bench CASES="gpu GPU" \
+    ONLY="bench_pack bench_partition bench_transfer bench_gpu"
 
 PATH=$PATH:$(dirname "$(realpath "$NVCC")")
 # The tables of gigabytes would take these tools minutes.

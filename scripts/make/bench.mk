@@ -1,9 +1,9 @@
 # Benchmarks: every tests/bench/bench_*.c, then every bench_*.py. Any other C file there is shared
-# by the programs. ONLY=WORD keeps the programs whose path holds WORD, and CASES="WORD..." is
-# passed to each, which then runs the cases whose names hold one of those words.
+# by the programs. ONLY="WORD..." keeps the programs whose path holds one of the words, and
+# CASES="WORD..." is passed to each, which then runs the cases whose names hold one.
 
 only_benches = $(foreach source,$(sort $(wildcard tests/bench/bench_*.$(1))), \
-	$(if $(findstring $(or $(ONLY),/),$(source)),$(source)))
+	$(if $(strip $(foreach word,$(or $(ONLY),/),$(findstring $(word),$(source)))),$(source)))
 C_BENCHES := $(patsubst %.c,$(BUILD)/%,$(call only_benches,c))
 PYTHON_BENCHES := $(strip $(call only_benches,py))
 BENCH_SHARED := $(filter-out tests/bench/bench_%,$(wildcard tests/bench/*.c))

@@ -1,7 +1,6 @@
 """GPU tensors from a producer process to a consumer process, through two daemons on this host."""
 
 import contextlib
-import multiprocessing
 import os
 import tempfile
 import time
@@ -9,7 +8,7 @@ from importlib.util import find_spec
 
 import pyarrow as pa
 from report import compare, quantile, report, seconds, wanted
-from rivals import arrow_flight, plain_socket
+from rivals import arrow_flight, helper, plain_socket
 
 import barge
 
@@ -41,22 +40,6 @@ def digest(tensors):
 def has_digest_of(columns):
     expected = digest(columns.values())
     return lambda remote_digest: remote_digest() == expected
-
-
-@contextlib.contextmanager
-def helper(role, *arguments):
-    """Gives a pipe to `role(pipe, *arguments)`, once that has said that it is ready."""
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    process = context.Process(target=role, args=(theirs, *arguments), daemon=True)
-    process.start()
-    theirs.close()
-    try:
-        ours.recv()
-        yield ours
-    finally:
-        process.kill()
-        process.join()
 
 
 def answer(pipe, receive):
@@ -97,7 +80,7 @@ def link(**settings):
     """Gives task(columns, **send_options)."""
     with (
         barge.local_cluster(2, **SETTINGS, **settings) as (a, b),
-        helper(consume, b.socket) as pipe,
+        helper(consume, b.socket) as (pipe, _),
     ):
         tx = a.connect()
         yield lambda columns, **options: delivery(
@@ -149,7 +132,7 @@ def consume_gloo(pipe, folder):
 
 @contextlib.contextmanager
 def gloo(tensor):
-    with tempfile.TemporaryDirectory() as folder, helper(consume_gloo, folder) as pipe:
+    with tempfile.TemporaryDirectory() as folder, helper(consume_gloo, folder) as (pipe, _):
         pinned = join_gloo(folder, 0)
         pipe.recv()
         yield delivery(pipe, lambda: distributed.send(pinned.copy_(tensor), 1))
@@ -228,7 +211,7 @@ def training(name):
 
     with (
         barge.local_cluster(2, **SETTINGS, ucx_transports="tcp") as (a, b),
-        helper(feed, a.socket, b.name) as pipe,
+        helper(feed, a.socket, b.name) as (pipe, _),
     ):
         rounds = [(train_while_receiving(), seconds(train)[0]) for _ in range(6)][1:]
     busy, quiet = (quantile(times, 0.5) * 1e3 for times in zip(*rounds, strict=True))

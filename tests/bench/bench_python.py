@@ -264,6 +264,30 @@ def strings(name):
     report(name, ours * 1e3, "pyarrow.array", theirs * 1e3, "ms")
 
 
+def growth_of_forked_reader(strings):
+    def private_kib():
+        lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith("Private_Dirty"))
+
+    result, writer = os.pipe()
+    if (child := os.fork()) == 0:
+        before = private_kib()
+        length = sum(map(len, strings))
+        os.write(writer, f"{length} {private_kib() - before}".encode())
+        os._exit(0)
+    length, growth = map(int, os.read(result, 64).split())
+    os.waitpid(child, 0)
+    require(length == 28 * len(strings), "a forked reader")
+    return growth / 1024
+
+
+def forked_reader(name):
+    paths = [f"/data/train/{i:012}.jpg" for i in range(3_000_000)]
+    column = barge.pack({"path": paths})["path"]
+    ours, theirs = map(growth_of_forked_reader, (column, paths))
+    report(name, ours, "a list of str", theirs, "MiB")
+
+
 CASES = {
     "python pack 256 MiB": pack,
     "python partition 256 MiB into 256": partition,
@@ -277,6 +301,7 @@ CASES = {
     "python send to recv, 10,000 columns": more_columns,
     "python send to recv, 1,000 clients": more_clients,
     "python pack a million str": strings,
+    "python forked worker's growth, 3 million paths": forked_reader,
 }
 
 if __name__ == "__main__":

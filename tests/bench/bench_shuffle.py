@@ -97,12 +97,34 @@ def many_daemons(name):
     print(f"{name}: every row was read once, in {elapsed:.1f} s", flush=True)
 
 
+def cost_of_a_peer(name):
+    """One node sends to every other over TCP, and each sends to it, so all channels are open."""
+
+    def holdings(node):
+        counts = (len(list(Path(f"/proc/{node.pid}", kind).iterdir())) for kind in ("fd", "task"))
+        return np.array([shuffle_jobs.memory(node, "RssAnon") / MIB, *counts])
+
+    def exchange(node, peer):
+        for sender, receiver in (node, peer), (peer, node):
+            sender.connect().send({"x": np.arange(MIB)}, "t", receiver.name).wait()
+            assert np.array_equal(np.from_dlpack(receiver.connect().recv("t")["x"]), np.arange(MIB))
+
+    with barge.local_cluster(32, ucx_transports="tcp") as (node, first, *others):
+        exchange(node, first)
+        before = holdings(node)
+        for peer in others:
+            exchange(node, peer)
+        memory, descriptors, threads = (holdings(node) - before) / len(others)
+    print(f"{name}: {memory:.2f} MiB, {descriptors:.1f} descriptors, {threads:.1f} threads")
+
+
 CASES = {
     "shuffle speed, 256 MiB, 32 by 32, 2 daemons": speed,
     "shuffle bookkeeping, 1,000 by 1,000": bookkeeping,
     "shuffle skew, 1 GiB through 64 MiB": skew,
     "shuffle kills, 100 maps on 4 daemons": kills,
     "shuffle on 32 daemons, 64 by 256": many_daemons,
+    "shuffle, an open channel on 32 daemons": cost_of_a_peer,
 }
 
 if __name__ == "__main__":

@@ -47,14 +47,15 @@ def _serve_socket(pipe, size):
 
 
 @contextlib.contextmanager
-def _server(serve, *arguments):
+def helper(serve, *arguments):
+    """Runs `serve(pipe, *arguments)` in a process. Gives the pipe, and the first thing it sent."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     process = context.Process(target=serve, args=(theirs, *arguments), daemon=True)
     process.start()
     theirs.close()
     try:
-        yield ours.recv()
+        yield ours, ours.recv()
     finally:
         process.kill()
         process.join()
@@ -63,7 +64,7 @@ def _server(serve, *arguments):
 @contextlib.contextmanager
 def arrow_flight():
     """Gives put(table). That returns, once the table is there, a call that gives its digest."""
-    with _server(_serve_flight) as port, flight.connect(f"grpc://127.0.0.1:{port}") as client:
+    with helper(_serve_flight) as (_, port), flight.connect(f"grpc://127.0.0.1:{port}") as client:
         descriptor = flight.FlightDescriptor.for_path("bench")
 
         def remote_digest():
@@ -84,7 +85,7 @@ def plain_socket(table):
     """Gives put(), as above. One connection carries the table's bytes into memory that is warm."""
     buffers = [column.chunk(0).buffers()[1] for column in pa.table(table).columns]
     with (
-        _server(_serve_socket, sum(buffer.size for buffer in buffers)) as port,
+        helper(_serve_socket, sum(buffer.size for buffer in buffers)) as (_, port),
         socket.create_connection(("127.0.0.1", port)) as connection,
     ):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
