@@ -39,5 +39,5 @@ done
 "$build/bin/barge" --help=bash | put share/bash-completion/completions/barge
 ln -sf barge "$root/share/bash-completion/completions/barged"
 install -D -m 644 -t "$root/share/barge/conf" conf/*
-install -D -m 644 -t "$root/share/doc/barge" docs/*.md
+install -D -m 644 -t "$root/share/doc/barge" docs/*.md docs/*.svg
 install -D -m 644 -t "$root/share/doc/barge/examples" docs/examples/*.*
