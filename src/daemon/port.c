@@ -50,7 +50,8 @@ void bg_port_catch_up(bg_port *port)
     do
         handle_frames(port, true);
     while (!port->is_closed && bg_channel_read(&port->channel));
-    if (port->channel.has_ended)
+    /* This may have used up a wake, and only `serve` asks for the next. */
+    if (port->channel.has_ended || bg_ring_exists(&port->ring))
         bg_port_send(port);
 }
 
