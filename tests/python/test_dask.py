@@ -253,6 +253,25 @@ def test_computations_that_overlap_and_are_fused_differently_are_freed(client, d
         dask_cluster.await_freed(client, daemons)
 
 
+def test_a_failed_computation_is_freed_though_another_fused_it_differently(client, daemons):
+    def fail_last(part):
+        if part["value"].max() == 89:
+            raise ZeroDivisionError
+        return part
+
+    frame = pd.DataFrame({"id": np.arange(90) % 9, "value": np.arange(90)})
+    failing = dd.from_pandas(frame, 3).map_partitions(fail_last, meta=frame.iloc[:0])
+    once = barge.dask.shuffle(failing, "id")
+    twice = barge.dask.shuffle(once.assign(odd=once["value"] % 2), "odd", 1)
+    held = []
+    for total in twice["value"].sum(), twice["value"].to_dask_array().sum():
+        held.append(client.compute(total))
+        assert isinstance(held[-1].exception(), ZeroDivisionError)
+    for future in held:
+        future.release()
+    dask_cluster.await_freed(client, daemons)
+
+
 def assert_same_rows(actual, expected, has_index=False):
     def ordered(frame):
         flat = frame.reset_index(drop=not has_index)

@@ -246,7 +246,8 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
 
     def _unused(self, keys: Iterable[Key]) -> list[Key]:
         tasks = (self._scheduler.tasks[key] for key in self._alive(keys))
-        return [t.key for t in tasks if t.state == "released" and not (t.dependents or t.who_wants)]
+        idle = (task for task in tasks if task.state in ("released", "erred"))
+        return [task.key for task in idle if not (task.dependents or task.who_wants)]
 
     def _forget(self, keys: Iterable[Key]) -> None:
         changes = dict.fromkeys(self._unused(keys), "forgotten")
