@@ -25,6 +25,7 @@ typedef struct bg_hold {
 typedef struct bg_credit {
     uint64_t bytes;
     bg_time until;
+    bg_time abandoned_at; /* the last send that was given up */
     char peer[256];
 } bg_credit;
 

@@ -1,5 +1,6 @@
 #include "client/pipeline.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 /* A client that sends fewer does not repay the ring's memory. */
@@ -32,14 +33,20 @@ static bool never(const void *arg)
     return false;
 }
 
+/* The ring itself would go on taking tables after its reader had died. */
+static bool is_connected(const bg_channel *channel)
+{
+    return !channel->is_broken && poll(&(struct pollfd){channel->fd, POLLRDHUP}, 1, 0) == 0;
+}
+
 /* With the lock held. */
 static barge_status post_in_ring(bg_caller *caller, bg_query *query, bool *is_posted,
                                  barge_error *err)
 {
     bg_ring *ring = &caller->connection->pipeline.ring;
     bg_channel *channel = &caller->connection->channel;
-    *is_posted =
-        !channel->is_broken && bg_ring_put(ring, query->type, query->id, bg_written(&query->body));
+    *is_posted = is_connected(channel) &&
+                 bg_ring_put(ring, query->type, query->id, bg_written(&query->body));
     if (!*is_posted || !bg_ring_take_sleeper(ring))
         return BARGE_OK;
     /* If the socket is too full for this, the daemon has a reason to wake as it is. */

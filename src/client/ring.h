@@ -1,5 +1,5 @@
-/* Frames from a client to its daemon through shared memory, which saves a system call for each.
- * Both ends use it, one thread at a time at each. The reader trusts nothing in the memory. */
+/* Frames from a client to its daemon through shared memory, which saves a write and a read for
+ * each. Both ends use it, one thread at a time at each. The reader trusts nothing in the memory. */
 #ifndef BG_CLIENT_RING_H
 #define BG_CLIENT_RING_H
 

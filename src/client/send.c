@@ -65,8 +65,19 @@ static void note_credit(const sending *of, uint64_t bytes, bg_time asked_at)
     if (!of->peer)
         return;
     pthread_mutex_lock(&connection->lock);
-    connection->credit = (bg_credit){bytes, asked_at + BG_CREDIT_LIFE};
-    snprintf(connection->credit.peer, sizeof connection->credit.peer, "%s", of->peer);
+    bg_credit *credit = &connection->credit;
+    credit->bytes = asked_at > credit->abandoned_at ? bytes : 0;
+    credit->until = asked_at + BG_CREDIT_LIFE;
+    snprintf(credit->peer, sizeof credit->peer, "%s", of->peer);
+    pthread_mutex_unlock(&connection->lock);
+}
+
+/* A request that was given up may lie unread, and no table on credit may overtake it. Only the
+ * reply to a later request shows that it has been read. */
+static void void_credit(bg_connection *connection)
+{
+    pthread_mutex_lock(&connection->lock);
+    connection->credit = (bg_credit){.abandoned_at = bg_now()};
     pthread_mutex_unlock(&connection->lock);
 }
 
@@ -83,9 +94,10 @@ static barge_status ask(sending *of, bg_query *query, barge_error *err)
 {
     bg_time asked_at = bg_now();
     barge_status status = bg_query_make(&of->caller, query, err);
-    /* A request that was given up may lie unread, and no table on credit may overtake it. */
-    if (status == BARGE_OK || query->was_abandoned)
-        note_credit(of, status == BARGE_OK ? bg_get_u64(&query->reply) : 0, asked_at);
+    if (status == BARGE_OK)
+        note_credit(of, bg_get_u64(&query->reply), asked_at);
+    else if (query->was_abandoned)
+        void_credit(of->caller.connection);
     return status;
 }
 

@@ -93,13 +93,18 @@ def test_a_daemon_that_stops_delivers_exactly_the_sends_that_returned(site):
     assert take_all(b.connect(), "t") in (list(range(sent)), list(range(sent + in_doubt)))
 
 
-def test_a_dead_daemon_is_noticed_at_once(site):
+@pytest.mark.parametrize("was_woken", [False, True])
+def test_a_dead_daemon_is_noticed_at_once(site, was_woken):
     a, b = site.linked(2)
     client = streaming_client(a, b)
     client.stats()
+    if was_woken:
+        os.kill(a.pid, signal.SIGSTOP)
+        with contextlib.suppress(barge.Timeout):  # if the credit has lapsed already
+            client.send(numbered(0, 8), "t", b.name, timeout=0.1)
     a.kill()
     with pytest.raises(barge.DaemonUnavailable):
-        client.send(numbered(0, 8), "t", b.name).wait()
+        client.send(numbered(0, 8), "t", b.name)
 
 
 def test_a_forked_child_has_no_part_in_the_ring(site):
