@@ -87,7 +87,16 @@ def daemons_start_once(near, far):
         pass
 
 
+def a_registry_that_is_ending_starts_nothing(far):
+    with barge.ray.daemons(**SETTINGS):
+        ray.get(ray.get_actor(barge.ray.actors.REGISTRY).stop.remote())
+        with pytest.raises(barge.DaemonUnavailable, match="no daemons"):
+            run(far, stats)
+
+
 def the_daemons_end_with_the_block(near, far, sockets):
+    with pytest.raises(ValueError, match="look up actor"):
+        ray.get_actor(barge.ray.actors.REGISTRY)
     assert not any(Path(socket).parent.exists() for socket in sockets)
     with pytest.raises(barge.DaemonUnavailable, match="no daemons"):
         run(far, stats)
@@ -138,6 +147,7 @@ def run_scenarios(node):
             attempt(outcomes, scenario, near, far)
         sockets = [run(worker, stats)["socket"] for worker in (near, far)]
     attempt(outcomes, the_daemons_end_with_the_block, near, far, sockets)
+    attempt(outcomes, a_registry_that_is_ending_starts_nothing, far)
     attempt(outcomes, a_wrong_setting_is_named)
     attempt(outcomes, a_running_daemon_is_adopted, near, node)
     attempt(outcomes, the_shuffle_example_runs)

@@ -46,4 +46,4 @@ def test_a_job_on_two_nodes():
         outcomes = json.loads(Path(folder, "outcomes.json").read_text())
     failures = [f"{name}: {outcome}" for name, outcome in outcomes.items() if outcome != "passed"]
     assert not failures, "\n".join(failures)
-    assert len(outcomes) == 9
+    assert len(outcomes) == 10

@@ -15,6 +15,7 @@ from barge.client import connect
 from barge.errors import DaemonUnavailable, Error
 
 REGISTRY = "barge.registry"
+NO_DAEMONS = "this Ray job has no daemons: run it inside `with barge.ray.daemons():`"
 
 # Ray hides the GPUs from an actor that reserves none, and the daemon must see them all.
 _SEE_EVERY_GPU = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
@@ -99,9 +100,12 @@ class Registry:
         self._key = None if adopt else new_key()
         self._stations: dict[str, Station] = {}
         self._agents: dict[str, Any] = {}
+        self._has_stopped = False
 
     def stations(self, node_ids: list[str]) -> list[Station]:
         """The station of each node. One whose daemon has died is replaced by an empty one."""
+        if self._has_stopped:
+            raise DaemonUnavailable(NO_DAEMONS)
         newcomers = [node for node in node_ids if not self._is_serving(node)]
         if newcomers:
             self._retire([node for node in self._stations if not self._is_serving(node)])
@@ -111,6 +115,7 @@ class Registry:
         return [self._stations[node] for node in node_ids]
 
     def stop(self) -> None:
+        self._has_stopped = True
         self._retire(list(self._stations))
 
     def _is_serving(self, node: str) -> bool:

@@ -1,7 +1,9 @@
 """Starts the daemons of a Ray job, and finds the one on the caller's node."""
 
 import contextlib
+import time
 from collections.abc import Iterator
+from typing import Any
 
 import ray
 from ray.exceptions import RayActorError
@@ -9,7 +11,9 @@ from ray.exceptions import RayActorError
 from barge import client
 from barge._process import check_settings
 from barge.errors import DaemonUnavailable, InvalidInput
-from barge.ray.actors import REGISTRY, Registry, Station, on_node, result
+from barge.ray.actors import NO_DAEMONS, REGISTRY, Registry, Station, on_node, result
+
+_END_TIMEOUT = 30.0
 
 _known: tuple[Station, client.Client] | None = None
 
@@ -48,18 +52,28 @@ def daemons(**settings: object) -> Iterator[None]:
     finally:
         _known = None
         if ray.is_initialized():
-            result(registry.stop.remote())
-            ray.kill(registry)
+            _end(registry)
+
+
+def _end(registry: Any) -> None:
+    result(registry.stop.remote())
+    ray.kill(registry)
+    # Ray frees the name in its own time, and the next block needs it.
+    deadline = time.monotonic() + _END_TIMEOUT
+    with contextlib.suppress(ValueError):
+        while ray.get_actor(REGISTRY) == registry and time.monotonic() < deadline:
+            time.sleep(0.01)
 
 
 def _ask_registry() -> Station:
     try:
         registry = ray.get_actor(REGISTRY)
     except ValueError:
-        raise DaemonUnavailable(
-            "this Ray job has no daemons: run it inside `with barge.ray.daemons():`"
-        ) from None
-    station: Station = result(registry.stations.remote([_own_node()]))[0]
+        raise DaemonUnavailable(NO_DAEMONS) from None
+    try:
+        station: Station = result(registry.stations.remote([_own_node()]))[0]
+    except RayActorError as error:
+        raise DaemonUnavailable(f"{NO_DAEMONS}, or an actor of theirs has died") from error
     return station
 
 
