@@ -2,10 +2,9 @@
 # by the programs. ONLY="WORD..." keeps the programs whose path holds one of the words, and
 # CASES="WORD..." is passed to each, which then runs the cases whose names hold one.
 
-only_benches = $(foreach source,$(sort $(wildcard tests/bench/bench_*.$(1))), \
-	$(if $(strip $(foreach word,$(or $(ONLY),/),$(findstring $(word),$(source)))),$(source)))
+only_benches = $(call only,$(sort $(wildcard tests/bench/bench_*.$(1))))
 C_BENCHES := $(patsubst %.c,$(BUILD)/%,$(call only_benches,c))
-PYTHON_BENCHES := $(strip $(call only_benches,py))
+PYTHON_BENCHES := $(call only_benches,py)
 BENCH_SHARED := $(filter-out tests/bench/bench_%,$(wildcard tests/bench/*.c))
 # The Python benchmarks start these.
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/programs/*.c))

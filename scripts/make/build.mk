@@ -2,6 +2,9 @@
 
 sources_in = $(sort $(wildcard $(addsuffix /*.c,$(1))))
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+# Those of the paths that hold one of the words in ONLY, or all of them without it.
+only = $(strip $(foreach path,$(1), \
+	$(if $(strip $(foreach word,$(or $(ONLY),/),$(findstring $(word),$(path)))),$(path))))
 
 LIB_ROOMS := base device table pack partition interop wire client
 DAEMON_ROOMS := loop store net shuffle daemon

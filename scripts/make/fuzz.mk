@@ -4,8 +4,7 @@
 
 FUZZ_SECONDS ?= 600
 FUZZ_CC ?= clang
-FUZZ_NAMES := $(foreach source,$(sort $(wildcard tests/fuzz/fuzz_*.c)), \
-	$(if $(findstring $(or $(ONLY),/),$(source)),$(source:tests/fuzz/fuzz_%.c=%)))
+FUZZ_NAMES := $(patsubst tests/fuzz/fuzz_%.c,%,$(call only,$(sort $(wildcard tests/fuzz/fuzz_*.c))))
 FUZZ_SHARED := $(call objects_of,$(filter-out tests/fuzz/fuzz_% tests/fuzz/replay.c, \
 	$(wildcard tests/fuzz/*.c)))
 FUZZ_REPLAYS := $(FUZZ_NAMES:%=$(BUILD)/tests/fuzz/replay_%)

@@ -1,9 +1,8 @@
 # `make lint` checks the C and the Python; `make format` rewrites the C.
 # ONLY=WORD keeps the C files whose path holds WORD.
 
-LINT_FILES := $(foreach file,$(sort $(shell find $(wildcard include src kernels tests docs) \
-	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')), \
-	$(if $(findstring $(or $(ONLY),/),$(file)),$(file)))
+LINT_FILES := $(call only,$(sort $(shell find $(wildcard include src kernels tests docs) \
+	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')))
 CLANG_FORMAT := $(DEPS)/lint/clang-format
 CLANG_TIDY := $(DEPS)/lint/clang-tidy
 

@@ -8,8 +8,7 @@ SUPPORT_ARCHIVE := $(BUILD)/obj/support.a
 TEST_ARCHIVES := $(SUPPORT_ARCHIVE) $(DAEMON_ARCHIVE) $(LIB_ARCHIVE)
 
 # ONLY=WORD keeps the programs whose path holds WORD.
-C_TESTS := $(foreach source,$(TEST_SOURCES), \
-	$(if $(findstring $(or $(ONLY),/),$(source)),$(BUILD)/$(source:.c=))) $(FUZZ_REPLAYS)
+C_TESTS := $(patsubst %.c,$(BUILD)/%,$(call only,$(TEST_SOURCES))) $(FUZZ_REPLAYS)
 
 $(SUPPORT_ARCHIVE): $(call objects_of,$(SUPPORT_SOURCES))
 	@mkdir -p $(@D) && rm -f $@
