@@ -3,6 +3,7 @@
 #define BG_BASE_CLOCK_H
 
 #include <stdint.h>
+#include <time.h>
 
 /* Nanoseconds: a moment on the monotonic clock, or a length of time. */
 typedef uint64_t bg_time;
@@ -21,5 +22,10 @@ bg_time bg_until(bg_time deadline);
 
 /* The same in milliseconds, rounded up and at most `limit`, for poll and timers. */
 uint64_t bg_milliseconds_until(bg_time deadline, uint64_t limit);
+
+static inline struct timespec bg_timespec(bg_time time)
+{
+    return (struct timespec){(time_t)(time / BG_SECOND), (long)(time % BG_SECOND)};
+}
 
 #endif

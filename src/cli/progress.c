@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #define CLEAR_LINE "\r\x1b[K"
@@ -38,8 +37,7 @@ static void *keep_drawing(void *argument)
     pthread_mutex_lock(&progress->lock);
     while (!progress->has_ended) {
         draw(progress, bg_now() - began);
-        bg_time next = bg_now() + REDRAW;
-        struct timespec until = {(time_t)(next / BG_SECOND), (long)(next % BG_SECOND)};
+        struct timespec until = bg_timespec(bg_after(REDRAW));
         pthread_cond_clockwait(&progress->ended, &progress->lock, CLOCK_MONOTONIC, &until);
     }
     pthread_mutex_unlock(&progress->lock);

@@ -57,7 +57,7 @@ static bool serve_once(bg_connection *connection, bg_time until)
     bg_channel *channel = &connection->channel;
     bool is_reader = !connection->has_reader, is_writer = bg_channel_unsent(channel);
     if (!is_reader && !is_writer) {
-        struct timespec at = {(time_t)(until / BG_SECOND), (long)(until % BG_SECOND)};
+        struct timespec at = bg_timespec(until);
         pthread_cond_timedwait(&connection->changed, &connection->lock, &at);
         return false;
     }

@@ -18,8 +18,8 @@ typedef struct bg_port_events {
 
 struct bg_port {
     bg_channel channel;
-    bg_ring
-        ring; /* the owner may make one. Its frames come before any that the socket brings later */
+    /* The owner may make one. Its frames come before any that the socket brings later. */
+    bg_ring ring;
     /* The rest is private. */
     const bg_port_events *events;
     uv_poll_t poll;

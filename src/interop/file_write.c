@@ -119,11 +119,9 @@ static barge_status write_runs(const draft *file, const bg_file_contents *conten
 }
 
 static barge_status write_head(const draft *file, const bg_file_contents *contents,
-                               barge_error *err)
+                               bg_file_header header, bg_file_places at, barge_error *err)
 {
     static const uint8_t zeros[BG_FILE_BUFFER_ALIGNMENT];
-    bg_file_header header = header_of(contents);
-    bg_file_places at = bg_file_places_of(&header);
     uint8_t *head = bg_try_alloc(at.checksums, 1, err);
     if (!head)
         return BARGE_NO_SPACE;
@@ -143,12 +141,13 @@ static barge_status write_head(const draft *file, const bg_file_contents *conten
 static barge_status write_contents(const draft *file, const bg_file_contents *contents,
                                    barge_error *err)
 {
-    BG_TRY(write_head(file, contents, err));
+    bg_file_header header = header_of(contents);
+    bg_file_places places = bg_file_places_of(&header);
+    BG_TRY(write_head(file, contents, header, places, err));
     void *staging = NULL;
     if (contents->buffer_size && !bg_is_host(contents->device))
         BG_TRY(bg_pinned_alloc(contents->device, BG_FILE_RUN, &staging, err));
-    bg_file_header header = header_of(contents);
-    barge_status status = write_runs(file, contents, bg_file_places_of(&header), staging, err);
+    barge_status status = write_runs(file, contents, places, staging, err);
     if (staging)
         bg_pinned_free(contents->device, staging);
     return status;

@@ -1,7 +1,6 @@
 """Starts the daemons of a Ray job, and finds the one on the caller's node."""
 
 import contextlib
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +8,7 @@ import ray
 from ray.exceptions import RayActorError
 
 from barge import client
-from barge._process import check_settings
+from barge._process import check_settings, polls
 from barge.errors import DaemonUnavailable, InvalidInput
 from barge.ray.actors import NO_DAEMONS, REGISTRY, Registry, Station, on_node, result
 
@@ -59,10 +58,10 @@ def _end(registry: Any) -> None:
     result(registry.stop.remote())
     ray.kill(registry)
     # Ray frees the name in its own time, and the next block needs it.
-    deadline = time.monotonic() + _END_TIMEOUT
     with contextlib.suppress(ValueError):
-        while ray.get_actor(REGISTRY) == registry and time.monotonic() < deadline:
-            time.sleep(0.01)
+        for _ in polls(_END_TIMEOUT):
+            if ray.get_actor(REGISTRY) != registry:
+                break
 
 
 def _ask_registry() -> Station:
