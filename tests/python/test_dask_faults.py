@@ -198,7 +198,8 @@ def test_a_killed_worker_reruns_only_its_own_tasks(client, daemons, tmp_path):
     dask_cluster.await_freed(client, daemons)
 
 
-@pytest.mark.parametrize(("stage", "nodes"), [("maps", 2), ("reduces", 2), ("reduces", 1)])
+@pytest.mark.parametrize("nodes", [1, 2])
+@pytest.mark.parametrize("stage", ["maps", "reduces"])
 def test_a_lost_daemon_reruns_the_shuffle(client, tmp_path, stage, nodes):
     node = dask_cluster.two_nodes if nodes == 2 else None
     with barge.dask.daemons(client, node=node, spill_dir=None) as daemons:

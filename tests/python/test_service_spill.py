@@ -148,7 +148,7 @@ def test_a_table_too_large_for_the_disk_does_not_keep_smaller_ones_from_it(site)
 )
 def test_two_full_daemons_send_to_each_other(site, spill_dir, sizes):
     a, b = site.linked(2, host_memory="64M", **spill_dir)
-    count = 15
+    count = 24
 
     def produce(here, there):
         client = here.connect()
