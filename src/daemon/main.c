@@ -2,6 +2,7 @@
 #include "base/checked.h"
 #include "daemon/drain.h"
 #include "daemon/supervisor.h"
+#include "net/ucx.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -20,6 +21,7 @@ typedef struct process {
     uv_check_t device_watch;
     bg_watchdog watchdog;
     bg_drain drain;
+    bg_call reload;
     bg_call stop;
     bool saves_tables;
     int exit_status;
@@ -30,6 +32,7 @@ static void stop(bg_call *call)
     process *self = BG_CONTAINER(call, process, stop);
     if (self->daemon.state == BG_STOPPING)
         return;
+    bg_call_cancel(&self->reload);
     bg_drain_cancel(&self->drain);
     bg_timer_stop(&self->watchdog.timer);
     uv_close((uv_handle_t *)&self->device_watch, NULL);
@@ -53,8 +56,9 @@ static void drained(bg_drain *drain, const barge_error *error)
     stop_soon(BG_CONTAINER(drain, process, drain));
 }
 
-static void reload(process *self)
+static void reload(bg_call *call)
 {
+    process *self = BG_CONTAINER(call, process, reload);
     bg_settings fresh;
     barge_error error;
     if (bg_settings_load(self->argc, self->argv, &fresh, &error) == BARGE_OK)
@@ -63,7 +67,8 @@ static void reload(process *self)
         bg_log(BG_LOG_ERROR, "reload_failed", "the old settings stay: %s", error.message);
 }
 
-/* The first signal to stop drains, and a second stops at once. */
+/* The first signal to stop drains, and a second stops at once. Slow work waits for the loop: libuv
+ * serves nothing else while signals come faster than this returns. */
 static void signalled(uv_signal_t *handle, int number)
 {
     process *self = handle->data;
@@ -71,7 +76,7 @@ static void signalled(uv_signal_t *handle, int number)
     if (daemon->state == BG_STOPPING)
         return;
     if (number == SIGHUP) {
-        reload(self);
+        bg_call_soon(daemon->loop, &self->reload, reload);
     } else if (daemon->is_exiting) {
         stop_soon(self);
     } else {
@@ -134,6 +139,7 @@ static void prepare_process(process *self, uv_loop_t *loop)
     signal(SIGXFSZ, SIG_IGN);
     uv_check_init(loop, &self->device_watch);
     for (size_t i = 0; i < BG_COUNT_OF(handled_signals); i++) {
+        bg_ucx_release_signal(handled_signals[i]);
         uv_signal_init(loop, &self->signals[i]);
         self->signals[i].data = self;
         uv_signal_start(&self->signals[i], signalled, handled_signals[i]);

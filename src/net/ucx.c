@@ -13,7 +13,9 @@
 #include <net/if.h>
 #include <netinet/in.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
+#include <ucs/debug/debug.h>
 #include <unistd.h>
 
 /* This header is written in GNU C. */
@@ -387,4 +389,13 @@ void bg_ucx_forget(bg_ucx *ucx, const bg_mapping *slab)
     drop_registration(ucx, entry);
     if (ucx->nearby)
         bg_ucx_forget(ucx->nearby, slab);
+}
+
+void bg_ucx_release_signal(int number)
+{
+    /* UCX warns if it is asked for a signal that it never took. */
+    struct sigaction action;
+    if (sigaction(number, NULL, &action) == 0 && action.sa_handler != SIG_DFL &&
+        action.sa_handler != SIG_IGN)
+        ucs_debug_disable_signal(number);
 }

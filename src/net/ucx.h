@@ -36,4 +36,8 @@ bool bg_ucx_can_rdma(bg_ucx *ucx, const bg_mapping *slab);
 ucp_mem_h bg_ucx_register(bg_ucx *ucx, const bg_mapping *slab);
 void bg_ucx_forget(bg_ucx *ucx, const bg_mapping *slab);
 
+/* UCX takes SIGHUP as it loads, and at exit puts back the default action over any later handler.
+ * This makes it let go. On the main thread, before the process sets a handler of its own. */
+void bg_ucx_release_signal(int number);
+
 #endif

@@ -108,7 +108,7 @@ def test_no_number_of_signals_cuts_the_saving_short(site):
     for n in range(6):
         daemon.connect().send(numbered(n), "t")
         while daemon.process.poll() is None:
-            daemon.process.send_signal(signal.SIGINT)
+            daemon.process.send_signal([signal.SIGTERM, signal.SIGINT, signal.SIGHUP][n % 3])
             daemon.process.terminate()
         assert daemon.process.returncode == 0
         daemon.start()
