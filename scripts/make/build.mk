@@ -1,4 +1,4 @@
-# The library and the two programs. A room's sources are whatever its folder holds.
+# The library and the two programs. Every C file in their folders is a source.
 
 sources_in = $(sort $(wildcard $(addsuffix /*.c,$(1))))
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -6,11 +6,11 @@ objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 only = $(strip $(foreach path,$(1), \
 	$(if $(strip $(foreach word,$(or $(ONLY),/),$(findstring $(word),$(path)))),$(path))))
 
-LIB_ROOMS := base device table pack partition interop wire client
-DAEMON_ROOMS := loop store net shuffle daemon
-LIB_OBJECTS := $(call objects_of,$(call sources_in,$(addprefix src/,$(LIB_ROOMS))))
+LIB_FOLDERS := base device table pack partition file interop wire ipc client
+DAEMON_FOLDERS := loop store net net/* shuffle settings daemon daemon/*
+LIB_OBJECTS := $(call objects_of,$(call sources_in,$(addprefix src/,$(LIB_FOLDERS))))
 DAEMON_OBJECTS := $(call objects_of,$(filter-out src/daemon/main.c, \
-	$(call sources_in,$(addprefix src/,$(DAEMON_ROOMS)))))
+	$(call sources_in,$(addprefix src/,$(DAEMON_FOLDERS)))))
 CLI_OBJECTS := $(call objects_of,$(call sources_in,src/cli))
 
 LIB_ARCHIVE := $(BUILD)/lib/libbarge.a
@@ -43,7 +43,7 @@ $(BUILD)/lib/$(SONAME): $$(LIB_OBJECTS) scripts/libbarge.map
 $(LIB_SHARED): $(BUILD)/lib/$(SONAME)
 	$(Q)ln -sf $(SONAME) $@
 
-# Links a program with whatever it uses of the daemon's rooms and the library.
+# Links a program with whatever it uses of the daemon's code and the library.
 define link_program
 @mkdir -p $(@D)
 $(Q)$(CC) $(ALL_LDFLAGS) $(DEP_LDFLAGS) $(filter %.o %.a,$^) $(1) $(DAEMON_LIBS) $(SYSTEM_LIBS) -o $@

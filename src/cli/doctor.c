@@ -5,11 +5,11 @@
 #include "base/memory.h"
 #include "cli/child.h"
 #include "cli/trial.h"
-#include "daemon/settings.h"
 #include "device/device.h"
 #include "net/devices.h"
 #include "net/key.h"
 #include "net/probe.h"
+#include "settings/settings.h"
 
 #include <dlfcn.h>
 #include <libgen.h>

@@ -4,6 +4,7 @@
 #include "cli/progress.h"
 
 #include "base/memory.h"
+#include "interop/file_api.h"
 #include "net/key.h"
 
 #include <ctype.h>

@@ -3,7 +3,7 @@
 #ifndef BG_CLI_PROGRESS_H
 #define BG_CLI_PROGRESS_H
 
-#include "interop/file.h"
+#include "file/file.h"
 
 #include <pthread.h>
 

@@ -1,6 +1,6 @@
 /* A client, and the connection that it has at the moment. */
 #include "client/caller.h"
-#include "client/socket.h"
+#include "ipc/socket.h"
 
 #include <unistd.h>
 

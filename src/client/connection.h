@@ -4,7 +4,7 @@
 #define BG_CLIENT_CONNECTION_H
 
 #include "base/map.h"
-#include "client/ring.h"
+#include "ipc/ring.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

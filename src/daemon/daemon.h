@@ -4,8 +4,8 @@
 #define BG_DAEMON_DAEMON_H
 
 #include "daemon/metrics.h"
-#include "daemon/settings.h"
 #include "net/net.h"
+#include "settings/settings.h"
 #include "store/names.h"
 #include "store/room.h"
 #include "wire/local.h"

@@ -3,8 +3,8 @@
 #include "base/checked.h"
 #include "base/log.h"
 #include "base/paths.h"
-#include "client/socket.h"
 #include "daemon/requests.h"
+#include "ipc/socket.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 #ifndef BG_DAEMON_PORT_H
 #define BG_DAEMON_PORT_H
 
-#include "client/ring.h"
+#include "ipc/ring.h"
 #include "loop/loop.h"
 
 typedef struct bg_port bg_port;

@@ -3,7 +3,7 @@
 #include "daemon/shuffle.h"
 
 #include "base/checked.h"
-#include "interop/file_format.h"
+#include "file/format.h"
 #include "pack/table.h"
 #include "table/format.h"
 

@@ -1,7 +1,7 @@
 #include "daemon/supervisor.h"
 
 #include "base/checked.h"
-#include "client/socket.h"
+#include "ipc/socket.h"
 
 #include <string.h>
 #include <unistd.h>

@@ -2,8 +2,9 @@
 #include <barge/file.h>
 
 #include "base/memory.h"
+#include "file/format.h"
 #include "interop/column.h"
-#include "interop/file_format.h"
+#include "interop/file_api.h"
 #include "interop/unpack.h"
 
 #include <sys/mman.h>

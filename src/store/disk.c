@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/paths.h"
 #include "base/text.h"
-#include "interop/file.h"
+#include "file/file.h"
 
 #include <ctype.h>
 #include <dirent.h>

@@ -1,6 +1,6 @@
 #include "store/item.h"
 
-#include "interop/file.h"
+#include "file/file.h"
 #include "store/room.h"
 
 #include <inttypes.h>

@@ -3,7 +3,7 @@
 #ifndef BG_STORE_SPILL_H
 #define BG_STORE_SPILL_H
 
-#include "interop/file.h"
+#include "file/file.h"
 #include "store/item.h"
 
 /* Whether another spill may start, towards freeing `wanted` bytes. */

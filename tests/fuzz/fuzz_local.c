@@ -3,8 +3,8 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "base/checked.h"
-#include "client/socket.h"
 #include "daemon/session.h"
+#include "ipc/socket.h"
 #include "pack/plan.h"
 #include "wire/report.h"
 #include "wire/source.h"

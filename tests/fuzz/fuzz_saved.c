@@ -3,7 +3,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "base/checked.h"
-#include "interop/file.h"
+#include "file/file.h"
 #include "store/saved.h"
 #include "tests/fuzz/reseal.h"
 

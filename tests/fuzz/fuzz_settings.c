@@ -2,7 +2,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "base/checked.h"
-#include "daemon/settings_table.h"
+#include "settings/table.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

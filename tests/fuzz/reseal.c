@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 #include "base/checksum.h"
-#include "interop/file_format.h"
+#include "file/format.h"
 #include "pack/manifest.h"
 
 void fuzz_reseal_file(uint8_t *bytes, size_t size)

@@ -1,6 +1,6 @@
 /* A bad message costs its sender the connection, and nobody else anything. */
-#include "client/ring.h"
-#include "client/socket.h"
+#include "ipc/ring.h"
+#include "ipc/socket.h"
 #include "tests/integration/numbers.h"
 
 #include <poll.h>

@@ -3,7 +3,7 @@
 
 #include "base/checked.h"
 #include "base/units.h"
-#include "daemon/settings_table.h"
+#include "settings/table.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #include "tests/unit/interop/interop_support.h"
 
 #include "base/checksum.h"
-#include "interop/file_format.h"
+#include "file/format.h"
 
 #include <dirent.h>
 #include <fcntl.h>

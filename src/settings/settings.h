@@ -1,7 +1,7 @@
 /* The daemon's settings. One table drives the file, the environment, the flags, the help and the
  * reference page. Any thread. */
-#ifndef BG_DAEMON_SETTINGS_H
-#define BG_DAEMON_SETTINGS_H
+#ifndef BG_SETTINGS_SETTINGS_H
+#define BG_SETTINGS_SETTINGS_H
 
 #include "base/clock.h"
 #include "base/log.h"

@@ -1,10 +1,10 @@
 /* The records of a .barge file, for its reader and its writer. docs/file-format.md specifies them.
  */
-#ifndef BG_INTEROP_FILE_FORMAT_H
-#define BG_INTEROP_FILE_FORMAT_H
+#ifndef BG_FILE_FORMAT_H
+#define BG_FILE_FORMAT_H
 
 #include "base/checked.h"
-#include "interop/file.h"
+#include "file/file.h"
 
 #include <stddef.h>
 

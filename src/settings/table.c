@@ -1,4 +1,4 @@
-#include "daemon/settings_table.h"
+#include "settings/table.h"
 
 #include "base/checked.h"
 

@@ -1,4 +1,4 @@
-#include "client/channel.h"
+#include "ipc/channel.h"
 
 #include "base/checked.h"
 

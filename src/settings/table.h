@@ -1,10 +1,10 @@
 /* The table of settings, shared by the files that read and describe them. Any thread. */
-#ifndef BG_DAEMON_SETTINGS_TABLE_H
-#define BG_DAEMON_SETTINGS_TABLE_H
+#ifndef BG_SETTINGS_TABLE_H
+#define BG_SETTINGS_TABLE_H
 
 #include "base/spelling.h"
 #include "base/text.h"
-#include "daemon/settings.h"
+#include "settings/settings.h"
 
 typedef enum bg_setting_kind {
     BG_SETTING_NAME,

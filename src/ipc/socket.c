@@ -1,4 +1,4 @@
-#include "client/socket.h"
+#include "ipc/socket.h"
 
 #include "base/memory.h"
 #include "base/paths.h"

@@ -1,9 +1,9 @@
 /* Frames from a client to its daemon through shared memory, which saves a write and a read for
  * each. Both ends use it, one thread at a time at each. The reader trusts nothing in the memory. */
-#ifndef BG_CLIENT_RING_H
-#define BG_CLIENT_RING_H
+#ifndef BG_IPC_RING_H
+#define BG_IPC_RING_H
 
-#include "client/channel.h"
+#include "ipc/channel.h"
 
 /* All zeros is no ring: it has no room and no frames. */
 typedef struct bg_ring {

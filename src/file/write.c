@@ -1,5 +1,5 @@
 /* Writing a .barge file, which gets its name only once it is whole. */
-#include "interop/file_format.h"
+#include "file/format.h"
 
 #include "base/checksum.h"
 #include "base/memory.h"

@@ -1,5 +1,5 @@
 /* Each kind of setting, from text and back to it. */
-#include "daemon/settings_table.h"
+#include "settings/table.h"
 
 #include "base/memory.h"
 #include "base/units.h"

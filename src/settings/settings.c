@@ -1,5 +1,5 @@
 /* Lays the file, the environment and the flags over the defaults. */
-#include "daemon/settings_table.h"
+#include "settings/table.h"
 
 #include "base/checked.h"
 #include "base/checksum.h"

@@ -1,8 +1,8 @@
 /* The .barge file, as the daemon uses it for spill and restart. docs/file-format.md is its
  * specification. Any thread may make these calls, which block on the disk and use bounded memory.
  * Every error names the file. */
-#ifndef BG_INTEROP_FILE_H
-#define BG_INTEROP_FILE_H
+#ifndef BG_FILE_FILE_H
+#define BG_FILE_FILE_H
 
 #include "base/bytes.h"
 #include "device/device.h"
@@ -65,12 +65,5 @@ barge_status bg_file_read(const bg_file *file, uint64_t offset, uint64_t size, b
 
 /* Accepts NULL. */
 void bg_file_close(bg_file *file);
-
-/* barge_file_write and barge_file_open. `progress` may be NULL; the second counts what it verifies
- * of a file that it maps. */
-barge_status bg_file_write_table(barge_table *table, const char *path, uint32_t mode,
-                                 bg_file_progress *progress, barge_error *err);
-barge_status bg_file_open_table(const char *path, const barge_file_options *options,
-                                bg_file_progress *progress, barge_table **table, barge_error *err);
 
 #endif

@@ -1,5 +1,5 @@
 /* The settings file: lines of NAME = VALUE, however an editor saved them. */
-#include "daemon/settings_table.h"
+#include "settings/table.h"
 
 #include "base/checked.h"
 #include "base/memory.h"

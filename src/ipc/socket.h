@@ -1,6 +1,6 @@
 /* The daemon's Unix socket, as both ends name it. Any thread. */
-#ifndef BG_CLIENT_SOCKET_H
-#define BG_CLIENT_SOCKET_H
+#ifndef BG_IPC_SOCKET_H
+#define BG_IPC_SOCKET_H
 
 #include "base/clock.h"
 #include "base/status.h"

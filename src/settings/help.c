@@ -1,5 +1,5 @@
 /* What barged prints in place of running: help, the reference, the manual page, a check. */
-#include "daemon/settings_table.h"
+#include "settings/table.h"
 
 #include "base/checked.h"
 #include "net/probe.h"

@@ -1,5 +1,5 @@
 /* Reading a .barge file, and checking what is read. */
-#include "interop/file_format.h"
+#include "file/format.h"
 
 #include "base/checksum.h"
 #include "base/memory.h"

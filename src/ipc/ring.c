@@ -1,4 +1,4 @@
-#include "client/ring.h"
+#include "ipc/ring.h"
 
 #include "base/checked.h"
 

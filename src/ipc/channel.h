@@ -1,7 +1,7 @@
 /* Frames, with descriptors, over a Unix stream socket. Both ends use it. No call blocks. One
  * thread at a time uses a channel. */
-#ifndef BG_CLIENT_CHANNEL_H
-#define BG_CLIENT_CHANNEL_H
+#ifndef BG_IPC_CHANNEL_H
+#define BG_IPC_CHANNEL_H
 
 #include "base/list.h"
 #include "wire/local.h"

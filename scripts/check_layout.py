@@ -1,0 +1,74 @@
+"""Checks that includes point down the list of folders, that they form no cycle, and that no folder
+holds too many modules. A module is a source file together with the header of the same name."""
+
+import graphlib
+import re
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+# A folder may include what is listed after it. docs/architecture.md gives each one's job.
+FOLDERS = """
+    src/python/ext src/cli
+    src/daemon src/daemon/admin src/daemon/shuffle src/daemon/tables src/daemon/session
+    src/settings src/shuffle src/net/transfer src/net/ucx src/net/link src/store src/loop
+    src/client src/ipc src/wire src/interop src/file src/partition src/pack src/table
+    src/device/cuda src/device kernels src/base
+""".split()  # noqa: SIM905
+MOST_MODULES = 20
+C_SUFFIXES = {".c", ".h", ".cu"}
+INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
+
+
+def files_in(root: Path, folders: list[str], suffixes: set[str]) -> list[Path]:
+    found = (path for folder in folders for path in (root / folder).rglob("*"))
+    return sorted(path.relative_to(root) for path in found if path.suffix in suffixes)
+
+
+def includes(root: Path) -> Iterator[tuple[Path, Path]]:
+    for path in files_in(root, ["src", "kernels"], C_SUFFIXES):
+        for name in INCLUDE.findall((root / path).read_text()):
+            places = (Path("src", name), Path(name), path.parent / name)
+            if header := next((place for place in places if (root / place).exists()), None):
+                yield path, header
+
+
+def upward_includes(root: Path) -> Iterator[str]:
+    level = {Path(folder): index for index, folder in enumerate(FOLDERS)}
+    for folder in {path.parent for path in files_in(root, ["src"], C_SUFFIXES)} - level.keys():
+        yield f"{folder} is not in the list of folders"
+    for path, header in includes(root):
+        if level.get(header.parent, len(level)) < level.get(path.parent, 0):
+            yield f"{path} includes {header}, which is above it"
+
+
+def cycles(root: Path) -> Iterator[str]:
+    needs = defaultdict(set)
+    for path, header in includes(root):
+        if path.with_suffix("") != header.with_suffix(""):
+            needs[path.with_suffix("")].add(header.with_suffix(""))
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        yield "these include each other: " + " -> ".join(map(str, reversed(error.args[1])))
+
+
+def crowded_folders(root: Path) -> Iterator[str]:
+    files = files_in(root, ["src", "tests"], C_SUFFIXES | {".py"})
+    counts = Counter(module.parent for module in {path.with_suffix("") for path in files})
+    for folder, count in counts.items():
+        if count > MOST_MODULES:
+            yield f"{folder} has {count} modules; the most is {MOST_MODULES}"
+
+
+def main() -> int:
+    root = Path(sys.argv[1] if len(sys.argv) > 1 else ".")
+    faults = [*upward_includes(root), *cycles(root), *crowded_folders(root)]
+    for fault in faults:
+        print(fault)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
