@@ -6,9 +6,9 @@
 #include "cli/child.h"
 #include "cli/trial.h"
 #include "device/device.h"
-#include "net/devices.h"
-#include "net/key.h"
-#include "net/probe.h"
+#include "net/link/key.h"
+#include "net/ucx/devices.h"
+#include "net/ucx/probe.h"
 #include "settings/settings.h"
 
 #include <dlfcn.h>

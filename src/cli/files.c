@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "interop/file_api.h"
-#include "net/key.h"
+#include "net/link/key.h"
 
 #include <ctype.h>
 #include <inttypes.h>

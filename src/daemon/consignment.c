@@ -21,7 +21,7 @@ struct bg_consignment {
     bg_item *item;
     bg_time deadline;
     uint64_t keep;
-    bg_parcel_kind kind;
+    bg_transfer_kind kind;
     bg_writer texts; /* the label, then the destinations */
     size_t label_size;
     const char *name;
@@ -76,7 +76,7 @@ bg_consignment *bg_consignment_create(const bg_session *session, const bg_send_r
     made->daemon = daemon;
     made->deadline = bg_after(request->timeout);
     made->keep = request->keep;
-    made->kind = session->sends_trials ? BG_PARCEL_TRIAL : BG_PARCEL_TABLE;
+    made->kind = session->sends_trials ? BG_TRANSFER_TRIAL : BG_TRANSFER_TABLE;
     bg_put_table_label(&made->texts, request->name, request->keep);
     made->label_size = made->texts.size;
     for (uint32_t i = 0; i < destinations.count; i++)
@@ -173,9 +173,9 @@ static void note_delivery(leg *of, uint64_t version, const char *path)
         snprintf(whole->path, sizeof whole->path, "%s", path);
 }
 
-static void leg_ended(bg_parcel *parcel, const bg_outcome *outcome)
+static void leg_ended(bg_transfer *transfer, const bg_outcome *outcome)
 {
-    leg *of = BG_CONTAINER(parcel, leg, shipment.parcel);
+    leg *of = BG_CONTAINER(transfer, leg, shipment.transfer);
     bg_consignment *whole = of->consignment;
     of->is_under_way = false;
     if (outcome->error.status == BARGE_OK) {
@@ -200,20 +200,20 @@ static void start_leg(leg *of)
                       "local");
         return;
     }
-    bg_parcel *parcel = &of->shipment.parcel;
+    bg_transfer *transfer = &of->shipment.transfer;
     whole->num_under_way++;
     of->is_under_way = true;
-    parcel->deadline = whole->deadline;
+    transfer->deadline = whole->deadline;
     if (of->is_sent) {
-        bg_parcel_resend(parcel);
+        bg_transfer_resend(transfer);
         return;
     }
     of->is_sent = true;
-    parcel->peer = of->peer;
-    parcel->done = leg_ended;
-    parcel->envelope = (bg_envelope){.kind = whole->kind,
-                                     .lane = bg_text_bytes(whole->name),
-                                     .label = {whole->texts.data, whole->label_size}};
+    transfer->peer = of->peer;
+    transfer->done = leg_ended;
+    transfer->header = (bg_transfer_header){.kind = whole->kind,
+                                            .sequence = bg_text_bytes(whole->name),
+                                            .label = {whole->texts.data, whole->label_size}};
     bg_shipment_send(daemon, &of->shipment, whole->item);
 }
 
@@ -305,7 +305,7 @@ barge_status bg_handle_ticket_cancel(bg_request *request, barge_error *err)
         of->is_cancelled = true;
         for (size_t i = 0; i < of->num_legs; i++)
             if (of->legs[i].is_under_way)
-                bg_parcel_cancel(&of->legs[i].shipment.parcel);
+                bg_transfer_cancel(&of->legs[i].shipment.transfer);
     }
     bg_reply(request->session, request->id, NULL);
     return BARGE_OK;

@@ -25,7 +25,7 @@ void bg_consignment_fail(bg_consignment *consignment, const barge_error *why);
 /* It has no ticket, and its client knows that it was not sent. */
 void bg_consignment_discard(bg_consignment *consignment);
 
-/* A table's parcel is labelled with its name and the number of versions to keep. */
+/* A table's transfer is labelled with its name and the number of versions to keep. */
 void bg_put_table_label(bg_writer *out, const char *name, uint64_t keep);
 barge_status bg_get_table_label(bg_bytes label, const char **name, uint64_t *keep,
                                 barge_error *err);

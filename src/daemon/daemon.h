@@ -4,7 +4,7 @@
 #define BG_DAEMON_DAEMON_H
 
 #include "daemon/metrics.h"
-#include "net/net.h"
+#include "net/transfer/net.h"
 #include "settings/settings.h"
 #include "store/names.h"
 #include "store/room.h"

@@ -2,7 +2,7 @@
 #include "base/checked.h"
 #include "daemon/drain.h"
 #include "daemon/supervisor.h"
-#include "net/ucx.h"
+#include "net/ucx/ucx.h"
 
 #include <errno.h>
 #include <signal.h>

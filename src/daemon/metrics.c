@@ -6,8 +6,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "daemon/metrics_page.h"
-#include "net/address.h"
-#include "net/descriptors.h"
+#include "net/link/address.h"
+#include "net/link/descriptors.h"
 
 #include <errno.h>
 #include <event2/buffer.h>

@@ -36,7 +36,7 @@ void bg_pull_cancel(bg_pull *pull)
     bg_timer_stop(&pull->timer);
     bg_map_remove(&pull->daemon->pulls, BG_KEY(pull->lane.id));
     if (pull->is_asking)
-        bg_parcel_cancel(&pull->question.parcel);
+        bg_transfer_cancel(&pull->question.transfer);
     else
         free_pull(pull);
 }
@@ -51,9 +51,9 @@ static void finish(bg_pull *pull, bg_item *item, uint64_t version, barge_error *
     done(owner, item, version, error);
 }
 
-static void asked(bg_parcel *parcel, const bg_outcome *outcome)
+static void asked(bg_transfer *transfer, const bg_outcome *outcome)
 {
-    bg_pull *pull = BG_CONTAINER(parcel, bg_pull, question.parcel);
+    bg_pull *pull = BG_CONTAINER(transfer, bg_pull, question.transfer);
     barge_error error = outcome->error;
     pull->is_asking = false;
     /* A question whose fate is unknown has lost no data. */
@@ -88,11 +88,11 @@ bg_pull *bg_pull_ask(bg_daemon *daemon, const bg_fetch_request *request, bg_devi
     bg_put_fetch_request(&pull->label, request);
     bg_map_put(&daemon->pulls, BG_KEY(pull->lane.id), pull);
     bg_time deadline = bg_pull_deadline(request);
-    pull->question.parcel =
-        (bg_parcel){.peer = pull->peer,
-                    .envelope = {BG_PARCEL_PULL, BG_KEY(pull->lane), bg_written(&pull->label)},
-                    .deadline = deadline,
-                    .done = asked};
+    pull->question.transfer =
+        (bg_transfer){.peer = pull->peer,
+                      .header = {BG_TRANSFER_PULL, BG_KEY(pull->lane), bg_written(&pull->label)},
+                      .deadline = deadline,
+                      .done = asked};
     bg_shipment_send(daemon, &pull->question, NULL);
     bg_timer_start(daemon->loop, &pull->timer, deadline, timed_out);
     return pull;
@@ -102,7 +102,7 @@ bg_pull *bg_pull_ask(bg_daemon *daemon, const bg_fetch_request *request, bg_devi
 static barge_status find_pull(const bg_daemon *daemon, const bg_offer *offer, bg_reader *label,
                               bg_pull **pull, barge_error *err)
 {
-    *label = bg_read(offer->envelope.label);
+    *label = bg_read(offer->header.label);
     uint64_t id = bg_get_u64(label);
     *pull = bg_map_get(&daemon->pulls, BG_KEY(id));
     if (!*pull || strcmp((*pull)->peer, offer->peer) != 0)

@@ -1,4 +1,5 @@
-/* A get from another node: one parcel asks, and another brings the table or the reason why not. */
+/* A get from another node: one transfer asks, and another brings the table or the reason why not.
+ */
 #ifndef BG_DAEMON_PULL_H
 #define BG_DAEMON_PULL_H
 
@@ -21,7 +22,7 @@ void bg_pulls_stop_serving(bg_daemon *daemon);
 
 extern const bg_receiver bg_pull_receiver, bg_pulled_receiver;
 
-/* A pull's two parcels have a lane to themselves, which no table's name can be. */
+/* A pull's two transfers have a lane to themselves, which no table's name can be. */
 typedef struct bg_pull_lane {
     uint64_t zero, id;
 } bg_pull_lane;

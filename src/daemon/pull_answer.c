@@ -31,9 +31,9 @@ static void free_answer(answer *of)
 
 static void send_answer(answer *of, bg_item *item, const barge_error *error);
 
-static void answered(bg_parcel *parcel, const bg_outcome *outcome)
+static void answered(bg_transfer *transfer, const bg_outcome *outcome)
 {
-    answer *of = BG_CONTAINER(parcel, answer, shipment.parcel);
+    answer *of = BG_CONTAINER(transfer, answer, shipment.transfer);
     bool had_table = of->shipment.item != NULL;
     barge_status status = outcome->error.status;
     if (had_table && status == BARGE_OK) {
@@ -60,10 +60,10 @@ static void send_answer(answer *of, bg_item *item, const barge_error *error)
     bg_put_u64(&of->label, of->version);
     bg_put_status(&of->label, item ? NULL : error);
     of->shipment = (bg_shipment){
-        .parcel = {.peer = of->peer,
-                   .envelope = {BG_PARCEL_PULLED, BG_KEY(of->lane), bg_written(&of->label)},
-                   .deadline = item ? of->deadline : bg_after(BG_PULL_GRACE),
-                   .done = answered}};
+        .transfer = {.peer = of->peer,
+                     .header = {BG_TRANSFER_PULLED, BG_KEY(of->lane), bg_written(&of->label)},
+                     .deadline = item ? of->deadline : bg_after(BG_PULL_GRACE),
+                     .done = answered}};
     bg_shipment_send(of->daemon, &of->shipment, item);
 }
 
@@ -90,7 +90,7 @@ static void found(bg_lookup *lookup, bg_entry *entry, const barge_error *error)
 static void deliver_question(bg_daemon *daemon, bg_offer *offer, bg_item *item)
 {
     (void)item;
-    bg_bytes label = offer->envelope.label;
+    bg_bytes label = offer->header.label;
     answer *made = BG_NEW(answer);
     made->daemon = daemon;
     made->peer = bg_duplicate_text(offer->peer);

@@ -25,8 +25,8 @@ static barge_status admit_table(bg_daemon *daemon, const bg_offer *offer, bg_dev
     (void)device;
     const char *name;
     uint64_t keep;
-    BG_TRY(bg_get_table_label(offer->envelope.label, &name, &keep, err));
-    if (!offer->envelope.manifest.size)
+    BG_TRY(bg_get_table_label(offer->header.label, &name, &keep, err));
+    if (!offer->header.manifest.size)
         return bg_fail(err, BARGE_INVALID_INPUT, "the table has no manifest");
     return bg_store_admit(daemon->store, err);
 }
@@ -35,7 +35,7 @@ static void deliver_table(bg_daemon *daemon, bg_offer *offer, bg_item *item)
 {
     const char *name;
     uint64_t keep;
-    bg_get_table_label(offer->envelope.label, &name, &keep, NULL);
+    bg_get_table_label(offer->header.label, &name, &keep, NULL);
     daemon->totals.tables_received++;
     daemon->totals.bytes_received += item->size;
     bg_offer_finish(offer, bg_names_append(&daemon->names, name, item, offer->peer, 0, keep));
@@ -52,15 +52,15 @@ static const bg_receiver *receiver_of(uint8_t kind)
     static const bg_receiver tables = {admit_table, deliver_table};
     static const bg_receiver trials = {admit_table, drop_trial};
     switch (kind) {
-    case BG_PARCEL_TABLE:
+    case BG_TRANSFER_TABLE:
         return &tables;
-    case BG_PARCEL_TRIAL:
+    case BG_TRANSFER_TRIAL:
         return &trials;
-    case BG_PARCEL_PULL:
+    case BG_TRANSFER_PULL:
         return &bg_pull_receiver;
-    case BG_PARCEL_PULLED:
+    case BG_TRANSFER_PULLED:
         return &bg_pulled_receiver;
-    case BG_PARCEL_SHUFFLE:
+    case BG_TRANSFER_SHUFFLE:
         return &bg_shuffle_receiver;
     default:
         return NULL;
@@ -139,7 +139,7 @@ static void got_room(bg_room *room, bg_item *item, const barge_error *error)
     of->item = item;
     if (!item && !of->daemon->net)
         return; /* the sender tries again when this daemon is back */
-    if (!item || bg_item_seal(item, of->offer->envelope.manifest, &unfit) != BARGE_OK) {
+    if (!item || bg_item_seal(item, of->offer->header.manifest, &unfit) != BARGE_OK) {
         refuse(of, item ? &unfit : error);
         return;
     }
@@ -151,20 +151,20 @@ static void got_room(bg_room *room, bg_item *item, const barge_error *error)
 static barge_status find_room(arrival *of, barge_error *err)
 {
     bg_daemon *daemon = of->daemon;
-    const bg_envelope *envelope = &of->offer->envelope;
+    const bg_transfer_header *header = &of->offer->header;
     if (!of->receiver)
         return bg_fail(err, BARGE_UNSUPPORTED,
                        "the peer is Barge %s, which does not know parcels of kind %u; upgrade it",
-                       BARGE_VERSION, envelope->kind);
-    bg_need need = {.size = envelope->size};
+                       BARGE_VERSION, header->kind);
+    bg_need need = {.size = header->size};
     if (of->receiver->admit)
         BG_TRY(of->receiver->admit(daemon, of->offer, &need.device, err));
-    if (!envelope->manifest.size && !envelope->size) {
+    if (!header->manifest.size && !header->size) {
         bg_offer_accept(of->offer, (bg_place){0});
         return BARGE_OK;
     }
     if (!need.device)
-        BG_TRY(bg_store_match_device(daemon->store, envelope->device, &need.device, err));
+        BG_TRY(bg_store_match_device(daemon->store, header->device, &need.device, err));
     need.sharing = bg_daemon_sharing(daemon, need.device, of->offer->peer, false);
     bg_item *item = bg_room_try(daemon->store, &need);
     of->room = (bg_room){need, of->offer->deadline, got_room};
@@ -201,7 +201,7 @@ static barge_status hindrance(bg_offer *offer, barge_error *err)
 void bg_receive_offer(void *daemon, bg_offer *offer)
 {
     arrival *made = BG_NEW(arrival);
-    *made = (arrival){daemon, offer, receiver_of(offer->envelope.kind)};
+    *made = (arrival){daemon, offer, receiver_of(offer->header.kind)};
     offer->user = made;
     offer->arrived = arrived;
     offer->withdrawn = withdrawn;
@@ -209,7 +209,7 @@ void bg_receive_offer(void *daemon, bg_offer *offer)
     /* A draining daemon leaves a table with its sender, who can deliver it after the restart. But
      * not while it has tables to send itself, or two of them would wait for each other. */
     bg_daemon *self = daemon;
-    if (self->state == BG_SERVING || self->num_sends || offer->envelope.kind != BG_PARCEL_TABLE) {
+    if (self->state == BG_SERVING || self->num_sends || offer->header.kind != BG_TRANSFER_TABLE) {
         take_up(made);
         return;
     }

@@ -1,4 +1,4 @@
-/* Parcels from peers: finding them room, checking them, and handing them to their kind. */
+/* Transfers from peers: finding them room, checking them, and handing them to their kind. */
 #ifndef BG_DAEMON_RECEIVE_H
 #define BG_DAEMON_RECEIVE_H
 

@@ -104,7 +104,7 @@ static void put_peers(bg_writer *out, const bg_daemon *daemon)
         bg_report_text(out, "fallback", peer.fallback);
         bg_report_integer(out, "bytes_sent_total", peer.bytes_sent);
         bg_report_integer(out, "bytes_received_total", peer.bytes_received);
-        bg_report_integer(out, "waiting", peer.parcels_waiting);
+        bg_report_integer(out, "waiting", peer.transfers_waiting);
         bg_report_end_row(out);
     }
 }

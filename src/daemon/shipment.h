@@ -1,22 +1,22 @@
-/* Items and messages as parcels between daemons. */
+/* Items and messages as transfers between daemons. */
 #ifndef BG_DAEMON_SHIPMENT_H
 #define BG_DAEMON_SHIPMENT_H
 
 #include "daemon/daemon.h"
 
 /* The numbers never change. */
-typedef enum bg_parcel_kind {
-    BG_PARCEL_TABLE = 1,
-    BG_PARCEL_PULL = 2,
-    BG_PARCEL_PULLED = 3,
-    BG_PARCEL_TRIAL = 4, /* a table that only tries the path, and that its receiver drops */
-    BG_PARCEL_FIRST_SHUFFLE = 16,
-} bg_parcel_kind;
+typedef enum bg_transfer_kind {
+    BG_TRANSFER_TABLE = 1,
+    BG_TRANSFER_PULL = 2,
+    BG_TRANSFER_PULLED = 3,
+    BG_TRANSFER_TRIAL = 4, /* a table that only tries the path, and that its receiver drops */
+    BG_TRANSFER_FIRST_SHUFFLE = 16,
+} bg_transfer_kind;
 
-/* A parcel whose body is an item, which may spill while it waits. The owner zeroes it and fills the
- * parcel's peer, deadline and `done`, and the envelope's kind, lane and label. */
+/* A transfer whose body is an item, which may spill while it waits. The owner zeroes it and fills
+ * the transfer's peer, deadline and `done`, and the header's kind, sequence and label. */
 typedef struct bg_shipment {
-    bg_parcel parcel;
+    bg_transfer transfer;
     bg_item *item;
     bg_reading *reading;
 } bg_shipment;
@@ -24,13 +24,13 @@ typedef struct bg_shipment {
 /* `item` is sealed, or NULL for a message alone. The shipment holds a reference to it. The daemon
  * is not stopping. */
 void bg_shipment_send(bg_daemon *daemon, bg_shipment *shipment, bg_item *item);
-/* As bg_parcel_release. */
+/* As bg_transfer_release. */
 void bg_shipment_release(bg_shipment *shipment);
 
 /* The memory of a pinned item. */
 bg_place bg_item_span(const bg_item *item);
 
-/* How parcels of one kind are received. receive.c lists them. */
+/* How transfers of one kind are received. receive.c lists them. */
 typedef struct bg_receiver {
     /* Before any room is taken: may refuse the offer, or change `*device`, which starts as NULL for
      * the counterpart of the sender's. May be NULL. */

@@ -1,4 +1,4 @@
-/* What the shuffle's state machine needs of the daemon: time, peers, and notes as parcels. */
+/* What the shuffle's state machine needs of the daemon: time, peers, and notes as transfers. */
 #include "daemon/shuffle.h"
 
 #include "wire/report.h"
@@ -46,9 +46,9 @@ static void deliver_own(bg_call *call)
     }
 }
 
-static void delivered(bg_parcel *parcel, const bg_outcome *outcome)
+static void delivered(bg_transfer *transfer, const bg_outcome *outcome)
 {
-    letter *sent = BG_CONTAINER(parcel, letter, shipment.parcel);
+    letter *sent = BG_CONTAINER(transfer, letter, shipment.transfer);
     bg_list_remove(&sent->link);
     bool failed = outcome->error.status != BARGE_OK;
     bg_verdict verdict =
@@ -68,11 +68,11 @@ static void post(bg_daemon *daemon, letter *sent, bg_time deadline)
 {
     bool has_own_lane = sent->body || sent->note.kind == BG_NOTE_ABORT;
     /* No table's name starts with a NUL. */
-    sent->lane[0] = (uint64_t)BG_PARCEL_SHUFFLE << 8;
+    sent->lane[0] = (uint64_t)BG_TRANSFER_SHUFFLE << 8;
     sent->lane[1] = has_own_lane ? sent->note.task : 0;
-    sent->shipment.parcel = (bg_parcel){
+    sent->shipment.transfer = (bg_transfer){
         .peer = sent->peer,
-        .envelope = {BG_PARCEL_SHUFFLE, BG_KEY(sent->lane), bg_written(&sent->label)},
+        .header = {BG_TRANSFER_SHUFFLE, BG_KEY(sent->lane), bg_written(&sent->label)},
         .deadline = deadline,
         .done = delivered,
     };
@@ -105,7 +105,7 @@ static void recall(void *owner, uint64_t id)
     bg_shuffler *shuffler = owner;
     BG_LIST_EACH (sent, &shuffler->letters, letter, link)
         if (sent->body && (sent->note.shuffle == id || sent->note.task == id))
-            bg_parcel_cancel(&sent->shipment.parcel);
+            bg_transfer_cancel(&sent->shipment.transfer);
 }
 
 static bg_time now(void *owner)
@@ -224,12 +224,12 @@ void bg_shuffler_report(const bg_daemon *daemon, bg_writer *out)
 static barge_status admit(bg_daemon *daemon, const bg_offer *offer, bg_device **device,
                           barge_error *err)
 {
-    bg_reader in = bg_read(offer->envelope.label);
+    bg_reader in = bg_read(offer->header.label);
     bg_note note = bg_get_note(&in);
     if (in.failed)
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "a shuffle message is malformed, or not of version %d", BG_SHUFFLE_VERSION);
-    if (note.kind == BG_NOTE_ANSWER && offer->envelope.manifest.size)
+    if (note.kind == BG_NOTE_ANSWER && offer->header.manifest.size)
         *device = bg_shuffle_wanted_device(daemon->shuffler, note.task);
     return BARGE_OK;
 }
@@ -239,7 +239,7 @@ static void deliver(bg_daemon *daemon, bg_offer *offer, bg_item *item)
     bg_shuffler *shuffler = daemon->shuffler;
     if (shuffler->node) {
         daemon->totals.bytes_received += item ? item->size : 0;
-        bg_offer_finish(offer, receive(shuffler, offer->peer, offer->envelope.label, item));
+        bg_offer_finish(offer, receive(shuffler, offer->peer, offer->header.label, item));
         return;
     }
     barge_error why;

@@ -6,7 +6,7 @@
 #include "daemon/shipment.h"
 #include "shuffle/node.h"
 
-#define BG_PARCEL_SHUFFLE BG_PARCEL_FIRST_SHUFFLE
+#define BG_TRANSFER_SHUFFLE BG_TRANSFER_FIRST_SHUFFLE
 
 /* Lets work through, in order, while the bytes of what is under way stay within a limit. */
 typedef struct bg_gate {

@@ -1,8 +1,8 @@
 /* This daemon's slabs that peers open for cuda_ipc, and the end of any slab's use by this room.
  * Freeing cudaMalloc memory that another process has open is undefined, and gives none of it back,
  * so such a slab is forgotten only once each peer has closed it or lost its link. */
-#include "net/probe_slab.h"
 #include "net/state.h"
+#include "net/ucx/probe_slab.h"
 
 typedef struct forgetting {
     bg_net *net;

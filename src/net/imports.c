@@ -2,7 +2,7 @@
  * cannot, it copies through the host without a word. The driver counts the opens of a handle, so
  * while a slab is open here, UCX's own open and close of it map and unmap nothing. */
 #include "net/inbox.h"
-#include "net/probe_slab.h"
+#include "net/ucx/probe_slab.h"
 
 _Static_assert(BG_PEER_IPC_HANDLE_SIZE == BG_IPC_HANDLE_SIZE, "SHARE carries one handle");
 

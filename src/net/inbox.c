@@ -48,7 +48,7 @@ static void detach(bg_incoming *incoming)
 }
 
 /* Sends a result and keeps it. A refusal is kept too: were it lost with the link, and the offer
- * made again, the parcel could overtake its successors' place in the lane. */
+ * made again, the transfer could overtake its successors' place in the lane. */
 static void answer(bg_incoming *incoming, const bg_peer_result *result)
 {
     bg_offer_record *entry = incoming->record;
@@ -112,7 +112,7 @@ void bg_incoming_advanced(bg_incoming *incoming)
         bg_call_soon(queue->inbox->peer->net->loop, &incoming->withdrawing, tell_withdrawn);
     if (incoming->is_withdrawn)
         return;
-    if (incoming->is_sent && incoming->landed == incoming->offer.envelope.size)
+    if (incoming->is_sent && incoming->landed == incoming->offer.header.size)
         incoming->phase = BG_INCOMING_COMPLETE;
     if (incoming->phase == BG_INCOMING_COMPLETE || queue->accepted.first)
         wake(queue);
@@ -127,7 +127,7 @@ static bool may_move(const bg_incoming *incoming)
         const bg_incoming *other = BG_ITEM(link, bg_incoming, in_lane);
         if (other->phase != BG_INCOMING_MOVING)
             continue;
-        ahead += other->offer.envelope.size - other->landed;
+        ahead += other->offer.header.size - other->landed;
         if (++count >= LANE_MAX_MOVING || ahead > LANE_LOOKAHEAD)
             return false;
     }
@@ -206,12 +206,12 @@ static bg_incoming *make_incoming(bg_inbox *inbox, const bg_peer_offer *offer)
         .peer = inbox->peer->name,
         .incarnation = inbox->incarnation,
         .is_same_host = inbox->peer->is_same_host,
-        .envelope = {.kind = offer->kind, .size = offer->size, .device = offer->device},
+        .header = {.kind = offer->kind, .size = offer->size, .device = offer->device},
         .deadline = bg_after(left == BG_NEVER ? left : left - bg_min(left / 8, LONGEST_MARGIN)),
     };
-    incoming->offer.envelope.lane = keep(&space, offer->lane);
-    incoming->offer.envelope.label = keep(&space, offer->label);
-    incoming->offer.envelope.manifest = keep(&space, offer->manifest);
+    incoming->offer.header.sequence = keep(&space, offer->lane);
+    incoming->offer.header.label = keep(&space, offer->label);
+    incoming->offer.header.manifest = keep(&space, offer->manifest);
     incoming->body = keep(&space, offer->body);
     return incoming;
 }
@@ -293,7 +293,7 @@ static void heard_progress(bg_incoming *incoming, const bg_peer_message *message
         bg_list_append(&session->receiving.pulling, &incoming->in_line);
         bg_pull_soon(session);
     } else if (is_pulled && message->type == BG_PEER_SENT &&
-               incoming->pulled == incoming->offer.envelope.size) {
+               incoming->pulled == incoming->offer.header.size) {
         incoming->is_sent = true;
         bg_incoming_advanced(incoming);
     } else {
@@ -345,7 +345,7 @@ void bg_offer_accept(bg_offer *offer, bg_place room)
     wake(queue);
     if (incoming->is_withdrawn)
         return;
-    uint64_t size = offer->envelope.size;
+    uint64_t size = offer->header.size;
     if (size && (!incoming->body.size || !bg_is_host(room.slab->device))) {
         bg_list_append(&queue->accepted, &incoming->in_line);
         return;
@@ -369,8 +369,8 @@ void bg_offer_finish(bg_offer *offer, uint64_t receipt)
     bg_incoming *incoming = BG_CONTAINER(offer, bg_incoming, offer);
     bg_peer *peer = incoming->lane->inbox->peer;
     BG_ASSERT(incoming->phase == BG_INCOMING_ARRIVED);
-    peer->bytes_received += offer->envelope.size;
-    if (offer->envelope.size)
+    peer->bytes_received += offer->header.size;
+    if (offer->header.size)
         memcpy(peer->path, incoming->path, sizeof peer->path);
     answer(incoming, &(bg_peer_result){BARGE_OK, receipt, incoming->path});
     free_incoming(incoming);

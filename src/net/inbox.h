@@ -48,7 +48,7 @@ typedef struct bg_inbox {
     bg_list records;
 } bg_inbox;
 
-/* What became of a parcel, kept until its sender says that it knows. */
+/* What became of a transfer, kept until its sender says that it knows. */
 typedef struct bg_offer_record {
     bg_link link;
     uint64_t id;

@@ -1,4 +1,4 @@
-/* Offers a peer's parcels, in order within each lane and within the credit. */
+/* Offers a peer's transfers, in order within each lane and within the credit. */
 #include "net/outbox.h"
 
 /* A lane may always have one offer out, so that none waits for another. It may have more while it
@@ -11,7 +11,7 @@
 typedef struct bg_out_lane {
     bg_link in_ready;
     bg_list waiting;
-    size_t num_parcels;
+    size_t num_transfers;
     uint64_t credit_used;
     size_t key_size;
     uint8_t key[];
@@ -36,7 +36,7 @@ static void wake_lane(bg_peer *peer, lane *queue)
 void bg_lane_join(bg_outgoing *outgoing)
 {
     bg_map *lanes = &outgoing->peer->outbox.lanes;
-    bg_bytes key = outgoing->parcel->envelope.lane;
+    bg_bytes key = outgoing->transfer->header.sequence;
     key.data = key.size ? key.data : (const uint8_t *)"";
     lane *queue = bg_map_get(lanes, key);
     if (!queue) {
@@ -45,7 +45,7 @@ void bg_lane_join(bg_outgoing *outgoing)
         memcpy(queue->key, key.data, key.size);
         bg_map_put(lanes, key, queue);
     }
-    queue->num_parcels++;
+    queue->num_transfers++;
     outgoing->lane = queue;
     bg_list_append(&queue->waiting, &outgoing->in_queue);
     wake_lane(outgoing->peer, queue);
@@ -57,7 +57,7 @@ void bg_lane_leave(bg_outgoing *outgoing)
     outgoing->lane = NULL;
     if (!queue)
         return;
-    if (--queue->num_parcels) {
+    if (--queue->num_transfers) {
         wake_lane(outgoing->peer, queue);
         return;
     }
@@ -108,13 +108,13 @@ void bg_lane_put_back(bg_outgoing *outgoing)
     bg_lane_wake(outgoing);
 }
 
-/* The owner's `pin` and `unpin` may do anything, even end this parcel or the session. */
+/* The owner's `pin` and `unpin` may do anything, even end this transfer or the session. */
 static void send_offer(bg_outgoing *outgoing, bg_peer_session *session, bg_peer_offer *offer)
 {
-    bg_parcel *parcel = outgoing->parcel;
+    bg_transfer *transfer = outgoing->transfer;
     if (offer->size && offer->size <= BG_PEER_MAX_INLINE &&
         offer->device.type == BARGE_DEVICE_HOST && session->sending.credit_used < INLINE_WINDOW) {
-        bg_body body = parcel->pin(parcel);
+        bg_body body = transfer->pin(transfer);
         outgoing->is_pinned = true;
         if (!body.read && bg_is_host(body.span.slab->device))
             offer->body = (bg_bytes){body.span.data, offer->size};
@@ -131,17 +131,17 @@ static void send_offer(bg_outgoing *outgoing, bg_peer_session *session, bg_peer_
 
 static bg_peer_offer offer_of(const bg_outgoing *outgoing)
 {
-    const bg_envelope *envelope = &outgoing->parcel->envelope;
+    const bg_transfer_header *header = &outgoing->transfer->header;
     return (bg_peer_offer){
         .id = outgoing->id,
         .round = outgoing->round,
-        .kind = envelope->kind,
-        .device = envelope->device,
-        .size = envelope->size,
-        .time_left = bg_until(outgoing->parcel->deadline),
-        .lane = envelope->lane,
-        .label = envelope->label,
-        .manifest = envelope->manifest,
+        .kind = header->kind,
+        .device = header->device,
+        .size = header->size,
+        .time_left = bg_until(outgoing->transfer->deadline),
+        .lane = header->sequence,
+        .label = header->label,
+        .manifest = header->manifest,
     };
 }
 

@@ -1,6 +1,6 @@
 /* Accepts connections, and bounds what strangers can cost. */
 #include "base/log.h"
-#include "net/descriptors.h"
+#include "net/link/descriptors.h"
 #include "net/state.h"
 
 #include <errno.h>

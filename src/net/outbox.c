@@ -2,10 +2,10 @@
 
 #include "base/text.h"
 
-/* How long a parcel that is given up waits to hear whether it was delivered. */
+/* How long a transfer that is given up waits to hear whether it was delivered. */
 #define GRACE (500 * BG_MILLISECOND)
 
-/* Lets the receiver drop its record. Any later try is a new parcel to it. */
+/* Lets the receiver drop its record. Any later try is a new transfer to it. */
 static void forget(bg_outgoing *outgoing)
 {
     bg_peer *peer = outgoing->peer;
@@ -21,7 +21,7 @@ void bg_outgoing_unpin(bg_outgoing *outgoing)
     if (!outgoing->is_pinned)
         return;
     outgoing->is_pinned = false;
-    outgoing->parcel->unpin(outgoing->parcel);
+    outgoing->transfer->unpin(outgoing->transfer);
 }
 
 /* Unpins a body whose try is over, and then reports the outcome or waits for the next try. */
@@ -51,7 +51,7 @@ static void finish(bg_call *call)
     bg_timer_stop(&outgoing->timer);
     bg_call_cancel(call);
     bg_net_let_go(outgoing->net);
-    outgoing->parcel->done(outgoing->parcel, &outcome);
+    outgoing->transfer->done(outgoing->transfer, &outcome);
 }
 
 void bg_outgoing_drained(bg_outgoing *outgoing)
@@ -132,7 +132,7 @@ void bg_outgoing_give_up(bg_outgoing *outgoing, const barge_error *why)
         conclude(outgoing);
         return;
     }
-    /* Even a parcel that was never offered is cancelled: the answer shows that the peer lives. */
+    /* Even a transfer that was never offered is cancelled: the answer shows that the peer lives. */
     if (!outgoing->session) {
         bg_try_begin(outgoing, session, 0);
         bg_lane_wake(outgoing);
@@ -173,8 +173,8 @@ static void heard_result(bg_outgoing *outgoing, const bg_peer_result *result)
         outgoing->receipt = result->receipt;
         outgoing->delivered_to = peer->incarnation;
         memcpy(outgoing->path, result->text, strnlen(result->text, BG_PATH_SIZE - 1));
-        peer->bytes_sent += outgoing->parcel->envelope.size;
-        if (outgoing->parcel->envelope.size)
+        peer->bytes_sent += outgoing->transfer->header.size;
+        if (outgoing->transfer->header.size)
             memcpy(peer->path, outgoing->path, sizeof peer->path);
     } else if (!outgoing->error || outgoing->error->status == BARGE_TIMEOUT) {
         bg_error_set(error_of(outgoing), result->status, "%s", result->text);
@@ -207,7 +207,7 @@ void bg_outbox_link_up(bg_peer_session *session)
 {
     bg_peer *peer = session->peer;
     bg_writer ids = {0};
-    BG_LIST_EACH (outgoing, &peer->outbox.parcels, bg_outgoing, in_outbox)
+    BG_LIST_EACH (outgoing, &peer->outbox.transfers, bg_outgoing, in_outbox)
         if (outgoing->is_known)
             bg_put_u64(&ids, outgoing->id);
     bg_peer_session_send(session, &(bg_peer_message){BG_PEER_RESUME, .ids = bg_written(&ids)});
@@ -241,14 +241,14 @@ static void fail_now(bg_outgoing *outgoing, barge_status status, const char *why
 
 void bg_outbox_fail_all(bg_peer *peer, barge_status status, const char *why)
 {
-    BG_LIST_EACH (outgoing, &peer->outbox.parcels, bg_outgoing, in_outbox)
+    BG_LIST_EACH (outgoing, &peer->outbox.transfers, bg_outgoing, in_outbox)
         if (outgoing->is_active && !outgoing->is_concluded)
             fail_now(outgoing, status, why);
 }
 
 void bg_outbox_free(bg_peer *peer)
 {
-    BG_LIST_EACH (outgoing, &peer->outbox.parcels, bg_outgoing, in_outbox) {
+    BG_LIST_EACH (outgoing, &peer->outbox.transfers, bg_outgoing, in_outbox) {
         bg_list_remove(&outgoing->in_outbox);
         outgoing->peer = NULL;
     }
@@ -260,7 +260,7 @@ static void activate(bg_outgoing *outgoing)
 {
     bg_net *net = outgoing->net;
     bg_peer *peer = outgoing->peer;
-    const bg_envelope *envelope = &outgoing->parcel->envelope;
+    const bg_transfer_header *header = &outgoing->transfer->header;
     outgoing->is_active = true;
     outgoing->is_concluded = false;
     peer->outbox.num_active++;
@@ -269,46 +269,46 @@ static void activate(bg_outgoing *outgoing)
         fail_now(outgoing, BARGE_DAEMON_UNAVAILABLE, "this daemon is stopping");
     } else if (!peer->is_listed && !net->directory) {
         fail_now(outgoing, BARGE_PEER_UNAVAILABLE, "there is no such peer");
-    } else if (envelope->lane.size > BG_PEER_MAX_LANE || envelope->label.size > BG_PEER_MAX_PART ||
-               envelope->manifest.size > BG_PEER_MAX_PART) {
+    } else if (header->sequence.size > BG_PEER_MAX_LANE || header->label.size > BG_PEER_MAX_PART ||
+               header->manifest.size > BG_PEER_MAX_PART) {
         fail_now(outgoing, BARGE_INVALID_INPUT, "the table's name or its manifest is too big");
     } else {
         bg_lane_join(outgoing);
-        bg_timer_start(net->loop, &outgoing->timer, outgoing->parcel->deadline, on_deadline);
+        bg_timer_start(net->loop, &outgoing->timer, outgoing->transfer->deadline, on_deadline);
         bg_peer_hurry(peer);
     }
 }
 
-void bg_parcel_send(bg_net *net, bg_parcel *parcel)
+void bg_transfer_send(bg_net *net, bg_transfer *transfer)
 {
-    bg_peer *peer = bg_peer_get(net, parcel->peer);
-    bg_outgoing *outgoing = parcel->state = BG_NEW(bg_outgoing);
-    outgoing->parcel = parcel;
+    bg_peer *peer = bg_peer_get(net, transfer->peer);
+    bg_outgoing *outgoing = transfer->state = BG_NEW(bg_outgoing);
+    outgoing->transfer = transfer;
     outgoing->net = net;
     outgoing->peer = peer;
     outgoing->id = ++peer->outbox.last_id;
-    bg_list_append(&peer->outbox.parcels, &outgoing->in_outbox);
+    bg_list_append(&peer->outbox.transfers, &outgoing->in_outbox);
     activate(outgoing);
 }
 
-void bg_parcel_resend(bg_parcel *parcel)
+void bg_transfer_resend(bg_transfer *transfer)
 {
-    BG_ASSERT(parcel->state->peer && !parcel->state->is_active);
-    parcel->state->round++;
-    activate(parcel->state);
+    BG_ASSERT(transfer->state->peer && !transfer->state->is_active);
+    transfer->state->round++;
+    activate(transfer->state);
 }
 
-void bg_parcel_cancel(bg_parcel *parcel)
+void bg_transfer_cancel(bg_transfer *transfer)
 {
     barge_error why;
     bg_error_set(&why, BARGE_INTERRUPTED, "the send was cancelled");
-    if (parcel->state)
-        bg_outgoing_give_up(parcel->state, &why);
+    if (transfer->state)
+        bg_outgoing_give_up(transfer->state, &why);
 }
 
-void bg_parcel_release(bg_parcel *parcel)
+void bg_transfer_release(bg_transfer *transfer)
 {
-    bg_outgoing *outgoing = parcel->state;
+    bg_outgoing *outgoing = transfer->state;
     if (!outgoing)
         return;
     BG_ASSERT(!outgoing->is_active);
@@ -318,5 +318,5 @@ void bg_parcel_release(bg_parcel *parcel)
         bg_peer_tidy(outgoing->peer);
     }
     free(outgoing);
-    parcel->state = NULL;
+    transfer->state = NULL;
 }

@@ -1,13 +1,13 @@
-/* The sender's side: outbox.c learns each parcel's fate, lanes.c offers them in order, and push.c
+/* The sender's side: outbox.c learns each transfer's fate, lanes.c offers them in order, and push.c
  * moves their bodies. All of it belongs to the loop's thread. */
 #ifndef BG_NET_OUTBOX_H
 #define BG_NET_OUTBOX_H
 
 #include "net/state.h"
 
-typedef struct bg_parcel_state bg_outgoing;
-struct bg_parcel_state {
-    bg_parcel *parcel;
+typedef struct bg_transfer_state bg_outgoing;
+struct bg_transfer_state {
+    bg_transfer *transfer;
     bg_net *net;
     bg_peer *peer; /* NULL once the net has stopped */
     bg_link in_outbox;
@@ -54,7 +54,7 @@ void bg_outgoing_give_up(bg_outgoing *outgoing, const barge_error *why);
 void bg_outgoing_drained(bg_outgoing *outgoing);
 void bg_outgoing_unpin(bg_outgoing *outgoing);
 
-/* A parcel is in its lane from its send until it is concluded. */
+/* A transfer is in its lane from its send until it is concluded. */
 void bg_lane_join(bg_outgoing *outgoing);
 void bg_lane_leave(bg_outgoing *outgoing);
 /* Its lane may now have something to offer. */
@@ -67,7 +67,7 @@ void bg_lanes_offer_soon(bg_peer *peer);
 void bg_try_begin(bg_outgoing *outgoing, bg_peer_session *session, uint64_t cost);
 void bg_try_end(bg_outgoing *outgoing);
 
-/* Answers ACCEPT and PULL. `outgoing` is NULL for a pull of a parcel that has been given up. */
+/* Answers ACCEPT and PULL. `outgoing` is NULL for a pull of a transfer that has been given up. */
 void bg_push_start(bg_outgoing *outgoing);
 void bg_push_serve(bg_peer_session *session, bg_outgoing *outgoing, const bg_peer_pull *pull);
 

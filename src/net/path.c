@@ -26,7 +26,7 @@ static bool is_between_gpus_of_one_host(const bg_incoming *incoming)
 {
     return incoming->session->peer->is_same_host && incoming->source.memory == BG_MEMORY_DEVICE &&
            (incoming->source.can_cuda_ipc ||
-            incoming->offer.envelope.device.type == BARGE_DEVICE_CUDA) &&
+            incoming->offer.header.device.type == BARGE_DEVICE_CUDA) &&
            incoming->room.slab->device->id.type == BARGE_DEVICE_CUDA;
 }
 
@@ -67,7 +67,7 @@ static bool has_end_on_gpu(const bg_incoming *incoming)
 {
     return incoming->room.slab->device->id.type == BARGE_DEVICE_CUDA ||
            (incoming->source.memory == BG_MEMORY_DEVICE &&
-            incoming->offer.envelope.device.type == BARGE_DEVICE_CUDA);
+            incoming->offer.header.device.type == BARGE_DEVICE_CUDA);
 }
 
 static bool can_go_by_rdma(const bg_incoming *incoming, const bg_peer_end *to)

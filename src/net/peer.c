@@ -11,7 +11,7 @@
 
 #define FIRST_BACKOFF (10 * BG_MILLISECOND)
 #define LONGEST_BACKOFF (2 * BG_SECOND)
-/* While parcels wait, a peer that returns is found sooner. */
+/* While transfers wait, a peer that returns is found sooner. */
 #define LONGEST_BUSY_BACKOFF (200 * BG_MILLISECOND)
 
 /* libuv gives name lookups at most half of its workers, so a dead name server stalls no copy. */
@@ -90,7 +90,7 @@ void bg_peer_free(bg_peer *peer)
 static void free_if_unused(bg_call *call)
 {
     bg_peer *peer = BG_CONTAINER(call, bg_peer, tidying);
-    if (!peer->is_listed && !peer->incarnation && !peer->outbox.parcels.count)
+    if (!peer->is_listed && !peer->incarnation && !peer->outbox.transfers.count)
         bg_peer_free(peer);
 }
 
@@ -328,7 +328,7 @@ static bg_peer_info describe(const bg_peer *peer)
         .fallback = bg_fallback_cause(peer),
         .bytes_sent = peer->bytes_sent,
         .bytes_received = peer->bytes_received,
-        .parcels_waiting = peer->outbox.num_active,
+        .transfers_waiting = peer->outbox.num_active,
     };
 }
 

@@ -103,7 +103,7 @@ static void ask(chunk *piece)
 {
     bg_incoming *incoming = piece->incoming;
     bg_peer_session *session = piece->session;
-    piece->cargo.is_urgent = incoming->offer.envelope.size <= URGENT_BODY;
+    piece->cargo.is_urgent = incoming->offer.header.size <= URGENT_BODY;
     piece->needs_check = incoming->is_staged;
     bg_list_append(&session->receiving.asked, &piece->in_asked);
     if (incoming->by_ucx)
@@ -169,7 +169,7 @@ static bool pull_chunk(bg_incoming *incoming)
     if (incoming->num_chunks >= window || receiving->num_chunks >= LINK_WINDOW ||
         (incoming->is_staged && receiving->num_staged >= LINK_STAGED_WINDOW))
         return false;
-    uint64_t left = incoming->offer.envelope.size - incoming->pulled;
+    uint64_t left = incoming->offer.header.size - incoming->pulled;
     chunk *piece = make_chunk(incoming, bg_min(left, incoming->chunk_size));
     bg_list_remove(&incoming->in_line);
     if (left > incoming->chunk_size)

@@ -24,7 +24,7 @@ static void retire(chunk *piece, bool has_moved)
     bg_peer_session *session = piece->session;
     if (has_moved && is_wanted(piece))
         outgoing->pushed += piece->cargo.size;
-    bool is_last = is_wanted(piece) && outgoing->pushed == outgoing->parcel->envelope.size;
+    bool is_last = is_wanted(piece) && outgoing->pushed == outgoing->transfer->header.size;
     bg_stage_release(&piece->stage);
     free(piece);
     session->sending.num_chunks--;
@@ -87,13 +87,13 @@ static void after_registering(bg_job *job)
 void bg_push_start(bg_outgoing *outgoing)
 {
     bg_peer_session *session = outgoing->session;
-    bg_parcel *parcel = outgoing->parcel;
-    if (outgoing->is_accepted || parcel->envelope.size == 0) {
+    bg_transfer *transfer = outgoing->transfer;
+    if (outgoing->is_accepted || transfer->header.size == 0) {
         bg_peer_session_break(session, "it accepted a body that is not on offer");
         return;
     }
     outgoing->is_accepted = outgoing->is_pinned = true;
-    outgoing->body = parcel->pin(parcel);
+    outgoing->body = transfer->pin(transfer);
     if (outgoing->error)
         return;
     describe_body(outgoing);
@@ -167,7 +167,7 @@ static void on_staged(bg_stage *stage)
 static bool is_fair(const bg_peer_session *session, const bg_outgoing *outgoing,
                     const bg_peer_pull *pull)
 {
-    uint64_t size = outgoing->parcel->envelope.size;
+    uint64_t size = outgoing->transfer->header.size;
     const bg_peer_end *end = &outgoing->end;
     bool can_go_direct =
         end->memory == BG_MEMORY_HOST || (pull->by_ucx && (end->can_cuda_ipc || end->can_rdma));

@@ -1,4 +1,4 @@
-/* What a receiver remembers of each sender, so that no parcel is delivered twice. */
+/* What a receiver remembers of each sender, so that no transfer is delivered twice. */
 #include "net/inbox.h"
 
 /* An earlier incarnation returns only if two daemons share a name. */

@@ -4,11 +4,11 @@
 #define BG_NET_STATE_H
 
 #include "base/map.h"
-#include "net/address.h"
-#include "net/channel.h"
-#include "net/conn.h"
-#include "net/net.h"
+#include "net/link/address.h"
+#include "net/link/conn.h"
 #include "net/staging.h"
+#include "net/transfer/net.h"
+#include "net/ucx/channel.h"
 #include "wire/peer.h"
 
 #define BG_PROBLEM_SIZE 512
@@ -94,7 +94,7 @@ struct bg_peer {
     uint64_t bytes_sent, bytes_received;
 
     struct bg_outbox {
-        bg_list parcels; /* all that are not released */
+        bg_list transfers; /* all that are not released */
         uint64_t last_id, num_active;
         bg_map lanes;
         bg_list ready_lanes;
@@ -194,12 +194,12 @@ void bg_peer_list(bg_peer *peer);
 /* Lists it, and keeps a link to `address` from now on. */
 void bg_peer_keep_linked(bg_peer *peer, const bg_address *address);
 void bg_peer_stop_dialling(bg_peer *peer);
-/* Cuts a long backoff short, because a parcel waits. */
+/* Cuts a long backoff short, because a transfer waits. */
 void bg_peer_hurry(bg_peer *peer);
 /* These two may call the net's owner. */
 void bg_peer_link_up(bg_peer *peer, bg_peer_session *session, const bg_peer_hello *hello);
 void bg_peer_session_ended(bg_peer *peer, const bg_peer_session *session);
-/* Frees it later, if it was only ever a name that parcels waited for. */
+/* Frees it later, if it was only ever a name that transfers waited for. */
 void bg_peer_tidy(bg_peer *peer);
 void bg_peer_free(bg_peer *peer);
 

@@ -2,7 +2,7 @@
 #include "settings/table.h"
 
 #include "base/checked.h"
-#include "net/probe.h"
+#include "net/ucx/probe.h"
 
 #include <stdio.h>
 

@@ -3,8 +3,8 @@
 
 #include "base/memory.h"
 #include "base/units.h"
-#include "net/address.h"
-#include "net/net.h"
+#include "net/link/address.h"
+#include "net/transfer/net.h"
 
 #include <inttypes.h>
 #include <limits.h>

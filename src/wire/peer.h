@@ -34,7 +34,7 @@ typedef enum bg_peer_type {
     BG_PEER_CHANNEL = 5,
     BG_PEER_CHANNEL_IDLE = 6,
     BG_PEER_CHANNEL_CLOSED = 7,
-    /* From a parcel's sender. */
+    /* From a transfer's sender. */
     BG_PEER_RESUME = 16,
     BG_PEER_OFFER = 17,
     BG_PEER_READY = 18,

@@ -1,9 +1,9 @@
-/* Parcels between two processes on loopback, against a plain TCP socket between the same two. */
+/* Transfers between two processes on loopback, against a plain TCP socket between the same two. */
 #include "base/checked.h"
 #include "base/log.h"
 #include "loop/loop.h"
-#include "net/key.h"
-#include "net/net.h"
+#include "net/link/key.h"
+#include "net/transfer/net.h"
 #include "tests/bench/bench.h"
 
 #include <netinet/in.h>
@@ -21,7 +21,7 @@
 #define PINGS 2000
 #define ROUNDS 5
 
-/* What a parcel's `kind` asks of the receiver. */
+/* What a transfer's `kind` asks of the receiver. */
 enum { KEEP_BIG, CHECK_SMALL, CHECK_BIG, MEASURE_MEMORY, SERVE_BIG, SERVE_BURST, SERVE_PINGS };
 
 typedef struct scenario {
@@ -76,7 +76,7 @@ static void serve_socket(size_t size, int count, bool answers_each)
 
 static void on_arrived(bg_offer *offer)
 {
-    uint8_t kind = offer->envelope.kind;
+    uint8_t kind = offer->header.kind;
     bg_device *device = self.big.device;
     if (kind == CHECK_SMALL) {
         BENCH_CHECK(memcmp(offer->user, self.expected, SMALL) == 0);
@@ -100,7 +100,7 @@ static void on_offered(void *owner, bg_offer *offer)
     (void)owner;
     offer->arrived = on_arrived;
     offer->withdrawn = on_withdrawn;
-    offer->user = offer->envelope.size == SMALL ? malloc(SMALL) : NULL;
+    offer->user = offer->header.size == SMALL ? malloc(SMALL) : NULL;
     bg_offer_accept(offer, offer->user ? (bg_place){&self.small, offer->user}
                                        : (bg_place){&self.big, self.big.base});
 }
@@ -153,56 +153,56 @@ static void run_receiver(const scenario *run, const char *key_file)
     uv_run(&self.loop, UV_RUN_DEFAULT);
 }
 
-static bg_body pin(bg_parcel *parcel)
+static bg_body pin(bg_transfer *transfer)
 {
-    const bg_mapping *slab = parcel->envelope.size == BIG ? &self.big : &self.small;
+    const bg_mapping *slab = transfer->header.size == BIG ? &self.big : &self.small;
     return (bg_body){{slab, slab->base}};
 }
 
-static void unpin(bg_parcel *parcel)
+static void unpin(bg_transfer *transfer)
 {
-    (void)parcel;
+    (void)transfer;
 }
 
-static void on_done(bg_parcel *parcel, const bg_outcome *outcome)
+static void on_done(bg_transfer *transfer, const bg_outcome *outcome)
 {
     if (outcome->error.status != BARGE_OK)
-        bench_fail("a parcel failed", outcome->error.message);
-    if (parcel->envelope.kind != CHECK_SMALL)
+        bench_fail("a transfer failed", outcome->error.message);
+    if (transfer->header.kind != CHECK_SMALL)
         self.outcome = *outcome;
-    bg_parcel_release(parcel);
+    bg_transfer_release(transfer);
     uv_stop(&self.loop);
 }
 
-static void post(bg_parcel *parcel, uint8_t kind)
+static void post(bg_transfer *transfer, uint8_t kind)
 {
     static const uint8_t manifest[200];
     uint64_t size = kind == KEEP_BIG ? BIG : kind == CHECK_SMALL ? SMALL : 0;
-    *parcel = (bg_parcel){"b",
-                          {kind,
-                           bg_text_bytes(size == BIG ? "big" : "small"),
-                           bg_text_bytes("label"),
-                           {manifest, sizeof manifest},
-                           size,
-                           (size == BIG ? self.big : self.small).device->id},
-                          bg_after(60 * BG_SECOND),
-                          pin,
-                          unpin,
-                          on_done};
-    bg_parcel_send(self.net, parcel);
+    *transfer = (bg_transfer){"b",
+                              {kind,
+                               bg_text_bytes(size == BIG ? "big" : "small"),
+                               bg_text_bytes("label"),
+                               {manifest, sizeof manifest},
+                               size,
+                               (size == BIG ? self.big : self.small).device->id},
+                              bg_after(60 * BG_SECOND),
+                              pin,
+                              unpin,
+                              on_done};
+    bg_transfer_send(self.net, transfer);
 }
 
-static void await(const bg_parcel *parcel)
+static void await(const bg_transfer *transfer)
 {
-    while (parcel->state)
+    while (transfer->state)
         uv_run(&self.loop, UV_RUN_ONCE);
 }
 
 static void deliver(uint8_t kind)
 {
-    bg_parcel parcel;
-    post(&parcel, kind);
-    await(&parcel);
+    bg_transfer transfer;
+    post(&transfer, kind);
+    await(&transfer);
 }
 
 static char path[BG_PATH_SIZE];
@@ -223,11 +223,11 @@ static void check_big(void *arg)
 static void send_burst(void *arg)
 {
     (void)arg;
-    static bg_parcel parcels[IN_FLIGHT];
+    static bg_transfer transfers[IN_FLIGHT];
     for (int i = 0; i < BURST + IN_FLIGHT; i++) {
-        await(&parcels[i % IN_FLIGHT]);
+        await(&transfers[i % IN_FLIGHT]);
         if (i < BURST)
-            post(&parcels[i % IN_FLIGHT], CHECK_SMALL);
+            post(&transfers[i % IN_FLIGHT], CHECK_SMALL);
     }
 }
 
@@ -265,7 +265,7 @@ static void measure_latency(void)
         socket_times[i] = bench_seconds() - began;
     }
     for (int is_busy = 0; is_busy < 2; is_busy++) {
-        bg_parcel big = {0};
+        bg_transfer big = {0};
         for (size_t i = 0; i < PINGS; i++) {
             if (is_busy && !big.state)
                 post(&big, KEEP_BIG);

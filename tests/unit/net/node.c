@@ -67,12 +67,12 @@ static node *running;
 
 void node_finish(node *self, bg_offer *offer)
 {
-    uint64_t number, size = offer->envelope.size;
+    uint64_t number, size = offer->header.size;
     const bg_mapping *room = offer->user;
-    assert_int_equal(offer->envelope.label.size, sizeof number);
-    memcpy(&number, offer->envelope.label.data, sizeof number);
-    assert_int_equal(offer->envelope.kind, 7);
-    assert_memory_equal(offer->envelope.manifest.data, "manifest", 8);
+    assert_int_equal(offer->header.label.size, sizeof number);
+    memcpy(&number, offer->header.label.data, sizeof number);
+    assert_int_equal(offer->header.kind, 7);
+    assert_memory_equal(offer->header.manifest.data, "manifest", 8);
     if (size) {
         uint8_t *expected = malloc(size), *got = test_download(room->device, room->base, size);
         fill_body(number, 0, expected, size);
@@ -103,7 +103,7 @@ static void on_withdrawn(bg_offer *offer)
 void node_accept(node *self, bg_offer *offer)
 {
     bg_mapping *room = offer->user = BG_NEW(bg_mapping);
-    *room = make_slab(self->device, offer->envelope.size);
+    *room = make_slab(self->device, offer->header.size);
     if (self->stalled == offer)
         self->stalled = NULL;
     bg_offer_accept(offer, room->size ? (bg_place){room, room->base} : (bg_place){0});
@@ -116,7 +116,7 @@ static void on_offered(void *owner, bg_offer *offer)
     offer->arrived = on_arrived;
     offer->withdrawn = on_withdrawn;
     if (self->stalled_lane &&
-        bg_bytes_equal(offer->envelope.lane, bg_text_bytes(self->stalled_lane)))
+        bg_bytes_equal(offer->header.sequence, bg_text_bytes(self->stalled_lane)))
         self->stalled = offer;
     else
         node_accept(self, offer);
@@ -216,23 +216,23 @@ static barge_status read_disk(void *file, uint64_t offset, void *to, uint64_t si
     return BARGE_OK;
 }
 
-static bg_body pin(bg_parcel *parcel)
+static bg_body pin(bg_transfer *transfer)
 {
-    letter *mail = BG_CONTAINER(parcel, letter, parcel);
+    letter *mail = BG_CONTAINER(transfer, letter, transfer);
     assert_int_equal(mail->pins++, 0);
     if (mail->is_on_disk)
         return (bg_body){.read = read_disk, .file = mail};
     return (bg_body){{&mail->slab, mail->slab.base}};
 }
 
-static void unpin(bg_parcel *parcel)
+static void unpin(bg_transfer *transfer)
 {
-    assert_int_equal(--BG_CONTAINER(parcel, letter, parcel)->pins, 0);
+    assert_int_equal(--BG_CONTAINER(transfer, letter, transfer)->pins, 0);
 }
 
-static void on_done(bg_parcel *parcel, const bg_outcome *outcome)
+static void on_done(bg_transfer *transfer, const bg_outcome *outcome)
 {
-    letter *mail = BG_CONTAINER(parcel, letter, parcel);
+    letter *mail = BG_CONTAINER(transfer, letter, transfer);
     assert_int_equal(mail->pins, 0);
     mail->times_done++;
     mail->outcome = *outcome;
@@ -250,9 +250,9 @@ letter *letter_make(const char *lane, uint64_t number, uint64_t size, bg_device 
         assert_ok(bg_copy(mail->slab.device, mail->slab.base, bg_host(), body, size, &err));
         free(body);
     }
-    mail->parcel = (bg_parcel){
-        .envelope = {7, bg_text_bytes(lane), BG_KEY(mail->number), bg_text_bytes("manifest"), size,
-                     mail->slab.device->id},
+    mail->transfer = (bg_transfer){
+        .header = {7, bg_text_bytes(lane), BG_KEY(mail->number), bg_text_bytes("manifest"), size,
+                   mail->slab.device->id},
         .deadline = bg_after(60 * BG_SECOND),
         .pin = pin,
         .unpin = unpin,
@@ -264,8 +264,8 @@ letter *letter_make(const char *lane, uint64_t number, uint64_t size, bg_device 
 letter *letter_send(node *from, const node *to, letter *mail)
 {
     if (to)
-        mail->parcel.peer = to->name;
-    bg_parcel_send(from->net, &mail->parcel);
+        mail->transfer.peer = to->name;
+    bg_transfer_send(from->net, &mail->transfer);
     assert_int_equal(mail->times_done, 0);
     return mail;
 }
@@ -332,7 +332,7 @@ int nodes_teardown(void **state)
     }
     for (; num_letters; num_letters--) {
         letter *mail = letters[num_letters - 1];
-        bg_parcel_release(&mail->parcel);
+        bg_transfer_release(&mail->transfer);
         bg_pool_free(mail->slab.device, mail->slab.base);
         free(mail);
     }

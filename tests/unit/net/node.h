@@ -24,9 +24,9 @@ typedef struct node {
     uint64_t arrivals[MAX_ARRIVALS]; /* the numbers of those finished, with their bodies checked */
 } node;
 
-/* A parcel whose body and receipt follow from its number. */
+/* A transfer whose body and receipt follow from its number. */
 typedef struct letter {
-    bg_parcel parcel;
+    bg_transfer transfer;
     uint64_t number;
     bg_mapping slab;
     bool is_on_disk, disk_fails;

@@ -1,4 +1,4 @@
-/* Parcels between nets that stay up: paths, order, backpressure, deadlines. */
+/* Transfers between nets that stay up: paths, order, backpressure, deadlines. */
 #include "tests/unit/net/node.h"
 
 static node *a, *b;
@@ -35,7 +35,7 @@ TEST(host_bodies_go_direct)
     send_every_size(NULL, "tcp", "tcp");
     assert_int_equal(node_sees(a, "b").bytes_sent, node_sees(b, "a").bytes_received);
     assert_true(node_sees(a, "b").bytes_sent > 11 * BG_MIB);
-    assert_int_equal(node_sees(a, "b").parcels_waiting, 0);
+    assert_int_equal(node_sees(a, "b").transfers_waiting, 0);
 }
 
 TEST(the_first_few_peers_on_a_host_get_shared_memory)
@@ -74,7 +74,7 @@ DEVICE_TEST(one_end_that_encrypts_keeps_both_off_ucx)
     assert_null(bg_peer_find(a->net, "b")->session->carrier.channel);
 }
 
-TEST(ucx_is_not_started_for_small_parcels)
+TEST(ucx_is_not_started_for_small_transfers)
 {
     start_pair(over_tcp);
     assert_delivered(letter_send(a, b, letter_make("", 1, 65536, NULL)));
@@ -148,13 +148,13 @@ TEST(a_stalled_lane_holds_up_no_other_and_little_memory)
         assert_int_equal(b->arrivals[2 + i], i);
 }
 
-TEST(small_parcels_overtake_a_big_one_of_another_lane)
+TEST(small_transfers_overtake_a_big_one_of_another_lane)
 {
     for (int encrypt = 0; encrypt < 2; encrypt++) {
         start_pair((bg_net_config){.encrypt = encrypt});
         letter *big = letter_send(a, b, letter_make("big", 1, 64 * BG_MIB, NULL));
         letter *follower = letter_send(a, b, letter_make("big", 2, 10, NULL));
-        RUN_UNTIL(big->parcel.state->pulled);
+        RUN_UNTIL(big->transfer.state->pulled);
         assert_delivered(letter_send(a, b, letter_make("small", 3, 10, NULL)));
         assert_delivered(follower);
         assert_memory_equal(b->arrivals, ((uint64_t[]){3, 1, 2}), 3 * sizeof(uint64_t));
@@ -171,7 +171,7 @@ TEST(a_stopped_peer_holds_up_no_other)
         node *stopped = node_start(names[i], over_tcp);
         node_link(stopped, b);
         letter *mail = letter_send(stopped, b, letter_make("", i, 24 * BG_MIB, device));
-        RUN_UNTIL(mail->parcel.state->pulled);
+        RUN_UNTIL(mail->transfer.state->pulled);
         stopped->is_paused = true;
     }
     RUN_UNTIL(b->net->inbound.held.count >= 10);
@@ -187,7 +187,7 @@ TEST(a_refusal_reaches_the_sender_who_may_try_again)
     b->stalled_lane = "";
     letter *mail = letter_send(a, b, letter_make("", 1, BG_MIB, NULL));
     RUN_UNTIL(b->stalled);
-    assert_true(b->stalled->deadline < mail->parcel.deadline + BG_SECOND);
+    assert_true(b->stalled->deadline < mail->transfer.deadline + BG_SECOND);
     assert_string_equal(b->stalled->peer, "a");
     assert_true(b->stalled->is_same_host);
     assert_int_equal(mail->pins, 0);
@@ -195,7 +195,7 @@ TEST(a_refusal_reaches_the_sender_who_may_try_again)
     assert_failed(mail, BARGE_NO_SPACE, "raise host_memory");
     assert_false(mail->outcome.in_doubt);
     b->stalled_lane = NULL;
-    bg_parcel_resend(&mail->parcel);
+    bg_transfer_resend(&mail->transfer);
     assert_delivered(mail);
 }
 
@@ -204,15 +204,15 @@ TEST(a_deadline_or_a_cancel_withdraws_the_offer)
     start_pair(over_tcp);
     b->stalled_lane = "";
     letter *late = letter_make("", 1, 10, NULL);
-    late->parcel.deadline = bg_after(50 * BG_MILLISECOND);
+    late->transfer.deadline = bg_after(50 * BG_MILLISECOND);
     assert_failed(letter_send(a, b, late), BARGE_TIMEOUT, "in time");
     assert_false(late->outcome.in_doubt);
     RUN_UNTIL(!b->stalled);
     b->stalled_lane = NULL;
 
     letter *big = letter_send(a, b, letter_make("", 2, 64 * BG_MIB, NULL));
-    RUN_UNTIL(big->parcel.state->pulled);
-    bg_parcel_cancel(&big->parcel);
+    RUN_UNTIL(big->transfer.state->pulled);
+    bg_transfer_cancel(&big->transfer);
     assert_failed(big, BARGE_INTERRUPTED, "cancelled");
     assert_false(big->outcome.in_doubt);
     assert_delivered(letter_send(a, b, letter_make("", 3, BG_MIB, NULL)));
@@ -221,15 +221,15 @@ TEST(a_deadline_or_a_cancel_withdraws_the_offer)
     assert_int_equal(a->num_downs, 0);
 }
 
-TEST(bad_parcels_fail_at_once)
+TEST(bad_transfers_fail_at_once)
 {
     start_pair(over_tcp);
     letter *mail = letter_make("", 1, 10, NULL);
-    mail->parcel.peer = "nobody";
+    mail->transfer.peer = "nobody";
     assert_failed(letter_send(a, NULL, mail), BARGE_PEER_UNAVAILABLE, "no such peer");
-    bg_parcel_release(&mail->parcel);
+    bg_transfer_release(&mail->transfer);
     RUN_UNTIL(!bg_peer_find(a->net, "nobody"));
-    mail->parcel.envelope.manifest.size = BG_MAX_ENVELOPE_PART + 1;
+    mail->transfer.header.manifest.size = BG_MAX_HEADER_PART + 1;
     assert_failed(letter_send(a, b, mail), BARGE_INVALID_INPUT, "too big");
 }
 
@@ -239,7 +239,7 @@ TEST(a_big_manifest_arrives)
     char *manifest = bg_alloc(20, BG_MIB);
     strcpy(manifest, "manifest");
     letter *mail = letter_make("", 1, 10, NULL);
-    mail->parcel.envelope.manifest = (bg_bytes){(uint8_t *)manifest, 20 * BG_MIB};
+    mail->transfer.header.manifest = (bg_bytes){(uint8_t *)manifest, 20 * BG_MIB};
     assert_delivered(letter_send(a, b, mail));
     free(manifest);
 }
@@ -253,16 +253,16 @@ int main(void)
         NET_TEST_ON(device_bodies_are_staged, "cuda"),
         NET_TEST_ON(one_end_that_encrypts_keeps_both_off_ucx, "cpu"),
         NET_TEST_ON(one_end_that_encrypts_keeps_both_off_ucx, "test:0"),
-        NET_TEST(ucx_is_not_started_for_small_parcels),
+        NET_TEST(ucx_is_not_started_for_small_transfers),
         NET_TEST(an_idle_channel_closes_and_opens_again),
         NET_TEST(require_gpu_direct_refuses_staging),
         NET_TEST(bodies_come_from_disk),
         NET_TEST(a_stalled_lane_holds_up_no_other_and_little_memory),
-        NET_TEST(small_parcels_overtake_a_big_one_of_another_lane),
+        NET_TEST(small_transfers_overtake_a_big_one_of_another_lane),
         NET_TEST(a_stopped_peer_holds_up_no_other),
         NET_TEST(a_refusal_reaches_the_sender_who_may_try_again),
         NET_TEST(a_deadline_or_a_cancel_withdraws_the_offer),
-        NET_TEST(bad_parcels_fail_at_once),
+        NET_TEST(bad_transfers_fail_at_once),
         NET_TEST(a_big_manifest_arrives),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,7 +1,7 @@
 /* Which NICs UCX is given, and what Barge makes of its choices. A folder stands in for /sys. */
 #include "base/text.h"
-#include "net/devices.h"
-#include "net/ucx_info.h"
+#include "net/ucx/devices.h"
+#include "net/ucx/ucx_info.h"
 #include "tests/unit/net/node.h"
 
 #include <netinet/in.h>

@@ -142,7 +142,7 @@ TEST(daemons_find_each_other_in_a_folder_and_keep_one_link)
     enum { count = 12 };
     node *nodes[count];
     letter *early = letter_make("", 1, 10, NULL);
-    early->parcel.peer = "../11";
+    early->transfer.peer = "../11";
     for (size_t i = 0; i < count; i++) {
         char name[16];
         snprintf(name, sizeof name, "../%zu", i);
@@ -293,7 +293,7 @@ TEST(a_damaged_chunk_is_fetched_again)
     node_link(a, b);
     b->device = test_device_named("test:0");
     letter *mail = letter_send(a, b, letter_make("", 1, 100000, NULL));
-    RUN_UNTIL(mail->parcel.state->is_accepted);
+    RUN_UNTIL(mail->transfer.state->is_accepted);
     RUN_UNTIL(session_to(b, "a")->receiving.pulling.count ||
               session_to(b, "a")->receiving.num_chunks);
     a->is_paused = true;

@@ -18,7 +18,7 @@ static void start_pair(bg_net_config config)
 
 static const bg_net_config over_tcp = {.ucx_transports = "tcp"};
 
-TEST(a_lost_acknowledgement_does_not_double_a_parcel)
+TEST(a_lost_acknowledgement_does_not_double_a_transfer)
 {
     start_pair(over_tcp);
     b->holds_arrivals = true;
@@ -63,7 +63,7 @@ TEST(a_restart_loses_only_what_may_have_been_published)
     letter *whole = letter_send(a, b, letter_make("", 1, 10, NULL));
     letter *unsent = letter_send(a, b, letter_make("", 2, BG_MIB, NULL));
     letter *cut = letter_send(a, b, letter_make("other", 3, 64 * BG_MIB, NULL));
-    RUN_UNTIL(b->stalled && cut->parcel.state->pushed);
+    RUN_UNTIL(b->stalled && cut->transfer.state->pushed);
     node_kill(b);
     b->stalled_lane = NULL;
     node_revive(b);
@@ -90,33 +90,33 @@ TEST(an_orderly_restart_loses_nothing)
     assert_int_equal(b->num_arrivals, 2);
 }
 
-TEST(a_parcel_in_doubt_is_found_and_not_doubled)
+TEST(a_transfer_in_doubt_is_found_and_not_doubled)
 {
     start_pair(over_tcp);
     b->holds_arrivals = true;
     letter *mail = letter_send(a, b, letter_make("", 1, 10, NULL));
     RUN_UNTIL(b->held);
-    bg_parcel_cancel(&mail->parcel);
+    bg_transfer_cancel(&mail->transfer);
     assert_failed(mail, BARGE_INTERRUPTED, "cancelled");
     assert_true(mail->outcome.in_doubt);
     node_finish(b, b->held);
     node_cut(a);
-    bg_parcel_resend(&mail->parcel);
+    bg_transfer_resend(&mail->transfer);
     assert_delivered(mail);
     assert_int_equal(b->num_offered, 1);
 }
 
-TEST(a_paused_receiver_fails_a_parcel_and_frees_its_body)
+TEST(a_paused_receiver_fails_a_transfer_and_frees_its_body)
 {
     start_pair((bg_net_config){.ucx_transports = "tcp", .peer_timeout = 20 * BG_SECOND});
     letter *mail = letter_make("", 1, 64 * BG_MIB, NULL);
-    mail->parcel.deadline = bg_after(300 * BG_MILLISECOND);
+    mail->transfer.deadline = bg_after(300 * BG_MILLISECOND);
     b->is_paused = true;
     assert_failed(letter_send(a, b, mail), BARGE_PEER_UNAVAILABLE, "does not answer");
     assert_false(mail->outcome.in_doubt);
     b->is_paused = false;
-    mail->parcel.deadline = BG_NEVER;
-    bg_parcel_resend(&mail->parcel);
+    mail->transfer.deadline = BG_NEVER;
+    bg_transfer_resend(&mail->transfer);
     assert_delivered(mail);
     assert_int_equal(b->num_arrivals, 1);
 }
@@ -140,7 +140,7 @@ TEST(an_absent_peer_is_waited_for_until_the_deadline)
     start_pair(over_tcp);
     node_stop(b);
     letter *late = letter_make("", 1, 10, NULL), *patient = letter_make("", 2, 10, NULL);
-    late->parcel.deadline = bg_after(100 * BG_MILLISECOND);
+    late->transfer.deadline = bg_after(100 * BG_MILLISECOND);
     letter_send(a, b, late);
     letter_send(a, b, patient);
     assert_failed(late, BARGE_PEER_UNAVAILABLE, "\"b\" is unavailable");
@@ -149,17 +149,17 @@ TEST(an_absent_peer_is_waited_for_until_the_deadline)
     assert_int_equal(b->num_arrivals, 1);
 }
 
-TEST(removing_a_peer_or_stopping_ends_parcels)
+TEST(removing_a_peer_or_stopping_ends_transfers)
 {
     start_pair(over_tcp);
     letter *mail = letter_send(a, b, letter_make("", 1, 64 * BG_MIB, NULL));
-    RUN_UNTIL(mail->parcel.state->pushed);
+    RUN_UNTIL(mail->transfer.state->pushed);
     assert_ok(bg_net_remove_peer(a->net, "b", &err));
     assert_int_equal(bg_net_num_peers(a->net), 0);
     assert_failed(mail, BARGE_PEER_UNAVAILABLE, "removed");
     node_link(a, b);
-    bg_parcel_resend(&mail->parcel);
-    RUN_UNTIL(mail->parcel.state->session && mail->parcel.state->pushed);
+    bg_transfer_resend(&mail->transfer);
+    RUN_UNTIL(mail->transfer.state->session && mail->transfer.state->pushed);
     node_stop(a);
     assert_failed(mail, BARGE_DAEMON_UNAVAILABLE, "stopping");
     RUN_UNTIL(b->num_withdrawn == 2);
@@ -193,18 +193,18 @@ TEST(a_receiver_is_stopped_and_killed_in_the_middle_of_a_body)
         pid_t far = spawn_far(is_tcp ? "tcp" : "");
         RUN_UNTIL(node_sees(a, "far").is_up);
         letter *mail = letter_make("", 1, 96 * BG_MIB, NULL);
-        mail->parcel.peer = "far";
+        mail->transfer.peer = "far";
         letter_send(a, NULL, mail);
-        RUN_UNTIL(mail->parcel.state->num_chunks);
+        RUN_UNTIL(mail->transfer.state->num_chunks);
         kill(far, SIGSTOP);
         waitpid(far, NULL, WUNTRACED);
-        bg_parcel_cancel(&mail->parcel);
+        bg_transfer_cancel(&mail->transfer);
         assert_failed(mail, BARGE_INTERRUPTED, "cancelled");
         assert_false(mail->outcome.in_doubt);
 
         kill(far, SIGCONT);
-        bg_parcel_resend(&mail->parcel);
-        RUN_UNTIL(mail->parcel.state->num_chunks);
+        bg_transfer_resend(&mail->transfer);
+        RUN_UNTIL(mail->transfer.state->num_chunks);
         kill(far, SIGKILL);
         waitpid(far, NULL, 0);
         far = spawn_far(is_tcp ? "tcp" : "");
@@ -259,9 +259,9 @@ static void run_storm(uint64_t seed, bg_net_config config, bg_device *device)
         if (fault < 2)
             node_cut(fault ? a : b);
         else if (fault < 6)
-            bg_parcel_cancel(&there[i - test_random(&seed) % bg_min(i + 1, 8)]->parcel);
+            bg_transfer_cancel(&there[i - test_random(&seed) % bg_min(i + 1, 8)]->transfer);
     }
-    RUN_UNTIL(!node_sees(a, "b").parcels_waiting && !node_sees(b, "a").parcels_waiting);
+    RUN_UNTIL(!node_sees(a, "b").transfers_waiting && !node_sees(b, "a").transfers_waiting);
     check_arrivals(b, there);
     check_arrivals(a, back);
     assert_int_equal(a->num_arrivals, LETTERS);
@@ -282,15 +282,15 @@ int main(int argc, char **argv)
     if (argc == 4)
         be_far(argv);
     const struct CMUnitTest tests[] = {
-        NET_TEST(a_lost_acknowledgement_does_not_double_a_parcel),
+        NET_TEST(a_lost_acknowledgement_does_not_double_a_transfer),
         NET_TEST(a_lost_refusal_does_not_reorder_a_lane),
         NET_TEST(a_restart_loses_only_what_may_have_been_published),
         NET_TEST(an_orderly_restart_loses_nothing),
-        NET_TEST(a_parcel_in_doubt_is_found_and_not_doubled),
-        NET_TEST(a_paused_receiver_fails_a_parcel_and_frees_its_body),
+        NET_TEST(a_transfer_in_doubt_is_found_and_not_doubled),
+        NET_TEST(a_paused_receiver_fails_a_transfer_and_frees_its_body),
         NET_TEST(silence_breaks_a_link_and_heartbeats_keep_it),
         NET_TEST(an_absent_peer_is_waited_for_until_the_deadline),
-        NET_TEST(removing_a_peer_or_stopping_ends_parcels),
+        NET_TEST(removing_a_peer_or_stopping_ends_transfers),
         NET_TEST(a_receiver_is_stopped_and_killed_in_the_middle_of_a_body),
         NET_TEST_ON(cuts_and_cancels_at_random_keep_every_promise, "cpu"),
         NET_TEST_ON(cuts_and_cancels_at_random_keep_every_promise, "test:0"),

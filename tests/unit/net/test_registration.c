@@ -1,6 +1,6 @@
 /* What registering a slab makes UCX's CUDA modules ask of the driver, as the simulator traces it.
  */
-#include "net/ucx.h"
+#include "net/ucx/ucx.h"
 #include "tests/support/devices.h"
 
 #include <dlfcn.h>

@@ -1,7 +1,7 @@
-#include "net/conn.h"
+#include "net/link/conn.h"
 
 #include "base/checked.h"
-#include "net/address.h"
+#include "net/link/address.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>

@@ -1,9 +1,9 @@
-#include "net/probe.h"
+#include "net/ucx/probe.h"
 
 #include "base/checked.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "net/devices.h"
+#include "net/ucx/devices.h"
 
 #include <dlfcn.h>
 #include <glob.h>

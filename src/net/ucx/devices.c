@@ -1,10 +1,10 @@
-#include "net/devices.h"
+#include "net/ucx/devices.h"
 
 #include "base/bytes.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "net/address.h"
+#include "net/link/address.h"
 
 #include <glob.h>
 #include <ifaddrs.h>

@@ -1,4 +1,4 @@
-#include "net/address.h"
+#include "net/link/address.h"
 
 #include "base/text.h"
 

@@ -1,6 +1,6 @@
 /* HOST:PORT, as people write it and as sockets need it. Any thread. */
-#ifndef BG_NET_ADDRESS_H
-#define BG_NET_ADDRESS_H
+#ifndef BG_NET_LINK_ADDRESS_H
+#define BG_NET_LINK_ADDRESS_H
 
 #include "base/status.h"
 

@@ -1,8 +1,8 @@
 /* How Barge sets UCX up. Any thread. */
-#ifndef BG_NET_UCX_SETTINGS_H
-#define BG_NET_UCX_SETTINGS_H
+#ifndef BG_NET_UCX_UCX_SETTINGS_H
+#define BG_NET_UCX_UCX_SETTINGS_H
 
-#include "net/devices.h"
+#include "net/ucx/devices.h"
 
 #include <ucp/api/ucp.h>
 

@@ -1,9 +1,9 @@
 /* Frames over TLS on one socket. Every call and callback is on the loop's thread. */
-#ifndef BG_NET_CONN_H
-#define BG_NET_CONN_H
+#ifndef BG_NET_LINK_CONN_H
+#define BG_NET_LINK_CONN_H
 
 #include "loop/loop.h"
-#include "net/tls.h"
+#include "net/link/tls.h"
 
 typedef struct bg_conn bg_conn;
 

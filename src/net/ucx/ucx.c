@@ -1,11 +1,11 @@
-#include "net/ucx.h"
+#include "net/ucx/ucx.h"
 
 #include "base/list.h"
 #include "base/log.h"
-#include "net/address.h"
-#include "net/descriptors.h"
-#include "net/probe.h"
-#include "net/ucx_info.h"
+#include "net/link/address.h"
+#include "net/link/descriptors.h"
+#include "net/ucx/probe.h"
+#include "net/ucx/ucx_info.h"
 
 #include <netinet/in.h>
 #include <pthread.h>

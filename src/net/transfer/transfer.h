@@ -1,7 +1,8 @@
 /* Delivery between daemons: exactly once within one life of the receiver, and in order within a
- * lane, across broken links. Every call and callback is on the loop's thread unless it says not. */
-#ifndef BG_NET_PARCEL_H
-#define BG_NET_PARCEL_H
+ * sequence, across broken links. Every call and callback is on the loop's thread unless it says
+ * not. */
+#ifndef BG_NET_TRANSFER_TRANSFER_H
+#define BG_NET_TRANSFER_TRANSFER_H
 
 #include "base/bytes.h"
 #include "base/clock.h"
@@ -11,18 +12,18 @@ typedef struct bg_net bg_net;
 
 #define BG_PATH_SIZE 32
 
-/* All of a parcel but its body. This room gives no meaning to `kind`, `label` or `manifest`. */
-typedef struct bg_envelope {
+/* All of a transfer but its body. This room gives no meaning to `kind`, `label` or `manifest`. */
+typedef struct bg_transfer_header {
     uint8_t kind;
-    /* Parcels from one sender in one lane are finished in the order in which they were sent. A
-     * parcel that waits for room holds up its own lane alone. At most 2 KiB. */
-    bg_bytes lane;
-    bg_bytes label, manifest; /* at most BG_MAX_ENVELOPE_PART bytes each */
+    /* Transfers from one sender in one sequence are finished in the order in which they were sent.
+     * A transfer that waits for room holds up its own sequence alone. At most 2 KiB. */
+    bg_bytes sequence;
+    bg_bytes label, manifest; /* at most BG_MAX_HEADER_PART bytes each */
     uint64_t size; /* of the body; may be 0 */
     barge_device device; /* the body's home at the sender */
-} bg_envelope;
+} bg_transfer_header;
 
-#define BG_MAX_ENVELOPE_PART ((size_t)64 << 20)
+#define BG_MAX_HEADER_PART ((size_t)64 << 20)
 
 /* Memory to send from or receive into. `slab` holds it, and stays at the same address until
  * bg_net_forget_slab. */
@@ -32,7 +33,7 @@ typedef struct bg_place {
 } bg_place;
 
 /* A body is in a slab or, where `read` is set, on disk. `read` runs on worker threads, perhaps on
- * several at once, and its failure fails the parcel. */
+ * several at once, and its failure fails the transfer. */
 typedef struct bg_body {
     bg_place span;
     barge_status (*read)(void *file, uint64_t offset, void *to, uint64_t size, barge_error *err);
@@ -45,51 +46,52 @@ typedef struct bg_outcome {
      * the status is BARGE_PEER_UNAVAILABLE if the link is down or silent, the receiver's own
      * reason if it gave one, and else BARGE_TIMEOUT. */
     barge_error error;
-    bool in_doubt; /* the receiver may hold it; bg_parcel_resend finds out, and never doubles it */
+    bool
+        in_doubt; /* the receiver may hold it; bg_transfer_resend finds out, and never doubles it */
     uint64_t receipt; /* from bg_offer_finish */
     uint64_t incarnation; /* of the receiver that finished it */
     char path[BG_PATH_SIZE];
 } bg_outcome;
 
 /* The caller owns it, zeroes it, fills all but `state`, and keeps it and all that it points to
- * valid from bg_parcel_send until bg_parcel_release. */
-typedef struct bg_parcel bg_parcel;
-struct bg_parcel {
+ * valid from bg_transfer_send until bg_transfer_release. */
+typedef struct bg_transfer bg_transfer;
+struct bg_transfer {
     const char *peer;
-    bg_envelope envelope;
+    bg_transfer_header header;
     bg_time deadline;
     /* Called when the bytes are about to move, and again for each new try. The body stays in place
      * until `unpin`. In between it may spill. Neither is called for an empty body. */
-    bg_body (*pin)(bg_parcel *parcel);
-    void (*unpin)(bg_parcel *parcel);
+    bg_body (*pin)(bg_transfer *transfer);
+    void (*unpin)(bg_transfer *transfer);
     /* Called once for each send or resend, with the body unpinned. */
-    void (*done)(bg_parcel *parcel, const bg_outcome *outcome);
-    struct bg_parcel_state *state;
+    void (*done)(bg_transfer *transfer, const bg_outcome *outcome);
+    struct bg_transfer_state *state;
 };
 
-void bg_parcel_send(bg_net *net, bg_parcel *parcel);
-/* After `done` with a failure: tries again, at the end of its lane, by a new `deadline`. */
-void bg_parcel_resend(bg_parcel *parcel);
-/* Before `done`: hastens it, with BARGE_INTERRUPTED unless the parcel was delivered all the same.
+void bg_transfer_send(bg_net *net, bg_transfer *transfer);
+/* After `done` with a failure: tries again, at the end of its sequence, by a new `deadline`. */
+void bg_transfer_resend(bg_transfer *transfer);
+/* Before `done`: hastens it, with BARGE_INTERRUPTED unless the transfer was delivered all the same.
  */
-void bg_parcel_cancel(bg_parcel *parcel);
-/* After `done`, or inside it, and also after bg_net_stop: the parcel will not be sent again. */
-void bg_parcel_release(bg_parcel *parcel);
+void bg_transfer_cancel(bg_transfer *transfer);
+/* After `done`, or inside it, and also after bg_net_stop: the transfer will not be sent again. */
+void bg_transfer_release(bg_transfer *transfer);
 
-/* A parcel as its receiver sees it. This room owns it, and all that it points to.
+/* A transfer as its receiver sees it. This room owns it, and all that it points to.
  *
  *   offered -> bg_offer_accept -> arrived -> bg_offer_finish
  *
  * In `offered`, the receiver sets `user` and the two callbacks. It then accepts or refuses, at
- * once or later; an empty body is accepted too, with a span of zeros. Within a lane, an offer is
- * made only once the one before it is accepted or has ended, and arrives only once the one before
- * it has ended. Exactly one of bg_offer_refuse, bg_offer_finish and `withdrawn` ends it. */
+ * once or later; an empty body is accepted too, with a span of zeros. Within a sequence, an offer
+ * is made only once the one before it is accepted or has ended, and arrives only once the one
+ * before it has ended. Exactly one of bg_offer_refuse, bg_offer_finish and `withdrawn` ends it. */
 typedef struct bg_offer bg_offer;
 struct bg_offer {
     const char *peer;
     uint64_t incarnation; /* the sender's */
     bool is_same_host;
-    bg_envelope envelope;
+    bg_transfer_header header;
     /* A little before the sender's, so that a refusal at this moment reaches it in time. */
     bg_time deadline;
     void *user;
@@ -107,7 +109,7 @@ struct bg_offer {
 void bg_offer_accept(bg_offer *offer, bg_place room);
 /* Instead of accepting, or after `arrived` instead of finishing. The sender gets `why`. */
 void bg_offer_refuse(bg_offer *offer, const barge_error *why);
-/* After `arrived`, at once or later: the parcel is delivered. */
+/* After `arrived`, at once or later: the transfer is delivered. */
 void bg_offer_finish(bg_offer *offer, uint64_t receipt);
 
 #endif

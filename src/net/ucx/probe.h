@@ -1,6 +1,6 @@
 /* What UCX can do on this machine. It opens no port. Any thread. */
-#ifndef BG_NET_PROBE_H
-#define BG_NET_PROBE_H
+#ifndef BG_NET_UCX_PROBE_H
+#define BG_NET_UCX_PROBE_H
 
 #include "base/status.h"
 

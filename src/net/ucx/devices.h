@@ -1,6 +1,6 @@
 /* The network interfaces and RDMA ports that UCX is given. Any thread; it reads /sys. */
-#ifndef BG_NET_DEVICES_H
-#define BG_NET_DEVICES_H
+#ifndef BG_NET_UCX_DEVICES_H
+#define BG_NET_UCX_DEVICES_H
 
 #include "base/status.h"
 

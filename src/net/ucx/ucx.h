@@ -1,10 +1,10 @@
 /* The UCX context, its settings, and the slabs that are registered with it. Any thread. */
-#ifndef BG_NET_UCX_H
-#define BG_NET_UCX_H
+#ifndef BG_NET_UCX_UCX_H
+#define BG_NET_UCX_UCX_H
 
 #include "base/bytes.h"
 #include "device/share.h"
-#include "net/ucx_settings.h"
+#include "net/ucx/ucx_settings.h"
 
 typedef struct bg_ucx bg_ucx;
 

@@ -1,4 +1,4 @@
-#include "net/key.h"
+#include "net/link/key.h"
 
 #include "base/memory.h"
 #include "base/paths.h"

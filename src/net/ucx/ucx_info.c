@@ -1,4 +1,4 @@
-#include "net/ucx_info.h"
+#include "net/ucx/ucx_info.h"
 
 #include "base/memory.h"
 

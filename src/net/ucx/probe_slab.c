@@ -1,4 +1,4 @@
-#include "net/probe_slab.h"
+#include "net/ucx/probe_slab.h"
 
 #include "base/list.h"
 

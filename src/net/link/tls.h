@@ -1,8 +1,8 @@
 /* TLS 1.3 with the cluster key as the pre-shared key, and no certificates. One thread. */
-#ifndef BG_NET_TLS_H
-#define BG_NET_TLS_H
+#ifndef BG_NET_LINK_TLS_H
+#define BG_NET_LINK_TLS_H
 
-#include "net/key.h"
+#include "net/link/key.h"
 
 #include <openssl/ssl.h>
 

@@ -1,8 +1,8 @@
 /* What a channel's two threads share. channel.c runs on the loop's, channel_thread.c on its own. */
-#ifndef BG_NET_CHANNEL_THREAD_H
-#define BG_NET_CHANNEL_THREAD_H
+#ifndef BG_NET_UCX_CHANNEL_THREAD_H
+#define BG_NET_UCX_CHANNEL_THREAD_H
 
-#include "net/channel.h"
+#include "net/ucx/channel.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

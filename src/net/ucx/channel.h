@@ -1,13 +1,13 @@
 /* A UCX worker and its one endpoint, which carry chunks to and from one peer. They live on a thread
  * of their own, so that neither the loop nor another peer ever waits for them. Every call and
  * callback here is on the loop's thread, and no callback runs inside a call. */
-#ifndef BG_NET_CHANNEL_H
-#define BG_NET_CHANNEL_H
+#ifndef BG_NET_UCX_CHANNEL_H
+#define BG_NET_UCX_CHANNEL_H
 
 #include "base/bytes.h"
 #include "loop/loop.h"
-#include "net/ucx.h"
-#include "net/ucx_info.h"
+#include "net/ucx/ucx.h"
+#include "net/ucx/ucx_info.h"
 
 typedef struct bg_ucx_channel bg_ucx_channel;
 

@@ -1,8 +1,8 @@
 /* The daemon's peers, and the links to them. Every call and callback is on the loop's thread. */
-#ifndef BG_NET_NET_H
-#define BG_NET_NET_H
+#ifndef BG_NET_TRANSFER_NET_H
+#define BG_NET_TRANSFER_NET_H
 
-#include "net/parcel.h"
+#include "net/transfer/transfer.h"
 
 #include <uv.h>
 
@@ -27,7 +27,7 @@ typedef struct bg_net_config {
 /* A random number, never 0, that names one life of a daemon. */
 typedef uint64_t bg_incarnation;
 
-/* No callback, these or a parcel's, runs inside a call into this room, and each may make any. */
+/* No callback, these or a transfer's, runs inside a call into this room, and each may make any. */
 typedef struct bg_net_events {
     void *owner;
     /* See bg_offer. */
@@ -39,8 +39,9 @@ typedef struct bg_net_events {
 barge_status bg_net_start(uv_loop_t *loop, const bg_net_config *config, const bg_net_events *events,
                           bg_net **started, barge_error *err);
 
-/* Ends every parcel and offer, sends the acknowledgements that are due, closes every handle, frees
- * `net`, and then calls `stopped`. It waits for the owner to end the offers that have arrived. */
+/* Ends every transfer and offer, sends the acknowledgements that are due, closes every handle,
+ * frees `net`, and then calls `stopped`. It waits for the owner to end the offers that have
+ * arrived. */
 void bg_net_stop(bg_net *net, void (*stopped)(void *owner));
 
 /* The bound HOST:PORT; lasts as long as `net`. */
@@ -52,7 +53,7 @@ barge_status bg_net_load_keys(bg_net *net, const char *key_file, barge_error *er
 
 /* Adds a peer or changes its address, and keeps a link to it from then on. Our own name is
  * ignored, so every node can share one list. A daemon that dials in with the key becomes a peer
- * too. Removing a peer fails its parcels. */
+ * too. Removing a peer fails its transfers. */
 barge_status bg_net_add_peer(bg_net *net, const char *name, const char *address, barge_error *err);
 barge_status bg_net_remove_peer(bg_net *net, const char *name, barge_error *err);
 
@@ -65,7 +66,7 @@ typedef struct bg_peer_info {
     const char *path; /* that the last table took, or else that a host table would */
     const char *problem; /* why the link is down, or "" */
     const char *fallback; /* why tables from it take a slower path than they might, or "" */
-    uint64_t bytes_sent, bytes_received, parcels_waiting;
+    uint64_t bytes_sent, bytes_received, transfers_waiting;
 } bg_peer_info;
 
 size_t bg_net_num_peers(const bg_net *net);

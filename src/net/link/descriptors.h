@@ -1,6 +1,6 @@
 /* What /proc tells of descriptors, this process's and others'. Any thread. */
-#ifndef BG_NET_DESCRIPTORS_H
-#define BG_NET_DESCRIPTORS_H
+#ifndef BG_NET_LINK_DESCRIPTORS_H
+#define BG_NET_LINK_DESCRIPTORS_H
 
 #include "base/status.h"
 

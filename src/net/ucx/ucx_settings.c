@@ -1,8 +1,8 @@
-#include "net/ucx_settings.h"
+#include "net/ucx/ucx_settings.h"
 
 #include "base/checked.h"
 #include "base/text.h"
-#include "net/address.h"
+#include "net/link/address.h"
 
 #include <stdio.h>
 

@@ -1,10 +1,10 @@
 /* The first time that UCX meets a key of a peer's GPU, it opens the slab to learn whether it can.
  * It keeps the answer for the life of the process, and the slab for that of the endpoint. So it is
  * first shown a probe slab: a small one for each GPU, which holds no table and is never freed. */
-#ifndef BG_NET_PROBE_SLAB_H
-#define BG_NET_PROBE_SLAB_H
+#ifndef BG_NET_UCX_PROBE_SLAB_H
+#define BG_NET_UCX_PROBE_SLAB_H
 
-#include "net/ucx.h"
+#include "net/ucx/ucx.h"
 
 /* At the sender, on any thread; it blocks. The key belongs to `ucx`, and lasts as long. */
 barge_status bg_probe_slab_key(bg_ucx *ucx, bg_device *device, bg_ucx_key *key, barge_error *err);

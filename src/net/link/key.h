@@ -1,7 +1,7 @@
 /* The cluster key and its file. The file is text: one or two keys of 64 hexadecimal digits, one a
  * line, with blank lines and `#` comments. These calls block on the disk. Any thread. */
-#ifndef BG_NET_KEY_H
-#define BG_NET_KEY_H
+#ifndef BG_NET_LINK_KEY_H
+#define BG_NET_LINK_KEY_H
 
 #include "base/bytes.h"
 

@@ -1,7 +1,7 @@
 /* What UCX has chosen, read from its own printed descriptions. Its queries name an endpoint's
  * transports, but not what each is used for. Any thread that may use the context or endpoint. */
-#ifndef BG_NET_UCX_INFO_H
-#define BG_NET_UCX_INFO_H
+#ifndef BG_NET_UCX_UCX_INFO_H
+#define BG_NET_UCX_UCX_INFO_H
 
 #include "base/bytes.h"
 

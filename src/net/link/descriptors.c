@@ -1,4 +1,4 @@
-#include "net/descriptors.h"
+#include "net/link/descriptors.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "net/tls.h"
+#include "net/link/tls.h"
 
 #include <openssl/err.h>
 #include <openssl/hmac.h>

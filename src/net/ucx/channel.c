@@ -1,4 +1,4 @@
-#include "net/channel_thread.h"
+#include "net/ucx/channel_thread.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>
