@@ -6,4 +6,4 @@ SEED ?= 1
 
 .PHONY: chaos
 chaos: python-ready
-	@$(RUN_PYTHON) tests/python/chaos.py --faults $(FAULTS) --seed $(SEED)
+	@$(RUN_PYTHON) tests/python/service/chaos.py --faults $(FAULTS) --seed $(SEED)

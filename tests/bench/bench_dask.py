@@ -19,8 +19,8 @@ from report import compare, report, wanted
 import barge
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
-import dask_cluster
 import support
+from support import dask_cluster
 
 MIB = 1 << 20
 SIZE, PARTITIONS, COLUMNS, KEYS = 256 * MIB, 32, 8, 100_000

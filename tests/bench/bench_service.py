@@ -7,7 +7,16 @@ from pathlib import Path
 from report import report, seconds, wanted
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
-from service import KIB, MIB, Site, cpu_seconds, descriptors, number_of, numbered, status_bytes
+from support.service import (
+    KIB,
+    MIB,
+    Site,
+    cpu_seconds,
+    descriptors,
+    number_of,
+    numbered,
+    status_bytes,
+)
 
 BATCH = 1000
 

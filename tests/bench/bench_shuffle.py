@@ -12,7 +12,7 @@ from report import compare, report, seconds, wanted
 import barge
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
-import shuffle_jobs
+from support import shuffle_jobs
 
 MIB = 1 << 20
 

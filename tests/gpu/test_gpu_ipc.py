@@ -14,8 +14,8 @@ import pytest
 from gpu_support import HAS_GPU, use_gpu_or_simulator
 
 import barge
-from service import MIB, number_of, numbered
 from support import assert_same, data_file, eventually, libraries_first, on_device
+from support.service import MIB, number_of, numbered
 
 simulated = pytest.mark.skipif(HAS_GPU, reason="needs the simulator's faults, trace or two GPUs")
 PROBE_SLAB = 2 * MIB

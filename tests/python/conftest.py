@@ -1,4 +1,4 @@
-"""Fixtures of every Python test. Plain helpers are in support.py, random tables in generate.py."""
+"""Fixtures of every Python test. Plain helpers are in the package `support`."""
 
 import itertools
 import os
@@ -6,8 +6,8 @@ import os
 import pytest
 
 import barge
-import service
 import support
+from support import service
 
 _names = itertools.count()
 

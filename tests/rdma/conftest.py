@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pytest
 from verbs import DEVICE
 
-import service
+from support import service
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ import yaml
 from verbs import MTU, counter, pair, registrations, start
 
 import barge
-from programs import report
-from service import MIB, Daemon, Site, freeze, link, number_of, numbered, status_bytes, thaw
 from support import assert_same, data_file, eventually
+from support.programs import report
+from support.service import MIB, Daemon, Site, freeze, link, number_of, numbered, status_bytes, thaw
 
 DRIVER = os.environ.get("BARGE_CUDA_DRIVER", "")
 simulated = pytest.mark.skipif(not DRIVER, reason="no CUDA simulator")

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from service import Daemon, Site, link
+from support.service import Daemon, Site, link
 
 DEVICE = Path("/sys/class/infiniband/rxe0")
 MTU = 4096

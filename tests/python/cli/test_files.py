@@ -1,0 +1,213 @@
+"""`barge send FILE` and `barge recv -o FILE`, through the command and real daemons."""
+
+import contextlib
+import os
+import pty
+import re
+import resource
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import barge
+from support.programs import cli, environment, report
+
+TRIPS = pa.table({"id": [1, 2, None], "city": ["Oslo", None, "東京"], "fare": [7.5, 1.0, 0.25]})
+RICH = (
+    TRIPS.append_column("stops", pa.array([[1], [], None], pa.list_(pa.field("element", "int8"))))
+    .append_column("kind", pa.array(["a", "b", "a"]).dictionary_encode())
+    .replace_schema_metadata({"source": "meter"})
+)
+CSV = "id,city,fare\n1,Oslo,7.5\n2,,1.0\n,東京,0.25\n"
+JSONL = (
+    '{"id":1,"city":"Oslo","fare":7.5}\n'
+    '{"id":2,"city":null,"fare":1.0}\n'
+    '{"id":null,"city":"東京","fare":0.25}\n'
+)
+
+
+@pytest.fixture(autouse=True)
+def this_python(monkeypatch):
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+
+
+@pytest.fixture
+def cross(cluster, name, tmp_path):
+    """cross(path) sends a file to the other daemon, and gives the file that comes out there."""
+
+    def send_and_receive(path, suffix=None):
+        a, b = cluster
+        sent = report(a, "send", path, "--to", b.name, "--name", name)
+        out = tmp_path / f"out{suffix or path.suffix}"
+        received = report(b, "recv", name, "-o", out)
+        assert (sent["rows"], str(out)) == (received["rows"], received["file"])
+        assert report(b, "ls", name) == []
+        return out
+
+    return send_and_receive
+
+
+def test_parquet(cross, tmp_path):
+    pq.write_table(RICH, tmp_path / "in.parquet", row_group_size=2)
+    table = pq.read_table(cross(tmp_path / "in.parquet"))
+    assert table.schema.equals(RICH.schema)
+    assert (table.to_pylist(), table.schema.metadata) == (RICH.to_pylist(), RICH.schema.metadata)
+
+
+@pytest.mark.parametrize("start", [pa.ipc.new_file, pa.ipc.new_stream], ids=["file", "stream"])
+def test_arrow_in_either_form(cross, tmp_path, start):
+    with start(tmp_path / "in.arrow", RICH.schema) as writer:
+        writer.write_table(RICH, 2)
+    if start is pa.ipc.new_file:
+        reader = pa.ipc.open_stream(cross(tmp_path / "in.arrow", ".arrows"))
+    else:
+        reader = pa.ipc.open_file(cross(tmp_path / "in.arrow"))
+    assert reader.read_all().equals(RICH, check_metadata=True)
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted"), [(".csv", ".jsonl"), (".jsonl", ".tsv"), (".barge", ".csv")]
+)
+def test_one_format_comes_out_as_another(cross, tmp_path, given, wanted):
+    texts = {".csv": CSV, ".tsv": CSV.replace(",", "\t"), ".jsonl": JSONL}
+    path = tmp_path / f"in{given}"
+    if given == ".barge":
+        barge.save(TRIPS, path)
+    else:
+        path.write_text(texts[given])
+    assert cross(path, wanted).read_text() == texts[wanted]
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.arange(24, dtype=">f4").reshape(2, 3, 4).T,
+        np.array([(1, "é", [0.5, 2])], [("id", "i2"), ("word", "U1"), ("at", "f8", 2)]),
+    ],
+    ids=["tensor", "records"],
+)
+def test_npy(cross, tmp_path, array):
+    np.save(tmp_path / "in.npy", array)
+    arrived = np.load(cross(tmp_path / "in.npy"))
+    assert arrived.dtype == array.dtype.newbyteorder("=")
+    assert np.array_equal(arrived, array)
+
+
+def test_a_file_gives_the_table_its_name_and_takes_options(cluster, tx, name, tmp_path):
+    path = tmp_path / f"{name}.csv"
+    path.write_bytes("city;fare\nKöln;1.250\n".encode("cp1252"))
+    assert "--encoding cp1252" in cli(cluster[0], "send", path, status=1).stderr
+    assert tx.list(name) == []
+    result = cli(cluster[0], "send", "--encoding", "cp1252", path, "--decimal=comma")
+    assert re.search(r'"city" +string\n +"fare" +int64', result.stderr)
+    assert "\x1b" not in result.stderr
+    assert pa.table(tx.recv(name)).to_pylist() == [{"city": "Köln", "fare": 1250}]
+
+
+def shown_on_a_terminal(node, *words):
+    ours, theirs = pty.openpty()
+    variables = environment(BARGE_SOCKET=node.socket, TERM="xterm")
+    with subprocess.Popen(["barge", *words], stderr=theirs, env=variables) as command:
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):  # how a terminal says that its other end has closed
+            while part := os.read(ours, 1 << 16):
+                shown += part
+    os.close(ours)
+    assert command.returncode == 0, shown
+    assert shown.endswith(b"\r\x1b[K")
+    return shown.decode()
+
+
+@pytest.mark.parametrize("file", ["trips.parquet", "trips.barge"])
+def test_a_terminal_shows_a_progress_bar(cluster, tx, name, tmp_path, file):
+    full, sweeping = r"\[#{30}\] 100%", r"\[ *### *\] \d+ s"
+    tx.send(TRIPS, name).wait()
+    shown = shown_on_a_terminal(cluster[0], "recv", name, "-o", tmp_path / file)
+    assert re.search(f"waiting {sweeping}.*writing {full}", shown, re.DOTALL)
+    shown = shown_on_a_terminal(cluster[0], "send", tmp_path / file, "--name", name)
+    assert re.search(f"reading {full}.*sending {sweeping}", shown, re.DOTALL)
+
+
+def test_a_damaged_file_is_not_sent(cluster, tx, name, tmp_path):
+    pq.write_table(TRIPS, tmp_path / "whole.parquet")
+    (tmp_path / "cut.parquet").write_bytes((tmp_path / "whole.parquet").read_bytes()[:-9])
+    np.save(tmp_path / "objects.npy", np.array([{}]))
+    for file in ("cut.parquet", "objects.npy", "absent.arrow"):
+        result = cli(cluster[0], "send", file, "--name", name, cwd=tmp_path, status=1)
+        assert re.fullmatch(f"barge: {file}: .+\n", result.stderr)
+    assert tx.list(name) == []
+
+
+def test_wrong_calls(cluster):
+    for words, cause in [
+        (["send", "t.xyz"], "--format"),
+        (["send", "t.parquet", "--skip", "1"], "--skip does not apply"),
+        (["recv", "t", "-o", "t.csv", "--nonsense"], "--nonsense"),
+    ]:
+        assert cause in cli(cluster[0], *words, status=2).stderr
+
+
+def test_a_format_that_cannot_hold_the_table_loses_nothing(cluster, tx, name, tmp_path):
+    tx.send(RICH, name).wait()
+    (tmp_path / "out.csv").write_text("as it was")
+    result = cli(cluster[0], "recv", name, "-o", tmp_path / "out.csv", status=1)
+    assert re.search('column "stops".*stays with the daemon', result.stderr)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [
+        ("out.csv", "as it was")
+    ]
+    assert pa.table(tx.recv(name, timeout=10)).equals(RICH)
+
+
+def test_parquet_that_could_not_be_read_back_is_not_written(cluster, tx, name, tmp_path):
+    tx.send({"hollow": pa.array([None, []], pa.list_(pa.int8(), 0))}, name).wait()
+    result = cli(cluster[0], "recv", name, "-o", tmp_path / "out.parquet", status=1)
+    assert 'column "hollow"' in result.stderr
+    assert tx.recv(name, timeout=10).num_rows == 2
+
+
+@pytest.mark.parametrize("suffix", [".barge", ".parquet", ".csv", ".npy"])
+def test_a_full_disk_leaves_no_file_and_keeps_the_table(cluster, tx, name, tmp_path, suffix):
+    def allow_only_small_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+
+    values = np.random.default_rng(0).random(20_000)
+    tx.send({"x": values}, name).wait()
+    result = subprocess.run(
+        ["barge", "recv", name, "-o", tmp_path / f"out{suffix}"],
+        env=environment(BARGE_SOCKET=cluster[0].socket),
+        preexec_fn=allow_only_small_files,
+        capture_output=True,
+        text=True,
+    )
+    assert (result.returncode, list(tmp_path.iterdir())) == (1, []), result.stderr
+    assert "stays with the daemon" in result.stderr
+    assert np.array_equal(tx.recv(name, timeout=10)["x"], values)
+
+
+def test_a_killed_recv_leaves_no_file_and_keeps_the_table(cluster, tx, name, tmp_path):
+    """The command is held in the midst of its write, since nobody reads its standard error."""
+    table = pa.table({f"{index:060}": [index] for index in range(100)})
+    tx.send(table, name).wait()
+    command = ["barge", "recv", name, "-o", tmp_path / "out.csv"]
+    variables = environment(BARGE_SOCKET=cluster[0].socket)
+    with subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, pipesize=4096) as process:
+        os.read(process.stderr.fileno(), 1)
+        process.kill()
+    assert list(tmp_path.iterdir()) == []
+    assert pa.table(tx.recv(name, timeout=10)).equals(table)
+
+
+@pytest.mark.parametrize("module", ["pyarrow", "duckdb"])
+def test_a_missing_extra_gets_the_command_that_installs_it(cluster, tmp_path, module):
+    (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules[{module!r}] = None\n")
+    search = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    variables = {"BARGE_PYTHON": sys.executable, "PYTHONPATH": search}
+    result = cli(cluster[0], "send", "t.csv", status=1, **variables)
+    assert f"{sys.executable} -m pip install 'barge-tables[files]'" in result.stderr
