@@ -202,7 +202,9 @@ static void answer_idle(bg_peer_session *session, bool agrees)
 static void retire(bg_peer_session *session)
 {
     session->carrier.state = BG_CARRIER_RETIRING;
-    bg_peer_session_signal(session, BG_PEER_CHANNEL_IDLE, session->carrier.is_yielding);
+    bg_peer_session_signal(session, BG_PEER_CHANNEL_IDLE,
+                           session->carrier.is_yielding &&
+                               session->peer->features & BG_PEER_YIELDS_CHANNELS);
 }
 
 void bg_carrier_yield(bg_peer_session *session)

@@ -19,6 +19,7 @@ void bg_hello_send(bg_peer_session *session)
         .host = net->host,
         .timeout = net->peer_timeout,
         .ucx_terms = bg_ucx_terms(net->ucx),
+        .features = BG_PEER_OWN_FEATURES,
     };
     bg_peer_session_send(session, &(bg_peer_message){.type = BG_PEER_HELLO, .hello = hello});
 }

@@ -42,7 +42,7 @@ static const char *hindrance_to_cuda_ipc(const bg_incoming *incoming, const bg_p
     /* As an endpoint ends, UCX closes all that it has open of that peer, even for a newer one. */
     if (session->peer->num_channels > 1)
         return NULL;
-    /* A sender of minor 0 gives no handle, so its slab cannot be opened ahead of UCX. */
+    /* A sender without BG_PEER_OPENS_SLABS names no slab, so only UCX can open it. */
     if (!incoming->source.slab)
         return "";
     const barge_error *outcome =

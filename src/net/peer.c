@@ -251,6 +251,7 @@ void bg_peer_link_up(bg_peer *peer, bg_peer_session *session, const bg_peer_hell
         snprintf(peer->path, sizeof peer->path, "tls");
     peer->session = session;
     peer->incarnation = hello->incarnation;
+    peer->features = hello->features;
     peer->is_same_host = hello->host && hello->host == peer->net->host;
     peer->failed_dials = 0;
     peer->problem[0] = 0;
@@ -322,6 +323,7 @@ static bg_peer_info describe(const bg_peer *peer)
         .is_up = peer->session != NULL,
         .is_same_host = peer->is_same_host,
         .incarnation = peer->incarnation,
+        .features = peer->features,
         .version = peer->version,
         .path = peer->path,
         .problem = peer->problem,

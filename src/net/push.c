@@ -64,7 +64,8 @@ static void describe_body(bg_outgoing *outgoing)
     bg_peer_session *session = outgoing->session;
     outgoing->end = outgoing->body.read ? (bg_peer_end){BG_MEMORY_FILE}
                                         : bg_carrier_end(session->net, outgoing->body.span.slab);
-    if (outgoing->end.can_cuda_ipc && session->peer->is_same_host && !session->is_broken)
+    if (outgoing->end.can_cuda_ipc && session->peer->is_same_host && !session->is_broken &&
+        session->peer->features & BG_PEER_OPENS_SLABS)
         outgoing->end.slab = bg_export_id(session, outgoing->body.span.slab);
 }
 

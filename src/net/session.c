@@ -123,7 +123,9 @@ static void on_beat(bg_timer *timer)
         return;
     }
     bg_conn_trim(session->conn);
-    bg_peer_session_signal(session, BG_PEER_HEARTBEAT, bg_carrier_is_busy(session));
+    bg_peer_session_signal(session, BG_PEER_HEARTBEAT,
+                           session->peer->features & BG_PEER_HEEDS_BUSY &&
+                               bg_carrier_is_busy(session));
     bg_carrier_review(session);
     bg_timer_start(net->loop, timer, bg_after(session->beat), on_beat);
 }
@@ -181,7 +183,7 @@ static void dispatch(bg_peer_session *session, const bg_peer_message *message)
     case BG_PEER_HEARTBEAT:
         session->is_peer_busy = message->subject != 0;
         break;
-    default: /* something from a newer minor */
+    default: /* something from a newer version */
         break;
     }
 }

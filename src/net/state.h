@@ -89,6 +89,7 @@ struct bg_peer {
     } fallbacks[BG_NUM_FALLBACKS];
 
     bg_incarnation incarnation;
+    uint64_t features;
     bool is_same_host;
     char version[32], path[BG_PATH_SIZE], problem[BG_PROBLEM_SIZE];
     uint64_t bytes_sent, bytes_received;

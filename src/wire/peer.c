@@ -16,6 +16,7 @@ static void put_hello(bg_writer *writer, const bg_peer_hello *hello)
     bg_put_u64(writer, hello->host);
     bg_put_u64(writer, hello->timeout);
     bg_put_text(writer, hello->ucx_terms);
+    bg_put_u64(writer, hello->features);
 }
 
 static bool get_hello(bg_reader *reader, bg_peer_hello *hello)
@@ -35,6 +36,7 @@ static bool get_hello(bg_reader *reader, bg_peer_hello *hello)
     hello->host = bg_get_u64(reader);
     hello->timeout = bg_get_u64(reader);
     hello->ucx_terms = bg_get_text(reader);
+    hello->features = reader->left ? bg_get_u64(reader) : 0;
     return hello->name[0] && strlen(hello->name) <= BG_PEER_MAX_NAME && hello->incarnation != 0;
 }
 

@@ -9,7 +9,17 @@
 #include <barge/device.h>
 
 #define BG_PEER_MAJOR 1
-#define BG_PEER_MINOR 2
+#define BG_PEER_MINOR 0
+
+/* The protocol grows by these bits, which each daemon gives in its hello. A daemon uses an addition
+ * only with a peer that has its bit. Barge 0.1.0 has none. */
+enum {
+    BG_PEER_OPENS_SLABS = 1 << 0, /* READY names a slab, for OPEN, SHARE, RETIRE and RETIRED */
+    BG_PEER_YIELDS_CHANNELS = 1 << 1, /* CHANNEL_IDLE can ask for a channel that is in use */
+    BG_PEER_HEEDS_BUSY = 1 << 2, /* HEARTBEAT can say that its sender is busy */
+    BG_PEER_TAKES_TRIALS = 1 << 3, /* it knows the kind of transfer that `barge doctor` sends */
+    BG_PEER_OWN_FEATURES = (1 << 4) - 1,
+};
 
 #define BG_PEER_MAX_NAME 255
 #define BG_PEER_MAX_LANE (2 * BG_KIB)
@@ -71,11 +81,12 @@ typedef struct bg_peer_hello {
     uint64_t host; /* equal on one host, and 0 if unknown */
     bg_time timeout;
     const char *ucx_terms; /* UCX is used only if both ends give the same, other than "" */
+    uint64_t features;
 } bg_peer_hello;
 
 typedef struct bg_peer_channel {
     bg_bytes address; /* a UCX worker's, or nothing to decline */
-    const char *problem; /* why it declines, or ""; always "" before minor 2 */
+    const char *problem; /* why it declines, or "" */
 } bg_peer_channel;
 
 typedef struct bg_peer_offer {
@@ -92,7 +103,7 @@ typedef struct bg_peer_offer {
 typedef struct bg_peer_end {
     bg_peer_memory memory;
     bool can_cuda_ipc, can_rdma, requires_direct; /* of a device */
-    uint64_t slab; /* names it on this link, for OPEN; 0 without CUDA IPC, and from minor 0 */
+    uint64_t slab; /* names it on this link, for OPEN; 0 if the receiver is not to open it */
 } bg_peer_end;
 
 /* What the receiver needs in order to open a slab. */
@@ -143,8 +154,8 @@ typedef struct bg_peer_message {
 /* Appends a frame: a 32-bit size, and that many bytes. */
 void bg_peer_encode(bg_writer *writer, const bg_peer_message *message);
 
-/* Reads the bytes that follow a frame's size. A type or a tail that a newer minor added is not an
- * error. Of a hello with another major, only the version is read. */
+/* Reads the bytes that follow a frame's size. An unknown type, or unknown fields at the end, are
+ * not an error. Of a hello with another major, only the version is read. */
 barge_status bg_peer_decode(bg_bytes frame, bg_peer_message *message, barge_error *err);
 
 uint64_t bg_peer_offer_cost(const bg_peer_offer *offer);

@@ -62,6 +62,7 @@ typedef struct bg_peer_info {
     const char *name, *address;
     bool is_up, is_same_host;
     bg_incarnation incarnation; /* the last one seen, or 0 */
+    uint64_t features; /* of that incarnation: the bits of wire/peer.h */
     const char *version; /* of its daemon, or "" */
     const char *path; /* that the last table took, or else that a host table would */
     const char *problem; /* why the link is down, or "" */
