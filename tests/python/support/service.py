@@ -111,11 +111,12 @@ def forked(task, *arguments):
 class Daemon:
     """One barged with a settings file. Its name, socket and address last across restarts."""
 
-    def __init__(self, site, name, settings, prefix, variables):
+    def __init__(self, site, name, settings, prefix, program, variables):
         self.name = name
         self.socket = str(site.folder / f"{name}.sock")
         self.spill_dir = site.folder / f"{name}.spill"
         self.file = site.folder / f"{name}.conf"
+        self.program = program
         self.process = None
         self.settings = {
             "name": name,
@@ -150,7 +151,7 @@ class Daemon:
         self.configure(**settings)
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
-                [*self._prefix, shutil.which("barged"), "--config", self.file],
+                [*self._prefix, self.program, "--config", self.file],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -236,10 +237,12 @@ class Site:
         self.lifeline = os.pipe()
         self.daemons = []
 
-    def add(self, prefix=(), variables=None, **settings):
-        """A daemon that has not started. `prefix` is a command that execs the rest."""
+    def add(self, prefix=(), program=None, variables=None, **settings):
+        """A daemon that has not started. `prefix` is a command that execs the rest, and `program`
+        is a barged other than the one on PATH."""
+        program = program or shutil.which("barged")
         name = settings.pop("name", None) or "abcdefgh"[len(self.daemons)]
-        self.daemons.append(Daemon(self, name, settings, prefix, variables or {}))
+        self.daemons.append(Daemon(self, name, settings, prefix, program, variables or {}))
         return self.daemons[-1]
 
     def one(self, **settings):

@@ -1,0 +1,28 @@
+"""What the released version stored opens whole."""
+
+import pytest
+import stored
+
+
+@pytest.mark.parametrize(("writer", "reader"), [("old", "new"), ("new", "old")])
+def test_files_packed_tables_and_pickles(version, tmp_path, writer, reader):
+    version(writer).call(stored.write, tmp_path)
+    version(reader).call(stored.read, tmp_path)
+
+
+def test_saved_tables_survive_an_upgrade(old, new, daemons):
+    (daemon,) = daemons("old", host_memory="12M")
+    old.call(stored.send, daemon.socket)
+    before = daemon.connect().list()
+    daemon.program = new.program("barged")
+    daemon.restart()
+    client = daemon.connect()
+    for was, now in zip(before, client.list(), strict=True):
+        assert {key: now[key] for key in was} == was | {"place": "disk"}
+    for name, sample in stored.samples().items():
+        for number in 1, 2:
+            table = client.recv(name, device="cpu")
+            assert table.version == number
+            stored.assert_whole(table, sample)
+    del table
+    daemon.await_empty()
