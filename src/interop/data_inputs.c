@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "interop/convert.h"
 #include "interop/import.h"
+#include "interop/tensor_type.h"
 
 #include <inttypes.h>
 
@@ -222,13 +223,6 @@ barge_status barge_data_add_arrow_stream(barge_data *data, const char *name,
     return status;
 }
 
-static void release_tensor(void *owner)
-{
-    DLManagedTensorVersioned *tensor = owner;
-    if (tensor->deleter)
-        tensor->deleter(tensor);
-}
-
 static void release_legacy_tensor(void *owner)
 {
     DLManagedTensor *tensor = owner;
@@ -273,19 +267,19 @@ barge_status barge_data_add_tensor(barge_data *data, const char *name,
         return bg_fail(err, BARGE_INVALID_INPUT, "the tensor is NULL");
     DLPackVersion version = tensor->version;
     if (version.major != DLPACK_MAJOR_VERSION) {
-        release_tensor(tensor);
+        bg_tensor_delete(tensor);
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "the tensor has DLPack version %u.%u, and Barge reads only version %d.x",
                        version.major, version.minor, DLPACK_MAJOR_VERSION);
     }
     if (tensor->flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED &&
         tensor->dl_tensor.dtype.bits % 8) {
-        release_tensor(tensor);
+        bg_tensor_delete(tensor);
         return bg_fail(err, BARGE_UNSUPPORTED,
                        "the tensor has padded elements of under a byte; view it as uint8");
     }
     return add_tensor(data, name, &tensor->dl_tensor,
-                      (bg_loan){release_tensor, tensor, .stream = stream}, err);
+                      (bg_loan){bg_tensor_delete, tensor, .stream = stream}, err);
 }
 
 barge_status barge_data_add_legacy_tensor(barge_data *data, const char *name,

@@ -335,9 +335,7 @@ barge_status barge_table_buffer_to_dlpack(barge_table *table, DLManagedTensorVer
 
 static void delete_legacy(DLManagedTensor *legacy)
 {
-    DLManagedTensorVersioned *tensor = legacy->manager_ctx;
-    if (tensor->deleter)
-        tensor->deleter(tensor);
+    bg_tensor_delete(legacy->manager_ctx);
     free(legacy);
 }
 
@@ -345,8 +343,7 @@ barge_status barge_dlpack_to_legacy(DLManagedTensorVersioned *tensor, DLManagedT
                                     barge_error *err)
 {
     if (!tensor || tensor->version.major != DLPACK_MAJOR_VERSION) {
-        if (tensor && tensor->deleter)
-            tensor->deleter(tensor);
+        bg_tensor_delete(tensor);
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "the tensor is NULL, or not of DLPack version %d.x", DLPACK_MAJOR_VERSION);
     }

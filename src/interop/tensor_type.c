@@ -4,6 +4,13 @@
 
 #include <stdio.h>
 
+void bg_tensor_delete(void *tensor)
+{
+    DLManagedTensorVersioned *managed = tensor;
+    if (managed && managed->deleter)
+        managed->deleter(managed);
+}
+
 static const struct {
     const char *name;
     uint8_t code, bits;

@@ -14,6 +14,9 @@
 /* Gives the shape of a flat tensor whose rows are too long for a fixed-size list. */
 #define BG_SHAPE_KEY "barge:shape"
 
+/* Runs the deleter of a DLManagedTensorVersioned, if it has one. Accepts NULL. */
+void bg_tensor_delete(void *tensor);
+
 typedef struct bg_element_type {
     char format[16];
     char name[32]; /* the value of BG_DTYPE_KEY; empty if the format says it all */

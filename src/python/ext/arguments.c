@@ -87,25 +87,44 @@ int py_to_device(PyObject *object, void *device)
     /* A torch.device prints as its name. */
     PyObject *name = PyObject_Str(object);
     const char *text = NULL;
-    int converted = name && py_to_text(name, (void *)&text);
-    barge_error err;
-    if (converted && barge_device_parse(text, device, &err) != BARGE_OK)
-        converted = py_raise(err.status, &err) != NULL;
+    int converted =
+        name && py_to_text(name, (void *)&text) && PY_CALL(barge_device_parse, text, device);
     Py_XDECREF(name);
     return converted;
 }
 
-int py_to_validation(PyObject *object, void *validation)
+/* Reads the name of an enum's value. `names` is indexed by value, and ends with NULL. */
+static int to_choice(PyObject *object, const char *const *names, const char *rule, int *value)
 {
     const char *text = NULL;
     if (!py_to_text(object, (void *)&text))
         return 0;
-    bool full = strcmp(text, "full") == 0;
-    *(barge_validation *)validation = full ? BARGE_VALIDATE_FULL : BARGE_VALIDATE_BOUNDS;
-    if (full || strcmp(text, "bounds") == 0)
-        return 1;
-    py_fail("InvalidInput", "validate is \"bounds\" or \"full\", not %s", bg_quote(text).text);
-    return 0;
+    for (*value = 0; names[*value]; ++*value)
+        if (strcmp(text, names[*value]) == 0)
+            return 1;
+    return py_fail("InvalidInput", "%s, not %s", rule, bg_quote(text).text) != NULL;
+}
+
+int py_to_validation(PyObject *object, void *validation)
+{
+    const char *names[] = {
+        [BARGE_VALIDATE_BOUNDS] = "bounds", [BARGE_VALIDATE_FULL] = "full", NULL};
+    return to_choice(object, names, "validate is \"bounds\" or \"full\"", validation);
+}
+
+int py_to_hash(PyObject *object, void *hash)
+{
+    const char *names[] = {[BARGE_HASH_SPARK] = "spark", [BARGE_HASH_CUDF] = "cudf", NULL};
+    return to_choice(object, names, "hash is \"spark\" or \"cudf\"", hash);
+}
+
+int py_to_packer(PyObject *object, void *packer)
+{
+    const char *names[] = {[BARGE_PACKER_AUTO] = "auto",
+                           [BARGE_PACKER_DAEMON] = "daemon",
+                           [BARGE_PACKER_CLIENT] = "client",
+                           NULL};
+    return to_choice(object, names, "pack is \"auto\", \"daemon\" or \"client\"", packer);
 }
 
 bool py_names_read(PyObject *tuple, py_names *names)
@@ -119,7 +138,7 @@ bool py_names_read(PyObject *tuple, py_names *names)
     barge_error err;
     const char **items = (const char **)bg_try_alloc((uint64_t)count + 1, sizeof(char *), &err);
     if (!items)
-        return py_raise(err.status, &err) != NULL;
+        return py_check(err.status, &err);
     for (Py_ssize_t i = 0; i < count; i++) {
         if (!py_to_text(PyTuple_GetItem(tuple, i), (void *)&items[i])) {
             free((void *)items);
@@ -141,5 +160,20 @@ bool py_selection_read(PyObject *columns, PyObject *rows, barge_selection *selec
         return false;
     selection->columns = names.items;
     selection->num_columns = names.count;
+    return true;
+}
+
+bool py_splits_read(PyObject *tuple, uint32_t num_partitions, uint64_t **splits)
+{
+    if (tuple == Py_None)
+        return true;
+    Py_ssize_t count = PyTuple_Size(tuple);
+    if (count + 1 != num_partitions)
+        return py_fail("InvalidInput", "%zd splits make %zd partitions, not %u", count, count + 1,
+                       num_partitions) != NULL;
+    *splits = bg_alloc(num_partitions, sizeof **splits);
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!py_to_u64(PyTuple_GetItem(tuple, i), &(*splits)[i]))
+            return false;
     return true;
 }

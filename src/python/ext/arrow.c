@@ -3,8 +3,6 @@
 
 #include "base/memory.h"
 
-#include <errno.h>
-
 /* A consumer moves the struct out of a capsule, which leaves its `release` NULL. */
 #define DEFINE_DESTRUCTOR(function, type) \
     static void function(PyObject *capsule) \
@@ -52,26 +50,7 @@ static PyObject *empty_capsule(const char *name, size_t size, PyCapsule_Destruct
     return capsule;
 }
 
-static PyObject *filled(PyObject *result, barge_status status, const barge_error *err)
-{
-    if (status == BARGE_OK)
-        return result;
-    Py_DECREF(result);
-    return py_raise(status, err);
-}
-
-static PyObject *export_schema(barge_table *table, barge_column column)
-{
-    struct ArrowSchema *schema = NULL;
-    PyObject *capsule =
-        empty_capsule("arrow_schema", sizeof *schema, destroy_schema, (void *)&schema);
-    barge_error err;
-    if (!capsule)
-        return NULL;
-    return filled(capsule, barge_column_to_arrow(table, column, schema, NULL, &err), &err);
-}
-
-/* A stream's one batch is in host memory, wherever the table is. */
+/* Exports a table that is on a GPU as a host array. The stream export makes the copy. */
 static barge_status to_host_array(barge_table *table, barge_column column,
                                   struct ArrowSchema *schema, struct ArrowArray *array,
                                   barge_error *err)
@@ -95,15 +74,21 @@ static PyObject *export_array(barge_table *table, barge_column column, bool on_d
         "NN", empty_capsule("arrow_schema", sizeof *schema, destroy_schema, (void *)&schema),
         empty_capsule(on_device ? "arrow_device_array" : "arrow_array", sizeof *array,
                       destroy_array, (void *)&array));
-    if (!pair)
-        return NULL;
-    barge_error err;
-    barge_status status;
-    if (on_device || barge_table_device(table).type == BARGE_DEVICE_HOST)
-        status = barge_column_to_arrow(table, column, schema, array, &err);
-    else
-        WITHOUT_GIL(status = to_host_array(table, column, schema, &array->array, &err));
-    return filled(pair, status, &err);
+    bool must_copy = !on_device && barge_table_device(table).type != BARGE_DEVICE_HOST;
+    if (pair && !(must_copy ? PY_WAIT(to_host_array, table, column, schema, &array->array)
+                            : PY_CALL(barge_column_to_arrow, table, column, schema, array)))
+        Py_CLEAR(pair);
+    return pair;
+}
+
+static PyObject *export_schema(barge_table *table, barge_column column)
+{
+    struct ArrowSchema *schema = NULL;
+    PyObject *capsule =
+        empty_capsule("arrow_schema", sizeof *schema, destroy_schema, (void *)&schema);
+    if (capsule && !PY_CALL(barge_column_to_arrow, table, column, schema, NULL))
+        Py_CLEAR(capsule);
+    return capsule;
 }
 
 static PyObject *export_stream(barge_table *table, barge_column column)
@@ -111,48 +96,9 @@ static PyObject *export_stream(barge_table *table, barge_column column)
     struct ArrowArrayStream *stream = NULL;
     PyObject *capsule =
         empty_capsule("arrow_array_stream", sizeof *stream, destroy_stream, (void *)&stream);
-    if (!capsule)
-        return NULL;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_column_to_arrow_stream(table, column, stream, &err));
-    return filled(capsule, status, &err);
-}
-
-typedef struct device_stream {
-    barge_table *table;
-    barge_column column;
-    bool has_ended;
-    barge_error err;
-} device_stream;
-
-static int device_stream_schema(struct ArrowDeviceArrayStream *stream, struct ArrowSchema *out)
-{
-    device_stream *own = stream->private_data;
-    return barge_column_to_arrow(own->table, own->column, out, NULL, &own->err) ? EINVAL : 0;
-}
-
-static int device_stream_next(struct ArrowDeviceArrayStream *stream, struct ArrowDeviceArray *out)
-{
-    device_stream *own = stream->private_data;
-    *out = (struct ArrowDeviceArray){0};
-    if (!own->has_ended && barge_column_to_arrow(own->table, own->column, NULL, out, &own->err))
-        return EINVAL;
-    own->has_ended = true;
-    return 0;
-}
-
-static const char *device_stream_error(struct ArrowDeviceArrayStream *stream)
-{
-    return ((device_stream *)stream->private_data)->err.message;
-}
-
-static void device_stream_release(struct ArrowDeviceArrayStream *stream)
-{
-    device_stream *own = stream->private_data;
-    barge_table_release(own->table);
-    free(own);
-    stream->release = NULL;
+    if (capsule && !PY_WAIT(barge_column_to_arrow_stream, table, column, stream))
+        Py_CLEAR(capsule);
+    return capsule;
 }
 
 static PyObject *export_device_stream(barge_table *table, barge_column column)
@@ -160,21 +106,12 @@ static PyObject *export_device_stream(barge_table *table, barge_column column)
     struct ArrowDeviceArrayStream *stream = NULL;
     PyObject *capsule = empty_capsule("arrow_device_array_stream", sizeof *stream,
                                       destroy_device_stream, (void *)&stream);
-    if (!capsule)
-        return NULL;
-    device_stream *own = BG_NEW(device_stream);
-    own->table = barge_table_retain(table);
-    own->column = column;
-    *stream = (struct ArrowDeviceArrayStream){.device_type = barge_table_device(table).type,
-                                              .get_schema = device_stream_schema,
-                                              .get_next = device_stream_next,
-                                              .get_last_error = device_stream_error,
-                                              .release = device_stream_release,
-                                              .private_data = own};
+    if (capsule && !PY_CALL(barge_column_to_arrow_device_stream, table, column, stream))
+        Py_CLEAR(capsule);
     return capsule;
 }
 
-PyObject *py_arrow_export(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *export_arrow(PyObject *Py_UNUSED(module), PyObject *args)
 {
     barge_table *table;
     barge_column column;
@@ -189,3 +126,5 @@ PyObject *py_arrow_export(PyObject *Py_UNUSED(module), PyObject *args)
         return export_device_stream(table, column);
     return export_array(table, column, strcmp(form, "device_array") == 0);
 }
+
+PyMethodDef py_arrow_functions[] = {{"export_arrow", export_arrow, METH_VARARGS}, {0}};

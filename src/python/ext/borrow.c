@@ -2,8 +2,10 @@
 
 #include "base/memory.h"
 #include "device/device.h"
+#include "interop/tensor_type.h"
 
-/* These run on any thread, and perhaps after the interpreter has gone with all its objects. */
+/* A table may be released on any thread, and even after the interpreter has shut down. By then
+ * Python has freed its objects itself, and must not be called. */
 
 static void release_view(void *view)
 {
@@ -22,11 +24,6 @@ static void release_object(void *object)
         Py_DECREF((PyObject *)object);
         PyGILState_Release(state);
     }
-}
-
-static void release_tensor(void *tensor)
-{
-    py_dlpack_delete(tensor);
 }
 
 static bool borrow_view(PyObject *source, py_borrowed *borrowed)
@@ -79,14 +76,11 @@ static bool borrow_tensor(PyObject *capsule, py_borrowed *borrowed)
     DLManagedTensorVersioned *tensor = py_dlpack_take(capsule);
     if (!tensor)
         return false;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = read_tensor(tensor, borrowed, &err));
-    if (status != BARGE_OK) {
-        py_dlpack_delete(tensor);
-        return py_raise(status, &err) != NULL;
+    if (!PY_WAIT(read_tensor, tensor, borrowed)) {
+        bg_tensor_delete(tensor);
+        return false;
     }
-    borrowed->options.release = release_tensor;
+    borrowed->options.release = bg_tensor_delete;
     borrowed->options.owner = tensor;
     return true;
 }
@@ -100,22 +94,18 @@ static bool borrow_address(PyObject *tuple, py_borrowed *borrowed)
                           &borrowed->options.device, &read_only, &stream, &owner))
         return false;
     borrowed->bytes = PyLong_AsVoidPtr(address);
-    if (PyErr_Occurred())
+    if (PyErr_Occurred() || !PY_WAIT(wait_for, borrowed->options.device, stream))
         return false;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = wait_for(borrowed->options.device, stream, &err));
-    if (status != BARGE_OK)
-        return py_raise(status, &err) != NULL;
     borrowed->options.read_only = read_only;
     borrowed->options.release = release_object;
     borrowed->options.owner = Py_NewRef(owner);
     return true;
 }
 
-bool py_borrow(PyObject *source, py_borrowed *borrowed)
+bool py_borrow(PyObject *source, barge_validation validate, py_borrowed *borrowed)
 {
     *borrowed = (py_borrowed){.options = BARGE_UNPACK_OPTIONS};
+    borrowed->options.validate = validate;
     if (PyCapsule_CheckExact(source))
         return borrow_tensor(source, borrowed);
     return PyTuple_Check(source) ? borrow_address(source, borrowed) : borrow_view(source, borrowed);

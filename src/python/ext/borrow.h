@@ -13,6 +13,6 @@ typedef struct py_borrowed {
 /* `source` is a DLPack capsule, an object with the buffer protocol, or a tuple of an address, a
  * size, a device, whether it is read-only, a stream and an owner. Its bytes must be contiguous.
  * Waits for the work that is queued on them. */
-bool py_borrow(PyObject *source, py_borrowed *borrowed);
+bool py_borrow(PyObject *source, barge_validation validate, py_borrowed *borrowed);
 
 #endif

@@ -4,54 +4,19 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-typedef struct data_object {
-    PyObject base;
-    barge_data *data;
-} data_object;
-
-static PyTypeObject *data_type;
-
-static barge_data *data_of(PyObject *self)
-{
-    return ((data_object *)self)->data;
-}
-
-int py_to_data(PyObject *object, void *data)
-{
-    if (!Py_IS_TYPE(object, data_type))
-        return py_wrong_type("a data handle", object) != NULL;
-    *(barge_data **)data = data_of(object);
-    return 1;
-}
-
-static PyObject *from_data(barge_status status, barge_data *data, const barge_error *err)
-{
-    if (status != BARGE_OK)
-        return py_raise(status, err);
-    PyObject *self = PyType_GenericAlloc(data_type, 0);
-    if (self)
-        ((data_object *)self)->data = data;
-    else
-        barge_data_free(data);
-    return self;
-}
-
-static void data_dealloc(PyObject *self)
+static void release_data(void *data)
 {
     /* A producer's release callback may run Python, which must not meet a pending exception. */
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    barge_data_free(data_of(self));
+    barge_data_free(data);
     PyErr_Restore(type, value, traceback);
-    py_free_object(self);
 }
 
 static PyObject *data_new(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
 {
     barge_data *data = NULL;
-    barge_error err;
-    barge_status status = barge_data_new(&data, &err);
-    return from_data(status, data, &err);
+    return PY_CALL(barge_data_new, &data) ? py_wrap(&py_data_class, data) : NULL;
 }
 
 static PyObject *data_from_table(PyObject *Py_UNUSED(module), PyObject *handle)
@@ -60,9 +25,7 @@ static PyObject *data_from_table(PyObject *Py_UNUSED(module), PyObject *handle)
     if (!py_to_table(handle, (void *)&table))
         return NULL;
     barge_data *data = NULL;
-    barge_error err;
-    barge_status status = barge_data_from_table(table, &data, &err);
-    return from_data(status, data, &err);
+    return PY_CALL(barge_data_from_table, table, &data) ? py_wrap(&py_data_class, data) : NULL;
 }
 
 static PyObject *data_from_array(PyObject *Py_UNUSED(module), PyObject *args)
@@ -74,9 +37,9 @@ static PyObject *data_from_array(PyObject *Py_UNUSED(module), PyObject *args)
         !py_arrow_take_array(schema_capsule, array_capsule, &schema, &array))
         return NULL;
     barge_data *data = NULL;
-    barge_error err;
-    barge_status status = barge_data_from_arrow_device(schema, &array, &data, &err);
-    return from_data(status, data, &err);
+    return PY_CALL(barge_data_from_arrow_device, schema, &array, &data)
+               ? py_wrap(&py_data_class, data)
+               : NULL;
 }
 
 static bool take_stream(PyObject *capsule, struct ArrowArrayStream *stream)
@@ -93,21 +56,19 @@ static bool take_stream(PyObject *capsule, struct ArrowArrayStream *stream)
 static PyObject *data_from_stream(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     barge_data *data = NULL;
-    barge_error err;
-    barge_status status;
+    bool made;
     if (PyCapsule_IsValid(capsule, "arrow_device_array_stream")) {
         struct ArrowDeviceArrayStream *held =
             PyCapsule_GetPointer(capsule, "arrow_device_array_stream");
         struct ArrowDeviceArrayStream stream = *held;
         held->release = NULL;
-        WITHOUT_GIL(status = barge_data_from_arrow_device_stream(&stream, &data, &err));
-        return from_data(status, data, &err);
+        made = PY_WAIT(barge_data_from_arrow_device_stream, &stream, &data);
+    } else {
+        struct ArrowArrayStream stream;
+        made =
+            take_stream(capsule, &stream) && PY_WAIT(barge_data_from_arrow_stream, &stream, &data);
     }
-    struct ArrowArrayStream stream;
-    if (!take_stream(capsule, &stream))
-        return NULL;
-    WITHOUT_GIL(status = barge_data_from_arrow_stream(&stream, &data, &err));
-    return from_data(status, data, &err);
+    return made ? py_wrap(&py_data_class, data) : NULL;
 }
 
 static PyObject *add_tensor(PyObject *self, PyObject *args)
@@ -119,12 +80,11 @@ static PyObject *add_tensor(PyObject *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "O&On|b", py_to_text, &name, &capsule, &stream, &code))
         return NULL;
     DLManagedTensorVersioned *tensor = py_dlpack_take(capsule);
-    barge_error err;
     if (!tensor)
         return NULL;
-    if (code) /* the producer had no name for the type, and gave integers of its size */
+    if (code) /* The producer could not export this type, so it sent integers of the same size. */
         tensor->dl_tensor.dtype.code = code;
-    return py_none_or_raise(barge_data_add_tensor(data_of(self), name, tensor, stream, &err), &err);
+    return py_none_if(PY_CALL(barge_data_add_tensor, py_owned(self), name, tensor, stream));
 }
 
 static PyObject *add_array(PyObject *self, PyObject *args)
@@ -136,8 +96,7 @@ static PyObject *add_array(PyObject *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "O&OO", py_to_text, &name, &schema_capsule, &array_capsule) ||
         !py_arrow_take_array(schema_capsule, array_capsule, &schema, &array))
         return NULL;
-    barge_error err;
-    return py_none_or_raise(barge_data_add_arrow(data_of(self), name, schema, &array, &err), &err);
+    return py_none_if(PY_CALL(barge_data_add_arrow, py_owned(self), name, schema, &array));
 }
 
 static PyObject *add_stream(PyObject *self, PyObject *args)
@@ -148,10 +107,7 @@ static PyObject *add_stream(PyObject *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "O&O", py_to_text, &name, &capsule) ||
         !take_stream(capsule, &stream))
         return NULL;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_data_add_arrow_stream(data_of(self), name, &stream, &err));
-    return py_none_or_raise(status, &err);
+    return py_none_if(PY_WAIT(barge_data_add_arrow_stream, py_owned(self), name, &stream));
 }
 
 static bool borrow_strings(const char *name, PyObject *tuple, const char **strings, size_t *sizes)
@@ -190,13 +146,12 @@ static PyObject *add_strings(PyObject *self, PyObject *args)
     barge_error err;
     const char **strings = (const char **)bg_try_alloc(count + 1, sizeof(char *), &err);
     size_t *sizes = bg_try_alloc(count + 1, sizeof *sizes, &err);
-    barge_status status = BARGE_NO_SPACE;
-    if (strings && sizes && borrow_strings(name, tuple, strings, sizes))
-        WITHOUT_GIL(status =
-                        barge_data_add_strings(data_of(self), name, strings, sizes, count, &err));
+    bool added = py_check(strings && sizes ? BARGE_OK : BARGE_NO_SPACE, &err) &&
+                 borrow_strings(name, tuple, strings, sizes) &&
+                 PY_WAIT(barge_data_add_strings, py_owned(self), name, strings, sizes, count);
     free((void *)strings);
     free(sizes);
-    return py_none_or_raise(status, &err);
+    return py_none_if(added);
 }
 
 static PyObject *add_metadata(PyObject *self, PyObject *args)
@@ -205,9 +160,7 @@ static PyObject *add_metadata(PyObject *self, PyObject *args)
     Py_ssize_t size;
     if (!PyArg_ParseTuple(args, "O&s#", py_to_text, &key, &value, &size))
         return NULL;
-    barge_error err;
-    barge_status status = barge_data_add_metadata(data_of(self), key, value, (size_t)size, &err);
-    return py_none_or_raise(status, &err);
+    return py_none_if(PY_CALL(barge_data_add_metadata, py_owned(self), key, value, (size_t)size));
 }
 
 static PyObject *set_sparse(PyObject *self, PyObject *args)
@@ -221,38 +174,30 @@ static PyObject *set_sparse(PyObject *self, PyObject *args)
         return NULL;
     sparse.is_iso = is_iso;
     sparse.has_fill = has_fill;
-    barge_error err;
-    barge_status status = barge_sparse_format_parse(format, &sparse.format, &err);
-    if (status == BARGE_OK)
-        status = barge_sparse_structure_parse(structure, &sparse.structure, &err);
-    if (status == BARGE_OK)
-        WITHOUT_GIL(status = barge_data_set_sparse(data_of(self), &sparse, &err));
-    return py_none_or_raise(status, &err);
+    return py_none_if(PY_CALL(barge_sparse_format_parse, format, &sparse.format) &&
+                      PY_CALL(barge_sparse_structure_parse, structure, &sparse.structure) &&
+                      PY_WAIT(barge_data_set_sparse, py_owned(self), &sparse));
 }
 
 static PyMethodDef methods[] = {
-    {"add_tensor", add_tensor, METH_VARARGS, NULL},
-    {"add_array", add_array, METH_VARARGS, NULL},
-    {"add_stream", add_stream, METH_VARARGS, NULL},
-    {"add_strings", add_strings, METH_VARARGS, NULL},
-    {"add_metadata", add_metadata, METH_VARARGS, NULL},
-    {"set_sparse", set_sparse, METH_VARARGS, NULL},
+    {"add_tensor", add_tensor, METH_VARARGS},
+    {"add_array", add_array, METH_VARARGS},
+    {"add_stream", add_stream, METH_VARARGS},
+    {"add_strings", add_strings, METH_VARARGS},
+    {"add_metadata", add_metadata, METH_VARARGS},
+    {"set_sparse", set_sparse, METH_VARARGS},
     {0},
 };
 
-static PyMethodDef functions[] = {
-    {"data_new", data_new, METH_NOARGS, NULL},
-    {"data_from_table", data_from_table, METH_O, NULL},
-    {"data_from_array", data_from_array, METH_VARARGS, NULL},
-    {"data_from_stream", data_from_stream, METH_O, NULL},
+PyMethodDef py_data_functions[] = {
+    {"data_new", data_new, METH_NOARGS},
+    {"data_from_table", data_from_table, METH_O},
+    {"data_from_array", data_from_array, METH_VARARGS},
+    {"data_from_stream", data_from_stream, METH_O},
     {0},
 };
 
-bool py_data_init(PyObject *module)
-{
-    PyType_Slot slots[] = {{Py_tp_dealloc, data_dealloc}, {Py_tp_methods, methods}, {0}};
-    PyType_Spec spec = {"barge._barge.Data", sizeof(data_object), 0,
-                        Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
-    data_type = py_add_type(module, &spec);
-    return data_type && PyModule_AddFunctions(module, functions) == 0;
-}
+py_handle_class py_data_class = {.name = "barge._barge.Data",
+                                 .noun = "a data handle",
+                                 .methods = methods,
+                                 .release = release_data};

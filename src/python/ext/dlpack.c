@@ -2,21 +2,16 @@
 #include "python/ext/ext.h"
 
 #include "base/memory.h"
+#include "interop/tensor_type.h"
 
 #define VERSIONED "dltensor_versioned"
 #define LEGACY "dltensor"
-
-void py_dlpack_delete(DLManagedTensorVersioned *tensor)
-{
-    if (tensor && tensor->deleter)
-        tensor->deleter(tensor);
-}
 
 /* A consumer renames the capsule when it takes the tensor. */
 static void destroy_capsule(PyObject *capsule)
 {
     if (PyCapsule_IsValid(capsule, VERSIONED)) {
-        py_dlpack_delete(PyCapsule_GetPointer(capsule, VERSIONED));
+        bg_tensor_delete(PyCapsule_GetPointer(capsule, VERSIONED));
     } else if (PyCapsule_IsValid(capsule, LEGACY)) {
         DLManagedTensor *legacy = PyCapsule_GetPointer(capsule, LEGACY);
         legacy->deleter(legacy);
@@ -28,13 +23,12 @@ PyObject *py_dlpack_capsule(DLManagedTensorVersioned *tensor, bool versioned)
     if (versioned) {
         PyObject *capsule = PyCapsule_New(tensor, VERSIONED, destroy_capsule);
         if (!capsule)
-            py_dlpack_delete(tensor);
+            bg_tensor_delete(tensor);
         return capsule;
     }
     DLManagedTensor *legacy;
-    barge_error err;
-    if (barge_dlpack_to_legacy(tensor, &legacy, &err) != BARGE_OK)
-        return py_raise(err.status, &err);
+    if (!PY_CALL(barge_dlpack_to_legacy, tensor, &legacy))
+        return NULL;
     PyObject *capsule = PyCapsule_New(legacy, LEGACY, destroy_capsule);
     if (!capsule)
         legacy->deleter(legacy);

@@ -21,11 +21,11 @@ static PyObject *raise_text(PyObject *class, const char *message)
     return NULL;
 }
 
-PyObject *py_raise(barge_status status, const barge_error *err)
+bool py_check(barge_status status, const barge_error *err)
 {
-    if (PyErr_Occurred())
-        return NULL;
-    return raise_text(PyObject_CallMethod(errors, "class_of", "i", (int)status), err->message);
+    if (status != BARGE_OK && !PyErr_Occurred())
+        raise_text(PyObject_CallMethod(errors, "class_of", "i", (int)status), err->message);
+    return status == BARGE_OK;
 }
 
 PyObject *py_fail(const char *class_name, const char *format, ...)
@@ -48,11 +48,6 @@ PyObject *py_wrong_type(const char *expected, PyObject *found)
         py_fail("WrongType", "expected %s, not %s", expected, text);
     Py_XDECREF(name);
     return NULL;
-}
-
-PyObject *py_none_or_raise(barge_status status, const barge_error *err)
-{
-    return status == BARGE_OK ? Py_NewRef(Py_None) : py_raise(status, err);
 }
 
 bool py_interrupted(void *unused)

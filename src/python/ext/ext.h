@@ -25,19 +25,32 @@
         PyEval_RestoreThread(saved_); \
     } while (0)
 
-#define PY_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+/* These two call a function of libbarge, and supply its last argument, the error. They yield true,
+ * or raise the error and yield false. PY_WAIT is for calls that may take time: other threads run
+ * Python meanwhile, so its arguments must not call Python. */
+#define PY_CALL(function, ...) \
+    ({ \
+        barge_error err_; \
+        py_check(function(__VA_ARGS__, &err_), &err_); \
+    })
+#define PY_WAIT(function, ...) \
+    ({ \
+        barge_error err_; \
+        barge_status status_; \
+        WITHOUT_GIL(status_ = function(__VA_ARGS__, &err_)); \
+        py_check(status_, &err_); \
+    })
 
 /* Errors (errors.c). */
 
 bool py_errors_init(void);
-/* Raises the error of `status`, unless a signal handler has raised already. Returns NULL. */
-PyObject *py_raise(barge_status status, const barge_error *err);
+/* Returns whether `status` is BARGE_OK. If not, it raises the matching error, unless a signal
+ * handler has raised one already. */
+bool py_check(barge_status status, const barge_error *err);
 /* Raises the class of barge.errors that is called `class_name`. Returns NULL. */
 PyObject *py_fail(const char *class_name, const char *format, ...) BG_PRINTF(2);
 /* Raises WrongType, naming the type of `found`. Returns NULL. */
 PyObject *py_wrong_type(const char *expected, PyObject *found);
-/* None for BARGE_OK. */
-PyObject *py_none_or_raise(barge_status status, const barge_error *err);
 /* The interrupt hook of calls that wait. It is called without the GIL. */
 bool py_interrupted(void *unused);
 
@@ -51,7 +64,8 @@ int py_to_u32(PyObject *object, void *number);
 int py_to_timeout(PyObject *object, void *seconds); /* None is INFINITY */
 int py_to_device(PyObject *object, void *device); /* None is BARGE_DEVICE_ANY */
 int py_to_validation(PyObject *object, void *validation);
-int py_to_hash(PyObject *object, void *hash); /* in partition.c */
+int py_to_hash(PyObject *object, void *hash);
+int py_to_packer(PyObject *object, void *packer);
 
 /* `items` is NULL for None. The caller frees `items`, whose strings the tuple owns. */
 typedef struct py_names {
@@ -64,31 +78,46 @@ bool py_names_read(PyObject *tuple, py_names *names);
  * `selection->columns`. */
 bool py_selection_read(PyObject *columns, PyObject *rows, barge_selection *selection);
 
-/* Reads a tuple of split points, or None (in partition.c). The caller frees `*splits`, also on
- * failure. */
+/* Reads a tuple of split points, or None. The caller frees `*splits`, also on failure. */
 bool py_splits_read(PyObject *tuple, uint32_t num_partitions, uint64_t **splits);
 
 /* Results (results.c). */
 
+/* None, or NULL after a failure. */
+PyObject *py_none_if(bool succeeded);
 PyObject *py_from_text(const char *text);
-PyObject *py_from_device(barge_device device);
-/* A list of dicts, or the error of `status`. Frees `report`. */
-PyObject *py_from_report(barge_status status, barge_report *report, const barge_error *err);
+/* A list of dicts. Frees `report`. */
+PyObject *py_from_report(barge_report *report);
 
-/* Handles (module.c). */
+/* Handles (module.c): Python objects that each own one object of libbarge. */
+
+typedef struct py_handle_class {
+    const char *name;
+    const char *noun; /* for errors, as in "expected a table handle" */
+    PyMethodDef *methods;
+    PyGetSetDef *properties; /* may be NULL */
+    void (*release)(void *owned); /* called with the GIL */
+    PyTypeObject *type; /* set when the module loads */
+} py_handle_class;
+
+extern py_handle_class py_data_class, py_table_class, py_client_class, py_ticket_class,
+    py_shuffle_class, py_writer_class;
+
+/* Makes a handle that takes over `owned`, even on failure. */
+PyObject *py_wrap(const py_handle_class *class, void *owned);
+/* Borrows what a handle owns. Needs no GIL. */
+void *py_owned(PyObject *handle);
+
+/* Converters that check a handle's class, and borrow what it owns. */
+int py_to_data(PyObject *object, void *data);
+int py_to_optional_data(PyObject *object, void *data); /* None is NULL */
+int py_to_table(PyObject *object, void *table);
+int py_to_client(PyObject *object, void *client);
 
 /* Adds a type to the module. The module is never unloaded, so the type lasts. */
 PyTypeObject *py_add_type(PyObject *module, PyType_Spec *spec);
 /* The last step of each type's deallocator. */
 void py_free_object(PyObject *self);
-
-/* These converters borrow from a handle of the matching type. */
-int py_to_data(PyObject *object, void *data);
-int py_to_table(PyObject *object, void *table);
-int py_to_client(PyObject *object, void *client);
-
-/* A handle that takes over `table`, even on failure, or the error of `status`. */
-PyObject *py_from_table(barge_status status, barge_table *table, const barge_error *err);
 
 /* DLPack (dlpack.c). */
 
@@ -96,27 +125,18 @@ PyObject *py_from_table(barge_status status, barge_table *table, const barge_err
 PyObject *py_dlpack_capsule(DLManagedTensorVersioned *tensor, bool versioned);
 /* Consumes a capsule of either kind. The caller runs the tensor's deleter. */
 DLManagedTensorVersioned *py_dlpack_take(PyObject *capsule);
-/* Accepts NULL, and needs no GIL. */
-void py_dlpack_delete(DLManagedTensorVersioned *tensor);
 
 /* Arrow (arrow.c). */
 
 /* Moves a host or device array out of its capsule, and borrows its schema. */
 bool py_arrow_take_array(PyObject *schema_capsule, PyObject *array_capsule,
                          const struct ArrowSchema **schema, struct ArrowDeviceArray *array);
-PyObject *py_arrow_export(PyObject *module, PyObject *args);
 
-/* Each adds its types and functions to the module. */
-bool py_data_init(PyObject *module);
-bool py_table_init(PyObject *module);
+/* The module's functions, by subject. */
+extern PyMethodDef py_arrow_functions[], py_client_functions[], py_data_functions[],
+    py_pack_functions[], py_partition_functions[], py_shuffle_functions[];
+
+/* Adds the types Tensor and Buffer to the module. */
 bool py_tensor_init(PyObject *module);
-bool py_pack_init(PyObject *module);
-bool py_partition_init(PyObject *module);
-bool py_client_init(PyObject *module);
-bool py_ticket_init(PyObject *module);
-bool py_shuffle_init(PyObject *module);
-
-/* Takes over `ticket`, even on failure. */
-PyObject *py_from_ticket(barge_ticket *ticket);
 
 #endif

@@ -2,6 +2,66 @@
  * defaults and documentation, and _barge.pyi their types. */
 #include "python/ext/ext.h"
 
+#include "base/checked.h"
+
+typedef struct handle_object {
+    PyObject base;
+    const py_handle_class *class;
+    void *owned;
+} handle_object;
+
+PyObject *py_wrap(const py_handle_class *class, void *owned)
+{
+    handle_object *handle = (handle_object *)PyType_GenericAlloc(class->type, 0);
+    if (!handle) {
+        class->release(owned);
+        return NULL;
+    }
+    handle->class = class;
+    handle->owned = owned;
+    return &handle->base;
+}
+
+void *py_owned(PyObject *handle)
+{
+    return ((handle_object *)handle)->owned;
+}
+
+static void free_handle(PyObject *handle)
+{
+    ((handle_object *)handle)->class->release(py_owned(handle));
+    py_free_object(handle);
+}
+
+static int unwrap(const py_handle_class *class, PyObject *object, void *owned)
+{
+    if (!Py_IS_TYPE(object, class->type))
+        return py_wrong_type(class->noun, object) != NULL;
+    *(void **)owned = py_owned(object);
+    return 1;
+}
+
+int py_to_data(PyObject *object, void *data)
+{
+    return unwrap(&py_data_class, object, data);
+}
+
+int py_to_optional_data(PyObject *object, void *data)
+{
+    *(barge_data **)data = NULL;
+    return object == Py_None || py_to_data(object, data);
+}
+
+int py_to_table(PyObject *object, void *table)
+{
+    return unwrap(&py_table_class, object, table);
+}
+
+int py_to_client(PyObject *object, void *client)
+{
+    return unwrap(&py_client_class, object, client);
+}
+
 PyTypeObject *py_add_type(PyObject *module, PyType_Spec *spec)
 {
     PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
@@ -15,6 +75,21 @@ void py_free_object(PyObject *self)
     PyTypeObject *type = Py_TYPE(self);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
     Py_DECREF(type);
+}
+
+static bool add_handle_class(PyObject *module, py_handle_class *class)
+{
+    /* A slot may not be NULL, so a class without properties ends the list one slot early. */
+    PyType_Slot slots[] = {{Py_tp_dealloc, free_handle},
+                           {Py_tp_methods, class->methods},
+                           {class->properties ? Py_tp_getset : 0, class->properties},
+                           {0}};
+    PyType_Spec spec = {.name = class->name,
+                        .basicsize = sizeof(handle_object),
+                        .flags = Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                        .slots = slots};
+    class->type = py_add_type(module, &spec);
+    return class->type != NULL;
 }
 
 static PyObject *gpu_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args))
@@ -34,24 +109,30 @@ static PyObject *set_pool_limit(PyObject *Py_UNUSED(module), PyObject *argument)
 }
 
 static PyMethodDef functions[] = {
-    {"set_pool_limit", set_pool_limit, METH_O, NULL},
-    {"gpu_count", gpu_count, METH_NOARGS, NULL},
-    {"export_arrow", py_arrow_export, METH_VARARGS, NULL},
+    {"set_pool_limit", set_pool_limit, METH_O},
+    {"gpu_count", gpu_count, METH_NOARGS},
     {0},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "barge._barge", NULL, -1, functions};
+static PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT,
+                                 .m_name = "barge._barge",
+                                 .m_size = -1,
+                                 .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__barge(void);
 PyMODINIT_FUNC PyInit__barge(void)
 {
+    py_handle_class *classes[] = {&py_data_class,   &py_table_class,   &py_client_class,
+                                  &py_ticket_class, &py_shuffle_class, &py_writer_class};
+    PyMethodDef *subjects[] = {py_arrow_functions, py_client_functions,    py_data_functions,
+                               py_pack_functions,  py_partition_functions, py_shuffle_functions};
     PyObject *module = PyModule_Create(&definition);
-    if (!module)
-        return NULL;
-    bool ready = py_errors_init() && py_data_init(module) && py_table_init(module) &&
-                 py_tensor_init(module) && py_pack_init(module) && py_partition_init(module) &&
-                 py_client_init(module) && py_ticket_init(module) && py_shuffle_init(module) &&
+    bool ready = module && py_errors_init() && py_tensor_init(module) &&
                  PyModule_AddStringConstant(module, "VERSION", barge_version()) == 0;
+    for (size_t i = 0; ready && i < BG_COUNT_OF(classes); i++)
+        ready = add_handle_class(module, classes[i]);
+    for (size_t i = 0; ready && i < BG_COUNT_OF(subjects); i++)
+        ready = PyModule_AddFunctions(module, subjects[i]) == 0;
     if (!ready)
         Py_CLEAR(module);
     return module;

@@ -9,10 +9,7 @@ static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *args)
                           py_to_validation, &options.validate))
         return NULL;
     barge_table *table = NULL;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_pack(data, &options, &table, &err));
-    return py_from_table(status, table, &err);
+    return PY_WAIT(barge_pack, data, &options, &table) ? py_wrap(&py_table_class, table) : NULL;
 }
 
 static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *args)
@@ -23,15 +20,13 @@ static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *args)
     barge_validation validate;
     py_borrowed buffer;
     if (!PyArg_ParseTuple(args, "y#OO&", &manifest, &size, &source, py_to_validation, &validate) ||
-        !py_borrow(source, &buffer))
+        !py_borrow(source, validate, &buffer))
         return NULL;
-    buffer.options.validate = validate;
     barge_table *table = NULL;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_unpack(manifest, (size_t)size, buffer.bytes, buffer.size,
-                                      &buffer.options, &table, &err));
-    return py_from_table(status, table, &err);
+    return PY_WAIT(barge_unpack, manifest, (size_t)size, buffer.bytes, buffer.size, &buffer.options,
+                   &table)
+               ? py_wrap(&py_table_class, table)
+               : NULL;
 }
 
 static PyObject *cudf_unpack(PyObject *Py_UNUSED(module), PyObject *args)
@@ -47,16 +42,11 @@ static PyObject *cudf_unpack(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     py_borrowed buffer;
     barge_table *table = NULL;
-    barge_error err;
-    barge_status status = BARGE_INVALID_INPUT;
-    if (py_borrow(source, &buffer)) {
-        buffer.options.validate = validate;
-        WITHOUT_GIL(status =
-                        barge_cudf_unpack(metadata, (size_t)size, buffer.bytes, buffer.size,
-                                          names.items, names.count, &buffer.options, &table, &err));
-    }
+    bool made = py_borrow(source, validate, &buffer) &&
+                PY_WAIT(barge_cudf_unpack, metadata, (size_t)size, buffer.bytes, buffer.size,
+                        names.items, names.count, &buffer.options, &table);
     free((void *)names.items);
-    return py_from_table(status, table, &err);
+    return made ? py_wrap(&py_table_class, table) : NULL;
 }
 
 static PyObject *cudf_pack(PyObject *Py_UNUSED(module), PyObject *args)
@@ -68,13 +58,10 @@ static PyObject *cudf_pack(PyObject *Py_UNUSED(module), PyObject *args)
     barge_cudf_header header = legacy ? BARGE_CUDF_HEADER_LEGACY : BARGE_CUDF_HEADER_VERSIONED;
     void *metadata = NULL;
     size_t size = 0;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_cudf_pack(table, header, &metadata, &size, &data, &err));
-    if (status != BARGE_OK)
-        return py_raise(status, &err);
+    if (!PY_WAIT(barge_cudf_pack, table, header, &metadata, &size, &data))
+        return NULL;
     PyObject *pair = Py_BuildValue("NN", PyBytes_FromStringAndSize(metadata, (Py_ssize_t)size),
-                                   py_from_table(status, data, &err));
+                                   py_wrap(&py_table_class, data));
     free(metadata);
     return pair;
 }
@@ -84,10 +71,8 @@ static PyObject *cudf_convert(PyObject *Py_UNUSED(module), PyObject *handle)
     barge_table *table, *converted = NULL;
     if (!py_to_table(handle, (void *)&table))
         return NULL;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_cudf_convert(table, &converted, &err));
-    return py_from_table(status, converted, &err);
+    return PY_WAIT(barge_cudf_convert, table, &converted) ? py_wrap(&py_table_class, converted)
+                                                          : NULL;
 }
 
 static PyObject *file_write(PyObject *Py_UNUSED(module), PyObject *args)
@@ -97,10 +82,7 @@ static PyObject *file_write(PyObject *Py_UNUSED(module), PyObject *args)
     uint32_t mode;
     if (!PyArg_ParseTuple(args, "O&O&O&", py_to_table, &table, py_to_path, &path, py_to_u32, &mode))
         return NULL;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_file_write(table, path, mode, &err));
-    return py_none_or_raise(status, &err);
+    return py_none_if(PY_WAIT(barge_file_write, table, path, mode));
 }
 
 static PyObject *file_open(PyObject *Py_UNUSED(module), PyObject *args)
@@ -113,10 +95,8 @@ static PyObject *file_open(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
     options.verify = verify;
     barge_table *table = NULL;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_file_open(path, &options, &table, &err));
-    return py_from_table(status, table, &err);
+    return PY_WAIT(barge_file_open, path, &options, &table) ? py_wrap(&py_table_class, table)
+                                                            : NULL;
 }
 
 static PyObject *file_verify(PyObject *Py_UNUSED(module), PyObject *argument)
@@ -124,25 +104,17 @@ static PyObject *file_verify(PyObject *Py_UNUSED(module), PyObject *argument)
     const char *path;
     if (!py_to_path(argument, (void *)&path))
         return NULL;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_file_verify(path, &err));
-    return py_none_or_raise(status, &err);
+    return py_none_if(PY_WAIT(barge_file_verify, path));
 }
 
-static PyMethodDef functions[] = {
-    {"pack", pack, METH_VARARGS, NULL},
-    {"unpack", unpack, METH_VARARGS, NULL},
-    {"cudf_unpack", cudf_unpack, METH_VARARGS, NULL},
-    {"cudf_pack", cudf_pack, METH_VARARGS, NULL},
-    {"cudf_convert", cudf_convert, METH_O, NULL},
-    {"file_write", file_write, METH_VARARGS, NULL},
-    {"file_open", file_open, METH_VARARGS, NULL},
-    {"file_verify", file_verify, METH_O, NULL},
+PyMethodDef py_pack_functions[] = {
+    {"pack", pack, METH_VARARGS},
+    {"unpack", unpack, METH_VARARGS},
+    {"cudf_unpack", cudf_unpack, METH_VARARGS},
+    {"cudf_pack", cudf_pack, METH_VARARGS},
+    {"cudf_convert", cudf_convert, METH_O},
+    {"file_write", file_write, METH_VARARGS},
+    {"file_open", file_open, METH_VARARGS},
+    {"file_verify", file_verify, METH_O},
     {0},
 };
-
-bool py_pack_init(PyObject *module)
-{
-    return PyModule_AddFunctions(module, functions) == 0;
-}

@@ -1,15 +1,14 @@
 /* C values as Python results. */
 #include "python/ext/ext.h"
 
+PyObject *py_none_if(bool succeeded)
+{
+    return succeeded ? Py_NewRef(Py_None) : NULL;
+}
+
 PyObject *py_from_text(const char *text)
 {
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
-}
-
-PyObject *py_from_device(barge_device device)
-{
-    char name[BARGE_DEVICE_NAME_SIZE];
-    return PyUnicode_FromString(barge_device_name(device, name));
 }
 
 static PyObject *from_value(const barge_value *value)
@@ -35,10 +34,8 @@ static PyObject *from_row(const barge_report *report, size_t row)
     return dict;
 }
 
-PyObject *py_from_report(barge_status status, barge_report *report, const barge_error *err)
+PyObject *py_from_report(barge_report *report)
 {
-    if (status != BARGE_OK)
-        return py_raise(status, err);
     size_t count = barge_report_num_rows(report);
     PyObject *rows = PyList_New((Py_ssize_t)count);
     for (size_t i = 0; rows && i < count; i++) {

@@ -3,29 +3,11 @@
 
 #include "base/memory.h"
 
-typedef struct shuffle_object {
-    PyObject base;
-    barge_shuffle *shuffle;
-} shuffle_object;
-
-/* The package lets one thread at a time use it. */
-typedef struct writer_object {
-    PyObject base;
+/* What a Writer owns. The package lets one thread at a time use it. */
+typedef struct map_writer {
     barge_shuffle_writer *writer;
     uint32_t partitions;
-} writer_object;
-
-static PyTypeObject *shuffle_type, *writer_type;
-
-static barge_shuffle *shuffle_of(PyObject *self)
-{
-    return ((shuffle_object *)self)->shuffle;
-}
-
-static barge_shuffle_writer *writer_of(PyObject *self)
-{
-    return ((writer_object *)self)->writer;
-}
+} map_writer;
 
 static bool read_schema(PyObject *object, barge_shuffle_options *options)
 {
@@ -33,17 +15,6 @@ static bool read_schema(PyObject *object, barge_shuffle_options *options)
         return py_to_data(object, (void *)&options->like);
     options->schema = PyCapsule_GetPointer(object, "arrow_schema");
     return options->schema != NULL;
-}
-
-static PyObject *from_shuffle(barge_status status, barge_shuffle *shuffle, const barge_error *err)
-{
-    PyObject *self =
-        status == BARGE_OK ? PyType_GenericAlloc(shuffle_type, 0) : py_raise(status, err);
-    if (self)
-        ((shuffle_object *)self)->shuffle = shuffle;
-    else
-        barge_shuffle_release(shuffle);
-    return self;
 }
 
 static PyObject *open_shuffle(PyObject *Py_UNUSED(module), PyObject *args)
@@ -65,20 +36,17 @@ static PyObject *open_shuffle(PyObject *Py_UNUSED(module), PyObject *args)
         options.owners = owners.items;
         options.num_owners = owners.count;
         barge_shuffle *shuffle = NULL;
-        barge_error err;
-        barge_status status;
-        WITHOUT_GIL(status = barge_shuffle_open(client, name, &options, &shuffle, &err));
-        self = from_shuffle(status, shuffle, &err);
+        if (PY_WAIT(barge_shuffle_open, client, name, &options, &shuffle))
+            self = py_wrap(&py_shuffle_class, shuffle);
     }
     free((void *)keys.items);
     free((void *)owners.items);
     return self;
 }
 
-static void shuffle_dealloc(PyObject *self)
+static void release_shuffle(void *shuffle)
 {
-    WITHOUT_GIL(barge_shuffle_release(shuffle_of(self)));
-    py_free_object(self);
+    WITHOUT_GIL(barge_shuffle_release(shuffle));
 }
 
 static PyObject *shuffle_owner(PyObject *self, PyObject *argument)
@@ -86,17 +54,17 @@ static PyObject *shuffle_owner(PyObject *self, PyObject *argument)
     uint32_t partition;
     if (!py_to_u32(argument, &partition))
         return NULL;
-    const char *owner = barge_shuffle_owner(shuffle_of(self), partition);
+    const char *owner = barge_shuffle_owner(py_owned(self), partition);
     if (!owner)
         return py_fail("InvalidInput",
                        "partition %u is out of range: the shuffle has %u partitions", partition,
-                       barge_shuffle_num_partitions(shuffle_of(self)));
+                       barge_shuffle_num_partitions(py_owned(self)));
     return py_from_text(owner);
 }
 
 static PyObject *shuffle_decider(PyObject *self, PyObject *Py_UNUSED(args))
 {
-    return py_from_text(barge_shuffle_decider(shuffle_of(self)));
+    return py_from_text(barge_shuffle_decider(py_owned(self)));
 }
 
 static PyObject *shuffle_writer(PyObject *self, PyObject *args)
@@ -104,19 +72,10 @@ static PyObject *shuffle_writer(PyObject *self, PyObject *args)
     uint32_t map, attempt;
     if (!PyArg_ParseTuple(args, "O&O&", py_to_u32, &map, py_to_u32, &attempt))
         return NULL;
-    barge_shuffle_writer *writer = NULL;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_shuffle_writer_open(shuffle_of(self), map, attempt, &writer, &err));
-    PyObject *made =
-        status == BARGE_OK ? PyType_GenericAlloc(writer_type, 0) : py_raise(status, &err);
-    if (!made) {
-        barge_shuffle_writer_free(writer);
+    map_writer made = {.partitions = barge_shuffle_num_partitions(py_owned(self))};
+    if (!PY_WAIT(barge_shuffle_writer_open, py_owned(self), map, attempt, &made.writer))
         return NULL;
-    }
-    ((writer_object *)made)->writer = writer;
-    ((writer_object *)made)->partitions = barge_shuffle_num_partitions(shuffle_of(self));
-    return made;
+    return py_wrap(&py_writer_class, bg_duplicate(&made, sizeof made));
 }
 
 static PyObject *shuffle_read(PyObject *self, PyObject *args)
@@ -127,10 +86,9 @@ static PyObject *shuffle_read(PyObject *self, PyObject *args)
                           py_to_device, &options.device))
         return NULL;
     barge_table *table = NULL;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_shuffle_read(shuffle_of(self), partition, &options, &table, &err));
-    return py_from_table(status, table, &err);
+    return PY_WAIT(barge_shuffle_read, py_owned(self), partition, &options, &table)
+               ? py_wrap(&py_table_class, table)
+               : NULL;
 }
 
 static PyObject *shuffle_read_batch(PyObject *self, PyObject *args)
@@ -144,12 +102,10 @@ static PyObject *shuffle_read_batch(PyObject *self, PyObject *args)
                           &options.device))
         return NULL;
     barge_table *table = NULL;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_shuffle_read_batch(shuffle_of(self), partition, max_bytes, &cursor,
-                                                  &options, &table, &err));
-    PyObject *handle = py_from_table(status, table, &err);
-    return handle ? Py_BuildValue("NN", handle, PyBool_FromLong(cursor.is_at_end)) : NULL;
+    if (!PY_WAIT(barge_shuffle_read_batch, py_owned(self), partition, max_bytes, &cursor, &options,
+                 &table))
+        return NULL;
+    return Py_BuildValue("NN", py_wrap(&py_table_class, table), PyBool_FromLong(cursor.is_at_end));
 }
 
 static PyObject *shuffle_sizes(PyObject *self, PyObject *argument)
@@ -157,12 +113,10 @@ static PyObject *shuffle_sizes(PyObject *self, PyObject *argument)
     double timeout;
     if (!py_to_timeout(argument, &timeout))
         return NULL;
-    uint32_t count = barge_shuffle_num_partitions(shuffle_of(self));
+    uint32_t count = barge_shuffle_num_partitions(py_owned(self));
     barge_partition_size *sizes = bg_alloc(count, sizeof *sizes);
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_shuffle_sizes(shuffle_of(self), timeout, sizes, &err));
-    PyObject *list = status == BARGE_OK ? PyList_New(count) : py_raise(status, &err);
+    PyObject *list =
+        PY_WAIT(barge_shuffle_sizes, py_owned(self), timeout, sizes) ? PyList_New(count) : NULL;
     for (uint32_t i = 0; list && i < count; i++) {
         PyObject *pair = Py_BuildValue("KK", (unsigned long long)sizes[i].rows,
                                        (unsigned long long)sizes[i].bytes);
@@ -175,38 +129,31 @@ static PyObject *shuffle_sizes(PyObject *self, PyObject *argument)
 
 static PyObject *shuffle_drop(PyObject *self, PyObject *Py_UNUSED(args))
 {
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_shuffle_drop(shuffle_of(self), &err));
-    return py_none_or_raise(status, &err);
+    return py_none_if(PY_WAIT(barge_shuffle_drop, py_owned(self)));
 }
 
-static void writer_dealloc(PyObject *self)
+static void release_writer(void *owned)
 {
-    WITHOUT_GIL(barge_shuffle_writer_free(writer_of(self)));
-    py_free_object(self);
+    WITHOUT_GIL(barge_shuffle_writer_free(((map_writer *)owned)->writer));
+    free(owned);
 }
 
 static PyObject *writer_put(PyObject *self, PyObject *args)
 {
+    const map_writer *owned = py_owned(self);
     barge_data *data;
-    PyObject *ids, *split_tuple;
+    PyObject *split_tuple;
     barge_put_options options = BARGE_PUT_OPTIONS;
-    if (!PyArg_ParseTuple(args, "O&OOO&O&", py_to_data, &data, &ids, &split_tuple, py_to_timeout,
-                          &options.timeout, py_to_device, &options.device) ||
-        (ids != Py_None && !py_to_data(ids, (void *)&options.ids)))
+    if (!PyArg_ParseTuple(args, "O&O&OO&O&", py_to_data, &data, py_to_optional_data, &options.ids,
+                          &split_tuple, py_to_timeout, &options.timeout, py_to_device,
+                          &options.device))
         return NULL;
     uint64_t *splits = NULL;
-    PyObject *result = NULL;
-    if (py_splits_read(split_tuple, ((writer_object *)self)->partitions, &splits)) {
-        options.splits = splits;
-        barge_error err;
-        barge_status status;
-        WITHOUT_GIL(status = barge_shuffle_put(writer_of(self), data, &options, &err));
-        result = py_none_or_raise(status, &err);
-    }
+    bool has_read = py_splits_read(split_tuple, owned->partitions, &splits);
+    options.splits = splits;
+    bool is_put = has_read && PY_WAIT(barge_shuffle_put, owned->writer, data, &options);
     free(splits);
-    return result;
+    return py_none_if(is_put);
 }
 
 static PyObject *writer_commit(PyObject *self, PyObject *argument)
@@ -215,52 +162,41 @@ static PyObject *writer_commit(PyObject *self, PyObject *argument)
     if (!py_to_timeout(argument, &timeout))
         return NULL;
     bool won = false;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_shuffle_commit(writer_of(self), timeout, &won, &err));
-    return status == BARGE_OK ? PyBool_FromLong(won) : py_raise(status, &err);
+    return PY_WAIT(barge_shuffle_commit, ((map_writer *)py_owned(self))->writer, timeout, &won)
+               ? PyBool_FromLong(won)
+               : NULL;
 }
 
 static PyObject *writer_abort(PyObject *self, PyObject *Py_UNUSED(args))
 {
-    WITHOUT_GIL(barge_shuffle_abort(writer_of(self)));
+    WITHOUT_GIL(barge_shuffle_abort(((map_writer *)py_owned(self))->writer));
     Py_RETURN_NONE;
 }
 
 static PyMethodDef shuffle_methods[] = {
-    {"owner", shuffle_owner, METH_O, NULL},
-    {"decider", shuffle_decider, METH_NOARGS, NULL},
-    {"writer", shuffle_writer, METH_VARARGS, NULL},
-    {"read", shuffle_read, METH_VARARGS, NULL},
-    {"read_batch", shuffle_read_batch, METH_VARARGS, NULL},
-    {"sizes", shuffle_sizes, METH_O, NULL},
-    {"drop", shuffle_drop, METH_NOARGS, NULL},
+    {"owner", shuffle_owner, METH_O},
+    {"decider", shuffle_decider, METH_NOARGS},
+    {"writer", shuffle_writer, METH_VARARGS},
+    {"read", shuffle_read, METH_VARARGS},
+    {"read_batch", shuffle_read_batch, METH_VARARGS},
+    {"sizes", shuffle_sizes, METH_O},
+    {"drop", shuffle_drop, METH_NOARGS},
     {0},
 };
 
 static PyMethodDef writer_methods[] = {
-    {"put", writer_put, METH_VARARGS, NULL},
-    {"commit", writer_commit, METH_O, NULL},
-    {"abort", writer_abort, METH_NOARGS, NULL},
+    {"put", writer_put, METH_VARARGS},
+    {"commit", writer_commit, METH_O},
+    {"abort", writer_abort, METH_NOARGS},
     {0},
 };
 
-static PyMethodDef functions[] = {
-    {"open_shuffle", open_shuffle, METH_VARARGS, NULL},
+PyMethodDef py_shuffle_functions[] = {
+    {"open_shuffle", open_shuffle, METH_VARARGS},
     {0},
 };
 
-bool py_shuffle_init(PyObject *module)
-{
-    PyType_Slot shuffle_slots[] = {
-        {Py_tp_dealloc, shuffle_dealloc}, {Py_tp_methods, shuffle_methods}, {0}};
-    PyType_Slot writer_slots[] = {
-        {Py_tp_dealloc, writer_dealloc}, {Py_tp_methods, writer_methods}, {0}};
-    PyType_Spec shuffle_spec = {"barge._barge.Shuffle", sizeof(shuffle_object), 0,
-                                Py_TPFLAGS_DISALLOW_INSTANTIATION, shuffle_slots};
-    PyType_Spec writer_spec = {"barge._barge.Writer", sizeof(writer_object), 0,
-                               Py_TPFLAGS_DISALLOW_INSTANTIATION, writer_slots};
-    shuffle_type = py_add_type(module, &shuffle_spec);
-    writer_type = shuffle_type ? py_add_type(module, &writer_spec) : NULL;
-    return writer_type && PyModule_AddFunctions(module, functions) == 0;
-}
+py_handle_class py_shuffle_class = {
+    .name = "barge._barge.Shuffle", .methods = shuffle_methods, .release = release_shuffle};
+py_handle_class py_writer_class = {
+    .name = "barge._barge.Writer", .methods = writer_methods, .release = release_writer};

@@ -2,87 +2,55 @@
 #include "python/ext/ext.h"
 
 #include "base/text.h"
-#include "pack/table.h"
+#include "interop/column.h"
 
-typedef struct table_object {
-    PyObject base;
-    barge_table *table;
-} table_object;
-
-static PyTypeObject *table_type;
-
-static barge_table *table_of(PyObject *self)
+static void release_table(void *table)
 {
-    return ((table_object *)self)->table;
-}
-
-int py_to_table(PyObject *object, void *table)
-{
-    if (!Py_IS_TYPE(object, table_type))
-        return py_wrong_type("a table handle", object) != NULL;
-    *(barge_table **)table = table_of(object);
-    return 1;
-}
-
-PyObject *py_from_table(barge_status status, barge_table *table, const barge_error *err)
-{
-    if (status != BARGE_OK)
-        return py_raise(status, err);
-    PyObject *self = PyType_GenericAlloc(table_type, 0);
-    if (self)
-        ((table_object *)self)->table = table;
-    else
-        barge_table_release(table);
-    return self;
-}
-
-static void table_dealloc(PyObject *self)
-{
-    barge_table_release(table_of(self));
-    py_free_object(self);
+    barge_table_release(table);
 }
 
 static PyObject *get_kind(PyObject *self, void *Py_UNUSED(closure))
 {
-    return PyLong_FromLong(barge_table_kind(table_of(self)));
+    return PyLong_FromLong(barge_table_kind(py_owned(self)));
 }
 
 static PyObject *get_num_rows(PyObject *self, void *Py_UNUSED(closure))
 {
-    return PyLong_FromUnsignedLongLong(barge_table_num_rows(table_of(self)));
+    return PyLong_FromUnsignedLongLong(barge_table_num_rows(py_owned(self)));
 }
 
 static PyObject *get_num_columns(PyObject *self, void *Py_UNUSED(closure))
 {
-    return PyLong_FromUnsignedLong(barge_table_num_columns(table_of(self)));
+    return PyLong_FromUnsignedLong(barge_table_num_columns(py_owned(self)));
 }
 
 static PyObject *get_version(PyObject *self, void *Py_UNUSED(closure))
 {
-    return PyLong_FromUnsignedLongLong(barge_table_version(table_of(self)));
+    return PyLong_FromUnsignedLongLong(barge_table_version(py_owned(self)));
 }
 
 static PyObject *get_device(PyObject *self, void *Py_UNUSED(closure))
 {
-    return py_from_device(barge_table_device(table_of(self)));
+    char name[BARGE_DEVICE_NAME_SIZE];
+    return PyUnicode_FromString(barge_device_name(barge_table_device(py_owned(self)), name));
 }
 
 static PyObject *get_read_only(PyObject *self, void *Py_UNUSED(closure))
 {
-    return PyBool_FromLong(barge_table_is_read_only(table_of(self)));
+    return PyBool_FromLong(barge_table_is_read_only(py_owned(self)));
 }
 
 static PyObject *get_manifest(PyObject *self, void *Py_UNUSED(closure))
 {
     size_t size;
-    const char *manifest = barge_table_manifest(table_of(self), &size);
+    const char *manifest = barge_table_manifest(py_owned(self), &size);
     return PyBytes_FromStringAndSize(manifest, (Py_ssize_t)size);
 }
 
 static PyObject *get_nbytes(PyObject *self, void *Py_UNUSED(closure))
 {
     uint64_t size;
-    barge_table_buffer(table_of(self), &size);
+    barge_table_buffer(py_owned(self), &size);
     return PyLong_FromUnsignedLongLong(size);
 }
 
@@ -93,7 +61,7 @@ static PyObject *find(PyObject *self, PyObject *argument)
         return NULL;
     barge_column column;
     barge_error err;
-    if (barge_table_find(table_of(self), name, &column, &err) != BARGE_OK)
+    if (barge_table_find(py_owned(self), name, &column, &err) != BARGE_OK)
         return py_fail("NoSuchColumn", "%s", err.message);
     return PyLong_FromUnsignedLong(column);
 }
@@ -104,28 +72,17 @@ static PyObject *child(PyObject *self, PyObject *args)
     uint32_t index;
     if (!PyArg_ParseTuple(args, "II", &parent, &index))
         return NULL;
-    barge_error err;
-    if (barge_column_child(table_of(self), parent, index, &column, &err) != BARGE_OK)
-        return py_raise(err.status, &err);
+    if (!PY_CALL(barge_column_child, py_owned(self), parent, index, &column))
+        return NULL;
     return PyLong_FromUnsignedLong(column);
-}
-
-static bool read_column(PyObject *self, PyObject *argument, barge_column *column,
-                        barge_column_info *info)
-{
-    *info = (barge_column_info)BARGE_COLUMN_INFO;
-    if (!py_to_u32(argument, column))
-        return false;
-    barge_error err;
-    return barge_column_describe(table_of(self), *column, info, &err) == BARGE_OK ||
-           py_raise(err.status, &err);
 }
 
 static PyObject *describe(PyObject *self, PyObject *argument)
 {
     barge_column column;
-    barge_column_info info;
-    if (!read_column(self, argument, &column, &info))
+    barge_column_info info = BARGE_COLUMN_INFO;
+    if (!py_to_u32(argument, &column) ||
+        !PY_CALL(barge_column_describe, py_owned(self), column, &info))
         return NULL;
     return Py_BuildValue("NNKKIINNN", py_from_text(info.name), py_from_text(info.format),
                          (unsigned long long)info.length, (unsigned long long)info.null_count,
@@ -136,11 +93,12 @@ static PyObject *describe(PyObject *self, PyObject *argument)
 static PyObject *metadata(PyObject *self, PyObject *argument)
 {
     barge_column column;
-    barge_column_info info;
-    if (!read_column(self, argument, &column, &info))
+    const barge_table *table = py_owned(self);
+    if (!py_to_u32(argument, &column) || !PY_CALL(bg_column_check, table, column))
         return NULL;
-    /* barge_column_metadata would start from the first pair for each. */
-    bg_reader reader = bg_read(bg_field_metadata(&table_of(self)->manifest.schema, column));
+    /* barge_column_metadata walks from the first pair at each call, so a loop over it would take
+     * quadratic time. */
+    bg_reader reader = bg_read(bg_field_metadata(&table->manifest.schema, column));
     uint32_t count = bg_get_u32(&reader);
     PyObject *pairs = PyList_New(count);
     for (uint32_t i = 0; pairs && i < count; i++) {
@@ -163,9 +121,8 @@ static PyObject *string(PyObject *self, PyObject *args)
         return NULL;
     const char *bytes;
     size_t size;
-    barge_error err;
-    if (barge_column_string(table_of(self), column, row, &bytes, &size, &err) != BARGE_OK)
-        return py_raise(err.status, &err);
+    if (!PY_CALL(barge_column_string, py_owned(self), column, row, &bytes, &size))
+        return NULL;
     if (!bytes)
         return Py_NewRef(Py_None);
     if (!is_text)
@@ -174,7 +131,7 @@ static PyObject *string(PyObject *self, PyObject *args)
     if (text || !PyErr_ExceptionMatches(PyExc_UnicodeDecodeError))
         return text;
     barge_column_info info = BARGE_COLUMN_INFO;
-    barge_column_describe(table_of(self), column, &info, NULL);
+    barge_column_describe(py_owned(self), column, &info, NULL);
     return py_fail("InvalidInput", "column %s: row %llu is not UTF-8", bg_quote(info.name).text,
                    row);
 }
@@ -186,10 +143,9 @@ static PyObject *padded(PyObject *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "IO&", &column, py_to_u64, &width))
         return NULL;
     barge_table *result = NULL;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_column_to_padded(table_of(self), column, width, &result, &err));
-    return py_from_table(status, result, &err);
+    return PY_WAIT(barge_column_to_padded, py_owned(self), column, width, &result)
+               ? py_wrap(&py_table_class, result)
+               : NULL;
 }
 
 static PyObject *copy(PyObject *self, PyObject *args)
@@ -201,19 +157,16 @@ static PyObject *copy(PyObject *self, PyObject *args)
         !py_selection_read(columns, rows, &selection))
         return NULL;
     barge_table *result = NULL;
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_table_copy(table_of(self), &selection, &options, &result, &err));
+    bool succeeded = PY_WAIT(barge_table_copy, py_owned(self), &selection, &options, &result);
     free((void *)selection.columns);
-    return py_from_table(status, result, &err);
+    return succeeded ? py_wrap(&py_table_class, result) : NULL;
 }
 
 static PyObject *sparse(PyObject *self, PyObject *Py_UNUSED(args))
 {
     barge_sparse found = BARGE_SPARSE;
-    barge_error err;
-    if (barge_table_sparse(table_of(self), &found, &err) != BARGE_OK)
-        return py_raise(err.status, &err);
+    if (!PY_CALL(barge_table_sparse, py_owned(self), &found))
+        return NULL;
     return Py_BuildValue("ssKKKNN", barge_sparse_format_name(found.format),
                          barge_sparse_structure_name(found.structure),
                          (unsigned long long)found.shape[0], (unsigned long long)found.shape[1],
@@ -223,10 +176,7 @@ static PyObject *sparse(PyObject *self, PyObject *Py_UNUSED(args))
 
 static PyObject *ack(PyObject *self, PyObject *Py_UNUSED(args))
 {
-    barge_error err;
-    barge_status status;
-    WITHOUT_GIL(status = barge_ack(table_of(self), &err));
-    return py_none_or_raise(status, &err);
+    return py_none_if(PY_WAIT(barge_ack, py_owned(self)));
 }
 
 static PyGetSetDef properties[] = {
@@ -236,19 +186,15 @@ static PyGetSetDef properties[] = {
 };
 
 static PyMethodDef methods[] = {
-    {"find", find, METH_O, NULL},           {"child", child, METH_VARARGS, NULL},
-    {"describe", describe, METH_O, NULL},   {"metadata", metadata, METH_O, NULL},
-    {"string", string, METH_VARARGS, NULL}, {"padded", padded, METH_VARARGS, NULL},
-    {"copy", copy, METH_VARARGS, NULL},     {"sparse", sparse, METH_NOARGS, NULL},
-    {"ack", ack, METH_NOARGS, NULL},        {0},
+    {"find", find, METH_O},           {"child", child, METH_VARARGS},
+    {"describe", describe, METH_O},   {"metadata", metadata, METH_O},
+    {"string", string, METH_VARARGS}, {"padded", padded, METH_VARARGS},
+    {"copy", copy, METH_VARARGS},     {"sparse", sparse, METH_NOARGS},
+    {"ack", ack, METH_NOARGS},        {0},
 };
 
-bool py_table_init(PyObject *module)
-{
-    PyType_Slot slots[] = {
-        {Py_tp_dealloc, table_dealloc}, {Py_tp_methods, methods}, {Py_tp_getset, properties}, {0}};
-    PyType_Spec spec = {"barge._barge.Table", sizeof(table_object), 0,
-                        Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
-    table_type = py_add_type(module, &spec);
-    return table_type != NULL;
-}
+py_handle_class py_table_class = {.name = "barge._barge.Table",
+                                  .noun = "a table handle",
+                                  .methods = methods,
+                                  .properties = properties,
+                                  .release = release_table};

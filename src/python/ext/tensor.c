@@ -5,6 +5,8 @@
  * protocol, and reads any buffer as float32. */
 #include "python/ext/ext.h"
 
+#include "interop/tensor_type.h"
+
 /* In place of a barge_part: the whole packed buffer. */
 #define WHOLE_BUFFER (-1)
 
@@ -24,9 +26,8 @@ static PyObject *tensor_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     if (!PyArg_ParseTuple(args, "O&Ii", py_to_table, &table, &column, &part))
         return NULL;
     barge_column_info info = BARGE_COLUMN_INFO;
-    barge_error err;
-    if (barge_column_describe(table, column, &info, &err) != BARGE_OK)
-        return py_raise(err.status, &err);
+    if (!PY_CALL(barge_column_describe, table, column, &info))
+        return NULL;
     tensor_object *self = (tensor_object *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
@@ -56,8 +57,8 @@ static DLManagedTensorVersioned *export(const tensor_object *self)
         PyEval_RestoreThread(saved);
     if (status == BARGE_INVALID_INPUT || status == BARGE_UNSUPPORTED)
         py_fail("NotExportable", "%s", err.message);
-    else if (status != BARGE_OK)
-        py_raise(status, &err);
+    else
+        py_check(status, &err);
     return tensor;
 }
 
@@ -65,17 +66,13 @@ static DLManagedTensorVersioned *export(const tensor_object *self)
 static barge_status copy_tensor(DLManagedTensorVersioned **tensor, barge_device device,
                                 barge_error *err)
 {
-    barge_data *data;
-    barge_status status = barge_data_new(&data, err);
-    if (status != BARGE_OK) {
-        py_dlpack_delete(*tensor);
-        return status;
-    }
+    barge_data *data = NULL;
+    barge_data_new(&data, NULL); /* fails only if it is given NULL */
     barge_pack_options options = BARGE_PACK_OPTIONS;
     options.device = device;
     barge_table *table = NULL;
     barge_column column;
-    status = barge_data_add_tensor(data, "copy", *tensor, BARGE_STREAM_NONE, err);
+    barge_status status = barge_data_add_tensor(data, "copy", *tensor, BARGE_STREAM_NONE, err);
     if (status == BARGE_OK)
         status = barge_pack(data, &options, &table, err);
     if (status == BARGE_OK)
@@ -92,6 +89,7 @@ static barge_status copy_tensor(DLManagedTensorVersioned **tensor, barge_device 
 enum { STREAM, MAX_VERSION, DL_DEVICE, COPY, NUM_KEYWORDS };
 static PyObject *keyword_names[NUM_KEYWORDS];
 
+/* Callers nearly always pass interned names, so pointers are compared before text. */
 static int keyword_index(PyObject *name)
 {
     for (int i = 0; i < NUM_KEYWORDS; i++)
@@ -125,12 +123,12 @@ static bool check_stream(PyObject *stream, barge_device device)
     return false;
 }
 
-typedef struct request {
+typedef struct dlpack_request {
     bool versioned, must_copy, must_share;
     barge_device device;
-} request;
+} dlpack_request;
 
-static bool read_request(PyObject *const *args, PyObject *names, request *wish)
+static bool read_request(PyObject *const *args, PyObject *names, dlpack_request *wish)
 {
     PyObject *given[NUM_KEYWORDS] = {Py_None, Py_None, Py_None, Py_None};
     for (Py_ssize_t i = 0, count = names ? PyTuple_Size(names) : 0; i < count; i++) {
@@ -162,14 +160,14 @@ static PyObject *dlpack(PyObject *object, PyObject *const *args, Py_ssize_t coun
     if (count != 0)
         return PyErr_Format(PyExc_TypeError, "__dlpack__ takes keyword arguments only");
     barge_device here = barge_table_device(self->table);
-    request wish = {.device = here};
+    dlpack_request wish = {.device = here};
     DLManagedTensorVersioned *tensor = read_request(args, names, &wish) ? export(self) : NULL;
     if (!tensor)
         return NULL;
     bool is_copy = tensor->flags & DLPACK_FLAG_BITMASK_IS_COPIED;
     bool moves = wish.device.type != here.type || wish.device.id != here.id;
     if (wish.must_share && (is_copy || moves)) {
-        py_dlpack_delete(tensor);
+        bg_tensor_delete(tensor);
         return py_fail("NotExportable", "copy=False was asked for, but %s takes a copy",
                        moves ? "another device" : "this column's layout");
     }
@@ -208,7 +206,7 @@ static PyObject *layout(PyObject *self, PyObject *Py_UNUSED(args))
     const DLTensor *tensor = &managed->dl_tensor;
     PyObject *result = Py_BuildValue("Niii", tuple_of(tensor->shape, tensor->ndim),
                                      tensor->dtype.code, tensor->dtype.bits, tensor->dtype.lanes);
-    py_dlpack_delete(managed);
+    bg_tensor_delete(managed);
     return result;
 }
 
@@ -223,7 +221,7 @@ static PyObject *place(PyObject *self, PyObject *Py_UNUSED(args))
                            ? Py_NewRef(Py_None)
                            : Py_BuildValue("NN", PyLong_FromVoidPtr(tensor->data),
                                            tuple_of(tensor->strides, tensor->ndim));
-    py_dlpack_delete(managed);
+    bg_tensor_delete(managed);
     return result;
 }
 
@@ -238,6 +236,7 @@ static int get_buffer(PyObject *self, Py_buffer *view, int flags)
     size_t size = (size_t)tensor->dtype.bits * tensor->dtype.lanes / 8;
     for (int32_t i = 0; i < tensor->ndim; i++)
         size *= (size_t)tensor->shape[i];
+    /* An empty tensor has no address, but a buffer must have one. It is never read. */
     void *bytes = size ? (char *)tensor->data + tensor->byte_offset : (char *)managed;
     bool read_only = managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY;
     if (tensor->device.device_type != kDLCPU) {
@@ -246,18 +245,18 @@ static int get_buffer(PyObject *self, Py_buffer *view, int flags)
         view->internal = managed;
         return 0;
     }
-    py_dlpack_delete(managed);
+    bg_tensor_delete(managed);
     return -1;
 }
 
 static void release_buffer(PyObject *Py_UNUSED(self), Py_buffer *view)
 {
-    py_dlpack_delete(view->internal);
+    bg_tensor_delete(view->internal);
 }
 
 static PyObject *get_handle(PyObject *self, void *Py_UNUSED(closure))
 {
-    return py_from_table(BARGE_OK, barge_table_retain(((tensor_object *)self)->table), NULL);
+    return py_wrap(&py_table_class, barge_table_retain(((tensor_object *)self)->table));
 }
 
 static PyObject *get_column(PyObject *self, void *Py_UNUSED(closure))
@@ -268,12 +267,12 @@ static PyObject *get_column(PyObject *self, void *Py_UNUSED(closure))
 static PyGetSetDef properties[] = {{"_handle", get_handle}, {"_column", get_column}, {0}};
 
 static PyMethodDef methods[] = {
-    {"__dlpack__", PY_METHOD(dlpack), METH_FASTCALL | METH_KEYWORDS,
+    {"__dlpack__", (PyCFunction)(void (*)(void))dlpack, METH_FASTCALL | METH_KEYWORDS,
      "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
      "A DLPack capsule: the versioned kind from max_version (1, 0), and else the legacy kind."},
     {"__dlpack_device__", dlpack_device, METH_NOARGS, "DLPack's device type and id."},
-    {"_layout", layout, METH_NOARGS, NULL},
-    {"_place", place, METH_NOARGS, NULL},
+    {"_layout", layout, METH_NOARGS},
+    {"_place", place, METH_NOARGS},
     {0},
 };
 
