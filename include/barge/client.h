@@ -92,7 +92,7 @@ typedef struct barge_fetch_options {
     barge_validation validate;
     barge_selection selection;
     uint64_t version; /* get: this version; 0 is the newest */
-    const char *source; /* get: pull from this peer */
+    const char *source; /* get: fetch it from this peer */
     bool copy; /* get: a private copy that may be written */
     bool ack; /* recv: read-only, and offered again unless barge_ack is called */
 } barge_fetch_options;
@@ -113,7 +113,7 @@ BARGE_API barge_status barge_recv(barge_client *client, const char *name,
  * whose process dies, goes back to its place. The table stays readable. */
 BARGE_API barge_status barge_ack(barge_table *table, barge_error *err);
 
-/* Removes one version, or all if `version` is 0; holders keep theirs. `dropped` may be NULL. */
+/* Removes one version, or all if `version` is 0; leases stay valid. `dropped` may be NULL. */
 BARGE_API barge_status barge_drop(barge_client *client, const char *name, uint64_t version,
                                   uint64_t *dropped, barge_error *err);
 
@@ -121,8 +121,9 @@ BARGE_API barge_status barge_drop(barge_client *client, const char *name, uint64
  * list: a row a table, oldest first within a name, of `name` or of all if that is NULL. Keys: name,
  *   version, kind, rows, columns, bytes, device, place (memory or disk), leases, sender.
  * describe: a row a column, at any depth, of one version (0: the newest). Keys: name, depth,
- * format, dictionary, length, nulls, bytes. stats: one row. peers: a row a peer. docs/operating.md
- * lists their keys. */
+ *   format, dictionary, length, nulls, bytes.
+ * stats: one row. docs/operating.md lists its keys.
+ * peers: a row a peer. docs/operating.md lists its keys. */
 BARGE_API barge_status barge_list(barge_client *client, const char *name, barge_report **report,
                                   barge_error *err);
 BARGE_API barge_status barge_describe(barge_client *client, const char *name, uint64_t version,

@@ -14,7 +14,7 @@
 
 #define BG_COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
-/* These three return false if the result does not fit. */
+/* These two return false if the result does not fit. */
 static inline bool bg_add(uint64_t a, uint64_t b, uint64_t *sum)
 {
     return !__builtin_add_overflow(a, b, sum);
@@ -23,11 +23,6 @@ static inline bool bg_add(uint64_t a, uint64_t b, uint64_t *sum)
 static inline bool bg_multiply(uint64_t a, uint64_t b, uint64_t *product)
 {
     return !__builtin_mul_overflow(a, b, product);
-}
-
-static inline bool bg_round_up(uint64_t size, uint64_t step, uint64_t *rounded)
-{
-    return bg_add(size, (step - size % step) % step, rounded);
 }
 
 /* For sizes that are already known to be far below the limit. */

@@ -39,8 +39,8 @@ __attribute__((format(printf, 4, 0))) static void set_message(barge_error *err, 
     char message[sizeof err->message];
     int used = vsnprintf(message, sizeof message, format, args);
     if (cause && used >= 0 && (size_t)used + 3 < sizeof message) {
-        int room = (int)sizeof message - used - 3;
-        snprintf(message + used, sizeof message - (size_t)used, ": %.*s", room, cause);
+        int left = (int)sizeof message - used - 3;
+        snprintf(message + used, sizeof message - (size_t)used, ": %.*s", left, cause);
     }
     err->status = status;
     memcpy(err->message, message, strlen(message) + 1);

@@ -11,11 +11,12 @@
 
 #define BG_FILE_MAX_NOTE 65536
 
-/* A file that is being written has no name where the file system allows that. Elsewhere, and for
- * a moment before it replaces another, it is in the same folder under a name that starts so. */
+/* A file that is being written has no name, if the file system allows that. Otherwise, and for a
+ * moment before it replaces another file, it has a name with this prefix in the same folder. */
 #define BG_FILE_TEMPORARY_PREFIX ".barge-partial-"
 
-/* Bytes of a file's data, for another thread to watch. It starts as zeros. */
+/* How many bytes of a file's data have been written or checked, for another thread to watch. It
+ * starts as zeros. */
 typedef struct bg_file_progress {
     _Atomic uint64_t done, total;
 } bg_file_progress;
@@ -44,7 +45,7 @@ typedef struct bg_file {
     bg_bytes note;
     uint64_t buffer_size;
     uint64_t file_size;
-    /* The rest is for this room. */
+    /* The rest is private to the reader. */
     int fd;
     char *path;
     uint8_t *head;

@@ -1,5 +1,4 @@
-/* The records of a .barge file, for its reader and its writer. docs/file-format.md specifies them.
- */
+/* The records of a .barge file, as docs/file-format.md specifies them. */
 #ifndef BG_FILE_FORMAT_H
 #define BG_FILE_FORMAT_H
 
@@ -39,7 +38,7 @@ typedef struct bg_file_places {
     uint64_t checksums, padding, buffer, end;
 } bg_file_places;
 
-/* The header's sizes are within their limits. */
+/* Where each part of the file starts. The header's sizes must already be within their limits. */
 static inline bg_file_places bg_file_places_of(const bg_file_header *header)
 {
     uint64_t blocks = bg_aligned(header->buffer_size, header->block_size) / header->block_size;

@@ -14,14 +14,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-typedef struct draft {
+typedef struct file_draft {
     const char *path; /* as the caller spelled it */
     char *target;
     int folder, fd;
     char temporary[64]; /* empty while the file has no name */
-} draft;
+} file_draft;
 
-static barge_status cannot_write(const draft *file, barge_error *err)
+static barge_status cannot_write(const file_draft *file, barge_error *err)
 {
     return bg_fail_errno(err, "cannot write %s", bg_quote(file->path).text);
 }
@@ -53,7 +53,7 @@ static bool choose_temporary(char name[64])
 }
 
 /* A symbolic link is followed, and nothing but a regular file is ever replaced. */
-static barge_status open_draft(draft *file, uint32_t mode, barge_error *err)
+static barge_status open_draft(file_draft *file, uint32_t mode, barge_error *err)
 {
     struct stat existing;
     if (stat(file->path, &existing) == 0 && !S_ISREG(existing.st_mode))
@@ -79,8 +79,8 @@ static barge_status open_draft(draft *file, uint32_t mode, barge_error *err)
     return file->fd < 0 ? cannot_write(file, err) : BARGE_OK;
 }
 
-static barge_status write_at(const draft *file, uint64_t offset, const uint8_t *bytes, size_t size,
-                             barge_error *err)
+static barge_status write_at(const file_draft *file, uint64_t offset, const uint8_t *bytes,
+                             size_t size, barge_error *err)
 {
     for (size_t done = 0; done < size;) {
         ssize_t written = pwrite(file->fd, bytes + done, size - done, (off_t)(offset + done));
@@ -91,7 +91,7 @@ static barge_status write_at(const draft *file, uint64_t offset, const uint8_t *
     return BARGE_OK;
 }
 
-static barge_status write_run(const draft *file, bg_file_places places, uint64_t start,
+static barge_status write_run(const file_draft *file, bg_file_places places, uint64_t start,
                               const uint8_t *run, size_t size, barge_error *err)
 {
     uint64_t checksums[BG_FILE_RUN / BG_FILE_BLOCK];
@@ -104,7 +104,7 @@ static barge_status write_run(const draft *file, bg_file_places places, uint64_t
 }
 
 /* `staging` is NULL for a buffer on the host. */
-static barge_status write_runs(const draft *file, const bg_file_contents *contents,
+static barge_status write_runs(const file_draft *file, const bg_file_contents *contents,
                                bg_file_places places, uint8_t *staging, barge_error *err)
 {
     for (uint64_t at = 0; at < contents->buffer_size; at += BG_FILE_RUN) {
@@ -118,7 +118,7 @@ static barge_status write_runs(const draft *file, const bg_file_contents *conten
     return BARGE_OK;
 }
 
-static barge_status write_head(const draft *file, const bg_file_contents *contents,
+static barge_status write_head(const file_draft *file, const bg_file_contents *contents,
                                bg_file_header header, bg_file_places at, barge_error *err)
 {
     static const uint8_t zeros[BG_FILE_BUFFER_ALIGNMENT];
@@ -138,7 +138,7 @@ static barge_status write_head(const draft *file, const bg_file_contents *conten
     return write_at(file, at.padding, zeros, at.buffer - at.padding, err);
 }
 
-static barge_status write_contents(const draft *file, const bg_file_contents *contents,
+static barge_status write_contents(const file_draft *file, const bg_file_contents *contents,
                                    barge_error *err)
 {
     bg_file_header header = header_of(contents);
@@ -153,8 +153,9 @@ static barge_status write_contents(const draft *file, const bg_file_contents *co
     return status;
 }
 
-/* Gives a nameless file its target's name if that is free, and else a temporary one. */
-static bool link_draft(draft *file)
+/* Gives a nameless file the name of its target. linkat cannot replace a file, so if the target
+ * exists the file gets a temporary name, and is renamed later. */
+static bool link_draft(file_draft *file)
 {
     char source[32], name[sizeof file->temporary];
     snprintf(source, sizeof source, "/proc/self/fd/%d", file->fd);
@@ -167,7 +168,7 @@ static bool link_draft(draft *file)
     return true;
 }
 
-static barge_status publish(draft *file, bool durable, barge_error *err)
+static barge_status publish(file_draft *file, bool durable, barge_error *err)
 {
     if ((durable && fsync(file->fd) != 0) || (!file->temporary[0] && !link_draft(file)))
         return cannot_write(file, err);
@@ -178,6 +179,7 @@ static barge_status publish(draft *file, bool durable, barge_error *err)
                         renameat(file->folder, file->temporary, AT_FDCWD, file->target) != 0))
         return cannot_write(file, err);
     file->temporary[0] = '\0';
+    /* EINVAL means that this file system cannot sync a folder. */
     if (durable && fsync(file->folder) != 0 && errno != EINVAL)
         return cannot_write(file, err);
     return BARGE_OK;
@@ -190,7 +192,7 @@ barge_status bg_file_write(const char *path, const bg_file_contents *contents, u
     if (!path || !*path)
         return bg_fail(err, BARGE_INVALID_INPUT, "the file's path is empty");
     BG_TRY(bg_manifest_check_size(contents->manifest.size, err));
-    draft file = {path, .folder = -1, .fd = -1};
+    file_draft file = {path, .folder = -1, .fd = -1};
     barge_status status = open_draft(&file, mode, err);
     if (status == BARGE_OK)
         status = write_contents(&file, contents, err);

@@ -2,6 +2,7 @@
 #include "interop/column.h"
 
 #include "table/format.h"
+#include "table/metadata.h"
 
 barge_status bg_column_unsupported(const barge_table *table, uint32_t field, const char *why,
                                    barge_error *err)
@@ -44,7 +45,8 @@ bool bg_column_strings(const barge_table *table, uint32_t field, bg_strings *str
         return false;
     strings->offsets = bg_column_integers(table, field, 1);
     strings->size = bg_column_extent(table, field, 2).size;
-    /* An empty string needs an address too, since NULL is a null. */
+    /* bg_string_at gives NULL for a null, so a column of only empty strings still needs an address.
+     */
     strings->bytes = strings->size ? bg_column_buffer(table, field, 2) : strings->offsets.data;
     return true;
 }
@@ -79,10 +81,10 @@ barge_status barge_column_child(const barge_table *table, barge_column parent, u
 {
     BG_TRY(bg_column_check(table, parent, err));
     const bg_schema *schema = &table->manifest.schema;
-    const bg_field *of = &schema->fields[parent];
-    if (index >= of->num_children)
+    const bg_field *record = &schema->fields[parent];
+    if (index >= record->num_children)
         return bg_fail_column(err, schema, parent, "it has %u children, and so no child %u",
-                              of->num_children, index);
+                              record->num_children, index);
     *child = bg_table_child(table, parent, index);
     return BARGE_OK;
 }
@@ -94,7 +96,6 @@ barge_status barge_column_describe(const barge_table *table, barge_column column
     if (!info || info->struct_size < sizeof info->struct_size)
         return bg_fail(err, BARGE_INVALID_INPUT, "start the description from BARGE_COLUMN_INFO");
     const bg_schema *schema = &table->manifest.schema;
-    bg_reader metadata = bg_read(bg_field_metadata(schema, column));
     bg_strings strings;
     barge_column_info found = {
         .struct_size = info->struct_size,
@@ -106,7 +107,7 @@ barge_status barge_column_describe(const barge_table *table, barge_column column
         .parts = bg_column_parts(table, column),
         .is_dictionary = schema->fields[column].layout == BG_LAYOUT_DICTIONARY,
         .has_strings = bg_column_strings(table, column, &strings),
-        .num_metadata = bg_get_u32(&metadata),
+        .num_metadata = bg_metadata_pairs(bg_field_metadata(schema, column)).left,
     };
     found.is_text =
         found.has_strings && strpbrk(bg_field_format(schema, column + found.is_dictionary), "uU");
@@ -114,23 +115,23 @@ barge_status barge_column_describe(const barge_table *table, barge_column column
     return BARGE_OK;
 }
 
-static barge_metadata next_pair(bg_reader *reader)
+static barge_metadata current_pair(const bg_pairs *pairs)
 {
-    bg_bytes key = bg_get_bytes(reader);
-    bg_bytes value = bg_get_bytes(reader);
-    return (barge_metadata){(const char *)key.data, (const char *)value.data, key.size, value.size};
+    return (barge_metadata){(const char *)pairs->key.data, (const char *)pairs->value.data,
+                            pairs->key.size, pairs->value.size};
 }
 
 barge_status barge_column_metadata(const barge_table *table, barge_column column, uint32_t index,
                                    barge_metadata *pair, barge_error *err)
 {
     BG_TRY(bg_column_check(table, column, err));
-    bg_reader reader = bg_read(bg_field_metadata(&table->manifest.schema, column));
-    if (index >= bg_get_u32(&reader))
+    bg_pairs pairs = bg_metadata_pairs(bg_field_metadata(&table->manifest.schema, column));
+    if (index >= pairs.left)
         return bg_fail_column(err, &table->manifest.schema, column, "its metadata has no pair %u",
                               index);
     for (uint32_t i = 0; i <= index; i++)
-        *pair = next_pair(&reader);
+        bg_pairs_next(&pairs);
+    *pair = current_pair(&pairs);
     return BARGE_OK;
 }
 
@@ -139,13 +140,9 @@ bool barge_column_find_metadata(const barge_table *table, barge_column column, c
 {
     if (!key || bg_column_check(table, column, NULL) != BARGE_OK)
         return false;
-    bg_reader reader = bg_read(bg_field_metadata(&table->manifest.schema, column));
-    for (uint32_t left = bg_get_u32(&reader); left; left--) {
-        barge_metadata found = next_pair(&reader);
-        if (found.key_size == strlen(key) && memcmp(found.key, key, found.key_size) == 0) {
-            *pair = found;
-            return true;
-        }
-    }
-    return false;
+    bg_pairs pairs = bg_metadata_pairs(bg_field_metadata(&table->manifest.schema, column));
+    if (!bg_pairs_find(&pairs, key))
+        return false;
+    *pair = current_pair(&pairs);
+    return true;
 }

@@ -11,7 +11,8 @@
 
 static inline void run_items(const bg_conversion *given, bg_step step)
 {
-    /* A copy, which no store can alias, stays in registers. */
+    /* With a local copy the compiler knows that no store changes the parameters, and keeps them in
+     * registers. */
     const bg_conversion p = *given;
     for (uint64_t item = 0; item < p.count; item++) {
         bg_flaw flaw = bg_convert_item(&p, step, item);
@@ -22,7 +23,8 @@ static inline void run_items(const bg_conversion *given, bg_step step)
     }
 }
 
-/* The steps of plain exports and sends each get a loop of their own. */
+/* These three steps run on ordinary exports and sends. Passing each as a constant gives it a loop
+ * of its own, with no switch inside. */
 __attribute__((flatten)) static void run_on_host(const void *parameters)
 {
     const bg_conversion *p = parameters;

@@ -6,7 +6,7 @@
 #include "device/device.h"
 #include "kernels/convert.h"
 
-/* The first item that a step found fault with. */
+/* The first item that failed a step's check, and why. */
 typedef struct bg_fault {
     bg_flaw flaw;
     uint64_t item;
@@ -17,14 +17,15 @@ typedef struct bg_fault {
 barge_status bg_convert(bg_device *device, const bg_conversion *conversion, bg_fault *fault,
                         barge_error *err);
 
-/* Pool memory that a consumer's kernels may come to read. */
+/* A block of pool memory. Once it has been exported, a consumer's kernels may still be reading it
+ * when the last reference goes, which is why there are two ways to free it. */
 typedef struct bg_pooled {
     bg_device *device;
     uint8_t *data;
     bool is_pinned;
 } bg_pooled;
 
-/* Room for `count` items of `width` bytes, rounded up to BG_ALIGNMENT. The caller releases it. */
+/* Allocates `count` items of `width` bytes, rounded up to BG_ALIGNMENT. The caller releases it. */
 barge_status bg_pooled_create(bg_device *device, uint64_t count, uint64_t width, bg_pooled **block,
                               barge_error *err);
 /* The same in host memory that the device can read too. */

@@ -1,12 +1,12 @@
-/* Rewriting a table in the types that cuDF has. A column that suits is taken as it is. Any other is
- * gathered through a list of row numbers, which decodes dictionaries and runs, puts list views in
- * order, and hands a struct's nulls down to its fields, as libcudf expects. */
+/* Rewriting a table in the types that cuDF has. A column that cuDF can read as it is "suits", and
+ * is passed on. Any other is gathered through a list of row numbers. That one mechanism decodes
+ * dictionaries and runs, puts list views in order, and copies a struct's nulls down to its fields,
+ * as libcudf expects. */
 #include "interop/cudf_format.h"
 
 #include "base/checked.h"
 #include "base/memory.h"
 #include "interop/flatten.h"
-#include "interop/import.h"
 #include "interop/tensor_type.h"
 #include "table/format.h"
 
@@ -19,42 +19,46 @@ typedef struct rewriting {
     bool for_packing;
     bool *suits; /* for each field, with its descendants */
     bg_source result;
-    bg_writer blocks; /* pointers to all that `result` borrows */
+    bg_writer blocks; /* pointers to the bg_pooled blocks that `result` borrows, freed at the end */
     barge_error *err;
 } rewriting;
 
 /* Which rows of a field to take, and what to call them. */
-typedef struct taking {
+typedef struct field_rows {
     uint32_t field;
     const char *name;
     const int64_t *rows; /* on the device, with -1 for a null; NULL for the first `count` */
     uint64_t count;
-} taking;
+} field_rows;
 
 static barge_status refuse(const rewriting *w, uint32_t field, const char *why)
 {
     return bg_column_unsupported(w->table, field, why, w->err);
 }
 
+/* cuDF's Arrow import accepts two types more than packed_columns does: bit-packed booleans, and
+ * dictionaries with signed indices and flat values without nulls. */
 static bool has_cudf_type(const rewriting *w, uint32_t field)
 {
-    const bg_field *of = &w->schema->fields[field];
+    const bg_field *record = &w->schema->fields[field];
     bg_cudf_entry entry;
-    if (w->for_packing || (of->layout != BG_LAYOUT_BITS && of->layout != BG_LAYOUT_DICTIONARY))
+    if (w->for_packing ||
+        (record->layout != BG_LAYOUT_BITS && record->layout != BG_LAYOUT_DICTIONARY))
         return bg_cudf_type_of(w->schema, field, &entry);
-    return of->layout == BG_LAYOUT_BITS ||
-           (bg_format_is_signed(bg_field_format(w->schema, field)) && !of[1].num_children &&
+    return record->layout == BG_LAYOUT_BITS ||
+           (bg_format_is_signed(bg_field_format(w->schema, field)) && !record[1].num_children &&
             !w->table->manifest.nodes[field + 1].null_count);
 }
 
 /* Whether a field is null wherever its parent, a struct, is. */
 static barge_status shares_nulls(const rewriting *w, uint32_t field, bool *shares)
 {
-    const bg_field *of = &w->schema->fields[field];
-    bg_conversion check = {BG_STEP_CHECK_NULLS, .from = bg_column_validity(w->table, of->parent),
+    const bg_field *record = &w->schema->fields[field];
+    bg_conversion check = {BG_STEP_CHECK_NULLS,
+                           .from = bg_column_validity(w->table, record->parent),
                            .a = {bg_column_validity(w->table, field)},
                            .limit = w->table->manifest.nodes[field].length};
-    *shares = !check.from || of->layout == BG_LAYOUT_NULL;
+    *shares = !check.from || record->layout == BG_LAYOUT_NULL;
     if (*shares || !check.a.data)
         return BARGE_OK;
     check.count = (check.limit + 7) / 8;
@@ -64,6 +68,7 @@ static barge_status shares_nulls(const rewriting *w, uint32_t field, bool *share
     return BARGE_OK;
 }
 
+/* Goes backwards, so that children are decided before their parent. */
 static barge_status find_what_suits(const rewriting *w)
 {
     const bg_manifest *manifest = &w->table->manifest;
@@ -100,43 +105,44 @@ static barge_status make(rewriting *w, uint32_t field, bg_conversion step, uint6
     return bg_column_convert(w->table, field, &step, w->err);
 }
 
-static barge_status replace_rows(rewriting *w, taking *of, bg_conversion step)
+static barge_status replace_rows(rewriting *w, field_rows *take, bg_conversion step)
 {
-    step.rows = of->rows;
-    step.count = of->count;
+    step.rows = take->rows;
+    step.count = take->count;
     bg_buffer rows;
-    BG_TRY(make(w, of->field, step, of->count, sizeof(int64_t), &rows));
-    of->rows = (const int64_t *)rows.data;
+    BG_TRY(make(w, take->field, step, take->count, sizeof(int64_t), &rows));
+    take->rows = (const int64_t *)rows.data;
     return BARGE_OK;
 }
 
 /* Opens the field and adds its array, whose validity it fills in. With a `format` the type changes,
  * and the metadata, which may name an extension of the old type, is left out. */
-static barge_status open_array(rewriting *w, taking of, const char *format, bg_buffer buffers[3])
+static barge_status open_array(rewriting *w, field_rows take, const char *format,
+                               bg_buffer buffers[3])
 {
-    bg_field_spec spec = bg_field_spec_of(w->schema, of.field);
+    bg_field_spec spec = bg_field_spec_of(w->schema, take.field);
     if (format && strcmp(format, spec.format) != 0)
         spec = (bg_field_spec){.format = format};
-    spec.name = of.name;
+    spec.name = take.name;
     spec.flags |= ARROW_FLAG_NULLABLE;
-    if (w->schema->fields[of.field].layout == BG_LAYOUT_BITS)
+    if (w->schema->fields[take.field].layout == BG_LAYOUT_BITS)
         spec.flags |= BG_FIELD_BYTE_BOOL;
     BG_TRY(bg_schema_open_field(&w->result.fields, &spec, w->err));
     bg_layout layout = bg_source_schema(&w->result).fields[w->result.fields.open_field].layout;
-    bg_array array = {of.count, .num_buffers = bg_layout_buffers(layout)};
+    bg_array array = {take.count, .num_buffers = bg_layout_buffers(layout)};
     buffers[0] = (bg_buffer){0};
     if (layout == BG_LAYOUT_NULL) {
-        array.null_count = (int64_t)of.count;
-    } else if (of.rows) {
-        bg_conversion bits = {BG_STEP_ROWS_TO_BITS, .count = (of.count + 7) / 8, .limit = of.count,
-                              .rows = of.rows};
-        BG_TRY(make(w, of.field, bits, bits.count, 1, &buffers[0]));
+        array.null_count = (int64_t)take.count;
+    } else if (take.rows) {
+        bg_conversion bits = {BG_STEP_ROWS_TO_BITS, .count = (take.count + 7) / 8,
+                              .limit = take.count, .rows = take.rows};
+        BG_TRY(make(w, take.field, bits, bits.count, 1, &buffers[0]));
         array.null_count = -1;
     }
     return bg_source_add_array(&w->result, &array, buffers, NULL, w->err);
 }
 
-static barge_status add_values(rewriting *w, taking of)
+static barge_status add_values(rewriting *w, field_rows take)
 {
     static const struct {
         const char *from, *to;
@@ -149,40 +155,40 @@ static barge_status add_values(rewriting *w, taking of)
         {"ttn", "tDn", BG_STEP_TAKE_VALUES, 8},
     };
     bg_conversion step = {BG_STEP_TAKE_VALUES,
-                          .count = of.count,
-                          .width = w->schema->fields[of.field].width,
-                          .from = bg_column_buffer(w->table, of.field, 1),
-                          .rows = of.rows,
-                          .a = bg_column_integers(w->table, of.field, 1)};
+                          .count = take.count,
+                          .width = w->schema->fields[take.field].width,
+                          .from = bg_column_buffer(w->table, take.field, 1),
+                          .rows = take.rows,
+                          .a = bg_column_integers(w->table, take.field, 1)};
     const char *format = NULL;
     for (size_t i = 0; i < BG_COUNT_OF(changes); i++) {
-        if (strcmp(bg_field_format(w->schema, of.field), changes[i].from) == 0) {
+        if (strcmp(bg_field_format(w->schema, take.field), changes[i].from) == 0) {
             format = changes[i].to;
             step.step = changes[i].step;
             step.width = changes[i].width;
         }
     }
-    if (!format && !has_cudf_type(w, of.field))
-        return refuse(w, of.field, "which cuDF cannot hold");
+    if (!format && !has_cudf_type(w, take.field))
+        return refuse(w, take.field, "which cuDF cannot hold");
     bg_buffer buffers[3];
-    BG_TRY(make(w, of.field, step, of.count, step.width, &buffers[1]));
-    return open_array(w, of, format, buffers);
+    BG_TRY(make(w, take.field, step, take.count, step.width, &buffers[1]));
+    return open_array(w, take, format, buffers);
 }
 
-static barge_status narrow_offsets(rewriting *w, taking of, bg_buffer *offsets)
+static barge_status narrow_offsets(rewriting *w, field_rows take, bg_buffer *offsets)
 {
-    bg_conversion step = {BG_STEP_TAKE_INTEGERS, .count = of.count + 1, .width = 4,
+    bg_conversion step = {BG_STEP_TAKE_INTEGERS, .count = take.count + 1, .width = 4,
                           .a = {offsets->data, 8, 8, true}};
-    return make(w, of.field, step, step.count, 4, offsets);
+    return make(w, take.field, step, step.count, 4, offsets);
 }
 
 /* Opens a list whose int64 `offsets` end at `items`. */
-static barge_status open_list(rewriting *w, taking of, bg_buffer offsets, uint64_t items)
+static barge_status open_list(rewriting *w, field_rows take, bg_buffer offsets, uint64_t items)
 {
     if (items > MAX_ROWS)
-        return refuse(w, of.field, "and has more items than cuDF's limit of 2^31 - 2");
-    BG_TRY(narrow_offsets(w, of, &offsets));
-    return open_array(w, of, "+l", (bg_buffer[3]){{0}, offsets});
+        return refuse(w, take.field, "and has more items than cuDF's limit of 2^31 - 2");
+    BG_TRY(narrow_offsets(w, take, &offsets));
+    return open_array(w, take, "+l", (bg_buffer[3]){{0}, offsets});
 }
 
 static barge_status add_byte_items(rewriting *w, bg_buffer bytes)
@@ -194,47 +200,47 @@ static barge_status add_byte_items(rewriting *w, bg_buffer bytes)
     return bg_schema_close_field(&w->result.fields, w->err);
 }
 
-static barge_status add_strings(rewriting *w, taking of)
+static barge_status add_strings(rewriting *w, field_rows take)
 {
     bg_pooled *offsets, *bytes;
     uint64_t size;
-    BG_TRY(
-        bg_column_flatten(w->table, of.field, of.rows, of.count, &offsets, &bytes, &size, w->err));
-    bg_buffer buffers[3] = {{0}, keep(w, offsets, (of.count + 1) * sizeof(int64_t))};
+    BG_TRY(bg_column_flatten(w->table, take.field, take.rows, take.count, &offsets, &bytes, &size,
+                             w->err));
+    bg_buffer buffers[3] = {{0}, keep(w, offsets, (take.count + 1) * sizeof(int64_t))};
     buffers[2] = keep(w, bytes, size);
-    if (!strpbrk(bg_field_format(w->schema, of.field), "uU")) {
-        BG_TRY(open_list(w, of, buffers[1], size));
+    if (!strpbrk(bg_field_format(w->schema, take.field), "uU")) {
+        BG_TRY(open_list(w, take, buffers[1], size));
         return add_byte_items(w, buffers[2]);
     }
     if (size <= INT32_MAX)
-        BG_TRY(narrow_offsets(w, of, &buffers[1]));
-    return open_array(w, of, size <= INT32_MAX ? "u" : "U", buffers);
+        BG_TRY(narrow_offsets(w, take, &buffers[1]));
+    return open_array(w, take, size <= INT32_MAX ? "u" : "U", buffers);
 }
 
-static barge_status add_column(rewriting *w, taking of);
+static barge_status add_column(rewriting *w, field_rows take);
 
 /* Lists of every kind, and fixed-size binary, whose items are its own bytes. */
-static barge_status add_list(rewriting *w, taking of, bool is_whole)
+static barge_status add_list(rewriting *w, field_rows take, bool is_whole)
 {
-    const bg_field *field = &w->schema->fields[of.field];
-    const bg_node *node = &w->table->manifest.nodes[of.field];
+    const bg_field *field = &w->schema->fields[take.field];
+    const bg_node *node = &w->table->manifest.nodes[take.field];
     bool is_binary = field->layout == BG_LAYOUT_FIXED;
-    bg_conversion step = {BG_STEP_LIST_SIZES, .count = of.count, .width = field->width,
+    bg_conversion step = {BG_STEP_LIST_SIZES, .count = take.count, .width = field->width,
                           .limit = is_binary ? node->length * field->width : node[1].length,
-                          .rows = of.rows};
+                          .rows = take.rows};
     if (field->layout == BG_LAYOUT_LIST || field->layout == BG_LAYOUT_LIST_VIEW)
-        step.a = bg_column_integers(w->table, of.field, 1);
+        step.a = bg_column_integers(w->table, take.field, 1);
     if (field->layout == BG_LAYOUT_LIST_VIEW)
-        step.b = bg_column_integers(w->table, of.field, 2);
-    taking items = {of.field + 1, "item"};
+        step.b = bg_column_integers(w->table, take.field, 2);
+    field_rows items = {take.field + 1, "item"};
     bg_pooled *offsets;
-    BG_TRY(bg_column_offsets(w->table, of.field, step, &offsets, &items.count, w->err));
-    BG_TRY(open_list(w, of, keep(w, offsets, (of.count + 1) * sizeof(int64_t)), items.count));
+    BG_TRY(bg_column_offsets(w->table, take.field, step, &offsets, &items.count, w->err));
+    BG_TRY(open_list(w, take, keep(w, offsets, (take.count + 1) * sizeof(int64_t)), items.count));
     bg_buffer made;
     if (!is_whole || field->layout == BG_LAYOUT_LIST_VIEW || items.count != step.limit) {
         step.step = BG_STEP_LIST_ITEMS;
         step.places = (const int64_t *)offsets->data;
-        BG_TRY(make(w, of.field, step, items.count, sizeof(int64_t), &made));
+        BG_TRY(make(w, take.field, step, items.count, sizeof(int64_t), &made));
         items.rows = (const int64_t *)made.data;
     }
     if (!is_binary) {
@@ -242,73 +248,74 @@ static barge_status add_list(rewriting *w, taking of, bool is_whole)
         return add_column(w, items);
     }
     bg_conversion bytes = {BG_STEP_TAKE_VALUES, .count = items.count, .width = 1,
-                           .from = bg_column_buffer(w->table, of.field, 1), .rows = items.rows};
-    BG_TRY(make(w, of.field, bytes, items.count, 1, &made));
+                           .from = bg_column_buffer(w->table, take.field, 1), .rows = items.rows};
+    BG_TRY(make(w, take.field, bytes, items.count, 1, &made));
     return add_byte_items(w, made);
 }
 
-static barge_status add_struct(rewriting *w, taking of)
+static barge_status add_struct(rewriting *w, field_rows take)
 {
-    BG_TRY(open_array(w, of, NULL, (bg_buffer[3]){{0}}));
-    BG_EACH_CHILD (child, w->schema, of.field)
-        BG_TRY(add_column(w, (taking){child, bg_field_name(w->schema, child), of.rows, of.count}));
+    BG_TRY(open_array(w, take, NULL, (bg_buffer[3]){{0}}));
+    BG_EACH_CHILD (child, w->schema, take.field)
+        BG_TRY(add_column(
+            w, (field_rows){child, bg_field_name(w->schema, child), take.rows, take.count}));
     return BARGE_OK;
 }
 
-static barge_status add_decoded(rewriting *w, taking of)
+static barge_status add_decoded(rewriting *w, field_rows take)
 {
-    bool is_run = w->schema->fields[of.field].layout == BG_LAYOUT_RUN_END;
+    bool is_run = w->schema->fields[take.field].layout == BG_LAYOUT_RUN_END;
     bg_conversion step = {is_run ? BG_STEP_FIND_RUN : BG_STEP_LOOK_UP,
-                          .limit = w->table->manifest.nodes[of.field + 1].length,
-                          .a = bg_column_integers(w->table, of.field + is_run, 1)};
-    BG_TRY(replace_rows(w, &of, step));
-    of.field += 1 + is_run;
-    return add_column(w, of);
+                          .limit = w->table->manifest.nodes[take.field + 1].length,
+                          .a = bg_column_integers(w->table, take.field + is_run, 1)};
+    BG_TRY(replace_rows(w, &take, step));
+    take.field += 1 + is_run;
+    return add_column(w, take);
 }
 
-static barge_status add_gathered(rewriting *w, taking of, bool is_whole)
+static barge_status add_gathered(rewriting *w, field_rows take, bool is_whole)
 {
     DLDataType dtype;
-    switch (w->schema->fields[of.field].layout) {
+    switch (w->schema->fields[take.field].layout) {
     case BG_LAYOUT_NULL:
-        return open_array(w, of, NULL, (bg_buffer[3]){{0}});
+        return open_array(w, take, NULL, (bg_buffer[3]){{0}});
     case BG_LAYOUT_BITS:
     case BG_LAYOUT_FIXED:
-        if (*bg_field_format(w->schema, of.field) != 'w')
-            return add_values(w, of);
-        if (bg_field_dtype(w->schema, of.field, w->schema->fields[of.field].parent, &dtype))
-            return refuse(w, of.field, "and holds numbers of a type that cuDF lacks");
-        return add_list(w, of, is_whole);
+        if (*bg_field_format(w->schema, take.field) != 'w')
+            return add_values(w, take);
+        if (bg_field_dtype(w->schema, take.field, w->schema->fields[take.field].parent, &dtype))
+            return refuse(w, take.field, "and holds numbers of a type that cuDF lacks");
+        return add_list(w, take, is_whole);
     case BG_LAYOUT_BYTES:
     case BG_LAYOUT_VIEW:
-        return add_strings(w, of);
+        return add_strings(w, take);
     case BG_LAYOUT_LIST:
     case BG_LAYOUT_LIST_VIEW:
     case BG_LAYOUT_FIXED_LIST:
-        return add_list(w, of, is_whole);
+        return add_list(w, take, is_whole);
     case BG_LAYOUT_STRUCT:
-        return add_struct(w, of);
+        return add_struct(w, take);
     default:
-        return refuse(w, of.field, "which cuDF cannot hold");
+        return refuse(w, take.field, "which cuDF cannot hold");
     }
 }
 
-static barge_status add_column(rewriting *w, taking of)
+static barge_status add_column(rewriting *w, field_rows take)
 {
-    bool is_whole = !of.rows;
-    if (is_whole && w->suits[of.field]) {
-        BG_TRY(bg_schema_add_subtree(&w->result.fields, w->schema, of.field, of.name, w->err));
-        return bg_column_add_arrays(w->table, of.field, &w->result, w->err);
+    bool is_whole = !take.rows;
+    if (is_whole && w->suits[take.field]) {
+        BG_TRY(bg_schema_add_subtree(&w->result.fields, w->schema, take.field, take.name, w->err));
+        return bg_column_add_arrays(w->table, take.field, &w->result, w->err);
     }
-    if (of.count > MAX_ROWS)
-        return refuse(w, of.field, "and has more rows than cuDF's limit of 2^31 - 2");
-    bg_conversion nulls = {BG_STEP_DROP_NULLS, .from = bg_column_validity(w->table, of.field)};
+    if (take.count > MAX_ROWS)
+        return refuse(w, take.field, "and has more rows than cuDF's limit of 2^31 - 2");
+    bg_conversion nulls = {BG_STEP_DROP_NULLS, .from = bg_column_validity(w->table, take.field)};
     if (nulls.from)
-        BG_TRY(replace_rows(w, &of, nulls));
-    bg_layout layout = w->schema->fields[of.field].layout;
+        BG_TRY(replace_rows(w, &take, nulls));
+    bg_layout layout = w->schema->fields[take.field].layout;
     if (layout == BG_LAYOUT_DICTIONARY || layout == BG_LAYOUT_RUN_END)
-        return add_decoded(w, of);
-    BG_TRY(add_gathered(w, of, is_whole));
+        return add_decoded(w, take);
+    BG_TRY(add_gathered(w, take, is_whole));
     return bg_schema_close_field(&w->result.fields, w->err);
 }
 
@@ -331,7 +338,7 @@ barge_status bg_cudf_convert(barge_table *table, bool for_packing, barge_table *
     if (status == BARGE_OK && w.suits[0]) {
         *converted = barge_table_retain(table);
     } else if (status == BARGE_OK) {
-        status = add_column(&w, (taking){BARGE_ROOT, "", NULL, barge_table_num_rows(table)});
+        status = add_column(&w, (field_rows){BARGE_ROOT, "", NULL, barge_table_num_rows(table)});
         if (status == BARGE_OK)
             status = bg_table_pack(&w.result, w.result.device, converted, err);
     }

@@ -3,7 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* By libcudf's type id. Where two share a format, the first is the one that the format means. */
+/* Arrow's format for each of libcudf's type ids. Booleans and durations in days are stored as plain
+ * integers, so "C" and "i" appear twice. A search by format finds the integer type first. */
 static const char *const formats[BG_CUDF_STRUCT + 1] = {
     "n",    "c",
     "s",    "i",
@@ -47,19 +48,17 @@ static int plain_type(const char *format)
 
 bool bg_cudf_type_of(const bg_schema *schema, uint32_t field, bg_cudf_entry *entry)
 {
-    const bg_field *of = &schema->fields[field];
+    const bg_field *record = &schema->fields[field];
     const char *format = bg_field_format(schema, field);
-    bg_bytes name;
     entry->scale = 0;
-    entry->type = of->layout == BG_LAYOUT_DICTIONARY ? -1 : plain_type(format);
-    if (of->flags & BG_FIELD_BYTE_BOOL) {
+    entry->type = record->layout == BG_LAYOUT_DICTIONARY ? -1 : plain_type(format);
+    if (record->flags & BG_FIELD_BYTE_BOOL) {
         entry->type = BG_CUDF_BOOL;
-    } else if (*format == 'd' && of->width <= 16) {
-        entry->type = BG_CUDF_DECIMAL32 + (int32_t)of->width / 8;
+    } else if (*format == 'd' && record->width <= 16) {
+        entry->type = BG_CUDF_DECIMAL32 + (int32_t)record->width / 8;
         entry->scale = -(int32_t)strtol(strchr(format, ',') + 1, NULL, 10);
     } else if (entry->type == BG_CUDF_INT32 &&
-               bg_field_metadata_find(schema, field, BG_CUDF_TYPE_KEY, &name) &&
-               bg_bytes_equal(name, bg_text_bytes(BG_CUDF_DAYS))) {
+               bg_field_metadata_is(schema, field, BG_CUDF_TYPE_KEY, BG_CUDF_DAYS)) {
         entry->type = BG_CUDF_DURATION_DAYS;
     }
     return entry->type >= 0;

@@ -1,4 +1,4 @@
-/* libcudf's packed_columns and types, for this room. Any thread. */
+/* The records and type ids of libcudf's packed_columns. Any thread. */
 #ifndef BG_INTEROP_CUDF_FORMAT_H
 #define BG_INTEROP_CUDF_FORMAT_H
 

@@ -11,28 +11,29 @@ static int64_t offset_of(const barge_table *table, uint32_t field, uint32_t slot
     return is_present ? (int64_t)extent.offset : BG_CUDF_ABSENT;
 }
 
-/* Both trees are in pre-order, so only the offsets children need adding. */
+/* libcudf lists columns in pre-order, as a schema does. The one difference is that it stores the
+ * offsets of a string or list as a first child. */
 static void put_entries(const barge_table *table, uint32_t field, bg_writer *out)
 {
-    const bg_field *of = &table->manifest.schema.fields[field];
+    const bg_field *record = &table->manifest.schema.fields[field];
     const bg_node *node = &table->manifest.nodes[field];
-    bool is_string = of->layout == BG_LAYOUT_BYTES;
-    bool has_offsets = of->layout == BG_LAYOUT_LIST || (is_string && node->length);
+    bool is_string = record->layout == BG_LAYOUT_BYTES;
+    bool has_offsets = record->layout == BG_LAYOUT_LIST || (is_string && node->length);
     bg_cudf_entry entry = {
         .size = (int32_t)node->length,
         .null_count = (int32_t)node->null_count,
-        .data_offset = is_string || of->layout == BG_LAYOUT_FIXED
+        .data_offset = is_string || record->layout == BG_LAYOUT_FIXED
                            ? offset_of(table, field, is_string ? 2 : 1)
                            : BG_CUDF_ABSENT,
         .null_mask_offset = offset_of(table, field, 0),
-        .num_children = (int32_t)of->num_children + has_offsets,
+        .num_children = (int32_t)record->num_children + has_offsets,
     };
     bool is_known = bg_cudf_type_of(&table->manifest.schema, field, &entry);
     BG_ASSERT(is_known);
     bg_put_raw(out, &entry, sizeof entry);
     if (!has_offsets)
         return;
-    bg_cudf_entry offsets = {.type = of->width == 8 ? BG_CUDF_INT64 : BG_CUDF_INT32,
+    bg_cudf_entry offsets = {.type = record->width == 8 ? BG_CUDF_INT64 : BG_CUDF_INT32,
                              .size = node->length ? entry.size + 1 : 0,
                              .data_offset = offset_of(table, field, 1),
                              .null_mask_offset = BG_CUDF_ABSENT};

@@ -11,15 +11,15 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-typedef struct reading {
+typedef struct cudf_reader {
     bg_reader metadata;
     const bg_storage *storage;
     bg_schema_builder fields;
     bg_writer nodes, extents;
     barge_error *err;
-} reading;
+} cudf_reader;
 
-static barge_status bad_column(reading *r, const char *cause)
+static barge_status bad_column(cudf_reader *r, const char *cause)
 {
     bg_schema schema = bg_schema_built(&r->fields);
     return bg_fail_column(r->err, &schema, r->fields.open_field, "%s", cause);
@@ -30,7 +30,7 @@ static barge_status bad_metadata(barge_error *err, const char *cause)
     return bg_fail(err, BARGE_INVALID_INPUT, "libcudf's metadata %s", cause);
 }
 
-static barge_status read_entry(reading *r, bg_cudf_entry *entry)
+static barge_status read_entry(cudf_reader *r, bg_cudf_entry *entry)
 {
     bg_get_into(&r->metadata, entry, sizeof *entry);
     if (r->metadata.failed)
@@ -40,7 +40,7 @@ static barge_status read_entry(reading *r, bg_cudf_entry *entry)
     return BARGE_OK;
 }
 
-static barge_status add_extent(reading *r, int64_t offset, uint64_t size)
+static barge_status add_extent(cudf_reader *r, int64_t offset, uint64_t size)
 {
     bg_extent extent = {size ? (uint64_t)offset : 0, size};
     bool is_absent = offset == BG_CUDF_ABSENT;
@@ -57,14 +57,14 @@ static barge_status add_extent(reading *r, int64_t offset, uint64_t size)
     return BARGE_OK;
 }
 
-static void add_node(reading *r, uint64_t length, uint64_t null_count, bg_layout layout)
+static void add_node(cudf_reader *r, uint64_t length, uint64_t null_count, bg_layout layout)
 {
     bg_node node = {length, null_count, (uint32_t)(r->extents.size / sizeof(bg_extent)),
                     bg_layout_buffers(layout)};
     bg_put_raw(&r->nodes, &node, sizeof node);
 }
 
-static barge_status open_field(reading *r, const bg_cudf_entry *entry, const char *name,
+static barge_status open_field(cudf_reader *r, const bg_cudf_entry *entry, const char *name,
                                bool is_large)
 {
     char format[32];
@@ -84,7 +84,7 @@ static barge_status open_field(reading *r, const bg_cudf_entry *entry, const cha
     return status;
 }
 
-static barge_status add_offsets(reading *r, const bg_cudf_entry *entry,
+static barge_status add_offsets(cudf_reader *r, const bg_cudf_entry *entry,
                                 const bg_cudf_entry *offsets)
 {
     bool is_right = (offsets->type == BG_CUDF_INT32 || offsets->type == BG_CUDF_INT64) &&
@@ -95,8 +95,9 @@ static barge_status add_offsets(reading *r, const bg_cudf_entry *entry,
     return add_extent(r, offsets->data_offset, entry->size ? offsets->size * width : 0);
 }
 
-/* Until the last offset has been read, the characters are taken to reach the buffer's end. */
-static barge_status add_characters(reading *r, const bg_cudf_entry *entry)
+/* The metadata does not give the number of characters. They are taken to reach the buffer's end
+ * until trim_characters has read the last offset. */
+static barge_status add_characters(cudf_reader *r, const bg_cudf_entry *entry)
 {
     int64_t offset = entry->data_offset;
     uint64_t size = offset < 0 ? 0 : r->storage->size - bg_min(offset, r->storage->size);
@@ -111,9 +112,9 @@ static barge_status add_characters(reading *r, const bg_cudf_entry *entry)
     return add_extent(r, offset, entry->size ? size : 0);
 }
 
-static barge_status read_column(reading *r, const char *name);
+static barge_status read_column(cudf_reader *r, const char *name);
 
-static barge_status read_contents(reading *r, const bg_cudf_entry *entry,
+static barge_status read_contents(cudf_reader *r, const bg_cudf_entry *entry,
                                   const bg_cudf_entry *offsets, uint64_t width)
 {
     switch (entry->type) {
@@ -141,7 +142,7 @@ static barge_status read_contents(reading *r, const bg_cudf_entry *entry,
     }
 }
 
-static barge_status read_column(reading *r, const char *name)
+static barge_status read_column(cudf_reader *r, const char *name)
 {
     bg_cudf_entry entry, offsets = {BG_CUDF_INT32, .data_offset = BG_CUDF_ABSENT};
     BG_TRY(read_entry(r, &entry));
@@ -157,7 +158,7 @@ static barge_status read_column(reading *r, const char *name)
     return bg_schema_close_field(&r->fields, r->err);
 }
 
-static barge_status read_header(reading *r, bg_cudf_header *header)
+static barge_status read_header(cudf_reader *r, bg_cudf_header *header)
 {
     *header = (bg_cudf_header){0};
     if (r->metadata.left == 0)
@@ -173,6 +174,7 @@ static barge_status read_header(reading *r, bg_cudf_header *header)
     if (version != BG_CUDF_EMPTY)
         return bg_fail(r->err, BARGE_INVALID_INPUT, "libcudf's metadata has the unknown version %d",
                        version);
+    /* The legacy header has no number of rows, so it is taken from the first column. */
     bg_cudf_entry stub, first;
     BG_TRY(read_entry(r, &stub));
     ahead = r->metadata;
@@ -181,7 +183,7 @@ static barge_status read_header(reading *r, bg_cudf_header *header)
     return BARGE_OK;
 }
 
-static barge_status read_table(reading *r, const char *const *names, size_t num_names)
+static barge_status read_table(cudf_reader *r, const char *const *names, size_t num_names)
 {
     bg_cudf_header header;
     BG_TRY(read_header(r, &header));
@@ -230,23 +232,23 @@ static barge_status read_ends(const bg_manifest *parts, const bg_storage *storag
 }
 
 /* The metadata does not say how many characters a string column has; its last offset does. */
-static barge_status trim_characters(reading *r, const bg_manifest *parts)
+static barge_status trim_characters(cudf_reader *r, const bg_manifest *parts)
 {
     uint64_t(*ends)[2] = bg_alloc(parts->schema.num_fields, sizeof *ends);
     barge_status status = read_ends(parts, r->storage, ends, r->err);
     for (uint32_t field = 0; field < parts->schema.num_fields && status == BARGE_OK; field++) {
         if (!has_offsets(parts, field))
             continue;
-        const bg_field *of = &parts->schema.fields[field];
+        const bg_field *record = &parts->schema.fields[field];
         bg_extent *extents = (bg_extent *)r->extents.data + parts->nodes[field].first_extent;
-        bool is_string = of->layout == BG_LAYOUT_BYTES;
-        uint64_t room = is_string ? extents[2].size : parts->nodes[field + 1].length;
+        bool is_string = record->layout == BG_LAYOUT_BYTES;
+        uint64_t limit = is_string ? extents[2].size : parts->nodes[field + 1].length;
         uint64_t last = ends[field][1];
-        if (ends[field][0] || last > room || (of->width == 4 && last > INT32_MAX))
+        if (ends[field][0] || last > limit || (record->width == 4 && last > INT32_MAX))
             status = bg_fail_column(r->err, &parts->schema, field,
                                     "its offsets run from %" PRIu64 " to %" PRIu64
                                     ", and must run from 0 to at most %" PRIu64,
-                                    ends[field][0], last, room);
+                                    ends[field][0], last, limit);
         else if (is_string)
             extents[2] = last ? (bg_extent){extents[2].offset, last} : (bg_extent){0};
     }
@@ -254,7 +256,7 @@ static barge_status trim_characters(reading *r, const bg_manifest *parts)
     return status;
 }
 
-static barge_status write_manifest(reading *r, bg_writer *manifest)
+static barge_status write_manifest(cudf_reader *r, bg_writer *manifest)
 {
     bg_manifest parts = {
         .kind = BARGE_KIND_TABLE,
@@ -276,7 +278,7 @@ barge_status barge_cudf_unpack(const void *metadata, size_t metadata_size, const
     bg_storage storage;
     barge_validation level;
     BG_TRY(bg_storage_open(buffer, buffer_size, options, &storage, &level, err));
-    reading r = {bg_read((bg_bytes){metadata, metadata_size}), &storage, .err = err};
+    cudf_reader r = {bg_read((bg_bytes){metadata, metadata_size}), &storage, .err = err};
     bg_writer manifest = {0};
     barge_status status = metadata || !metadata_size ? read_table(&r, names, num_names)
                                                      : bad_metadata(err, "is NULL");

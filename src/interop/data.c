@@ -1,108 +1,11 @@
-/* A barge_data's life, and how the members of a set become one source. */
-#include "interop/members.h"
+/* Turning a barge_data into one source: joining the members of a set, and adding metadata. */
+#include "interop/data.h"
 
 #include "base/memory.h"
-#include "interop/import.h"
+#include "interop/column.h"
+#include "interop/members.h"
 #include "interop/sparse.h"
-#include "interop/tensor_type.h"
-#include "interop/unpack.h"
-
-barge_status barge_data_new(barge_data **data, barge_error *err)
-{
-    if (!data)
-        return bg_fail(err, BARGE_INVALID_INPUT, "the place for the data is NULL");
-    *data = BG_NEW(barge_data);
-    (*data)->is_set = true;
-    return BARGE_OK;
-}
-
-static void release_holds(barge_data *data, size_t first)
-{
-    while (data->num_holds > first) {
-        bg_loan *hold = &data->holds[--data->num_holds];
-        hold->release(hold->owner);
-    }
-}
-
-static void forget_source(barge_data *data)
-{
-    bg_source_free(&data->source);
-    while (data->num_staged)
-        barge_table_release(data->staged[--data->num_staged]);
-    free(data->staged);
-    data->staged = NULL;
-}
-
-void barge_data_free(barge_data *data)
-{
-    if (!data)
-        return;
-    forget_source(data);
-    for (size_t i = 0; i < data->num_members; i++)
-        bg_source_free(&data->members[i]);
-    release_holds(data, 0);
-    bg_writer_free(&data->metadata);
-    free(data->members);
-    free(data->holds);
-    free(data);
-}
-
-barge_status bg_data_hold(barge_data *data, bg_loan hold, barge_error *err)
-{
-    barge_status status =
-        bg_reserve(&data->holds, &data->hold_capacity, data->num_holds + 1, sizeof hold, err);
-    if (status == BARGE_OK)
-        data->holds[data->num_holds++] = hold;
-    else
-        hold.release(hold.owner);
-    return status;
-}
-
-barge_status bg_data_check_open(const barge_data *data, const char *name, barge_error *err)
-{
-    if (!data || !data->is_set)
-        return bg_fail(err, BARGE_INVALID_INPUT, "only data from barge_data_new takes members");
-    if (!name)
-        return bg_fail(err, BARGE_INVALID_INPUT, "a column's name is NULL");
-    if (data->num_members == BG_MAX_COLUMNS)
-        return bg_fail(err, BARGE_INVALID_INPUT, "the table: it passes the limit of %d columns",
-                       BG_MAX_COLUMNS);
-    return BARGE_OK;
-}
-
-barge_status bg_data_finish_member(barge_data *data, barge_status status, bg_source *member,
-                                   size_t first_hold, barge_error *err)
-{
-    if (status == BARGE_OK)
-        status = bg_reserve(&data->members, &data->member_capacity, data->num_members + 1,
-                            sizeof *member, err);
-    if (status == BARGE_OK) {
-        data->members[data->num_members++] = *member;
-        forget_source(data);
-    } else {
-        bg_source_free(member);
-        release_holds(data, first_hold);
-    }
-    return status;
-}
-
-barge_status barge_data_from_table(barge_table *table, barge_data **data, barge_error *err)
-{
-    if (!table || !data)
-        return bg_fail(err, BARGE_INVALID_INPUT, "the table, or the place for the data, is NULL");
-    barge_data *made = BG_NEW(barge_data);
-    made->source.device = table->storage.device;
-    barge_status status =
-        bg_data_hold(made, (bg_loan){bg_table_release_owner, barge_table_retain(table)}, err);
-    if (status == BARGE_OK)
-        status = bg_source_add_packed(&made->source, &table->manifest, table->storage.data, 0,
-                                      UINT64_MAX, err);
-    if (status == BARGE_OK)
-        *data = made;
-    else
-        barge_data_free(made);
-    return status;
-}
+#include "table/metadata.h"
 
 static barge_status copy_with_metadata(const bg_schema *schema, bg_bytes metadata,
                                        bg_schema_builder *builder, barge_error *err)
@@ -138,7 +41,7 @@ barge_status barge_data_add_metadata(barge_data *data, const char *key, const vo
     BG_TRY(bg_manifest_check_size(data->metadata.size + strlen(key) + value_size, err));
     bg_metadata_add(&data->metadata, key, (bg_bytes){value, value_size});
     if (data->is_set)
-        forget_source(data);
+        bg_data_forget_source(data);
     return BARGE_OK;
 }
 
@@ -164,8 +67,9 @@ static bool has_same_chunks(const bg_source *a, const bg_source *b)
     return is_same;
 }
 
-/* Gives the source its kind and its device: that of the first member which is not on the host.
- * Returns whether the members' chunks can be the source's. */
+/* Sets the source's kind and its device, which is that of the first member that is not on the host.
+ * Returns whether the members make a table, on one device, in chunks that end at the same rows.
+ * Only then can the source keep their chunks. */
 static bool survey_members(barge_data *data)
 {
     bg_source *source = &data->source;
@@ -194,20 +98,16 @@ static barge_status add_column(bg_source *source, const bg_source *member, barge
     return bg_source_add_subtree(source, member, 0, 1, err);
 }
 
-/* Adds a member as one chunk on the source's device. */
+/* A member that is on another device, or cut into other chunks than its neighbours, is first packed
+ * as one chunk on the source's device. */
 static barge_status add_staged_column(barge_data *data, const bg_source *member, barge_error *err)
 {
     if (!data->staged)
         data->staged = bg_alloc(data->num_members, sizeof(barge_table *));
     BG_TRY(bg_table_pack(member, data->source.device, &data->staged[data->num_staged], err));
     const barge_table *table = data->staged[data->num_staged++];
-    bg_source packed = {.device = data->source.device};
-    barge_status status =
-        bg_source_add_packed(&packed, &table->manifest, table->storage.data, 0, UINT64_MAX, err);
-    if (status == BARGE_OK)
-        status = add_column(&data->source, &packed, err);
-    bg_source_free(&packed);
-    return status;
+    BG_TRY(bg_schema_add_subtree(&data->source.fields, &table->manifest.schema, 1, NULL, err));
+    return bg_column_add_arrays(table, 1, &data->source, err);
 }
 
 static barge_status join_members(barge_data *data, barge_error *err)
@@ -241,14 +141,14 @@ static barge_status join_members(barge_data *data, barge_error *err)
 static barge_status wait_for_producers(const barge_data *data, barge_error *err)
 {
     bg_loan waited = {0};
-    for (size_t i = 0; i < data->num_holds; i++) {
-        const bg_loan *hold = &data->holds[i];
-        if (hold->device && hold->event) {
-            BG_TRY(bg_event_wait(hold->device, hold->event, err));
-        } else if (hold->device &&
-                   (hold->device != waited.device || hold->stream != waited.stream)) {
-            BG_TRY(bg_stream_wait(hold->device, hold->stream, err));
-            waited = *hold;
+    for (size_t i = 0; i < data->num_loans; i++) {
+        const bg_loan *loan = &data->loans[i];
+        if (loan->device && loan->event) {
+            BG_TRY(bg_event_wait(loan->device, loan->event, err));
+        } else if (loan->device &&
+                   (loan->device != waited.device || loan->stream != waited.stream)) {
+            BG_TRY(bg_stream_wait(loan->device, loan->stream, err));
+            waited = *loan;
         }
     }
     return BARGE_OK;
@@ -263,12 +163,13 @@ barge_status bg_data_source(barge_data *data, const bg_source **source, barge_er
         BG_TRY(merge_table_metadata(&data->source, bg_written(&data->metadata), err));
         data->metadata.size = 0;
     }
-    /* A staged member is a copy, and the producer may have written to the original since. */
+    /* The source of a set is kept for the next call, unless it has staged members. Those are
+     * copies, and the producer may have changed the originals since. */
     if (data->is_set && (data->num_staged || data->source.num_arrays == 0)) {
-        forget_source(data);
+        bg_data_forget_source(data);
         barge_status status = join_members(data, err);
         if (status != BARGE_OK) {
-            forget_source(data);
+            bg_data_forget_source(data);
             return status;
         }
     }
@@ -284,13 +185,13 @@ barge_status barge_data_set_sparse(barge_data *data, const barge_sparse *sparse,
         return bg_fail(err, BARGE_INVALID_INPUT, "only data from barge_data_new can be sparse");
     BG_TRY(bg_sparse_encode(sparse, data->descriptor, err));
     data->is_sparse = true;
-    forget_source(data);
+    bg_data_forget_source(data);
     const bg_source *source;
     barge_status status = bg_data_source(data, &source, err);
     if (status != BARGE_OK) {
         data->is_sparse = false;
         memset(data->descriptor, 0, BG_DESCRIPTOR_SIZE);
-        forget_source(data);
+        bg_data_forget_source(data);
     }
     return status;
 }

@@ -1,4 +1,4 @@
-/* Taking Arrow arrays and streams, DLPack tensors and strings into a barge_data. */
+/* Taking Arrow arrays and streams, DLPack tensors, strings and packed tables into a barge_data. */
 #include "interop/members.h"
 
 #include "base/checked.h"
@@ -6,11 +6,12 @@
 #include "interop/convert.h"
 #include "interop/import.h"
 #include "interop/tensor_type.h"
+#include "interop/unpack.h"
 
 #include <inttypes.h>
 
-/* Finds the device that reads memory of a DLPack or Arrow device type, and the one on which its
- * producer may still be working, if any. */
+/* Maps a DLPack or Arrow device to two of ours. `reader` can read the memory: for pinned memory
+ * that is the host. `producer` may still be writing to it, and is NULL if nothing is pending. */
 static barge_status find_devices(int32_t type, int64_t id, bool is_pending, bg_device **reader,
                                  bg_device **producer, barge_error *err)
 {
@@ -55,10 +56,10 @@ static barge_status take_array(barge_data *data, struct ArrowDeviceArray *array,
         return bg_fail(err, BARGE_INVALID_INPUT, "the Arrow array is NULL, or has been released");
     struct ArrowArray *moved = bg_duplicate(&array->array, sizeof *moved);
     array->array.release = NULL;
-    BG_TRY(bg_data_hold(data, (bg_loan){free_array, moved, .event = array->sync_event}, err));
+    BG_TRY(bg_data_add_loan(data, (bg_loan){free_array, moved, .event = array->sync_event}, err));
     bg_device *device;
     BG_TRY(find_devices(array->device_type, array->device_id, array->sync_event != NULL, &device,
-                        &data->holds[data->num_holds - 1].device, err));
+                        &data->loans[data->num_loans - 1].device, err));
     if (source->num_arrays && device != source->device)
         return bg_fail(err, BARGE_UNSUPPORTED,
                        "the batches of one stream are on different devices");
@@ -97,7 +98,8 @@ static barge_status stream_failed(batches stream, int code, barge_error *err)
                    cause ? cause : strerror(code));
 }
 
-/* Anything but a struct is a table of one column. */
+/* The name under which an array becomes a column. NULL means that it is a whole table, which only
+ * an unnamed struct can be. */
 static const char *column_name(const struct ArrowSchema *schema, const char *given)
 {
     if (given || !schema || !schema->release || (schema->format && !strcmp(schema->format, "+s")))
@@ -140,6 +142,20 @@ static barge_status finish_table(barge_data *made, barge_status status, barge_da
     else
         barge_data_free(made);
     return status;
+}
+
+barge_status barge_data_from_table(barge_table *table, barge_data **data, barge_error *err)
+{
+    if (!table || !data)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the table, or the place for the data, is NULL");
+    barge_data *made = BG_NEW(barge_data);
+    made->source.device = table->storage.device;
+    barge_status status =
+        bg_data_add_loan(made, (bg_loan){bg_table_release_owner, barge_table_retain(table)}, err);
+    if (status == BARGE_OK)
+        status = bg_source_add_packed(&made->source, &table->manifest, table->storage.data, 0,
+                                      UINT64_MAX, err);
+    return finish_table(made, status, data);
 }
 
 static barge_status take_typed_array(barge_data *data, const struct ArrowSchema *schema,
@@ -203,10 +219,9 @@ barge_status barge_data_add_arrow(barge_data *data, const char *name,
         release_array(array ? &array->array : NULL);
         return status;
     }
-    size_t first_hold = data->num_holds;
     bg_source member = {0};
     status = take_typed_array(data, schema, array, name, &member, err);
-    return bg_data_finish_member(data, status, &member, first_hold, err);
+    return bg_data_finish_member(data, status, &member, err);
 }
 
 barge_status barge_data_add_arrow_stream(barge_data *data, const char *name,
@@ -214,10 +229,9 @@ barge_status barge_data_add_arrow_stream(barge_data *data, const char *name,
 {
     barge_status status = bg_data_check_open(data, name, err);
     if (status == BARGE_OK) {
-        size_t first_hold = data->num_holds;
         bg_source member = {0};
         status = take_stream(data, (batches){.plain = stream}, name, &member, err);
-        status = bg_data_finish_member(data, status, &member, first_hold, err);
+        status = bg_data_finish_member(data, status, &member, err);
     }
     release_stream((batches){.plain = stream});
     return status;
@@ -230,33 +244,33 @@ static void release_legacy_tensor(void *owner)
         tensor->deleter(tensor);
 }
 
-static barge_status describe_tensor(const DLTensor *tensor, const char *name, bg_loan *hold,
+static barge_status describe_tensor(const DLTensor *tensor, const char *name, bg_loan *loan,
                                     bg_source *member, barge_error *err)
 {
     barge_status status =
         find_devices(tensor->device.device_type, tensor->device.device_id,
-                     hold->stream != BARGE_STREAM_NONE, &member->device, &hold->device, err);
+                     loan->stream != BARGE_STREAM_NONE, &member->device, &loan->device, err);
     if (status != BARGE_OK)
         return bg_explain(err, status, "column %s", bg_quote(name).text);
-    /* Another thread may send the data, and there this handle would mean another stream. */
-    if (hold->device && hold->stream == BARGE_STREAM_PER_THREAD)
-        BG_TRY(bg_stream_wait(hold->device, hold->stream, err));
+    /* BARGE_STREAM_PER_THREAD means a different stream on each thread, and another thread may send
+     * the data. So the wait cannot be left until then. */
+    if (loan->device && loan->stream == BARGE_STREAM_PER_THREAD)
+        BG_TRY(bg_stream_wait(loan->device, loan->stream, err));
     return bg_import_tensor(tensor, name, member, err);
 }
 
 static barge_status add_tensor(barge_data *data, const char *name, const DLTensor *tensor,
-                               bg_loan hold, barge_error *err)
+                               bg_loan loan, barge_error *err)
 {
     barge_status status = bg_data_check_open(data, name, err);
     if (status != BARGE_OK) {
-        hold.release(hold.owner);
+        loan.release(loan.owner);
         return status;
     }
-    size_t first_hold = data->num_holds;
     bg_source member = {0};
-    BG_TRY(bg_data_hold(data, hold, err));
-    status = describe_tensor(tensor, name, &data->holds[first_hold], &member, err);
-    return bg_data_finish_member(data, status, &member, first_hold, err);
+    BG_TRY(bg_data_add_loan(data, loan, err));
+    status = describe_tensor(tensor, name, &data->loans[data->num_loans - 1], &member, err);
+    return bg_data_finish_member(data, status, &member, err);
 }
 
 barge_status barge_data_add_tensor(barge_data *data, const char *name,
@@ -341,7 +355,7 @@ static barge_status take_strings(barge_data *data, const char *name, string_list
     uint64_t offsets_size = (list.count + 1) * width;
     bg_pooled *block;
     BG_TRY(bg_pooled_create(bg_host(), validity_size + offsets_size + size, 1, &block, err));
-    BG_TRY(bg_data_hold(data, (bg_loan){bg_pooled_free, block}, err));
+    BG_TRY(bg_data_add_loan(data, (bg_loan){bg_pooled_free, block}, err));
     bg_buffer buffers[3] = {{block->data, validity_size},
                             {block->data + validity_size, offsets_size},
                             {block->data + validity_size + offsets_size, size}};
@@ -363,9 +377,8 @@ barge_status barge_data_add_strings(barge_data *data, const char *name, const ch
     if (count && !strings)
         return bg_fail(err, BARGE_INVALID_INPUT, "column %s: its strings are NULL",
                        bg_quote(name).text);
-    size_t first_hold = data->num_holds;
     bg_source member = {.device = bg_host()};
     barge_status status =
         take_strings(data, name, (string_list){strings, sizes, count}, &member, err);
-    return bg_data_finish_member(data, status, &member, first_hold, err);
+    return bg_data_finish_member(data, status, &member, err);
 }

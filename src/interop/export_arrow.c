@@ -25,25 +25,25 @@ static const char *put_text(char **at, const void *text, size_t size)
     return start;
 }
 
-/* It copies its text, so that a schema keeps no table's memory in use. */
+/* The text is copied, so that an exported schema does not keep the table's memory alive. */
 static void export_schema(const bg_schema *schema, uint32_t field, struct ArrowSchema *out)
 {
-    const bg_field *of = &schema->fields[field];
-    size_t text_size = of->metadata.size + of->name.size + of->format.size + 3;
+    const bg_field *record = &schema->fields[field];
+    size_t text_size = record->metadata.size + record->name.size + record->format.size + 3;
     struct ArrowSchema *children =
-        bg_alloc(1, of->num_children * (sizeof *children + sizeof(void *)) + text_size);
-    struct ArrowSchema **pointers = (struct ArrowSchema **)(children + of->num_children);
-    char *text = (char *)(pointers + of->num_children);
+        bg_alloc(1, record->num_children * (sizeof *children + sizeof(void *)) + text_size);
+    struct ArrowSchema **pointers = (struct ArrowSchema **)(children + record->num_children);
+    char *text = (char *)(pointers + record->num_children);
     const char *metadata =
-        put_text(&text, bg_field_metadata(schema, field).data, of->metadata.size);
-    const char *format = put_text(&text, bg_field_format(schema, field), of->format.size);
-    bool is_dictionary = of->layout == BG_LAYOUT_DICTIONARY;
+        put_text(&text, bg_field_metadata(schema, field).data, record->metadata.size);
+    const char *format = put_text(&text, bg_field_format(schema, field), record->format.size);
+    bool is_dictionary = record->layout == BG_LAYOUT_DICTIONARY;
     *out = (struct ArrowSchema){
-        .format = of->flags & BG_FIELD_BYTE_BOOL ? "b" : format,
-        .name = put_text(&text, bg_field_name(schema, field), of->name.size),
-        .metadata = of->metadata.size ? metadata : NULL,
-        .flags = of->flags & BG_FIELD_ARROW_FLAGS,
-        .n_children = is_dictionary ? 0 : of->num_children,
+        .format = record->flags & BG_FIELD_BYTE_BOOL ? "b" : format,
+        .name = put_text(&text, bg_field_name(schema, field), record->name.size),
+        .metadata = record->metadata.size ? metadata : NULL,
+        .flags = record->flags & BG_FIELD_ARROW_FLAGS,
+        .n_children = is_dictionary ? 0 : record->num_children,
         .children = pointers,
         .dictionary = is_dictionary ? children : NULL,
         .release = release_schema,
@@ -55,7 +55,8 @@ static void export_schema(const bg_schema *schema, uint32_t field, struct ArrowS
     }
 }
 
-/* Pointers to the children, the buffers, and the sizes of a view's buffers follow it. */
+/* What one exported array owns. The same allocation continues with the pointers to the children,
+ * the pointers to the buffers, and the sizes of a view's data buffers. */
 typedef struct array_node {
     barge_table *table;
     bg_pooled *copy;
@@ -74,7 +75,8 @@ static void release_array(struct ArrowArray *array)
     array->release = NULL;
 }
 
-/* Consumers disagree on whether a GPU array's sizes are on the host, so both can read them. */
+/* Some consumers read the buffer sizes of a GPU view on the host, and others on the GPU. Pinned
+ * memory serves both. */
 static barge_status add_view_sizes(array_node *node, uint32_t field, struct ArrowArray *array,
                                    barge_error *err)
 {
@@ -98,20 +100,21 @@ static barge_status add_buffers(array_node *node, uint32_t field, struct ArrowAr
     /* Some consumers refuse NULL even for an empty buffer, or read an empty array's one offset. */
     static const _Alignas(64) uint8_t zeros[64];
     const barge_table *table = node->table;
-    const bg_field *of = &table->manifest.schema.fields[field];
+    const bg_field *record = &table->manifest.schema.fields[field];
     const uint8_t *empty = bg_is_host(table->storage.device) ? zeros : NULL;
-    if (bg_layout_has_validity(of->layout))
+    if (bg_layout_has_validity(record->layout))
         array->buffers[array->n_buffers++] = bg_column_validity(table, field);
     for (uint32_t slot = 1; slot < table->manifest.nodes[field].num_extents; slot++) {
         bool is_offsets =
-            slot == 1 && (of->layout == BG_LAYOUT_BYTES || of->layout == BG_LAYOUT_LIST);
-        bool is_empty = bg_column_extent(table, field, slot).size < (is_offsets ? of->width : 1);
+            slot == 1 && (record->layout == BG_LAYOUT_BYTES || record->layout == BG_LAYOUT_LIST);
+        bool is_empty =
+            bg_column_extent(table, field, slot).size < (is_offsets ? record->width : 1);
         array->buffers[array->n_buffers++] =
             is_empty ? empty : bg_column_buffer(table, field, slot);
     }
-    if (of->layout == BG_LAYOUT_VIEW)
+    if (record->layout == BG_LAYOUT_VIEW)
         return add_view_sizes(node, field, array, err);
-    if (of->flags & BG_FIELD_BYTE_BOOL && array->length) {
+    if (record->flags & BG_FIELD_BYTE_BOOL && array->length) {
         BG_TRY(bg_bytes_to_bits(table->storage.device, array->buffers[1], (uint64_t)array->length,
                                 &node->copy, err));
         array->buffers[1] = node->copy->data;
@@ -192,10 +195,7 @@ typedef struct one_batch {
 
 static one_batch *open_batch(barge_table *table, barge_column column)
 {
-    one_batch *batch = BG_NEW(one_batch);
-    batch->table = table;
-    batch->column = column;
-    return batch;
+    return bg_duplicate(&(one_batch){.table = table, .column = column}, sizeof(one_batch));
 }
 
 static void close_batch(one_batch *batch)

@@ -11,7 +11,8 @@
 
 static const DLDataType BYTE = {kDLUInt, 8, 1}, BOOL = {kDLBool, 8, 1};
 
-/* A tensor before it has an owner. Its shape is in the order of memory. */
+/* A tensor that has been worked out, but not yet allocated for its consumer. `shape` lists the axes
+ * in the order in which they lie in memory. */
 typedef struct outline {
     void *data;
     bg_pooled *copy; /* owns `data`, if the table does not */
@@ -22,52 +23,52 @@ typedef struct outline {
     uint8_t axes[BG_MAX_RANK]; /* if it is permuted: which axis of memory each of its own is */
 } outline;
 
-typedef struct exported {
+typedef struct exported_tensor {
     DLManagedTensorVersioned tensor;
     barge_table *table;
     bg_pooled *copy;
     int64_t shape_and_strides[];
-} exported;
+} exported_tensor;
 
 static void delete_tensor(DLManagedTensorVersioned *tensor)
 {
-    exported *owner = tensor->manager_ctx;
+    exported_tensor *owner = tensor->manager_ctx;
     bg_pooled_release(owner->copy);
     barge_table_release(owner->table);
     free(owner);
 }
 
-static DLManagedTensorVersioned *export_outline(barge_table *table, const outline *of)
+static DLManagedTensorVersioned *export_outline(barge_table *table, const outline *tensor)
 {
-    exported *owner = malloc(sizeof *owner + 2 * of->rank * sizeof(int64_t));
+    exported_tensor *owner = malloc(sizeof *owner + 2 * tensor->rank * sizeof(int64_t));
     BG_ASSERT(owner != NULL);
-    int64_t *shape = owner->shape_and_strides, *strides = shape + of->rank;
+    int64_t *shape = owner->shape_and_strides, *strides = shape + tensor->rank;
     uint64_t steps[BG_MAX_RANK], step = 1;
     bool is_empty = false;
-    for (int i = of->rank - 1; i >= 0; i--) {
+    for (int i = tensor->rank - 1; i >= 0; i--) {
         steps[i] = step;
-        step *= bg_max(of->shape[i], 1);
-        is_empty |= of->shape[i] == 0;
+        step *= bg_max(tensor->shape[i], 1);
+        is_empty |= tensor->shape[i] == 0;
     }
-    for (int i = 0; i < of->rank; i++) {
-        int axis = of->is_permuted ? of->axes[i] : i;
-        shape[i] = of->shape[axis];
+    for (int i = 0; i < tensor->rank; i++) {
+        int axis = tensor->is_permuted ? tensor->axes[i] : i;
+        shape[i] = tensor->shape[axis];
         strides[i] = (int64_t)steps[axis];
     }
     barge_device device = table->storage.device->id;
-    owner->table = of->copy ? NULL : barge_table_retain(table);
-    owner->copy = of->copy;
+    owner->table = tensor->copy ? NULL : barge_table_retain(table);
+    owner->copy = tensor->copy;
     owner->tensor = (DLManagedTensorVersioned){
         .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
         .manager_ctx = owner,
         .deleter = delete_tensor,
-        .flags = of->copy                   ? DLPACK_FLAG_BITMASK_IS_COPIED
+        .flags = tensor->copy               ? DLPACK_FLAG_BITMASK_IS_COPIED
                  : table->storage.read_only ? DLPACK_FLAG_BITMASK_READ_ONLY
                                             : 0,
-        .dl_tensor = {is_empty ? NULL : of->data,
+        .dl_tensor = {is_empty ? NULL : tensor->data,
                       {(DLDeviceType)device.type, device.id},
-                      of->rank,
-                      of->dtype,
+                      tensor->rank,
+                      tensor->dtype,
                       shape,
                       strides,
                       0},
@@ -109,21 +110,22 @@ static bool add_axis(outline *tensor, uint64_t extent)
 static bool find_shape(const barge_table *table, uint32_t *field, outline *tensor)
 {
     const bg_schema *schema = &table->manifest.schema;
-    const bg_field *of = &schema->fields[*field];
+    const bg_field *record = &schema->fields[*field];
     uint64_t rows = table->manifest.nodes[*field].length;
     bg_bytes json;
-    /* Some rows of a flat tensor no longer have its shape. */
-    if (of->metadata.size && bg_field_metadata_find(schema, *field, BG_SHAPE_KEY, &json) &&
+    /* A slice of a flat tensor keeps the metadata of the whole. If that shape does not fit, the
+     * slice is exported as a vector. */
+    if (record->metadata.size && bg_field_metadata_find(schema, *field, BG_SHAPE_KEY, &json) &&
         !add_shape(tensor, json, rows))
         tensor->rank = 0;
-    if (!tensor->rank && !(of->flags & BG_FIELD_SCALAR))
+    if (!tensor->rank && !(record->flags & BG_FIELD_SCALAR))
         add_axis(tensor, rows);
-    for (; of->layout == BG_LAYOUT_FIXED_LIST; of++, ++*field) {
+    for (; record->layout == BG_LAYOUT_FIXED_LIST; record++, ++*field) {
         bool is_added =
-            bg_field_is_extension(schema, *field, BG_FIXED_SHAPE_TENSOR)
+            bg_field_metadata_is(schema, *field, BG_EXTENSION_NAME, BG_FIXED_SHAPE_TENSOR)
                 ? bg_field_metadata_find(schema, *field, BG_EXTENSION_METADATA, &json) &&
-                      add_shape(tensor, json, of->width)
-                : add_axis(tensor, of->width);
+                      add_shape(tensor, json, record->width)
+                : add_axis(tensor, record->width);
         if (!is_added)
             return false;
     }
@@ -140,7 +142,8 @@ static bool holds_values(bg_layout layout)
     return layout == BG_LAYOUT_BITS || layout == BG_LAYOUT_FIXED || layout == BG_LAYOUT_DICTIONARY;
 }
 
-/* Times and small decimals are their integers. Any other value is a row of bytes. */
+/* For values that DLPack has no type for. Times and small decimals are exported as the integers
+ * that store them, and any other value as a row of bytes. */
 static bool find_stored_type(const bg_schema *schema, uint32_t field, outline *tensor)
 {
     const char *format = bg_field_format(schema, field);
@@ -232,11 +235,11 @@ static barge_status make_zeros(bg_device *device, uint64_t size, bg_pooled **blo
 static barge_status outline_offsets(const barge_table *table, uint32_t column, barge_part part,
                                     outline *tensor, barge_error *err)
 {
-    const bg_field *of = &table->manifest.schema.fields[column];
-    bool is_union = of->layout == BG_LAYOUT_DENSE_UNION;
+    const bg_field *record = &table->manifest.schema.fields[column];
+    bool is_union = record->layout == BG_LAYOUT_DENSE_UNION;
     uint32_t slot = is_union || part == BARGE_PART_SIZES ? 2 : 1;
-    uint64_t width = is_union ? 4 : of->width, count = table->manifest.nodes[column].length;
-    count += of->layout == BG_LAYOUT_BYTES || of->layout == BG_LAYOUT_LIST;
+    uint64_t width = is_union ? 4 : record->width, count = table->manifest.nodes[column].length;
+    count += record->layout == BG_LAYOUT_BYTES || record->layout == BG_LAYOUT_LIST;
     set_vector(tensor, (DLDataType){kDLInt, (uint8_t)(width * 8), 1}, count,
                bg_column_buffer(table, column, slot));
     /* A column of no rows may lack its one offset. */
@@ -313,7 +316,8 @@ barge_status barge_column_to_dlpack(barge_table *table, barge_column column, bar
                                     DLManagedTensorVersioned **tensor, barge_error *err)
 {
     BG_TRY(bg_column_check(table, column, err));
-    /* Zeroing the arrays would cost more than the rest of the call. */
+    /* Only the members before `shape` are zeroed: clearing the arrays too would cost more than the
+     * rest of the call. */
     outline found;
     memset(&found, 0, offsetof(outline, shape));
     BG_TRY(outline_part(table, column, part, &found, err));

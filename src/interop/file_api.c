@@ -35,7 +35,8 @@ static void unmap(void *owner)
     free(mapped);
 }
 
-/* The mapping starts with the file, so that it suits any page size. */
+/* Maps the whole file, because the buffer's offset is a multiple of 4096, which need not be a
+ * multiple of the page size. */
 static barge_status map_buffer(const bg_file *file, bool verify, bg_file_progress *progress,
                                bg_storage *storage, barge_error *err)
 {

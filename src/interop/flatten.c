@@ -49,7 +49,8 @@ barge_status bg_column_convert(const barge_table *table, uint32_t field,
     return fault.flaw ? out_of_bounds(table, field, fault.item, err) : BARGE_OK;
 }
 
-/* Sizes are few beside what they measure, so the host sums them, and finds the greatest. */
+/* Runs a step that gives each row's size, and copies the sizes to the host. They are small beside
+ * the data that they measure, so summing them there is cheap and needs no kernel. */
 static barge_status read_sizes(const barge_table *table, uint32_t field, bg_conversion sizes,
                                uint8_t *to, bg_pooled **on_host, barge_error *err)
 {

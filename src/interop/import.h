@@ -22,12 +22,4 @@ barge_status bg_import_nothing(bg_source *source, barge_error *err);
 barge_status bg_import_tensor(const DLTensor *tensor, const char *name, bg_source *source,
                               barge_error *err);
 
-/* Open a root struct in an empty source, and append its array to begin a chunk. */
-barge_status bg_source_open_root(bg_source *source, bg_bytes metadata, barge_error *err);
-barge_status bg_source_add_root(bg_source *source, uint64_t rows, barge_error *err);
-
-/* Appends the arrays of one field of `from`, and of its descendants, as they are in `chunk`. */
-barge_status bg_source_add_subtree(bg_source *source, const bg_source *from, size_t chunk,
-                                   uint32_t field, barge_error *err);
-
 #endif

@@ -41,14 +41,14 @@ static const char *const structures[] = {
 enum { IS_ISO = 1, HAS_FILL = 2 };
 
 /* The record that manifests hold. */
-typedef struct stored {
+typedef struct sparse_record {
     uint32_t format, structure;
     uint64_t shape[2], num_stored;
     uint32_t flags;
     uint8_t reserved[28];
-} stored;
+} sparse_record;
 
-_Static_assert(sizeof(stored) == BG_DESCRIPTOR_SIZE, "this record is stored");
+_Static_assert(sizeof(sparse_record) == BG_DESCRIPTOR_SIZE, "this record is stored");
 
 const char *barge_sparse_format_name(barge_sparse_format format)
 {
@@ -88,29 +88,29 @@ barge_status barge_sparse_structure_parse(const char *name, barge_sparse_structu
 
 #define bad_descriptor(err, ...) bg_fail(err, BARGE_INVALID_INPUT, "the sparse array: " __VA_ARGS__)
 
-static barge_status check_descriptor(const stored *of, barge_error *err)
+static barge_status check_descriptor(const sparse_record *record, barge_error *err)
 {
-    if (!barge_sparse_format_name(of->format))
-        return bad_descriptor(err, "its format %u is unknown", of->format);
-    if (!barge_sparse_structure_name(of->structure))
-        return bad_descriptor(err, "its structure %u is unknown", of->structure);
-    if (of->flags & ~(IS_ISO | HAS_FILL))
-        return bad_descriptor(err, "its flags %#x are unknown", of->flags);
-    const struct format_facts *format = &formats[of->format];
-    if (of->shape[0] > INT64_MAX || of->shape[1] > (format->is_vector ? 0 : INT64_MAX))
+    if (!barge_sparse_format_name(record->format))
+        return bad_descriptor(err, "its format %u is unknown", record->format);
+    if (!barge_sparse_structure_name(record->structure))
+        return bad_descriptor(err, "its structure %u is unknown", record->structure);
+    if (record->flags & ~(IS_ISO | HAS_FILL))
+        return bad_descriptor(err, "its flags %#x are unknown", record->flags);
+    const struct format_facts *format = &formats[record->format];
+    if (record->shape[0] > INT64_MAX || record->shape[1] > (format->is_vector ? 0 : INT64_MAX))
         return bad_descriptor(err, "%s cannot have the shape [%" PRIu64 ", %" PRIu64 "]",
-                              format->name, of->shape[0], of->shape[1]);
-    if (of->structure &&
-        (format->is_vector || !format->index_arrays || of->shape[0] != of->shape[1]))
+                              format->name, record->shape[0], record->shape[1]);
+    if (record->structure &&
+        (format->is_vector || !format->index_arrays || record->shape[0] != record->shape[1]))
         return bad_descriptor(err, "%s needs a square matrix with index arrays",
-                              structures[of->structure]);
+                              structures[record->structure]);
     uint64_t entries;
-    if (!bg_multiply(of->shape[0], format->is_vector ? 1 : of->shape[1], &entries))
+    if (!bg_multiply(record->shape[0], format->is_vector ? 1 : record->shape[1], &entries))
         entries = UINT64_MAX;
-    if (of->num_stored > bg_min(entries, INT64_MAX) ||
-        (!format->index_arrays && of->num_stored != entries))
+    if (record->num_stored > bg_min(entries, INT64_MAX) ||
+        (!format->index_arrays && record->num_stored != entries))
         return bad_descriptor(err, "%s of this shape cannot store %" PRIu64 " values", format->name,
-                              of->num_stored);
+                              record->num_stored);
     return BARGE_OK;
 }
 
@@ -119,8 +119,9 @@ barge_status bg_sparse_encode(const barge_sparse *sparse, uint8_t descriptor[BG_
 {
     barge_sparse given = BARGE_SPARSE;
     BG_TRY(bg_options_read(&given, sizeof given, sparse, err));
-    stored record = {given.format, given.structure, .shape = {given.shape[0], given.shape[1]},
-                     given.num_stored, given.is_iso * IS_ISO | given.has_fill * HAS_FILL};
+    sparse_record record = {given.format, given.structure,
+                            .shape = {given.shape[0], given.shape[1]}, given.num_stored,
+                            given.is_iso * IS_ISO | given.has_fill * HAS_FILL};
     BG_TRY(check_descriptor(&record, err));
     memcpy(descriptor, &record, sizeof record);
     return BARGE_OK;
@@ -132,31 +133,32 @@ barge_status barge_table_sparse(const barge_table *table, barge_sparse *sparse, 
         return bg_fail(err, BARGE_INVALID_INPUT, "the table is not a sparse array");
     if (!sparse || sparse->struct_size < sizeof *sparse)
         return bg_fail(err, BARGE_INVALID_INPUT, "start the description from BARGE_SPARSE");
-    stored of;
-    memcpy(&of, table->manifest.descriptor, sizeof of);
-    BG_TRY(check_descriptor(&of, err));
-    *sparse = (barge_sparse){sparse->struct_size,        of.format,     of.structure,
-                             {of.shape[0], of.shape[1]}, of.num_stored, of.flags & IS_ISO,
-                             of.flags & HAS_FILL};
+    sparse_record record;
+    memcpy(&record, table->manifest.descriptor, sizeof record);
+    BG_TRY(check_descriptor(&record, err));
+    *sparse = (barge_sparse){sparse->struct_size,    record.format,
+                             record.structure,       {record.shape[0], record.shape[1]},
+                             record.num_stored,      record.flags & IS_ISO,
+                             record.flags & HAS_FILL};
     return BARGE_OK;
 }
 
 typedef struct matrix {
     const bg_source *source;
     bg_schema schema;
-    stored descriptor;
+    sparse_record descriptor;
     const struct format_facts *format;
     uint32_t fields[NUM_ARRAYS]; /* 0 for an array that the format lacks */
-    uint64_t majors; /* that the pointers cover */
+    uint64_t majors; /* the rows, or columns if the format is by column, that the pointers cover */
 } matrix;
 
 static barge_status check_type(const matrix *m, int role, barge_error *err)
 {
     uint32_t field = m->fields[role];
     const bg_array *array = &m->source->arrays[field];
-    const bg_field *of = &m->schema.fields[field];
+    const bg_field *record = &m->schema.fields[field];
     DLDataType dtype;
-    if (of->num_children || of->flags & BG_FIELD_SCALAR || array->rank > 1 ||
+    if (record->num_children || record->flags & BG_FIELD_SCALAR || array->rank > 1 ||
         !bg_field_dtype(&m->schema, field, field, &dtype))
         return bg_fail_column(err, &m->schema, field, "it must be a tensor of rank 1");
     if (array->null_count && m->source->buffers[array->first_buffer].data)
@@ -241,7 +243,8 @@ static barge_status report_fault(const matrix *m, bg_fault fault, barge_error *e
                           flaws[fault.flaw].cause, item, fault.item);
 }
 
-/* With no rows there is one pointer, which no item of the kernel would read. */
+/* The kernel has one item for each stored row. With no rows it would never look at the single
+ * pointer, which must still be 0. */
 static barge_status check_lone_pointer(const matrix *m, barge_error *err)
 {
     bg_integers pointers = integers_of(m, POINTERS);
@@ -253,18 +256,18 @@ static barge_status check_lone_pointer(const matrix *m, barge_error *err)
 
 static barge_status check_indices(const matrix *m, barge_error *err)
 {
-    const stored *of = &m->descriptor;
+    const sparse_record *record = &m->descriptor;
     bool is_compressed = m->fields[POINTERS], by_column = m->format->is_by_column;
     if (is_compressed && m->majors == 0)
         return check_lone_pointer(m, err);
-    bool is_lower = of->structure % 2;
+    bool is_lower = record->structure % 2;
     bg_conversion check = {
         .step = is_compressed ? BG_STEP_CHECK_COMPRESSED : BG_STEP_CHECK_COORDINATES,
-        .triangle = of->structure ? (is_lower != by_column ? 1 : -1) : 0,
-        .count = is_compressed ? m->majors : of->num_stored,
-        .limit = of->num_stored,
-        .major_extent = of->shape[by_column],
-        .minor_extent = of->shape[!by_column],
+        .triangle = record->structure ? (is_lower != by_column ? 1 : -1) : 0,
+        .count = is_compressed ? m->majors : record->num_stored,
+        .limit = record->num_stored,
+        .major_extent = record->shape[by_column],
+        .minor_extent = record->shape[!by_column],
         .a = integers_of(m, INDICES_0),
         .b = integers_of(m, INDICES_1),
         .c = integers_of(m, POINTERS),

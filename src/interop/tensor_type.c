@@ -111,26 +111,18 @@ static bool parse_dtype(bg_bytes name, uint64_t size, DLDataType *dtype)
     return false;
 }
 
-bool bg_field_is_extension(const bg_schema *schema, uint32_t field, const char *name)
-{
-    bg_bytes found;
-    return schema->fields[field].metadata.size &&
-           bg_field_metadata_find(schema, field, BG_EXTENSION_NAME, &found) &&
-           bg_bytes_equal(found, bg_text_bytes(name));
-}
-
 bool bg_field_dtype(const bg_schema *schema, uint32_t field, uint32_t outer, DLDataType *dtype)
 {
-    const bg_field *of = &schema->fields[field];
+    const bg_field *record = &schema->fields[field];
     const char *format = bg_field_format(schema, field);
-    if (of->layout == BG_LAYOUT_BITS || of->flags & BG_FIELD_BYTE_BOOL ||
-        (*format == 'c' && bg_field_is_extension(schema, field, "arrow.bool8"))) {
+    if (record->layout == BG_LAYOUT_BITS || record->flags & BG_FIELD_BYTE_BOOL ||
+        (*format == 'c' && bg_field_metadata_is(schema, field, BG_EXTENSION_NAME, "arrow.bool8"))) {
         *dtype = (DLDataType){kDLBool, 8, 1};
         return true;
     }
-    for (int code = 0; code <= kDLFloat && !format[1] && of->width <= 8; code++) {
-        if (letters[code][of->width] == *format) {
-            *dtype = (DLDataType){(uint8_t)code, (uint8_t)(of->width * 8), 1};
+    for (int code = 0; code <= kDLFloat && !format[1] && record->width <= 8; code++) {
+        if (letters[code][record->width] == *format) {
+            *dtype = (DLDataType){(uint8_t)code, (uint8_t)(record->width * 8), 1};
             return true;
         }
     }
@@ -138,7 +130,7 @@ bool bg_field_dtype(const bg_schema *schema, uint32_t field, uint32_t outer, DLD
     return *format == 'w' &&
            (bg_field_metadata_find(schema, field, BG_DTYPE_KEY, &name) ||
             bg_field_metadata_find(schema, outer, BG_DTYPE_KEY, &name)) &&
-           parse_dtype(name, of->width, dtype);
+           parse_dtype(name, record->width, dtype);
 }
 
 static bool take_token(bg_reader *reader, const char *token)
@@ -177,48 +169,4 @@ int bg_json_numbers(bg_bytes json, const char *key, int64_t numbers[BG_MAX_RANK]
                 bg_get_u8(&reader);
     }
     return -1;
-}
-
-static void add_pair(bg_writer *metadata, bg_bytes key, bg_bytes value)
-{
-    if (metadata->size == 0)
-        bg_put_u32(metadata, 0);
-    uint32_t pairs;
-    memcpy(&pairs, metadata->data, sizeof pairs);
-    pairs++;
-    memcpy(metadata->data, &pairs, sizeof pairs);
-    bg_put_bytes(metadata, key);
-    bg_put_bytes(metadata, value);
-}
-
-void bg_metadata_add(bg_writer *metadata, const char *key, bg_bytes value)
-{
-    add_pair(metadata, bg_text_bytes(key), value);
-}
-
-/* `winners` leads from a key to the end of the one pair that may keep it. */
-static void add_unreplaced(bg_bytes pairs, const bg_map *winners, bg_writer *merged)
-{
-    bg_reader reader = bg_read(pairs);
-    for (uint32_t left = bg_get_u32(&reader); left; left--) {
-        bg_bytes key = bg_get_bytes(&reader);
-        bg_bytes value = bg_get_bytes(&reader);
-        const void *winner = bg_map_get(winners, key);
-        if (!winner || winner == reader.at)
-            add_pair(merged, key, value);
-    }
-}
-
-void bg_metadata_merge(bg_bytes old, bg_bytes added, bg_writer *merged)
-{
-    bg_map winners = {0};
-    bg_reader reader = bg_read(added);
-    for (uint32_t left = bg_get_u32(&reader); left; left--) {
-        bg_bytes key = bg_get_bytes(&reader);
-        bg_get_bytes(&reader);
-        bg_map_put(&winners, key, (void *)reader.at);
-    }
-    add_unreplaced(old, &winners, merged);
-    add_unreplaced(added, &winners, merged);
-    bg_map_clear(&winners, NULL);
 }

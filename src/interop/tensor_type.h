@@ -2,6 +2,7 @@
 #ifndef BG_INTEROP_TENSOR_TYPE_H
 #define BG_INTEROP_TENSOR_TYPE_H
 
+#include "table/metadata.h"
 #include "table/source.h"
 
 #include <dlpack/dlpack.h>
@@ -31,16 +32,8 @@ bool bg_element_type_of(DLDataType dtype, bg_element_type *type);
  * itself, is where else BG_DTYPE_KEY may be. */
 bool bg_field_dtype(const bg_schema *schema, uint32_t field, uint32_t outer, DLDataType *dtype);
 
-bool bg_field_is_extension(const bg_schema *schema, uint32_t field, const char *name);
-
 /* Reads the list of whole numbers under `key` in a JSON object. Returns their number; -1 if the key
  * is absent or null; -2 if the list is malformed or longer than BG_MAX_RANK. */
 int bg_json_numbers(bg_bytes json, const char *key, int64_t numbers[BG_MAX_RANK]);
-
-/* Appends one pair to Arrow metadata, which may be empty. */
-void bg_metadata_add(bg_writer *metadata, const char *key, bg_bytes value);
-/* Fills an empty writer with the pairs of `old`, then those of `added`. Each of the latter replaces
- * every earlier pair of its key. */
-void bg_metadata_merge(bg_bytes old, bg_bytes added, bg_writer *merged);
 
 #endif

@@ -1,16 +1,21 @@
-/* What the calls that wrap a caller's buffer share. Any thread. */
+/* Making a table over a buffer that already exists, and validating it. Any thread. */
 #ifndef BG_INTEROP_UNPACK_H
 #define BG_INTEROP_UNPACK_H
 
 #include "pack/table.h"
 
-/* The host stands in for BARGE_DEVICE_ANY where `fallback` is NULL. */
+/* Checks what parsing the manifest does not: the descriptor of a sparse set, and under
+ * BARGE_VALIDATE_FULL the contents of the buffer. */
+barge_status bg_validate(const bg_manifest *manifest, bg_device *device, const void *buffer,
+                         barge_validation level, barge_error *err);
+
+/* Opens the device `id`. For BARGE_DEVICE_ANY it gives `fallback`, or the host if that is NULL. */
 barge_status bg_device_or(barge_device id, bg_device *fallback, bg_device **device,
                           barge_error *err);
 
-/* Describes a buffer that `given`, which may be NULL, owns. One that is misaligned is copied and
- * given back. On failure the buffer has been given back; otherwise the caller passes `*storage` to
- * bg_table_adopt or bg_storage_release. */
+/* Describes a caller's buffer, whose owner is named in `given`, which may be NULL. A misaligned
+ * buffer is copied, and the original is released at once. On failure the buffer has been released
+ * too. On success the caller passes `*storage` to bg_table_adopt or bg_storage_release. */
 barge_status bg_storage_open(const void *buffer, uint64_t size, const barge_unpack_options *given,
                              bg_storage *storage, barge_validation *level, barge_error *err);
 void bg_storage_release(const bg_storage *storage);
@@ -21,5 +26,9 @@ void bg_table_release_owner(void *table);
 /* Makes and validates a table. Takes over `storage` even on failure. The caller releases it. */
 barge_status bg_table_adopt(bg_bytes manifest, const bg_storage *storage, barge_validation level,
                             barge_table **table, barge_error *err);
+
+/* Validates `made`, and moves the reference to `*table`. Releases it if it is invalid. */
+barge_status bg_table_accept(barge_table *made, barge_validation level, barge_table **table,
+                             barge_error *err);
 
 #endif

@@ -99,23 +99,23 @@ void bg_put_type_name(bg_writer *out, const char *format)
 
 static void put_type(bg_writer *out, const bg_schema *schema, uint32_t field)
 {
-    const bg_field *of = &schema->fields[field];
-    if (of->layout == BG_LAYOUT_DICTIONARY)
+    const bg_field *record = &schema->fields[field];
+    if (record->layout == BG_LAYOUT_DICTIONARY)
         bg_put_format(out, "dictionary<");
-    if (of->flags & BG_FIELD_BYTE_BOOL)
+    if (record->flags & BG_FIELD_BYTE_BOOL)
         bg_put_format(out, "bool8");
     else
         bg_put_type_name(out, bg_field_format(schema, field));
     BG_EACH_CHILD (child, schema, field) {
         if (out->size > sizeof(bg_short_text))
             return;
-        bool is_first = child == field + 1 && of->layout != BG_LAYOUT_DICTIONARY;
+        bool is_first = child == field + 1 && record->layout != BG_LAYOUT_DICTIONARY;
         bg_put_format(out, "%s", is_first ? "<" : ", ");
-        if (of->layout == BG_LAYOUT_STRUCT)
+        if (record->layout == BG_LAYOUT_STRUCT)
             bg_put_format(out, "%.100s: ", bg_field_name(schema, child));
         put_type(out, schema, child);
     }
-    if (of->num_children)
+    if (record->num_children)
         bg_put_format(out, ">");
 }
 
@@ -123,7 +123,8 @@ bg_short_text bg_field_type_text(const bg_schema *schema, uint32_t field)
 {
     bg_writer type = {0};
     put_type(&type, schema, field);
-    /* Names and time zones came from outside, so the text is escaped. Then its quotes go. */
+    /* Names and time zones came from outside, so they must be escaped. bg_quote does that, and then
+     * its quotes are removed. */
     bg_short_text text = bg_quote(type.size ? (const char *)type.data : "");
     bg_writer_free(&type);
     memmove(text.text, text.text + 1, sizeof text.text - 1);

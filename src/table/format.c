@@ -153,22 +153,22 @@ const char *bg_field_format_at_width(const bg_schema *schema, uint32_t field, ui
 {
     static const char *const signed_formats[9] = {[1] = "c", [2] = "s", [4] = "i", [8] = "l"};
     static const char *const unsigned_formats[9] = {[1] = "C", [2] = "S", [4] = "I", [8] = "L"};
-    const bg_field *of = &schema->fields[field];
+    const bg_field *record = &schema->fields[field];
     const char *format = bg_field_format(schema, field);
     if (width > 8)
         return NULL;
-    if (of->layout == BG_LAYOUT_DICTIONARY)
+    if (record->layout == BG_LAYOUT_DICTIONARY)
         return bg_format_is_signed(format) ? signed_formats[width] : unsigned_formats[width];
-    if (schema->fields[of->parent].layout == BG_LAYOUT_RUN_END && field == of->parent + 1)
+    if (schema->fields[record->parent].layout == BG_LAYOUT_RUN_END && field == record->parent + 1)
         return width > 1 ? signed_formats[width] : NULL;
     if (width != 4 && width != 8)
         return NULL;
     bool large = width == 8;
-    if (of->layout == BG_LAYOUT_BYTES)
+    if (record->layout == BG_LAYOUT_BYTES)
         return is_one_of(*format, "uU") ? (large ? "U" : "u") : (large ? "Z" : "z");
-    if (of->layout == BG_LAYOUT_LIST && format[1] != 'm')
+    if (record->layout == BG_LAYOUT_LIST && format[1] != 'm')
         return large ? "+L" : "+l";
-    if (of->layout == BG_LAYOUT_LIST_VIEW)
+    if (record->layout == BG_LAYOUT_LIST_VIEW)
         return large ? "+vL" : "+vl";
     return NULL;
 }

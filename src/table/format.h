@@ -4,7 +4,8 @@
 
 #include "table/schema.h"
 
-/* Returns false if `format` is unknown or malformed. A dictionary is not told by its format. */
+/* Returns false if `format` is unknown or malformed. The format of a dictionary is that of its
+ * indices, so this never gives BG_LAYOUT_DICTIONARY. */
 bool bg_format_parse(const char *format, bg_layout *layout, uint64_t *width);
 
 /* What a format of one letter means. Zeros are the null type, or an unknown letter. */

@@ -3,40 +3,44 @@
 
 #include "base/checked.h"
 #include "table/format.h"
+#include "table/metadata.h"
 
 /* The least that a field costs in a manifest: itself, its node and one extent. */
 #define MANIFEST_BYTES_A_FIELD (sizeof(bg_field) + 24 + 16)
 
 static bool is_metadata(bg_bytes metadata)
 {
-    bg_reader reader = bg_read(metadata);
-    for (uint32_t pairs = bg_get_count(&reader, 8); pairs && !reader.failed; pairs--) {
-        bg_get_bytes(&reader);
-        bg_get_bytes(&reader);
-    }
-    return !reader.failed && reader.left == 0;
+    bg_pairs pairs = bg_metadata_pairs(metadata);
+    while (bg_pairs_next(&pairs))
+        continue;
+    return !pairs.reader.failed && pairs.reader.left == 0;
 }
 
 bool bg_field_metadata_find(const bg_schema *schema, uint32_t field, const char *key,
                             bg_bytes *value)
 {
-    bg_reader reader = bg_read(bg_field_metadata(schema, field));
-    for (uint32_t pairs = bg_get_count(&reader, 8); pairs; pairs--) {
-        bg_bytes found_key = bg_get_bytes(&reader);
-        bg_bytes found_value = bg_get_bytes(&reader);
-        if (bg_bytes_equal(found_key, bg_text_bytes(key))) {
-            *value = found_value;
-            return true;
-        }
-    }
-    return false;
+    bg_pairs pairs = bg_metadata_pairs(bg_field_metadata(schema, field));
+    if (!bg_pairs_find(&pairs, key))
+        return false;
+    *value = pairs.value;
+    return true;
 }
 
-/* Checks what a field says of itself, and finds the layout and the width that follow. */
+bool bg_field_metadata_is(const bg_schema *schema, uint32_t field, const char *key,
+                          const char *text)
+{
+    bg_bytes value;
+    return schema->fields[field].metadata.size &&
+           bg_field_metadata_find(schema, field, key, &value) &&
+           bg_bytes_equal(value, bg_text_bytes(text));
+}
+
+/* Checks a field apart from its children, and finds the layout and the width that its format
+ * implies. */
 static inline barge_status check_type(const bg_schema *schema, uint32_t field, bool is_dictionary,
                                       bg_layout *layout, uint64_t *width, barge_error *err)
 {
-    const bg_field *of = &schema->fields[field];
+    const bg_field *record = &schema->fields[field];
     const char *format = bg_field_format(schema, field);
     if (!bg_format_parse(format, layout, width))
         return bg_fail_column(err, schema, field, "unknown Arrow format %s", bg_quote(format).text);
@@ -45,9 +49,9 @@ static inline barge_status check_type(const bg_schema *schema, uint32_t field, b
             return bg_fail_column(err, schema, field, "a dictionary's indices must be integers");
         *layout = BG_LAYOUT_DICTIONARY;
     }
-    if (of->flags & BG_FIELD_BYTE_BOOL && (is_dictionary || strcmp(format, "C") != 0))
+    if (record->flags & BG_FIELD_BYTE_BOOL && (is_dictionary || strcmp(format, "C") != 0))
         return bg_fail_column(err, schema, field, "byte booleans must have the format \"C\"");
-    if (of->metadata.size && !is_metadata(bg_field_metadata(schema, field)))
+    if (record->metadata.size && !is_metadata(bg_field_metadata(schema, field)))
         return bg_fail_column(err, schema, field, "its metadata is malformed");
     if (field == 0 && *layout != BG_LAYOUT_STRUCT)
         return bg_fail_column(err, schema, field, "it must be a struct, but has the format %s",
@@ -73,15 +77,15 @@ static uint32_t children_wanted(const bg_schema *schema, uint32_t field)
 
 static barge_status check_children(const bg_schema *schema, uint32_t field, barge_error *err)
 {
-    const bg_field *of = &schema->fields[field], *first = of + 1;
+    const bg_field *record = &schema->fields[field], *first = record + 1;
     uint32_t wanted = children_wanted(schema, field);
-    if (of->num_children != wanted)
+    if (record->num_children != wanted)
         return bg_fail_column(err, schema, field, "it has %u children, but its type takes %u",
-                              of->num_children, wanted);
-    if (of->layout == BG_LAYOUT_LIST && bg_field_format(schema, field)[1] == 'm' &&
+                              record->num_children, wanted);
+    if (record->layout == BG_LAYOUT_LIST && bg_field_format(schema, field)[1] == 'm' &&
         (first->layout != BG_LAYOUT_STRUCT || first->num_children != 2))
         return bg_fail_column(err, schema, field, "a map's child must be a struct of two fields");
-    if (of->layout == BG_LAYOUT_RUN_END &&
+    if (record->layout == BG_LAYOUT_RUN_END &&
         (first->layout != BG_LAYOUT_FIXED || first->width < 2 ||
          !bg_format_is_signed(bg_field_format(schema, field + 1))))
         return bg_fail_column(err, schema, field, "run ends must be int16, int32 or int64");
@@ -118,33 +122,37 @@ static barge_status malformed(uint32_t field, const char *what, barge_error *err
     return bg_fail(err, BARGE_INVALID_INPUT, "field %u of the schema has %s", field, what);
 }
 
-/* `text_used` sums the ranges: were they to overlap, a small schema could cost much to read. */
+/* `text_used` sums the sizes of all ranges, which may not exceed the text. If ranges could overlap
+ * freely, a small hostile schema could make us read the same long text for every field. */
 static inline barge_status check_field(const bg_schema *schema, uint32_t field, uint64_t *text_used,
                                        barge_error *err)
 {
-    const bg_field *of = &schema->fields[field];
-    *text_used += (uint64_t)of->name.size + of->format.size + of->metadata.size;
-    if (!is_text(schema, of->name) || !is_text(schema, of->format) ||
-        !is_text(schema, of->metadata) || *text_used > schema->text_size)
+    const bg_field *record = &schema->fields[field];
+    *text_used += (uint64_t)record->name.size + record->format.size + record->metadata.size;
+    if (!is_text(schema, record->name) || !is_text(schema, record->format) ||
+        !is_text(schema, record->metadata) || *text_used > schema->text_size)
         return malformed(field, "text that is out of range", err);
     bg_layout layout;
     uint64_t width;
-    BG_TRY(check_type(schema, field, of->layout == BG_LAYOUT_DICTIONARY, &layout, &width, err));
-    if (layout != of->layout || width != of->width)
+    BG_TRY(check_type(schema, field, record->layout == BG_LAYOUT_DICTIONARY, &layout, &width, err));
+    if (layout != record->layout || width != record->width)
         return malformed(field, "a layout that differs from its format's", err);
     return BARGE_OK;
 }
 
-/* Most fields are of this sort, and need no more than these tests. The rest take check_field. */
-static inline bool is_plain_leaf(const bg_schema *schema, const bg_field *of, uint64_t *text_used)
+/* A fast path for wide tables: accepts a valid field with a one-letter format and no metadata. Any
+ * other field, valid or not, goes to check_field. */
+static inline bool is_plain_leaf(const bg_schema *schema, const bg_field *record,
+                                 uint64_t *text_used)
 {
-    uint64_t used = *text_used + of->name.size + 1;
-    if (of->format.size != 1 || of->metadata.size || of->flags & BG_FIELD_BYTE_BOOL ||
-        !is_text(schema, of->name) || !is_text(schema, of->format) ||
-        !is_text(schema, of->metadata) || used > schema->text_size)
+    uint64_t used = *text_used + record->name.size + 1;
+    if (record->format.size != 1 || record->metadata.size || record->flags & BG_FIELD_BYTE_BOOL ||
+        !is_text(schema, record->name) || !is_text(schema, record->format) ||
+        !is_text(schema, record->metadata) || used > schema->text_size)
         return false;
-    bg_letter letter = bg_format_letters[(uint8_t)schema->text[of->format.offset]];
-    if (letter.layout == BG_LAYOUT_NULL || letter.layout != of->layout || letter.width != of->width)
+    bg_letter letter = bg_format_letters[(uint8_t)schema->text[record->format.offset]];
+    if (letter.layout == BG_LAYOUT_NULL || letter.layout != record->layout ||
+        letter.width != record->width)
         return false;
     *text_used = used;
     return true;
@@ -160,12 +168,12 @@ static barge_status check_descendants(const bg_schema *schema, uint32_t field, u
         return too_deep(schema, field, err);
     uint32_t children = 0;
     BG_EACH_CHILD (child, schema, field) {
-        const bg_field *of = &schema->fields[child];
-        if (of->parent != field || of->end <= child || of->end > parent->end)
+        const bg_field *record = &schema->fields[child];
+        if (record->parent != field || record->end <= child || record->end > parent->end)
             return malformed(child, "a wrong place in the tree", err);
-        if (!is_plain_leaf(schema, of, text_used))
+        if (!is_plain_leaf(schema, record, text_used))
             BG_TRY(check_field(schema, child, text_used, err));
-        if (of->layout >= BG_LAYOUT_LIST || of->num_children || of->end != child + 1)
+        if (record->layout >= BG_LAYOUT_LIST || record->num_children || record->end != child + 1)
             BG_TRY(check_descendants(schema, child, depth + 1, text_used, err));
         children++;
     }
@@ -199,7 +207,7 @@ static bg_field *field_of(bg_schema_builder *builder, uint32_t field)
     return (bg_field *)builder->fields.data + field;
 }
 
-/* Every empty range is the NUL with which the text starts. */
+/* The text starts with a NUL, which serves as every empty name, format and metadata. */
 static bg_text_range put_text(bg_writer *text, bg_bytes bytes)
 {
     if (text->size == 0)
@@ -265,10 +273,10 @@ barge_status bg_schema_close_field(bg_schema_builder *builder, barge_error *err)
 
 bg_field_spec bg_field_spec_of(const bg_schema *schema, uint32_t field)
 {
-    const bg_field *of = &schema->fields[field];
+    const bg_field *record = &schema->fields[field];
     return (bg_field_spec){bg_field_name(schema, field), bg_field_format(schema, field),
-                           bg_field_metadata(schema, field), of->flags,
-                           of->layout == BG_LAYOUT_DICTIONARY};
+                           bg_field_metadata(schema, field), record->flags,
+                           record->layout == BG_LAYOUT_DICTIONARY};
 }
 
 barge_status bg_schema_add_subtree(bg_schema_builder *builder, const bg_schema *from,

@@ -85,6 +85,9 @@ static inline bg_bytes bg_field_metadata(const bg_schema *schema, uint32_t field
 /* Looks up one metadata key; `value` borrows from the schema. */
 bool bg_field_metadata_find(const bg_schema *schema, uint32_t field, const char *key,
                             bg_bytes *value);
+/* Whether the field has that key, with exactly this value. */
+bool bg_field_metadata_is(const bg_schema *schema, uint32_t field, const char *key,
+                          const char *text);
 
 /* For messages: the quoted path, as in "trip.stops.item", and the type, as in list<int32>. */
 bg_short_text bg_field_path(const bg_schema *schema, uint32_t field);

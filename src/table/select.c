@@ -28,7 +28,8 @@ barge_status bg_schema_find(const bg_schema *schema, const char *name, uint32_t 
     return BARGE_OK;
 }
 
-/* A name that two columns share leads to the root. */
+/* A name that two columns share maps to the root, which makes the lookup fall back to the scan
+ * above, and so report it. */
 void bg_schema_index_names(const bg_schema *schema, bg_map *by_name)
 {
     BG_EACH_CHILD (column, schema, 0) {

@@ -36,6 +36,35 @@ barge_status bg_source_add_array(bg_source *source, const bg_array *array, const
     return BARGE_OK;
 }
 
+barge_status bg_source_open_root(bg_source *source, bg_bytes metadata, barge_error *err)
+{
+    return bg_schema_open_field(&source->fields, &(bg_field_spec){"", "+s", metadata}, err);
+}
+
+barge_status bg_source_add_root(bg_source *source, uint64_t rows, barge_error *err)
+{
+    return bg_source_add_array(source, &(bg_array){.length = rows, .num_buffers = 1},
+                               &(bg_buffer){0}, NULL, err);
+}
+
+/* Appends `array`, whose buffers and axes are in `from`. */
+static barge_status copy_array(bg_source *source, const bg_source *from, const bg_array *array,
+                               barge_error *err)
+{
+    return bg_source_add_array(source, array,
+                               array->num_buffers ? from->buffers + array->first_buffer : NULL,
+                               array->rank ? from->axes + array->first_axis : NULL, err);
+}
+
+barge_status bg_source_add_subtree(bg_source *source, const bg_source *from, size_t chunk,
+                                   uint32_t field, barge_error *err)
+{
+    bg_schema schema = bg_source_schema(from);
+    for (uint32_t at = field; at < schema.fields[field].end; at++)
+        BG_TRY(copy_array(source, from, &from->arrays[chunk * schema.num_fields + at], err));
+    return BARGE_OK;
+}
+
 /* Appends rows [start, start + length) of a chunk. */
 static barge_status add_chunk_part(const bg_source *source, const bg_array *chunk,
                                    const uint32_t *origins, uint64_t start, uint64_t length,
@@ -50,9 +79,7 @@ static barge_status add_chunk_part(const bg_source *source, const bg_array *chun
             array.length = length;
             array.null_count = array.null_count ? -1 : 0;
         }
-        BG_TRY(bg_source_add_array(part, &array,
-                                   array.num_buffers ? source->buffers + array.first_buffer : NULL,
-                                   array.rank ? source->axes + array.first_axis : NULL, err));
+        BG_TRY(copy_array(part, source, &array, err));
     }
     return BARGE_OK;
 }
@@ -69,7 +96,7 @@ static barge_status add_rows(const bg_source *source, const barge_selection *sel
         uint64_t length = bg_min(left, chunk->length - start);
         skip -= start;
         left -= length;
-        /* A part with no rows keeps one chunk, and so its dictionaries. */
+        /* Dictionaries live in chunks, so a selection of no rows keeps one empty chunk. */
         bool is_last_chance = part->num_arrays == 0 && at + num_fields == source->num_arrays;
         if (length || is_last_chance || !selection->has_rows)
             BG_TRY(add_chunk_part(source, chunk, origins, start, length, part, err));
@@ -114,23 +141,23 @@ barge_status bg_source_select(const bg_source *source, const barge_selection *se
 static double guess_size(const bg_source *source, const bg_schema *schema, const bg_array *chunk,
                          uint32_t field, double rows)
 {
-    const bg_field *of = &schema->fields[field];
+    const bg_field *record = &schema->fields[field];
     const bg_array *array = &chunk[field];
     double share = rows < (double)array->length ? rows / (double)array->length : 1;
-    double size = array->null_count || of->layout == BG_LAYOUT_BITS ? rows / 8 : 0;
-    if (of->layout != BG_LAYOUT_FIXED_LIST)
-        size += rows * (double)of->width;
-    if (of->layout == BG_LAYOUT_BYTES || of->layout == BG_LAYOUT_VIEW) {
+    double size = array->null_count || record->layout == BG_LAYOUT_BITS ? rows / 8 : 0;
+    if (record->layout != BG_LAYOUT_FIXED_LIST)
+        size += rows * (double)record->width;
+    if (record->layout == BG_LAYOUT_BYTES || record->layout == BG_LAYOUT_VIEW) {
         double known = 0;
         for (uint32_t i = 2; i < array->num_buffers; i++)
             known += (double)source->buffers[array->first_buffer + i].size;
         size += known >= (double)BG_SIZE_UNKNOWN ? rows * TYPICAL_STRING : known * share;
     }
     bool shares_rows =
-        of->layout == BG_LAYOUT_STRUCT && (field || source->kind == BARGE_KIND_TABLE);
+        record->layout == BG_LAYOUT_STRUCT && (field || source->kind == BARGE_KIND_TABLE);
     BG_EACH_CHILD (child, schema, field) {
         double child_rows = (double)chunk[child].length;
-        if (of->layout != BG_LAYOUT_DICTIONARY)
+        if (record->layout != BG_LAYOUT_DICTIONARY)
             child_rows = shares_rows ? rows : child_rows * share;
         size += guess_size(source, schema, chunk, child, child_rows);
     }

@@ -74,7 +74,15 @@ static inline size_t bg_source_num_chunks(const bg_source *source)
 barge_status bg_source_add_array(bg_source *source, const bg_array *array, const bg_buffer *buffers,
                                  const bg_axis *axes, barge_error *err);
 
-/* Makes room for so many more arrays and buffers. */
+/* Opens the root struct in the schema of an empty source. */
+barge_status bg_source_open_root(bg_source *source, bg_bytes metadata, barge_error *err);
+/* Begins a chunk by appending the root's array. */
+barge_status bg_source_add_root(bg_source *source, uint64_t rows, barge_error *err);
+/* Appends the arrays of one field of `from`, and of its descendants, as they are in `chunk`. */
+barge_status bg_source_add_subtree(bg_source *source, const bg_source *from, size_t chunk,
+                                   uint32_t field, barge_error *err);
+
+/* Grows `arrays` and `buffers`, so that the caller can append this many more to them directly. */
 barge_status bg_source_reserve(bg_source *source, size_t arrays, size_t buffers, barge_error *err);
 
 /* Makes `part`, which the caller frees, from some columns and rows of `source`. Reads no data. */

@@ -1,6 +1,6 @@
-/* Host arrays that last for one pack. Large ones come from the pool: the C library would give
- * their pages back at every free, and faulting them in again costs more than filling them. Any
- * thread. */
+/* Growing host arrays that last for one pack. Large ones come from the pool, because malloc would
+ * return their pages to the kernel at every free, and the page faults of the next pack would cost
+ * more than filling them. Any thread. */
 #ifndef BG_TABLE_WORKSPACE_H
 #define BG_TABLE_WORKSPACE_H
 

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "interop/column.h"
+#include "table/metadata.h"
 
 static void release_table(void *table)
 {
@@ -98,18 +99,15 @@ static PyObject *metadata(PyObject *self, PyObject *argument)
         return NULL;
     /* barge_column_metadata walks from the first pair at each call, so a loop over it would take
      * quadratic time. */
-    bg_reader reader = bg_read(bg_field_metadata(&table->manifest.schema, column));
-    uint32_t count = bg_get_u32(&reader);
-    PyObject *pairs = PyList_New(count);
-    for (uint32_t i = 0; pairs && i < count; i++) {
-        bg_bytes key = bg_get_bytes(&reader);
-        bg_bytes value = bg_get_bytes(&reader);
-        PyObject *item = Py_BuildValue("y#y#", key.data, (Py_ssize_t)key.size, value.data,
-                                       (Py_ssize_t)value.size);
-        if (!item || PyList_SetItem(pairs, i, item) < 0)
-            Py_CLEAR(pairs);
+    bg_pairs pairs = bg_metadata_pairs(bg_field_metadata(&table->manifest.schema, column));
+    PyObject *list = PyList_New(pairs.left);
+    for (Py_ssize_t i = 0; list && bg_pairs_next(&pairs); i++) {
+        PyObject *pair = Py_BuildValue("y#y#", pairs.key.data, (Py_ssize_t)pairs.key.size,
+                                       pairs.value.data, (Py_ssize_t)pairs.value.size);
+        if (!pair || PyList_SetItem(list, i, pair) < 0)
+            Py_CLEAR(list);
     }
-    return pairs;
+    return list;
 }
 
 static PyObject *string(PyObject *self, PyObject *args)

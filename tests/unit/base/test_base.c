@@ -9,8 +9,6 @@ TEST(arithmetic_reports_overflow)
     uint64_t result;
     assert_false(bg_add(UINT64_MAX, 1, &result));
     assert_false(bg_multiply(1ull << 32, 1ull << 32, &result));
-    assert_false(bg_round_up(UINT64_MAX - 3, 256, &result));
-    assert_true(bg_round_up(257, 256, &result) && result == 512);
     assert_false(bg_within(8, UINT64_MAX - 3, 100));
     assert_true(bg_within(100, 0, 100));
 }

@@ -95,18 +95,18 @@ uint64_t assert_part(barge_table *table, barge_column column, barge_part part, b
 {
     DLManagedTensorVersioned *tensor;
     assert_ok(barge_column_to_dlpack(table, column, part, &tensor, &err));
-    const DLTensor *of = &tensor->dl_tensor;
-    uint64_t size = of->dtype.bits * of->dtype.lanes / 8, flags = tensor->flags;
-    for (int i = 0; i < of->ndim; i++)
-        size *= (uint64_t)of->shape[i];
+    const DLTensor *view = &tensor->dl_tensor;
+    uint64_t size = view->dtype.bits * view->dtype.lanes / 8, flags = tensor->flags;
+    for (int i = 0; i < view->ndim; i++)
+        size *= (uint64_t)view->shape[i];
     assert_int_equal(size, expected.size);
-    assert_int_equal(of->device.device_type, table->storage.device->id.type);
-    assert_int_equal(of->byte_offset, 0);
-    assert_int_equal((uintptr_t)of->data % BG_ALIGNMENT, 0);
+    assert_int_equal(view->device.device_type, table->storage.device->id.type);
+    assert_int_equal(view->byte_offset, 0);
+    assert_int_equal((uintptr_t)view->data % BG_ALIGNMENT, 0);
     if (size)
-        assert_device_memory_equal(table->storage.device, of->data, expected.data, size);
+        assert_device_memory_equal(table->storage.device, view->data, expected.data, size);
     else
-        assert_null(of->data);
+        assert_null(view->data);
     tensor->deleter(tensor);
     return flags;
 }

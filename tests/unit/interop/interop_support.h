@@ -1,4 +1,4 @@
-/* What this room's tests share. A call here that fails fails the test. One thread. */
+/* What the tests of src/interop share. A call here that fails fails the test. One thread. */
 #ifndef TESTS_UNIT_INTEROP_SUPPORT_H
 #define TESTS_UNIT_INTEROP_SUPPORT_H
 

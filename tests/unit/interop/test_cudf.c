@@ -103,15 +103,15 @@ static void assert_suits_cudf(barge_table *table)
 {
     const bg_schema *schema = &table->manifest.schema;
     for (uint32_t field = 1; field < schema->num_fields; field++) {
-        const bg_field *of = &schema->fields[field];
+        const bg_field *record = &schema->fields[field];
         bg_cudf_entry entry;
-        if (of->layout == BG_LAYOUT_DICTIONARY)
+        if (record->layout == BG_LAYOUT_DICTIONARY)
             assert_true(bg_format_is_signed(bg_field_format(schema, field)));
-        else if (of->layout != BG_LAYOUT_BITS)
+        else if (record->layout != BG_LAYOUT_BITS)
             assert_true(bg_cudf_type_of(schema, field, &entry));
-        if (schema->fields[of->parent].layout == BG_LAYOUT_STRUCT)
+        if (schema->fields[record->parent].layout == BG_LAYOUT_STRUCT)
             assert_true(table->manifest.nodes[field].null_count >=
-                        table->manifest.nodes[of->parent].null_count);
+                        table->manifest.nodes[record->parent].null_count);
     }
     barge_table *same;
     assert_ok(barge_cudf_convert(table, &same, &err));

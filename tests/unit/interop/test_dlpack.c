@@ -16,13 +16,13 @@ static void assert_layout(barge_table *table, barge_column column, DLTensor expe
 {
     DLManagedTensor *tensor;
     assert_ok(barge_column_to_legacy_dlpack(table, column, BARGE_PART_VALUES, &tensor, &err));
-    const DLTensor *of = &tensor->dl_tensor;
-    assert_memory_equal(&of->dtype, &expected.dtype, sizeof of->dtype);
-    assert_int_equal(of->ndim, expected.ndim);
-    for (int64_t i = of->ndim - 1, step = 1; i >= 0; i--) {
-        assert_int_equal(of->shape[i], expected.shape[i]);
-        assert_int_equal(of->strides[i], expected.strides ? expected.strides[i] : step);
-        step *= (int64_t)bg_max(of->shape[i], 1);
+    const DLTensor *view = &tensor->dl_tensor;
+    assert_memory_equal(&view->dtype, &expected.dtype, sizeof view->dtype);
+    assert_int_equal(view->ndim, expected.ndim);
+    for (int64_t i = view->ndim - 1, step = 1; i >= 0; i--) {
+        assert_int_equal(view->shape[i], expected.shape[i]);
+        assert_int_equal(view->strides[i], expected.strides ? expected.strides[i] : step);
+        step *= (int64_t)bg_max(view->shape[i], 1);
     }
     tensor->deleter(tensor);
 }

@@ -14,44 +14,45 @@ typedef struct example {
     barge_sparse_structure structure;
 } example;
 
-static barge_data *arrays_of(bg_device *device, const example *of)
+static barge_data *arrays_of(bg_device *device, const example *sample)
 {
     barge_data *data = new_set();
-    if (of->indices_0.data)
-        add_vector(data, "indices_0", device, INT32, of->indices_0);
-    if (of->pointers.data)
-        add_vector(data, "pointers_to_1", device, INT32, of->pointers);
-    if (of->indices_1.data)
-        add_vector(data, "indices_1", device, INT32, of->indices_1);
+    if (sample->indices_0.data)
+        add_vector(data, "indices_0", device, INT32, sample->indices_0);
+    if (sample->pointers.data)
+        add_vector(data, "pointers_to_1", device, INT32, sample->pointers);
+    if (sample->indices_1.data)
+        add_vector(data, "indices_1", device, INT32, sample->indices_1);
     add_vector(data, "values", device, INT64, ITEMS(int64_t, 1, 2, 3));
     return data;
 }
 
-static barge_sparse descriptor_of(const example *of)
+static barge_sparse descriptor_of(const example *sample)
 {
-    bool is_vector = of->format == BARGE_SPARSE_DVEC || of->format == BARGE_SPARSE_CVEC;
-    bool is_dense = of->format <= BARGE_SPARSE_DMATC;
+    bool is_vector = sample->format == BARGE_SPARSE_DVEC || sample->format == BARGE_SPARSE_CVEC;
+    bool is_dense = sample->format <= BARGE_SPARSE_DMATC;
     return (barge_sparse){sizeof(barge_sparse),
-                          of->format,
-                          of->structure,
+                          sample->format,
+                          sample->structure,
                           {3, is_vector  ? 0
                               : is_dense ? 1
                                          : 3},
                           3};
 }
 
-static void check_example(bg_device *device, const example *of)
+static void check_example(bg_device *device, const example *sample)
 {
-    barge_data *data = arrays_of(device, of);
-    barge_sparse sparse = descriptor_of(of), found = BARGE_SPARSE;
-    if (of->refusal)
-        assert_fails(barge_data_set_sparse(data, &sparse, &err), BARGE_INVALID_INPUT, of->refusal);
+    barge_data *data = arrays_of(device, sample);
+    barge_sparse sparse = descriptor_of(sample), found = BARGE_SPARSE;
+    if (sample->refusal)
+        assert_fails(barge_data_set_sparse(data, &sparse, &err), BARGE_INVALID_INPUT,
+                     sample->refusal);
     else
         assert_ok(barge_data_set_sparse(data, &sparse, &err));
     barge_table *table = pack_data(data);
     assert_int_equal(barge_table_sparse(table, &found, NULL),
-                     of->refusal ? BARGE_INVALID_INPUT : BARGE_OK);
-    if (!of->refusal)
+                     sample->refusal ? BARGE_INVALID_INPUT : BARGE_OK);
+    if (!sample->refusal)
         assert_memory_equal(&found, &sparse, offsetof(barge_sparse, has_fill) + 1);
     assert_part(table, column_named(table, "values"), BARGE_PART_VALUES, ITEMS(int64_t, 1, 2, 3));
     barge_table_release(table);

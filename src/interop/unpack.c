@@ -1,0 +1,115 @@
+#include "interop/unpack.h"
+
+#include "interop/convert.h"
+#include "interop/sparse.h"
+#include "pack/validate.h"
+
+/* No element, and no load in a kernel, needs more alignment than this. */
+#define LEAST_ALIGNMENT 16
+
+barge_status bg_validate(const bg_manifest *manifest, bg_device *device, const void *buffer,
+                         barge_validation level, barge_error *err)
+{
+    if (level != BARGE_VALIDATE_BOUNDS && level != BARGE_VALIDATE_FULL)
+        return bg_fail(err, BARGE_INVALID_INPUT, "unknown validation level %d", (int)level);
+    if (level == BARGE_VALIDATE_FULL)
+        BG_TRY(bg_validate_content(manifest, device, buffer, err));
+    if (manifest->kind != BARGE_KIND_SPARSE)
+        return BARGE_OK;
+    bg_source source = {.device = device};
+    barge_status status = bg_source_add_packed(&source, manifest, buffer, 0, UINT64_MAX, err);
+    if (status == BARGE_OK)
+        status = bg_sparse_check(&source, level, err);
+    bg_source_free(&source);
+    return status;
+}
+
+barge_status bg_device_or(barge_device id, bg_device *fallback, bg_device **device,
+                          barge_error *err)
+{
+    if (id.type != BARGE_DEVICE_ANY)
+        return bg_device_open(id, device, err);
+    *device = fallback ? fallback : bg_host();
+    return BARGE_OK;
+}
+
+barge_status bg_table_accept(barge_table *made, barge_validation level, barge_table **table,
+                             barge_error *err)
+{
+    barge_status status =
+        bg_validate(&made->manifest, made->storage.device, made->storage.data, level, err);
+    if (status == BARGE_OK)
+        *table = made;
+    else
+        barge_table_release(made);
+    return status;
+}
+
+void bg_table_release_owner(void *table)
+{
+    barge_table_release(table);
+}
+
+void bg_storage_release(const bg_storage *storage)
+{
+    if (storage->release)
+        storage->release(storage->owner);
+}
+
+static barge_status move_to_pool(bg_storage *storage, barge_error *err)
+{
+    bg_pooled *block;
+    BG_TRY(bg_pooled_create(storage->device, storage->size, 1, &block, err));
+    bg_storage original = *storage;
+    storage->data = block->data;
+    storage->release = bg_pooled_free;
+    storage->owner = block;
+    barge_status status =
+        bg_copy(original.device, block->data, original.device, original.data, original.size, err);
+    bg_storage_release(&original);
+    return status;
+}
+
+barge_status bg_storage_open(const void *buffer, uint64_t size, const barge_unpack_options *given,
+                             bg_storage *storage, barge_validation *level, barge_error *err)
+{
+    barge_unpack_options options = BARGE_UNPACK_OPTIONS;
+    barge_status status = bg_options_read(&options, sizeof options, given, err);
+    /* Options that are too new are refused, but their `release` must still be called. */
+    if (status != BARGE_OK && given->struct_size >= sizeof options)
+        options = *given;
+    *storage = (bg_storage){
+        NULL, (uint8_t *)buffer, size, options.read_only, options.release, options.owner};
+    *level = options.validate;
+    if (status == BARGE_OK && size && !buffer)
+        status = bg_fail(err, BARGE_INVALID_INPUT, "the buffer is NULL, but its size is not 0");
+    if (status == BARGE_OK)
+        status = bg_device_or(options.device, NULL, &storage->device, err);
+    if (status == BARGE_OK && size && (uintptr_t)buffer % LEAST_ALIGNMENT)
+        status = move_to_pool(storage, err);
+    if (status != BARGE_OK)
+        bg_storage_release(storage);
+    return status;
+}
+
+barge_status bg_table_adopt(bg_bytes manifest, const bg_storage *storage, barge_validation level,
+                            barge_table **table, barge_error *err)
+{
+    barge_table *made;
+    barge_status status = bg_table_create(manifest, storage, &made, err);
+    if (status == BARGE_OK)
+        return bg_table_accept(made, level, table, err);
+    bg_storage_release(storage);
+    return status;
+}
+
+barge_status barge_unpack(const void *manifest, size_t manifest_size, const void *buffer,
+                          uint64_t buffer_size, const barge_unpack_options *options,
+                          barge_table **table, barge_error *err)
+{
+    bg_storage storage;
+    barge_validation level;
+    BG_TRY(bg_storage_open(buffer, buffer_size, options, &storage, &level, err));
+    return bg_table_adopt((bg_bytes){manifest, manifest ? manifest_size : 0}, &storage, level,
+                          table, err);
+}
