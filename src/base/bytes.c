@@ -60,10 +60,10 @@ bg_bytes bg_get_raw(bg_reader *reader, size_t size)
 {
     reader->failed |= size > reader->left;
     if (reader->failed || size == 0)
-        return (bg_bytes){(const uint8_t *)"", 0};
+        return bg_bytes_at("", 0);
     reader->at += size;
     reader->left -= size;
-    return (bg_bytes){reader->at - size, size};
+    return bg_bytes_at(reader->at - size, size);
 }
 
 void bg_get_into(bg_reader *reader, void *out, size_t size)

@@ -16,9 +16,14 @@ typedef struct bg_bytes {
     size_t size;
 } bg_bytes;
 
+static inline bg_bytes bg_bytes_at(const void *data, size_t size)
+{
+    return (bg_bytes){.data = data, .size = size};
+}
+
 static inline bg_bytes bg_text_bytes(const char *text)
 {
-    return (bg_bytes){(const uint8_t *)text, strlen(text)};
+    return bg_bytes_at(text, strlen(text));
 }
 
 static inline bool bg_bytes_equal(bg_bytes a, bg_bytes b)
@@ -48,7 +53,7 @@ void bg_writer_free(bg_writer *writer);
 
 static inline bg_bytes bg_written(const bg_writer *writer)
 {
-    return (bg_bytes){writer->data, writer->size};
+    return bg_bytes_at(writer->data, writer->size);
 }
 
 /* Borrows its bytes, as does all that it returns. A read past the end, or of malformed text, sets
@@ -61,7 +66,7 @@ typedef struct bg_reader {
 
 static inline bg_reader bg_read(bg_bytes bytes)
 {
-    return (bg_reader){bytes.data, bytes.size, false};
+    return (bg_reader){.at = bytes.data, .left = bytes.size};
 }
 
 bg_bytes bg_get_raw(bg_reader *reader, size_t size);

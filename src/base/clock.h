@@ -25,7 +25,8 @@ uint64_t bg_milliseconds_until(bg_time deadline, uint64_t limit);
 
 static inline struct timespec bg_timespec(bg_time time)
 {
-    return (struct timespec){(time_t)(time / BG_SECOND), (long)(time % BG_SECOND)};
+    return (struct timespec){.tv_sec = (time_t)(time / BG_SECOND),
+                             .tv_nsec = (long)(time % BG_SECOND)};
 }
 
 #endif

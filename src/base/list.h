@@ -19,7 +19,7 @@ typedef struct bg_list {
 static inline void bg_list_insert(bg_list *list, bg_link *link, bg_link *next)
 {
     BG_ASSERT(link->list == NULL);
-    *link = (bg_link){next, next ? next->previous : list->last, list};
+    *link = (bg_link){.next = next, .previous = next ? next->previous : list->last, .list = list};
     *(link->previous ? &link->previous->next : &list->first) = link;
     *(next ? &next->previous : &list->last) = link;
     list->count++;

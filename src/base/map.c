@@ -21,7 +21,7 @@ static entry **slot_of(const bg_map *map, bg_bytes key, uint32_t hash)
     entry **slot = &map->buckets[hash & (map->num_buckets - 1)];
     for (; *slot; slot = &(*slot)->next)
         if ((*slot)->hash == hash &&
-            bg_bytes_equal(key, (bg_bytes){(*slot)->key, (*slot)->key_size}))
+            bg_bytes_equal(key, bg_bytes_at((*slot)->key, (*slot)->key_size)))
             break;
     return slot;
 }

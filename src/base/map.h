@@ -20,6 +20,6 @@ void *bg_map_remove(bg_map *map, bg_bytes key);
 void bg_map_clear(bg_map *map, void (*release)(void *value));
 
 /* The bytes of a variable, as a key. */
-#define BG_KEY(variable) ((bg_bytes){(const uint8_t *)&(variable), sizeof(variable)})
+#define BG_KEY(variable) bg_bytes_at(&(variable), sizeof(variable))
 
 #endif

@@ -17,24 +17,26 @@ typedef struct quantity {
     unit units[8]; /* smallest first; a scale of 0 ends them */
 } quantity;
 
-static const quantity sizes = {"a size",
-                               "512M or 1.5G",
-                               {{1, {"", "B", "bytes"}},
-                                {BG_KIB, {"K", "KB", "KiB", "Ki"}},
-                                {BG_MIB, {"M", "MB", "MiB", "Mi"}},
-                                {BG_GIB, {"G", "GB", "GiB", "Gi"}},
-                                {BG_GIB << 10, {"T", "TB", "TiB", "Ti"}},
-                                {BG_GIB << 20, {"P", "PB", "PiB", "Pi"}}}};
+static const quantity sizes = {
+    .noun = "a size",
+    .examples = "512M or 1.5G",
+    .units = {{.scale = 1, .names = {"", "B", "bytes"}},
+              {.scale = BG_KIB, .names = {"K", "KB", "KiB", "Ki"}},
+              {.scale = BG_MIB, .names = {"M", "MB", "MiB", "Mi"}},
+              {.scale = BG_GIB, .names = {"G", "GB", "GiB", "Gi"}},
+              {.scale = BG_GIB << 10, .names = {"T", "TB", "TiB", "Ti"}},
+              {.scale = BG_GIB << 20, .names = {"P", "PB", "PiB", "Pi"}}}};
 
-static const quantity times = {"a time",
-                               "250ms, 30s or 5m",
-                               {{1, {"ns"}},
-                                {1000, {"us"}},
-                                {BG_MILLISECOND, {"ms", "msec"}},
-                                {BG_SECOND, {"s", "sec", "secs", "second", "seconds"}},
-                                {60 * BG_SECOND, {"m", "min", "mins", "minute", "minutes"}},
-                                {3600 * BG_SECOND, {"h", "hour", "hours"}},
-                                {86400 * BG_SECOND, {"d", "day", "days"}}}};
+static const quantity times = {
+    .noun = "a time",
+    .examples = "250ms, 30s or 5m",
+    .units = {{.scale = 1, .names = {"ns"}},
+              {.scale = 1000, .names = {"us"}},
+              {.scale = BG_MILLISECOND, .names = {"ms", "msec"}},
+              {.scale = BG_SECOND, .names = {"s", "sec", "secs", "second", "seconds"}},
+              {.scale = 60 * BG_SECOND, .names = {"m", "min", "mins", "minute", "minutes"}},
+              {.scale = 3600 * BG_SECOND, .names = {"h", "hour", "hours"}},
+              {.scale = 86400 * BG_SECOND, .names = {"d", "day", "days"}}}};
 
 static uint64_t scale_of(const quantity *kind, const char *name)
 {
@@ -103,7 +105,7 @@ barge_status bg_count_parse(const char *text, uint64_t *count, barge_error *err)
 
 static bg_short_text exact_text(const quantity *kind, uint64_t value)
 {
-    bg_short_text out = {"0"};
+    bg_short_text out = {.text = "0"};
     for (const unit *each = kind->units; value && each->scale; each++)
         if (value % each->scale == 0)
             snprintf(out.text, sizeof out.text, "%" PRIu64 "%s", value / each->scale,

@@ -89,8 +89,8 @@ static barge_status read_head(bg_file *file, barge_error *err)
     if (header.checksum !=
         bg_checksum(file->head + BG_FILE_CHECKED_FROM, at.checksums - BG_FILE_CHECKED_FROM))
         return damaged(file, "the checksum of its header and manifest is wrong", err);
-    file->manifest = (bg_bytes){file->head + header.header_size, header.manifest_size};
-    file->note = (bg_bytes){file->manifest.data + header.manifest_size, header.note_size};
+    file->manifest = bg_bytes_at(file->head + header.header_size, header.manifest_size);
+    file->note = bg_bytes_at(file->manifest.data + header.manifest_size, header.note_size);
     file->buffer_size = header.buffer_size;
     file->block_size = header.block_size;
     file->checksums_offset = at.checksums;

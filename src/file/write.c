@@ -192,7 +192,7 @@ barge_status bg_file_write(const char *path, const bg_file_contents *contents, u
     if (!path || !*path)
         return bg_fail(err, BARGE_INVALID_INPUT, "the file's path is empty");
     BG_TRY(bg_manifest_check_size(contents->manifest.size, err));
-    file_draft file = {path, .folder = -1, .fd = -1};
+    file_draft file = {.path = path, .folder = -1, .fd = -1};
     barge_status status = open_draft(&file, mode, err);
     if (status == BARGE_OK)
         status = write_contents(&file, contents, err);

@@ -19,8 +19,10 @@ bg_integers bg_column_integers(const barge_table *table, uint32_t field, uint32_
     const bg_schema *schema = &table->manifest.schema;
     const char *format = bg_field_format(schema, field);
     uint32_t width = (uint32_t)schema->fields[field].width;
-    return (bg_integers){bg_column_buffer(table, field, slot), width, width,
-                         !bg_format_is_unsigned(format)};
+    return (bg_integers){.data = bg_column_buffer(table, field, slot),
+                         .stride = width,
+                         .width = width,
+                         .is_signed = !bg_format_is_unsigned(format)};
 }
 
 bool bg_column_strings(const barge_table *table, uint32_t field, bg_strings *strings)
@@ -63,8 +65,9 @@ barge_status bg_column_add_arrays(const barge_table *table, uint32_t field, bg_s
                        .first_buffer = (uint32_t)source->num_buffers,
                        .num_buffers = node->num_extents};
         for (uint32_t slot = 0; slot < node->num_extents; slot++)
-            source->buffers[source->num_buffers++] = (bg_buffer){
-                bg_column_buffer(table, at, slot), bg_column_extent(table, at, slot).size};
+            source->buffers[source->num_buffers++] =
+                (bg_buffer){.data = bg_column_buffer(table, at, slot),
+                            .size = bg_column_extent(table, at, slot).size};
     }
     return BARGE_OK;
 }
@@ -117,8 +120,10 @@ barge_status barge_column_describe(const barge_table *table, barge_column column
 
 static barge_metadata current_pair(const bg_pairs *pairs)
 {
-    return (barge_metadata){(const char *)pairs->key.data, (const char *)pairs->value.data,
-                            pairs->key.size, pairs->value.size};
+    return (barge_metadata){.key = (const char *)pairs->key.data,
+                            .value = (const char *)pairs->value.data,
+                            .key_size = pairs->key.size,
+                            .value_size = pairs->value.size};
 }
 
 barge_status barge_column_metadata(const barge_table *table, barge_column column, uint32_t index,

@@ -38,7 +38,7 @@ __attribute__((flatten)) static void run_on_host(const void *parameters)
         run_items(p, p->step);
 }
 
-static const bg_kernel kernel = {"bg_convert", run_on_host};
+static const bg_kernel kernel = {.name = "bg_convert", .run_on_host = run_on_host};
 
 static void use_kernel_addresses(const bg_device *device, bg_conversion *p)
 {
@@ -72,7 +72,8 @@ static void launch(bg_device *device, bg_queue *queue, bg_conversion p, unsigned
     use_kernel_addresses(device, &p);
     uint64_t blocks = bg_min((p.count + THREADS - 1) / THREADS,
                              bg_queue_multiprocessors(queue) * BLOCKS_A_MULTIPROCESSOR);
-    bg_queue_launch(queue, &kernel, (bg_grid){(uint32_t)blocks, THREADS, 0}, &p, sizeof p);
+    bg_grid grid = {.blocks = (uint32_t)blocks, .threads = THREADS};
+    bg_queue_launch(queue, &kernel, grid, &p, sizeof p);
     bg_queue_download(queue, fault, scratch, sizeof *fault);
 }
 
@@ -94,9 +95,9 @@ barge_status bg_convert(bg_device *device, const bg_conversion *conversion, bg_f
     }
     BG_ASSERT(fault || found == BG_NO_FAULT);
     if (fault)
-        *fault = found == BG_NO_FAULT
-                     ? (bg_fault){0}
-                     : (bg_fault){found & ((1 << BG_FLAW_BITS) - 1), found >> BG_FLAW_BITS};
+        *fault = found == BG_NO_FAULT ? (bg_fault){0}
+                                      : (bg_fault){.flaw = found & ((1 << BG_FLAW_BITS) - 1),
+                                                   .item = found >> BG_FLAW_BITS};
     return BARGE_OK;
 }
 
@@ -107,7 +108,7 @@ barge_status bg_pooled_create(bg_device *device, uint64_t count, uint64_t width,
     if (!bg_multiply(count, width, &size) || size > INT64_MAX)
         return bg_fail(err, BARGE_NO_SPACE, "no memory for %" PRIu64 " items of %" PRIu64 " bytes",
                        count, width);
-    bg_pooled made = {device};
+    bg_pooled made = {.device = device};
     BG_TRY(
         bg_pool_alloc(device, bg_aligned(bg_max(size, 1), BG_ALIGNMENT), (void **)&made.data, err));
     *block = bg_duplicate(&made, sizeof made);
@@ -117,7 +118,7 @@ barge_status bg_pooled_create(bg_device *device, uint64_t count, uint64_t width,
 barge_status bg_pooled_create_pinned(bg_device *device, uint64_t size, bg_pooled **block,
                                      barge_error *err)
 {
-    bg_pooled made = {device, .is_pinned = true};
+    bg_pooled made = {.device = device, .is_pinned = true};
     BG_TRY(bg_pinned_alloc(device, bg_max(size, 1), (void **)&made.data, err));
     *block = bg_duplicate(&made, sizeof made);
     return BARGE_OK;
@@ -156,14 +157,17 @@ static barge_status convert_into_block(bg_device *device, bg_conversion conversi
 barge_status bg_bits_to_bytes(bg_device *device, const uint8_t *bits, uint64_t count,
                               bg_pooled **block, barge_error *err)
 {
-    bg_conversion conversion = {BG_STEP_BITS_TO_BYTES, .count = (count + 7) / 8, .from = bits};
+    bg_conversion conversion = {
+        .step = BG_STEP_BITS_TO_BYTES, .count = (count + 7) / 8, .from = bits};
     return convert_into_block(device, conversion, 8, block, err);
 }
 
 barge_status bg_bytes_to_bits(bg_device *device, const uint8_t *bytes, uint64_t count,
                               bg_pooled **block, barge_error *err)
 {
-    bg_conversion conversion = {BG_STEP_BYTES_TO_BITS, .from = bytes, .limit = count,
+    bg_conversion conversion = {.step = BG_STEP_BYTES_TO_BITS,
+                                .from = bytes,
+                                .limit = count,
                                 .count = bg_aligned((count + 7) / 8, BG_ALIGNMENT)};
     return convert_into_block(device, conversion, 1, block, err);
 }

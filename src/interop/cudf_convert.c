@@ -54,9 +54,9 @@ static bool has_cudf_type(const rewriting *w, uint32_t field)
 static barge_status shares_nulls(const rewriting *w, uint32_t field, bool *shares)
 {
     const bg_field *record = &w->schema->fields[field];
-    bg_conversion check = {BG_STEP_CHECK_NULLS,
+    bg_conversion check = {.step = BG_STEP_CHECK_NULLS,
                            .from = bg_column_validity(w->table, record->parent),
-                           .a = {bg_column_validity(w->table, field)},
+                           .a = {.data = bg_column_validity(w->table, field)},
                            .limit = w->table->manifest.nodes[field].length};
     *shares = !check.from || record->layout == BG_LAYOUT_NULL;
     if (*shares || !check.a.data)
@@ -91,7 +91,7 @@ static barge_status find_what_suits(const rewriting *w)
 static bg_buffer keep(rewriting *w, bg_pooled *block, uint64_t size)
 {
     bg_put_raw(&w->blocks, &block, sizeof(void *));
-    return (bg_buffer){block->data, size};
+    return (bg_buffer){.data = block->data, .size = size};
 }
 
 /* Runs a step that writes `items` items of `width` bytes. */
@@ -129,13 +129,15 @@ static barge_status open_array(rewriting *w, field_rows take, const char *format
         spec.flags |= BG_FIELD_BYTE_BOOL;
     BG_TRY(bg_schema_open_field(&w->result.fields, &spec, w->err));
     bg_layout layout = bg_source_schema(&w->result).fields[w->result.fields.open_field].layout;
-    bg_array array = {take.count, .num_buffers = bg_layout_buffers(layout)};
+    bg_array array = {.length = take.count, .num_buffers = bg_layout_buffers(layout)};
     buffers[0] = (bg_buffer){0};
     if (layout == BG_LAYOUT_NULL) {
         array.null_count = (int64_t)take.count;
     } else if (take.rows) {
-        bg_conversion bits = {BG_STEP_ROWS_TO_BITS, .count = (take.count + 7) / 8,
-                              .limit = take.count, .rows = take.rows};
+        bg_conversion bits = {.step = BG_STEP_ROWS_TO_BITS,
+                              .count = (take.count + 7) / 8,
+                              .limit = take.count,
+                              .rows = take.rows};
         BG_TRY(make(w, take.field, bits, bits.count, 1, &buffers[0]));
         array.null_count = -1;
     }
@@ -149,12 +151,15 @@ static barge_status add_values(rewriting *w, field_rows take)
         bg_step step;
         uint32_t width;
     } changes[] = {
-        {"b", "C", BG_STEP_TAKE_BITS, 1},         {"e", "f", BG_STEP_TAKE_HALVES, 4},
-        {"tdm", "tsm:", BG_STEP_TAKE_VALUES, 8},  {"tts", "tDs", BG_STEP_TAKE_INTEGERS, 8},
-        {"ttm", "tDm", BG_STEP_TAKE_INTEGERS, 8}, {"ttu", "tDu", BG_STEP_TAKE_VALUES, 8},
-        {"ttn", "tDn", BG_STEP_TAKE_VALUES, 8},
+        {.from = "b", .to = "C", .step = BG_STEP_TAKE_BITS, .width = 1},
+        {.from = "e", .to = "f", .step = BG_STEP_TAKE_HALVES, .width = 4},
+        {.from = "tdm", .to = "tsm:", .step = BG_STEP_TAKE_VALUES, .width = 8},
+        {.from = "tts", .to = "tDs", .step = BG_STEP_TAKE_INTEGERS, .width = 8},
+        {.from = "ttm", .to = "tDm", .step = BG_STEP_TAKE_INTEGERS, .width = 8},
+        {.from = "ttu", .to = "tDu", .step = BG_STEP_TAKE_VALUES, .width = 8},
+        {.from = "ttn", .to = "tDn", .step = BG_STEP_TAKE_VALUES, .width = 8},
     };
-    bg_conversion step = {BG_STEP_TAKE_VALUES,
+    bg_conversion step = {.step = BG_STEP_TAKE_VALUES,
                           .count = take.count,
                           .width = w->schema->fields[take.field].width,
                           .from = bg_column_buffer(w->table, take.field, 1),
@@ -177,8 +182,10 @@ static barge_status add_values(rewriting *w, field_rows take)
 
 static barge_status narrow_offsets(rewriting *w, field_rows take, bg_buffer *offsets)
 {
-    bg_conversion step = {BG_STEP_TAKE_INTEGERS, .count = take.count + 1, .width = 4,
-                          .a = {offsets->data, 8, 8, true}};
+    bg_conversion step = {.step = BG_STEP_TAKE_INTEGERS,
+                          .count = take.count + 1,
+                          .width = 4,
+                          .a = {.data = offsets->data, .stride = 8, .width = 8, .is_signed = true}};
     return make(w, take.field, step, step.count, 4, offsets);
 }
 
@@ -193,9 +200,9 @@ static barge_status open_list(rewriting *w, field_rows take, bg_buffer offsets, 
 
 static barge_status add_byte_items(rewriting *w, bg_buffer bytes)
 {
-    bg_field_spec spec = {"item", "C", .flags = ARROW_FLAG_NULLABLE};
+    bg_field_spec spec = {.name = "item", .format = "C", .flags = ARROW_FLAG_NULLABLE};
     BG_TRY(bg_schema_open_field(&w->result.fields, &spec, w->err));
-    BG_TRY(bg_source_add_array(&w->result, &(bg_array){bytes.size, .num_buffers = 2},
+    BG_TRY(bg_source_add_array(&w->result, &(bg_array){.length = bytes.size, .num_buffers = 2},
                                (bg_buffer[]){{0}, bytes}, NULL, w->err));
     return bg_schema_close_field(&w->result.fields, w->err);
 }
@@ -225,14 +232,16 @@ static barge_status add_list(rewriting *w, field_rows take, bool is_whole)
     const bg_field *field = &w->schema->fields[take.field];
     const bg_node *node = &w->table->manifest.nodes[take.field];
     bool is_binary = field->layout == BG_LAYOUT_FIXED;
-    bg_conversion step = {BG_STEP_LIST_SIZES, .count = take.count, .width = field->width,
+    bg_conversion step = {.step = BG_STEP_LIST_SIZES,
+                          .count = take.count,
+                          .width = field->width,
                           .limit = is_binary ? node->length * field->width : node[1].length,
                           .rows = take.rows};
     if (field->layout == BG_LAYOUT_LIST || field->layout == BG_LAYOUT_LIST_VIEW)
         step.a = bg_column_integers(w->table, take.field, 1);
     if (field->layout == BG_LAYOUT_LIST_VIEW)
         step.b = bg_column_integers(w->table, take.field, 2);
-    field_rows items = {take.field + 1, "item"};
+    field_rows items = {.field = take.field + 1, .name = "item"};
     bg_pooled *offsets;
     BG_TRY(bg_column_offsets(w->table, take.field, step, &offsets, &items.count, w->err));
     BG_TRY(open_list(w, take, keep(w, offsets, (take.count + 1) * sizeof(int64_t)), items.count));
@@ -247,8 +256,11 @@ static barge_status add_list(rewriting *w, field_rows take, bool is_whole)
         items.name = bg_field_name(w->schema, items.field);
         return add_column(w, items);
     }
-    bg_conversion bytes = {BG_STEP_TAKE_VALUES, .count = items.count, .width = 1,
-                           .from = bg_column_buffer(w->table, take.field, 1), .rows = items.rows};
+    bg_conversion bytes = {.step = BG_STEP_TAKE_VALUES,
+                           .count = items.count,
+                           .width = 1,
+                           .from = bg_column_buffer(w->table, take.field, 1),
+                           .rows = items.rows};
     BG_TRY(make(w, take.field, bytes, items.count, 1, &made));
     return add_byte_items(w, made);
 }
@@ -257,15 +269,17 @@ static barge_status add_struct(rewriting *w, field_rows take)
 {
     BG_TRY(open_array(w, take, NULL, (bg_buffer[3]){{0}}));
     BG_EACH_CHILD (child, w->schema, take.field)
-        BG_TRY(add_column(
-            w, (field_rows){child, bg_field_name(w->schema, child), take.rows, take.count}));
+        BG_TRY(add_column(w, (field_rows){.field = child,
+                                          .name = bg_field_name(w->schema, child),
+                                          .rows = take.rows,
+                                          .count = take.count}));
     return BARGE_OK;
 }
 
 static barge_status add_decoded(rewriting *w, field_rows take)
 {
     bool is_run = w->schema->fields[take.field].layout == BG_LAYOUT_RUN_END;
-    bg_conversion step = {is_run ? BG_STEP_FIND_RUN : BG_STEP_LOOK_UP,
+    bg_conversion step = {.step = is_run ? BG_STEP_FIND_RUN : BG_STEP_LOOK_UP,
                           .limit = w->table->manifest.nodes[take.field + 1].length,
                           .a = bg_column_integers(w->table, take.field + is_run, 1)};
     BG_TRY(replace_rows(w, &take, step));
@@ -309,7 +323,8 @@ static barge_status add_column(rewriting *w, field_rows take)
     }
     if (take.count > MAX_ROWS)
         return refuse(w, take.field, "and has more rows than cuDF's limit of 2^31 - 2");
-    bg_conversion nulls = {BG_STEP_DROP_NULLS, .from = bg_column_validity(w->table, take.field)};
+    bg_conversion nulls = {.step = BG_STEP_DROP_NULLS,
+                           .from = bg_column_validity(w->table, take.field)};
     if (nulls.from)
         BG_TRY(replace_rows(w, &take, nulls));
     bg_layout layout = w->schema->fields[take.field].layout;
@@ -328,17 +343,18 @@ barge_status bg_cudf_convert(barge_table *table, bool for_packing, barge_table *
     if (table->manifest.nodes[0].null_count)
         return bg_fail(err, BARGE_UNSUPPORTED, "cuDF cannot hold a table whose rows are null");
     const bg_schema *schema = &table->manifest.schema;
-    rewriting w = {table,
-                   schema,
-                   for_packing,
-                   bg_alloc(schema->num_fields, sizeof(bool)),
-                   .result = {table->storage.device},
+    rewriting w = {.table = table,
+                   .schema = schema,
+                   .for_packing = for_packing,
+                   .suits = bg_alloc(schema->num_fields, sizeof(bool)),
+                   .result = {.device = table->storage.device},
                    .err = err};
     barge_status status = find_what_suits(&w);
     if (status == BARGE_OK && w.suits[0]) {
         *converted = barge_table_retain(table);
     } else if (status == BARGE_OK) {
-        status = add_column(&w, (field_rows){BARGE_ROOT, "", NULL, barge_table_num_rows(table)});
+        field_rows all = {.field = BARGE_ROOT, .name = "", .count = barge_table_num_rows(table)};
+        status = add_column(&w, all);
         if (status == BARGE_OK)
             status = bg_table_pack(&w.result, w.result.device, converted, err);
     }

@@ -46,12 +46,15 @@ static void put_metadata(const barge_table *table, barge_cudf_header header, bg_
     int32_t rows = (int32_t)barge_table_num_rows(table);
     if (columns == 0 && rows == 0)
         return;
+    bg_cudf_header current = {.version = BG_CUDF_VERSION, .num_columns = columns, .num_rows = rows};
+    bg_cudf_entry legacy = {.type = BG_CUDF_EMPTY,
+                            .size = columns,
+                            .data_offset = BG_CUDF_ABSENT,
+                            .null_mask_offset = BG_CUDF_ABSENT};
     if (header == BARGE_CUDF_HEADER_LEGACY)
-        bg_put_raw(out,
-                   &(bg_cudf_entry){BG_CUDF_EMPTY, 0, columns, 0, BG_CUDF_ABSENT, BG_CUDF_ABSENT},
-                   sizeof(bg_cudf_entry));
+        bg_put_raw(out, &legacy, sizeof legacy);
     else
-        bg_put_raw(out, &(bg_cudf_header){BG_CUDF_VERSION, columns, rows}, sizeof(bg_cudf_header));
+        bg_put_raw(out, &current, sizeof current);
     for (uint32_t field = 1; field < table->manifest.schema.num_fields; field++)
         put_entries(table, field, out);
 }
@@ -59,14 +62,18 @@ static void put_metadata(const barge_table *table, barge_cudf_header header, bg_
 static barge_status describe_bytes(uint64_t size, bg_schema_builder *fields, bg_writer *manifest,
                                    barge_error *err)
 {
-    BG_TRY(bg_schema_open_field(fields, &(bg_field_spec){"", "+s"}, err));
-    BG_TRY(bg_schema_open_field(fields, &(bg_field_spec){"data", "C"}, err));
-    while (fields->depth)
-        BG_TRY(bg_schema_close_field(fields, err));
-    const bg_node nodes[] = {{.num_extents = 1}, {size, .first_extent = 1, .num_extents = 2}};
-    const bg_extent extents[] = {{0}, {0}, {0, size}};
-    bg_manifest parts = {
-        .kind = BARGE_KIND_TENSOR_SET, .schema = bg_schema_built(fields), nodes, extents, 3, size};
+    BG_TRY(bg_schema_open_root(fields, (bg_bytes){0}, err));
+    BG_TRY(bg_schema_open_field(fields, &(bg_field_spec){.name = "data", .format = "C"}, err));
+    BG_TRY(bg_schema_close_all(fields, err));
+    const bg_node nodes[] = {{.num_extents = 1},
+                             {.length = size, .first_extent = 1, .num_extents = 2}};
+    const bg_extent extents[] = {{0}, {0}, {.size = size}};
+    bg_manifest parts = {.kind = BARGE_KIND_TENSOR_SET,
+                         .schema = bg_schema_built(fields),
+                         .nodes = nodes,
+                         .extents = extents,
+                         .num_extents = 3,
+                         .buffer_size = size};
     return bg_manifest_write(&parts, manifest, err);
 }
 

@@ -42,7 +42,7 @@ static barge_status read_entry(cudf_reader *r, bg_cudf_entry *entry)
 
 static barge_status add_extent(cudf_reader *r, int64_t offset, uint64_t size)
 {
-    bg_extent extent = {size ? (uint64_t)offset : 0, size};
+    bg_extent extent = {.offset = size ? (uint64_t)offset : 0, .size = size};
     bool is_absent = offset == BG_CUDF_ABSENT;
     if (is_absent && size)
         return bad_column(r, "a buffer that it needs is absent");
@@ -59,8 +59,10 @@ static barge_status add_extent(cudf_reader *r, int64_t offset, uint64_t size)
 
 static void add_node(cudf_reader *r, uint64_t length, uint64_t null_count, bg_layout layout)
 {
-    bg_node node = {length, null_count, (uint32_t)(r->extents.size / sizeof(bg_extent)),
-                    bg_layout_buffers(layout)};
+    bg_node node = {.length = length,
+                    .null_count = null_count,
+                    .first_extent = (uint32_t)(r->extents.size / sizeof(bg_extent)),
+                    .num_extents = bg_layout_buffers(layout)};
     bg_put_raw(&r->nodes, &node, sizeof node);
 }
 
@@ -76,7 +78,10 @@ static barge_status open_field(cudf_reader *r, const bg_cudf_entry *entry, const
     bg_writer metadata = {0};
     if (entry->type == BG_CUDF_DURATION_DAYS)
         bg_metadata_add(&metadata, BG_CUDF_TYPE_KEY, bg_text_bytes(BG_CUDF_DAYS));
-    bg_field_spec spec = {name, format, bg_written(&metadata), ARROW_FLAG_NULLABLE};
+    bg_field_spec spec = {.name = name,
+                          .format = format,
+                          .metadata = bg_written(&metadata),
+                          .flags = ARROW_FLAG_NULLABLE};
     if (entry->type == BG_CUDF_BOOL)
         spec.flags |= BG_FIELD_BYTE_BOOL;
     barge_status status = bg_schema_open_field(&r->fields, &spec, r->err);
@@ -144,7 +149,7 @@ static barge_status read_contents(cudf_reader *r, const bg_cudf_entry *entry,
 
 static barge_status read_column(cudf_reader *r, const char *name)
 {
-    bg_cudf_entry entry, offsets = {BG_CUDF_INT32, .data_offset = BG_CUDF_ABSENT};
+    bg_cudf_entry entry, offsets = {.type = BG_CUDF_INT32, .data_offset = BG_CUDF_ABSENT};
     BG_TRY(read_entry(r, &entry));
     if ((entry.type == BG_CUDF_STRING || entry.type == BG_CUDF_LIST) && entry.num_children)
         BG_TRY(read_entry(r, &offsets));
@@ -190,7 +195,7 @@ static barge_status read_table(cudf_reader *r, const char *const *names, size_t 
     if (names && num_names != (size_t)header.num_columns)
         return bg_fail(r->err, BARGE_INVALID_INPUT, "there are %zu names for %d columns", num_names,
                        header.num_columns);
-    BG_TRY(bg_schema_open_field(&r->fields, &(bg_field_spec){"", "+s"}, r->err));
+    BG_TRY(bg_schema_open_root(&r->fields, (bg_bytes){0}, r->err));
     add_node(r, header.num_rows, 0, BG_LAYOUT_STRUCT);
     BG_TRY(add_extent(r, BG_CUDF_ABSENT, 0));
     for (int32_t i = 0; i < header.num_columns; i++) {
@@ -250,7 +255,8 @@ static barge_status trim_characters(cudf_reader *r, const bg_manifest *parts)
                                     ", and must run from 0 to at most %" PRIu64,
                                     ends[field][0], last, limit);
         else if (is_string)
-            extents[2] = last ? (bg_extent){extents[2].offset, last} : (bg_extent){0};
+            extents[2] =
+                last ? (bg_extent){.offset = extents[2].offset, .size = last} : (bg_extent){0};
     }
     free(ends);
     return status;
@@ -278,7 +284,8 @@ barge_status barge_cudf_unpack(const void *metadata, size_t metadata_size, const
     bg_storage storage;
     barge_validation level;
     BG_TRY(bg_storage_open(buffer, buffer_size, options, &storage, &level, err));
-    cudf_reader r = {bg_read((bg_bytes){metadata, metadata_size}), &storage, .err = err};
+    cudf_reader r = {
+        .metadata = bg_read(bg_bytes_at(metadata, metadata_size)), .storage = &storage, .err = err};
     bg_writer manifest = {0};
     barge_status status = metadata || !metadata_size ? read_table(&r, names, num_names)
                                                      : bad_metadata(err, "is NULL");

@@ -39,7 +39,7 @@ barge_status barge_data_add_metadata(barge_data *data, const char *key, const vo
         return bg_fail(err, BARGE_INVALID_INPUT, "the data, the key or the value is NULL");
     BG_TRY(bg_manifest_check_size(value_size, err));
     BG_TRY(bg_manifest_check_size(data->metadata.size + strlen(key) + value_size, err));
-    bg_metadata_add(&data->metadata, key, (bg_bytes){value, value_size});
+    bg_metadata_add(&data->metadata, key, bg_bytes_at(value, value_size));
     if (data->is_set)
         bg_data_forget_source(data);
     return BARGE_OK;
@@ -121,7 +121,7 @@ static barge_status join_members(barge_data *data, barge_error *err)
     bg_metadata_merge((bg_bytes){0}, bg_written(&data->metadata), &metadata);
     bg_writer_free(&data->metadata);
     data->metadata = metadata;
-    BG_TRY(bg_source_open_root(source, bg_written(&metadata), err));
+    BG_TRY(bg_schema_open_root(&source->fields, bg_written(&metadata), err));
     BG_TRY(bg_source_add_root(source, rows, err));
     for (size_t i = 0; i < data->num_members; i++) {
         const bg_source *member = &data->members[i];

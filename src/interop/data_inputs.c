@@ -29,8 +29,8 @@ static barge_status find_devices(int32_t type, int64_t id, bool is_pending, bg_d
     if (id < 0 || id > INT32_MAX)
         return bg_fail(err, BARGE_INVALID_INPUT, "the data has the device id %" PRId64, id);
     bg_device *device;
-    BG_TRY(bg_device_open((barge_device){is_cuda ? BARGE_DEVICE_CUDA : type, (int32_t)id}, &device,
-                          err));
+    barge_device ours = {.type = is_cuda ? BARGE_DEVICE_CUDA : type, .id = (int32_t)id};
+    BG_TRY(bg_device_open(ours, &device, err));
     *reader = type == kDLCUDAHost ? bg_host() : device;
     *producer = is_pending ? device : NULL;
     return BARGE_OK;
@@ -56,7 +56,8 @@ static barge_status take_array(barge_data *data, struct ArrowDeviceArray *array,
         return bg_fail(err, BARGE_INVALID_INPUT, "the Arrow array is NULL, or has been released");
     struct ArrowArray *moved = bg_duplicate(&array->array, sizeof *moved);
     array->array.release = NULL;
-    BG_TRY(bg_data_add_loan(data, (bg_loan){free_array, moved, .event = array->sync_event}, err));
+    bg_loan loan = {.release = free_array, .owner = moved, .event = array->sync_event};
+    BG_TRY(bg_data_add_loan(data, loan, err));
     bg_device *device;
     BG_TRY(find_devices(array->device_type, array->device_id, array->sync_event != NULL, &device,
                         &data->loans[data->num_loans - 1].device, err));
@@ -150,8 +151,8 @@ barge_status barge_data_from_table(barge_table *table, barge_data **data, barge_
         return bg_fail(err, BARGE_INVALID_INPUT, "the table, or the place for the data, is NULL");
     barge_data *made = BG_NEW(barge_data);
     made->source.device = table->storage.device;
-    barge_status status =
-        bg_data_add_loan(made, (bg_loan){bg_table_release_owner, barge_table_retain(table)}, err);
+    bg_loan loan = {.release = bg_table_release_owner, .owner = barge_table_retain(table)};
+    barge_status status = bg_data_add_loan(made, loan, err);
     if (status == BARGE_OK)
         status = bg_source_add_packed(&made->source, &table->manifest, table->storage.data, 0,
                                       UINT64_MAX, err);
@@ -292,8 +293,8 @@ barge_status barge_data_add_tensor(barge_data *data, const char *name,
         return bg_fail(err, BARGE_UNSUPPORTED,
                        "the tensor has padded elements of under a byte; view it as uint8");
     }
-    return add_tensor(data, name, &tensor->dl_tensor,
-                      (bg_loan){bg_tensor_delete, tensor, .stream = stream}, err);
+    bg_loan loan = {.release = bg_tensor_delete, .owner = tensor, .stream = stream};
+    return add_tensor(data, name, &tensor->dl_tensor, loan, err);
 }
 
 barge_status barge_data_add_legacy_tensor(barge_data *data, const char *name,
@@ -302,8 +303,8 @@ barge_status barge_data_add_legacy_tensor(barge_data *data, const char *name,
 {
     if (!tensor)
         return bg_fail(err, BARGE_INVALID_INPUT, "the tensor is NULL");
-    return add_tensor(data, name, &tensor->dl_tensor,
-                      (bg_loan){release_legacy_tensor, tensor, .stream = stream}, err);
+    bg_loan loan = {.release = release_legacy_tensor, .owner = tensor, .stream = stream};
+    return add_tensor(data, name, &tensor->dl_tensor, loan, err);
 }
 
 typedef struct string_list {
@@ -355,17 +356,17 @@ static barge_status take_strings(barge_data *data, const char *name, string_list
     uint64_t offsets_size = (list.count + 1) * width;
     bg_pooled *block;
     BG_TRY(bg_pooled_create(bg_host(), validity_size + offsets_size + size, 1, &block, err));
-    BG_TRY(bg_data_add_loan(data, (bg_loan){bg_pooled_free, block}, err));
-    bg_buffer buffers[3] = {{block->data, validity_size},
-                            {block->data + validity_size, offsets_size},
-                            {block->data + validity_size + offsets_size, size}};
-    bg_array array = {list.count, .null_count = copy_strings(list, width, buffers),
-                      .num_buffers = 3};
-    bg_field_spec spec = {name, width == 8 ? "U" : "u", .flags = ARROW_FLAG_NULLABLE};
-    BG_TRY(bg_source_open_root(member, (bg_bytes){0}, err));
+    BG_TRY(bg_data_add_loan(data, (bg_loan){.release = bg_pooled_free, .owner = block}, err));
+    bg_buffer buffers[3] = {{.data = block->data, .size = validity_size},
+                            {.data = block->data + validity_size, .size = offsets_size},
+                            {.data = block->data + validity_size + offsets_size, .size = size}};
+    bg_array array = {
+        .length = list.count, .null_count = copy_strings(list, width, buffers), .num_buffers = 3};
+    bg_field_spec spec = {
+        .name = name, .format = width == 8 ? "U" : "u", .flags = ARROW_FLAG_NULLABLE};
+    BG_TRY(bg_schema_open_root(&member->fields, (bg_bytes){0}, err));
     BG_TRY(bg_schema_open_field(&member->fields, &spec, err));
-    while (member->fields.depth)
-        BG_TRY(bg_schema_close_field(&member->fields, err));
+    BG_TRY(bg_schema_close_all(&member->fields, err));
     BG_TRY(bg_source_add_root(member, list.count, err));
     return bg_source_add_array(member, &array, buffers, NULL, err);
 }
@@ -378,7 +379,7 @@ barge_status barge_data_add_strings(barge_data *data, const char *name, const ch
         return bg_fail(err, BARGE_INVALID_INPUT, "column %s: its strings are NULL",
                        bg_quote(name).text);
     bg_source member = {.device = bg_host()};
-    barge_status status =
-        take_strings(data, name, (string_list){strings, sizes, count}, &member, err);
+    string_list list = {.strings = strings, .sizes = sizes, .count = count};
+    barge_status status = take_strings(data, name, list, &member, err);
     return bg_data_finish_member(data, status, &member, err);
 }

@@ -253,12 +253,16 @@ barge_status barge_column_to_arrow_stream(barge_table *table, barge_column colum
     if (bg_is_host(table->storage.device)) {
         barge_table_retain(table);
     } else {
-        barge_pack_options on_host = {sizeof on_host, .device = {BARGE_DEVICE_HOST}};
+        barge_pack_options on_host = {.struct_size = sizeof on_host,
+                                      .device = {.type = BARGE_DEVICE_HOST}};
         BG_TRY(barge_column_copy(table, column, &on_host, &table, err));
         column = column == BARGE_ROOT ? BARGE_ROOT : table->columns[0];
     }
-    *stream = (struct ArrowArrayStream){plain_schema, plain_next, plain_error, plain_release,
-                                        open_batch(table, column)};
+    *stream = (struct ArrowArrayStream){.get_schema = plain_schema,
+                                        .get_next = plain_next,
+                                        .get_last_error = plain_error,
+                                        .release = plain_release,
+                                        .private_data = open_batch(table, column)};
     return BARGE_OK;
 }
 
@@ -289,11 +293,13 @@ barge_status barge_column_to_arrow_device_stream(barge_table *table, barge_colum
 {
     BG_TRY(bg_column_check(table, column, err));
     BG_TRY(check_has_rows(table, column, err));
-    *stream = (struct ArrowDeviceArrayStream){table->storage.device->id.type,
-                                              device_schema,
-                                              device_next,
-                                              device_error,
-                                              device_release,
-                                              open_batch(barge_table_retain(table), column)};
+    *stream = (struct ArrowDeviceArrayStream){
+        .device_type = table->storage.device->id.type,
+        .get_schema = device_schema,
+        .get_next = device_next,
+        .get_last_error = device_error,
+        .release = device_release,
+        .private_data = open_batch(barge_table_retain(table), column),
+    };
     return BARGE_OK;
 }

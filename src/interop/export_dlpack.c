@@ -9,8 +9,6 @@
 
 #include <inttypes.h>
 
-static const DLDataType BYTE = {kDLUInt, 8, 1}, BOOL = {kDLBool, 8, 1};
-
 /* A tensor that has been worked out, but not yet allocated for its consumer. `shape` lists the axes
  * in the order in which they lie in memory. */
 typedef struct outline {
@@ -59,19 +57,18 @@ static DLManagedTensorVersioned *export_outline(barge_table *table, const outlin
     owner->table = tensor->copy ? NULL : barge_table_retain(table);
     owner->copy = tensor->copy;
     owner->tensor = (DLManagedTensorVersioned){
-        .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+        .version = {.major = DLPACK_MAJOR_VERSION, .minor = DLPACK_MINOR_VERSION},
         .manager_ctx = owner,
         .deleter = delete_tensor,
         .flags = tensor->copy               ? DLPACK_FLAG_BITMASK_IS_COPIED
                  : table->storage.read_only ? DLPACK_FLAG_BITMASK_READ_ONLY
                                             : 0,
-        .dl_tensor = {is_empty ? NULL : tensor->data,
-                      {(DLDeviceType)device.type, device.id},
-                      tensor->rank,
-                      tensor->dtype,
-                      shape,
-                      strides,
-                      0},
+        .dl_tensor = {.data = is_empty ? NULL : tensor->data,
+                      .device = {.device_type = (DLDeviceType)device.type, .device_id = device.id},
+                      .ndim = tensor->rank,
+                      .dtype = tensor->dtype,
+                      .shape = shape,
+                      .strides = strides},
     };
     return &owner->tensor;
 }
@@ -149,10 +146,10 @@ static bool find_stored_type(const bg_schema *schema, uint32_t field, outline *t
     const char *format = bg_field_format(schema, field);
     uint64_t width = schema->fields[field].width;
     if (*format != 'w' && width <= 8 && strcmp(format, "tiD") != 0) {
-        tensor->dtype = (DLDataType){kDLInt, (uint8_t)(width * 8), 1};
+        tensor->dtype = bg_dtype(kDLInt, width * 8);
         return true;
     }
-    tensor->dtype = BYTE;
+    tensor->dtype = bg_dtype(kDLUInt, 8);
     return add_axis(tensor, width);
 }
 
@@ -207,10 +204,10 @@ static barge_status outline_views(const barge_table *table, uint32_t column, bar
                              part == BARGE_PART_DATA ? &tensor->copy : NULL, &size, err));
     if (part == BARGE_PART_DATA) {
         bg_pooled_free(offsets);
-        set_vector(tensor, BYTE, size, NULL);
+        set_vector(tensor, bg_dtype(kDLUInt, 8), size, NULL);
     } else {
         tensor->copy = offsets;
-        set_vector(tensor, (DLDataType){kDLInt, 64, 1}, rows + 1, NULL);
+        set_vector(tensor, bg_dtype(kDLInt, 64), rows + 1, NULL);
     }
     return BARGE_OK;
 }
@@ -240,8 +237,7 @@ static barge_status outline_offsets(const barge_table *table, uint32_t column, b
     uint32_t slot = is_union || part == BARGE_PART_SIZES ? 2 : 1;
     uint64_t width = is_union ? 4 : record->width, count = table->manifest.nodes[column].length;
     count += record->layout == BG_LAYOUT_BYTES || record->layout == BG_LAYOUT_LIST;
-    set_vector(tensor, (DLDataType){kDLInt, (uint8_t)(width * 8), 1}, count,
-               bg_column_buffer(table, column, slot));
+    set_vector(tensor, bg_dtype(kDLInt, width * 8), count, bg_column_buffer(table, column, slot));
     /* A column of no rows may lack its one offset. */
     if (bg_column_extent(table, column, slot).size < count * width)
         return make_zeros(table->storage.device, width, &tensor->copy, err);
@@ -292,7 +288,7 @@ static barge_status outline_part(const barge_table *table, uint32_t column, barg
     bg_layout layout = table->manifest.schema.fields[column].layout;
     uint64_t rows = table->manifest.nodes[column].length;
     if (part == BARGE_PART_VALIDITY) {
-        set_vector(tensor, BOOL, rows, NULL);
+        set_vector(tensor, bg_dtype(kDLBool, 8), rows, NULL);
         return layout == BG_LAYOUT_NULL
                    ? make_zeros(table->storage.device, rows, &tensor->copy, err)
                    : bg_bits_to_bytes(table->storage.device, bg_column_validity(table, column),
@@ -303,9 +299,9 @@ static barge_status outline_part(const barge_table *table, uint32_t column, barg
     if (part == BARGE_PART_OFFSETS || part == BARGE_PART_SIZES)
         return outline_offsets(table, column, part, tensor, err);
     if (part == BARGE_PART_TYPE_IDS)
-        set_vector(tensor, (DLDataType){kDLInt, 8, 1}, rows, bg_column_buffer(table, column, 1));
+        set_vector(tensor, bg_dtype(kDLInt, 8), rows, bg_column_buffer(table, column, 1));
     else if (layout == BG_LAYOUT_BYTES)
-        set_vector(tensor, BYTE, bg_column_extent(table, column, 2).size,
+        set_vector(tensor, bg_dtype(kDLUInt, 8), bg_column_extent(table, column, 2).size,
                    bg_column_buffer(table, column, 2));
     else
         return outline_values(table, column, part, tensor, err);
@@ -332,7 +328,7 @@ barge_status barge_table_buffer_to_dlpack(barge_table *table, DLManagedTensorVer
 {
     BG_TRY(bg_column_check(table, BARGE_ROOT, err));
     outline whole = {0};
-    set_vector(&whole, BYTE, table->manifest.buffer_size, table->storage.data);
+    set_vector(&whole, bg_dtype(kDLUInt, 8), table->manifest.buffer_size, table->storage.data);
     *tensor = export_outline(table, &whole);
     return BARGE_OK;
 }
@@ -351,8 +347,9 @@ barge_status barge_dlpack_to_legacy(DLManagedTensorVersioned *tensor, DLManagedT
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "the tensor is NULL, or not of DLPack version %d.x", DLPACK_MAJOR_VERSION);
     }
-    *legacy =
-        bg_duplicate(&(DLManagedTensor){tensor->dl_tensor, tensor, delete_legacy}, sizeof **legacy);
+    DLManagedTensor made = {
+        .dl_tensor = tensor->dl_tensor, .manager_ctx = tensor, .deleter = delete_legacy};
+    *legacy = bg_duplicate(&made, sizeof made);
     return BARGE_OK;
 }
 

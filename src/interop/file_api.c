@@ -13,8 +13,11 @@ barge_status bg_file_write_table(barge_table *table, const char *path, uint32_t 
                                  bg_file_progress *progress, barge_error *err)
 {
     BG_TRY(bg_column_check(table, BARGE_ROOT, err));
-    bg_file_contents contents = {table->manifest.bytes, .device = table->storage.device,
-                                 table->storage.data, table->manifest.buffer_size, progress};
+    bg_file_contents contents = {.manifest = table->manifest.bytes,
+                                 .device = table->storage.device,
+                                 .buffer = table->storage.data,
+                                 .buffer_size = table->manifest.buffer_size,
+                                 .progress = progress};
     return bg_file_write(path, &contents, mode, true, err);
 }
 
@@ -42,12 +45,16 @@ static barge_status map_buffer(const bg_file *file, bool verify, bg_file_progres
 {
     if (verify)
         BG_TRY(bg_file_check_blocks(file, progress, err));
-    mapping mapped = {mmap(NULL, file->file_size, PROT_READ, MAP_SHARED, file->fd, 0),
-                      file->file_size};
+    mapping mapped = {.start = mmap(NULL, file->file_size, PROT_READ, MAP_SHARED, file->fd, 0),
+                      .size = file->file_size};
     if (mapped.start == MAP_FAILED)
         return bg_fail_errno(err, "cannot map %s", bg_quote(file->path).text);
-    *storage = (bg_storage){bg_host(), mapped.start + file->buffer_offset,  file->buffer_size, true,
-                            unmap,     bg_duplicate(&mapped, sizeof mapped)};
+    *storage = (bg_storage){.device = bg_host(),
+                            .data = mapped.start + file->buffer_offset,
+                            .size = file->buffer_size,
+                            .read_only = true,
+                            .release = unmap,
+                            .owner = bg_duplicate(&mapped, sizeof mapped)};
     return BARGE_OK;
 }
 
@@ -56,7 +63,11 @@ static barge_status load_buffer(const bg_file *file, bg_device *device, bg_stora
 {
     bg_pooled *block;
     BG_TRY(bg_pooled_create(device, file->buffer_size, 1, &block, err));
-    *storage = (bg_storage){device, block->data, file->buffer_size, false, bg_pooled_free, block};
+    *storage = (bg_storage){.device = device,
+                            .data = block->data,
+                            .size = file->buffer_size,
+                            .release = bg_pooled_free,
+                            .owner = block};
     barge_status status = bg_file_read(file, 0, file->buffer_size, device, block->data, err);
     if (status != BARGE_OK)
         bg_pooled_free(block);
@@ -97,8 +108,8 @@ barge_status barge_file_open(const char *path, const barge_file_options *options
 barge_status barge_file_verify(const char *path, barge_error *err)
 {
     barge_table *table;
-    BG_TRY(barge_file_open(path, &(barge_file_options){sizeof(barge_file_options), .verify = true},
-                           &table, err));
+    barge_file_options options = {.struct_size = sizeof options, .verify = true};
+    BG_TRY(barge_file_open(path, &options, &table, err));
     barge_table_release(table);
     return BARGE_OK;
 }

@@ -1,7 +1,7 @@
 #include "interop/flatten.h"
 
 #include "base/checked.h"
-#include "base/memory.h"
+#include "interop/tensor_type.h"
 
 #include <barge/data.h>
 #include <inttypes.h>
@@ -98,7 +98,7 @@ barge_status bg_column_flatten(const barge_table *table, uint32_t field, const i
                                uint64_t count, bg_pooled **offsets, bg_pooled **bytes,
                                uint64_t *size, barge_error *err)
 {
-    bg_conversion step = {BG_STEP_STRING_SIZES, .count = count, .rows = rows};
+    bg_conversion step = {.step = BG_STEP_STRING_SIZES, .count = count, .rows = rows};
     BG_TRY(find_strings(table, field, &step.strings, err));
     bg_pooled *places, *copy = NULL;
     BG_TRY(bg_column_offsets(table, field, step, &places, size, err));
@@ -141,9 +141,20 @@ static barge_status choose_width(const barge_table *table, uint32_t field, const
 static barge_status pack_padded(const bg_pooled *bytes, const bg_pooled *lengths, int64_t shape[2],
                                 barge_table **padded, barge_error *err)
 {
-    DLDevice device = {(DLDeviceType)bytes->device->id.type, bytes->device->id.id};
-    DLManagedTensor tensors[] = {{{bytes->data, device, 2, {kDLUInt, 8, 1}, shape}},
-                                 {{lengths->data, device, 1, {kDLInt, 64, 1}, shape}}};
+    barge_device id = bytes->device->id;
+    DLDevice device = {.device_type = (DLDeviceType)id.type, .device_id = id.id};
+    DLManagedTensor tensors[] = {
+        {.dl_tensor = {.data = bytes->data,
+                       .device = device,
+                       .ndim = 2,
+                       .dtype = bg_dtype(kDLUInt, 8),
+                       .shape = shape}},
+        {.dl_tensor = {.data = lengths->data,
+                       .device = device,
+                       .ndim = 1,
+                       .dtype = bg_dtype(kDLInt, 64),
+                       .shape = shape}},
+    };
     barge_data *data;
     BG_TRY(barge_data_new(&data, err));
     barge_status status =
@@ -159,7 +170,7 @@ static barge_status pack_padded(const bg_pooled *bytes, const bg_pooled *lengths
 barge_status barge_column_to_padded(barge_table *table, barge_column column, uint64_t width,
                                     barge_table **padded, barge_error *err)
 {
-    bg_conversion step = {BG_STEP_STRING_SIZES};
+    bg_conversion step = {.step = BG_STEP_STRING_SIZES};
     BG_TRY(find_strings(table, column, &step.strings, err));
     step.count = table->manifest.nodes[column].length;
     bg_pooled *lengths, *on_host = NULL, *bytes = NULL;

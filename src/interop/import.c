@@ -9,7 +9,7 @@
 /* Arrow's C interface gives metadata no size, so it has to be walked to find its end. */
 static bool measure_metadata(const char *metadata, bg_bytes *bytes)
 {
-    *bytes = (bg_bytes){(const uint8_t *)metadata, 0};
+    *bytes = bg_bytes_at(metadata, 0);
     int32_t pairs = 0;
     if (metadata)
         memcpy(&pairs, metadata, sizeof pairs);
@@ -31,7 +31,8 @@ static barge_status add_field(const struct ArrowSchema *schema, const char *name
 {
     if (!schema || !schema->release)
         return bg_fail(err, BARGE_INVALID_INPUT, "an Arrow schema is NULL, or has been released");
-    bg_field_spec spec = {name ? name : schema->name, schema->format,
+    bg_field_spec spec = {.name = name ? name : schema->name,
+                          .format = schema->format,
                           .flags = schema->flags & BG_FIELD_ARROW_FLAGS,
                           .is_dictionary = schema->dictionary != NULL};
     if (!measure_metadata(schema->metadata, &spec.metadata))
@@ -54,7 +55,7 @@ barge_status bg_import_schema(const struct ArrowSchema *schema, const char *name
 {
     if (!name)
         return add_field(schema, NULL, &source->fields, err);
-    BG_TRY(bg_source_open_root(source, (bg_bytes){0}, err));
+    BG_TRY(bg_schema_open_root(&source->fields, (bg_bytes){0}, err));
     BG_TRY(add_field(schema, name, &source->fields, err));
     return bg_schema_close_field(&source->fields, err);
 }
@@ -126,7 +127,7 @@ static barge_status add_array(const struct ArrowArray *array, const bg_schema *s
     bg_buffer *buffers = source->buffers + source->num_buffers;
     for (uint32_t i = 0; i < count; i++) {
         const uint8_t *data = i < skipped ? NULL : array->buffers[i - skipped];
-        buffers[i] = (bg_buffer){data, data ? BG_SIZE_UNKNOWN : 0};
+        buffers[i] = (bg_buffer){.data = data, .size = data ? BG_SIZE_UNKNOWN : 0};
     }
     if (layout == BG_LAYOUT_VIEW && bg_is_host(source->device))
         BG_TRY(read_view_sizes(array, schema, field, buffers, err));
@@ -200,7 +201,7 @@ static bool simplify_axes(const DLTensor *tensor, int64_t element_size, geometry
 {
     uint32_t rank = 0;
     for (int i = 0; tensor->strides && i < tensor->ndim; i++) {
-        bg_axis axis = {(uint64_t)tensor->shape[i]};
+        bg_axis axis = {.extent = (uint64_t)tensor->shape[i]};
         int64_t span;
         if (axis.extent == 1)
             continue;
@@ -231,7 +232,8 @@ static bool find_buffer(const DLTensor *tensor, uint64_t element_size, geometry 
         !bg_within(first - before, size, INT64_MAX))
         return false;
     found->values.origin = before;
-    found->buffers[1] = (bg_buffer){(const uint8_t *)(uintptr_t)(first - before), size};
+    found->buffers[1] =
+        (bg_buffer){.data = (const uint8_t *)(uintptr_t)(first - before), .size = size};
     return true;
 }
 
@@ -285,7 +287,8 @@ static barge_status open_rows(const DLTensor *tensor, const char *name, const ge
     bg_metadata_add(&metadata, BG_EXTENSION_NAME, bg_text_bytes(BG_FIXED_SHAPE_TENSOR));
     set_shape(&metadata, BG_EXTENSION_METADATA, tensor->shape + 1, tensor->ndim - 1);
     barge_status status =
-        open_field(source, (bg_field_spec){name, (const char *)format.data}, &metadata, type, err);
+        open_field(source, (bg_field_spec){.name = name, .format = (const char *)format.data},
+                   &metadata, type, err);
     bg_writer_free(&format);
     BG_TRY(status);
     bg_array rows = {.length = (uint64_t)tensor->shape[0], .num_buffers = 1};
@@ -306,10 +309,10 @@ barge_status bg_import_tensor(const DLTensor *tensor, const char *name, bg_sourc
     BG_TRY(measure(tensor, name, type.size, &found, err));
     bool has_rows = tensor->ndim > 0 && found.row_elements <= INT32_MAX;
     source->kind = has_rows ? BARGE_KIND_TABLE : BARGE_KIND_TENSOR_SET;
-    BG_TRY(bg_source_open_root(source, (bg_bytes){0}, err));
+    BG_TRY(bg_schema_open_root(&source->fields, (bg_bytes){0}, err));
     BG_TRY(bg_source_add_root(source, has_rows ? (uint64_t)tensor->shape[0] : 0, err));
 
-    bg_field_spec spec = {name, type.format, .flags = type.flags};
+    bg_field_spec spec = {.name = name, .format = type.format, .flags = type.flags};
     bg_writer metadata = {0};
     if (tensor->ndim == 0) {
         spec.flags |= BG_FIELD_SCALAR;
@@ -320,7 +323,6 @@ barge_status bg_import_tensor(const DLTensor *tensor, const char *name, bg_sourc
         spec.name = "item";
     }
     BG_TRY(open_field(source, spec, &metadata, &type, err));
-    while (source->fields.depth)
-        BG_TRY(bg_schema_close_field(&source->fields, err));
+    BG_TRY(bg_schema_close_all(&source->fields, err));
     return bg_source_add_array(source, &found.values, found.buffers, found.axes, err);
 }

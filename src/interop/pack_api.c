@@ -48,7 +48,7 @@ static barge_status describe_column(const barge_table *table, barge_column colum
     const bg_manifest *manifest = &table->manifest;
     bool has_rows = !(manifest->schema.fields[column].flags & BG_FIELD_SCALAR);
     source->kind = has_rows ? BARGE_KIND_TABLE : BARGE_KIND_TENSOR_SET;
-    BG_TRY(bg_source_open_root(source, (bg_bytes){0}, err));
+    BG_TRY(bg_schema_open_root(&source->fields, (bg_bytes){0}, err));
     BG_TRY(bg_schema_add_subtree(&source->fields, &manifest->schema, column, NULL, err));
     BG_TRY(bg_schema_close_field(&source->fields, err));
     BG_TRY(bg_source_add_root(source, has_rows ? manifest->nodes[column].length : 0, err));

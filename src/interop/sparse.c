@@ -21,16 +21,18 @@ static const struct format_facts {
     uint8_t index_arrays;
     bool is_vector, is_by_column;
 } formats[] = {
-    [BARGE_SPARSE_DVEC] = {"DVEC", 0, .is_vector = true},
-    [BARGE_SPARSE_DMATR] = {"DMATR", 0},
-    [BARGE_SPARSE_DMATC] = {"DMATC", 0, .is_by_column = true},
-    [BARGE_SPARSE_CVEC] = {"CVEC", 1 << INDICES_0, .is_vector = true},
-    [BARGE_SPARSE_CSR] = {"CSR", COMPRESSED},
-    [BARGE_SPARSE_CSC] = {"CSC", COMPRESSED, .is_by_column = true},
-    [BARGE_SPARSE_DCSR] = {"DCSR", COMPRESSED | 1 << INDICES_0},
-    [BARGE_SPARSE_DCSC] = {"DCSC", COMPRESSED | 1 << INDICES_0, .is_by_column = true},
-    [BARGE_SPARSE_COOR] = {"COOR", COORDINATES},
-    [BARGE_SPARSE_COOC] = {"COOC", COORDINATES, .is_by_column = true},
+    [BARGE_SPARSE_DVEC] = {.name = "DVEC", .is_vector = true},
+    [BARGE_SPARSE_DMATR] = {.name = "DMATR"},
+    [BARGE_SPARSE_DMATC] = {.name = "DMATC", .is_by_column = true},
+    [BARGE_SPARSE_CVEC] = {.name = "CVEC", .index_arrays = 1 << INDICES_0, .is_vector = true},
+    [BARGE_SPARSE_CSR] = {.name = "CSR", .index_arrays = COMPRESSED},
+    [BARGE_SPARSE_CSC] = {.name = "CSC", .index_arrays = COMPRESSED, .is_by_column = true},
+    [BARGE_SPARSE_DCSR] = {.name = "DCSR", .index_arrays = COMPRESSED | 1 << INDICES_0},
+    [BARGE_SPARSE_DCSC] = {.name = "DCSC",
+                           .index_arrays = COMPRESSED | 1 << INDICES_0,
+                           .is_by_column = true},
+    [BARGE_SPARSE_COOR] = {.name = "COOR", .index_arrays = COORDINATES},
+    [BARGE_SPARSE_COOC] = {.name = "COOC", .index_arrays = COORDINATES, .is_by_column = true},
 };
 
 static const char *const structures[] = {
@@ -119,9 +121,11 @@ barge_status bg_sparse_encode(const barge_sparse *sparse, uint8_t descriptor[BG_
 {
     barge_sparse given = BARGE_SPARSE;
     BG_TRY(bg_options_read(&given, sizeof given, sparse, err));
-    sparse_record record = {given.format, given.structure,
-                            .shape = {given.shape[0], given.shape[1]}, given.num_stored,
-                            given.is_iso * IS_ISO | given.has_fill * HAS_FILL};
+    sparse_record record = {.format = given.format,
+                            .structure = given.structure,
+                            .shape = {given.shape[0], given.shape[1]},
+                            .num_stored = given.num_stored,
+                            .flags = given.is_iso * IS_ISO | given.has_fill * HAS_FILL};
     BG_TRY(check_descriptor(&record, err));
     memcpy(descriptor, &record, sizeof record);
     return BARGE_OK;
@@ -136,10 +140,13 @@ barge_status barge_table_sparse(const barge_table *table, barge_sparse *sparse, 
     sparse_record record;
     memcpy(&record, table->manifest.descriptor, sizeof record);
     BG_TRY(check_descriptor(&record, err));
-    *sparse = (barge_sparse){sparse->struct_size,    record.format,
-                             record.structure,       {record.shape[0], record.shape[1]},
-                             record.num_stored,      record.flags & IS_ISO,
-                             record.flags & HAS_FILL};
+    *sparse = (barge_sparse){.struct_size = sparse->struct_size,
+                             .format = record.format,
+                             .structure = record.structure,
+                             .shape = {record.shape[0], record.shape[1]},
+                             .num_stored = record.num_stored,
+                             .is_iso = record.flags & IS_ISO,
+                             .has_fill = record.flags & HAS_FILL};
     return BARGE_OK;
 }
 
@@ -219,8 +226,10 @@ static bg_integers integers_of(const matrix *m, int role)
     int64_t width = (int64_t)m->schema.fields[field].width;
     int64_t stride = array->rank ? m->source->axes[array->first_axis].stride : width;
     const uint8_t *data = m->source->buffers[array->first_buffer + 1].data + array->origin;
-    return (bg_integers){data + (int64_t)array->offset * stride, stride, (uint32_t)width,
-                         bg_format_is_signed(bg_field_format(&m->schema, field))};
+    return (bg_integers){.data = data + (int64_t)array->offset * stride,
+                         .stride = stride,
+                         .width = (uint32_t)width,
+                         .is_signed = bg_format_is_signed(bg_field_format(&m->schema, field))};
 }
 
 static barge_status report_fault(const matrix *m, bg_fault fault, barge_error *err)
@@ -229,12 +238,14 @@ static barge_status report_fault(const matrix *m, bg_fault fault, barge_error *e
         int role;
         const char *cause;
     } flaws[] = {
-        [BG_FLAW_RANGE] = {INDICES_1, "an index is out of range"},
-        [BG_FLAW_ORDER] = {INDICES_1, "indices are unsorted or repeated"},
-        [BG_FLAW_MAJOR_RANGE] = {INDICES_0, "an index is out of range"},
-        [BG_FLAW_MAJOR_ORDER] = {INDICES_0, "indices are unsorted or repeated"},
-        [BG_FLAW_POINTER] = {POINTERS, "pointers must rise from 0 to the number of stored values"},
-        [BG_FLAW_TRIANGLE] = {INDICES_1, "an entry is outside the stored triangle"},
+        [BG_FLAW_RANGE] = {.role = INDICES_1, .cause = "an index is out of range"},
+        [BG_FLAW_ORDER] = {.role = INDICES_1, .cause = "indices are unsorted or repeated"},
+        [BG_FLAW_MAJOR_RANGE] = {.role = INDICES_0, .cause = "an index is out of range"},
+        [BG_FLAW_MAJOR_ORDER] = {.role = INDICES_0, .cause = "indices are unsorted or repeated"},
+        [BG_FLAW_POINTER] = {.role = POINTERS,
+                             .cause = "pointers must rise from 0 to the number of stored values"},
+        [BG_FLAW_TRIANGLE] = {.role = INDICES_1,
+                              .cause = "an entry is outside the stored triangle"},
     };
     const char *item = !m->fields[POINTERS]      ? "entry"
                        : m->format->is_by_column ? "stored column"
@@ -250,8 +261,9 @@ static barge_status check_lone_pointer(const matrix *m, barge_error *err)
     bg_integers pointers = integers_of(m, POINTERS);
     uint64_t only = 0;
     BG_TRY(bg_copy(bg_host(), &only, m->source->device, pointers.data, pointers.width, err));
-    return only || m->descriptor.num_stored ? report_fault(m, (bg_fault){BG_FLAW_POINTER}, err)
-                                            : BARGE_OK;
+    return only || m->descriptor.num_stored
+               ? report_fault(m, (bg_fault){.flaw = BG_FLAW_POINTER}, err)
+               : BARGE_OK;
 }
 
 static barge_status check_indices(const matrix *m, barge_error *err)
@@ -279,7 +291,7 @@ static barge_status check_indices(const matrix *m, barge_error *err)
 
 barge_status bg_sparse_check(const bg_source *source, barge_validation level, barge_error *err)
 {
-    matrix m = {source, bg_source_schema(source)};
+    matrix m = {.source = source, .schema = bg_source_schema(source)};
     memcpy(&m.descriptor, source->descriptor, sizeof m.descriptor);
     BG_TRY(check_descriptor(&m.descriptor, err));
     m.format = &formats[m.descriptor.format];

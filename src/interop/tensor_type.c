@@ -15,38 +15,38 @@ static const struct {
     const char *name;
     uint8_t code, bits;
 } dtypes[] = {
-    {"int8", kDLInt, 8},
-    {"int16", kDLInt, 16},
-    {"int32", kDLInt, 32},
-    {"int64", kDLInt, 64},
-    {"int128", kDLInt, 128},
-    {"uint8", kDLUInt, 8},
-    {"uint16", kDLUInt, 16},
-    {"uint32", kDLUInt, 32},
-    {"uint64", kDLUInt, 64},
-    {"uint128", kDLUInt, 128},
-    {"int4", kDLInt, 4},
-    {"uint4", kDLUInt, 4},
-    {"float16", kDLFloat, 16},
-    {"float32", kDLFloat, 32},
-    {"float64", kDLFloat, 64},
-    {"float128", kDLFloat, 128},
-    {"bool", kDLBool, 8},
-    {"bfloat16", kDLBfloat, 16},
-    {"complex32", kDLComplex, 32},
-    {"complex64", kDLComplex, 64},
-    {"complex128", kDLComplex, 128},
-    {"float8_e3m4", kDLFloat8_e3m4, 8},
-    {"float8_e4m3", kDLFloat8_e4m3, 8},
-    {"float8_e4m3b11fnuz", kDLFloat8_e4m3b11fnuz, 8},
-    {"float8_e4m3fn", kDLFloat8_e4m3fn, 8},
-    {"float8_e4m3fnuz", kDLFloat8_e4m3fnuz, 8},
-    {"float8_e5m2", kDLFloat8_e5m2, 8},
-    {"float8_e5m2fnuz", kDLFloat8_e5m2fnuz, 8},
-    {"float8_e8m0fnu", kDLFloat8_e8m0fnu, 8},
-    {"float6_e2m3fn", kDLFloat6_e2m3fn, 6},
-    {"float6_e3m2fn", kDLFloat6_e3m2fn, 6},
-    {"float4_e2m1fn", kDLFloat4_e2m1fn, 4},
+    {.name = "int8", .code = kDLInt, .bits = 8},
+    {.name = "int16", .code = kDLInt, .bits = 16},
+    {.name = "int32", .code = kDLInt, .bits = 32},
+    {.name = "int64", .code = kDLInt, .bits = 64},
+    {.name = "int128", .code = kDLInt, .bits = 128},
+    {.name = "uint8", .code = kDLUInt, .bits = 8},
+    {.name = "uint16", .code = kDLUInt, .bits = 16},
+    {.name = "uint32", .code = kDLUInt, .bits = 32},
+    {.name = "uint64", .code = kDLUInt, .bits = 64},
+    {.name = "uint128", .code = kDLUInt, .bits = 128},
+    {.name = "int4", .code = kDLInt, .bits = 4},
+    {.name = "uint4", .code = kDLUInt, .bits = 4},
+    {.name = "float16", .code = kDLFloat, .bits = 16},
+    {.name = "float32", .code = kDLFloat, .bits = 32},
+    {.name = "float64", .code = kDLFloat, .bits = 64},
+    {.name = "float128", .code = kDLFloat, .bits = 128},
+    {.name = "bool", .code = kDLBool, .bits = 8},
+    {.name = "bfloat16", .code = kDLBfloat, .bits = 16},
+    {.name = "complex32", .code = kDLComplex, .bits = 32},
+    {.name = "complex64", .code = kDLComplex, .bits = 64},
+    {.name = "complex128", .code = kDLComplex, .bits = 128},
+    {.name = "float8_e3m4", .code = kDLFloat8_e3m4, .bits = 8},
+    {.name = "float8_e4m3", .code = kDLFloat8_e4m3, .bits = 8},
+    {.name = "float8_e4m3b11fnuz", .code = kDLFloat8_e4m3b11fnuz, .bits = 8},
+    {.name = "float8_e4m3fn", .code = kDLFloat8_e4m3fn, .bits = 8},
+    {.name = "float8_e4m3fnuz", .code = kDLFloat8_e4m3fnuz, .bits = 8},
+    {.name = "float8_e5m2", .code = kDLFloat8_e5m2, .bits = 8},
+    {.name = "float8_e5m2fnuz", .code = kDLFloat8_e5m2fnuz, .bits = 8},
+    {.name = "float8_e8m0fnu", .code = kDLFloat8_e8m0fnu, .bits = 8},
+    {.name = "float6_e2m3fn", .code = kDLFloat6_e2m3fn, .bits = 6},
+    {.name = "float6_e3m2fn", .code = kDLFloat6_e3m2fn, .bits = 6},
+    {.name = "float4_e2m1fn", .code = kDLFloat4_e2m1fn, .bits = 4},
 };
 
 /* Arrow's format letter for each type code and size in bytes. */
@@ -105,7 +105,8 @@ static bool parse_dtype(bg_bytes name, uint64_t size, DLDataType *dtype)
         if (!take(&reader, dtypes[i].name) ||
             (take(&reader, "_x") && !take_number(&reader, &lanes)) || reader.left)
             continue;
-        *dtype = (DLDataType){dtypes[i].code, dtypes[i].bits, (uint16_t)lanes};
+        *dtype =
+            (DLDataType){.code = dtypes[i].code, .bits = dtypes[i].bits, .lanes = (uint16_t)lanes};
         return lanes && lanes <= UINT16_MAX && lanes * dtypes[i].bits == size * 8;
     }
     return false;
@@ -117,12 +118,12 @@ bool bg_field_dtype(const bg_schema *schema, uint32_t field, uint32_t outer, DLD
     const char *format = bg_field_format(schema, field);
     if (record->layout == BG_LAYOUT_BITS || record->flags & BG_FIELD_BYTE_BOOL ||
         (*format == 'c' && bg_field_metadata_is(schema, field, BG_EXTENSION_NAME, "arrow.bool8"))) {
-        *dtype = (DLDataType){kDLBool, 8, 1};
+        *dtype = bg_dtype(kDLBool, 8);
         return true;
     }
     for (int code = 0; code <= kDLFloat && !format[1] && record->width <= 8; code++) {
         if (letters[code][record->width] == *format) {
-            *dtype = (DLDataType){(uint8_t)code, (uint8_t)(record->width * 8), 1};
+            *dtype = bg_dtype(code, record->width * 8);
             return true;
         }
     }

@@ -15,6 +15,11 @@
 /* Gives the shape of a flat tensor whose rows are too long for a fixed-size list. */
 #define BG_SHAPE_KEY "barge:shape"
 
+static inline DLDataType bg_dtype(int code, uint64_t bits)
+{
+    return (DLDataType){.code = (uint8_t)code, .bits = (uint8_t)bits, .lanes = 1};
+}
+
 /* Runs the deleter of a DLManagedTensorVersioned, if it has one. Accepts NULL. */
 void bg_tensor_delete(void *tensor);
 

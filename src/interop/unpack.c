@@ -78,8 +78,11 @@ barge_status bg_storage_open(const void *buffer, uint64_t size, const barge_unpa
     /* Options that are too new are refused, but their `release` must still be called. */
     if (status != BARGE_OK && given->struct_size >= sizeof options)
         options = *given;
-    *storage = (bg_storage){
-        NULL, (uint8_t *)buffer, size, options.read_only, options.release, options.owner};
+    *storage = (bg_storage){.data = (uint8_t *)buffer,
+                            .size = size,
+                            .read_only = options.read_only,
+                            .release = options.release,
+                            .owner = options.owner};
     *level = options.validate;
     if (status == BARGE_OK && size && !buffer)
         status = bg_fail(err, BARGE_INVALID_INPUT, "the buffer is NULL, but its size is not 0");
@@ -110,6 +113,6 @@ barge_status barge_unpack(const void *manifest, size_t manifest_size, const void
     bg_storage storage;
     barge_validation level;
     BG_TRY(bg_storage_open(buffer, buffer_size, options, &storage, &level, err));
-    return bg_table_adopt((bg_bytes){manifest, manifest ? manifest_size : 0}, &storage, level,
+    return bg_table_adopt(bg_bytes_at(manifest, manifest ? manifest_size : 0), &storage, level,
                           table, err);
 }

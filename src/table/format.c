@@ -130,12 +130,22 @@ static bool parse_long(const char *format, bg_layout *layout, uint64_t *width)
 }
 
 const bg_letter bg_format_letters[256] = {
-    ['b'] = {BG_LAYOUT_BITS, 0},  ['c'] = {BG_LAYOUT_FIXED, 1}, ['C'] = {BG_LAYOUT_FIXED, 1},
-    ['s'] = {BG_LAYOUT_FIXED, 2}, ['S'] = {BG_LAYOUT_FIXED, 2}, ['i'] = {BG_LAYOUT_FIXED, 4},
-    ['I'] = {BG_LAYOUT_FIXED, 4}, ['l'] = {BG_LAYOUT_FIXED, 8}, ['L'] = {BG_LAYOUT_FIXED, 8},
-    ['e'] = {BG_LAYOUT_FIXED, 2}, ['f'] = {BG_LAYOUT_FIXED, 4}, ['g'] = {BG_LAYOUT_FIXED, 8},
-    ['z'] = {BG_LAYOUT_BYTES, 4}, ['Z'] = {BG_LAYOUT_BYTES, 8}, ['u'] = {BG_LAYOUT_BYTES, 4},
-    ['U'] = {BG_LAYOUT_BYTES, 8},
+    ['b'] = {.layout = BG_LAYOUT_BITS, .width = 0},
+    ['c'] = {.layout = BG_LAYOUT_FIXED, .width = 1},
+    ['C'] = {.layout = BG_LAYOUT_FIXED, .width = 1},
+    ['s'] = {.layout = BG_LAYOUT_FIXED, .width = 2},
+    ['S'] = {.layout = BG_LAYOUT_FIXED, .width = 2},
+    ['i'] = {.layout = BG_LAYOUT_FIXED, .width = 4},
+    ['I'] = {.layout = BG_LAYOUT_FIXED, .width = 4},
+    ['l'] = {.layout = BG_LAYOUT_FIXED, .width = 8},
+    ['L'] = {.layout = BG_LAYOUT_FIXED, .width = 8},
+    ['e'] = {.layout = BG_LAYOUT_FIXED, .width = 2},
+    ['f'] = {.layout = BG_LAYOUT_FIXED, .width = 4},
+    ['g'] = {.layout = BG_LAYOUT_FIXED, .width = 8},
+    ['z'] = {.layout = BG_LAYOUT_BYTES, .width = 4},
+    ['Z'] = {.layout = BG_LAYOUT_BYTES, .width = 8},
+    ['u'] = {.layout = BG_LAYOUT_BYTES, .width = 4},
+    ['U'] = {.layout = BG_LAYOUT_BYTES, .width = 8},
 };
 
 bool bg_format_parse(const char *format, bg_layout *layout, uint64_t *width)

@@ -197,9 +197,10 @@ barge_status bg_schema_check(const bg_schema *schema, barge_error *err)
 
 bg_schema bg_schema_built(const bg_schema_builder *builder)
 {
-    return (bg_schema){(const bg_field *)builder->fields.data, (const char *)builder->text.data,
-                       (uint32_t)(builder->fields.size / sizeof(bg_field)),
-                       (uint32_t)builder->text.size};
+    return (bg_schema){.fields = (const bg_field *)builder->fields.data,
+                       .text = (const char *)builder->text.data,
+                       .num_fields = (uint32_t)(builder->fields.size / sizeof(bg_field)),
+                       .text_size = (uint32_t)builder->text.size};
 }
 
 static bg_field *field_of(bg_schema_builder *builder, uint32_t field)
@@ -213,8 +214,8 @@ static bg_text_range put_text(bg_writer *text, bg_bytes bytes)
     if (text->size == 0)
         bg_put_u8(text, 0);
     if (bytes.size == 0)
-        return (bg_text_range){0, 0};
-    bg_text_range range = {(uint32_t)text->size, (uint32_t)bytes.size};
+        return (bg_text_range){0};
+    bg_text_range range = {.offset = (uint32_t)text->size, .size = (uint32_t)bytes.size};
     uint8_t *space = bg_put_space(text, bytes.size + 1);
     memcpy(space, bytes.data, bytes.size);
     space[bytes.size] = 0;
@@ -260,6 +261,12 @@ barge_status bg_schema_open_field(bg_schema_builder *builder, const bg_field_spe
     return BARGE_OK;
 }
 
+barge_status bg_schema_open_root(bg_schema_builder *builder, bg_bytes metadata, barge_error *err)
+{
+    bg_field_spec root = {.format = "+s", .metadata = metadata};
+    return bg_schema_open_field(builder, &root, err);
+}
+
 barge_status bg_schema_close_field(bg_schema_builder *builder, barge_error *err)
 {
     BG_ASSERT(builder->depth > 0);
@@ -271,12 +278,21 @@ barge_status bg_schema_close_field(bg_schema_builder *builder, barge_error *err)
     return check_children(&schema, field, err);
 }
 
+barge_status bg_schema_close_all(bg_schema_builder *builder, barge_error *err)
+{
+    while (builder->depth)
+        BG_TRY(bg_schema_close_field(builder, err));
+    return BARGE_OK;
+}
+
 bg_field_spec bg_field_spec_of(const bg_schema *schema, uint32_t field)
 {
     const bg_field *record = &schema->fields[field];
-    return (bg_field_spec){bg_field_name(schema, field), bg_field_format(schema, field),
-                           bg_field_metadata(schema, field), record->flags,
-                           record->layout == BG_LAYOUT_DICTIONARY};
+    return (bg_field_spec){.name = bg_field_name(schema, field),
+                           .format = bg_field_format(schema, field),
+                           .metadata = bg_field_metadata(schema, field),
+                           .flags = record->flags,
+                           .is_dictionary = record->layout == BG_LAYOUT_DICTIONARY};
 }
 
 barge_status bg_schema_add_subtree(bg_schema_builder *builder, const bg_schema *from,

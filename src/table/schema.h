@@ -79,7 +79,7 @@ static inline const char *bg_field_format(const bg_schema *schema, uint32_t fiel
 static inline bg_bytes bg_field_metadata(const bg_schema *schema, uint32_t field)
 {
     bg_text_range range = schema->fields[field].metadata;
-    return (bg_bytes){(const uint8_t *)schema->text + range.offset, range.size};
+    return bg_bytes_at(schema->text + range.offset, range.size);
 }
 
 /* Looks up one metadata key; `value` borrows from the schema. */
@@ -131,8 +131,12 @@ bg_field_spec bg_field_spec_of(const bg_schema *schema, uint32_t field);
 /* Copies from `spec`. Refuses an unknown format, and whatever passes a limit. */
 barge_status bg_schema_open_field(bg_schema_builder *builder, const bg_field_spec *spec,
                                   barge_error *err);
+/* Opens the root struct in an empty builder. */
+barge_status bg_schema_open_root(bg_schema_builder *builder, bg_bytes metadata, barge_error *err);
 /* Refuses children that do not suit the field's format. */
 barge_status bg_schema_close_field(bg_schema_builder *builder, barge_error *err);
+/* Closes every field that is open, the root last. */
+barge_status bg_schema_close_all(bg_schema_builder *builder, barge_error *err);
 /* Adds a field of another schema with its descendants, under `name` unless that is NULL. */
 barge_status bg_schema_add_subtree(bg_schema_builder *builder, const bg_schema *from,
                                    uint32_t field, const char *name, barge_error *err);

@@ -33,8 +33,8 @@ barge_status bg_schema_find(const bg_schema *schema, const char *name, uint32_t 
 void bg_schema_index_names(const bg_schema *schema, bg_map *by_name)
 {
     BG_EACH_CHILD (column, schema, 0) {
-        bg_bytes name = {(const uint8_t *)bg_field_name(schema, column),
-                         schema->fields[column].name.size};
+        bg_bytes name =
+            bg_bytes_at(bg_field_name(schema, column), schema->fields[column].name.size);
         bg_map_put(by_name, name, (void *)&schema->fields[bg_map_get(by_name, name) ? 0 : column]);
     }
 }

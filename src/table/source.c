@@ -36,11 +36,6 @@ barge_status bg_source_add_array(bg_source *source, const bg_array *array, const
     return BARGE_OK;
 }
 
-barge_status bg_source_open_root(bg_source *source, bg_bytes metadata, barge_error *err)
-{
-    return bg_schema_open_field(&source->fields, &(bg_field_spec){"", "+s", metadata}, err);
-}
-
 barge_status bg_source_add_root(bg_source *source, uint64_t rows, barge_error *err)
 {
     return bg_source_add_array(source, &(bg_array){.length = rows, .num_buffers = 1},

@@ -74,8 +74,6 @@ static inline size_t bg_source_num_chunks(const bg_source *source)
 barge_status bg_source_add_array(bg_source *source, const bg_array *array, const bg_buffer *buffers,
                                  const bg_axis *axes, barge_error *err);
 
-/* Opens the root struct in the schema of an empty source. */
-barge_status bg_source_open_root(bg_source *source, bg_bytes metadata, barge_error *err);
 /* Begins a chunk by appending the root's array. */
 barge_status bg_source_add_root(bg_source *source, uint64_t rows, barge_error *err);
 /* Appends the arrays of one field of `from`, and of its descendants, as they are in `chunk`. */

@@ -81,7 +81,7 @@ int py_to_timeout(PyObject *object, void *seconds)
 
 int py_to_device(PyObject *object, void *device)
 {
-    *(barge_device *)device = (barge_device){BARGE_DEVICE_ANY, 0};
+    *(barge_device *)device = (barge_device){.type = BARGE_DEVICE_ANY};
     if (object == Py_None)
         return 1;
     /* A torch.device prints as its name. */
@@ -145,7 +145,7 @@ bool py_names_read(PyObject *tuple, py_names *names)
             return false;
         }
     }
-    *names = (py_names){items, (size_t)count};
+    *names = (py_names){.items = items, .count = (size_t)count};
     return true;
 }
 

@@ -32,7 +32,8 @@ bool py_arrow_take_array(PyObject *schema_capsule, PyObject *array_capsule,
     if (!PyCapsule_IsValid(array_capsule, "arrow_array"))
         return py_wrong_type("a capsule named arrow_array", array_capsule) != NULL;
     struct ArrowArray *held = PyCapsule_GetPointer(array_capsule, "arrow_array");
-    *array = (struct ArrowDeviceArray){*held, .device_id = -1, .device_type = ARROW_DEVICE_CPU};
+    *array =
+        (struct ArrowDeviceArray){.array = *held, .device_id = -1, .device_type = ARROW_DEVICE_CPU};
     held->release = NULL;
     return true;
 }
@@ -127,4 +128,5 @@ static PyObject *export_arrow(PyObject *Py_UNUSED(module), PyObject *args)
     return export_array(table, column, strcmp(form, "device_array") == 0);
 }
 
-PyMethodDef py_arrow_functions[] = {{"export_arrow", export_arrow, METH_VARARGS}, {0}};
+PyMethodDef py_arrow_functions[] = {
+    {.ml_name = "export_arrow", .ml_meth = export_arrow, .ml_flags = METH_VARARGS}, {0}};

@@ -61,9 +61,9 @@ static barge_status read_tensor(const DLManagedTensorVersioned *managed, py_borr
         (tensor->strides && tensor->shape[0] > 1 && tensor->strides[0] != 1))
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "the data must be a contiguous tensor of bytes, with one dimension");
-    barge_device device = {tensor->device.device_type, tensor->device.device_id};
+    barge_device device = {.type = tensor->device.device_type, .id = tensor->device.device_id};
     if (device.type == kDLCUDAHost)
-        device = (barge_device){BARGE_DEVICE_HOST, 0};
+        device = (barge_device){.type = BARGE_DEVICE_HOST};
     borrowed->bytes = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
     borrowed->size = (uint64_t)tensor->shape[0];
     borrowed->options.device = device;

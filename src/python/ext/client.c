@@ -158,25 +158,27 @@ static PyObject *get_daemon_name(PyObject *self, void *Py_UNUSED(closure))
     return py_from_text(barge_client_daemon_name(py_owned(self)));
 }
 
-static PyGetSetDef properties[] = {{"socket", get_socket}, {"daemon_name", get_daemon_name}, {0}};
+static PyGetSetDef properties[] = {
+    {.name = "socket", .get = get_socket}, {.name = "daemon_name", .get = get_daemon_name}, {0}};
 
 static PyMethodDef methods[] = {
-    {"send", send_table, METH_VARARGS},
-    {"get", get_table, METH_VARARGS},
-    {"recv", recv_table, METH_VARARGS},
-    {"drop", drop, METH_VARARGS},
-    {"list", list, METH_O},
-    {"describe", describe, METH_VARARGS},
-    {"stats", stats, METH_NOARGS},
-    {"peers", peers, METH_NOARGS},
-    {"add_peer", add_peer, METH_VARARGS},
-    {"remove_peer", remove_peer, METH_O},
-    {"drain", drain, METH_O},
-    {"resume", resume, METH_NOARGS},
+    {.ml_name = "send", .ml_meth = send_table, .ml_flags = METH_VARARGS},
+    {.ml_name = "get", .ml_meth = get_table, .ml_flags = METH_VARARGS},
+    {.ml_name = "recv", .ml_meth = recv_table, .ml_flags = METH_VARARGS},
+    {.ml_name = "drop", .ml_meth = drop, .ml_flags = METH_VARARGS},
+    {.ml_name = "list", .ml_meth = list, .ml_flags = METH_O},
+    {.ml_name = "describe", .ml_meth = describe, .ml_flags = METH_VARARGS},
+    {.ml_name = "stats", .ml_meth = stats, .ml_flags = METH_NOARGS},
+    {.ml_name = "peers", .ml_meth = peers, .ml_flags = METH_NOARGS},
+    {.ml_name = "add_peer", .ml_meth = add_peer, .ml_flags = METH_VARARGS},
+    {.ml_name = "remove_peer", .ml_meth = remove_peer, .ml_flags = METH_O},
+    {.ml_name = "drain", .ml_meth = drain, .ml_flags = METH_O},
+    {.ml_name = "resume", .ml_meth = resume, .ml_flags = METH_NOARGS},
     {0},
 };
 
-PyMethodDef py_client_functions[] = {{"connect", connect_client, METH_VARARGS}, {0}};
+PyMethodDef py_client_functions[] = {
+    {.ml_name = "connect", .ml_meth = connect_client, .ml_flags = METH_VARARGS}, {0}};
 
 py_handle_class py_client_class = {.name = "barge._barge.Client",
                                    .noun = "a client handle",

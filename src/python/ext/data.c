@@ -180,20 +180,20 @@ static PyObject *set_sparse(PyObject *self, PyObject *args)
 }
 
 static PyMethodDef methods[] = {
-    {"add_tensor", add_tensor, METH_VARARGS},
-    {"add_array", add_array, METH_VARARGS},
-    {"add_stream", add_stream, METH_VARARGS},
-    {"add_strings", add_strings, METH_VARARGS},
-    {"add_metadata", add_metadata, METH_VARARGS},
-    {"set_sparse", set_sparse, METH_VARARGS},
+    {.ml_name = "add_tensor", .ml_meth = add_tensor, .ml_flags = METH_VARARGS},
+    {.ml_name = "add_array", .ml_meth = add_array, .ml_flags = METH_VARARGS},
+    {.ml_name = "add_stream", .ml_meth = add_stream, .ml_flags = METH_VARARGS},
+    {.ml_name = "add_strings", .ml_meth = add_strings, .ml_flags = METH_VARARGS},
+    {.ml_name = "add_metadata", .ml_meth = add_metadata, .ml_flags = METH_VARARGS},
+    {.ml_name = "set_sparse", .ml_meth = set_sparse, .ml_flags = METH_VARARGS},
     {0},
 };
 
 PyMethodDef py_data_functions[] = {
-    {"data_new", data_new, METH_NOARGS},
-    {"data_from_table", data_from_table, METH_O},
-    {"data_from_array", data_from_array, METH_VARARGS},
-    {"data_from_stream", data_from_stream, METH_O},
+    {.ml_name = "data_new", .ml_meth = data_new, .ml_flags = METH_NOARGS},
+    {.ml_name = "data_from_table", .ml_meth = data_from_table, .ml_flags = METH_O},
+    {.ml_name = "data_from_array", .ml_meth = data_from_array, .ml_flags = METH_VARARGS},
+    {.ml_name = "data_from_stream", .ml_meth = data_from_stream, .ml_flags = METH_O},
     {0},
 };
 

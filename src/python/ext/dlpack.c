@@ -58,7 +58,7 @@ DLManagedTensorVersioned *py_dlpack_take(PyObject *capsule)
     PyCapsule_SetName(capsule, "used_" LEGACY);
     DLManagedTensorVersioned *tensor = BG_NEW(DLManagedTensorVersioned);
     /* The legacy struct cannot say that its memory may be written. */
-    *tensor = (DLManagedTensorVersioned){.version = {1, 0},
+    *tensor = (DLManagedTensorVersioned){.version = {.major = 1, .minor = 0},
                                          .manager_ctx = legacy,
                                          .deleter = delete_upgraded,
                                          .flags = DLPACK_FLAG_BITMASK_READ_ONLY,

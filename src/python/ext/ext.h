@@ -115,7 +115,8 @@ int py_to_table(PyObject *object, void *table);
 int py_to_client(PyObject *object, void *client);
 
 /* Adds a type to the module. The module is never unloaded, so the type lasts. */
-PyTypeObject *py_add_type(PyObject *module, PyType_Spec *spec);
+PyTypeObject *py_add_type(PyObject *module, const char *name, int size, unsigned flags,
+                          PyType_Slot *slots);
 /* The last step of each type's deallocator. */
 void py_free_object(PyObject *self);
 

@@ -62,9 +62,11 @@ int py_to_client(PyObject *object, void *client)
     return unwrap(&py_client_class, object, client);
 }
 
-PyTypeObject *py_add_type(PyObject *module, PyType_Spec *spec)
+PyTypeObject *py_add_type(PyObject *module, const char *name, int size, unsigned flags,
+                          PyType_Slot *slots)
 {
-    PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(spec);
+    PyType_Spec spec = {.name = name, .basicsize = size, .flags = flags, .slots = slots};
+    PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(&spec);
     if (type && PyModule_AddType(module, type) < 0)
         Py_CLEAR(type);
     return type;
@@ -80,15 +82,13 @@ void py_free_object(PyObject *self)
 static bool add_handle_class(PyObject *module, py_handle_class *class)
 {
     /* A slot may not be NULL, so a class without properties ends the list one slot early. */
-    PyType_Slot slots[] = {{Py_tp_dealloc, free_handle},
-                           {Py_tp_methods, class->methods},
-                           {class->properties ? Py_tp_getset : 0, class->properties},
-                           {0}};
-    PyType_Spec spec = {.name = class->name,
-                        .basicsize = sizeof(handle_object),
-                        .flags = Py_TPFLAGS_DISALLOW_INSTANTIATION,
-                        .slots = slots};
-    class->type = py_add_type(module, &spec);
+    PyType_Slot slots[] = {
+        {.slot = Py_tp_dealloc, .pfunc = free_handle},
+        {.slot = Py_tp_methods, .pfunc = class->methods},
+        {.slot = class->properties ? Py_tp_getset : 0, .pfunc = class->properties},
+        {0}};
+    class->type = py_add_type(module, class->name, sizeof(handle_object),
+                              Py_TPFLAGS_DISALLOW_INSTANTIATION, slots);
     return class->type != NULL;
 }
 
@@ -109,8 +109,8 @@ static PyObject *set_pool_limit(PyObject *Py_UNUSED(module), PyObject *argument)
 }
 
 static PyMethodDef functions[] = {
-    {"set_pool_limit", set_pool_limit, METH_O},
-    {"gpu_count", gpu_count, METH_NOARGS},
+    {.ml_name = "set_pool_limit", .ml_meth = set_pool_limit, .ml_flags = METH_O},
+    {.ml_name = "gpu_count", .ml_meth = gpu_count, .ml_flags = METH_NOARGS},
     {0},
 };
 

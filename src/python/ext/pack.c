@@ -108,13 +108,13 @@ static PyObject *file_verify(PyObject *Py_UNUSED(module), PyObject *argument)
 }
 
 PyMethodDef py_pack_functions[] = {
-    {"pack", pack, METH_VARARGS},
-    {"unpack", unpack, METH_VARARGS},
-    {"cudf_unpack", cudf_unpack, METH_VARARGS},
-    {"cudf_pack", cudf_pack, METH_VARARGS},
-    {"cudf_convert", cudf_convert, METH_O},
-    {"file_write", file_write, METH_VARARGS},
-    {"file_open", file_open, METH_VARARGS},
-    {"file_verify", file_verify, METH_O},
+    {.ml_name = "pack", .ml_meth = pack, .ml_flags = METH_VARARGS},
+    {.ml_name = "unpack", .ml_meth = unpack, .ml_flags = METH_VARARGS},
+    {.ml_name = "cudf_unpack", .ml_meth = cudf_unpack, .ml_flags = METH_VARARGS},
+    {.ml_name = "cudf_pack", .ml_meth = cudf_pack, .ml_flags = METH_VARARGS},
+    {.ml_name = "cudf_convert", .ml_meth = cudf_convert, .ml_flags = METH_O},
+    {.ml_name = "file_write", .ml_meth = file_write, .ml_flags = METH_VARARGS},
+    {.ml_name = "file_open", .ml_meth = file_open, .ml_flags = METH_VARARGS},
+    {.ml_name = "file_verify", .ml_meth = file_verify, .ml_flags = METH_O},
     {0},
 };

@@ -67,7 +67,7 @@ static PyObject *partition(PyObject *Py_UNUSED(module), PyObject *args)
 }
 
 PyMethodDef py_partition_functions[] = {
-    {"hash_rows", hash_rows, METH_VARARGS},
-    {"partition", partition, METH_VARARGS},
+    {.ml_name = "hash_rows", .ml_meth = hash_rows, .ml_flags = METH_VARARGS},
+    {.ml_name = "partition", .ml_meth = partition, .ml_flags = METH_VARARGS},
     {0},
 };

@@ -174,25 +174,25 @@ static PyObject *writer_abort(PyObject *self, PyObject *Py_UNUSED(args))
 }
 
 static PyMethodDef shuffle_methods[] = {
-    {"owner", shuffle_owner, METH_O},
-    {"decider", shuffle_decider, METH_NOARGS},
-    {"writer", shuffle_writer, METH_VARARGS},
-    {"read", shuffle_read, METH_VARARGS},
-    {"read_batch", shuffle_read_batch, METH_VARARGS},
-    {"sizes", shuffle_sizes, METH_O},
-    {"drop", shuffle_drop, METH_NOARGS},
+    {.ml_name = "owner", .ml_meth = shuffle_owner, .ml_flags = METH_O},
+    {.ml_name = "decider", .ml_meth = shuffle_decider, .ml_flags = METH_NOARGS},
+    {.ml_name = "writer", .ml_meth = shuffle_writer, .ml_flags = METH_VARARGS},
+    {.ml_name = "read", .ml_meth = shuffle_read, .ml_flags = METH_VARARGS},
+    {.ml_name = "read_batch", .ml_meth = shuffle_read_batch, .ml_flags = METH_VARARGS},
+    {.ml_name = "sizes", .ml_meth = shuffle_sizes, .ml_flags = METH_O},
+    {.ml_name = "drop", .ml_meth = shuffle_drop, .ml_flags = METH_NOARGS},
     {0},
 };
 
 static PyMethodDef writer_methods[] = {
-    {"put", writer_put, METH_VARARGS},
-    {"commit", writer_commit, METH_O},
-    {"abort", writer_abort, METH_NOARGS},
+    {.ml_name = "put", .ml_meth = writer_put, .ml_flags = METH_VARARGS},
+    {.ml_name = "commit", .ml_meth = writer_commit, .ml_flags = METH_O},
+    {.ml_name = "abort", .ml_meth = writer_abort, .ml_flags = METH_NOARGS},
     {0},
 };
 
 PyMethodDef py_shuffle_functions[] = {
-    {"open_shuffle", open_shuffle, METH_VARARGS},
+    {.ml_name = "open_shuffle", .ml_meth = open_shuffle, .ml_flags = METH_VARARGS},
     {0},
 };
 

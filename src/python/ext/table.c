@@ -178,17 +178,28 @@ static PyObject *ack(PyObject *self, PyObject *Py_UNUSED(args))
 }
 
 static PyGetSetDef properties[] = {
-    {"kind", get_kind},         {"num_rows", get_num_rows}, {"num_columns", get_num_columns},
-    {"version", get_version},   {"device", get_device},     {"read_only", get_read_only},
-    {"manifest", get_manifest}, {"nbytes", get_nbytes},     {0},
+    {.name = "kind", .get = get_kind},
+    {.name = "num_rows", .get = get_num_rows},
+    {.name = "num_columns", .get = get_num_columns},
+    {.name = "version", .get = get_version},
+    {.name = "device", .get = get_device},
+    {.name = "read_only", .get = get_read_only},
+    {.name = "manifest", .get = get_manifest},
+    {.name = "nbytes", .get = get_nbytes},
+    {0},
 };
 
 static PyMethodDef methods[] = {
-    {"find", find, METH_O},           {"child", child, METH_VARARGS},
-    {"describe", describe, METH_O},   {"metadata", metadata, METH_O},
-    {"string", string, METH_VARARGS}, {"padded", padded, METH_VARARGS},
-    {"copy", copy, METH_VARARGS},     {"sparse", sparse, METH_NOARGS},
-    {"ack", ack, METH_NOARGS},        {0},
+    {.ml_name = "find", .ml_meth = find, .ml_flags = METH_O},
+    {.ml_name = "child", .ml_meth = child, .ml_flags = METH_VARARGS},
+    {.ml_name = "describe", .ml_meth = describe, .ml_flags = METH_O},
+    {.ml_name = "metadata", .ml_meth = metadata, .ml_flags = METH_O},
+    {.ml_name = "string", .ml_meth = string, .ml_flags = METH_VARARGS},
+    {.ml_name = "padded", .ml_meth = padded, .ml_flags = METH_VARARGS},
+    {.ml_name = "copy", .ml_meth = copy, .ml_flags = METH_VARARGS},
+    {.ml_name = "sparse", .ml_meth = sparse, .ml_flags = METH_NOARGS},
+    {.ml_name = "ack", .ml_meth = ack, .ml_flags = METH_NOARGS},
+    {0},
 };
 
 py_handle_class py_table_class = {.name = "barge._barge.Table",

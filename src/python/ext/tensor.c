@@ -264,15 +264,22 @@ static PyObject *get_column(PyObject *self, void *Py_UNUSED(closure))
     return PyLong_FromUnsignedLong(((tensor_object *)self)->column);
 }
 
-static PyGetSetDef properties[] = {{"_handle", get_handle}, {"_column", get_column}, {0}};
+static PyGetSetDef properties[] = {
+    {.name = "_handle", .get = get_handle}, {.name = "_column", .get = get_column}, {0}};
 
 static PyMethodDef methods[] = {
-    {"__dlpack__", (PyCFunction)(void (*)(void))dlpack, METH_FASTCALL | METH_KEYWORDS,
-     "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
-     "A DLPack capsule: the versioned kind from max_version (1, 0), and else the legacy kind."},
-    {"__dlpack_device__", dlpack_device, METH_NOARGS, "DLPack's device type and id."},
-    {"_layout", layout, METH_NOARGS},
-    {"_place", place, METH_NOARGS},
+    {.ml_name = "__dlpack__",
+     .ml_meth = (PyCFunction)(void (*)(void))dlpack,
+     .ml_flags = METH_FASTCALL | METH_KEYWORDS,
+     .ml_doc =
+         "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\n"
+         "A DLPack capsule: the versioned kind from max_version (1, 0), and else the legacy kind."},
+    {.ml_name = "__dlpack_device__",
+     .ml_meth = dlpack_device,
+     .ml_flags = METH_NOARGS,
+     .ml_doc = "DLPack's device type and id."},
+    {.ml_name = "_layout", .ml_meth = layout, .ml_flags = METH_NOARGS},
+    {.ml_name = "_place", .ml_meth = place, .ml_flags = METH_NOARGS},
     {0},
 };
 
@@ -285,22 +292,20 @@ bool py_tensor_init(PyObject *module)
             return false;
     }
     PyType_Slot slots[] = {
-        {Py_tp_new, tensor_new},
-        {Py_tp_dealloc, tensor_dealloc},
-        {Py_tp_methods, methods},
-        {Py_tp_getset, properties},
+        {.slot = Py_tp_new, .pfunc = tensor_new},
+        {.slot = Py_tp_dealloc, .pfunc = tensor_dealloc},
+        {.slot = Py_tp_methods, .pfunc = methods},
+        {.slot = Py_tp_getset, .pfunc = properties},
         {0},
     };
-    PyType_Spec spec = {"barge._barge.Tensor", sizeof(tensor_object), 0, Py_TPFLAGS_BASETYPE,
-                        slots};
-    PyTypeObject *tensor_type = py_add_type(module, &spec);
+    PyTypeObject *tensor_type = py_add_type(module, "barge._barge.Tensor", sizeof(tensor_object),
+                                            Py_TPFLAGS_BASETYPE, slots);
     PyType_Slot buffer_slots[] = {
-        {Py_tp_base, tensor_type},
-        {Py_bf_getbuffer, get_buffer},
-        {Py_bf_releasebuffer, release_buffer},
+        {.slot = Py_tp_base, .pfunc = tensor_type},
+        {.slot = Py_bf_getbuffer, .pfunc = get_buffer},
+        {.slot = Py_bf_releasebuffer, .pfunc = release_buffer},
         {0},
     };
-    PyType_Spec buffer_spec = {"barge._barge.Buffer", sizeof(tensor_object), 0, Py_TPFLAGS_BASETYPE,
-                               buffer_slots};
-    return tensor_type && py_add_type(module, &buffer_spec);
+    return tensor_type && py_add_type(module, "barge._barge.Buffer", sizeof(tensor_object),
+                                      Py_TPFLAGS_BASETYPE, buffer_slots);
 }

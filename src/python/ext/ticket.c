@@ -49,17 +49,17 @@ static PyObject *get_version(PyObject *self, void *Py_UNUSED(closure))
 }
 
 static PyGetSetDef properties[] = {
-    {"done", get_done},
-    {"path", get_path},
-    {"packed_by", get_packed_by},
-    {"version", get_version},
+    {.name = "done", .get = get_done},
+    {.name = "path", .get = get_path},
+    {.name = "packed_by", .get = get_packed_by},
+    {.name = "version", .get = get_version},
     {0},
 };
 
 static PyMethodDef methods[] = {
-    {"wait", ticket_wait, METH_O},
-    {"retry", ticket_retry, METH_O},
-    {"cancel", ticket_cancel, METH_NOARGS},
+    {.ml_name = "wait", .ml_meth = ticket_wait, .ml_flags = METH_O},
+    {.ml_name = "retry", .ml_meth = ticket_retry, .ml_flags = METH_O},
+    {.ml_name = "cancel", .ml_meth = ticket_cancel, .ml_flags = METH_NOARGS},
     {0},
 };
 

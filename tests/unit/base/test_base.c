@@ -19,7 +19,7 @@ TEST(a_reader_fails_for_good_on_every_truncation)
     bg_put_u64(&writer, 7);
     bg_put_text(&writer, "trips");
     for (size_t size = 0; size <= writer.size; size++) {
-        bg_reader reader = bg_read((bg_bytes){writer.data, size});
+        bg_reader reader = bg_read((bg_bytes){.data = writer.data, .size = size});
         assert_int_equal(bg_get_u64(&reader), size < 8 ? 0 : 7);
         assert_string_equal(bg_get_text(&reader), size < writer.size ? "" : "trips");
         assert_int_equal(reader.failed, size < writer.size);
@@ -47,7 +47,7 @@ TEST(a_list_lets_its_walker_remove_items)
         int value;
         bg_link link;
     } item;
-    item items[] = {{0}, {1}, {2}, {3}};
+    item items[] = {{0}, {.value = 1}, {.value = 2}, {.value = 3}};
     bg_list list = {0};
     for (size_t i = 0; i < BG_COUNT_OF(items); i++)
         bg_list_append(&list, &items[i].link);

@@ -18,8 +18,13 @@ DLManagedTensorVersioned *tensor_on(bg_device *device, DLTensor layout, bg_buffe
 {
     DLManagedTensorVersioned *tensor = bg_alloc(2, sizeof *tensor);
     layout.data = bytes.size ? test_upload(device, bytes.data, bytes.size) : NULL;
-    layout.device = (DLDevice){(DLDeviceType)device->id.type, device->id.id};
-    tensor[0] = tensor[1] = (DLManagedTensorVersioned){{1, 0}, device, delete_tensor, 0, layout};
+    layout.device =
+        (DLDevice){.device_type = (DLDeviceType)device->id.type, .device_id = device->id.id};
+    tensor[0] = tensor[1] = (DLManagedTensorVersioned){.version = {.major = 1, .minor = 0},
+                                                       .manager_ctx = device,
+                                                       .deleter = delete_tensor,
+                                                       .flags = 0,
+                                                       .dl_tensor = layout};
     alive++;
     return tensor;
 }
@@ -32,7 +37,9 @@ int tensors_alive(void)
 void add_vector(barge_data *data, const char *name, bg_device *device, DLDataType dtype,
                 bg_buffer bytes)
 {
-    DLTensor layout = {.ndim = 1, dtype, SHAPE((int64_t)bytes.size * 8 / dtype.bits / dtype.lanes)};
+    DLTensor layout = {.ndim = 1,
+                       .dtype = dtype,
+                       .shape = SHAPE((int64_t)bytes.size * 8 / dtype.bits / dtype.lanes)};
     assert_ok(barge_data_add_tensor(data, name, tensor_on(device, layout, bytes), BARGE_STREAM_NONE,
                                     &err));
 }
@@ -46,7 +53,7 @@ barge_data *new_set(void)
 
 barge_table *pack_data(barge_data *data)
 {
-    barge_pack_options options = {sizeof options, .validate = BARGE_VALIDATE_FULL};
+    barge_pack_options options = {.struct_size = sizeof options, .validate = BARGE_VALIDATE_FULL};
     barge_table *table;
     assert_ok(barge_pack(data, &options, &table, &err));
     barge_data_free(data);
@@ -72,7 +79,10 @@ barge_table *tampered(barge_table *table, uint32_t field, uint32_t slot, uint64_
         bg_copy(device, copy->data, device, table->storage.data, manifest->buffer_size, &err));
     offset += manifest->extents[manifest->nodes[field].first_extent + slot].offset;
     assert_ok(bg_copy(device, copy->data + offset, bg_host(), bytes.data, bytes.size, &err));
-    barge_unpack_options options = {sizeof options, device->id, .release = bg_pooled_free, copy};
+    barge_unpack_options options = {.struct_size = sizeof options,
+                                    .device = device->id,
+                                    .release = bg_pooled_free,
+                                    .owner = copy};
     barge_table *made;
     assert_ok(barge_unpack(manifest->bytes.data, manifest->bytes.size, copy->data,
                            manifest->buffer_size, &options, &made, &err));

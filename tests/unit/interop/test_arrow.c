@@ -86,7 +86,11 @@ DEVICE_TEST(a_child_outlives_its_parent_and_the_table)
 DEVICE_TEST(columns_and_rows_are_copied_out)
 {
     barge_table *table = two_columns(device), *part, *column;
-    barge_selection selection = {(const char *[]){"city", "id"}, 2, true, 1, 9};
+    barge_selection selection = {.columns = (const char *[]){"city", "id"},
+                                 .num_columns = 2,
+                                 .has_rows = true,
+                                 .row_start = 1,
+                                 .row_stop = 9};
     assert_ok(barge_table_copy(table, &selection, NULL, &part, &err));
     assert_ok(barge_column_copy(table, column_named(table, "city"), NULL, &column, &err));
     selection.columns = (const char *[]){"id", "town"};
@@ -152,14 +156,18 @@ static struct ArrowArray counted(int64_t offset, int64_t length)
     static const int32_t numbers[] = {0, 1, 2, 3, 4, 5};
     static const void *buffers[] = {NULL, numbers};
     arrays_alive++;
-    return (struct ArrowArray){
-        length, 0, offset, 2, .buffers = buffers, .release = release_counted};
+    return (struct ArrowArray){.length = length,
+                               .null_count = 0,
+                               .offset = offset,
+                               .n_buffers = 2,
+                               .buffers = buffers,
+                               .release = release_counted};
 }
 
 static int counter_schema(struct ArrowArrayStream *stream, struct ArrowSchema *out)
 {
     (void)stream;
-    *out = (struct ArrowSchema){"i", "n", .release = release_static_schema};
+    *out = (struct ArrowSchema){.format = "i", .name = "n", .release = release_static_schema};
     return 0;
 }
 
@@ -255,10 +263,13 @@ TEST(an_event_is_waited_for_before_the_data_is_read)
     void *values = test_upload(device, (int32_t[]){0, 0}, 8);
     barge_stream stream = 7;
     bg_test_device_write_later(device, stream, values, (int32_t[]){5, 6}, 8);
-    struct ArrowDeviceArray array = {counted(0, 2), 0, BARGE_DEVICE_TEST, &stream};
+    struct ArrowDeviceArray array = {.array = counted(0, 2),
+                                     .device_id = 0,
+                                     .device_type = BARGE_DEVICE_TEST,
+                                     .sync_event = &stream};
     array.array.buffers = (const void *[]){NULL, values};
     barge_data *data = new_set();
-    struct ArrowSchema schema = {"i", .release = release_static_schema};
+    struct ArrowSchema schema = {.format = "i", .release = release_static_schema};
     assert_ok(barge_data_add_arrow(data, "n", &schema, &array, &err));
     barge_table *table = pack_data(data);
     assert_rows(table, "{5}\n{6}\n");
@@ -278,7 +289,8 @@ TEST(unpack_shares_an_aligned_buffer_and_always_gives_it_back)
     uint64_t size = packed->manifest.buffer_size;
     uint8_t *space = test_device_alloc(bg_host(), size + 16);
     int released = 0;
-    barge_unpack_options options = {sizeof options, .release = count_release, &released};
+    barge_unpack_options options = {
+        .struct_size = sizeof options, .release = count_release, .owner = &released};
     for (int shift = 0; shift <= 16; shift += 4, released = 0) {
         memcpy(space + shift, packed->storage.data, size);
         assert_ok(barge_unpack(manifest.data, manifest.size, space + shift, size, &options, &table,

@@ -15,8 +15,11 @@ static barge_table *through_cudf(barge_table *table, barge_cudf_header header)
     size_t size;
     barge_table *data, *again;
     assert_ok(barge_cudf_pack(table, header, &metadata, &size, &data, &err));
-    barge_unpack_options options = {sizeof options, barge_table_device(data), BARGE_VALIDATE_FULL,
-                                    .release = bg_table_release_owner, data};
+    barge_unpack_options options = {.struct_size = sizeof options,
+                                    .device = barge_table_device(data),
+                                    .validate = BARGE_VALIDATE_FULL,
+                                    .release = bg_table_release_owner,
+                                    .owner = data};
     assert_ok(barge_cudf_unpack(metadata, size, data->storage.data, data->manifest.buffer_size,
                                 NULL, 0, &options, &again, &err));
     free(metadata);
@@ -49,7 +52,8 @@ static void check_libcudf_file(bg_device *device, char *path)
     memcpy(strrchr(path, '.'), ".data", sizeof ".data");
     uint8_t *bytes = read_whole_file(path, &size);
     void *buffer = test_upload(device, bytes, size), *written;
-    barge_unpack_options options = {sizeof options, device->id, BARGE_VALIDATE_FULL};
+    barge_unpack_options options = {
+        .struct_size = sizeof options, .device = device->id, .validate = BARGE_VALIDATE_FULL};
     barge_table *table, *data, *repacked;
     assert_ok(
         barge_cudf_unpack(metadata, metadata_size, buffer, size, NULL, 0, &options, &table, &err));
@@ -121,7 +125,7 @@ static void assert_suits_cudf(barge_table *table)
 
 DEVICE_TEST(random_tables_keep_their_values_in_cudfs_types)
 {
-    test_shape shape = {2,
+    test_shape shape = {.max_columns = 2,
                         .layouts = ~(1u << BG_LAYOUT_SPARSE_UNION | 1u << BG_LAYOUT_DENSE_UNION)};
     int wanted = test_device_is_slow(device) ? 8 : 200;
     for (uint64_t seed = 0; wanted; seed++) {
@@ -157,8 +161,9 @@ DEVICE_TEST(booleans_halves_and_binary_change_type)
     assert_part(again, 2, BARGE_PART_VALUES,
                 ITEMS(float, 1.5f, -0.0f, 0x3p-24f, -__builtin_inff()));
     assert_true(again->manifest.schema.fields[1].flags & BG_FIELD_BYTE_BOOL);
-    assert_ok(barge_table_copy(again, &(barge_selection){(const char *[]){"0", "2", "3"}, 3}, NULL,
-                               &part, &err));
+    assert_ok(barge_table_copy(
+        again, &(barge_selection){.columns = (const char *[]){"0", "2", "3"}, .num_columns = 3},
+        NULL, &part, &err));
     assert_rows(part, "{1,[1,2],null}\n{0,[],[3,4]}\n{1,[],null}\n{null,[3],[7,8]}\n");
     struct ArrowSchema schema;
     struct ArrowDeviceArray array;
@@ -197,19 +202,35 @@ typedef struct packed_strings {
     size_t metadata_size;
 } packed_strings;
 
-static const packed_strings STRINGS = {{2, 1, 2},
-                                       {BG_CUDF_STRING, 0, 2, 1, 64, 0, 1},
-                                       {BG_CUDF_INT32, 0, 3, 0, 128, -1},
-                                       {BG_CUDF_INT8, 0, 2, 0, 64, -1},
-                                       {0x7ffffffd, [16] = 0x6261, [32] = 0, 2, 2},
-                                       96};
+static const packed_strings STRINGS = {.header = {.version = 2, .num_columns = 1, .num_rows = 2},
+                                       .column = {.type = BG_CUDF_STRING,
+                                                  .scale = 0,
+                                                  .size = 2,
+                                                  .null_count = 1,
+                                                  .data_offset = 64,
+                                                  .null_mask_offset = 0,
+                                                  .num_children = 1},
+                                       .offsets = {.type = BG_CUDF_INT32,
+                                                   .scale = 0,
+                                                   .size = 3,
+                                                   .null_count = 0,
+                                                   .data_offset = 128,
+                                                   .null_mask_offset = -1},
+                                       .characters = {.type = BG_CUDF_INT8,
+                                                      .scale = 0,
+                                                      .size = 2,
+                                                      .null_count = 0,
+                                                      .data_offset = 64,
+                                                      .null_mask_offset = -1},
+                                       .buffer = {0x7ffffffd, [16] = 0x6261, [32] = 0, 2, 2},
+                                       .metadata_size = 96};
 
 /* With no `refusal` the table must have these `rows`. */
 static void check_strings(bg_device *device, const packed_strings *p, const char *rows,
                           const char *refusal)
 {
     void *buffer = test_upload(device, p->buffer, sizeof p->buffer);
-    barge_unpack_options options = {sizeof options, device->id};
+    barge_unpack_options options = {.struct_size = sizeof options, .device = device->id};
     barge_table *table;
     barge_error found = {0};
     barge_cudf_unpack(p, p->metadata_size, buffer, sizeof p->buffer, (const char *[]){"city"}, 1,
@@ -233,7 +254,12 @@ static void check_strings(bg_device *device, const packed_strings *p, const char
 
 DEVICE_TEST(every_spelling_of_a_string_column_is_read)
 {
-    const bg_cudf_entry empty = {BG_CUDF_STRING, 0, 0, 0, -1, -1};
+    const bg_cudf_entry empty = {.type = BG_CUDF_STRING,
+                                 .scale = 0,
+                                 .size = 0,
+                                 .null_count = 0,
+                                 .data_offset = -1,
+                                 .null_mask_offset = -1};
     check_strings(device, &STRINGS, "{\"ab\"}\n{null}\n", NULL);
     check_changed((p.column.num_children = 2, p.column.data_offset = -1, p.metadata_size += 40),
                   "{\"ab\"}\n{null}\n", NULL);

@@ -46,20 +46,20 @@ static uint64_t choose_layout(uint64_t *seed, DLTensor *layout)
 DEVICE_TEST(tensors_of_any_type_shape_and_strides_come_back_in_order)
 {
     static const DLDataType dtypes[] = {
-        {kDLInt, 8, 1},
-        {kDLUInt, 16, 1},
-        {kDLFloat, 16, 1},
-        {kDLFloat, 32, 1},
-        {kDLInt, 64, 1},
-        {kDLBfloat, 16, 1},
-        {kDLComplex, 64, 1},
-        {kDLComplex, 128, 1},
-        {kDLFloat8_e4m3fn, 8, 1},
-        {kDLFloat8_e4m3, 8, 1},
-        {kDLFloat8_e5m2fnuz, 8, 1},
-        {kDLFloat4_e2m1fn, 4, 2},
-        {kDLFloat, 32, 3},
-        {kDLBool, 8, 1},
+        {.code = kDLInt, .bits = 8, .lanes = 1},
+        {.code = kDLUInt, .bits = 16, .lanes = 1},
+        {.code = kDLFloat, .bits = 16, .lanes = 1},
+        {.code = kDLFloat, .bits = 32, .lanes = 1},
+        {.code = kDLInt, .bits = 64, .lanes = 1},
+        {.code = kDLBfloat, .bits = 16, .lanes = 1},
+        {.code = kDLComplex, .bits = 64, .lanes = 1},
+        {.code = kDLComplex, .bits = 128, .lanes = 1},
+        {.code = kDLFloat8_e4m3fn, .bits = 8, .lanes = 1},
+        {.code = kDLFloat8_e4m3, .bits = 8, .lanes = 1},
+        {.code = kDLFloat8_e5m2fnuz, .bits = 8, .lanes = 1},
+        {.code = kDLFloat4_e2m1fn, .bits = 4, .lanes = 2},
+        {.code = kDLFloat, .bits = 32, .lanes = 3},
+        {.code = kDLBool, .bits = 8, .lanes = 1},
     };
     uint8_t memory[8192], expected[4096];
     for (uint64_t round = 0; round < (test_device_is_slow(device) ? 28 : 700); round++) {
@@ -67,10 +67,10 @@ DEVICE_TEST(tensors_of_any_type_shape_and_strides_come_back_in_order)
         for (size_t i = 0; i < sizeof memory; i++)
             memory[i] = (uint8_t)test_random(&seed);
         DLTensor layout = {.ndim = (int)(round % 5),
-                           dtypes[round % BG_COUNT_OF(dtypes)],
-                           (int64_t[4]){0},
-                           (int64_t[4]){0},
-                           2048};
+                           .dtype = dtypes[round % BG_COUNT_OF(dtypes)],
+                           .shape = (int64_t[4]){0},
+                           .strides = (int64_t[4]){0},
+                           .byte_offset = 2048};
         uint64_t elements = choose_layout(&seed, &layout);
         int64_t size = layout.dtype.bits * layout.dtype.lanes / 8;
         for (int64_t at = 0; at < (int64_t)elements; at++) {
@@ -79,13 +79,15 @@ DEVICE_TEST(tensors_of_any_type_shape_and_strides_come_back_in_order)
                 offset += rest % layout.shape[i] * layout.strides[i];
             memcpy(expected + at * size, memory + 2048 + offset * size, size);
         }
-        barge_table *table = pack_tensor(device, layout, (bg_buffer){memory, sizeof memory});
+        barge_table *table =
+            pack_tensor(device, layout, (bg_buffer){.data = memory, .size = sizeof memory});
         assert_int_equal(barge_table_kind(table),
                          layout.ndim ? BARGE_KIND_TABLE : BARGE_KIND_TENSOR_SET);
         layout.strides = NULL;
         assert_layout(table, 1, layout);
-        assert_int_equal(
-            assert_part(table, 1, BARGE_PART_VALUES, (bg_buffer){expected, elements * size}), 0);
+        assert_int_equal(assert_part(table, 1, BARGE_PART_VALUES,
+                                     (bg_buffer){.data = expected, .size = elements * size}),
+                         0);
         barge_table_release(table);
     }
     assert_int_equal(tensors_alive(), 0);
@@ -93,15 +95,20 @@ DEVICE_TEST(tensors_of_any_type_shape_and_strides_come_back_in_order)
 
 DEVICE_TEST(a_matrix_is_an_arrow_tensor_column_whose_rows_can_be_cut)
 {
-    DLTensor transposed = {.ndim = 2, {kDLBfloat, 16, 1}, SHAPE(3, 2), SHAPE(1, 3)};
+    DLTensor transposed = {.ndim = 2,
+                           .dtype = {.code = kDLBfloat, .bits = 16, .lanes = 1},
+                           .shape = SHAPE(3, 2),
+                           .strides = SHAPE(1, 3)};
     barge_table *table = pack_tensor(device, transposed, ITEMS(int16_t, 1, 2, 3, 4, 5, 6)), *part;
     barge_metadata pair;
     assert_true(barge_column_find_metadata(table, 1, BG_EXTENSION_METADATA, &pair));
     assert_memory_equal(pair.value, "{\"shape\":[2]}", pair.value_size);
-    assert_true(bg_field_is_extension(&table->manifest.schema, 1, "arrow.fixed_shape_tensor"));
-    assert_ok(
-        barge_table_copy(table, &(barge_selection){.has_rows = true, 1, 3}, NULL, &part, &err));
-    assert_layout(part, 1, (DLTensor){.ndim = 2, transposed.dtype, SHAPE(2, 2)});
+    assert_true(bg_field_metadata_is(&table->manifest.schema, 1, BG_EXTENSION_NAME,
+                                     "arrow.fixed_shape_tensor"));
+    assert_ok(barge_table_copy(table,
+                               &(barge_selection){.has_rows = true, .row_start = 1, .row_stop = 3},
+                               NULL, &part, &err));
+    assert_layout(part, 1, (DLTensor){.ndim = 2, .dtype = transposed.dtype, .shape = SHAPE(2, 2)});
     assert_part(part, 1, BARGE_PART_VALUES, ITEMS(int16_t, 2, 5, 3, 6));
     barge_table_release(part);
     barge_table_release(table);
@@ -109,7 +116,7 @@ DEVICE_TEST(a_matrix_is_an_arrow_tensor_column_whose_rows_can_be_cut)
 
 TEST(rows_too_long_for_arrow_keep_their_shape)
 {
-    DLTensor layout = {.ndim = 3, INT32, SHAPE(0, 70000, 70000)};
+    DLTensor layout = {.ndim = 3, .dtype = INT32, .shape = SHAPE(0, 70000, 70000)};
     barge_table *table = pack_tensor(bg_host(), layout, (bg_buffer){0});
     assert_int_equal(barge_table_kind(table), BARGE_KIND_TENSOR_SET);
     assert_layout(table, 1, layout);
@@ -121,15 +128,16 @@ TEST(rows_too_long_for_arrow_keep_their_shape)
 
 static barge_table *tensor_column(const char *json)
 {
-    test_table host = {{bg_host()}};
+    test_table host = {.source = {.device = bg_host()}};
     bg_writer metadata = {0};
     bg_metadata_add(&metadata, BG_EXTENSION_NAME, bg_text_bytes(BG_FIXED_SHAPE_TENSOR));
     bg_metadata_add(&metadata, BG_EXTENSION_METADATA, bg_text_bytes(json));
     bg_schema_builder *fields = &host.source.fields;
-    assert_ok(bg_source_open_root(&host.source, (bg_bytes){0}, &err));
-    assert_ok(
-        bg_schema_open_field(fields, &(bg_field_spec){"x", "+w:6", bg_written(&metadata)}, &err));
-    assert_ok(bg_schema_open_field(fields, &(bg_field_spec){"item", "i"}, &err));
+    assert_ok(bg_schema_open_root(&host.source.fields, (bg_bytes){0}, &err));
+    assert_ok(bg_schema_open_field(
+        fields, &(bg_field_spec){.name = "x", .format = "+w:6", .metadata = bg_written(&metadata)},
+        &err));
+    assert_ok(bg_schema_open_field(fields, &(bg_field_spec){.name = "item", .format = "i"}, &err));
     while (fields->depth)
         assert_ok(bg_schema_close_field(fields, &err));
     bg_writer_free(&metadata);
@@ -143,7 +151,10 @@ TEST(a_permutation_becomes_strides_and_a_wrong_shape_is_refused)
 {
     barge_table *table = tensor_column("{\"dim_names\": [\"shape\", \"\\\"shape\\\":[6]\", \"c\"], "
                                        "\"permutation\": [2, 0, 1], \"shape\" : [ 1, 2, 3 ]}");
-    assert_layout(table, 1, (DLTensor){.ndim = 4, INT32, SHAPE(1, 3, 1, 2), SHAPE(6, 1, 6, 3)});
+    assert_layout(
+        table, 1,
+        (DLTensor){
+            .ndim = 4, .dtype = INT32, .shape = SHAPE(1, 3, 1, 2), .strides = SHAPE(6, 1, 6, 3)});
     barge_table_release(table);
     static const char *const wrong[] = {"",
                                         "{\"shape\":[7]}",
@@ -196,7 +207,7 @@ TEST(bad_tensors_are_refused_and_deleted)
 TEST(each_pack_waits_for_the_stream_and_reads_the_data_anew)
 {
     bg_device *device = test_device_named("test:0");
-    DLTensor layout = {.ndim = 1, INT32, SHAPE(1)};
+    DLTensor layout = {.ndim = 1, .dtype = INT32, .shape = SHAPE(1)};
     DLManagedTensorVersioned *there = tensor_on(device, layout, ITEMS(int32_t, 0));
     DLManagedTensorVersioned *here = tensor_on(bg_host(), layout, ITEMS(int32_t, 0));
     barge_data *data = new_set();
@@ -216,7 +227,8 @@ TEST(each_pack_waits_for_the_stream_and_reads_the_data_anew)
 DEVICE_TEST(booleans_are_bytes_in_dlpack_and_bits_in_arrow)
 {
     bg_buffer bytes = ITEMS(uint8_t, 1, 0, 0, 1, 1, 1, 0, 1, 0, 0, 1);
-    barge_table *table = pack_tensor(device, (DLTensor){.ndim = 1, BOOL, SHAPE(11)}, bytes);
+    barge_table *table =
+        pack_tensor(device, (DLTensor){.ndim = 1, .dtype = BOOL, .shape = SHAPE(11)}, bytes);
     struct ArrowSchema schema;
     struct ArrowDeviceArray array;
     assert_ok(barge_column_to_arrow(table, 1, &schema, &array, &err));
@@ -226,7 +238,7 @@ DEVICE_TEST(booleans_are_bytes_in_dlpack_and_bits_in_arrow)
     assert_ok(barge_data_from_arrow_device(&schema, &array, &data, &err));
     schema.release(&schema);
     barge_table *bits = pack_data(data);
-    assert_layout(bits, 1, (DLTensor){.ndim = 1, BOOL, SHAPE(11)});
+    assert_layout(bits, 1, (DLTensor){.ndim = 1, .dtype = BOOL, .shape = SHAPE(11)});
     assert_int_equal(assert_part(bits, 1, BARGE_PART_VALUES, bytes), DLPACK_FLAG_BITMASK_IS_COPIED);
     barge_table_release(bits);
     barge_table_release(table);
@@ -323,8 +335,11 @@ DEVICE_TEST(strings_of_any_layout_are_flattened_and_padded)
         uint64_t width = column == 1 ? 15 : 13;
         memcpy(expected + 3 * width, "thirteen long", sizeof "thirteen long");
         assert_ok(barge_column_to_padded(table, column, column == 1 ? width : 0, &padded, &err));
-        assert_layout(padded, 1, (DLTensor){.ndim = 2, {kDLUInt, 8, 1}, SHAPE(4, (int64_t)width)});
-        assert_part(padded, 1, BARGE_PART_VALUES, (bg_buffer){expected, 4 * width});
+        assert_layout(padded, 1,
+                      (DLTensor){.ndim = 2,
+                                 .dtype = {.code = kDLUInt, .bits = 8, .lanes = 1},
+                                 .shape = SHAPE(4, (int64_t)width)});
+        assert_part(padded, 1, BARGE_PART_VALUES, (bg_buffer){.data = expected, .size = 4 * width});
         assert_part(padded, column_named(padded, "lengths"), BARGE_PART_VALUES,
                     ITEMS(int64_t, 2, 0, 0, 13));
         barge_table_release(padded);

@@ -46,7 +46,8 @@ static barge_table *fixture_table(void)
     add_vector(data, "id", bg_host(), INT32, ITEMS(int32_t, 1, 2, 3));
     assert_ok(
         barge_data_add_strings(data, "city", (const char *[]){"Oslo", NULL, ""}, NULL, 3, &err));
-    DLTensor layout = {.ndim = 2, {kDLBfloat, 16, 1}, SHAPE(3, 2)};
+    DLTensor layout = {
+        .ndim = 2, .dtype = {.code = kDLBfloat, .bits = 16, .lanes = 1}, .shape = SHAPE(3, 2)};
     assert_ok(barge_data_add_tensor(data, "point",
                                     tensor_on(bg_host(), layout, ITEMS(int16_t, 1, 2, 3, 4, 5, 6)),
                                     BARGE_STREAM_NONE, &err));
@@ -63,9 +64,10 @@ static void write_fixture_table(void)
 static void assert_holds_fixture(const char *file)
 {
     barge_table *table;
-    assert_ok(barge_file_open(
-        file, &(barge_file_options){sizeof(barge_file_options), .validate = BARGE_VALIDATE_FULL},
-        &table, &err));
+    assert_ok(barge_file_open(file,
+                              &(barge_file_options){.struct_size = sizeof(barge_file_options),
+                                                    .validate = BARGE_VALIDATE_FULL},
+                              &table, &err));
     assert_rows(table, FIXTURE_ROWS);
     DLManagedTensorVersioned *point;
     assert_ok(barge_column_to_dlpack(table, 3, BARGE_PART_VALUES, &point, &err));
@@ -100,7 +102,9 @@ DEVICE_TEST(tables_come_back_on_any_device_and_outlive_their_file)
         assert_ok(barge_file_write(table, path, 0600, &err));
         assert_ok(barge_file_open(path, NULL, &mapped, &err));
         assert_ok(barge_file_open(
-            path, &(barge_file_options){sizeof(barge_file_options), device->id}, &loaded, &err));
+            path,
+            &(barge_file_options){.struct_size = sizeof(barge_file_options), .device = device->id},
+            &loaded, &err));
         assert_int_equal(barge_table_device(loaded).type, device->id.type);
         write_fixture_table();
         assert_int_equal(files_in_folder(), 1);
@@ -119,8 +123,11 @@ DEVICE_TEST(any_range_is_read_and_only_its_blocks_are_checked)
     for (uint64_t i = 0, seed = 0; i < SIZE; i++)
         bytes[i] = (uint8_t)test_random(&seed);
     uint8_t *there = test_upload(device, bytes, SIZE);
-    bg_file_contents contents = {bg_text_bytes("odd"), bg_text_bytes("a note"), device, there,
-                                 SIZE};
+    bg_file_contents contents = {.manifest = bg_text_bytes("odd"),
+                                 .note = bg_text_bytes("a note"),
+                                 .device = device,
+                                 .buffer = there,
+                                 .buffer_size = SIZE};
     assert_ok(bg_file_write(path, &contents, 0600, false, &err));
     bg_file *file;
     assert_ok(bg_file_open(path, &file, &err));
@@ -145,7 +152,11 @@ DEVICE_TEST(any_range_is_read_and_only_its_blocks_are_checked)
 
 static void write_in_blocks_of(uint32_t block, const uint8_t *bytes, size_t size)
 {
-    bg_file_header header = {.major = 1, 0, sizeof header, .buffer_size = size, block};
+    bg_file_header header = {.major = 1,
+                             .minor = 0,
+                             .header_size = sizeof header,
+                             .buffer_size = size,
+                             .block_size = block};
     memcpy(header.magic, BG_FILE_MAGIC, sizeof header.magic);
     header.checksum = bg_checksum(&header.major, sizeof header - BG_FILE_CHECKED_FROM);
     FILE *file = fopen(path, "w");
@@ -226,7 +237,8 @@ TEST(a_failed_write_leaves_the_old_file_and_nothing_else)
     struct rlimit old;
     assert_int_equal(getrlimit(RLIMIT_FSIZE, &old), 0);
     signal(SIGXFSZ, SIG_IGN);
-    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, old.rlim_max}), 0);
+    assert_int_equal(
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){.rlim_cur = 100, .rlim_max = old.rlim_max}), 0);
     barge_status status = barge_file_write(table, path, 0600, NULL);
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &old), 0);
     assert_int_not_equal(status, BARGE_OK);

@@ -31,13 +31,13 @@ static barge_sparse descriptor_of(const example *sample)
 {
     bool is_vector = sample->format == BARGE_SPARSE_DVEC || sample->format == BARGE_SPARSE_CVEC;
     bool is_dense = sample->format <= BARGE_SPARSE_DMATC;
-    return (barge_sparse){sizeof(barge_sparse),
-                          sample->format,
-                          sample->structure,
-                          {3, is_vector  ? 0
-                              : is_dense ? 1
-                                         : 3},
-                          3};
+    return (barge_sparse){.struct_size = sizeof(barge_sparse),
+                          .format = sample->format,
+                          .structure = sample->structure,
+                          .shape = {3, is_vector  ? 0
+                                       : is_dense ? 1
+                                                  : 3},
+                          .num_stored = 3};
 }
 
 static void check_example(bg_device *device, const example *sample)
@@ -61,16 +61,42 @@ static void check_example(bg_device *device, const example *sample)
 DEVICE_TEST(every_format_is_carried)
 {
     const example examples[] = {
-        {BARGE_SPARSE_DVEC},
-        {BARGE_SPARSE_DMATR},
-        {BARGE_SPARSE_DMATC},
-        {BARGE_SPARSE_CVEC, I(0, 1, 2)},
-        {BARGE_SPARSE_CSR, {0}, I(0, 1, 1, 3), I(0, 0, 2), NULL, BARGE_STRUCTURE_SYMMETRIC_LOWER},
-        {BARGE_SPARSE_CSC, {0}, I(0, 2, 2, 3), I(0, 2, 2), NULL, BARGE_STRUCTURE_HERMITIAN_LOWER},
-        {BARGE_SPARSE_DCSR, I(0, 2), I(0, 1, 3), I(0, 0, 2)},
-        {BARGE_SPARSE_DCSC, I(0, 2), I(0, 2, 3), I(0, 2, 2)},
-        {BARGE_SPARSE_COOR, I(0, 2, 2), {0}, I(0, 0, 2), NULL, BARGE_STRUCTURE_SYMMETRIC_LOWER},
-        {BARGE_SPARSE_COOC, I(0, 2, 2), {0}, I(0, 0, 2), NULL, BARGE_STRUCTURE_SYMMETRIC_UPPER},
+        {.format = BARGE_SPARSE_DVEC},
+        {.format = BARGE_SPARSE_DMATR},
+        {.format = BARGE_SPARSE_DMATC},
+        {.format = BARGE_SPARSE_CVEC, .indices_0 = I(0, 1, 2)},
+        {.format = BARGE_SPARSE_CSR,
+         .indices_0 = {0},
+         .pointers = I(0, 1, 1, 3),
+         .indices_1 = I(0, 0, 2),
+         .refusal = NULL,
+         .structure = BARGE_STRUCTURE_SYMMETRIC_LOWER},
+        {.format = BARGE_SPARSE_CSC,
+         .indices_0 = {0},
+         .pointers = I(0, 2, 2, 3),
+         .indices_1 = I(0, 2, 2),
+         .refusal = NULL,
+         .structure = BARGE_STRUCTURE_HERMITIAN_LOWER},
+        {.format = BARGE_SPARSE_DCSR,
+         .indices_0 = I(0, 2),
+         .pointers = I(0, 1, 3),
+         .indices_1 = I(0, 0, 2)},
+        {.format = BARGE_SPARSE_DCSC,
+         .indices_0 = I(0, 2),
+         .pointers = I(0, 2, 3),
+         .indices_1 = I(0, 2, 2)},
+        {.format = BARGE_SPARSE_COOR,
+         .indices_0 = I(0, 2, 2),
+         .pointers = {0},
+         .indices_1 = I(0, 0, 2),
+         .refusal = NULL,
+         .structure = BARGE_STRUCTURE_SYMMETRIC_LOWER},
+        {.format = BARGE_SPARSE_COOC,
+         .indices_0 = I(0, 2, 2),
+         .pointers = {0},
+         .indices_1 = I(0, 0, 2),
+         .refusal = NULL,
+         .structure = BARGE_STRUCTURE_SYMMETRIC_UPPER},
     };
     for (size_t i = 0; i < BG_COUNT_OF(examples); i++) {
         check_example(device, &examples[i]);
@@ -84,42 +110,111 @@ DEVICE_TEST(every_format_is_carried)
 DEVICE_TEST(malformed_arrays_are_refused_by_name)
 {
     const example examples[] = {
-        {BARGE_SPARSE_CSR, {0}, I(0, 1, 1, 3), I(0, 2, 0), "\"indices_1\": indices are unsorted"},
-        {BARGE_SPARSE_CSR, {0}, I(0, 1, 1, 3), I(0, 2, 2), "repeated, at stored row 2"},
-        {BARGE_SPARSE_CSR, {0}, I(0, 1, 1, 3), I(-1, 0, 2), "out of range, at stored row 0"},
-        {BARGE_SPARSE_CSC, {0}, I(0, 1, 1, 3), I(0, 0, 3), "out of range, at stored column 2"},
-        {BARGE_SPARSE_CSR, {0}, I(1, 1, 1, 3), I(0, 0, 2), "\"pointers_to_1\": pointers must"},
-        {BARGE_SPARSE_CSR, {0}, I(0, 1, 0, 3), I(0, 0, 2), "pointers must"},
-        {BARGE_SPARSE_CSR, {0}, I(0, 1, 1, 2), I(0, 0, 2), "pointers must"},
-        {BARGE_SPARSE_CSR, {0}, I(0, 99999, 1, 3), I(0, 0, 2), "pointers must"},
-        {BARGE_SPARSE_CSR,
-         {0},
-         I(0, 1, 3),
-         I(0, 0, 2),
-         "has 3 elements, and this CSR array needs 4"},
-        {BARGE_SPARSE_CSR, {0}, {0}, I(0, 0, 2), "no column is named \"pointers_to_1\""},
-        {BARGE_SPARSE_CSR, I(0), I(0, 1, 1, 3), I(0, 0, 2), "no part of CSR"},
-        {BARGE_SPARSE_DCSR, I(2, 2), I(0, 1, 3), I(0, 0, 2), "\"indices_0\": indices are unsorted"},
-        {BARGE_SPARSE_DCSR, {(const uint8_t *)""}, I(0), I(0, 0, 2), "pointers must"},
-        {BARGE_SPARSE_COOR, I(2, 0, 2), {0}, I(0, 0, 2), "\"indices_0\": indices are unsorted"},
-        {BARGE_SPARSE_COOR, I(0, 2, 2), {0}, I(0, 2, 2), "repeated, at entry 2"},
-        {BARGE_SPARSE_COOR, I(0, 2, 3), {0}, I(0, 0, 2), "\"indices_0\": an index is out of range"},
-        {BARGE_SPARSE_CVEC, I(0, 1, 1), {0}, {0}, "repeated"},
-        {BARGE_SPARSE_COOR,
-         I(0, 2, 2),
-         {0},
-         I(0, 0, 2),
-         "triangle",
-         BARGE_STRUCTURE_SYMMETRIC_UPPER},
-        {BARGE_SPARSE_CSC,
-         {0},
-         I(0, 2, 2, 3),
-         I(0, 2, 2),
-         "triangle",
-         BARGE_STRUCTURE_HERMITIAN_UPPER},
-        {BARGE_SPARSE_CVEC, I(0, 1, 2), {0}, {0}, "square", BARGE_STRUCTURE_SYMMETRIC_UPPER},
-        {BARGE_SPARSE_DVEC, .refusal = "structure 7", 7},
-        {11, .refusal = "format 11"},
+        {.format = BARGE_SPARSE_CSR,
+         .indices_0 = {0},
+         .pointers = I(0, 1, 1, 3),
+         .indices_1 = I(0, 2, 0),
+         .refusal = "\"indices_1\": indices are unsorted"},
+        {.format = BARGE_SPARSE_CSR,
+         .indices_0 = {0},
+         .pointers = I(0, 1, 1, 3),
+         .indices_1 = I(0, 2, 2),
+         .refusal = "repeated, at stored row 2"},
+        {.format = BARGE_SPARSE_CSR,
+         .indices_0 = {0},
+         .pointers = I(0, 1, 1, 3),
+         .indices_1 = I(-1, 0, 2),
+         .refusal = "out of range, at stored row 0"},
+        {.format = BARGE_SPARSE_CSC,
+         .indices_0 = {0},
+         .pointers = I(0, 1, 1, 3),
+         .indices_1 = I(0, 0, 3),
+         .refusal = "out of range, at stored column 2"},
+        {.format = BARGE_SPARSE_CSR,
+         .indices_0 = {0},
+         .pointers = I(1, 1, 1, 3),
+         .indices_1 = I(0, 0, 2),
+         .refusal = "\"pointers_to_1\": pointers must"},
+        {.format = BARGE_SPARSE_CSR,
+         .indices_0 = {0},
+         .pointers = I(0, 1, 0, 3),
+         .indices_1 = I(0, 0, 2),
+         .refusal = "pointers must"},
+        {.format = BARGE_SPARSE_CSR,
+         .indices_0 = {0},
+         .pointers = I(0, 1, 1, 2),
+         .indices_1 = I(0, 0, 2),
+         .refusal = "pointers must"},
+        {.format = BARGE_SPARSE_CSR,
+         .indices_0 = {0},
+         .pointers = I(0, 99999, 1, 3),
+         .indices_1 = I(0, 0, 2),
+         .refusal = "pointers must"},
+        {.format = BARGE_SPARSE_CSR,
+         .indices_0 = {0},
+         .pointers = I(0, 1, 3),
+         .indices_1 = I(0, 0, 2),
+         .refusal = "has 3 elements, and this CSR array needs 4"},
+        {.format = BARGE_SPARSE_CSR,
+         .indices_0 = {0},
+         .pointers = {0},
+         .indices_1 = I(0, 0, 2),
+         .refusal = "no column is named \"pointers_to_1\""},
+        {.format = BARGE_SPARSE_CSR,
+         .indices_0 = I(0),
+         .pointers = I(0, 1, 1, 3),
+         .indices_1 = I(0, 0, 2),
+         .refusal = "no part of CSR"},
+        {.format = BARGE_SPARSE_DCSR,
+         .indices_0 = I(2, 2),
+         .pointers = I(0, 1, 3),
+         .indices_1 = I(0, 0, 2),
+         .refusal = "\"indices_0\": indices are unsorted"},
+        {.format = BARGE_SPARSE_DCSR,
+         .indices_0 = {.data = (const uint8_t *)""},
+         .pointers = I(0),
+         .indices_1 = I(0, 0, 2),
+         .refusal = "pointers must"},
+        {.format = BARGE_SPARSE_COOR,
+         .indices_0 = I(2, 0, 2),
+         .pointers = {0},
+         .indices_1 = I(0, 0, 2),
+         .refusal = "\"indices_0\": indices are unsorted"},
+        {.format = BARGE_SPARSE_COOR,
+         .indices_0 = I(0, 2, 2),
+         .pointers = {0},
+         .indices_1 = I(0, 2, 2),
+         .refusal = "repeated, at entry 2"},
+        {.format = BARGE_SPARSE_COOR,
+         .indices_0 = I(0, 2, 3),
+         .pointers = {0},
+         .indices_1 = I(0, 0, 2),
+         .refusal = "\"indices_0\": an index is out of range"},
+        {.format = BARGE_SPARSE_CVEC,
+         .indices_0 = I(0, 1, 1),
+         .pointers = {0},
+         .indices_1 = {0},
+         .refusal = "repeated"},
+        {.format = BARGE_SPARSE_COOR,
+         .indices_0 = I(0, 2, 2),
+         .pointers = {0},
+         .indices_1 = I(0, 0, 2),
+         .refusal = "triangle",
+         .structure = BARGE_STRUCTURE_SYMMETRIC_UPPER},
+        {.format = BARGE_SPARSE_CSC,
+         .indices_0 = {0},
+         .pointers = I(0, 2, 2, 3),
+         .indices_1 = I(0, 2, 2),
+         .refusal = "triangle",
+         .structure = BARGE_STRUCTURE_HERMITIAN_UPPER},
+        {.format = BARGE_SPARSE_CVEC,
+         .indices_0 = I(0, 1, 2),
+         .pointers = {0},
+         .indices_1 = {0},
+         .refusal = "square",
+         .structure = BARGE_STRUCTURE_SYMMETRIC_UPPER},
+        {.format = BARGE_SPARSE_DVEC, .refusal = "structure 7", .structure = 7},
+        {.format = 11, .refusal = "format 11"},
     };
     for (size_t i = 0; i < BG_COUNT_OF(examples); i++)
         check_example(device, &examples[i]);
@@ -127,13 +222,21 @@ DEVICE_TEST(malformed_arrays_are_refused_by_name)
 
 DEVICE_TEST(iso_values_a_fill_value_and_strided_indices)
 {
-    DLTensor every_other = {.ndim = 1, {kDLUInt, 16, 1}, SHAPE(2), SHAPE(-2), 4};
+    DLTensor every_other = {.ndim = 1,
+                            .dtype = {.code = kDLUInt, .bits = 16, .lanes = 1},
+                            .shape = SHAPE(2),
+                            .strides = SHAPE(-2),
+                            .byte_offset = 4};
     barge_data *data = new_set();
     assert_ok(barge_data_add_tensor(data, "indices_0",
                                     tensor_on(device, every_other, ITEMS(uint16_t, 40000, 0, 3)),
                                     BARGE_STREAM_NONE, &err));
     add_vector(data, "values", bg_host(), INT32, ITEMS(int32_t, 7));
-    barge_sparse sparse = {sizeof sparse, BARGE_SPARSE_CVEC, .shape = {40001}, 2, .has_fill = true};
+    barge_sparse sparse = {.struct_size = sizeof sparse,
+                           .format = BARGE_SPARSE_CVEC,
+                           .shape = {40001},
+                           .num_stored = 2,
+                           .has_fill = true};
     add_vector(data, "fill_value", device, INT32, ITEMS(int32_t, -1));
     assert_fails(barge_data_set_sparse(data, &sparse, &err), BARGE_INVALID_INPUT, "\"values\"");
     sparse.is_iso = true;
@@ -147,7 +250,10 @@ DEVICE_TEST(iso_values_a_fill_value_and_strided_indices)
 
 DEVICE_TEST(indices_spoiled_later_are_still_caught)
 {
-    const example csr = {BARGE_SPARSE_CSR, {0}, I(0, 1, 1, 3), I(0, 0, 2)};
+    const example csr = {.format = BARGE_SPARSE_CSR,
+                         .indices_0 = {0},
+                         .pointers = I(0, 1, 1, 3),
+                         .indices_1 = I(0, 0, 2)};
     barge_data *data = arrays_of(device, &csr);
     barge_sparse sparse = descriptor_of(&csr);
     assert_ok(barge_data_set_sparse(data, &sparse, &err));
@@ -155,7 +261,8 @@ DEVICE_TEST(indices_spoiled_later_are_still_caught)
     barge_table *bad = tampered(table, column_named(table, "indices_1"), 1, 4, ITEMS(int32_t, 2));
     assert_ok(barge_data_from_table(bad, &data, &err));
     assert_fails(barge_pack(data, NULL, &again, &err), BARGE_INVALID_INPUT, "unsorted");
-    barge_unpack_options options = {sizeof options, device->id, BARGE_VALIDATE_FULL};
+    barge_unpack_options options = {
+        .struct_size = sizeof options, .device = device->id, .validate = BARGE_VALIDATE_FULL};
     assert_fails(barge_unpack(bad->manifest.bytes.data, bad->manifest.bytes.size, bad->storage.data,
                               bad->storage.size, &options, &again, &err),
                  BARGE_INVALID_INPUT, "unsorted");

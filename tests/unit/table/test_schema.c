@@ -13,22 +13,22 @@ TEST(formats_give_their_layout_and_width)
         bg_layout layout;
         uint64_t width;
     } known[] = {
-        {"e", BG_LAYOUT_FIXED, 2},
-        {"d:9,-2,32", BG_LAYOUT_FIXED, 4},
-        {"d:38,0", BG_LAYOUT_FIXED, 16},
-        {"d:76,3,256", BG_LAYOUT_FIXED, 32},
-        {"tsn:Asia/Tokyo", BG_LAYOUT_FIXED, 8},
-        {"tss:", BG_LAYOUT_FIXED, 8},
-        {"ttm", BG_LAYOUT_FIXED, 4},
-        {"tin", BG_LAYOUT_FIXED, 16},
-        {"w:0", BG_LAYOUT_FIXED, 0},
-        {"_pli128", BG_LAYOUT_FIXED, 16},
-        {"vz", BG_LAYOUT_VIEW, 16},
-        {"+vL", BG_LAYOUT_LIST_VIEW, 8},
-        {"+m", BG_LAYOUT_LIST, 4},
-        {"+w:17", BG_LAYOUT_FIXED_LIST, 17},
-        {"+us:", BG_LAYOUT_SPARSE_UNION, 0},
-        {"+ud:127,0", BG_LAYOUT_DENSE_UNION, 0},
+        {.format = "e", .layout = BG_LAYOUT_FIXED, .width = 2},
+        {.format = "d:9,-2,32", .layout = BG_LAYOUT_FIXED, .width = 4},
+        {.format = "d:38,0", .layout = BG_LAYOUT_FIXED, .width = 16},
+        {.format = "d:76,3,256", .layout = BG_LAYOUT_FIXED, .width = 32},
+        {.format = "tsn:Asia/Tokyo", .layout = BG_LAYOUT_FIXED, .width = 8},
+        {.format = "tss:", .layout = BG_LAYOUT_FIXED, .width = 8},
+        {.format = "ttm", .layout = BG_LAYOUT_FIXED, .width = 4},
+        {.format = "tin", .layout = BG_LAYOUT_FIXED, .width = 16},
+        {.format = "w:0", .layout = BG_LAYOUT_FIXED, .width = 0},
+        {.format = "_pli128", .layout = BG_LAYOUT_FIXED, .width = 16},
+        {.format = "vz", .layout = BG_LAYOUT_VIEW, .width = 16},
+        {.format = "+vL", .layout = BG_LAYOUT_LIST_VIEW, .width = 8},
+        {.format = "+m", .layout = BG_LAYOUT_LIST, .width = 4},
+        {.format = "+w:17", .layout = BG_LAYOUT_FIXED_LIST, .width = 17},
+        {.format = "+us:", .layout = BG_LAYOUT_SPARSE_UNION, .width = 0},
+        {.format = "+ud:127,0", .layout = BG_LAYOUT_DENSE_UNION, .width = 0},
     };
     const char *const unknown[] = {"",    "x",     "ii",           "+",       "+v",       "+u",
                                    "+w:", "+w:-1", "w:2147483648", "d:5",     "d:5,2,48", "t",
@@ -46,7 +46,8 @@ TEST(formats_give_their_layout_and_width)
             fail_msg("the format \"%s\" was accepted", unknown[i]);
 }
 
-static const bg_field_spec STRUCT = {"s", "+s"}, INTEGER = {"i", "i"};
+static const bg_field_spec STRUCT = {.name = "s", .format = "+s"},
+                           INTEGER = {.name = "i", .format = "i"};
 
 static barge_status add_leaf(bg_schema_builder *builder, bg_field_spec spec, barge_error *err)
 {
@@ -72,7 +73,9 @@ TEST(the_limits_are_reached_and_not_passed)
     close_all(&builder);
 
     assert_ok(bg_schema_open_field(&builder, &STRUCT, &err));
-    bg_field_spec heavy = {"heavy", "i", {(const uint8_t *)"", BG_MAX_MANIFEST}};
+    bg_field_spec heavy = {.name = "heavy",
+                           .format = "i",
+                           .metadata = {.data = (const uint8_t *)"", .size = BG_MAX_MANIFEST}};
     assert_fails(add_leaf(&builder, heavy, &err), BARGE_INVALID_INPUT, "limit of 64");
     for (int column = 0; column < BG_MAX_COLUMNS; column++)
         assert_ok(add_leaf(&builder, INTEGER, &err));
@@ -86,12 +89,18 @@ TEST(a_field_must_suit_its_format)
         bg_field_spec spec;
         const char *words;
     } cases[] = {
-        {{"x", "?"}, "column \"x\": unknown Arrow format \"?\""},
-        {{"x", "+l"}, "it has 0 children, but its type takes 1"},
-        {{"x", "+ud:4,5"}, "it has 0 children, but its type takes 2"},
-        {{"x", "g", .is_dictionary = true}, "indices must be integers"},
-        {{"x", "i", {(const uint8_t *)"\1\0\0\0", 4}}, "its metadata is malformed"},
-        {{"x", "i", .flags = BG_FIELD_BYTE_BOOL}, "byte booleans"},
+        {.spec = {.name = "x", .format = "?"}, .words = "column \"x\": unknown Arrow format \"?\""},
+        {.spec = {.name = "x", .format = "+l"}, .words = "it has 0 children, but its type takes 1"},
+        {.spec = {.name = "x", .format = "+ud:4,5"},
+         .words = "it has 0 children, but its type takes 2"},
+        {.spec = {.name = "x", .format = "g", .is_dictionary = true},
+         .words = "indices must be integers"},
+        {.spec = {.name = "x",
+                  .format = "i",
+                  .metadata = {.data = (const uint8_t *)"\1\0\0\0", .size = 4}},
+         .words = "its metadata is malformed"},
+        {.spec = {.name = "x", .format = "i", .flags = BG_FIELD_BYTE_BOOL},
+         .words = "byte booleans"},
     };
     for (size_t i = 0; i < BG_COUNT_OF(cases); i++) {
         bg_schema_builder builder = {0};
