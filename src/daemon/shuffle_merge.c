@@ -5,7 +5,6 @@
 #include "daemon/shuffle.h"
 
 #include "base/checked.h"
-#include "interop/import.h"
 #include "pack/plan.h"
 #include "pack/table.h"
 

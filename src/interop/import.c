@@ -155,17 +155,6 @@ barge_status bg_import_array(const struct ArrowArray *array, bool is_column, bg_
     return add_array(array, &schema, is_column, source, err);
 }
 
-barge_status bg_import_nothing(bg_source *source, barge_error *err)
-{
-    static const bg_buffer absent[3];
-    bg_schema schema = bg_source_schema(source);
-    for (uint32_t field = 0; field < schema.num_fields; field++) {
-        bg_array array = {.num_buffers = bg_layout_buffers(schema.fields[field].layout)};
-        BG_TRY(bg_source_add_array(source, &array, absent, NULL, err));
-    }
-    return BARGE_OK;
-}
-
 /* Where the elements of a tensor lie. */
 typedef struct geometry {
     uint64_t elements, row_elements;

@@ -15,9 +15,6 @@ barge_status bg_import_schema(const struct ArrowSchema *schema, const char *name
 barge_status bg_import_array(const struct ArrowArray *array, bool is_column, bg_source *source,
                              barge_error *err);
 
-/* Appends a chunk of no rows. */
-barge_status bg_import_nothing(bg_source *source, barge_error *err);
-
 /* Makes an empty source hold the tensor as its one column. It is a table if the tensor has rows. */
 barge_status bg_import_tensor(const DLTensor *tensor, const char *name, bg_source *source,
                               barge_error *err);

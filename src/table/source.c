@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
+#include "table/format.h"
 #include "table/workspace.h"
 
 #include <inttypes.h>
@@ -40,6 +41,17 @@ barge_status bg_source_add_root(bg_source *source, uint64_t rows, barge_error *e
 {
     return bg_source_add_array(source, &(bg_array){.length = rows, .num_buffers = 1},
                                &(bg_buffer){0}, NULL, err);
+}
+
+barge_status bg_import_nothing(bg_source *source, barge_error *err)
+{
+    static const bg_buffer absent[3];
+    bg_schema schema = bg_source_schema(source);
+    for (uint32_t field = 0; field < schema.num_fields; field++) {
+        bg_array array = {.num_buffers = bg_layout_buffers(schema.fields[field].layout)};
+        BG_TRY(bg_source_add_array(source, &array, absent, NULL, err));
+    }
+    return BARGE_OK;
 }
 
 /* Appends `array`, whose buffers and axes are in `from`. */

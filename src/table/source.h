@@ -80,6 +80,9 @@ barge_status bg_source_add_root(bg_source *source, uint64_t rows, barge_error *e
 barge_status bg_source_add_subtree(bg_source *source, const bg_source *from, size_t chunk,
                                    uint32_t field, barge_error *err);
 
+/* Appends a chunk of no rows to a source that has its fields, which makes an empty table. */
+barge_status bg_import_nothing(bg_source *source, barge_error *err);
+
 /* Grows `arrays` and `buffers`, so that the caller can append this many more to them directly. */
 barge_status bg_source_reserve(bg_source *source, size_t arrays, size_t buffers, barge_error *err);
 
