@@ -26,11 +26,11 @@ barge_status barge_device_parse(const char *text, barge_device *device, barge_er
         return bg_fail(err, BARGE_INVALID_INPUT, "the device's name or its destination is NULL");
     int32_t ordinal = 0;
     if (strcmp(text, "cpu") == 0 || strcmp(text, "host") == 0)
-        *device = (barge_device){BARGE_DEVICE_HOST, 0};
+        *device = (barge_device){.type = BARGE_DEVICE_HOST};
     else if (strcmp(text, "cuda") == 0 || parse_ordinal(text, "cuda:", &ordinal))
-        *device = (barge_device){BARGE_DEVICE_CUDA, ordinal};
+        *device = (barge_device){.type = BARGE_DEVICE_CUDA, .id = ordinal};
     else if (parse_ordinal(text, "test:", &ordinal))
-        *device = (barge_device){BARGE_DEVICE_TEST, ordinal};
+        *device = (barge_device){.type = BARGE_DEVICE_TEST, .id = ordinal};
     else
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "%s is not a device: write \"cpu\", \"cuda\" or \"cuda:N\"",
@@ -84,7 +84,7 @@ barge_status bg_device_open(barge_device id, bg_device **device, barge_error *er
         if (id.id < 0 || id.id >= BG_TEST_DEVICES)
             return bg_fail(err, BARGE_DEVICE_ERROR, "test:%d is not available: there are %d", id.id,
                            BG_TEST_DEVICES);
-        *device = bg_test_device(id.id);
+        *device = &bg_test_devices[id.id];
         return BARGE_OK;
     default:
         return bg_fail(err, BARGE_UNSUPPORTED, "device type %d is neither the host nor CUDA",
@@ -92,28 +92,26 @@ barge_status bg_device_open(barge_device id, bg_device **device, barge_error *er
     }
 }
 
-static bool match(bg_device *candidate, const uint8_t *uuid, bg_device **device)
+static bool find_among(bg_device *devices, int count, const uint8_t *uuid, bg_device **found)
 {
-    if (memcmp(candidate->uuid, uuid, BG_UUID_SIZE) != 0)
-        return false;
-    *device = candidate;
-    return true;
+    for (int i = 0; i < count; i++)
+        if (memcmp(devices[i].uuid, uuid, BG_UUID_SIZE) == 0) {
+            *found = &devices[i];
+            return true;
+        }
+    return false;
 }
 
 barge_status bg_device_find(const uint8_t uuid[BG_UUID_SIZE], bg_device **device, barge_error *err)
 {
-    if (match(bg_host(), uuid, device))
+    if (find_among(bg_host(), 1, uuid, device) ||
+        find_among(bg_test_devices, BG_TEST_DEVICES, uuid, device))
         return BARGE_OK;
-    for (int i = 0; i < BG_TEST_DEVICES; i++)
-        if (match(bg_test_device(i), uuid, device))
-            return BARGE_OK;
-
     bg_device *gpus;
-    int count = 0;
+    int count;
     barge_status status = bg_cuda_devices(&gpus, &count, err);
-    for (int i = 0; i < count; i++)
-        if (match(&gpus[i], uuid, device))
-            return BARGE_OK;
+    if (status == BARGE_OK && find_among(gpus, count, uuid, device))
+        return BARGE_OK;
     if (status == BARGE_OK)
         status = bg_fail(err, BARGE_DEVICE_ERROR, "see CUDA_VISIBLE_DEVICES");
     return bg_explain(err, status, "this process cannot see GPU-%02x%02x%02x%02x", uuid[0], uuid[1],

@@ -2,7 +2,6 @@
 #include "base/checked.h"
 #include "device/ops.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -57,67 +56,52 @@ void bg_work_run_on_host(const bg_work *work)
         memcpy(work->to, work->from, work->size);
 }
 
-static barge_status host_submit(bg_lane *lane, const bg_work *work, barge_error *err)
+static barge_status host_submit(bg_queue_backend *backend, const bg_work *work, barge_error *err)
 {
-    (void)lane, (void)err;
+    (void)backend, (void)err;
     bg_work_run_on_host(work);
     return BARGE_OK;
 }
 
-static barge_status map_shared(int fd, bool writable, bg_mapping *mapping, barge_error *err)
+static void host_unmap(const bg_mapping *mapping, bool is_owner)
 {
-    void *base =
-        mmap(NULL, mapping->size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, 0);
-    if (base == MAP_FAILED)
-        return bg_fail_errno(err, "mapping shared memory");
-    madvise(base, mapping->size, MADV_HUGEPAGE);
-    mapping->base = base;
-    return BARGE_OK;
-}
-
-static barge_status host_slab_create(bg_mapping *mapping, bg_share *share, barge_error *err)
-{
-    int fd;
-    BG_TRY(bg_memfd_create("barge-slab", mapping->size, &fd, err));
-    barge_status status = map_shared(fd, true, mapping, err);
-    if (status == BARGE_OK)
-        share->fd = fd;
-    else
-        close(fd);
-    return status;
-}
-
-static void host_share_close(const bg_mapping *mapping)
-{
+    (void)is_owner;
     munmap(mapping->base, mapping->size);
-}
-
-static void host_slab_destroy(const bg_mapping *mapping, const bg_share *share, bool discard)
-{
-    if (discard)
-        fallocate(share->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, (off_t)mapping->size);
-    host_share_close(mapping);
 }
 
 static barge_status host_share_open(const bg_share *share, bool writable, bg_mapping *mapping,
                                     barge_error *err)
 {
-    BG_TRY(bg_memfd_check(share, &mapping->size, err));
-    return map_shared(share->fd, writable, mapping, err);
+    BG_TRY(bg_memfd_check(share, err));
+    int access = PROT_READ | (writable ? PROT_WRITE : 0);
+    mapping->base = mmap(NULL, mapping->size, access, MAP_SHARED, share->fd, 0);
+    if (mapping->base == MAP_FAILED)
+        return bg_fail_errno(err, "mapping shared memory");
+    madvise(mapping->base, mapping->size, MADV_HUGEPAGE);
+    return BARGE_OK;
+}
+
+static barge_status host_slab_create(bg_mapping *mapping, bg_share *share, barge_error *err)
+{
+    BG_TRY(bg_memfd_create("barge-slab", mapping->size, &share->fd, err));
+    barge_status status = host_share_open(share, true, mapping, err);
+    if (status != BARGE_OK)
+        close(share->fd);
+    return status;
 }
 
 static const bg_device_ops host_ops = {
     .recycles = true,
     .alloc = host_alloc,
     .free = host_free,
-    .lane_submit = host_submit,
+    .queue_submit = host_submit,
     .slab_create = host_slab_create,
-    .slab_destroy = host_slab_destroy,
     .share_open = host_share_open,
-    .share_close = host_share_close,
+    .unmap = host_unmap,
 };
 
-static bg_device host = {.ops = &host_ops, .id = {BARGE_DEVICE_HOST, 0}, .model = "host memory"};
+static bg_device host = {
+    .ops = &host_ops, .id = {.type = BARGE_DEVICE_HOST}, .model = "host memory"};
 
 static void measure_host(void)
 {

@@ -15,7 +15,7 @@ typedef struct request {
 typedef struct watcher {
     bg_link link;
     bg_device *device;
-    unsigned generation; /* a forked child makes its own, and leaves the parent's requests be */
+    unsigned generation; /* a forked child lacks the thread, so it makes a watcher of its own */
     bool has_thread;
     sem_t wake;
     bg_list requests;
@@ -25,12 +25,9 @@ static bg_list watchers;
 
 static void serve(watcher *self)
 {
-    bg_list batch = {0};
     bg_devices_lock();
-    BG_LIST_EACH (each, &self->requests, request, link) {
-        bg_list_remove(&each->link);
-        bg_list_append(&batch, &each->link);
-    }
+    bg_list batch = self->requests;
+    self->requests = (bg_list){0};
     bg_devices_unlock();
     if (batch.count)
         self->device->ops->wait_until_idle(self->device);
@@ -50,7 +47,7 @@ static void *watch(void *arg)
     return NULL;
 }
 
-/* Signals stay with the application's threads. */
+/* The thread blocks every signal, so that the application's own threads get them. */
 static bool start_thread(watcher *self)
 {
     sigset_t all, before;
@@ -70,8 +67,7 @@ static watcher *watcher_of(bg_device *device)
         if (each->device == device && each->generation == bg_fork_generation())
             return each;
     watcher *made = BG_NEW(watcher);
-    made->device = device;
-    made->generation = bg_fork_generation();
+    *made = (watcher){.device = device, .generation = bg_fork_generation()};
     sem_init(&made->wake, 0, 0);
     bg_list_append(&watchers, &made->link);
     return made;
@@ -90,7 +86,7 @@ void bg_device_when_idle(bg_device *device, void (*done)(void *arg), void *arg)
     bg_list_append(&self->requests, &made->link);
     bool has_thread = self->has_thread = self->has_thread || start_thread(self);
     bg_devices_unlock();
-    /* With no thread to be had, waiting here is better than releasing early or never. */
+    /* If no thread could start, the caller waits. Otherwise `done` would come early or never. */
     if (has_thread)
         sem_post(&self->wake);
     else

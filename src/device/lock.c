@@ -27,8 +27,8 @@ static void enter_child(void)
     bg_devices_unlock();
 }
 
-/* Registered before any other room's handlers, so this lock is the last that a fork takes, as it is
- * the last that any call takes. */
+/* Callers take this lock after their own, so a fork must too, or the two could deadlock. A fork
+ * runs its handlers in reverse order, so this one is registered before any other. */
 __attribute__((constructor(101))) static void watch_forks(void)
 {
     pthread_atfork(bg_devices_lock, bg_devices_unlock, enter_child);

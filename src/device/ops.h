@@ -1,10 +1,13 @@
-/* What each kind of device implements, and what the kinds share. Private to this room. */
+/* What each kind of device implements, and what the kinds share. Private to this folder. */
 #ifndef BG_DEVICE_OPS_H
 #define BG_DEVICE_OPS_H
 
 #include "base/list.h"
 #include "device/queue.h"
 #include "device/share.h"
+
+/* More than any device has, and small enough that rounding it up cannot overflow. */
+#define BG_MAX_ALLOCATION (INT64_MAX / 4)
 
 typedef enum bg_memory_kind { BG_DEVICE_MEMORY, BG_PINNED_MEMORY, BG_MEMORY_KINDS } bg_memory_kind;
 
@@ -28,12 +31,12 @@ typedef struct bg_work {
     bg_device *from_device; /* of a copy from another device of the same kind; else NULL */
 } bg_work;
 
-/* A device's own part of a queue, which lasts as long as the process. */
-typedef struct bg_lane {
+/* The part of a queue that its device fills in. It lasts as long as the process. */
+typedef struct bg_queue_backend {
     bg_device *device;
-    void *state;
+    void *state; /* a CUDA stream, or the test device's list of work */
     uint32_t multiprocessors, max_shared_bytes;
-} bg_lane;
+} bg_queue_backend;
 
 /* Each does what the public call of the same name says. NULL means that there is nothing to do. */
 typedef struct bg_device_ops {
@@ -53,17 +56,17 @@ typedef struct bg_device_ops {
     /* Fails if a fork has cut this process off from the device. */
     barge_status (*check_fork)(barge_error *err);
 
-    barge_status (*lane_open)(bg_lane *lane, barge_error *err);
-    barge_status (*lane_submit)(bg_lane *lane, const bg_work *work, barge_error *err);
-    barge_status (*lane_finish)(bg_lane *lane, barge_error *err);
+    barge_status (*queue_open)(bg_queue_backend *backend, barge_error *err);
+    barge_status (*queue_submit)(bg_queue_backend *backend, const bg_work *work, barge_error *err);
+    barge_status (*queue_finish)(bg_queue_backend *backend, barge_error *err);
 
     barge_status (*slab_create)(bg_mapping *mapping, bg_share *share, barge_error *err);
-    void (*slab_destroy)(const bg_mapping *mapping, const bg_share *share, bool discard);
     barge_status (*share_export)(bg_device *device, const void *pointer, const uint8_t **base,
                                  bg_share *share, barge_error *err);
     barge_status (*share_open)(const bg_share *share, bool writable, bg_mapping *mapping,
                                barge_error *err);
-    void (*share_close)(const bg_mapping *mapping);
+    /* Undoes slab_create if `is_owner`, and else share_open. */
+    void (*unmap)(const bg_mapping *mapping, bool is_owner);
 } bg_device_ops;
 
 static inline barge_status bg_check_fork(const bg_device *device, barge_error *err)
@@ -71,7 +74,7 @@ static inline barge_status bg_check_fork(const bg_device *device, barge_error *e
     return device->ops->check_fork ? device->ops->check_fork(err) : BARGE_OK;
 }
 
-/* Guards the room's bookkeeping, and is held across a fork. Nothing slow is done under it. */
+/* Guards this folder's lists and maps, and is held across a fork. Nothing slow is done under it. */
 void bg_devices_lock(void);
 void bg_devices_unlock(void);
 /* Differs between a process and its forked child, which has none of the parent's threads. */
@@ -86,10 +89,11 @@ void bg_work_run_on_host(const bg_work *work);
 void bg_queue_copy_from(bg_queue *queue, void *to, bg_device *from_device, const void *from,
                         uint64_t size);
 
-/* The size of another process's memfd, which must be sealed so that no access can fault. */
-barge_status bg_memfd_check(const bg_share *share, uint64_t *size, barge_error *err);
+/* Fails unless another process's memfd has the size claimed, and is sealed against shrinking.
+ * Otherwise an access to it could fault. */
+barge_status bg_memfd_check(const bg_share *share, barge_error *err);
 
-bg_device *bg_test_device(int ordinal);
+extern bg_device bg_test_devices[BG_TEST_DEVICES];
 
 /* The GPUs, as an array that lasts as long as the process. Fails, with the reason, if none. */
 barge_status bg_cuda_devices(bg_device **found, int *count, barge_error *err);

@@ -57,7 +57,7 @@ static bg_list *class_list(pool *owner, uint64_t size)
     return &owner->idle_by_class[(bits << CLASS_BITS) + (size >> bits & ((1 << CLASS_BITS) - 1))];
 }
 
-/* The functions down to `free_blocks` need the lock. */
+/* The next four functions need the lock. */
 
 static pool *pool_of(bg_device *device, bg_memory_kind kind)
 {
@@ -67,8 +67,7 @@ static pool *pool_of(bg_device *device, bg_memory_kind kind)
         if (each->device == device && each->kind == kind)
             return each;
     pool *made = BG_NEW(pool);
-    made->device = device;
-    made->kind = kind;
+    *made = (pool){.device = device, .kind = kind};
     bg_list_append(&pools, &made->link);
     return made;
 }
@@ -83,7 +82,7 @@ static uint64_t limit_of(const pool *owner)
     return owner->kind == BG_PINNED_MEMORY ? bg_min(limit, PINNED_LIMIT) : limit;
 }
 
-static block *wake(block *idle)
+static block *remove_idle(block *idle)
 {
     bg_list_remove(&idle->age_link);
     bg_list_remove(&idle->class_link);
@@ -94,7 +93,8 @@ static block *wake(block *idle)
 static void trim(pool *owner, uint64_t limit, bg_list *doomed)
 {
     while (owner->idle_bytes > limit)
-        bg_list_append(doomed, &wake(BG_ITEM(owner->idle_by_age.first, block, age_link))->age_link);
+        bg_list_append(doomed,
+                       &remove_idle(BG_ITEM(owner->idle_by_age.first, block, age_link))->age_link);
 }
 
 /* Lets AddressSanitizer see overruns and use after free, which recycling would hide. */
@@ -167,7 +167,7 @@ static barge_status make_block(pool *owner, uint64_t size, block **made, barge_e
 static barge_status take(bg_device *device, bg_memory_kind kind, uint64_t size, void **memory,
                          barge_error *err)
 {
-    if (size > INT64_MAX / 4)
+    if (size > BG_MAX_ALLOCATION)
         return bg_fail(err, BARGE_NO_SPACE, "no device holds %" PRIu64 " bytes", size);
     BG_TRY(bg_check_fork(device, err));
     uint64_t rounded = class_size(size);
@@ -175,8 +175,8 @@ static barge_status take(bg_device *device, bg_memory_kind kind, uint64_t size, 
     pool *owner = pool_of(device, kind);
     block *found = BG_ITEM(class_list(owner, rounded)->last, block, class_link);
     if (found)
-        bg_map_put(&owner->blocks_in_use, BG_KEY(found->memory), wake(found));
-    else if (rounded > limit_of(owner)) /* it will not be kept, so it needs no class */
+        bg_map_put(&owner->blocks_in_use, BG_KEY(found->memory), remove_idle(found));
+    else if (rounded > limit_of(owner)) /* too large to keep, so rounding would only waste */
         rounded = bg_max(size, 1);
     bg_devices_unlock();
     if (!found)

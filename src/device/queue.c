@@ -15,7 +15,7 @@ typedef struct arena {
 
 struct bg_queue {
     bg_link link;
-    bg_lane lane;
+    bg_queue_backend backend;
     arena arenas[BG_MEMORY_KINDS];
     bool has_work;
     barge_error failure;
@@ -33,7 +33,7 @@ static bg_queue *take_idle(const bg_device *device)
     bg_queue *found = NULL;
     bg_devices_lock();
     BG_LIST_EACH (each, &idle_queues, bg_queue, link) {
-        if (each->lane.device == device) {
+        if (each->backend.device == device) {
             bg_list_remove(&each->link);
             found = each;
             break;
@@ -48,11 +48,11 @@ barge_status bg_queue_acquire(bg_device *device, bg_queue **queue, barge_error *
     BG_TRY(bg_check_fork(device, err));
     bg_queue *found = take_idle(device);
     if (!found) {
-        bg_lane lane = {device, .multiprocessors = 4, .max_shared_bytes = 99 * BG_KIB};
-        if (device->ops->lane_open)
-            BG_TRY(device->ops->lane_open(&lane, err));
+        bg_queue_backend backend = {device, .multiprocessors = 4, .max_shared_bytes = 99 * BG_KIB};
+        if (device->ops->queue_open)
+            BG_TRY(device->ops->queue_open(&backend, err));
         found = BG_NEW(bg_queue);
-        found->lane = lane;
+        found->backend = backend;
     }
     *queue = found;
     return BARGE_OK;
@@ -60,13 +60,13 @@ barge_status bg_queue_acquire(bg_device *device, bg_queue **queue, barge_error *
 
 barge_status bg_queue_finish(bg_queue *queue, barge_error *err)
 {
-    const bg_device_ops *ops = queue->lane.device->ops;
+    const bg_device_ops *ops = queue->backend.device->ops;
     barge_status status = queue->failure.status;
     if (status != BARGE_OK)
         bg_error_copy(err, &queue->failure);
     /* Even after a failure, since what was queued before it still uses the caller's memory. */
-    if (queue->has_work && ops->lane_finish) {
-        barge_status waited = ops->lane_finish(&queue->lane, status == BARGE_OK ? err : NULL);
+    if (queue->has_work && ops->queue_finish) {
+        barge_status waited = ops->queue_finish(&queue->backend, status == BARGE_OK ? err : NULL);
         status = status == BARGE_OK ? waited : status;
     }
     queue->has_work = false;
@@ -82,7 +82,8 @@ void bg_queue_release(bg_queue *queue)
     for (int kind = 0; kind < BG_MEMORY_KINDS; kind++) {
         arena *scratch = &queue->arenas[kind];
         while (scratch->num_borrowed)
-            allocators[kind].free(queue->lane.device, scratch->borrowed[--scratch->num_borrowed]);
+            allocators[kind].free(queue->backend.device,
+                                  scratch->borrowed[--scratch->num_borrowed]);
         scratch->used = 0;
     }
     bg_devices_lock();
@@ -92,7 +93,7 @@ void bg_queue_release(bg_queue *queue)
 
 static barge_status take_scratch(bg_queue *queue, bg_memory_kind kind, uint64_t size, void **memory)
 {
-    bg_device *device = queue->lane.device;
+    bg_device *device = queue->backend.device;
     arena *scratch = &queue->arenas[kind];
     uint64_t kept_size = device->ops->queue_arena_size;
     if (size < kept_size - scratch->used) {
@@ -134,7 +135,7 @@ static void submit(bg_queue *queue, bg_work work)
         return;
     queue->has_work = true;
     queue->failure.status =
-        queue->lane.device->ops->lane_submit(&queue->lane, &work, &queue->failure);
+        queue->backend.device->ops->queue_submit(&queue->backend, &work, &queue->failure);
 }
 
 void bg_queue_upload(bg_queue *queue, void *to, const void *from_host, uint64_t size)
@@ -168,20 +169,21 @@ void bg_queue_launch(bg_queue *queue, const bg_kernel *kernel, bg_grid grid, con
 {
     if (grid.blocks == 0)
         return;
-    /* Held to on every device, so that a grid which no GPU accepts fails without one too. */
+    /* Every device checks this, so that tests without a GPU catch a grid that a GPU would refuse.
+     */
     BG_ASSERT(size > 0 && size <= BG_MAX_KERNEL_PARAMETERS);
     BG_ASSERT(grid.blocks <= INT32_MAX && grid.threads > 0 && grid.threads <= MAX_BLOCK_THREADS);
-    BG_ASSERT(grid.shared_bytes <= queue->lane.max_shared_bytes);
+    BG_ASSERT(grid.shared_bytes <= queue->backend.max_shared_bytes);
     submit(queue,
            (bg_work){BG_WORK_LAUNCH, NULL, parameters, size, .kernel = kernel, .grid = grid});
 }
 
 uint32_t bg_queue_multiprocessors(const bg_queue *queue)
 {
-    return queue->lane.multiprocessors;
+    return queue->backend.multiprocessors;
 }
 
 uint32_t bg_queue_max_shared_bytes(const bg_queue *queue)
 {
-    return queue->lane.max_shared_bytes;
+    return queue->backend.max_shared_bytes;
 }

@@ -2,21 +2,52 @@
 #include "base/text.h"
 #include "device/ops.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
+
+barge_status bg_memfd_create(const char *name, uint64_t size, int *fd, barge_error *err)
+{
+    int made = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (made < 0)
+        return bg_fail_errno(err, "memfd_create");
+    if (ftruncate(made, (off_t)size) != 0 ||
+        fcntl(made, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+        barge_status status = bg_fail_errno(err, "sizing and sealing shared memory");
+        close(made);
+        return status;
+    }
+    *fd = made;
+    return BARGE_OK;
+}
+
+barge_status bg_memfd_check(const bg_share *share, barge_error *err)
+{
+    struct stat file;
+    int seals = fcntl(share->fd, F_GET_SEALS);
+    if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(share->fd, &file) != 0)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the descriptor is not sealed shared memory");
+    if ((uint64_t)file.st_size < share->size)
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "the shared memory has %" PRIu64 " bytes, not the %" PRIu64 " claimed",
+                       (uint64_t)file.st_size, share->size);
+    return BARGE_OK;
+}
 
 barge_status bg_slab_create(bg_device *device, uint64_t size, bg_sharing sharing,
                             bg_mapping *mapping, bg_share *share, barge_error *err)
 {
     if (size == 0)
         return bg_fail(err, BARGE_INVALID_INPUT, "a slab cannot be empty");
-    if (size > INT64_MAX / 4)
+    if (size > BG_MAX_ALLOCATION)
         return bg_fail(err, BARGE_NO_SPACE, "no device holds %" PRIu64 " bytes", size);
     size = bg_aligned(size, BG_SLAB_STEP);
     if (bg_is_host(device))
         sharing = BG_SHARE_DESCRIPTOR;
 
-    bg_mapping mapped = {device, NULL, size, sharing};
+    bg_mapping mapped = {.device = device, .size = size, .sharing = sharing};
     bg_share shared = {.sharing = sharing, .fd = -1, .size = size};
     barge_status status = device->ops->slab_create(&mapped, &shared, err);
     if (status == BARGE_NO_SPACE && bg_pool_drain(device))
@@ -35,7 +66,9 @@ void bg_slab_destroy(bg_mapping *mapping, bg_share *share, bool discard)
 {
     if (!mapping->device)
         return;
-    mapping->device->ops->slab_destroy(mapping, share, discard);
+    if (discard && bg_is_host(mapping->device))
+        fallocate(share->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, (off_t)mapping->size);
+    mapping->device->ops->unmap(mapping, true);
     if (share->fd >= 0)
         close(share->fd);
     *mapping = (bg_mapping){0};
@@ -57,10 +90,10 @@ barge_status bg_share_open(bg_device *device, const bg_share *share, bool writab
         (share->sharing != BG_SHARE_IPC || bg_is_host(device)))
         return bg_fail(err, BARGE_INVALID_INPUT, "this device has no sharing method %d",
                        (int)share->sharing);
-    if (share->size == 0 || share->size > INT64_MAX / 4)
+    if (share->size == 0 || share->size > BG_MAX_ALLOCATION)
         return bg_fail(err, BARGE_INVALID_INPUT, "shared memory cannot have %" PRIu64 " bytes",
                        share->size);
-    bg_mapping mapped = {device, NULL, 0, share->sharing};
+    bg_mapping mapped = {.device = device, .size = share->size, .sharing = share->sharing};
     BG_TRY(device->ops->share_open(share, writable, &mapped, err));
     *mapping = mapped;
     return BARGE_OK;
@@ -69,6 +102,6 @@ barge_status bg_share_open(bg_device *device, const bg_share *share, bool writab
 void bg_share_close(bg_mapping *mapping)
 {
     if (mapping->device)
-        mapping->device->ops->share_close(mapping);
+        mapping->device->ops->unmap(mapping, false);
     *mapping = (bg_mapping){0};
 }

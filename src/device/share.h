@@ -47,8 +47,8 @@ barge_status bg_memfd_create(const char *name, uint64_t size, int *fd, barge_err
 barge_status bg_share_export(bg_device *device, const void *pointer, const uint8_t **base,
                              bg_share *share, barge_error *err);
 
-/* Maps another process's memory; `share` and its descriptor are only borrowed. The share may be
- * malformed: `mapping->size` is what the system vouches for. The caller closes the mapping. */
+/* Maps another process's memory; `share` and its descriptor are only borrowed. A share that is
+ * malformed, or claims more bytes than it has, is refused. The caller closes the mapping. */
 barge_status bg_share_open(bg_device *device, const bg_share *share, bool writable,
                            bg_mapping *mapping, barge_error *err);
 /* Does nothing to a mapping of all zeros, which is what it leaves. */

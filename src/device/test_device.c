@@ -1,24 +1,26 @@
-/* The test device's queues and streams. Work runs as late as it may, so a missing wait shows. */
+/* The test device's queues and streams. Work runs only when something waits for it, so that a
+ * caller which forgets to wait reads the wrong bytes every time. */
 #include "device/test_device.h"
 
 #include "base/checked.h"
 #include "device/test_memory.h"
 
 #include <inttypes.h>
+#include <stdalign.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
 #define BUSY_POLL_MICROSECONDS 200
 #define EVERY_STREAM BARGE_STREAM_NONE
-/* Within the first page, which no process has. */
+/* It lies in the first page, which no process has mapped. */
 #define FAULTING_ADDRESS ((void *)0xba0)
 
 typedef struct deferred {
     bg_link link;
     bg_work work;
     barge_stream stream;
-    void *kept; /* a copy of what `work.from` pointed to, or NULL */
+    alignas(16) uint8_t source[]; /* a copy of what `work.from` pointed to, if that may change */
 } deferred;
 
 static struct {
@@ -28,18 +30,11 @@ static struct {
 
 static deferred *defer(const bg_work *work, bool keeps_source)
 {
-    deferred *made = BG_NEW(deferred);
+    deferred *made = bg_alloc(1, sizeof *made + (keeps_source ? work->size : 0));
     made->work = *work;
     if (keeps_source)
-        made->work.from = made->kept = bg_duplicate(work->from, work->size);
+        made->work.from = memcpy(made->source, work->from, work->size);
     return made;
-}
-
-static void discard(deferred *done)
-{
-    bg_list_remove(&done->link);
-    free(done->kept);
-    free(done);
 }
 
 static barge_status run(const bg_device *device, bg_work work, barge_error *err)
@@ -70,28 +65,29 @@ static barge_status run_all(const bg_device *device, bg_list *work, barge_error 
     BG_LIST_EACH (each, work, deferred, link) {
         if (status == BARGE_OK)
             status = run(device, each->work, err);
-        discard(each);
+        free(each);
     }
+    *work = (bg_list){0};
     return status;
 }
 
-static barge_status lane_open(bg_lane *lane, barge_error *err)
+static barge_status queue_open(bg_queue_backend *backend, barge_error *err)
 {
     (void)err;
-    lane->state = BG_NEW(bg_list);
+    backend->state = BG_NEW(bg_list);
     return BARGE_OK;
 }
 
-static barge_status lane_submit(bg_lane *lane, const bg_work *work, barge_error *err)
+static barge_status queue_submit(bg_queue_backend *backend, const bg_work *work, barge_error *err)
 {
     (void)err;
-    bg_list_append(lane->state, &defer(work, work->kind == BG_WORK_LAUNCH)->link);
+    bg_list_append(backend->state, &defer(work, work->kind == BG_WORK_LAUNCH)->link);
     return BARGE_OK;
 }
 
-static barge_status lane_finish(bg_lane *lane, barge_error *err)
+static barge_status queue_finish(bg_queue_backend *backend, barge_error *err)
 {
-    return run_all(lane->device, lane->state, err);
+    return run_all(backend->device, backend->state, err);
 }
 
 void bg_test_device_set_busy(bg_device *device, bool busy)
@@ -104,7 +100,8 @@ void bg_test_device_write_later(bg_device *device, barge_stream stream, void *to
                                 const void *from_host, uint64_t size)
 {
     BG_ASSERT(device->id.type == BARGE_DEVICE_TEST && stream >= 0);
-    deferred *write = defer(&(bg_work){BG_WORK_UPLOAD, to, from_host, size}, true);
+    deferred *write =
+        defer(&(bg_work){.kind = BG_WORK_UPLOAD, .to = to, .from = from_host, .size = size}, true);
     write->stream = stream ? stream : BARGE_STREAM_LEGACY;
     bg_devices_lock();
     bg_list_append(&states[device->id.id].producer_work, &write->link);
@@ -150,22 +147,19 @@ static const bg_device_ops test_ops = {
     .stream_wait = stream_wait,
     .event_wait = event_wait,
     .wait_until_idle = wait_until_idle,
-    .lane_open = lane_open,
-    .lane_submit = lane_submit,
-    .lane_finish = lane_finish,
+    .queue_open = queue_open,
+    .queue_submit = queue_submit,
+    .queue_finish = queue_finish,
     .slab_create = bg_test_slab_create,
-    .slab_destroy = bg_test_slab_destroy,
     .share_export = bg_test_share_export,
     .share_open = bg_test_share_open,
-    .share_close = bg_test_share_close,
+    .unmap = bg_test_unmap,
 };
 
-static bg_device devices[BG_TEST_DEVICES] = {
-    {&test_ops, {BARGE_DEVICE_TEST, 0}, "barge-test-0", "test device", 16 * BG_GIB},
-    {&test_ops, {BARGE_DEVICE_TEST, 1}, "barge-test-1", "test device", 16 * BG_GIB},
-};
+#define TEST_DEVICE(n) \
+    { \
+        .ops = &test_ops, .id = {.type = BARGE_DEVICE_TEST, .id = (n)}, .uuid = "barge-test-" #n, \
+        .model = "test device", .total_memory = 16 * BG_GIB \
+    }
 
-bg_device *bg_test_device(int ordinal)
-{
-    return &devices[ordinal];
-}
+bg_device bg_test_devices[BG_TEST_DEVICES] = {TEST_DEVICE(0), TEST_DEVICE(1)};

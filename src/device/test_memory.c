@@ -29,7 +29,8 @@ static uint64_t guarded_size(uint64_t size)
     return bg_aligned(size, page) + page;
 }
 
-/* A region holds the address just past its end too, which the guard page keeps unambiguous. */
+/* The address just past a region's end belongs to it, since an empty buffer may start there. The
+ * guard page keeps the next region from starting at that address. */
 static int compare(const void *left, const void *right)
 {
     const region *a = left, *b = right;
@@ -103,7 +104,7 @@ static barge_status map_region(region *made, int fd, barge_error *err)
     return BARGE_OK;
 }
 
-/* With `shared_fd` the caller owns the memfd. Without it the region does, and can be exported. */
+/* The memfd goes to the caller if `shared_fd` is given. Else the region keeps it, for exports. */
 static barge_status create(const bg_device *device, bg_memory_kind kind, uint64_t size,
                            int *shared_fd, void **memory, barge_error *err)
 {
@@ -144,12 +145,6 @@ barge_status bg_test_slab_create(bg_mapping *mapping, bg_share *share, barge_err
                   (void **)&mapping->base, err);
 }
 
-void bg_test_slab_destroy(const bg_mapping *mapping, const bg_share *share, bool discard)
-{
-    (void)share, (void)discard;
-    forget(mapping->base);
-}
-
 barge_status bg_test_share_export(bg_device *device, const void *pointer, const uint8_t **base,
                                   bg_share *share, barge_error *err)
 {
@@ -168,7 +163,7 @@ barge_status bg_test_share_export(bg_device *device, const void *pointer, const 
 barge_status bg_test_share_open(const bg_share *share, bool writable, bg_mapping *mapping,
                                 barge_error *err)
 {
-    BG_TRY(bg_memfd_check(share, &mapping->size, err));
+    BG_TRY(bg_memfd_check(share, err));
     region made = {.device = mapping->device,
                    .size = mapping->size,
                    .writable = writable || share->sharing == BG_SHARE_IPC,
@@ -178,7 +173,8 @@ barge_status bg_test_share_open(const bg_share *share, bool writable, bg_mapping
     return BARGE_OK;
 }
 
-void bg_test_share_close(const bg_mapping *mapping)
+void bg_test_unmap(const bg_mapping *mapping, bool is_owner)
 {
+    (void)is_owner;
     forget(mapping->base);
 }

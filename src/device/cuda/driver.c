@@ -23,7 +23,7 @@ static unsigned load_generation;
 static atomic_bool has_failed;
 static barge_error fatal_error;
 
-/* After these, cuda.h says, the process must be started again to go on using CUDA. */
+/* According to cuda.h, a process that meets one of these cannot use CUDA again. */
 static bool is_fatal(CUresult result)
 {
     switch (result) {
@@ -89,7 +89,7 @@ static barge_status load_library(barge_error *err)
     if (!bg_cuda.library)
         return bg_fail(err, BARGE_DEVICE_ERROR, "no CUDA driver: %s", dlerror());
 
-#define ENTRY(name) {TEXT_OF(name), (void **)&bg_cuda.name},
+#define ENTRY(name) {.symbol = TEXT_OF(name), .member = (void **)&bg_cuda.name},
     static const struct {
         const char *symbol;
         void **member;
@@ -112,11 +112,11 @@ static barge_status describe_gpu(int ordinal, barge_error *err)
     size_t total;
     BG_TRY(BG_CUDA(err, cuDeviceGet, handle, ordinal));
     BG_TRY(BG_CUDA(err, cuDeviceGetName, device->model, (int)sizeof device->model - 1, *handle));
-    /* The second version tells the instances of a partitioned GPU apart. */
+    /* Unlike cuDeviceGetUuid, this tells the instances of a partitioned (MIG) GPU apart. */
     BG_TRY(BG_CUDA(err, cuDeviceGetUuid_v2, &uuid, *handle));
     BG_TRY(BG_CUDA(err, cuDeviceTotalMem, &total, *handle));
     device->ops = &bg_cuda_ops;
-    device->id = (barge_device){BARGE_DEVICE_CUDA, ordinal};
+    device->id = (barge_device){.type = BARGE_DEVICE_CUDA, .id = ordinal};
     memcpy(device->uuid, uuid.bytes, BG_UUID_SIZE);
     device->total_memory = total;
     return BARGE_OK;
@@ -192,17 +192,20 @@ barge_status bg_cuda_context(const bg_device *device, CUcontext *context, barge_
 
 barge_status bg_cuda_enter(const bg_device *device, bg_cuda_visit *visit, barge_error *err)
 {
-    BG_TRY(bg_cuda_context(device, &visit->context, err));
-    BG_TRY(BG_CUDA(err, cuCtxPushCurrent, visit->context));
-    /* In any other mode, allocating or waiting would ruin a graph that the application is capturing
-     * on some other stream. */
-    visit->capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    CUcontext context;
+    BG_TRY(bg_cuda_context(device, &context, err));
+    BG_TRY(BG_CUDA(err, cuCtxPushCurrent, context));
+    /* Unless the mode is relaxed, allocating or waiting would invalidate a graph that the
+     * application is capturing on some other stream. */
+    *visit = (bg_cuda_visit){.context = context, .capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     bg_cuda.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
     return BARGE_OK;
 }
 
 void bg_cuda_leave(bg_cuda_visit *visit)
 {
+    if (!visit->context)
+        return;
     bg_cuda.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
     bg_cuda.cuCtxPopCurrent(&visit->context);
 }

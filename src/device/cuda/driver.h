@@ -1,5 +1,5 @@
-/* The CUDA driver, loaded at run time, and each GPU's primary context. For this room and its tests.
- * Any thread. */
+/* The CUDA driver, loaded at run time, and each GPU's primary context. For this folder and its
+ * tests. Any thread. */
 #ifndef BG_DEVICE_CUDA_DRIVER_H
 #define BG_DEVICE_CUDA_DRIVER_H
 
@@ -86,13 +86,15 @@ int bg_cuda_attribute(const bg_device *device, CUdevice_attribute attribute);
 /* Creates the primary context if need be, and keeps it as long as the process. */
 barge_status bg_cuda_context(const bg_device *device, CUcontext *context, barge_error *err);
 
-/* What the calling thread had before it entered a context. */
+/* A thread's stay in a context. It keeps the capture mode that the thread had before. */
 typedef struct bg_cuda_visit {
-    CUcontext context;
+    CUcontext context; /* NULL until it is entered */
     CUstreamCaptureMode capture_mode;
 } bg_cuda_visit;
 
-/* Makes the device's context current until bg_cuda_leave, which follows only a success. */
+/* Declares a visit that is left at the end of its block, if it has been entered. */
+#define BG_CUDA_VISIT(name) __attribute__((cleanup(bg_cuda_leave))) bg_cuda_visit name = {0}
+/* Makes the device's context current until the visit is left. */
 barge_status bg_cuda_enter(const bg_device *device, bg_cuda_visit *visit, barge_error *err);
 void bg_cuda_leave(bg_cuda_visit *visit);
 
@@ -102,15 +104,14 @@ static inline void *bg_cuda_pointer(CUdeviceptr address)
 }
 
 /* Launches one of the embedded kernels. The device's context is current. */
-barge_status bg_cuda_launch(const bg_lane *lane, const bg_work *work, barge_error *err);
+barge_status bg_cuda_launch(const bg_queue_backend *backend, const bg_work *work, barge_error *err);
 
 /* The entries of bg_cuda_ops that share memory. */
 barge_status bg_cuda_slab_create(bg_mapping *mapping, bg_share *share, barge_error *err);
-void bg_cuda_slab_destroy(const bg_mapping *mapping, const bg_share *share, bool discard);
 barge_status bg_cuda_share_export(bg_device *device, const void *pointer, const uint8_t **base,
                                   bg_share *share, barge_error *err);
 barge_status bg_cuda_share_open(const bg_share *share, bool writable, bg_mapping *mapping,
                                 barge_error *err);
-void bg_cuda_share_close(const bg_mapping *mapping);
+void bg_cuda_unmap(const bg_mapping *mapping, bool is_owner);
 
 #endif

@@ -25,9 +25,9 @@ static barge_status map_vmm(CUmemGenericAllocationHandle handle, bool writable, 
     BG_TRY(BG_CUDA(err, cuMemAddressReserve, &base, mapping->size, 0, 0, 0));
     barge_status status = BG_CUDA(err, cuMemMap, base, mapping->size, 0, handle, 0);
     if (status == BARGE_OK) {
-        CUmemAccessDesc access = {location_of(mapping->device),
-                                  writable ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-                                           : CU_MEM_ACCESS_FLAGS_PROT_READ};
+        CUmemAccessDesc access = {.location = location_of(mapping->device),
+                                  .flags = writable ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+                                                    : CU_MEM_ACCESS_FLAGS_PROT_READ};
         status = BG_CUDA(err, cuMemSetAccess, base, mapping->size, &access, 1);
         if (status != BARGE_OK)
             bg_cuda.cuMemUnmap(base, mapping->size);
@@ -78,8 +78,7 @@ static barge_status open_vmm(const bg_share *share, bool writable, bg_mapping *m
     CUmemGenericAllocationHandle handle;
     BG_TRY(BG_CUDA(err, cuMemImportFromShareableHandle, &handle, (void *)(uintptr_t)share->fd,
                    BY_DESCRIPTOR));
-    /* The driver refuses to map more than the allocation has, which vouches for the size. */
-    mapping->size = share->size;
+    /* The size needs no check, since the driver refuses to map more than the allocation has. */
     barge_status status = map_vmm(handle, writable, mapping, err);
     bg_cuda.cuMemRelease(handle);
     return status;
@@ -119,12 +118,11 @@ static barge_status open_ipc(const bg_share *share, bg_mapping *mapping, barge_e
     if (status != BARGE_OK)
         bg_cuda.cuIpcCloseMemHandle(opened);
     mapping->base = bg_cuda_pointer(opened);
-    mapping->size = share->size;
     return status;
 }
 
 static barge_status export_allocation(const bg_device *device, CUdeviceptr pointer,
-                                      CUdeviceptr *base, bg_share *share, barge_error *err)
+                                      const uint8_t **base, bg_share *share, barge_error *err)
 {
     /* Wide and zeroed, since the driver's documents do not say how many bytes a flag takes. */
     uint64_t shareable = 0;
@@ -138,15 +136,18 @@ static barge_status export_allocation(const bg_device *device, CUdeviceptr point
     if (ordinal != device->id.id)
         return bg_fail(err, BARGE_UNSUPPORTED, "it is on cuda:%d, not cuda:%d", ordinal,
                        device->id.id);
-    size_t size;
-    BG_TRY(BG_CUDA(err, cuMemGetAddressRange, base, &size, pointer));
-    *share = (bg_share){.sharing = BG_SHARE_IPC, .fd = -1, .size = size};
-    return get_ipc_handle(*base, share, err);
+    CUdeviceptr start;
+    bg_share exported = {.sharing = BG_SHARE_IPC, .fd = -1};
+    BG_TRY(BG_CUDA(err, cuMemGetAddressRange, &start, &exported.size, pointer));
+    BG_TRY(get_ipc_handle(start, &exported, err));
+    *base = bg_cuda_pointer(start);
+    *share = exported;
+    return BARGE_OK;
 }
 
-static void unmap(const bg_mapping *mapping, bool is_owner)
+void bg_cuda_unmap(const bg_mapping *mapping, bool is_owner)
 {
-    bg_cuda_visit visit;
+    BG_CUDA_VISIT(visit);
     if (bg_cuda_enter(mapping->device, &visit, NULL) != BARGE_OK)
         return;
     CUdeviceptr base = (CUdeviceptr)mapping->base;
@@ -158,57 +159,34 @@ static void unmap(const bg_mapping *mapping, bool is_owner)
     } else {
         BG_CUDA(NULL, cuIpcCloseMemHandle, base);
     }
-    bg_cuda_leave(&visit);
 }
 
 barge_status bg_cuda_slab_create(bg_mapping *mapping, bg_share *share, barge_error *err)
 {
-    bg_cuda_visit visit;
+    BG_CUDA_VISIT(visit);
     BG_TRY(bg_cuda_enter(mapping->device, &visit, err));
-    barge_status status = mapping->sharing == BG_SHARE_IPC ? create_ipc(mapping, share, err)
-                                                           : create_vmm(mapping, share, err);
-    bg_cuda_leave(&visit);
-    return status;
-}
-
-void bg_cuda_slab_destroy(const bg_mapping *mapping, const bg_share *share, bool discard)
-{
-    (void)share, (void)discard;
-    unmap(mapping, true);
+    return mapping->sharing == BG_SHARE_IPC ? create_ipc(mapping, share, err)
+                                            : create_vmm(mapping, share, err);
 }
 
 barge_status bg_cuda_share_export(bg_device *device, const void *pointer, const uint8_t **base,
                                   bg_share *share, barge_error *err)
 {
-    bg_cuda_visit visit;
+    BG_CUDA_VISIT(visit);
     BG_TRY(bg_cuda_enter(device, &visit, err));
-    CUdeviceptr start = 0;
-    bg_share exported;
     barge_error cause;
-    barge_status status =
-        export_allocation(device, (CUdeviceptr)pointer, &start, &exported, &cause);
-    bg_cuda_leave(&visit);
     /* Drivers refuse in many ways. Whichever it was, the caller can still pack by itself. */
-    if (status != BARGE_OK)
+    if (export_allocation(device, (CUdeviceptr)pointer, base, share, &cause) != BARGE_OK)
         return bg_fail(err, bg_device_has_failed(NULL) ? BARGE_DEVICE_ERROR : BARGE_UNSUPPORTED,
                        "this GPU memory cannot be shared: %s", cause.message);
-    *base = bg_cuda_pointer(start);
-    *share = exported;
     return BARGE_OK;
 }
 
 barge_status bg_cuda_share_open(const bg_share *share, bool writable, bg_mapping *mapping,
                                 barge_error *err)
 {
-    bg_cuda_visit visit;
+    BG_CUDA_VISIT(visit);
     BG_TRY(bg_cuda_enter(mapping->device, &visit, err));
-    barge_status status = share->sharing == BG_SHARE_IPC ? open_ipc(share, mapping, err)
-                                                         : open_vmm(share, writable, mapping, err);
-    bg_cuda_leave(&visit);
-    return status;
-}
-
-void bg_cuda_share_close(const bg_mapping *mapping)
-{
-    unmap(mapping, false);
+    return share->sharing == BG_SHARE_IPC ? open_ipc(share, mapping, err)
+                                          : open_vmm(share, writable, mapping, err);
 }

@@ -13,17 +13,17 @@ typedef struct cost {
 static const bg_device_ops *real_ops;
 static cost spent;
 
-static barge_status count_work(bg_lane *lane, const bg_work *work, barge_error *err)
+static barge_status count_work(bg_queue_backend *backend, const bg_work *work, barge_error *err)
 {
     spent.launches += work->kind == BG_WORK_LAUNCH;
     spent.copies += work->kind != BG_WORK_LAUNCH;
-    return real_ops->lane_submit(lane, work, err);
+    return real_ops->queue_submit(backend, work, err);
 }
 
-static barge_status count_wait(bg_lane *lane, barge_error *err)
+static barge_status count_wait(bg_queue_backend *backend, barge_error *err)
 {
     spent.waits++;
-    return real_ops->lane_finish(lane, err);
+    return real_ops->queue_finish(backend, err);
 }
 
 static void start_counting(bg_device *device)
@@ -31,8 +31,8 @@ static void start_counting(bg_device *device)
     static bg_device_ops counting;
     real_ops = device->ops;
     counting = *real_ops;
-    counting.lane_submit = count_work;
-    counting.lane_finish = count_wait;
+    counting.queue_submit = count_work;
+    counting.queue_finish = count_wait;
     device->ops = &counting;
     spent = (cost){0};
 }

@@ -236,10 +236,10 @@ DEVICE_TEST(scratch_stays_small_even_for_one_column)
 
 static int launches;
 
-static barge_status count_launch(bg_lane *lane, const bg_work *work, barge_error *err)
+static barge_status count_launch(bg_queue_backend *backend, const bg_work *work, barge_error *err)
 {
     launches += work->kind == BG_WORK_LAUNCH;
-    return bg_host()->ops->lane_submit(lane, work, err);
+    return bg_host()->ops->queue_submit(backend, work, err);
 }
 
 TEST(launches_do_not_grow_with_partitions)
@@ -247,7 +247,7 @@ TEST(launches_do_not_grow_with_partitions)
     static bg_device_ops ops;
     static bg_device counted;
     ops = *bg_host()->ops;
-    ops.lane_submit = count_launch;
+    ops.queue_submit = count_launch;
     counted = *bg_host();
     counted.ops = &ops;
     test_table table = table_of_at_least(
