@@ -1,4 +1,4 @@
-# `make lint` checks the C and the Python; `make format` rewrites the C.
+# `make lint` checks the C, the Python and the folders; `make format` rewrites the C.
 # ONLY=WORD keeps the C files whose path holds WORD.
 
 LINT_FILES := $(call only,$(sort $(shell find $(wildcard include src kernels tests docs) \
@@ -21,12 +21,15 @@ $(BUILD)/tidy/%.ok: %.c .clang-tidy | $(CLANG_TIDY)
 		|| { cat $@.log; exit 1; }
 	@touch $@
 
-.PHONY: lint lint-format lint-tidy format
-lint: lint-format lint-tidy lint-python
+.PHONY: lint lint-format lint-layout lint-tidy format
+lint: lint-format lint-layout lint-tidy lint-python
 lint-tidy: $(TIDY_STAMPS)
 
 lint-format: $(CLANG_FORMAT)
 	$(Q)$(CLANG_FORMAT) --dry-run --Werror $(LINT_FILES)
+
+lint-layout:
+	$(Q)$(PYTHON) scripts/check_layout.py
 
 format: $(CLANG_FORMAT)
 	$(Q)$(CLANG_FORMAT) -i $(LINT_FILES)

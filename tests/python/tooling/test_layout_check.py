@@ -1,0 +1,57 @@
+"""scripts/check_layout.py, on small trees that each break one of its rules."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.programs import ROOT, run
+
+SOUND = {
+    "src/base/status.h": "",
+    "src/base/status.c": '#include "base/status.h"\n#include <stdio.h>\n',
+    "src/pack/plan.h": '#include "base/status.h"\n#include "kernels/pack.h"\n',
+    "src/pack/plan.c": '#include "pack/plan.h"\n#include "pack/piece.h"\n',
+    "src/pack/piece.h": "",
+    "kernels/pack.h": '#include "base/status.h"\n',
+}
+
+
+def check(root: Path, files: dict[str, str], status: int) -> list[str]:
+    for name, text in (SOUND | files).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    printed = run(sys.executable, ROOT / "scripts/check_layout.py", root, status=status).stdout
+    return printed.splitlines()
+
+
+def test_a_sound_tree_passes(tmp_path: Path) -> None:
+    assert check(tmp_path, {}, status=0) == []
+
+
+@pytest.mark.parametrize("source", ["src/base/log.c", "kernels/hash.cu"])
+def test_an_include_that_points_upward_is_named(tmp_path: Path, source: str) -> None:
+    faults = check(tmp_path, {source: '#include "pack/piece.h"\n'}, status=1)
+    assert faults == [f"{source} includes src/pack/piece.h, which is above it"]
+
+
+def test_a_cycle_through_a_source_file_is_named(tmp_path: Path) -> None:
+    (fault,) = check(tmp_path, {"src/pack/piece.c": '#include "plan.h"\n'}, status=1)
+    words, _, modules = fault.partition(": ")
+    assert words == "these include each other"
+    assert set(modules.split(" -> ")) == {"src/pack/piece", "src/pack/plan"}
+
+
+def test_a_folder_that_has_no_place_in_the_list_is_named(tmp_path: Path) -> None:
+    faults = check(tmp_path, {"src/misc/odds.c": ""}, status=1)
+    assert faults == ["src/misc is not in the list of folders"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "suffixes"), [("src/store", [".c", ".h"]), ("tests/python/api", [".py"])]
+)
+def test_a_folder_holds_twenty_modules(tmp_path: Path, folder: str, suffixes: list[str]) -> None:
+    files = {f"{folder}/m{number}{suffix}": "" for number in range(20) for suffix in suffixes}
+    assert check(tmp_path, files, status=0) == []
+    faults = check(tmp_path, {f"{folder}/more{suffixes[0]}": ""}, status=1)
+    assert faults == [f"{folder} has 21 modules; the most is 20"]
