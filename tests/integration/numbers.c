@@ -54,10 +54,11 @@ bool holds_numbers(barge_table *table, int64_t first, int64_t rows)
         return is_right;
     bg_extent extent = table->manifest.extents[table->manifest.nodes[1].first_extent + 1];
     int64_t *values = bg_alloc((size_t)rows, sizeof *values);
-    assert_ok(bg_copy(bg_host(), values, table->storage.device, table->storage.data + extent.offset,
-                      (size_t)rows * sizeof *values, &err));
-    for (int64_t row = 0; row < rows; row++)
-        is_right &= values[row] == first + row;
+    is_right =
+        bg_copy(bg_host(), values, table->storage.device, table->storage.data + extent.offset,
+                (size_t)rows * sizeof *values, NULL) == BARGE_OK;
+    for (int64_t row = 0; is_right && row < rows; row++)
+        is_right = values[row] == first + row;
     free(values);
     return is_right;
 }

@@ -14,6 +14,7 @@ barge_status send_numbers(barge_client *client, barge_device device, const char 
                           int64_t first, int64_t rows, const barge_send_options *options,
                           barge_ticket **ticket, barge_error *err);
 
+/* The only call here that asserts nothing, and so the only one for other threads. */
 bool holds_numbers(barge_table *table, int64_t first, int64_t rows);
 
 /* Receives the oldest table of a name, and checks it. */

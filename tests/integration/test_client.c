@@ -141,24 +141,54 @@ TEST(a_forked_child_keeps_its_table)
 #define THREADS 4
 #define TABLES_PER_THREAD 300
 
-static void *exchange(void *name)
+/* A failed cmocka assertion jumps onto the main thread's stack, so a worker only takes notes. */
+typedef struct worker {
+    pthread_t thread;
+    char name[2];
+    barge_data *data[TABLES_PER_THREAD];
+    int num_right;
+    barge_error error;
+} worker;
+
+static int64_t rows_of_table(int64_t number)
 {
+    return number % 50 ? 500 : 9000;
+}
+
+static void *exchange(void *arg)
+{
+    worker *self = arg;
     barge_send_options options = to_b();
     for (int64_t i = 0; i < TABLES_PER_THREAD; i++)
-        assert_ok(send_numbers(a.client, host, name, i, i % 50 ? 500 : 9000, &options, NULL, &err));
-    for (int64_t i = 0; i < TABLES_PER_THREAD; i++)
-        expect_numbers(b.client, name, i, i % 50 ? 500 : 9000);
+        if (barge_send(a.client, self->data[i], self->name, &options, NULL, &self->error))
+            return NULL;
+    for (int64_t i = 0; i < TABLES_PER_THREAD; i++) {
+        barge_table *table;
+        if (barge_recv(b.client, self->name, NULL, &table, &self->error))
+            return NULL;
+        self->num_right +=
+            !barge_table_is_read_only(table) && holds_numbers(table, i, rows_of_table(i));
+        barge_table_release(table);
+    }
     return NULL;
 }
 
 TEST(threads_share_a_client)
 {
-    static char names[THREADS][2] = {"0", "1", "2", "3"};
-    pthread_t threads[THREADS];
-    for (int i = 0; i < THREADS; i++)
-        assert_int_equal(pthread_create(&threads[i], NULL, exchange, names[i]), 0);
-    for (int i = 0; i < THREADS; i++)
-        pthread_join(threads[i], NULL);
+    static worker workers[THREADS] = {{.name = "0"}, {.name = "1"}, {.name = "2"}, {.name = "3"}};
+    for (worker *each = workers; each < workers + THREADS; each++)
+        for (int64_t i = 0; i < TABLES_PER_THREAD; i++)
+            each->data[i] = make_numbers(host, i, rows_of_table(i));
+    for (worker *each = workers; each < workers + THREADS; each++)
+        assert_int_equal(pthread_create(&each->thread, NULL, exchange, each), 0);
+    for (worker *each = workers; each < workers + THREADS; each++)
+        pthread_join(each->thread, NULL);
+    for (worker *each = workers; each < workers + THREADS; each++) {
+        for (int64_t i = 0; i < TABLES_PER_THREAD; i++)
+            barge_data_free(each->data[i]);
+        assert_string_equal(each->error.message, "");
+        assert_int_equal(each->num_right, TABLES_PER_THREAD);
+    }
     assert_nothing_is_left();
 }
 
