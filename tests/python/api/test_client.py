@@ -252,16 +252,20 @@ def test_a_signal_handler_may_use_the_client(tx, name):
 
 def test_the_interpreter_exits_while_a_thread_waits(tx, name):
     code = """
-        import sys, threading, time, barge
+        import sys, threading, barge, support
         client = barge.connect(sys.argv[1])
         packed = barge.pack({"w": ["a"]})
         client.send(packed, sys.argv[2]).wait()
         held = client.recv(sys.argv[2]), barge.unpack(packed.manifest, memoryview(packed.data))
-        threading.Thread(target=client.recv, args=(sys.argv[2], None), daemon=True).start()
-        time.sleep(0.05)
-        print("leaving")
+        # From here on a thread keeps the GIL until it lets go itself, as recv does before it waits.
+        sys.setswitchinterval(1000)
+        waiter = threading.Thread(target=client.recv, args=(sys.argv[2], None), daemon=True)
+        waiter.start()
+        stat = f"/proc/self/task/{waiter.native_id}/stat"
+        support.eventually(lambda: open(stat).read().rpartition(") ")[2].startswith("S"))
+        print("leaving during", sys._current_frames()[waiter.ident].f_code.co_name)
     """
-    assert run_python(code, tx.socket, name).strip() == "leaving"
+    assert run_python(code, tx.socket, name).strip() == "leaving during recv"
 
 
 def test_a_forked_child_keeps_its_tables_and_its_client(tx, name):

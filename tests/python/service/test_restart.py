@@ -3,7 +3,6 @@
 import re
 import shutil
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -161,7 +160,15 @@ def test_a_drained_daemon_leaves_tables_with_their_senders_until_it_is_back(site
     tx.send(numbered(0), "t", to=b.name).wait()
     rx.drain()
     tickets = [tx.send(numbered(n, size), "t", to=b.name) for n, size in [(1, KIB), (2, MIB)]]
-    time.sleep(0.05)
+
+    def is_refused_by_b():
+        with pytest.raises(barge.Error) as refusal:
+            tx.send(numbered(9, KIB), "later", to=b.name, timeout=0.1).wait()
+        return "is draining" in str(refusal.value)
+
+    # Only b can give that reason, and it reads its link in order, so it has seen the tables above.
+    eventually(is_refused_by_b)
+    assert [ticket.done for ticket in tickets] == [False, False]
     assert take_all(rx, "t") == [0]
     b.restart()
     for ticket in tickets:

@@ -1,6 +1,7 @@
 """Many small tables from one client, which travel to its daemon through a ring."""
 
 import contextlib
+import itertools
 import multiprocessing
 import os
 import random
@@ -12,7 +13,7 @@ import pytest
 
 import barge
 from support import eventually
-from support.service import KIB, forked, numbered, take_all, thaw
+from support.service import KIB, forked, freeze, numbered, take_all, thaw
 
 
 def rings(pid):
@@ -60,23 +61,29 @@ def test_tables_in_the_ring_outlive_their_producer(site):
     a, b = site.linked(2)
     sent = multiprocessing.RawValue("q")
 
-    def produce():
+    def produce(name):
         client = streaming_client(a, b)
-        os.kill(a.pid, signal.SIGSTOP)
+        freeze(a.pid)
         # Once the ring is full, or the credit has lapsed, a send waits and times out.
         with contextlib.suppress(barge.Timeout):
             while True:
-                client.send(numbered(sent.value, 4 * KIB), "t", b.name, timeout=0.5)
+                client.send(numbered(sent.value, 4 * KIB), name, b.name, timeout=0.5)
                 sent.value += 1
         os.kill(os.getpid(), signal.SIGKILL)
 
-    with forked(produce) as child:
-        child.join()
-    thaw(a.pid)
-    eventually(lambda: a.stats()["clients"] == 1 and not a.stats()["sends_pending"])
-    numbers = take_all(b.connect(), "t")
+    # On a busy machine the credit may lapse before the first send. That attempt shows nothing.
+    for name in map(str, itertools.count()):
+        with forked(produce, name) as child:
+            child.join()
+        assert child.exitcode == -signal.SIGKILL
+        assert rings(a.pid) == 1
+        assert b.connect().list(name) == []
+        thaw(a.pid)
+        eventually(lambda: a.stats()["clients"] == 1 and not a.stats()["sends_pending"])
+        if sent.value:
+            break
     # The send that timed out may or may not have gone.
-    assert numbers in (list(range(sent.value)), list(range(sent.value + 1)))
+    assert take_all(b.connect(), name) in (list(range(sent.value)), list(range(sent.value + 1)))
 
 
 def test_a_daemon_that_stops_delivers_exactly_the_sends_that_returned(site):
