@@ -40,7 +40,7 @@ finish() {
 # Usage: sanitize TOOL PROGRAM TEST
 sanitize() {
     local log=$2.$3.$1.log
-    TEST_UNDER_SANITIZER=1 CMOCKA_TEST_FILTER="$3 on cuda" compute-sanitizer --tool "$1" \
+    TEST_UNDER_SANITIZER=1 CMOCKA_TEST_FILTER="$3 on cuda-*" compute-sanitizer --tool "$1" \
         --error-exitcode 1 --report-api-errors no "$2" >"$log" 2>&1 && return
     echo "FAILED $1 $2 $3" && tail -n 40 "$log"
     return 1

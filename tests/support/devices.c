@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 
+#include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -15,6 +16,8 @@ __attribute__((constructor)) static void allow_many_descriptors(void)
     }
 }
 
+static const char *cuda_name = "cuda-absent";
+
 /* Before anything loads the driver, which happens only once. Without the pool each allocation has
  * its exact size, so that the simulator, or compute-sanitizer, sees an overrun. */
 __attribute__((constructor)) static void simulate_an_absent_gpu(void)
@@ -22,10 +25,19 @@ __attribute__((constructor)) static void simulate_an_absent_gpu(void)
     const char *simulator = getenv("CUDA_SIM");
     bool has_gpu = access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;
     bool simulates = simulator && *simulator && !has_gpu;
+    if (has_gpu || simulates)
+        cuda_name = has_gpu ? "cuda-gpu" : "cuda-simulator";
     if (simulates)
         setenv("BARGE_CUDA_DRIVER", simulator, 0);
     if (simulates || getenv("TEST_UNDER_SANITIZER"))
         barge_set_pool_limit(0);
+}
+
+const char *test_name_on(const char *test, const char *device_name, char name[TEST_NAME_SIZE])
+{
+    snprintf(name, TEST_NAME_SIZE, "%s on %s", test,
+             strcmp(device_name, "cuda") == 0 ? cuda_name : device_name);
+    return name;
 }
 
 bg_device *test_device_named(const char *name)

@@ -5,7 +5,7 @@
  *   const struct CMUnitTest tests[] = {ON_EACH_DEVICE(a_copy_arrives)};
  *
  * "cuda" is the first GPU, or else the simulator, whose path `make` puts in CUDA_SIM. Without
- * either, that test is skipped. */
+ * either, that test is skipped. Its name ends in cuda-gpu, cuda-simulator or cuda-absent. */
 #ifndef TESTS_SUPPORT_DEVICES_H
 #define TESTS_SUPPORT_DEVICES_H
 
@@ -22,10 +22,16 @@
     } \
     static void name##_on(bg_device *device)
 
-/* Entries for an array of CMUnitTest. */
+/* "TEST on DEVICE", which lasts as long as the enclosing block. */
+#define TEST_NAME_SIZE 160
+#define TEST_NAME_ON(test, device_name) test_name_on(#test, device_name, (char[TEST_NAME_SIZE]){0})
+const char *test_name_on(const char *test, const char *device_name, char name[TEST_NAME_SIZE]);
+
+/* Entries for an array of CMUnitTest inside a function. */
 #define ON_DEVICE(test, device_name) \
     { \
-        .name = #test " on " device_name, .test_func = (test), .initial_state = (device_name) \
+        .name = TEST_NAME_ON(test, device_name), .test_func = (test), \
+        .initial_state = (device_name) \
     }
 #define ON_HOST_AND_TEST_DEVICE(test) ON_DEVICE(test, "cpu"), ON_DEVICE(test, "test:0")
 #define ON_EACH_ACCELERATOR(test) ON_DEVICE(test, "test:0"), ON_DEVICE(test, "cuda")

@@ -72,8 +72,8 @@ int nodes_teardown(void **state);
 #define NET_TEST(test) cmocka_unit_test_teardown(test, nodes_teardown)
 #define NET_TEST_ON(test, device_name) \
     { \
-        .name = #test " on " device_name, .test_func = (test), .teardown_func = nodes_teardown, \
-        .initial_state = (device_name) \
+        .name = TEST_NAME_ON(test, device_name), .test_func = (test), \
+        .teardown_func = nodes_teardown, .initial_state = (device_name) \
     }
 
 #endif
