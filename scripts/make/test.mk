@@ -1,4 +1,4 @@
-# The C suite. Each tests/unit/ROOM/test_*.c and tests/integration/test_*.c is a cmocka program;
+# The C suite. Each tests/unit/FOLDER/test_*.c and tests/integration/test_*.c is a cmocka program;
 # any other C file beside it, or in tests/support, is shared by the programs that use it.
 
 TEST_FOLDERS := $(wildcard tests/unit/*) tests/integration
@@ -22,11 +22,9 @@ ifneq ($(findstring thread,$(SANITIZE)),)
 export UCX_MEM_EVENTS := n
 endif
 
-ifneq ($(findstring address,$(SANITIZE)),)
 export LSAN_OPTIONS := suppressions=$(abspath tests/support/leaks.supp):print_suppressions=0
-endif
 
-.PHONY: test test-programs test-c test-sanitized
+.PHONY: test test-programs test-c test-sanitized test-python-sanitized
 test: test-c
 
 test-programs: $(C_TESTS) $(CUDA_SIM)
@@ -36,5 +34,15 @@ test-c: $(C_TESTS) $(CUDA_SIM) $(if $(findstring /integration/,$(C_TESTS)),$(PRO
 		CUDA_SIM="$(abspath $(CUDA_SIM))" CUDA_STUB="$(CUDA_HOME)/lib64/stubs/libcuda.so" \
 		scripts/run-c-tests.sh $(C_TESTS)
 
+# The C suite under ASan and UBSan, and then the Python tests of faults against that barged. Python
+# itself is not sanitized, so they use the ordinary package. ARGS chooses other Python tests.
+SANITIZED_BARGED := $(abspath $(BUILD))/address-undefined/bin/barged
+FAULT_TESTS := $(addprefix tests/python/,service shuffle api/test_bad_input.py tooling/test_harness.py)
+
 test-sanitized:
 	@$(MAKE) SANITIZE=address,undefined test-c
+	@$(MAKE) test-python-sanitized
+
+test-python-sanitized:
+	@$(MAKE) SANITIZE=address,undefined all
+	@SANITIZED_BARGED=$(SANITIZED_BARGED) $(MAKE) test-python ARGS='$(or $(ARGS),$(FAULT_TESTS))'

@@ -13,6 +13,7 @@ import barge
 
 sys.path.append(str(Path(__file__).parents[1] / "python"))
 from support import shuffle_jobs
+from support.service import status_bytes
 
 MIB = 1 << 20
 
@@ -68,9 +69,9 @@ def speed(name):
 def bookkeeping(name):
     """The daemons' whole heap counts, manifests and the allocator's slack included."""
     with barge.local_cluster(4) as nodes:
-        before = sum(shuffle_jobs.memory(node, "RssAnon") for node in nodes)
+        before = sum(status_bytes(node.pid, "RssAnon") for node in nodes)
         elapsed, _ = seconds(lambda: shuffle_jobs.every_map_to_every_partition(nodes, 1000, 1000))
-        grown = sum(shuffle_jobs.memory(node, "RssAnon") for node in nodes) - before
+        grown = sum(status_bytes(node.pid, "RssAnon") for node in nodes) - before
     report(f"{name}, {elapsed:.1f} s", grown / 1e6, "the limit", 200, "B/pc", at_most=1)
 
 
@@ -81,7 +82,7 @@ def skew(name):
     ):
         job = shuffle_jobs.skewed_through_a_small_cap
         elapsed, _ = seconds(lambda: job(nodes, 1024 * MIB, 128 * MIB, pause=2))
-        peak = max(shuffle_jobs.memory(node, "VmHWM") for node in nodes)
+        peak = max(status_bytes(node.pid, "VmHWM") for node in nodes)
     report(f"{name}, {elapsed:.1f} s", peak / MIB, "the cap + 96 MiB", 160, "MiB", at_most=1)
 
 
@@ -102,7 +103,7 @@ def cost_of_a_peer(name):
 
     def holdings(node):
         counts = (len(list(Path(f"/proc/{node.pid}", kind).iterdir())) for kind in ("fd", "task"))
-        return np.array([shuffle_jobs.memory(node, "RssAnon") / MIB, *counts])
+        return np.array([status_bytes(node.pid, "RssAnon") / MIB, *counts])
 
     def exchange(node, peer):
         for sender, receiver in (node, peer), (peer, node):

@@ -63,7 +63,7 @@ def version(old, new):
 
 
 @pytest.fixture
-def daemons(version):
+def daemons(version, site):
     """daemons("old", "new", **settings) starts one daemon of each version named, all peers."""
 
     def start(*names, **settings):
@@ -71,5 +71,4 @@ def daemons(version):
         started = [site.one(program=version(name).program("barged"), **settings) for name in names]
         return service.link(*started)
 
-    with service.Site() as site:
-        yield start
+    return start

@@ -10,9 +10,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from support import libraries_first
-
-HAS_GPU = any(map(os.path.exists, ["/dev/nvidiactl", "/dev/dxg"]))
+from support import HAS_GPU, libraries_first
 
 
 def in_new_process(function, *arguments):

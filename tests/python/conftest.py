@@ -13,7 +13,7 @@ _names = itertools.count()
 
 # Without a GPU, "cuda:0" is the simulator's, here and in every process that the tests start. The
 # search path, which only those read, gives it to UCX as well.
-if os.environ.get("CUDA_SIM") and not any(map(os.path.exists, ["/dev/nvidiactl", "/dev/dxg"])):
+if os.environ.get("CUDA_SIM") and not support.HAS_GPU:
     os.environ["BARGE_CUDA_DRIVER"] = os.environ["CUDA_SIM"]
     os.environ["LD_LIBRARY_PATH"] = support.libraries_first(os.path.dirname(os.environ["CUDA_SIM"]))
 
@@ -21,10 +21,8 @@ if os.environ.get("CUDA_SIM") and not any(map(os.path.exists, ["/dev/nvidiactl",
 @pytest.fixture(scope="session")
 def cluster():
     """Two daemons that all tests of a process share. A test that harms one starts its own."""
-    with barge.local_cluster(2, **support.SETTINGS) as nodes:
-        yield nodes
-        for node in nodes:
-            assert node.running, node.log()
+    with service.Site(sees_gpus=True) as site:
+        yield site.linked(2, **support.SETTINGS)
 
 
 @pytest.fixture
@@ -75,10 +73,3 @@ def ship(tx, rx, name):
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def site():
-    """Daemons of the test's own, to put through faults."""
-    with service.Site() as made:
-        yield made

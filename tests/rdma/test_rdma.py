@@ -242,12 +242,11 @@ def test_gpu_memory_whose_registration_misses_is_staged_and_said(site: Site, dma
         a.connect().send(table, "t", b.name).wait()
 
 
-@pytest.mark.skipif(not os.environ.get("RELEASED"), reason="RELEASED names no older Barge")
-def test_a_released_daemon_is_a_peer(site: Site, monkeypatch: pytest.MonkeyPatch) -> None:
-    new = start(site)
-    monkeypatch.setenv("PATH", str(Path(os.environ["RELEASED"], "bin")), prepend=os.pathsep)
-    old = start(site)
-    link(new, old)
+def test_a_released_daemon_is_a_peer(site: Site) -> None:
+    released = Path(os.environ["RELEASED"], "build/bin/barged")
+    if not released.exists():
+        pytest.skip("this checkout has no history back to the released commit")
+    new, old = link(start(site), start(site, program=released))
     for a, b in (old, new), (new, old):
         assert cross(a, b, 1, 20 * MIB) == "rc_verbs"
         assert cross(a, b, 2, 8 * MIB, "test:0") == "rc_verbs+staged"

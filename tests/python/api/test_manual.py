@@ -14,7 +14,6 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-import barge
 import support
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -52,18 +51,18 @@ def run(command, node, folder):
     return done.stdout
 
 
-def test_c_examples(tmp_path):
+def test_c_examples(site, tmp_path):
     library = Path(os.environ["BUILD"], "lib")
     flags = [*shlex.split(os.environ["DEP_CFLAGS"]), "-std=c11", "-Wall", "-Werror"]
     flags += [f"-I{ROOT}/include", f"-L{library}", f"-Wl,-rpath,{library}", "-lbarge"]
     programs = [block.values[0] for block in blocks("c", [ROOT / "docs/c.md"])]
     assert programs[0].count("\n") < 20
     outputs = []
-    with barge.local_cluster(1, **support.SETTINGS) as (node,):
-        for program in programs:
-            (tmp_path / "example.c").write_text(program)
-            run(["cc", "example.c", *flags, "-o", "example"], node, tmp_path)
-            outputs.append(run(["./example"], node, tmp_path))
+    node = site.one(**support.SETTINGS)
+    for program in programs:
+        (tmp_path / "example.c").write_text(program)
+        run(["cc", "example.c", *flags, "-o", "example"], node, tmp_path)
+        outputs.append(run(["./example"], node, tmp_path))
     assert outputs == ["sent\n", "Rio\n"]
 
 
@@ -75,9 +74,9 @@ def test_the_c_reference_names_every_call():
     assert calls and set().union(*named) == calls
 
 
-def test_the_quick_start(tmp_path):
+def test_the_quick_start(site, tmp_path):
     (session,) = blocks("console", [ROOT / "docs/quick-start.md"])
-    with barge.local_cluster(1, **support.SETTINGS) as (node,):
-        run(["sh", "-ec", session.values[0].replace("$ ", "")], node, tmp_path)
+    node = site.one(**support.SETTINGS)
+    run(["sh", "-ec", session.values[0].replace("$ ", "")], node, tmp_path)
     trips = pq.read_table(tmp_path / "trips.parquet")
     assert trips.to_pydict() == {"city": ["Oslo", "Rio"], "fare": [7.5, 12.0]}

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pytest
 
 import barge
-from support.programs import cli, environment, eventually, report, run
+from support import eventually
+from support.programs import cli, environment, report, run
 
 TRIPS = pa.table({"id": [1, 2, None], "city": ["Oslo", None, "東京"], "stops": [[1], [], None]})
 HOSTILE = '../a"b\\\x1b[31m\n\u202e'

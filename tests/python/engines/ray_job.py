@@ -19,9 +19,10 @@ from ray.cluster_utils import Cluster
 
 import barge
 import support
+from support.service import Site
 
 TABLE = pa.table({"id": range(1000), "city": ["Oslo", None, "Lima", "Pune"] * 250})
-SETTINGS = {"host_memory": "256M", "spill_dir": "none", "test_device": True}
+SETTINGS = {"host_memory": "256M", "spill_dir": "none", "test_device": "yes"}
 
 
 @ray.remote(num_cpus=0)
@@ -155,7 +156,8 @@ def run_scenarios(node):
 
 
 def main(folder):
-    with barge.local_cluster(1, **SETTINGS) as (node,):
+    with Site() as site:
+        node = site.one(**SETTINGS)
         os.environ["BARGE_SOCKET"] = node.socket
         size = {"num_cpus": 1, "object_store_memory": 80 << 20}
         head = {**size, "resources": {"near": 1}, "include_dashboard": False}

@@ -114,22 +114,22 @@ def test_a_daemon_that_cannot_start_says_why(client, tmp_path):
     assert "barge" not in client.cluster.scheduler.plugins
 
 
-def test_daemons_that_run_are_used_and_left_running(client):
+def test_daemons_that_run_are_used_and_left_running(site, client):
     def set_socket(sockets, dask_worker):
         os.environ["BARGE_SOCKET"] = sockets[dask_worker.name % len(sockets)]
 
     absent = set(client.run(lambda: os.environ["BARGE_SOCKET"]).values())
-    with barge.local_cluster(2, **support.SETTINGS) as (a, b):
-        client.run(set_socket, [a.socket, b.socket])
-        try:
-            with barge.dask.daemons(client) as daemons:
-                assert set(pids(daemons).values()) == {a.pid, b.pid}
-                held = barge.dask.shuffle(source(), "id").persist()
-                assert_whole(held.compute())
-                assert a.connect().stats()["shuffles"] == 1
-        finally:
-            client.run(set_socket, list(absent))
-        support.eventually(lambda: not any(n.connect().stats()["shuffles"] for n in (a, b)))
+    a, b = site.linked(2, **support.SETTINGS)
+    client.run(set_socket, [a.socket, b.socket])
+    try:
+        with barge.dask.daemons(client) as daemons:
+            assert set(pids(daemons).values()) == {a.pid, b.pid}
+            held = barge.dask.shuffle(source(), "id").persist()
+            assert_whole(held.compute())
+            assert a.connect().stats()["shuffles"] == 1
+    finally:
+        client.run(set_socket, list(absent))
+    support.eventually(lambda: not any(n.connect().stats()["shuffles"] for n in (a, b)))
 
 
 def test_everything_is_freed_on_release_cancel_and_error(client, daemons, tmp_path):
@@ -220,11 +220,9 @@ def test_a_lost_daemon_reruns_the_shuffle(client, tmp_path, stage, nodes):
         dask_cluster.await_freed(client, daemons)
 
 
-def test_a_daemon_that_stays_dead_fails_clearly(client, tmp_path):
-    with (
-        barge.local_cluster(1, **support.SETTINGS) as (node,),
-        barge.dask.daemons(client, socket=node.socket),
-    ):
+def test_a_daemon_that_stays_dead_fails_clearly(site, client, tmp_path):
+    node = site.one(**support.SETTINGS)
+    with barge.dask.daemons(client, socket=node.socket):
         gate = Gate(tmp_path, held=[0])
         future = client.compute(barge.dask.shuffle(gate.after(source()), "id"))
         await_puts(client, MAPS - 1)

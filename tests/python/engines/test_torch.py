@@ -178,17 +178,17 @@ def test_an_empty_stream_ends(tx, rx, name, dataset):
     assert list(dataset()) == []
 
 
-def test_a_restart_of_the_consumers_daemon_is_not_an_end(torch):
-    with barge.local_cluster(2, **support.SETTINGS) as (feeder, trainer):
-        producer = Producer(feeder.connect(), "batches", trainer.name, timeout=20)
-        producer.put(batch(0))
-        support.eventually(lambda: feeder.connect().stats()["tables_sent_total"] == 1)
-        trainer.kill()
-        trainer.restart()
-        producer.put(batch(10))
-        producer.close()
-        with pytest.raises(barge.DataLost, match="sent 2 tables"):
-            list(barge.torch.TableDataset("batches", socket=trainer.socket, timeout=None))
+def test_a_restart_of_the_consumers_daemon_is_not_an_end(site, torch):
+    feeder, trainer = site.linked(2, **support.SETTINGS)
+    producer = Producer(feeder.connect(), "batches", trainer.name, timeout=20)
+    producer.put(batch(0))
+    support.eventually(lambda: feeder.connect().stats()["tables_sent_total"] == 1)
+    trainer.kill()
+    trainer.start()
+    producer.put(batch(10))
+    producer.close()
+    with pytest.raises(barge.DataLost, match="sent 2 tables"):
+        list(barge.torch.TableDataset("batches", socket=trainer.socket, timeout=None))
 
 
 def test_bad_arguments(tx, name, dataset):

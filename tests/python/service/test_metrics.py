@@ -2,23 +2,19 @@
 
 import contextlib
 import http.client
-import os
 import socket
 
 import pyarrow as pa
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-import barge
-from support.programs import eventually
+from support import eventually
+from support.service import descriptors
 
 
 @pytest.fixture
-def pair():
-    with barge.local_cluster(
-        2, metrics="127.0.0.1:0", host_memory="64M", spill_dir="none"
-    ) as nodes:
-        yield nodes
+def pair(site):
+    return site.linked(2, metrics="127.0.0.1:0")
 
 
 def address_of(node):
@@ -46,9 +42,8 @@ def scrape(node):
     }
 
 
-def test_metrics_are_off_unless_set():
-    with barge.local_cluster(1, spill_dir="none") as (a,), a.connect() as client:
-        assert client.stats()["metrics"] == ""
+def test_metrics_are_off_unless_set(site):
+    assert site.one().stats()["metrics"] == ""
 
 
 def test_metrics_follow_a_delivery(pair):
@@ -97,21 +92,19 @@ def test_bad_requests_are_refused_and_the_next_is_served(pair):
 def test_idle_connections_cost_a_bounded_number_of_descriptors(pair):
     a = pair[0]
     address = address_of(a)
-
-    def descriptors():
-        return len(os.listdir(f"/proc/{a.pid}/fd"))
-
-    before = descriptors()
+    before = descriptors(a.pid)
     with contextlib.ExitStack() as idle:
         for _ in range(300):
             idle.enter_context(socket.create_connection(address, 30))
-        eventually(lambda: descriptors() > before + 30)
+        eventually(lambda: descriptors(a.pid) > before + 30)
         assert a.connect().stats()["state"] == "serving"
-        assert descriptors() < before + 150
+        assert descriptors(a.pid) < before + 150
     assert fetch(a, "/healthz")[0] == 200
 
 
-def test_a_port_in_use_stops_the_start(pair):
+def test_a_port_in_use_stops_the_start(site, pair):
     host, port = address_of(pair[0])
-    with pytest.raises(barge.Error, match=f"metrics on {host}:{port}"):
-        barge.local_cluster(1, metrics=f"{host}:{port}", spill_dir="none")
+    second = site.add(metrics=f"{host}:{port}")
+    second.spawn()
+    assert second.process.wait(20) == 1
+    assert f"metrics on {host}:{port}" in second.log()

@@ -14,7 +14,9 @@ import pytest
 
 import barge
 
-SETTINGS = {"host_memory": "1G", "gpu_memory": "512M", "test_device": True, "spill_dir": "none"}
+SETTINGS = {"host_memory": "1G", "gpu_memory": "512M", "test_device": "yes", "spill_dir": "none"}
+
+HAS_GPU = any(map(os.path.exists, ["/dev/nvidiactl", "/dev/dxg"]))
 
 _DEFAULT_DATA = Path(__file__).resolve().parents[4] / "shared" / "data"
 _DATA = Path(os.environ.get("BARGE_TEST_DATA") or _DEFAULT_DATA)

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
@@ -34,10 +33,3 @@ def cli(node, *arguments, **options):
 
 def report(node, *arguments, **options):
     return json.loads(cli(node, *arguments, "--json", **options).stdout)
-
-
-def eventually(condition, timeout=20):
-    deadline = time.monotonic() + timeout
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)

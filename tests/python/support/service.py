@@ -1,8 +1,12 @@
-"""Daemons as an operator runs them, and the faults that the service tests put them through."""
+"""The daemon harness of every Python test, and the faults that tests put daemons through.
+
+Unlike `barge.local_cluster`, it fails a test whose daemon crashed, or did not stop cleanly.
+"""
 
 import contextlib
 import multiprocessing
 import os
+import re
 import resource
 import shutil
 import signal
@@ -18,8 +22,11 @@ from support import eventually
 
 KIB = 1 << 10
 MIB = 1 << 20
-# A sanitizer's own memory hides the daemon's.
-IS_SANITIZED = Path(os.environ.get("BUILD", "")).name.startswith(("address", "thread"))
+# `make test-sanitized` names a barged here, which then runs in place of the one on PATH.
+_SANITIZED_BARGED = os.environ.get("SANITIZED_BARGED")
+# A sanitizer's own memory hides the daemon's, so tests of its size must know.
+IS_SANITIZED = bool(_SANITIZED_BARGED)
+_SANITIZER_REPORT = re.compile(r"Sanitizer|: runtime error: ")
 
 # UCX takes 0.4 s to hook mmap, which only RDMA needs, and a GPU's driver takes longer still.
 _QUICK_START = {"UCX_MEM_MMAP_HOOK_MODE": "none", "UCX_MEM_EVENTS": "n", "CUDA_VISIBLE_DEVICES": ""}
@@ -128,7 +135,7 @@ class Daemon:
             "exit_with_fd": site.lifeline[0],
         } | settings
         self._prefix = prefix
-        self._variables = variables
+        self._variables = site.variables | variables
         self._log = site.folder / f"{name}.log"
         self._lifeline = site.lifeline[0]
 
@@ -156,10 +163,14 @@ class Daemon:
                 stdout=log,
                 stderr=log,
                 pass_fds=[self._lifeline],
-                env=os.environ | _QUICK_START | self._variables,
+                env=os.environ | self._variables,
             )
 
     def start(self, **settings):
+        self.spawn(**settings)
+        self.await_start()
+
+    def await_start(self):
         def answers():
             if self.process.poll() is not None:
                 # While the daemon was down, any outgoing connection may have been given its port.
@@ -169,7 +180,6 @@ class Daemon:
                 self.configure(listen=self.stats()["listen"])
                 return True
 
-        self.spawn(**settings)
         eventually(answers)
 
     def kill(self):
@@ -227,9 +237,13 @@ class Daemon:
 
 
 class Site:
-    """A folder of daemons that share a key. At its end each one that runs must stop cleanly."""
+    """A folder of daemons that share a key. At its end each one that runs must stop cleanly.
 
-    def __init__(self):
+    Its daemons start quickly and see no GPU, unless `sees_gpus` leaves their environment as it is.
+    """
+
+    def __init__(self, sees_gpus=False):
+        self.variables = {} if sees_gpus else _QUICK_START
         self.folder = Path(tempfile.mkdtemp(prefix="barge-", dir="/tmp"))
         self.key_file = self.folder / "key"
         self.key_file.touch(0o600)
@@ -240,7 +254,7 @@ class Site:
     def add(self, prefix=(), program=None, variables=None, **settings):
         """A daemon that has not started. `prefix` is a command that execs the rest, and `program`
         is a barged other than the one on PATH."""
-        program = program or shutil.which("barged")
+        program = program or _SANITIZED_BARGED or shutil.which("barged")
         name = settings.pop("name", None) or "abcdefgh"[len(self.daemons)]
         self.daemons.append(Daemon(self, name, settings, prefix, program, variables or {}))
         return self.daemons[-1]
@@ -251,12 +265,24 @@ class Site:
         return daemon
 
     def linked(self, count, **settings):
-        return link(*(self.one(**settings) for _ in range(count)))
+        daemons = [self.add(**settings) for _ in range(count)]
+        for daemon in daemons:
+            daemon.spawn()
+        for daemon in daemons:
+            daemon.await_start()
+        return link(*daemons)
+
+    def print_logs(self):
+        for daemon in self.daemons:
+            if daemon.process:
+                print(f"-- the log of {daemon.name} ends --\n{daemon.log()[-3000:]}")
 
     def __enter__(self):
         return self
 
     def __exit__(self, kind, *_):
+        if kind:
+            self.print_logs()
         started = [daemon for daemon in self.daemons if daemon.process]
         running = [daemon for daemon in started if daemon.process.returncode is None]
         for end in self.lifeline:
@@ -265,12 +291,10 @@ class Site:
             for daemon in running:
                 assert daemon.terminate() == 0, daemon.log()[-3000:]
             for daemon in started:
-                assert "Sanitizer" not in daemon.log(), daemon.log()
+                assert not _SANITIZER_REPORT.search(daemon.log()), daemon.log()
         finally:
             for daemon in started:
                 daemon.kill()
-                if kind:
-                    print(f"-- the log of {daemon.name} ends --\n{daemon.log()[-3000:]}")
             shutil.rmtree(self.folder)
 
 

@@ -1,9 +1,7 @@
 """Whole shuffles that check every row. Tests run them small, and the benchmark in full."""
 
 import random
-import re
 import time
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +10,6 @@ import barge
 from support import start_python
 
 NUMBERS = pa.schema([("key", pa.int64()), ("serial", pa.int64())])
-
-
-def memory(node, line):
-    """A figure of the daemon's /proc status, in bytes."""
-    return (
-        int(re.search(rf"{line}:\s*(\d+)", Path(f"/proc/{node.pid}/status").read_text())[1]) << 10
-    )
 
 
 def column(table, name):
