@@ -11,10 +11,11 @@ DAEMON_FOLDERS := loop store net net/* shuffle settings daemon daemon/*
 LIB_OBJECTS := $(call objects_of,$(call sources_in,$(addprefix src/,$(LIB_FOLDERS))))
 DAEMON_OBJECTS := $(call objects_of,$(filter-out src/daemon/main.c, \
 	$(call sources_in,$(addprefix src/,$(DAEMON_FOLDERS)))))
-CLI_OBJECTS := $(call objects_of,$(call sources_in,src/cli))
+CLI_OBJECTS := $(call objects_of,$(filter-out src/cli/main.c,$(call sources_in,src/cli)))
 
 LIB_ARCHIVE := $(BUILD)/lib/libbarge.a
 DAEMON_ARCHIVE := $(BUILD)/obj/daemon.a
+CLI_ARCHIVE := $(BUILD)/obj/cli.a
 SONAME := libbarge.so.0
 LIB_SHARED := $(BUILD)/lib/libbarge.so
 PROGRAMS := $(BUILD)/bin/barged $(BUILD)/bin/barge
@@ -31,7 +32,8 @@ $(BUILD)/obj/%.o: %.c
 .SECONDEXPANSION:
 $(LIB_ARCHIVE): $$(LIB_OBJECTS)
 $(DAEMON_ARCHIVE): $(DAEMON_OBJECTS)
-$(LIB_ARCHIVE) $(DAEMON_ARCHIVE):
+$(CLI_ARCHIVE): $(CLI_OBJECTS)
+$(LIB_ARCHIVE) $(DAEMON_ARCHIVE) $(CLI_ARCHIVE):
 	@mkdir -p $(@D) && rm -f $@
 	$(Q)$(AR) qcs $@ $^
 
@@ -52,7 +54,7 @@ endef
 $(BUILD)/bin/barged: $(BUILD)/obj/src/daemon/main.o $(DAEMON_ARCHIVE) $(LIB_ARCHIVE)
 	$(link_program)
 
-$(BUILD)/bin/barge: $(CLI_OBJECTS) $(DAEMON_ARCHIVE) $(LIB_ARCHIVE)
+$(BUILD)/bin/barge: $(BUILD)/obj/src/cli/main.o $(CLI_ARCHIVE) $(DAEMON_ARCHIVE) $(LIB_ARCHIVE)
 	$(link_program)
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -14,7 +14,7 @@ PYTHON_CPPFLAGS = -isystem $(PYTHON_INCLUDE)
 $(PYTHON_OBJECTS): ALL_CPPFLAGS += $(PYTHON_CPPFLAGS)
 
 # The library's threads and deleters may outlive the module, so it is never unloaded.
-$(PYTHON_EXTENSION): $(PYTHON_OBJECTS) $(LIB_ARCHIVE)
+$(PYTHON_EXTENSION): $(PYTHON_OBJECTS) $(CLI_ARCHIVE) $(LIB_ARCHIVE)
 	@mkdir -p $(@D)
 	$(Q)$(CC) -shared $(ALL_LDFLAGS) -Wl,-z,nodelete -Wl,--exclude-libs,ALL $^ $(SYSTEM_LIBS) -o $@
 

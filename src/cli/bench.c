@@ -86,7 +86,7 @@ static void print_result(const cli_call *call, const char *device, uint64_t size
     printf("a table of 1 byte %9.3f ms\n", small->total_seconds * 1e3);
 }
 
-barge_status cli_bench(barge_client *client, const cli_call *call, barge_error *err)
+static barge_status run_bench(barge_client *client, const cli_call *call, barge_error *err)
 {
     uint64_t size = call->size ? call->size : DEFAULT_SIZE;
     uint64_t rounds = call->count ? bg_min(call->count, MAX_ROUNDS) : DEFAULT_ROUNDS;
@@ -101,3 +101,10 @@ barge_status cli_bench(barge_client *client, const cli_call *call, barge_error *
     print_result(call, barge_device_name(device, name), size, rounds, &large, &small);
     return BARGE_OK;
 }
+
+const cli_command cli_bench = {.name = "bench",
+                               .operand = "PEER",
+                               .options = "size count device json timeout",
+                               .summary = "Measure the speed of delivery to a peer.",
+                               .run = run_bench,
+                               .timeout = BARGE_DEFAULT_TIMEOUT};

@@ -5,18 +5,19 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static bool spawn(char *const *arguments, int output_fd, pid_t *child)
+static bool spawn(const char *const *arguments, int output_fd, pid_t *child)
 {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, output_fd, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, output_fd, STDERR_FILENO);
-    int failure = posix_spawnp(child, arguments[0], &actions, NULL, arguments, environ);
+    int failure =
+        posix_spawnp(child, arguments[0], &actions, NULL, (char *const *)arguments, environ);
     posix_spawn_file_actions_destroy(&actions);
     return failure == 0;
 }
 
-int cli_run_child(char *const *arguments, bg_writer *output)
+int cli_run_child(const char *const *arguments, bg_writer *output)
 {
     int ends[2], status = -1;
     if (pipe2(ends, O_CLOEXEC) == 0) {

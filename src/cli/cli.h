@@ -1,4 +1,7 @@
-/* The `barge` command: its options, and a function for each subcommand. It has one thread. */
+/* The `barge` command: a call, and the subcommands that run it. One thread at a time uses a call.
+ *
+ * Files other than .barge need pyarrow. For those, `barge` becomes `python -m barge.files`, whose
+ * extension links this same send and recv and gives them a converter. */
 #ifndef BG_CLI_CLI_H
 #define BG_CLI_CLI_H
 
@@ -6,15 +9,38 @@
 
 #include <barge/barge.h>
 
-enum { CLI_DONE = 0, CLI_FAILED = 1, CLI_WRONG_CALL = 2 };
+typedef enum cli_exit_status { CLI_DONE = 0, CLI_FAILED = 1, CLI_WRONG_CALL = 2 } cli_exit_status;
 
 #define CLI_MAX_DESTINATIONS 1024
-/* How much longer than its deadline a delivery is waited for. */
+/* A delivery is waited for this much longer than its deadline, so that the user sees the delivery's
+ * own failure, which names the cause. */
 #define CLI_GRACE_SECONDS 5.0
+#define CLI_SHORT_TIMEOUT 10.0 /* the default of commands that only ask the daemon something */
 
-/* One call, parsed. Its strings are the program's arguments, and NULL where absent. */
+/* An option that only the converter acts on. A switch has the value "". */
+typedef struct cli_format_option {
+    const struct cli_option *option;
+    const char *value;
+} cli_format_option;
+
+/* Reads and writes the call's file where that is no .barge file. Its errors give only the cause. */
+typedef struct cli_converter {
+    /* The caller releases `*table`. */
+    barge_status (*read)(void *context, barge_table **table, barge_error *err);
+    /* Borrows a host table and the file's descriptor. */
+    barge_status (*write)(void *context, barge_table *table, int fd, barge_error *err);
+    bool (*interrupted)(void *unused); /* as in barge_connect_options */
+    void *context;
+} cli_converter;
+
+/* One call. The program sets the first two members, and cli_accept the rest. Strings are borrowed
+ * from the program's arguments, and are NULL where absent. */
 typedef struct cli_call {
+    const struct cli_command *const *commands; /* all that the program has; a NULL ends them */
+    const cli_converter *converter; /* NULL outside Python */
+
     const struct cli_command *command;
+    char **arguments; /* all but the subcommand; a NULL ends them */
     const char *operand;
     const char *socket, *name, *output, *config;
     const char *to[CLI_MAX_DESTINATIONS];
@@ -22,36 +48,40 @@ typedef struct cli_call {
     uint64_t keep, version, count, size;
     double timeout, interval;
     barge_device device;
-    bool json, force, resume, help;
-    /* Every argument but the subcommand, for barge.files; a NULL ends them. */
-    char **arguments;
-    const char *unknown_option; /* the first, which barge.files may know */
-} cli_call;
+    bool json, force, resume, dry_run, help;
 
-typedef barge_status cli_run(barge_client *client, const cli_call *call, barge_error *err);
+    /* The file of send or recv. `format` is NULL for a .barge file. */
+    const char *file, *format, *compression;
+    char *stem;
+    cli_format_option *format_options;
+    size_t num_format_options;
+} cli_call;
 
 typedef struct cli_command {
     const char *name;
-    const char *operand; /* "NAME", "[NAME]" if it is optional, or "" */
+    const char *operand; /* "NAME", "[NAME]" if it is optional, or NULL */
     const char *options; /* their names, between spaces */
     const char *summary;
-    cli_run *run;
+    /* Borrows `client`, which is NULL if the command runs alone or the call is a dry run. */
+    barge_status (*run)(barge_client *client, const cli_call *call, barge_error *err);
     double timeout; /* its default */
-    bool runs_alone; /* `run` gets no client */
-    /* If set, says whether the call belongs to barge.files. */
-    bool (*is_for_python)(const cli_call *call);
+    bool runs_alone; /* it needs no daemon */
+    bool has_file; /* it reads or writes a table's file */
 } cli_command;
 
-extern const cli_command cli_commands[];
-extern const size_t cli_num_commands;
+extern const cli_command cli_send, cli_recv, cli_ls, cli_show, cli_rm, cli_status, cli_top,
+    cli_bench, cli_doctor, cli_drain, cli_keygen;
 
-cli_run cli_send, cli_recv, cli_ls, cli_show, cli_rm, cli_status, cli_top, cli_bench, cli_doctor,
-    cli_drain, cli_keygen;
-
-bool cli_send_is_for_python(const cli_call *call);
-bool cli_recv_is_for_python(const cli_call *call);
+/* Parses and checks the arguments, which it reorders. Returns false, with the exit status, if it
+ * has printed help or refused the call. Either way the caller frees `call` with cli_call_free. */
+bool cli_accept(int argc, char **argv, cli_call *call, cli_exit_status *ending);
+void cli_call_free(cli_call *call);
+/* Connects if the command needs the daemon, and runs it. A call with a format needs a converter. */
+barge_status cli_execute(const cli_call *call, barge_error *err);
 /* Replaces this process with `python -m barge.files`, so it returns only on failure. */
 barge_status cli_run_python(const cli_call *call, barge_error *err);
+/* Prints the error of a failure, and returns the exit status. */
+cli_exit_status cli_conclude(barge_status status, const barge_error *err);
 
 /* One column of `size` bytes on `device`. The caller frees `*data`. */
 barge_status cli_make_data(uint64_t size, barge_device device, barge_data **data, barge_error *err);

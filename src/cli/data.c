@@ -28,9 +28,13 @@ barge_status cli_make_data(uint64_t size, barge_device device, barge_data **data
     memset(owned->bytes, 0x5a, size);
     owned->length = (int64_t)size;
     owned->tensor = (DLManagedTensorVersioned){
-        .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+        .version = {.major = DLPACK_MAJOR_VERSION, .minor = DLPACK_MINOR_VERSION},
         .deleter = free_tensor,
-        .dl_tensor = {owned->bytes, {kDLCPU, 0}, 1, {kDLUInt, 8, 1}, &owned->length}};
+        .dl_tensor = {.data = owned->bytes,
+                      .device = {.device_type = kDLCPU},
+                      .ndim = 1,
+                      .dtype = {.code = kDLUInt, .bits = 8, .lanes = 1},
+                      .shape = &owned->length}};
     barge_pack_options options = BARGE_PACK_OPTIONS;
     options.device = device;
     barge_table *table = NULL;

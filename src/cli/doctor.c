@@ -45,8 +45,7 @@ static void find(examination *exam, const char *check, verdict result, const cha
         putchar('}');
     } else {
         printf("%-5s %-10s ", words[result], check);
-        cli_print_message(stdout, detail);
-        putchar('\n');
+        cli_print_line(stdout, detail);
         if (*fix)
             printf("%17sfix: %s\n", "", fix);
     }
@@ -86,7 +85,8 @@ static void check_gpus(examination *exam)
     for (int id = 0; id < count || id == 0; id++) {
         bg_device *gpu;
         barge_error err;
-        if (bg_device_open((barge_device){BARGE_DEVICE_CUDA, id}, &gpu, &err) == BARGE_OK)
+        if (bg_device_open((barge_device){.type = BARGE_DEVICE_CUDA, .id = id}, &gpu, &err) ==
+            BARGE_OK)
             find(exam, "gpu", OK, "", "cuda:%d is %s, %s", id, gpu->model,
                  bg_size_text(gpu->total_memory).text);
         else if (version)
@@ -126,7 +126,7 @@ static barge_status probe_ucx(bg_ucx_facts *ucx, barge_error *err)
     bg_writer beside = {0}, output = {0};
     bg_put_format(&beside, "%s/barged", self ? dirname(self) : "");
     char *program = access((char *)beside.data, X_OK) == 0 ? (char *)beside.data : "barged";
-    int ending = cli_run_child((char *[]){program, "--probe-ucx", NULL}, &output);
+    int ending = cli_run_child((const char *[]){program, "--probe-ucx", NULL}, &output);
     const char *line = strstr((char *)output.data, BG_UCX_FACTS_MARK);
     barge_status status = BARGE_OK;
     int has[5] = {0};
@@ -291,10 +291,10 @@ static bool check_settings(examination *exam, const char *path, bg_settings *set
     return true;
 }
 
-barge_status cli_doctor(barge_client *client __attribute__((unused)), const cli_call *call,
-                        barge_error *err)
+static barge_status run_doctor(barge_client *client __attribute__((unused)), const cli_call *call,
+                               barge_error *err)
 {
-    examination exam = {call->json};
+    examination exam = {.json = call->json};
     fputs(call->json ? "[" : "", stdout);
     check_gpus(&exam);
     bool has_rdma = check_ucx(&exam);
@@ -324,3 +324,10 @@ barge_status cli_doctor(barge_client *client __attribute__((unused)), const cli_
                        exam.num_findings);
     return BARGE_OK;
 }
+
+const cli_command cli_doctor = {.name = "doctor",
+                                .options = "config json timeout",
+                                .summary = "Check this node, and say how to mend what is wrong.",
+                                .run = run_doctor,
+                                .timeout = CLI_SHORT_TIMEOUT,
+                                .runs_alone = true};

@@ -5,33 +5,64 @@
 #include "base/spelling.h"
 #include "base/units.h"
 
-#define FIELD(name, kind) #name, CLI_##kind, offsetof(cli_call, name)
+#define FIELD(field, type) .name = #field, .kind = CLI_##type, .offset = offsetof(cli_call, field)
+#define FOR_TEXT(flag, type) .name = (flag), .kind = CLI_##type, .formats = CLI_TEXT_FORMATS
+#define FOR_CSV(flag, type) .name = (flag), .kind = CLI_##type, .formats = CLI_DELIMITED_FORMATS
 
 const cli_option cli_options[] = {
-    {FIELD(to, PEERS), "PEER", "Deliver to this peer; may be repeated. Default: this node."},
-    {FIELD(name, TEXT), "NAME", "The table's name. Default: the file's, less its extension."},
-    {FIELD(keep, COUNT), "N", "Keep only the newest N versions of the name."},
-    {FIELD(output, TEXT), "FILE", "The file to write.", 'o'},
-    {FIELD(version, COUNT), "N", "Only this version."},
-    {FIELD(size, SIZE), "SIZE", "The size of each table. Default: 256M."},
-    {FIELD(count, COUNT), "N", "Stop after N rounds.", 'n'},
-    {FIELD(interval, TIME), "TIME", "The time between rounds. Default: 1s."},
-    {FIELD(device, DEVICE), "DEVICE", "Where the table goes: cpu or cuda:N."},
-    {FIELD(config, TEXT), "FILE", "Check this settings file too."},
-    {FIELD(force, SWITCH), "", "Replace the file if it exists."},
-    {FIELD(resume, SWITCH), "", "End a drain, and accept tables again."},
-    {FIELD(json, SWITCH), "", "Report in JSON."},
-    {FIELD(timeout, TIME), "TIME", "The longest wait: 30, 500ms, 5m or inf."},
-    {FIELD(socket, TEXT), "PATH", "The daemon's socket. Default: $BARGE_SOCKET."},
-    {FIELD(help, SWITCH), "", "Print this help.", 'h'},
+    {FIELD(to, PEERS), .value_name = "PEER",
+     .help = "Deliver to this peer; may be repeated. Default: this node."},
+    {FIELD(name, TEXT), .value_name = "NAME",
+     .help = "The table's name. Default: the file's, less its extension."},
+    {FIELD(keep, COUNT), .value_name = "N", .help = "Keep only the newest N versions of the name."},
+    {FIELD(output, TEXT), .value_name = "FILE", .help = "The file to write.", .letter = 'o'},
+    {FIELD(version, COUNT), .value_name = "N", .help = "Only this version."},
+    {FIELD(size, SIZE), .value_name = "SIZE", .help = "The size of each table. Default: 256M."},
+    {FIELD(count, COUNT), .value_name = "N", .help = "Stop after N rounds.", .letter = 'n'},
+    {FIELD(interval, TIME), .value_name = "TIME", .help = "The time between rounds. Default: 1s."},
+    {FIELD(device, DEVICE), .value_name = "DEVICE", .help = "Where the table goes: cpu or cuda:N."},
+    {FIELD(config, TEXT), .value_name = "FILE", .help = "Check this settings file too."},
+    {FIELD(force, SWITCH), .help = "Replace the file if it exists."},
+    {FIELD(resume, SWITCH), .help = "End a drain, and accept tables again."},
+    {FIELD(json, SWITCH), .help = "Report in JSON."},
+    {FIELD(timeout, TIME), .value_name = "TIME", .help = "The longest wait: 30, 500ms, 5m or inf."},
+    {FIELD(socket, TEXT), .value_name = "PATH",
+     .help = "The daemon's socket. Default: $BARGE_SOCKET."},
+    {FIELD(help, SWITCH), .help = "Print this help.", .letter = 'h'},
+    {FIELD(format, TEXT), .value_name = "NAME",
+     .help = "As in parquet, arrow, csv, jsonl or npy. Default: by the extension."},
+    {.name = "dry-run",
+     .kind = CLI_SWITCH,
+     .offset = offsetof(cli_call, dry_run),
+     .help = "Show the schema and the first rows, and send nothing."},
+    {FOR_TEXT("encoding", TEXT), .value_name = "NAME", .help = "As in cp1252 or shift_jis."},
+    {FOR_TEXT("type", PAIR), .value_name = "COLUMN=TYPE",
+     .help = "As in zip=string; may be repeated."},
+    {FOR_TEXT("decimal", CHOICE), .value_name = "point|comma",
+     .help = "The mark before a fraction."},
+    {FOR_TEXT("dates", CHOICE), .value_name = "dmy|mdy|ymd",
+     .help = "The order of day, month and year."},
+    {FOR_CSV("delimiter", DELIMITER), .value_name = "CHAR", .help = "What separates the fields."},
+    {FOR_CSV("quote", CHOICE), .value_name = "double|single|backslash|none",
+     .help = "How fields are quoted."},
+    {FOR_CSV("skip", COUNT), .value_name = "N", .help = "The number of lines above the header."},
+    {FOR_CSV("header-rows", COUNT), .value_name = "N",
+     .help = "0 for none. The first row gives the names."},
+    {FOR_CSV("footer", COUNT), .value_name = "N",
+     .help = "The number of rows to leave out at the end."},
+    {FOR_CSV("null", TEXT), .value_name = "TEXT", .help = "Read this as null; may be repeated."},
+    {FOR_CSV("text", SWITCH), .help = "Read every column without a --type as text."},
+    {FOR_CSV("trim", SWITCH), .help = "Remove the spaces around text."},
+    {FOR_CSV("pad", SWITCH), .help = "Fill short rows with nulls."},
+    {FOR_CSV("keep-blank-rows", SWITCH), .help = "Read blank rows as rows of nulls."},
 };
 
 const size_t cli_num_options = BG_COUNT_OF(cli_options);
 
-static bool has_word(const char *list, const char *word)
+bool cli_has_word(const char *list, const char *word)
 {
-    for (size_t size; *list; list += size + (list[size] == ' ')) {
-        size = strcspn(list, " ");
+    for (size_t size; *list; list += size + strspn(list + size, " ,|")) {
+        size = strcspn(list, " ,|");
         if (size == strlen(word) && strncmp(list, word, size) == 0)
             return true;
     }
@@ -40,8 +71,8 @@ static bool has_word(const char *list, const char *word)
 
 bool cli_takes(const cli_command *command, const cli_option *option)
 {
-    return has_word("socket help", option->name) ||
-           has_word(command ? command->options : "json timeout", option->name);
+    return cli_has_word("socket help", option->name) ||
+           cli_has_word(command ? command->options : "json timeout", option->name);
 }
 
 /* `*value` is what the argument itself holds, as in --name=VALUE or -oVALUE, or else NULL. */
@@ -82,15 +113,18 @@ static barge_status set_option(cli_call *call, const cli_option *option, const c
                                barge_error *err)
 {
     void *field = (char *)call + option->offset;
-    if (option->kind == CLI_SWITCH ? value != NULL : !value || !*value)
+    /* A format's option may be empty, as in --null=. */
+    if (option->kind == CLI_SWITCH ? value != NULL : !value || !(*value || option->formats))
         return bg_fail(err, BARGE_INVALID_INPUT, "it %s value",
                        option->kind == CLI_SWITCH ? "takes no" : "needs a");
+    if (option->formats) {
+        call->format_options[call->num_format_options++] =
+            (cli_format_option){.option = option, .value = value ? value : ""};
+        return BARGE_OK;
+    }
     switch (option->kind) {
     case CLI_SWITCH:
         *(bool *)field = true;
-        break;
-    case CLI_TEXT:
-        *(const char **)field = value;
         break;
     case CLI_PEERS:
         if (call->num_to == CLI_MAX_DESTINATIONS)
@@ -108,6 +142,8 @@ static barge_status set_option(cli_call *call, const cli_option *option, const c
         return parse_seconds(value, field, err);
     case CLI_DEVICE:
         return barge_device_parse(value, field, err);
+    default:
+        *(const char **)field = value;
     }
     return BARGE_OK;
 }
@@ -128,11 +164,11 @@ static barge_status take_command(int argc, char **argv, cli_call *call, barge_er
     }
     if (at >= argc)
         return BARGE_OK;
-    bg_nearest nearest = {argv[at]};
-    for (size_t i = 0; i < cli_num_commands; i++) {
-        bg_nearest_offer(&nearest, cli_commands[i].name);
-        if (strcmp(argv[at], cli_commands[i].name) == 0)
-            call->command = &cli_commands[i];
+    bg_nearest nearest = {.typed = argv[at]};
+    for (const cli_command *const *each = call->commands; *each; each++) {
+        bg_nearest_offer(&nearest, (*each)->name);
+        if (strcmp(argv[at], (*each)->name) == 0)
+            call->command = *each;
     }
     if (!call->command)
         return bg_fail(err, BARGE_INVALID_INPUT, "unknown command %s; did you mean %s?",
@@ -144,17 +180,39 @@ static barge_status take_command(int argc, char **argv, cli_call *call, barge_er
 
 static barge_status take_operand(cli_call *call, const char *argument, barge_error *err)
 {
-    bool has_room = call->command && *call->command->operand && !call->operand;
-    if (has_room)
-        call->operand = argument;
-    else if (!call->unknown_option) /* or else it may be that option's value */
+    if (!call->command || !call->command->operand || call->operand)
         return bg_fail(err, BARGE_INVALID_INPUT, "unexpected argument %s", bg_quote(argument).text);
+    call->operand = argument;
+    return BARGE_OK;
+}
+
+static barge_status refuse_option(const cli_command *command, const char *typed, barge_error *err)
+{
+    bg_nearest nearest = {.typed = typed};
+    for (size_t i = 0; i < cli_num_options; i++)
+        if (cli_takes(command, &cli_options[i]))
+            bg_nearest_offer(&nearest, cli_options[i].name);
+    if (nearest.distance > 2)
+        return bg_fail(err, BARGE_INVALID_INPUT, "unknown option %s", bg_quote(typed).text);
+    return bg_fail(err, BARGE_INVALID_INPUT, "unknown option %s; did you mean --%s?",
+                   bg_quote(typed).text, nearest.name);
+}
+
+static barge_status check_is_whole(const cli_call *call, barge_error *err)
+{
+    if (!call->command)
+        return bg_fail(err, BARGE_INVALID_INPUT, "a command is missing");
+    const char *operand = call->command->operand;
+    if (operand && *operand != '[' && !call->operand)
+        return bg_fail(err, BARGE_INVALID_INPUT, "%s needs a %s", call->command->name, operand);
     return BARGE_OK;
 }
 
 barge_status cli_parse(int argc, char **argv, cli_call *call, barge_error *err)
 {
-    *call = (cli_call){.arguments = argv + 1, .interval = 1};
+    call->arguments = argv + 1;
+    call->interval = 1;
+    call->format_options = bg_alloc(argc, sizeof *call->format_options);
     BG_TRY(take_command(argc, argv, call, err));
     bool options_ended = false;
     for (char **at = call->arguments; *at; at++) {
@@ -165,7 +223,7 @@ barge_status cli_parse(int argc, char **argv, cli_call *call, barge_error *err)
         } else if (strcmp(*at, "--") == 0) {
             options_ended = true;
         } else if (!(option = find_option(call->command, *at, &value))) {
-            call->unknown_option = call->unknown_option ? call->unknown_option : *at;
+            return refuse_option(call->command, *at, err);
         } else {
             if (!value && option->kind != CLI_SWITCH && at[1])
                 value = *++at;
@@ -173,26 +231,5 @@ barge_status cli_parse(int argc, char **argv, cli_call *call, barge_error *err)
                 return bg_explain(err, BARGE_INVALID_INPUT, "--%s", option->name);
         }
     }
-    return BARGE_OK;
-}
-
-barge_status cli_check_call(const cli_call *call, barge_error *err)
-{
-    if (call->unknown_option) {
-        bg_nearest nearest = {call->unknown_option};
-        for (size_t i = 0; i < cli_num_options; i++)
-            if (cli_takes(call->command, &cli_options[i]))
-                bg_nearest_offer(&nearest, cli_options[i].name);
-        bg_short_text quoted = bg_quote(call->unknown_option);
-        if (nearest.distance > 2)
-            return bg_fail(err, BARGE_INVALID_INPUT, "unknown option %s", quoted.text);
-        return bg_fail(err, BARGE_INVALID_INPUT, "unknown option %s; did you mean --%s?",
-                       quoted.text, nearest.name);
-    }
-    if (!call->command)
-        return bg_fail(err, BARGE_INVALID_INPUT, "a command is missing");
-    const char *operand = call->command->operand;
-    if (*operand && *operand != '[' && !call->operand)
-        return bg_fail(err, BARGE_INVALID_INPUT, "%s needs a %s", call->command->name, operand);
-    return BARGE_OK;
+    return call->help ? BARGE_OK : check_is_whole(call, err);
 }

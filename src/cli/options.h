@@ -4,6 +4,9 @@
 
 #include "cli/cli.h"
 
+#define CLI_DELIMITED_FORMATS "csv tsv"
+#define CLI_TEXT_FORMATS CLI_DELIMITED_FORMATS " jsonl json"
+
 typedef enum cli_option_kind {
     CLI_SWITCH,
     CLI_TEXT,
@@ -12,30 +15,36 @@ typedef enum cli_option_kind {
     CLI_SIZE,
     CLI_TIME,
     CLI_DEVICE,
+    CLI_CHOICE, /* one of the words of `value_name` */
+    CLI_PAIR, /* NAME=VALUE */
+    CLI_DELIMITER,
 } cli_option_kind;
 
 typedef struct cli_option {
     const char *name;
     cli_option_kind kind;
     size_t offset; /* of its field in cli_call */
-    const char *value_name; /* "" for a switch */
+    const char *value_name; /* NULL for a switch */
     const char *help;
     char letter; /* of its short form, or 0 */
+    /* If set, the option has no field: it is for the converter, and suits only these formats. */
+    const char *formats;
 } cli_option;
 
 extern const cli_option cli_options[];
 extern const size_t cli_num_options;
 
+/* Whether `word` is in `list`, whose words are separated by spaces, commas or bars. */
+bool cli_has_word(const char *list, const char *word);
 bool cli_takes(const cli_command *command, const cli_option *option);
 
-/* Fills `call`, which borrows `argv` and reorders it. `call->command` is NULL if none is named. */
+/* The parsing step of cli_accept. `call->command` is NULL only in a call for
+ * help. Any failure is a wrong call. */
 barge_status cli_parse(int argc, char **argv, cli_call *call, barge_error *err);
-/* Refuses a missing operand or an unknown option, for a call that is not for barge.files. */
-barge_status cli_check_call(const cli_call *call, barge_error *err);
 
-/* These print to standard output. A NULL `command` gets the list of commands. */
-void cli_print_help(const cli_command *command);
-void cli_print_manual(void);
-void cli_print_completion(void);
+/* These print to standard output. A call without a command gets the list of commands. */
+void cli_print_help(const cli_call *call);
+void cli_print_manual(const cli_command *const *commands);
+void cli_print_completion(const cli_command *const *commands);
 
 #endif

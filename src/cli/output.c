@@ -21,26 +21,24 @@ const char *cli_text(const barge_report *report, size_t row, const char *key)
     return value ? value->text : "";
 }
 
-/* As bg_put_escaped, but quotes and backslashes stay as they are. */
-static void put_readable(bg_writer *out, const char *text)
+char *cli_readable(const char *text)
 {
     bg_writer escaped = {0};
     bg_put_escaped(&escaped, text);
-    for (size_t i = 0; i < escaped.size; i++) {
-        if (escaped.data[i] == '\\' && strchr("\"\\", escaped.data[i + 1]))
-            i++;
-        bg_put_u8(out, escaped.data[i]);
-    }
-    bg_put_u8(out, '\0');
-    bg_writer_free(&escaped);
+    bg_put_u8(&escaped, '\0');
+    char *to = (char *)escaped.data;
+    /* Quotes and backslashes lose their escapes again. */
+    for (const char *from = to; *from; *to++ = *from++)
+        from += *from == '\\' && strchr("\"\\", from[1]);
+    *to = '\0';
+    return (char *)escaped.data;
 }
 
-void cli_print_message(FILE *file, const char *message)
+void cli_print_line(FILE *file, const char *text)
 {
-    bg_writer readable = {0};
-    put_readable(&readable, message);
-    fputs((char *)readable.data, file);
-    bg_writer_free(&readable);
+    char *readable = cli_readable(text);
+    fprintf(file, "%s\n", readable);
+    free(readable);
 }
 
 barge_status cli_flush(barge_error *err)
@@ -95,7 +93,9 @@ void cli_cell(cli_grid *grid, const char *format, ...)
     va_start(args, format);
     BG_ASSERT(vasprintf(&text, format, args) >= 0);
     va_end(args);
-    put_readable(&grid->cells, text);
+    char *readable = cli_readable(text);
+    bg_put_raw(&grid->cells, readable, strlen(readable) + 1);
+    free(readable);
     free(text);
 }
 

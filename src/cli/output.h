@@ -11,8 +11,11 @@
 int64_t cli_integer(const barge_report *report, size_t row, const char *key);
 const char *cli_text(const barge_report *report, size_t row, const char *key);
 
-/* Prints a sentence whose names are already quoted, escaping only what a terminal would act on. */
-void cli_print_message(FILE *file, const char *message);
+/* Escapes only what a terminal would act on, so it suits a sentence whose names are already quoted.
+ * The caller frees the result. */
+char *cli_readable(const char *text);
+/* Prints cli_readable's text and a newline. */
+void cli_print_line(FILE *file, const char *text);
 /* Fails if any of the output could not be written. */
 barge_status cli_flush(barge_error *err);
 

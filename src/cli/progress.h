@@ -1,5 +1,5 @@
 /* A progress bar on standard error, if that is a terminal. A thread of its own draws it, so that it
- * moves while the command waits. barge.files draws the same. */
+ * moves while the command waits. One thread at a time makes these calls. */
 #ifndef BG_CLI_PROGRESS_H
 #define BG_CLI_PROGRESS_H
 
@@ -9,17 +9,19 @@
 
 typedef struct cli_progress {
     /* The work may fill this in. Until it has a total, the bar sweeps and shows the seconds. */
-    bg_file_progress bytes;
-    const char *label;
-    bool is_shown, has_ended;
+    bg_file_progress work;
+    char label[32];
+    enum { CLI_BAR_HIDDEN, CLI_BAR_MOVING, CLI_BAR_ENDING } state;
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t ended;
 } cli_progress;
 
-/* `progress` and `label` stay in place, and nothing else is printed, until cli_progress_end. */
+/* `progress` stays in place until cli_progress_end. */
 void cli_progress_begin(cli_progress *progress, const char *label);
-/* Clears the line. */
+/* What a line on standard error must start with, so that it does not follow the bar's text. */
+const char *cli_progress_eraser(const cli_progress *progress);
+/* Clears the line. It does nothing to a bar that has ended, or that is all zeros. */
 void cli_progress_end(cli_progress *progress);
 
 #endif

@@ -8,43 +8,29 @@
 
 #define INSTALL "-m pip install 'barge-tables[files]'"
 
-typedef enum python_state { PYTHON_ABSENT, PYTHON_LACKS_EXTRA, PYTHON_READY } python_state;
-
 /* It finds the modules without importing them, which would be slow. */
-static python_state probe(const char *python)
-{
-    char *arguments[] = {(char *)python, "-c",
-                         "import sys; from importlib.util import find_spec as f; "
-                         "sys.exit(not (f('barge') and f('pyarrow')))",
-                         NULL};
-    bg_writer ignored = {0};
-    int status = cli_run_child(arguments, &ignored);
-    bg_writer_free(&ignored);
-    if (status == -1)
-        return PYTHON_ABSENT;
-    return status == 0 ? PYTHON_READY : PYTHON_LACKS_EXTRA;
-}
+static const char probe[] = "import sys; from importlib.util import find_spec as f; "
+                            "sys.exit(not (f('barge') and f('pyarrow')))";
 
 static barge_status find_python(const char **python, barge_error *err)
 {
-    const char *chosen = getenv("BARGE_PYTHON"), *unready = NULL;
-    const char *candidates[] = {"python3", "python", NULL};
-    if (chosen && *chosen) {
-        candidates[0] = chosen;
-        candidates[1] = NULL;
-    }
+    const char *chosen = getenv("BARGE_PYTHON"), *lacks_extra = NULL;
+    const char *usual[] = {"python3", "python", NULL}, *named[] = {chosen, NULL};
+    const char **candidates = chosen && *chosen ? named : usual;
     for (const char **each = candidates; *each; each++) {
-        python_state state = probe(*each);
-        if (state == PYTHON_READY) {
-            *python = *each;
+        bg_writer ignored = {0};
+        int ending = cli_run_child((const char *[]){*each, "-c", probe, NULL}, &ignored);
+        bg_writer_free(&ignored);
+        *python = *each;
+        if (ending == 0)
             return BARGE_OK;
-        }
-        unready = !unready && state == PYTHON_LACKS_EXTRA ? *each : unready;
+        if (ending != -1 && !lacks_extra)
+            lacks_extra = *each;
     }
-    if (unready)
+    if (lacks_extra)
         return bg_fail(err, BARGE_UNSUPPORTED,
                        "files other than .barge need the Python package's files extra; run: %s %s",
-                       unready, INSTALL);
+                       lacks_extra, INSTALL);
     return bg_fail(err, BARGE_UNSUPPORTED,
                    "files other than .barge need Python, and %s was not found; install it or set "
                    "BARGE_PYTHON, then run: python3 %s",

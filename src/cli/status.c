@@ -8,6 +8,7 @@
 #include <math.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
@@ -45,8 +46,9 @@ static void print_use(const barge_report *stats, const char *label, const char *
 
 static void print_line(const char *label, const char *text)
 {
-    printf("%-9s ", label);
-    cli_print_message(stdout, text);
+    char *readable = cli_readable(text);
+    printf("%-9s %s", label, readable);
+    free(readable);
 }
 
 static void print_daemon(const barge_report *stats)
@@ -109,7 +111,7 @@ static void print_sample(const sample *now, const sample *before, bool json)
     print_daemon(now->stats);
     if (barge_report_num_rows(now->peers) == 0)
         return;
-    cli_grid grid = {"PEER ADDRESS STATE PATH >SENT >RECEIVED >WAITING PROBLEM"};
+    cli_grid grid = {.headings = "PEER ADDRESS STATE PATH >SENT >RECEIVED >WAITING PROBLEM"};
     for (size_t row = 0; row < barge_report_num_rows(now->peers); row++) {
         cli_cell(&grid, "%s", cli_text(now->peers, row, "name"));
         cli_cell(&grid, "%s", cli_text(now->peers, row, "address"));
@@ -124,7 +126,7 @@ static void print_sample(const sample *now, const sample *before, bool json)
     cli_grid_print(&grid);
 }
 
-barge_status cli_status(barge_client *client, const cli_call *call, barge_error *err)
+static barge_status run_status(barge_client *client, const cli_call *call, barge_error *err)
 {
     sample now;
     barge_status status = sample_take(client, &now, err);
@@ -133,6 +135,12 @@ barge_status cli_status(barge_client *client, const cli_call *call, barge_error 
     sample_free(&now);
     return status;
 }
+
+const cli_command cli_status = {.name = "status",
+                                .options = "json timeout",
+                                .summary = "Report on the daemon and its peers.",
+                                .run = run_status,
+                                .timeout = CLI_SHORT_TIMEOUT};
 
 /* The alternate screen, no cursor and no wrapping of long lines; and the reverse. */
 #define ENTER_SCREEN "\033[?1049h\033[?25l\033[?7l"
@@ -175,7 +183,7 @@ static bool enter_screen(void)
 /* Returns false if the user quits. */
 static bool wait_for_next_frame(double seconds, bool on_screen)
 {
-    struct pollfd keys = {on_screen ? STDIN_FILENO : -1, POLLIN};
+    struct pollfd keys = {.fd = on_screen ? STDIN_FILENO : -1, .events = POLLIN};
     char key;
     if (poll(&keys, 1, (int)(fmin(fmax(seconds, 0.01), 86400) * 1000)) <= 0)
         return true;
@@ -199,7 +207,7 @@ static barge_status print_frame(barge_client *client, const sample *now, const s
     return BARGE_OK;
 }
 
-barge_status cli_top(barge_client *client, const cli_call *call, barge_error *err)
+static barge_status run_top(barge_client *client, const cli_call *call, barge_error *err)
 {
     bool on_screen = !call->json && !call->count && enter_screen();
     sample now = {0}, before = {0};
@@ -226,7 +234,13 @@ barge_status cli_top(barge_client *client, const cli_call *call, barge_error *er
     return status;
 }
 
-barge_status cli_drain(barge_client *client, const cli_call *call, barge_error *err)
+const cli_command cli_top = {.name = "top",
+                             .options = "count interval json timeout",
+                             .summary = "Watch memory, traffic and tables; q quits.",
+                             .run = run_top,
+                             .timeout = CLI_SHORT_TIMEOUT};
+
+static barge_status run_drain(barge_client *client, const cli_call *call, barge_error *err)
 {
     BG_TRY(call->resume ? barge_resume(client, err) : barge_drain(client, call->timeout, err));
     if (call->json)
@@ -236,3 +250,9 @@ barge_status cli_drain(barge_client *client, const cli_call *call, barge_error *
                           : "drained; `barge drain --resume` accepts tables again");
     return BARGE_OK;
 }
+
+const cli_command cli_drain = {.name = "drain",
+                               .options = "resume json timeout",
+                               .summary = "Refuse new tables, and wait for those under way.",
+                               .run = run_drain,
+                               .timeout = BARGE_DEFAULT_TIMEOUT};

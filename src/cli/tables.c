@@ -23,7 +23,7 @@ static void put_table(cli_grid *grid, const barge_report *list, size_t row)
 
 void cli_print_tables(const barge_report *list, size_t limit)
 {
-    cli_grid grid = {headings};
+    cli_grid grid = {.headings = headings};
     size_t count = barge_report_num_rows(list);
     for (size_t row = 0; row < count && row < limit; row++)
         put_table(&grid, list, row);
@@ -32,7 +32,7 @@ void cli_print_tables(const barge_report *list, size_t limit)
         printf("and %zu more\n", count - limit);
 }
 
-barge_status cli_ls(barge_client *client, const cli_call *call, barge_error *err)
+static barge_status run_ls(barge_client *client, const cli_call *call, barge_error *err)
 {
     barge_report *list;
     BG_TRY(barge_list(client, call->operand, &list, err));
@@ -45,6 +45,13 @@ barge_status cli_ls(barge_client *client, const cli_call *call, barge_error *err
     barge_report_free(list);
     return BARGE_OK;
 }
+
+const cli_command cli_ls = {.name = "ls",
+                            .operand = "[NAME]",
+                            .options = "json timeout",
+                            .summary = "List the tables on this node.",
+                            .run = run_ls,
+                            .timeout = CLI_SHORT_TIMEOUT};
 
 static barge_status no_such_table(const cli_call *call, barge_error *err)
 {
@@ -66,12 +73,12 @@ static void put_type(cli_grid *grid, const char *format, bool is_dictionary)
 
 static void print_description(const barge_report *list, size_t row, const barge_report *columns)
 {
-    cli_grid grid = {headings};
+    cli_grid grid = {.headings = headings};
     put_table(&grid, list, row);
     cli_grid_print(&grid);
     putchar('\n');
 
-    grid = (cli_grid){"COLUMN TYPE >LENGTH >NULLS >SIZE"};
+    grid = (cli_grid){.headings = "COLUMN TYPE >LENGTH >NULLS >SIZE"};
     int64_t top = cli_integer(columns, 0, "depth");
     for (size_t i = 0; i < barge_report_num_rows(columns); i++) {
         int indent = 2 * (int)(cli_integer(columns, i, "depth") - top);
@@ -108,7 +115,7 @@ static barge_status show_from(barge_client *client, const cli_call *call, const 
     return BARGE_OK;
 }
 
-barge_status cli_show(barge_client *client, const cli_call *call, barge_error *err)
+static barge_status run_show(barge_client *client, const cli_call *call, barge_error *err)
 {
     barge_report *list;
     BG_TRY(barge_list(client, call->operand, &list, err));
@@ -117,7 +124,14 @@ barge_status cli_show(barge_client *client, const cli_call *call, barge_error *e
     return status;
 }
 
-barge_status cli_rm(barge_client *client, const cli_call *call, barge_error *err)
+const cli_command cli_show = {.name = "show",
+                              .operand = "NAME",
+                              .options = "version json timeout",
+                              .summary = "Describe the newest table of a name.",
+                              .run = run_show,
+                              .timeout = CLI_SHORT_TIMEOUT};
+
+static barge_status run_rm(barge_client *client, const cli_call *call, barge_error *err)
 {
     uint64_t dropped;
     BG_TRY(barge_drop(client, call->operand, call->version, &dropped, err));
@@ -130,3 +144,10 @@ barge_status cli_rm(barge_client *client, const cli_call *call, barge_error *err
                bg_quote(call->operand).text);
     return BARGE_OK;
 }
+
+const cli_command cli_rm = {.name = "rm",
+                            .operand = "NAME",
+                            .options = "version json timeout",
+                            .summary = "Remove the tables of a name.",
+                            .run = run_rm,
+                            .timeout = CLI_SHORT_TIMEOUT};

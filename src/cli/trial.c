@@ -10,7 +10,7 @@ static barge_status send_trial(barge_client *client, const char *peer, double ti
     /* Before each one, since the client connects anew if the daemon restarts. */
     BG_TRY(bg_begin_trials(client, err));
     barge_data *data;
-    BG_TRY(cli_make_data(CLI_TRIAL_SIZE, (barge_device){BARGE_DEVICE_HOST}, &data, err));
+    BG_TRY(cli_make_data(CLI_TRIAL_SIZE, (barge_device){.type = BARGE_DEVICE_HOST}, &data, err));
     barge_send_options options = BARGE_SEND_OPTIONS;
     options.timeout = timeout;
     options.to = peer;

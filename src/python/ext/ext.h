@@ -134,8 +134,8 @@ bool py_arrow_take_array(PyObject *schema_capsule, PyObject *array_capsule,
                          const struct ArrowSchema **schema, struct ArrowDeviceArray *array);
 
 /* The module's functions, by subject. */
-extern PyMethodDef py_arrow_functions[], py_client_functions[], py_data_functions[],
-    py_pack_functions[], py_partition_functions[], py_shuffle_functions[];
+extern PyMethodDef py_arrow_functions[], py_client_functions[], py_command_functions[],
+    py_data_functions[], py_pack_functions[], py_partition_functions[], py_shuffle_functions[];
 
 /* Adds the types Tensor and Buffer to the module. */
 bool py_tensor_init(PyObject *module);

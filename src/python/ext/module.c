@@ -124,8 +124,9 @@ PyMODINIT_FUNC PyInit__barge(void)
 {
     py_handle_class *classes[] = {&py_data_class,   &py_table_class,   &py_client_class,
                                   &py_ticket_class, &py_shuffle_class, &py_writer_class};
-    PyMethodDef *subjects[] = {py_arrow_functions, py_client_functions,    py_data_functions,
-                               py_pack_functions,  py_partition_functions, py_shuffle_functions};
+    PyMethodDef *subjects[] = {py_arrow_functions,  py_client_functions, py_command_functions,
+                               py_data_functions,   py_pack_functions,   py_partition_functions,
+                               py_shuffle_functions};
     PyObject *module = PyModule_Create(&definition);
     bool ready = module && py_errors_init() && py_tensor_init(module) &&
                  PyModule_AddStringConstant(module, "VERSION", barge_version()) == 0;

@@ -36,6 +36,15 @@ COMMANDS = [
         (["rm"], "rm needs a NAME"),
         (["send"], "send needs a FILE"),
         (["send", "a.barge", "--delimiter", ";"], "unknown option"),
+        (["send", "a.barge.gz"], "cannot be compressed"),
+        (["send", "a.npy.gz"], "only CSV, TSV and JSON files may be compressed as .gz"),
+        (["send", "a.csv", "--format", "xls"], "not one of parquet"),
+        (["send", "a.csv", "--delimiter", ";;"], "one ASCII character"),
+        (["send", "a.csv", "--dates", "dm"], "expected dmy|mdy|ymd"),
+        (["send", "a.csv", "--type", "zip"], "expected COLUMN=TYPE"),
+        (["send", "a.csv", "--skip", "-1"], "--skip: "),
+        (["send", "a.csv", "--encodnig", "x"], "did you mean --encoding?"),
+        (["send", "a.json", "--pad"], "--pad does not apply to json files"),
         (["recv", "a", "--timeout", "-1"], "not a time"),
         (["recv", "a", "--timeout", "nan"], "not a time"),
         (["bench", "b", "--size", "1X"], "not a size"),
@@ -55,11 +64,12 @@ def test_no_daemon_exits_1_and_names_the_socket(tmp_path):
 
 def test_help_and_the_manual_cover_every_command_and_option():
     manual, page = run("barge", "--help=man").stdout, (ROOT / "docs/cli.md").read_text()
+    page += (ROOT / "docs/files.md").read_text()
     assert re.findall(r"^  (\w+)", run("barge", "--help").stdout, re.M) == COMMANDS
     for command in COMMANDS:
         assert f"barge {command} " in manual
         assert f"| `{command}" in page
-        options = re.findall(r"^  (--\w+)", run("barge", command, "--help").stdout, re.M)
+        options = re.findall(r"^  (--[\w-]+)", run("barge", command, "--help").stdout, re.M)
         assert [option for option in options if option not in page] == []
 
 
@@ -79,7 +89,11 @@ def test_versions_agree():
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("barge st", "status"), ("barge send --ke", "--keep"), ("barged --host", "--host_memory")],
+    [
+        ("barge st", "status"),
+        ("barge send --ke", "--keep --keep-blank-rows"),
+        ("barged --host", "--host_memory"),
+    ],
 )
 def test_completion(typed, offered):
     words = typed.split()

@@ -1,6 +1,8 @@
 """`barge send FILE` and `barge recv -o FILE`, through the command and real daemons."""
 
 import contextlib
+import datetime
+import gzip
 import os
 import pty
 import re
@@ -15,7 +17,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import barge
-from support.programs import cli, environment, report
+from barge.files import arguments, commands
+from support.programs import cli, environment, report, run
 
 TRIPS = pa.table({"id": [1, 2, None], "city": ["Oslo", None, "東京"], "fare": [7.5, 1.0, 0.25]})
 RICH = (
@@ -109,16 +112,111 @@ def test_a_file_gives_the_table_its_name_and_takes_options(cluster, tx, name, tm
     assert pa.table(tx.recv(name)).to_pylist() == [{"city": "Köln", "fare": 1250}]
 
 
+def test_every_option_of_a_format_reaches_the_reader(cluster, tx, name, tmp_path):
+    path = tmp_path / f"{name}.dat.gz"
+    rows = "Trips\nid:day:word:fare\nno.:date:text:EUR\n1:01/02/2024:' a:b ':1,5\n\n2:-\nend\n"
+    path.write_bytes(gzip.compress(rows.encode()))
+    options = "--format csv --delimiter : --quote single --skip 1 --header-rows 2 --footer 1 --pad"
+    options += " --keep-blank-rows --null - --trim --text --type day=date --type fare=float32"
+    cli(cluster[0], "send", path, *options.split(), "--dates", "mdy", "--decimal", "comma")
+    assert pa.table(tx.recv(name)).to_pydict() == {
+        "id": ["1", None, "2"],
+        "day": [datetime.date(2024, 1, 2), None, None],
+        "word": ["a:b", None, None],
+        "fare": [1.5, None, None],
+    }
+
+
+@pytest.mark.parametrize("command", [["barge"], [sys.executable, "-m", "barge.files"]])
+def test_a_dry_run_needs_no_daemon_and_escapes_what_the_file_holds(command, tmp_path):
+    (tmp_path / "t.jsonl").write_text('{"a\\u001b[2J": "b\\u202e"}\n')
+    result = run(*command, "send", "t.jsonl", "--dry-run", cwd=tmp_path, BARGE_SOCKET="absent")
+    assert result.stdout == '1 rows, 1 columns\na\\u001b[2J: [["b\\u202e"]]\n'
+    assert result.stderr == '  "a\\u001b[2J"  string\n'
+
+
+def test_a_pipe_is_read_as_a_file(cluster, tx, name):
+    command = ["barge", "send", "/dev/stdin", "--format", "csv", "--name", name]
+    variables = environment(BARGE_SOCKET=cluster[0].socket)
+    subprocess.run(command, input=CSV.encode(), env=variables, check=True)
+    assert pa.table(tx.recv(name)).equals(TRIPS)
+
+
+def test_a_replaced_file_keeps_its_mode_and_may_be_compressed(cluster, tx, name, tmp_path):
+    path = tmp_path / "out.csv.gz"
+    path.touch(0o600)
+    tx.send(TRIPS, name).wait()
+    cli(cluster[0], "recv", name, "-o", path)
+    assert (path.stat().st_mode & 0o777, gzip.decompress(path.read_bytes())) == (
+        0o600,
+        CSV.encode(),
+    )
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_send_says_so(tmp_path, number):
+    os.mkfifo(tmp_path / "t.csv")
+    command = ["barge", "send", tmp_path / "t.csv", "--dry-run"]
+    with subprocess.Popen(
+        command,
+        env=environment(),
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    ) as process:
+        with open(tmp_path / "t.csv", "wb"):  # returns once the command has opened it
+            process.send_signal(number)
+        assert process.stderr.read() == b"barge: interrupted\n"
+    assert process.returncode == 1
+
+
+def test_an_interrupted_recv_stops_waiting_and_leaves_no_file(cluster, name, tmp_path):
+    ours, theirs = pty.openpty()
+    command = ["barge", "recv", name, "-o", tmp_path / "t.csv", "--timeout", "inf"]
+    variables = environment(BARGE_SOCKET=cluster[0].socket, TERM="xterm")
+    with subprocess.Popen(command, env=variables, stderr=theirs) as process:
+        os.close(theirs)
+        assert b"waiting" in os.read(ours, 4096)
+        process.terminate()
+        assert b"barge: interrupted" in rest_of(ours)
+    assert (process.returncode, list(tmp_path.iterdir())) == (1, [])
+
+
+def test_the_package_sends_and_receives_without_the_barge_program(cluster, name, tmp_path):
+    (tmp_path / "t.csv").write_text(CSV)
+    variables = {"cwd": tmp_path, "PATH": tmp_path, "BARGE_SOCKET": cluster[0].socket}
+    command = [sys.executable, "-m", "barge.files"]
+    assert run(*command, "send", "t.csv", "--name", name, **variables).stdout.startswith("sent ")
+    run(*command, "recv", name, "-o", "t.parquet", **variables)
+    assert pq.read_table(tmp_path / "t.parquet").equals(TRIPS)
+    assert "--header-rows" in run(*command, "send", "--help", **variables).stdout
+
+
+def test_the_commands_can_be_called_as_functions(cluster, tx, name, tmp_path):
+    (tmp_path / "t.csv").write_text(CSV)
+    socket = f"--socket={cluster[0].socket}"
+    commands.send(arguments.parse(["send", f"{tmp_path}/t.csv", "--name", name, socket]))
+    call = arguments.parse(["recv", name, "-o", f"{tmp_path}/u.csv", "--timeout=0", socket])
+    commands.recv(call)
+    assert (tmp_path / "u.csv").read_text() == CSV
+    with pytest.raises(barge.Timeout):
+        commands.recv(call)
+
+
+def rest_of(terminal):
+    shown = b""
+    with contextlib.suppress(OSError):  # how a terminal says that its other end has closed
+        while part := os.read(terminal, 1 << 16):
+            shown += part
+    os.close(terminal)
+    return shown
+
+
 def shown_on_a_terminal(node, *words):
     ours, theirs = pty.openpty()
     variables = environment(BARGE_SOCKET=node.socket, TERM="xterm")
     with subprocess.Popen(["barge", *words], stderr=theirs, env=variables) as command:
         os.close(theirs)
-        shown = b""
-        with contextlib.suppress(OSError):  # how a terminal says that its other end has closed
-            while part := os.read(ours, 1 << 16):
-                shown += part
-    os.close(ours)
+        shown = rest_of(ours)
     assert command.returncode == 0, shown
     assert shown.endswith(b"\r\x1b[K")
     return shown.decode()
@@ -148,6 +246,7 @@ def test_wrong_calls(cluster):
     for words, cause in [
         (["send", "t.xyz"], "--format"),
         (["send", "t.parquet", "--skip", "1"], "--skip does not apply"),
+        (["send", "t.csv", "--encoding", "klingon"], 'unknown encoding "klingon"'),
         (["recv", "t", "-o", "t.csv", "--nonsense"], "--nonsense"),
     ]:
         assert cause in cli(cluster[0], *words, status=2).stderr

@@ -77,6 +77,8 @@ SAVED = {
     "BOM": codecs.BOM_UTF8 + CLEAN.encode(),
     "UTF-16": CLEAN.encode("utf-16"),
     "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
+    "UTF-32": CLEAN.encode("utf-32"),
+    "UTF-32 without a mark": CLEAN.encode("utf-32-le"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.rstrip(),
@@ -150,6 +152,8 @@ def test_an_ambiguity_is_named_and_its_option_settles_it(read, content, cause, o
         ([r'"a \"b\" c"', "x"], ['a "b" c', "x"]),
         (["08:30:00"], [dt.time(8, 30)]),
         (["1/15/2024 12:05 AM"], [dt.datetime(2024, 1, 15, 0, 5)]),
+        (["Jan 15 2024 3:05:09.25pm"], [dt.datetime(2024, 1, 15, 15, 5, 9, 250000)]),
+        (["15.01.2024 8:30 utc"], [dt.datetime(2024, 1, 15, 8, 30, tzinfo=dt.UTC)]),
         (["2024-01-15T08:30:00+02:00"], [dt.datetime(2024, 1, 15, 6, 30, tzinfo=dt.UTC)]),
     ],
 )
@@ -176,6 +180,30 @@ def test_a_choice_that_may_surprise_is_noted(read, capsys, content, noted):
     assert capsys.readouterr().err == ""
     read(content)
     assert noted in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("a\r\nb\r\nKöln\r\n".encode("cp1252"), "line 3 is not UTF-8 .invalid start byte"),
+        ("a\nb\n".encode("utf-16") + b"c", "line 3 is not UTF-16 .truncated data"),
+        ("Город,id\nОмск,1\n".encode("utf-16-le"), "NUL"),
+    ],
+    ids=["cp1252", "cut UTF-16", "UTF-16 with neither a mark nor ASCII first"],
+)
+def test_text_that_does_not_decode_names_the_cause_and_the_option(read, content, cause):
+    with pytest.raises(barge.InvalidInput, match=f"{cause}.*--encoding"):
+        read(content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-32-be"])
+def test_a_mark_is_no_part_of_a_name_under_a_given_encoding(read, encoding):
+    assert read(f"\ufeff{CLEAN}".encode(encoding), f"--encoding {encoding}").equals(TRIPS)
+
+
+def test_a_table_in_markdown_fences_is_refused_at_the_fence(read):
+    with pytest.raises(barge.InvalidInput, match=r'line 6 \("```"\)'):
+        read(f"```csv\n{CLEAN}```\n")
 
 
 def test_quoted_blanks_can_be_read_as_nulls(read):

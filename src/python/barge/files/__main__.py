@@ -1,5 +1,6 @@
 """Runs one call, and turns its outcome into a message and an exit status."""
 
+import io
 import shlex
 import signal
 import sys
@@ -21,9 +22,11 @@ def _require_extra() -> None:
 
 
 def main() -> int:
-    display.set_up()
+    for stream in (sys.stdout, sys.stderr):  # UTF-8 whatever the locale, as in `barge` itself
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8")
     call = arguments.parse(sys.argv[1:])
-    # As an exception, a signal removes the file that is half written.
+    # These become exceptions, so that a file that is half written is removed.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from barge.errors import InvalidInput
 from barge.files import output
 from barge.files.arguments import Call
-from barge.files.display import Progress, note, quote
+from barge.files.display import note, progress, quote, stage
 from barge.table import Table
 
 _IPC_FILE_MAGIC = b"ARROW1"
@@ -19,22 +19,17 @@ _GROUP_BYTES = 256 << 20
 
 def read_parquet(call: Call) -> Any:
     file = pq.ParquetFile(pa.memory_map(os.fsencode(call.file)), page_checksum_verification=True)
-    groups = []
-    with Progress("reading", file.num_row_groups) as progress:
-        for index in range(file.num_row_groups):
-            groups.append(file.read_row_group(index))
-            progress.advance()
+    count = file.num_row_groups
+    groups = [file.read_row_group(index) for index in progress("reading", range(count), count)]
     return pa.concat_tables(groups) if groups else file.read()
 
 
 def read_ipc(call: Call) -> Any:
     """Either form, whatever the extension says."""
     source = pa.memory_map(os.fsencode(call.file))
-    with Progress("reading"):
-        if source.read_at(len(_IPC_FILE_MAGIC), 0) == _IPC_FILE_MAGIC:
-            table = pa.ipc.open_file(source).read_all()
-        else:
-            table = _read_stream(source)
+    stage("reading")
+    is_file = source.read_at(len(_IPC_FILE_MAGIC), 0) == _IPC_FILE_MAGIC
+    table = pa.ipc.open_file(source).read_all() if is_file else _read_stream(source)
     # Arrow's C interface gives no buffer's size, so Barge could not tell that one is short.
     table.validate()
     return table
@@ -57,7 +52,8 @@ def _read_stream(source: Any) -> Any:
 def write_ipc(table: Table, file: BinaryIO, call: Call) -> None:
     arrow = pa.table(table)
     start = pa.ipc.new_file if call.format == "arrow" else pa.ipc.new_stream
-    with Progress("writing"), start(file, arrow.schema) as writer:
+    stage("writing")
+    with start(file, arrow.schema) as writer:
         writer.write_table(arrow)
 
 

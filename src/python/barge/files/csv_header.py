@@ -87,6 +87,11 @@ def find(data: bytes, dialect: Dialect, call: Call) -> Header:
     rows = [row for row in dialect.sample(data) if not dialect.is_blank(row)]
     if not rows:
         raise InvalidInput("the file has no header and no rows")
+    if "\0" in rows[0].raw:
+        raise InvalidInput(
+            f"{_shown(rows[0])} has a NUL, so it is not text in this encoding; name the file's "
+            "encoding, as in --encoding utf-16-le"
+        )
     if call.header_rows == 0:
         return Header([""] * len(rows[0].cells), rows[0].line - 1, False)
     if call.skip is None:

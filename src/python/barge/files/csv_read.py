@@ -4,6 +4,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ from barge.errors import InvalidInput
 from barge.files import csv_dialect, csv_header, text, values
 from barge.files.arguments import Call
 from barge.files.csv_dialect import Dialect, Record, delimiter_flag
-from barge.files.display import Progress, note, quote
+from barge.files.display import note, progress, quote, stage
 
 _BLOCK = 4 << 20
 _LARGEST_BLOCK = (1 << 31) - 2
@@ -30,11 +31,14 @@ def _offset_after(data: bytes, num_lines: int) -> int:
     return max((line.end() for line in lines), default=0)
 
 
+@dataclass
 class _Body:
     """The rows below the header."""
 
-    def __init__(self, data: bytes, first_line: int, dialect: Dialect, call: Call) -> None:
-        self._data, self._first_line, self._dialect, self._call = data, first_line, dialect, call
+    _data: bytes
+    _first_line: int
+    _dialect: Dialect
+    _call: Call
 
     def _rows(self) -> Iterator[Record]:
         for row in self._dialect.records(self._data):
@@ -67,19 +71,18 @@ class _Body:
         if call.pad:
             width = max(width, max((len(row.cells) for row in self._rows()), default=0))
         even = io.BytesIO()
-        with Progress("checking rows", len(self._data)) as progress:
-            for row in rows:
-                raw, extra = row.raw.rstrip("\r\n"), len(row.cells) - width
-                if self._dialect.is_blank(row):
-                    raw = delimiter * (width - 1)
-                elif extra > 0 and raw.endswith(delimiter * extra):
-                    raw = raw[:-extra]
-                elif extra < 0 and call.pad:
-                    raw += delimiter * -extra
-                elif extra:
-                    raise self._ragged(row, width)
-                even.write(f"{raw}\n".encode())
-                progress.advance(len(row.raw))
+        num_lines = text.line_at(self._data, len(self._data))
+        for row in progress("checking rows", rows, num_lines, lambda row: row.line):
+            raw, extra = row.raw.rstrip("\r\n"), len(row.cells) - width
+            if self._dialect.is_blank(row):
+                raw = delimiter * (width - 1)
+            elif extra > 0 and raw.endswith(delimiter * extra):
+                raw = raw[:-extra]
+            elif extra < 0 and call.pad:
+                raw += delimiter * -extra
+            elif extra:
+                raise self._ragged(row, width)
+            even.write(f"{raw}\n".encode())
         return even.getvalue(), width
 
     def _parse(self, data: bytes, width: int, block_size: int) -> list[Any]:
@@ -100,9 +103,9 @@ class _Body:
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
         )
-        options = pyarrow.csv.ReadOptions(column_names=names, block_size=block_size)
-        with Progress("parsing"):
-            return list(pyarrow.csv.read_csv(pa.py_buffer(data), options, parse, convert).columns)
+        read = pyarrow.csv.ReadOptions(column_names=names, block_size=block_size)
+        stage("parsing")
+        return list(pyarrow.csv.read_csv(pa.py_buffer(data), read, parse, convert).columns)
 
     def columns(self, width: int) -> list[Any]:
         call, data = self._call, self._data

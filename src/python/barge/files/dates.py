@@ -1,6 +1,7 @@
 """Dates and times as people write them."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
@@ -22,12 +23,14 @@ _DAY = (
     rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]{_YEAR}|\d\d?\.\d\d?\.\d{{4}}|"
     rf"\d\d\.\d\d\.\d\d|\d\d?[- ]{_MONTH}\.?[- ]{_YEAR}|{_MONTH}\.? \d\d?,? \d{{4}}"
 )
-_CLOCK = r"(\d\d?)(:\d\d(?::\d\d(?:[.,]\d{1,9})?)?) ?([ap]m)? ?(z|utc|[-+]\d\d(?::?\d\d)?)?"
-PATTERN = rf"(?i:({_DAY})(?:(?:t|,? ){_CLOCK})?)"
+_CLOCK = (
+    r"(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d{1,9})?)?) ?(?P<half>[ap]m)? ?"
+    r"(?P<zone>z|utc|[-+]\d\d(?::?\d\d)?)?"
+)
+PATTERN = rf"(?i:(?P<day>{_DAY})(?:(?:t|,? ){_CLOCK})?)"
 TIME_PATTERN = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,9})?"
 
 _ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d(?::?\d\d)?)?)?"
-_PARTS = re.compile(PATTERN)
 _ZONE = r":\d\d(?:\.\d+)?(?:Z|[-+][\d:]+)$"
 _SHORT_YEAR = r"^\d\d?[-/.]\d\d?[-/.]\d\d(?:$|\D)"
 _FIRST_SHORT_YEAR = 1969  # as in POSIX's strptime
@@ -45,14 +48,19 @@ def _iso_day(text: str, order: str) -> str:
     return f"{year}-{_MONTH_NUMBERS.get(month, month):0>2}-{day:0>2}"
 
 
-def _iso(text: str, order: str) -> str:
-    day, hour, rest, half, zone = _PARTS.findall(text)[0]
-    if not hour:
-        return _iso_day(day, order)
-    if half and int(hour) <= 12:
-        hour = int(hour) % 12 + (12 if half.lower() == "pm" else 0)
-    zone = "Z" if zone.isalpha() else zone
-    return f"{_iso_day(day, order)} {hour:0>2}{rest.replace(',', '.')}{zone}"
+def _iso_hour(text: str) -> str:
+    """From "3PM" to " 15". A date without a time has no hour."""
+    hour, half = text[:-2], text[-2:].lower()
+    if half in ("am", "pm"):
+        text = hour if int(hour) > 12 else str(int(hour) % 12 + (12 if half == "pm" else 0))
+    return text and f" {text:0>2}"
+
+
+def _map_distinct(function: Callable[[str], str], values: Any) -> Any:
+    """Days and hours repeat so often that Python sees few of them."""
+    distinct = pc.unique(values).drop_null()
+    results = pa.array(map(function, distinct.to_pylist()), pa.string())
+    return results.take(pc.index_in(values, distinct))
 
 
 def respell(values: Any, order: str) -> Any:
@@ -60,7 +68,14 @@ def respell(values: Any, order: str) -> Any:
     if all_match(values, _ISO):
         return values
     distinct = pc.unique(values).drop_null()
-    spelled = pa.array([_iso(each, order) for each in distinct.to_pylist()], pa.string())
+    day, hour, rest, half, zone = pc.extract_regex(distinct, f"^{PATTERN}$").flatten()
+    spelled = pc.binary_join_element_wise(
+        _map_distinct(lambda text: _iso_day(text, order), day),
+        _map_distinct(_iso_hour, pc.binary_join_element_wise(hour, half, "")),
+        pc.replace_substring(rest, ",", "."),
+        pc.replace_substring(pc.ascii_upper(zone), "UTC", "Z"),
+        "",
+    )
     return spelled.take(pc.index_in(values, distinct))
 
 

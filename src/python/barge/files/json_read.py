@@ -12,7 +12,7 @@ import pyarrow.json
 from barge.errors import InvalidInput
 from barge.files import text, values
 from barge.files.arguments import Call
-from barge.files.display import Progress, quote, type_flag
+from barge.files.display import progress, quote, stage, type_flag
 
 _BLOCK = 4 << 20
 _DEEPEST = 64
@@ -75,8 +75,8 @@ def _float(spelled: str) -> float:
     return number
 
 
-def _records(source: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object, with the line on which it starts."""
+def _records(source: str) -> Iterator[tuple[dict[str, Any], int, int]]:
+    """Each object, with the line on which it starts and the offset at which it ends."""
     decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
 
     def skip(offset: int, mark: str = "") -> int:
@@ -86,24 +86,22 @@ def _records(source: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
     is_array = source.startswith("[", skip(0))
     at, counted, line = skip(0, "["), 0, 1
-    with Progress("parsing", len(source)) as progress:
-        while at < len(source) and not (is_array and source[at] == "]"):
-            line += source.count("\n", counted, at)
-            progress.advance(at - counted)
-            counted = at
-            try:
-                record, end = decoder.raw_decode(source, at)
-            except json.JSONDecodeError as error:
-                where = f"line {error.lineno}, at {quote(source[error.pos :][:20])}"
-                hint = ", and JSON has no comments" if source[error.pos :][:1] in ("/", "#") else ""
-                raise InvalidInput(f"{where}: this is not JSON ({error.msg}){hint}") from error
-            except (ValueError, RecursionError) as error:
-                raise InvalidInput(f"line {line}: {error}") from error
-            if not isinstance(record, dict):
-                kind = _KINDS.get(type(record), "null")
-                raise InvalidInput(f"line {line}: a row must be an object, and this is {kind}")
-            yield line, record
-            at = skip(end, ",")
+    while at < len(source) and not (is_array and source[at] == "]"):
+        line += source.count("\n", counted, at)
+        counted = at
+        try:
+            record, end = decoder.raw_decode(source, at)
+        except json.JSONDecodeError as error:
+            where = f"line {error.lineno}, at {quote(source[error.pos :][:20])}"
+            hint = ", and JSON has no comments" if source[error.pos :][:1] in ("/", "#") else ""
+            raise InvalidInput(f"{where}: this is not JSON ({error.msg}){hint}") from error
+        except (ValueError, RecursionError) as error:
+            raise InvalidInput(f"line {line}: {error}") from error
+        if not isinstance(record, dict):
+            kind = _KINDS.get(type(record), "null")
+            raise InvalidInput(f"line {line}: a row must be an object, and this is {kind}")
+        yield record, line, end
+        at = skip(end, ",")
     if is_array and (at == len(source) or skip(at + 1) < len(source)):
         raise InvalidInput("the file must end with the ] of its one array")
 
@@ -172,8 +170,9 @@ def _as_text(item: Any) -> str | None:
 
 def _read_exactly(data: bytes, call: Call) -> Any:
     """With Python's parser, which keeps every digit and knows each value's line."""
-    numbered = list(_records(data.decode().replace("\r\n", "\n").replace("\r", "\n")))
-    lines, members = [line for line, _ in numbered], _members([row for _, row in numbered])
+    source = data.decode().replace("\r\n", "\n").replace("\r", "\n")
+    rows = list(progress("parsing", _records(source), len(source), lambda row: row[2]))
+    lines, members = [line for _, line, _ in rows], _members([record for record, _, _ in rows])
     if not members:
         raise InvalidInput("no row has a key, so there are no columns")
     names = list(values.given_types(call, list(members)))
@@ -188,6 +187,6 @@ def _read_exactly(data: bytes, call: Call) -> Any:
 
 def read(call: Call) -> Any:
     data = text.load(call)
-    with Progress("parsing"):
-        table = None if call.type else _read_plain(data)
+    stage("parsing")
+    table = None if call.type else _read_plain(data)
     return table if table is not None and table.num_columns else _read_exactly(data, call)

@@ -10,7 +10,7 @@ from barge.column import Column
 from barge.errors import InvalidInput
 from barge.files import output
 from barge.files.arguments import Call
-from barge.files.display import Progress
+from barge.files.display import stage
 from barge.table import Table
 
 _PLAIN_COLUMN = "values"
@@ -74,5 +74,5 @@ def write(table: Table, file: BinaryIO, call: Call) -> None:
         whole = np.empty(table.num_rows, [(name, a.dtype, a.shape[1:]) for name, a in named])
         for name, array in named:
             whole[name] = array
-    with Progress("writing"):
-        np.save(file, whole, allow_pickle=False)
+    stage("writing")
+    np.save(file, whole, allow_pickle=False)

@@ -1,7 +1,6 @@
-"""A text file as UTF-8, whichever way it was saved, and searches in Arrow's strings."""
+"""A text file as UTF-8, and searches in Arrow's strings."""
 
-import codecs
-import re
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,16 +9,8 @@ import pyarrow.compute as pc
 
 from barge.errors import InvalidInput
 from barge.files.arguments import Call
-from barge.files.display import Progress, note, quote
+from barge.files.display import stage
 
-# UTF-32 comes first, as its mark starts with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 _OTHER_FILES = {
     b"PK\x03\x04": "a ZIP archive or an Excel workbook; save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
@@ -34,9 +25,7 @@ _OTHER_FILES = {
     b"<?xml": "XML",
     b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
 }
-_FENCED = re.compile(rb"```\w*(\r?\n.*\n)```\s*", re.DOTALL)
 _FIRST_SLICE = 1024
-_CHUNK = 64 << 20
 
 
 def is_text(kind: Any) -> bool:
@@ -75,14 +64,11 @@ def may_hold(values: Any, characters: str) -> bool:
     return any(lead in text for text in texts for lead in leads)
 
 
-def _as_array(data: bytes, kind: Any) -> Any:
-    offsets = pa.array([0, len(data)], pa.int64()).buffers()[1]
-    return pa.Array.from_buffers(kind, 1, [None, offsets, pa.py_buffer(data)])
-
-
 def found_in(data: bytes, pattern: str) -> bool:
     """Searches a whole file with RE2, which is far faster at that than `re`."""
-    return any_match(_as_array(data, pa.large_binary()), pattern)
+    offsets = pa.array([0, len(data)], pa.int64()).buffers()[1]
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(data)])
+    return any_match(whole, pattern)
 
 
 def line_at(data: bytes, offset: int) -> int:
@@ -90,64 +76,30 @@ def line_at(data: bytes, offset: int) -> int:
     return 1 + ends - data.count(b"\r\n", 0, offset)
 
 
-def _read_bytes(call: Call) -> bytes:
-    with open(call.file, "rb") as file, Progress("reading"):
-        if not call.compression:
-            return file.read()
-        stream = pa.CompressedInputStream(file, call.compression)
-        return b"".join(iter(lambda: stream.read(_CHUNK), b""))
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    """Without a mark, UTF-16 shows in the zero half of each ASCII character."""
-    even, odd = data[0:512:2], data[1:512:2]
-    for zeros, others, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if zeros.count(0) > max(len(zeros) // 3, 4 * others.count(0)):
-            return encoding
-    return None
-
-
-def _undecodable(data: bytes, error: UnicodeDecodeError) -> InvalidInput:
-    """One byte is a letter in every Windows code page, so only the user can tell which is meant."""
-    if error.encoding != "utf-8":
-        return InvalidInput(f"byte {error.start} is not {error.encoding}; check --encoding")
-    around = data[max(error.start - 8, 0) : error.start + 8]
-    readings = ", ".join(
-        f"--encoding {name} reads {quote(around.decode(name, 'replace'))}"
-        for name in ("cp1252", "cp1250", "cp1251", "shift_jis", "gb18030")
-    )
-    line = line_at(data, error.start)
-    return InvalidInput(f"line {line} is not UTF-8, so name the file's encoding: {readings}")
-
-
-def _as_utf8(data: bytes, encoding: str) -> bytes:
-    if codecs.lookup(encoding).name == "utf-8":
-        try:
-            _as_array(data, pa.large_string()).validate(full=True)
-            return data
-        except pa.ArrowInvalid:
-            pass  # Python's decoder says where
+def _decode(data: bytes, encoding: str) -> str:
     try:
-        return data.decode(encoding).encode()
+        return data.decode(encoding)
     except UnicodeDecodeError as error:
-        raise _undecodable(data, error) from error
+        before = error.object[: error.start].decode(encoding, "replace").encode()
+        raise InvalidInput(
+            f"line {line_at(before, len(before))} is not {encoding.upper()} ({error.reason}), so "
+            "name the file's encoding, as in --encoding cp1252 for Western European Windows or "
+            "--encoding cp1251 for Cyrillic"
+        ) from error
 
 
 def load(call: Call) -> bytes:
-    """The file's text in UTF-8, without a byte order mark. Its lines keep their numbers."""
-    data = _read_bytes(call)
+    """The file's text in UTF-8, without a byte order mark."""
+    stage("reading")
+    with open(call.file, "rb") as file:
+        compression = call.compression
+        data: bytes = (pa.CompressedInputStream(file, compression) if compression else file).read()
     for magic, what in _OTHER_FILES.items():
         if data.startswith(magic):
             raise InvalidInput(f"it is {what}")
-    marked = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
-    data = _as_utf8(data, call.encoding or marked or _wide_encoding(data) or "utf-8")
-    while data.startswith(codecs.BOM_UTF8):
-        data = data.removeprefix(codecs.BOM_UTF8)
-    if data.endswith((b"\n\x1a", b"\r\x1a")):  # DOS marks the end of a file so
+    data = _decode(data, call.encoding or json.detect_encoding(data)).lstrip("\ufeff").encode()
+    if data.endswith((b"\n\x1a", b"\r\x1a")):  # DOS programs end a file with Ctrl-Z
         data = data[:-1]
-    if fenced := _FENCED.fullmatch(data):
-        note("left out the ``` lines around the table")
-        data = fenced[1]
     if not data or data.isspace():
         raise InvalidInput("the file is empty")
     return data

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -65,23 +66,14 @@ def _batches(table: Any) -> Iterator[list[Any]]:
         yield [_decoded(column.combine_chunks()) for column in piece.columns]
 
 
-class _Sink:
-    """Compresses each piece apart: all four formats allow such frames to follow each other."""
+def _compressed(file: BinaryIO, call: Call) -> Any:
+    compression = call.compression
+    return pa.CompressedOutputStream(file, compression) if compression else nullcontext(file)
 
-    def __init__(self, file: BinaryIO, compression: str | None) -> None:
-        self._file, self._compression = file, compression
 
-    def write(self, data: Any) -> None:
-        if self._compression:
-            frame = pa.BufferOutputStream()
-            with pa.CompressedOutputStream(frame, self._compression) as stream:
-                stream.write(data)
-            data = frame.getvalue()
-        self._file.write(data)
-
-    def write_rows(self, rows: Any) -> None:
-        whole = pa.LargeListArray.from_arrays([0, len(rows)], rows)
-        self.write(pc.binary_join(whole, _literal(""))[0].as_buffer())
+def _write_rows(file: BinaryIO, rows: Any) -> None:
+    whole = pa.LargeListArray.from_arrays([0, len(rows)], rows)
+    file.write(pc.binary_join(whole, _literal(""))[0].as_buffer())
 
 
 def _csv_quoted(text: Any) -> Any:
@@ -95,13 +87,13 @@ def _csv_cells(array: Any, name: str, delimiter: str) -> Any:
     return pc.if_else(needs_quotes, _csv_quoted(text), text) if needs_quotes.true_count else text
 
 
-def write_csv(table: Table, file: BinaryIO, call: Call) -> None:
-    arrow, sink = pa.table(table), _Sink(file, call.compression)
+def _write_csv(table: Table, file: BinaryIO, call: Call) -> None:
+    arrow = pa.table(table)
     output.require_columns("CSV", arrow)
     delimiter = call.delimiter or ("\t" if call.format == "tsv" else ",")
     names = arrow.column_names
     header = _csv_cells(pa.array(names, _TEXT), "", delimiter).to_pylist()
-    sink.write(f"{delimiter.join(header)}\n".encode())
+    file.write(f"{delimiter.join(header)}\n".encode())
     blank, num_blank = delimiter * (len(names) - 1), 0
     for columns in _batches(arrow):
         cells = [_csv_cells(*each, delimiter) for each in zip(columns, names, strict=True)]
@@ -113,7 +105,7 @@ def write_csv(table: Table, file: BinaryIO, call: Call) -> None:
             num_blank += is_blank.true_count
         else:
             rows = pc.if_else(is_blank, _literal(f'{blank[:typed]}""{blank[typed:]}'), rows)
-        sink.write_rows(_join(rows, "\n"))
+        _write_rows(file, _join(rows, "\n"))
     if num_blank:
         note(f"{num_blank} rows of nulls are blank in the file; send it with --keep-blank-rows")
 
@@ -163,18 +155,28 @@ def _json_values(array: Any, path: str) -> Any:
     return pc.if_else(array.is_valid(), text, _literal("null"))
 
 
-def write_json(table: Table, file: BinaryIO, call: Call) -> None:
+def _write_json(table: Table, file: BinaryIO, call: Call) -> None:
     """An object a line. A .json file has them in one array."""
-    arrow, sink = pa.table(table), _Sink(file, call.compression)
+    arrow = pa.table(table)
     output.require_columns("JSON", arrow)
     is_array, opening = call.format == "json", "["
     for columns in _batches(arrow):
         rows = _json_objects(arrow.column_names, columns, "")
         if not is_array:
-            sink.write_rows(_join(rows, "\n"))
+            _write_rows(file, _join(rows, "\n"))
         elif len(rows):
-            sink.write(f"{opening}\n{rows[0].as_py()}".encode())
-            sink.write_rows(_join(",\n", rows[1:]))
+            file.write(f"{opening}\n{rows[0].as_py()}".encode())
+            _write_rows(file, _join(",\n", rows[1:]))
             opening = ","
     if is_array:
-        sink.write(b"\n]\n" if arrow.num_rows else b"[]\n")
+        file.write(b"\n]\n" if arrow.num_rows else b"[]\n")
+
+
+def write_csv(table: Table, file: BinaryIO, call: Call) -> None:
+    with _compressed(file, call) as sink:
+        _write_csv(table, sink, call)
+
+
+def write_json(table: Table, file: BinaryIO, call: Call) -> None:
+    with _compressed(file, call) as sink:
+        _write_json(table, sink, call)

@@ -13,7 +13,7 @@ from barge.errors import InvalidInput
 from barge.files import dates, numerals
 from barge.files.arguments import Call
 from barge.files.cells import Cells, first
-from barge.files.display import Progress, note, quote
+from barge.files.display import note, progress, quote
 from barge.files.text import all_match, is_text, matches
 
 # These mean null only among numbers, dates or booleans: as text, NA is Namibia.
@@ -61,7 +61,8 @@ def _kind_of(kind: Any) -> str | None:
 
 
 def given_types(call: Call, names: list[str]) -> dict[str, Any]:
-    given = {name: parse_type(kind) for name, kind in call.type or []}
+    pairs = (each.rpartition("=") for each in call.type)
+    given = {name: parse_type(kind) for name, _, kind in pairs}
     for name in given.keys() - set(names):
         known = ", ".join(map(quote, names[:20]))
         raise InvalidInput(f"--type: no column is called {quote(name)}; there are {known}")
@@ -206,7 +207,11 @@ def _note_padding(name: str, column: Any) -> None:
 
 
 def convert(
-    names: list[str], columns: list[Any], call: Call, delimiter: str, line_of: Callable[[int], int]
+    names: list[str],
+    columns: list[Any],
+    call: Call,
+    delimiter: str,
+    line_of: Callable[[int], int],
 ) -> list[Any]:
     """Each column in the type that --type gives it, or else that all its values have."""
     given = given_types(call, names)
@@ -231,10 +236,7 @@ def convert(
             _note_padding(name, column)
         return column if typed is None else typed
 
-    with (
-        Progress("finding types", 2 * len(names)) as bar,
-        ThreadPoolExecutor(pa.cpu_count()) as pool,
-    ):
-        findings = bar.collect(pool.map(examine, names, columns))
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        findings = list(progress("finding types", pool.map(examine, names, columns), len(names)))
         converter = _Converter(findings, call, delimiter)
-        return bar.collect(pool.map(settle, findings, columns))
+        return list(progress("converting", pool.map(settle, findings, columns), len(names)))

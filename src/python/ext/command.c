@@ -1,0 +1,147 @@
+/* The send and recv of src/cli, for barge.files, which gives them a function that converts. */
+#include "python/ext/ext.h"
+
+#include "base/memory.h"
+#include "cli/options.h"
+#include "cli/output.h"
+#include "cli/progress.h"
+
+static const cli_command *const commands[] = {&cli_send, &cli_recv, NULL};
+
+/* The converter's stage. The process has one terminal, so it has one bar, which the GIL guards. A
+ * reader that is called outside a command gets no bar, since nothing would end it. */
+static cli_progress bar;
+static bool is_converting;
+
+/* Calls the converter, which returns a table handle, None, or the reason for its failure as bytes.
+ * An exception that it raises stays set, and reaches the caller of run_command. */
+static barge_status convert(PyObject *converter, barge_table *given, int fd, barge_table **made,
+                            barge_error *err)
+{
+    PyGILState_STATE state = PyGILState_Ensure();
+    is_converting = true;
+    PyObject *result =
+        given ? PyObject_CallFunction(converter, "Ni",
+                                      py_wrap(&py_table_class, barge_table_retain(given)), fd)
+              : PyObject_CallNoArgs(converter);
+    is_converting = false;
+    cli_progress_end(&bar);
+    barge_status status = BARGE_OK;
+    if (result && PyBytes_Check(result))
+        status = bg_fail(err, BARGE_INVALID_INPUT, "%s", PyBytes_AsString(result));
+    else if (!result || (made && !py_to_table(result, made)))
+        status = bg_fail(err, BARGE_INTERRUPTED, "Python raised an exception");
+    else if (made)
+        barge_table_retain(*made);
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return status;
+}
+
+static barge_status read_file(void *converter, barge_table **table, barge_error *err)
+{
+    return convert(converter, NULL, -1, table, err);
+}
+
+static barge_status write_file(void *converter, barge_table *table, int fd, barge_error *err)
+{
+    return convert(converter, table, fd, NULL, err);
+}
+
+/* Gives `use` the call that a tuple of bytes spells. After help or a wrong call it raises
+ * SystemExit instead. */
+static PyObject *with_call(PyObject *words, const cli_converter *converter,
+                           PyObject *(*use)(const cli_call *))
+{
+    int count = (int)PyTuple_Size(words), parsed = 0;
+    char **argv = bg_alloc(count + 2, sizeof *argv);
+    while (parsed < count && py_to_path(PyTuple_GetItem(words, parsed), argv + 1 + parsed))
+        parsed++;
+    cli_call call = {.commands = commands, .converter = converter};
+    cli_exit_status ending;
+    PyObject *result = NULL, *code = NULL;
+    if (parsed == count && cli_accept(count + 1, argv, &call, &ending))
+        result = use(&call);
+    else if (parsed == count && (code = PyLong_FromLong(ending)))
+        PyErr_SetObject(PyExc_SystemExit, code);
+    Py_XDECREF(code);
+    cli_call_free(&call);
+    free(argv);
+    return result;
+}
+
+static PyObject *describe(const cli_call *call)
+{
+    PyObject *options = PyList_New((Py_ssize_t)call->num_format_options);
+    for (size_t i = 0; options && i < call->num_format_options; i++) {
+        cli_format_option given = call->format_options[i];
+        PyObject *pair = Py_BuildValue("sy", given.option->name, given.value);
+        if (!pair || PyList_SetItem(options, (Py_ssize_t)i, pair) < 0)
+            Py_CLEAR(options);
+    }
+    return Py_BuildValue("syssNN", call->command->name, call->file ? call->file : "",
+                         call->format ? call->format : "barge", call->compression,
+                         PyBool_FromLong(call->dry_run), options);
+}
+
+static PyObject *execute(const cli_call *call)
+{
+    return py_none_if(PY_WAIT(cli_execute, call));
+}
+
+static PyObject *parse_command(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *words;
+    return PyArg_ParseTuple(args, "O!", &PyTuple_Type, &words) ? with_call(words, NULL, describe)
+                                                               : NULL;
+}
+
+static PyObject *run_command(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *words;
+    cli_converter converter = {
+        .read = read_file, .write = write_file, .interrupted = py_interrupted};
+    if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &words, &converter.context))
+        return NULL;
+    return with_call(words, &converter, execute);
+}
+
+static PyObject *begin_stage(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    const char *label;
+    if (!py_to_optional_text(argument, (void *)&label))
+        return NULL;
+    cli_progress_end(&bar);
+    if (label && is_converting)
+        cli_progress_begin(&bar, label);
+    Py_RETURN_NONE;
+}
+
+static PyObject *advance_stage(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    uint64_t done, total;
+    if (!PyArg_ParseTuple(args, "O&O&", py_to_u64, &done, py_to_u64, &total))
+        return NULL;
+    bar.work.done = done;
+    bar.work.total = total;
+    Py_RETURN_NONE;
+}
+
+static PyObject *terminal_line(PyObject *Py_UNUSED(module), PyObject *argument)
+{
+    const char *text = PyBytes_AsString(argument);
+    char *readable = text ? cli_readable(text) : NULL;
+    PyObject *line =
+        text ? PyUnicode_FromFormat("%s%s\n", cli_progress_eraser(&bar), readable) : NULL;
+    free(readable);
+    return line;
+}
+
+PyMethodDef py_command_functions[] = {
+    {.ml_name = "parse_command", .ml_meth = parse_command, .ml_flags = METH_VARARGS},
+    {.ml_name = "run_command", .ml_meth = run_command, .ml_flags = METH_VARARGS},
+    {.ml_name = "begin_stage", .ml_meth = begin_stage, .ml_flags = METH_O},
+    {.ml_name = "advance_stage", .ml_meth = advance_stage, .ml_flags = METH_VARARGS},
+    {.ml_name = "terminal_line", .ml_meth = terminal_line, .ml_flags = METH_O},
+    {0},
+};
