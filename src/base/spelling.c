@@ -1,6 +1,7 @@
 #include "base/spelling.h"
 
 #include "base/checked.h"
+#include "base/text.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -10,8 +11,8 @@
 static size_t letters_of(const char *text, char letters[MAX_LETTERS])
 {
     size_t count = 0;
-    for (; *text && count < MAX_LETTERS; text++)
-        if (!strchr(" \t-_", *text))
+    for (; *(text += bg_blank_span(text)) && count < MAX_LETTERS; text++)
+        if (!strchr("-_", *text))
             letters[count++] = (char)tolower((unsigned char)*text);
     return count;
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <wchar.h>
 
 bg_short_text bg_size_text(uint64_t bytes)
 {
@@ -46,6 +47,18 @@ bool bg_is_utf8(bg_bytes bytes)
         if ((length = decode(bytes.data + at, bytes.size - at, &code)) == 0)
             return false;
     return true;
+}
+
+size_t bg_blank_span(const char *text)
+{
+    static const wchar_t blanks[] = L" \t\x1a\u00a0\u200b\u202f\ufeff";
+    for (size_t span = 0;;) {
+        uint32_t code;
+        size_t length = decode((const uint8_t *)text + span, strnlen(text + span, 4), &code);
+        if (length == 0 || code == 0 || !wcschr(blanks, (wchar_t)code))
+            return span;
+        span += length;
+    }
 }
 
 /* Controls, line separators, and the marks that make a terminal reorder text. */

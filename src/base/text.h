@@ -24,4 +24,8 @@ void bg_put_format(bg_writer *writer, const char *format, ...) BG_PRINTF(2);
 
 bool bg_is_utf8(bg_bytes bytes);
 
+/* The number of bytes at the start of `text` that are spaces or tabs, or that an editor or a paste
+ * leaves in their place and that cannot be seen, such as a no-break space or a byte order mark. */
+size_t bg_blank_span(const char *text);
+
 #endif

@@ -67,7 +67,7 @@ static barge_status parse(const quantity *kind, const char *text, uint64_t *valu
         fits = take_digits(&at, &digits);
         places = (size_t)(at - fraction);
     }
-    at += strspn(at, " \t");
+    at += bg_blank_span(at);
     uint64_t scale = digits == 0 && !*at ? 1 : scale_of(kind, at);
     if (fits && (whole_places + places == 0 || scale == 0))
         return bg_fail(err, BARGE_INVALID_INPUT, "%s is not %s with a unit, such as %s",

@@ -21,76 +21,79 @@ static barge_status put_from_utf16(bg_writer *out, bg_bytes content, barge_error
     iconv_t converter = iconv_open("UTF-8", "UTF-16");
     if ((intptr_t)converter == -1)
         return bg_fail(err, BARGE_INVALID_INPUT, "the file is UTF-16; save it as UTF-8");
-    size_t room = content.size * 2;
-    char *from = (char *)content.data, *to = (char *)bg_put_space(out, room);
-    size_t result = iconv(converter, &from, &content.size, &to, &room);
+    size_t unused = content.size * 2;
+    char *from = (char *)content.data, *to = (char *)bg_put_space(out, unused);
+    size_t result = iconv(converter, &from, &content.size, &to, &unused);
     iconv_close(converter);
-    out->size -= room;
+    out->size -= unused;
     if (result == (size_t)-1)
         return bg_fail(err, BARGE_INVALID_INPUT, "the file is not valid UTF-16; save it as UTF-8");
     return BARGE_OK;
 }
 
-/* Gives text with \n between lines, ordinary spaces and quotes, and no marks that cannot be seen.
- */
-static void put_plain(bg_writer *out, bg_bytes content)
-{
-    static const char *const swaps[][2] = {{"\r\n", "\n"},  {"\r", "\n"},     {"\x1a", ""},
-                                           {"\ufeff", ""},  {"\u200b", ""},   {"\u00a0", " "},
-                                           {"\u202f", " "}, {"\u201c", "\""}, {"\u201d", "\""}};
-    while (content.size > 0) {
-        size_t swap = 0, taken = 1;
-        while (swap < BG_COUNT_OF(swaps) && !starts_with(content, swaps[swap][0]))
-            swap++;
-        if (swap < BG_COUNT_OF(swaps)) {
-            taken = strlen(swaps[swap][0]);
-            bg_put_format(out, "%s", swaps[swap][1]);
-        } else {
-            bg_put_u8(out, content.data[0]);
-        }
-        content = (bg_bytes){content.data + taken, content.size - taken};
-    }
-    bg_put_u8(out, '\0');
-}
-
+/* Appends the content as a C string. Windows' editors and PowerShell write UTF-16, with a mark. */
 static barge_status decode(bg_bytes content, bg_writer *text, barge_error *err)
 {
-    bg_writer converted = {0};
-    barge_status status = BARGE_OK;
-    if (starts_with(content, "\xff\xfe") || starts_with(content, "\xfe\xff")) {
-        status = put_from_utf16(&converted, content, err);
-        content = bg_written(&converted);
-    }
-    if (status == BARGE_OK && content.size > 0 && memchr(content.data, '\0', content.size))
-        status = bg_fail(err, BARGE_INVALID_INPUT, "the file has NUL bytes; save it as UTF-8 text");
-    if (status == BARGE_OK)
-        put_plain(text, content);
-    bg_writer_free(&converted);
-    return status;
+    if (starts_with(content, "\xff\xfe") || starts_with(content, "\xfe\xff"))
+        BG_TRY(put_from_utf16(text, content, err));
+    else
+        bg_put_raw(text, content.data, content.size);
+    bg_put_u8(text, '\0');
+    if (strlen((char *)text->data) < text->size - 1)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the file has NUL bytes; save it as UTF-8 text");
+    return BARGE_OK;
+}
+
+/* Takes the first line off `*rest`, which is NULL after the last. CR, LF or CR LF ends a line. */
+static char *take_line(char **rest)
+{
+    char *end = *rest + strcspn(*rest, "\r\n");
+    bool is_pair = end[0] == '\r' && end[1] == '\n';
+    char *line = strsep(rest, "\r\n");
+    if (is_pair)
+        ++*rest;
+    return line;
 }
 
 /* A # starts a comment at the start of a word. */
 static char *without_comment(char *text)
 {
-    for (char *at = text; *at; at++)
-        if (*at == '#' && (at == text || at[-1] == ' ' || at[-1] == '\t')) {
-            *at = '\0';
-            break;
-        }
+    char *at = text;
+    for (bool starts_word = true; *at && !(starts_word && *at == '#');) {
+        size_t blanks = bg_blank_span(at);
+        starts_word = blanks > 0;
+        at += blanks ? blanks : 1;
+    }
+    *at = '\0';
     return bg_trim(text);
 }
 
-static barge_status unquote(char *text, char **value, barge_error *err)
+/* The quotes that may enclose a value. A word processor turns the first pair into the last. */
+static const struct quotes {
+    const char *opening, *closing;
+} quotes[] = {{.opening = "\"", .closing = "\""},
+              {.opening = "'", .closing = "'"},
+              {.opening = "\u201c", .closing = "\u201d"}};
+
+static const struct quotes *quotes_opening(const char *text)
 {
-    if (*text != '"' && *text != '\'') {
-        *value = without_comment(text);
+    for (size_t i = 0; i < BG_COUNT_OF(quotes); i++)
+        if (starts_with(bg_text_bytes(text), quotes[i].opening))
+            return &quotes[i];
+    return NULL;
+}
+
+/* Finds where the value starts and ends. Every byte between stays as the file has it. */
+static barge_status find_value(char *text, char **value, barge_error *err)
+{
+    const struct quotes *pair = quotes_opening(text);
+    *value = pair ? text + strlen(pair->opening) : without_comment(text);
+    if (!pair)
         return BARGE_OK;
-    }
-    char *close = strchr(text + 1, *text);
-    if (!close || *without_comment(close + 1))
+    char *end = strstr(*value, pair->closing);
+    if (!end || *without_comment(end + strlen(pair->closing)))
         return bg_fail(err, BARGE_INVALID_INPUT, "quotes must enclose the whole value");
-    *close = '\0';
-    *value = text + 1;
+    *end = '\0';
     return BARGE_OK;
 }
 
@@ -103,7 +106,7 @@ static barge_status split_line(char *line, const bg_setting **setting, char **re
     barge_status status = BARGE_OK;
     *setting = bg_setting_find(bg_trim(name), &nearest);
     *rest = line + size + 1;
-    bool is_short_peer = strncasecmp(line, "peer", 4) == 0 && (line[4] == ' ' || line[4] == '\t') &&
+    bool is_short_peer = strncasecmp(line, "peer", 4) == 0 && bg_blank_span(line + 4) &&
                          !*setting && strchr(line + size, ':');
     if (line[size] != '=') {
         status = bg_fail(err, BARGE_INVALID_INPUT, "%s is not NAME = VALUE", bg_quote(line).text);
@@ -132,7 +135,7 @@ static barge_status read_line(file_reader *reader, char *line, barge_error *err)
     const bg_setting *setting;
     char *rest, *value;
     BG_TRY(split_line(line, &setting, &rest, err));
-    barge_status status = unquote(bg_trim(rest), &value, err);
+    barge_status status = find_value(bg_trim(rest), &value, err);
     if (status == BARGE_OK && !bg_is_utf8(bg_text_bytes(value)))
         status = bg_fail(err, BARGE_INVALID_INPUT, "the value is not UTF-8; save the file as that");
     if (status == BARGE_OK)
@@ -153,14 +156,18 @@ barge_status bg_settings_parse(bg_bytes content, const char *path, bg_settings *
 {
     bg_writer text = {0};
     barge_status status = decode(content, &text, err);
-    if (status != BARGE_OK)
+    if (status != BARGE_OK) {
+        bg_writer_free(&text);
         return bg_explain(err, status, "%s", path);
+    }
     char *scratch = bg_duplicate_text(path);
-    file_reader reader = {path, strchr(path, '/') ? dirname(scratch) : NULL, 0,
-                          bg_alloc(bg_num_settings, sizeof(size_t)), settings};
+    file_reader reader = {.path = path,
+                          .folder = strchr(path, '/') ? dirname(scratch) : NULL,
+                          .set_at = bg_alloc(bg_num_settings, sizeof(size_t)),
+                          .settings = settings};
     for (char *rest = (char *)text.data; rest && status == BARGE_OK;) {
         reader.line_number++;
-        status = read_line(&reader, bg_trim(strsep(&rest, "\n")), err);
+        status = read_line(&reader, bg_trim(take_line(&rest)), err);
     }
     if (status != BARGE_OK)
         bg_explain(err, status, "%s:%zu", path, reader.line_number);
@@ -184,17 +191,29 @@ barge_status bg_settings_read_file(const char *path, bg_settings *settings, barg
         status = bg_fail(err, BARGE_INVALID_INPUT, "%s is over %s, so it is no settings file", path,
                          bg_size_text(MAX_FILE_SIZE).text);
     else
-        status = bg_settings_parse((bg_bytes){content, size}, path, settings, err);
+        status = bg_settings_parse((bg_bytes){.data = content, .size = size}, path, settings, err);
     free(content);
     fclose(file);
     return status;
 }
 
+/* Whether find_value would take `text` for anything but itself. */
+static bool needs_quotes(const char *text)
+{
+    char *copy = bg_duplicate_text(text);
+    bool is_cut = strchr(text, '#') || strlen(bg_trim(copy)) < strlen(text);
+    free(copy);
+    return is_cut || quotes_opening(text);
+}
+
 void bg_settings_put(const bg_settings *settings, bg_writer *out)
 {
     for (size_t i = 0; i < bg_num_settings; i++) {
-        bg_put_format(out, "%s = ", bg_setting_table[i].name);
-        bg_setting_put(&bg_setting_table[i], settings, out);
-        bg_put_format(out, "\n");
+        bg_writer value = {0};
+        bg_setting_put(&bg_setting_table[i], settings, &value);
+        const char *text = (char *)value.data;
+        const char *mark = !needs_quotes(text) ? "" : strchr(text, '"') ? "'" : "\"";
+        bg_put_format(out, "%s = %s%s%s\n", bg_setting_table[i].name, mark, text, mark);
+        bg_writer_free(&value);
     }
 }

@@ -13,11 +13,14 @@ static const char summary[] =
     "needs no setting on one machine. A setting is a line NAME = VALUE in the file, a variable "
     "BARGE_NAME, or a flag. Flags override variables, which override the file.";
 
-static const char *const options[][2] = {
-    {"--config FILE", "Reads settings from FILE. The default is $BARGE_CONFIG."},
-    {"--check", "Prints the settings that would apply, or the first error, and exits."},
-    {"--help", "Prints this list."},
-    {"--version", "Prints the version."},
+static const struct {
+    const char *flag, *help;
+} options[] = {
+    {.flag = "--config FILE", .help = "Reads settings from FILE. The default is $BARGE_CONFIG."},
+    {.flag = "--check",
+     .help = "Prints the settings that would apply, or the first error, and exits."},
+    {.flag = "--help", .help = "Prints this list."},
+    {.flag = "--version", .help = "Prints the version."},
 };
 
 static const char *value_name(const bg_setting *setting)
@@ -60,8 +63,8 @@ static void print_help(void)
     print_wrapped(0, summary);
     puts("");
     for (size_t i = 0; i < BG_COUNT_OF(options); i++) {
-        printf("  %s\n", options[i][0]);
-        print_wrapped(6, options[i][1]);
+        printf("  %s\n", options[i].flag);
+        print_wrapped(6, options[i].help);
     }
     for (const bg_setting *each = bg_setting_table; each < bg_setting_table + bg_num_settings;
          each++) {
@@ -94,7 +97,7 @@ static void print_manual(void)
            ".SH DESCRIPTION\n%s\n.SH OPTIONS\n",
            summary);
     for (size_t i = 0; i < BG_COUNT_OF(options); i++)
-        printf(".TP\n.B %s\n%s\n", options[i][0], options[i][1]);
+        printf(".TP\n.B %s\n%s\n", options[i].flag, options[i].help);
     puts(".SH SETTINGS");
     for (const bg_setting *each = bg_setting_table; each < bg_setting_table + bg_num_settings;
          each++) {
@@ -149,10 +152,13 @@ bool bg_settings_answer_query(int argc, char **argv)
     static const struct {
         const char *flag;
         void (*print)(void);
-    } queries[] = {{"--help", print_help},          {"-h", print_help},
-                   {"--version", print_version},    {"--help=markdown", print_markdown},
-                   {"--help=man", print_manual},    {"--help=flags", print_flags},
-                   {"--probe-ucx", print_ucx_facts}};
+    } queries[] = {{.flag = "--help", .print = print_help},
+                   {.flag = "-h", .print = print_help},
+                   {.flag = "--version", .print = print_version},
+                   {.flag = "--help=markdown", .print = print_markdown},
+                   {.flag = "--help=man", .print = print_manual},
+                   {.flag = "--help=flags", .print = print_flags},
+                   {.flag = "--probe-ucx", .print = print_ucx_facts}};
     bool wants_check = false;
     for (int i = 1; i < argc; i++) {
         wants_check |= strcmp(argv[i], "--check") == 0;

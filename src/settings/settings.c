@@ -30,8 +30,8 @@ void bg_settings_free(bg_settings *settings)
     settings->config_file = NULL;
 }
 
-/* Other programs set BARGE_* variables too, so an unknown one is no error. */
-static barge_status read_variable(const char *name, const char *value, bg_settings *settings,
+/* Clients and tests have BARGE_* variables of their own, so an unknown one is no error. */
+static barge_status read_variable(const char *name, char *value, bg_settings *settings,
                                   barge_error *err)
 {
     bg_nearest nearest;
@@ -39,7 +39,8 @@ static barge_status read_variable(const char *name, const char *value, bg_settin
     if (!setting && nearest.distance <= 1)
         bg_log(BG_LOG_WARN, "setting_unknown", "%s is ignored; did you mean %s?", name,
                nearest.name);
-    barge_status status = setting ? bg_setting_set(setting, value, NULL, settings, err) : BARGE_OK;
+    barge_status status =
+        setting ? bg_setting_set(setting, bg_trim(value), NULL, settings, err) : BARGE_OK;
     return status == BARGE_OK ? status : bg_explain(err, status, "%s", name);
 }
 
@@ -49,8 +50,8 @@ static barge_status read_environment(bg_settings *settings, barge_error *err)
         const char *equals = strchr(*entry, '=');
         if (strncmp(*entry, VARIABLE_PREFIX, strlen(VARIABLE_PREFIX)) != 0 || !equals || !equals[1])
             continue;
-        char *name = bg_duplicate(*entry, (size_t)(equals - *entry));
-        barge_status status = read_variable(name, equals + 1, settings, err);
+        char *value = bg_duplicate_text(*entry), *name = strsep(&value, "=");
+        barge_status status = read_variable(name, value, settings, err);
         free(name);
         BG_TRY(status);
     }
@@ -58,7 +59,7 @@ static barge_status read_environment(bg_settings *settings, barge_error *err)
 }
 
 /* `value` is NULL if the flag had none. */
-static barge_status read_flag(const char *name, const char *value, bg_settings *settings,
+static barge_status read_flag(const char *name, char *value, bg_settings *settings,
                               barge_error *err)
 {
     bg_nearest nearest;
@@ -77,7 +78,8 @@ static barge_status read_flag(const char *name, const char *value, bg_settings *
         settings->config_file = bg_duplicate_text(value);
         return BARGE_OK;
     }
-    barge_status status = bg_setting_set(setting, value ? value : "yes", NULL, settings, err);
+    barge_status status =
+        bg_setting_set(setting, value ? bg_trim(value) : "yes", NULL, settings, err);
     return status == BARGE_OK ? status : bg_explain(err, status, "--%s", name);
 }
 
@@ -88,10 +90,12 @@ static barge_status read_flags(int argc, char **argv, bg_settings *settings, bar
             return bg_fail(err, BARGE_INVALID_INPUT,
                            "unexpected argument %s; barged takes --config FILE and --SETTING VALUE",
                            bg_quote(argv[i]).text);
-        char *value = bg_duplicate_text(argv[i] + 2);
-        char *name = strsep(&value, "=");
-        if (!value && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0)
-            value = argv[++i];
+        bool is_pair = !strchr(argv[i], '=') && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0;
+        bg_writer flag = {0};
+        bg_put_format(&flag, "%s", argv[i] + 2);
+        if (is_pair)
+            bg_put_format(&flag, "=%s", argv[++i]);
+        char *value = (char *)flag.data, *name = strsep(&value, "=");
         barge_status status = read_flag(name, value, settings, err);
         free(name);
         BG_TRY(status);
@@ -99,7 +103,8 @@ static barge_status read_flags(int argc, char **argv, bg_settings *settings, bar
     return BARGE_OK;
 }
 
-/* The flags name the file and yet override it, so they are read twice. */
+/* The flags override the file, but --config is one of them. So they are read once to find the file,
+ * and again after it. */
 static barge_status find_config_file(int argc, char **argv, char **path, barge_error *err)
 {
     bg_settings scratch;
@@ -120,8 +125,8 @@ char *bg_default_key_file(void)
     return (char *)path.data;
 }
 
-/* /var/tmp is on a disk where /tmp may be in memory. A socket has one daemon at a time, so it also
- * tells one daemon's folder from another's. */
+/* /tmp may be in memory, where spilling would free nothing, so this is in /var/tmp. It is named for
+ * the socket: no two daemons share that, and a daemon that restarts finds its files again. */
 static char *default_spill_dir(const char *socket)
 {
     char *folder = socket[0] == '/' ? NULL : getcwd(NULL, 0);

@@ -2,99 +2,126 @@
 
 #include "base/checked.h"
 
-#define FIELD(name, kind) #name, BG_SETTING_##kind, offsetof(bg_settings, name)
+#define FIELD(field, type) \
+    .name = #field, .kind = BG_SETTING_##type, .offset = offsetof(bg_settings, field)
 
 const bg_setting bg_setting_table[] = {
-    {FIELD(name, NAME), "auto",
-     "What peers and clients call this daemon. The default is the host's name.",
+    {FIELD(name, NAME), .fallback = "auto",
+     .help = "What peers and clients call this daemon. The default is the host's name.",
      .section = "This node"},
-    {FIELD(socket, PATH), "auto",
-     "The Unix socket for clients. The default is barged.sock in $XDG_RUNTIME_DIR/barge, or else "
-     "in /tmp/barge-UID."},
-    {FIELD(socket_mode, MODE), "0600",
-     "The socket's permissions, in octal. 0660 admits socket_group."},
-    {FIELD(socket_group, TEXT), "none", "The group that owns the socket."},
-    {FIELD(max_clients, COUNT), "4096", "The most clients connected at once.", .least = 1},
+    {FIELD(socket, PATH), .fallback = "auto",
+     .help = "The Unix socket for clients. The default is barged.sock in $XDG_RUNTIME_DIR/barge, "
+             "or else "
+             "in /tmp/barge-UID."},
+    {FIELD(socket_mode, MODE), .fallback = "0600",
+     .help = "The socket's permissions, in octal. 0660 admits socket_group."},
+    {FIELD(socket_group, TEXT), .fallback = "none", .help = "The group that owns the socket."},
+    {FIELD(max_clients, COUNT), .fallback = "4096", .help = "The most clients connected at once.",
+     .least = 1},
 
-    {FIELD(listen, ADDRESS), "127.0.0.1:7477",
-     "Where peers reach this daemon. UCX binds to the same interface. Port 0 takes a free port. "
-     "Any address beyond loopback needs key_file.",
+    {FIELD(listen, ADDRESS), .fallback = "127.0.0.1:7477",
+     .help = "Where peers reach this daemon. UCX binds to the same interface. Port 0 takes a free "
+             "port. "
+             "Any address beyond loopback needs key_file.",
      .section = "Peers"},
-    {"peer", BG_SETTING_PEERS, offsetof(bg_settings, peers), "none",
-     "Another daemon. Repeat the setting, or separate peers with commas. A daemon ignores its own "
-     "name, so all nodes can share one list.",
+    {.name = "peer",
+     .kind = BG_SETTING_PEERS,
+     .offset = offsetof(bg_settings, peers),
+     .fallback = "none",
+     .help = "Another daemon. Repeat the setting, or separate peers with commas. A daemon ignores "
+             "its own "
+             "name, so all nodes can share one list.",
      .reloads = true},
-    {FIELD(peer_dir, PATH), "none",
-     "A folder on a shared file system, in which daemons announce themselves and find each other."},
-    {FIELD(key_file, PATH), "auto",
-     "The cluster key, made by barge keygen. By default the daemon makes a key in the default "
-     "socket's folder, which all of this user's daemons on the host share.",
+    {FIELD(peer_dir, PATH), .fallback = "none",
+     .help = "A folder on a shared file system, in which daemons announce themselves and find each "
+             "other."},
+    {FIELD(key_file, PATH), .fallback = "auto",
+     .help =
+         "The cluster key, made by barge keygen. By default the daemon makes a key in the default "
+         "socket's folder, which all of this user's daemons on the host share.",
      .reloads = true},
-    {FIELD(encrypt, SWITCH), "no",
-     "Carries tables over the TLS link and opens no UCX TCP port. Use it on networks and hosts "
-     "that are not trusted."},
-    {FIELD(require_gpu_direct, SWITCH), "no",
-     "Fails the transfer of a GPU table that would be staged through host memory."},
-    {FIELD(ucx_transports, TEXT), "auto",
-     "The transports that UCX may use, written as for UCX_TLS, such as tcp or rc,cuda."},
-    {FIELD(ucx_devices, TEXT), "auto",
-     "The network interfaces and RDMA ports that UCX may use, such as mlx5_0:1,mlx5_1:1. The "
-     "default is $UCX_NET_DEVICES, or else the interface of listen and the active RDMA ports."},
-    {FIELD(max_channels, COUNT), "32",
-     "The most peers that have a UCX channel at once, each with a thread and pinned queues. More "
-     "peers take turns.",
+    {FIELD(encrypt, SWITCH), .fallback = "no",
+     .help =
+         "Carries tables over the TLS link and opens no UCX TCP port. Use it on networks and hosts "
+         "that are not trusted."},
+    {FIELD(require_gpu_direct, SWITCH), .fallback = "no",
+     .help = "Fails the transfer of a GPU table that would be staged through host memory."},
+    {FIELD(ucx_transports, TEXT), .fallback = "auto",
+     .help = "The transports that UCX may use, written as for UCX_TLS, such as tcp or rc,cuda."},
+    {FIELD(ucx_devices, TEXT), .fallback = "auto",
+     .help =
+         "The network interfaces and RDMA ports that UCX may use, such as mlx5_0:1,mlx5_1:1. The "
+         "default is $UCX_NET_DEVICES, or else the interface of listen and the active RDMA ports."},
+    {FIELD(max_channels, COUNT), .fallback = "32",
+     .help = "The most peers that have a UCX channel at once, each with a thread and pinned "
+             "queues. More "
+             "peers take turns.",
      .least = 2},
-    {"ucx_ports", BG_SETTING_PORTS, offsetof(bg_settings, ucx_port_low), "auto",
-     "The TCP ports that UCX may listen on, for a firewall. Allow at least one for each channel."},
-    {FIELD(peer_timeout, TIME), "10s", "The silence after which a peer counts as down.",
-     .least = 10 * BG_MILLISECOND},
+    {.name = "ucx_ports",
+     .kind = BG_SETTING_PORTS,
+     .offset = offsetof(bg_settings, ucx_port_low),
+     .fallback = "auto",
+     .help = "The TCP ports that UCX may listen on, for a firewall. Allow at least one for each "
+             "channel."},
+    {FIELD(peer_timeout, TIME), .fallback = "10s",
+     .help = "The silence after which a peer counts as down.", .least = 10 * BG_MILLISECOND},
 
-    {FIELD(host_memory, SIZE), "auto",
-     "The cap on tables in host memory. The default is a quarter of the machine's memory, or of "
-     "the cgroup's limit if that is lower.",
+    {FIELD(host_memory, SIZE), .fallback = "auto",
+     .help = "The cap on tables in host memory. The default is a quarter of the machine's memory, "
+             "or of "
+             "the cgroup's limit if that is lower.",
      .least = BG_MIB, .section = "Memory"},
-    {FIELD(gpu_memory, SIZE), "auto",
-     "The cap on tables on each GPU. The default is half of that GPU's memory.", .least = BG_MIB},
-    {FIELD(idle_release, TIME), "10s", "How long an empty slab is kept before it is given back."},
-    {FIELD(spill_dir, PATH), "auto",
-     "Where tables go when memory is full, and across a restart. none turns disk spill off. The "
-     "default is a private folder in /var/tmp, named for the user and the socket.",
+    {FIELD(gpu_memory, SIZE), .fallback = "auto",
+     .help = "The cap on tables on each GPU. The default is half of that GPU's memory.",
+     .least = BG_MIB},
+    {FIELD(idle_release, TIME), .fallback = "10s",
+     .help = "How long an empty slab is kept before it is given back."},
+    {FIELD(spill_dir, PATH), .fallback = "auto",
+     .help = "Where tables go when memory is full, and across a restart. none turns disk spill "
+             "off. The "
+             "default is a private folder in /var/tmp, named for the user and the socket.",
      .may_be_none = true},
-    {FIELD(spill_limit, SIZE), "64G", "The cap on files in spill_dir.", .least = 4 * BG_KIB},
+    {FIELD(spill_limit, SIZE), .fallback = "64G", .help = "The cap on files in spill_dir.",
+     .least = 4 * BG_KIB},
 
-    {FIELD(pack, CHOICE), "auto",
-     "Which process packs a client's table. Under auto the daemon packs large tables whose memory "
-     "it can reach.",
-     "auto|daemon|client", .section = "Tables"},
-    {FIELD(gpu_sharing, CHOICE), "auto",
-     "How GPU slabs are shared: vmm by descriptor, ipc by CUDA IPC handle. auto uses ipc only for "
-     "tables to or from a daemon on the same host.",
-     "auto|vmm|ipc"},
-    {FIELD(validate, CHOICE), "bounds",
-     "What is checked in tables from peers. full also reads offsets, indices and UTF-8.",
-     "bounds|full"},
-    {FIELD(retry_window, TIME), "60s", "How long an undelivered table is kept for a retry."},
+    {FIELD(pack, CHOICE), .fallback = "auto",
+     .help = "Which process packs a client's table. Under auto the daemon packs large tables whose "
+             "memory "
+             "it can reach.",
+     .choices = "auto|daemon|client", .section = "Tables"},
+    {FIELD(gpu_sharing, CHOICE), .fallback = "auto",
+     .help = "How GPU slabs are shared: vmm by descriptor, ipc by CUDA IPC handle. auto uses ipc "
+             "only for "
+             "tables to or from a daemon on the same host.",
+     .choices = "auto|vmm|ipc"},
+    {FIELD(validate, CHOICE), .fallback = "bounds",
+     .help = "What is checked in tables from peers. full also reads offsets, indices and UTF-8.",
+     .choices = "bounds|full"},
+    {FIELD(retry_window, TIME), .fallback = "60s",
+     .help = "How long an undelivered table is kept for a retry."},
 
-    {FIELD(drain_timeout, TIME), "30s", "How long SIGTERM waits for deliveries under way.",
-     .section = "Running"},
-    {FIELD(metrics, ADDRESS), "none",
-     "Serves /metrics and /healthz over HTTP, without authentication."},
-    {FIELD(log_level, CHOICE), "info", "The least severe lines that are logged.",
-     "error|warn|info|debug", .reloads = true},
-    {FIELD(log_format, CHOICE), "logfmt", "The format of the log on standard error.", "logfmt|json",
+    {FIELD(drain_timeout, TIME), .fallback = "30s",
+     .help = "How long SIGTERM waits for deliveries under way.", .section = "Running"},
+    {FIELD(metrics, ADDRESS), .fallback = "none",
+     .help = "Serves /metrics and /healthz over HTTP, without authentication."},
+    {FIELD(log_level, CHOICE), .fallback = "info",
+     .help = "The least severe lines that are logged.", .choices = "error|warn|info|debug",
      .reloads = true},
-    {FIELD(exit_with_fd, DESCRIPTOR), "none",
-     "Stops when this inherited descriptor reaches its end, so that the daemon dies with the "
-     "program that started it."},
-    {FIELD(test_device, SWITCH), "no",
-     "Adds the test device, whose pointers fault when the host reads them. For tests."},
+    {FIELD(log_format, CHOICE), .fallback = "logfmt",
+     .help = "The format of the log on standard error.", .choices = "logfmt|json", .reloads = true},
+    {FIELD(exit_with_fd, DESCRIPTOR), .fallback = "none",
+     .help =
+         "Stops when this inherited descriptor reaches its end, so that the daemon dies with the "
+         "program that started it."},
+    {FIELD(test_device, SWITCH), .fallback = "no",
+     .help = "Adds the test device, whose pointers fault when the host reads them. For tests."},
 };
 
 const size_t bg_num_settings = BG_COUNT_OF(bg_setting_table);
 
 const bg_setting *bg_setting_find(const char *name, bg_nearest *nearest)
 {
-    *nearest = (bg_nearest){name};
+    *nearest = (bg_nearest){.typed = name};
     for (size_t i = 0; i < bg_num_settings; i++) {
         bg_nearest_offer(nearest, bg_setting_table[i].name);
         if (nearest->distance == 0)

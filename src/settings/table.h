@@ -46,12 +46,12 @@ const bg_setting *bg_setting_find(const char *name, bg_nearest *nearest);
 /* Sets a field from text. A relative path starts at `folder`, unless that is NULL. */
 barge_status bg_setting_set(const bg_setting *setting, const char *value, const char *folder,
                             bg_settings *settings, barge_error *err);
-/* Appends a field's value, as bg_setting_set reads it. */
+/* Appends a field's value, as bg_setting_set reads it. That is never empty. */
 void bg_setting_put(const bg_setting *setting, const bg_settings *settings, bg_writer *out);
 /* Frees what a field owns. */
 void bg_setting_clear(const bg_setting *setting, bg_settings *settings);
 
-/* Cuts the spaces from both ends of `text`, in place. */
+/* Cuts the blanks (see bg_blank_span) from both ends of `text`, in place. */
 char *bg_trim(char *text);
 
 /* Fills `settings` with each fallback. The caller frees it with bg_settings_free. */

@@ -11,13 +11,14 @@
 #include <strings.h>
 
 #define MAX_PEERS 65536
-#define SPACES " \t"
 
 char *bg_trim(char *text)
 {
-    text += strspn(text, SPACES);
-    for (size_t size = strlen(text); size > 0 && strchr(SPACES, text[size - 1]);)
-        text[--size] = '\0';
+    text += bg_blank_span(text);
+    char *end = text;
+    for (char *at = text; *at; at += bg_blank_span(at))
+        end = ++at;
+    *end = '\0';
     return text;
 }
 
@@ -85,7 +86,7 @@ static barge_status add_peer(bg_settings *settings, char *entry, barge_error *er
     if (at == settings->num_peers) {
         size_t capacity = at;
         BG_TRY(bg_reserve(&settings->peers, &capacity, at + 1, sizeof *settings->peers, err));
-        settings->peers[settings->num_peers++] = (bg_peer_setting){bg_duplicate_text(name)};
+        settings->peers[settings->num_peers++] = (bg_peer_setting){.name = bg_duplicate_text(name)};
     }
     replace_text(&settings->peers[at].address, address);
     return BARGE_OK;
@@ -224,8 +225,9 @@ static bool set_to_nothing(const bg_setting *setting, const char *value, bg_sett
     return true;
 }
 
-static barge_status set_trimmed(const bg_setting *setting, char *value, const char *folder,
-                                bg_settings *settings, barge_error *err)
+/* It may cut `value` up. */
+static barge_status set_field(const bg_setting *setting, char *value, const char *folder,
+                              bg_settings *settings, barge_error *err)
 {
     void *field = (char *)settings + setting->offset;
     bg_address address;
@@ -272,7 +274,10 @@ barge_status bg_setting_set(const bg_setting *setting, const char *value, const 
                             bg_settings *settings, barge_error *err)
 {
     char *scratch = bg_duplicate_text(value);
-    barge_status status = set_trimmed(setting, bg_trim(scratch), folder, settings, err);
+    /* A name or a path may start or end with a space, but around a number one means nothing. */
+    bool is_literal = setting->kind == BG_SETTING_NAME || setting->kind == BG_SETTING_PATH;
+    barge_status status =
+        set_field(setting, is_literal ? scratch : bg_trim(scratch), folder, settings, err);
     free(scratch);
     return status;
 }
@@ -295,7 +300,7 @@ void bg_setting_put(const bg_setting *setting, const bg_settings *settings, bg_w
     case BG_SETTING_ADDRESS: {
         const char *text = *(char *const *)field;
         if (text && (*text || setting->may_be_none))
-            bg_put_format(out, strchr(text, '#') ? "\"%s\"" : "%s", *text ? text : "none");
+            bg_put_format(out, "%s", *text ? text : "none");
         break;
     }
     case BG_SETTING_PEERS:

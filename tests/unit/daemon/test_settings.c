@@ -90,12 +90,41 @@ TEST(the_way_a_file_is_saved_makes_no_difference)
         "\ufeffHOST_MEMORY=1.5g\nPEER=a=h:1\nEncrypt=TRUE\n",
         "\n  Host Memory\t=\t1536\u00a0MiB  # cap\n; note\npeer a = h:1\n\nencrypt = on \n",
         "host-memory = \"1536 MB\" # cap\npeer = 'a=h:1'\nencrypt = \u201cyes\u201d\n",
+        "host\u00a0memory\u00a0=\u202f1536M\u200b\n\ufeffpeer\u00a0a\u00a0=\u00a0h:1,\u00a0\n"
+        "encrypt = \" yes \"\u00a0# on\n\x1a",
     };
     for (size_t i = 0; i < BG_COUNT_OF(forms); i++)
         assert_same_settings("host_memory = 1536M\npeer = a=h:1\nencrypt = yes\n",
                              bg_text_bytes(forms[i]));
     static const uint16_t utf16[] = u"\ufeffname = Zürich\r\n";
     assert_same_settings("name = Zürich", (bg_bytes){(const uint8_t *)utf16, sizeof utf16 - 2});
+}
+
+TEST(nothing_inside_a_value_is_rewritten)
+{
+    static const char *const cases[][2] = {
+        {"a\u00a0b\u202fc\u200bd\ufeffe\x1az", "a\u00a0b\u202fc\u200bd\ufeffe\x1az"},
+        {"the \u201cfast\u201d one # comment", "the \u201cfast\u201d one"},
+        {"\"the \u201cfast\u201d one\"", "the \u201cfast\u201d one"},
+        {"\u201cthe \"fast\" #1\u201d", "the \"fast\" #1"},
+        {"'\u201cfast\u201d'", "\u201cfast\u201d"},
+        {"\u00a0\" a\u00a0\"\u00a0", " a\u00a0"},
+    };
+    for (size_t i = 0; i < BG_COUNT_OF(cases); i++) {
+        bg_writer content = {0}, printed = {0};
+        bg_put_format(&content, "name = %s\r\nspill_dir = %s\r\n", cases[i][0], cases[i][0]);
+        assert_ok(parse(bg_written(&content), &printed, &err));
+        bg_settings settings;
+        bg_settings_init(&settings);
+        assert_ok(bg_settings_parse(bg_written(&content), "barged.conf", &settings, &err));
+        assert_string_equal(settings.name, cases[i][1]);
+        assert_string_equal(settings.spill_dir, cases[i][1]);
+        assert_ok(bg_settings_parse(bg_written(&printed), "barged.conf", &settings, &err));
+        assert_string_equal(settings.name, cases[i][1]);
+        bg_settings_free(&settings);
+        bg_writer_free(&content);
+        bg_writer_free(&printed);
+    }
 }
 
 TEST(errors_give_the_file_the_line_and_the_cause)
@@ -157,6 +186,7 @@ int main(void)
         cmocka_unit_test(defaults_suit_one_machine),
         cmocka_unit_test(flags_override_variables_which_override_the_file),
         cmocka_unit_test(the_way_a_file_is_saved_makes_no_difference),
+        cmocka_unit_test(nothing_inside_a_value_is_rewritten),
         cmocka_unit_test(errors_give_the_file_the_line_and_the_cause),
         cmocka_unit_test(printed_settings_read_back_the_same),
     };
