@@ -4,7 +4,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from barge import _barge, _dlpack, sparse
+from barge import _barge, sparse
+from barge._interop import dlpack
 from barge.column import Column, Strings
 from barge.errors import Error, InvalidInput, WrongType
 from barge.table import Table
@@ -101,7 +102,7 @@ def _add_member(data: _barge.Data, name: str, member: Any, stream: int | None) -
     elif isinstance(member, list | tuple | Strings):
         data.add_strings(name, tuple(member))
     elif isinstance(member, Column) and member._is_tensor_member():
-        data.add_tensor(name, *_dlpack.capsule(member, stream))
+        data.add_tensor(name, *dlpack.capsule(member, stream))
     # Arrow comes before DLPack, which knows neither nulls nor logical types.
     elif hasattr(member, "__arrow_c_device_array__"):
         data.add_array(name, *member.__arrow_c_device_array__())
@@ -110,7 +111,7 @@ def _add_member(data: _barge.Data, name: str, member: Any, stream: int | None) -
     elif hasattr(member, "__arrow_c_stream__"):
         data.add_stream(name, member.__arrow_c_stream__())
     elif hasattr(member, "__dlpack__"):
-        data.add_tensor(name, *_dlpack.capsule(member, stream))
+        data.add_tensor(name, *dlpack.capsule(member, stream))
     elif hasattr(member, "__arrow_array__"):  # pandas' nullable arrays
         _add_member(data, name, member.__arrow_array__(), stream)
     else:
@@ -132,11 +133,11 @@ def _add_numpy(data: _barge.Data, name: str, array: Any, numpy: Any) -> None:
         # From an array of bytes, pyarrow would end each value at its first NUL.
         arrow = pyarrow.array(array.tolist(), "binary") if kind == "S" else pyarrow.array(array)
         data.add_array(name, *arrow.__arrow_c_array__())
-    elif code := _dlpack.ML_DTYPE_CODES.get(array.dtype.type.__name__):
+    elif code := dlpack.ML_DTYPE_CODES.get(array.dtype.type.__name__):
         bits = array.view(f"{array.dtype.byteorder}u{array.itemsize}")
-        data.add_tensor(name, _numpy_capsule(bits, numpy), _dlpack.NO_STREAM, code)
+        data.add_tensor(name, _numpy_capsule(bits, numpy), dlpack.NO_STREAM, code)
     else:
-        data.add_tensor(name, _numpy_capsule(array, numpy), _dlpack.NO_STREAM)
+        data.add_tensor(name, _numpy_capsule(array, numpy), dlpack.NO_STREAM)
 
 
 def _numpy_capsule(array: Any, numpy: Any) -> object:

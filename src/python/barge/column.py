@@ -5,8 +5,9 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, SupportsIndex, overload
 
-from barge import _barge, _cuda_array, _dlpack
-from barge._arrow import ArrowExport
+from barge import _barge
+from barge._interop import cuda_array, dlpack
+from barge._interop.arrow import ArrowExport
 from barge.errors import NoSuchColumn, NotExportable, WrongType
 
 ROOT = 0
@@ -47,7 +48,7 @@ class Tensor(_barge.Tensor):
     def dtype(self) -> str:
         """As in "int64", "bfloat16" and "bool"."""
         _, code, bits, lanes = self._layout()
-        name = _dlpack.type_name(code, bits)
+        name = dlpack.type_name(code, bits)
         return name if lanes == 1 else f"{name}_x{lanes}"
 
     @property
@@ -68,7 +69,7 @@ class Tensor(_barge.Tensor):
         """A view of a host tensor, or a copy of any other."""
         import numpy
 
-        is_on_host = self.__dlpack_device__()[0] == _dlpack.CPU
+        is_on_host = self.__dlpack_device__()[0] == dlpack.CPU
         return numpy.from_dlpack(self if is_on_host else self._packed("cpu"))
 
     def __array__(self, dtype: object = None, copy: bool | None = None) -> Any:
@@ -82,7 +83,7 @@ class Tensor(_barge.Tensor):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """Of a writable tensor on a GPU. Its address is valid while the tensor lives."""
         try:
-            return _cuda_array.describe(self)
+            return cuda_array.describe(self)
         except NotExportable as error:
             raise AttributeError(f"no __cuda_array_interface__: {error}") from None
 
@@ -96,7 +97,7 @@ class Tensor(_barge.Tensor):
 
     def _packed(self, device: object) -> "Tensor":
         data = _barge.data_new()
-        data.add_tensor("tensor", *_dlpack.capsule(self))
+        data.add_tensor("tensor", *dlpack.capsule(self))
         return pack_tensor(data, device)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -220,7 +221,7 @@ class Column(Tensor, ArrowExport):
         """The column in a buffer of its own, which does not keep the table's alive."""
         data = _barge.data_new()
         if self._is_tensor_member():
-            data.add_tensor(self.name, *_dlpack.capsule(self))
+            data.add_tensor(self.name, *dlpack.capsule(self))
         else:
             data.add_array(self.name, *self.__arrow_c_device_array__())
         return children_of(_barge.pack(data, device, "bounds"), ROOT)[0]

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from barge import _arguments, _barge, _cudf_frames, _dlpack
+from barge import _arguments, _barge
 from barge._arguments import Names, Validation
 from barge._data import as_table
+from barge._interop import cudf_frames, dlpack
 from barge.column import VALUES, Buffer
 from barge.errors import InvalidInput
 from barge.packing import as_bytes
@@ -24,7 +25,7 @@ def unpack(
     libcudf keeps no names, so they default to "0", "1" and so on. `data` and `device` are as for
     `barge.unpack`.
     """
-    source = _dlpack.memory(data, device)
+    source = dlpack.memory(data, device)
     return Table(_barge.cudf_unpack(as_bytes(metadata), source, _arguments.names(names), validate))
 
 
@@ -55,9 +56,9 @@ def to_frame(data: Any) -> Any:
         repeated = next(name for name in names if names.count(name) > 1)
         raise InvalidInput(f'a cuDF frame cannot have two columns named "{repeated}"')
     converted = convert(table)
-    dtypes = _cudf_frames.dtypes_of(converted)
-    categories = list(map(_cudf_frames.categories_of, table.columns))
-    if _cudf_frames.has_dictionary(converted.columns):
+    dtypes = cudf_frames.dtypes_of(converted)
+    categories = list(map(cudf_frames.categories_of, table.columns))
+    if cudf_frames.has_dictionary(converted.columns):
         # cuDF's Python layer cannot hold libcudf's dictionaries, and `pack` decodes them.
         converted = convert(unpack(*pack(converted), names))
-    return _cudf_frames.make(converted, dtypes, categories, copy=table.read_only)
+    return cudf_frames.make(converted, dtypes, categories, copy=table.read_only)

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from barge import _arguments, _barge, _dlpack
+from barge import _arguments, _barge
 from barge._arguments import Path, Validation
 from barge._data import Metadata, as_data, as_table
+from barge._interop import dlpack
 from barge.errors import InvalidInput, WrongType
 from barge.table import Table
 
@@ -46,7 +47,7 @@ def unpack(
     `data` is a buffer, a DLPack tensor of bytes, or has `__cuda_array_interface__`. That last
     protocol names no GPU, so `device` must where there are several.
     """
-    return Table(_barge.unpack(as_bytes(manifest), _dlpack.memory(data, device), validate))
+    return Table(_barge.unpack(as_bytes(manifest), dlpack.memory(data, device), validate))
 
 
 def save(data: Any, path: Path, *, mode: int = 0o666) -> None:

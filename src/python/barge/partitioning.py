@@ -4,9 +4,10 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
-from barge import _arguments, _barge, _dlpack
+from barge import _arguments, _barge
 from barge._arguments import Hash, Names
 from barge._data import as_data
+from barge._interop import dlpack
 from barge.column import Tensor, pack_tensor
 from barge.errors import InvalidInput
 from barge.table import Table
@@ -16,7 +17,7 @@ def hash_rows(data: Any, keys: Names, *, hash: Hash = "spark") -> Tensor:
     """An int32 tensor on the data's device: Spark's `hash()` of each row's keys, or libcudf's."""
     capsule = _barge.hash_rows(as_data(data), _arguments.names(keys), hash)
     hashes = _barge.data_new()
-    hashes.add_tensor("hash", capsule, _dlpack.NO_STREAM)
+    hashes.add_tensor("hash", capsule, dlpack.NO_STREAM)
     return pack_tensor(hashes, None)
 
 

@@ -3,9 +3,10 @@
 import pickle
 from typing import Any, Literal, Self, SupportsIndex
 
-from barge import _arguments, _barge, _dlpack, _sparse_export
+from barge import _arguments, _barge
 from barge._arguments import Names, Rows
-from barge._arrow import ArrowExport
+from barge._interop import dlpack, sparse_export
+from barge._interop.arrow import ArrowExport
 from barge.column import ROOT, WHOLE_BUFFER, Buffer, Column, Tensor, children_of, column_at
 from barge.errors import InvalidInput
 from barge.sparse import Sparse
@@ -141,18 +142,18 @@ class Table(ArrowExport):
 
     def to_scipy(self) -> Any:
         """A SciPy sparse array. Plain CSR, CSC and COO on the host share the table's memory."""
-        return _sparse_export.to_scipy(self.sparse)
+        return sparse_export.to_scipy(self.sparse)
 
     def to_cupy(self) -> Any:
         """A CuPy sparse array. Plain CSR, CSC and COO on a GPU share the table's memory."""
-        return _sparse_export.to_cupy(self.sparse)
+        return sparse_export.to_cupy(self.sparse)
 
     def to_torch(self) -> Any:
         """A `torch.sparse` tensor on the table's device, or else a dict of every buffer."""
         import torch
 
         if self.kind == "sparse":
-            return _sparse_export.to_torch(self.sparse)
+            return sparse_export.to_torch(self.sparse)
         return {name: torch.from_dlpack(tensor) for name, tensor in self.tensors().items()}
 
     def __binsparse_descriptor__(self) -> dict[str, Any]:
@@ -179,5 +180,5 @@ class Table(ArrowExport):
 
 
 def _restore(manifest: bytes, data: object, device: str) -> Table:
-    table = Table(_barge.unpack(manifest, _dlpack.memory(data), "bounds"))
+    table = Table(_barge.unpack(manifest, dlpack.memory(data), "bounds"))
     return table if device == "cpu" else table.copy(device=device)

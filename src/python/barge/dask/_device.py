@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import pyarrow as pa
 
-from barge import _cudf_frames
+from barge._interop import cudf_frames
 from barge.cudf import convert
 from barge.dask._side import Columns, Level, Side, cast_keys, key_position
 from barge.errors import InvalidInput
@@ -38,7 +38,7 @@ class CudfLayout(NamedTuple):
 
     def decode(self, table: Table, side: Side) -> Any:
         names = table.column_names
-        frame = _cudf_frames.make(convert(table), self.dtypes, self.categories, copy=True)
+        frame = cudf_frames.make(convert(table), self.dtypes, self.categories, copy=True)
         columns, levels = names[: len(self.labels)], names[len(self.labels) :]
         if self.index_names:
             frame = frame.set_index(levels)

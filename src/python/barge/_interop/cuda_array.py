@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from barge import _barge, _dlpack
+from barge import _barge
+from barge._interop import dlpack
 from barge.errors import NotExportable
 
 _TYPESTRS = {
@@ -18,13 +19,13 @@ _TYPESTRS = {
 
 def describe(tensor: _barge.Tensor) -> dict[str, Any]:
     """Raises `NotExportable` where the protocol cannot say what DLPack does."""
-    if tensor.__dlpack_device__()[0] != _dlpack.CUDA:
+    if tensor.__dlpack_device__()[0] != dlpack.CUDA:
         raise NotExportable(f"the tensor is on {tensor._handle.device}")
     # PyTorch prefers this protocol to DLPack and refuses its read-only flag. CuPy ignores the flag.
     if tensor._handle.read_only:
         raise NotExportable("the table is read-only; use DLPack, or a copy of the table")
     shape, code, bits, lanes = tensor._layout()
-    typestr = _TYPESTRS.get(_dlpack.type_name(code, bits))
+    typestr = _TYPESTRS.get(dlpack.type_name(code, bits))
     if typestr is None or lanes != 1:
         raise NotExportable("NumPy has no name for the type; use DLPack")
     place = tensor._place()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from barge import _dlpack
+from barge._interop import dlpack
 from barge.errors import Unsupported
 from barge.sparse import Sparse, compressed
 
@@ -80,7 +80,7 @@ def to_cupy(array: Sparse) -> Any:
     if values.dtype not in _CUPY_TYPES:
         raise Unsupported(f"CuPy's sparse arrays hold {', '.join(_CUPY_TYPES)}, not {values.dtype}")
     kind, number = values.__dlpack_device__()
-    if kind != _dlpack.CUDA:
+    if kind != dlpack.CUDA:
         return _in_scipy_form(
             array, cupyx.scipy.sparse, cupy, lambda tensor: cupy.asarray(tensor.to_numpy())
         )

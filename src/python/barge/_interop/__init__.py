@@ -1,0 +1,1 @@
+"""The package's side of the protocols and libraries that tables are exchanged with."""
