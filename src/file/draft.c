@@ -53,7 +53,8 @@ barge_status bg_draft_open(bg_draft *draft, const char *path, uint32_t mode, bar
     return draft->fd < 0 ? cannot_write(draft, err) : BARGE_OK;
 }
 
-/* Gives a nameless file its target's name if that is free, and else a temporary one. */
+/* Gives a nameless file the name of its target. linkat cannot replace a file, so if the target
+ * exists the file gets a temporary name, and is renamed later. */
 static bool give_name(bg_draft *draft)
 {
     char source[32], name[sizeof draft->temporary];
@@ -78,6 +79,7 @@ barge_status bg_draft_publish(bg_draft *draft, bool durable, barge_error *err)
                         renameat(draft->folder, draft->temporary, AT_FDCWD, draft->target) != 0))
         return cannot_write(draft, err);
     draft->temporary[0] = '\0';
+    /* EINVAL means that this file system cannot sync a folder. */
     if (durable && fsync(draft->folder) != 0 && errno != EINVAL)
         return cannot_write(draft, err);
     return BARGE_OK;

@@ -201,11 +201,6 @@ def test_a_mark_is_no_part_of_a_name_under_a_given_encoding(read, encoding):
     assert read(f"\ufeff{CLEAN}".encode(encoding), f"--encoding {encoding}").equals(TRIPS)
 
 
-def test_a_table_in_markdown_fences_is_refused_at_the_fence(read):
-    with pytest.raises(barge.InvalidInput, match=r'line 6 \("```"\)'):
-        read(f"```csv\n{CLEAN}```\n")
-
-
 def test_quoted_blanks_can_be_read_as_nulls(read):
     quoted = "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines())
     assert read(quoted, "--null=").equals(TRIPS)
@@ -252,8 +247,13 @@ def test_options_give_types(read):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"", "empty"), (b"PK\x03\x04...", "Excel"), (gzip.compress(b"a\n1\n"), r"add \.gz")],
-    ids=["empty", "xlsx", "gzip"],
+    [
+        (b"", "empty"),
+        (b"PK\x03\x04...", "Excel"),
+        (gzip.compress(b"a\n1\n"), r"add \.gz"),
+        (b"```csv\nword\nx\n```\n", "Markdown"),
+    ],
+    ids=["empty", "xlsx", "gzip", "fenced"],
 )
 def test_what_is_no_text_is_named(read, content, cause):
     with pytest.raises(barge.InvalidInput, match=cause):

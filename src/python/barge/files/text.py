@@ -23,6 +23,7 @@ _OTHER_FILES = {
     b"<!doctype": "a web page",
     b"<html": "a web page",
     b"<?xml": "XML",
+    b"```": "Markdown; remove the ``` lines around the table",
     b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
 }
 _FIRST_SLICE = 1024
