@@ -94,3 +94,8 @@ uint32_t bg_get_count(bg_reader *reader, size_t item_size)
     reader->failed |= count > reader->left / item_size;
     return reader->failed ? 0 : count;
 }
+
+bg_bytes bg_duplicate_bytes(bg_bytes bytes)
+{
+    return (bg_bytes){.data = bg_duplicate(bytes.data, bytes.size), .size = bytes.size};
+}

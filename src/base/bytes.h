@@ -31,6 +31,9 @@ static inline bool bg_bytes_equal(bg_bytes a, bg_bytes b)
     return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
 }
 
+/* A copy, whose `data` the caller frees. See bg_duplicate. */
+bg_bytes bg_duplicate_bytes(bg_bytes bytes);
+
 /* Owns a growing buffer; all zeros is an empty one. It aborts when memory is exhausted, so check
  * what goes in against a limit first. */
 typedef struct bg_writer {

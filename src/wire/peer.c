@@ -1,5 +1,7 @@
 #include "wire/peer.h"
 
+#include "base/text.h"
+
 #define HELLO_MAGIC 0x45475242u /* "BRGE" */
 
 static void put_hello(bg_writer *writer, const bg_peer_hello *hello)
@@ -56,7 +58,7 @@ static void put_offer(bg_writer *writer, const bg_peer_offer *offer)
     bg_put_u32(writer, (uint32_t)offer->device.id);
     bg_put_u64(writer, offer->size);
     bg_put_u64(writer, offer->time_left);
-    bg_put_bytes(writer, offer->lane);
+    bg_put_bytes(writer, offer->sequence);
     bg_put_bytes(writer, offer->label);
     bg_put_bytes(writer, offer->manifest);
     bg_put_bytes(writer, offer->body);
@@ -71,11 +73,11 @@ static bool get_offer(bg_reader *reader, bg_peer_offer *offer)
     offer->device.id = (int32_t)bg_get_u32(reader);
     offer->size = bg_get_u64(reader);
     offer->time_left = bg_get_u64(reader);
-    offer->lane = bg_get_bytes(reader);
+    offer->sequence = bg_get_bytes(reader);
     offer->label = bg_get_bytes(reader);
     offer->manifest = bg_get_bytes(reader);
     offer->body = bg_get_bytes(reader);
-    return offer->lane.size <= BG_PEER_MAX_LANE && offer->label.size <= BG_PEER_MAX_PART &&
+    return offer->sequence.size <= BG_PEER_MAX_SEQUENCE && offer->label.size <= BG_PEER_MAX_PART &&
            offer->manifest.size <= BG_PEER_MAX_PART && offer->body.size <= BG_PEER_MAX_INLINE &&
            (offer->body.size == 0 || offer->body.size == offer->size) && offer->size <= INT64_MAX;
 }
@@ -90,7 +92,10 @@ static void put_end(bg_writer *writer, const bg_peer_end *end)
 static bool get_end(bg_reader *reader, bg_peer_end *end)
 {
     uint8_t memory = bg_get_u8(reader), flags = bg_get_u8(reader);
-    *end = (bg_peer_end){memory, flags & 1, flags & 2, flags & 4};
+    *end = (bg_peer_end){.memory = memory,
+                         .can_cuda_ipc = flags & 1,
+                         .can_rdma = flags & 2,
+                         .requires_direct = flags & 4};
     if (reader->left)
         end->slab = bg_get_u64(reader);
     return memory <= BG_MEMORY_DEVICE;
@@ -101,8 +106,8 @@ static void put_share(bg_writer *writer, const bg_peer_share *share)
     bg_put_text(writer, share->problem);
     bg_put_u64(writer, share->size);
     bg_put_bytes(writer, share->handle);
-    bg_put_u64(writer, share->probe_address);
-    bg_put_bytes(writer, share->probe_key);
+    bg_put_u64(writer, share->probe.address);
+    bg_put_bytes(writer, share->probe.packed);
 }
 
 static bool get_share(bg_reader *reader, bg_peer_share *share)
@@ -110,11 +115,11 @@ static bool get_share(bg_reader *reader, bg_peer_share *share)
     share->problem = bg_get_text(reader);
     share->size = bg_get_u64(reader);
     share->handle = bg_get_bytes(reader);
-    share->probe_address = bg_get_u64(reader);
-    share->probe_key = bg_get_bytes(reader);
+    share->probe.address = bg_get_u64(reader);
+    share->probe.packed = bg_get_bytes(reader);
     return share->problem[0] ||
-           (share->handle.size == BG_PEER_IPC_HANDLE_SIZE && share->probe_key.size > 0 &&
-            share->probe_key.size <= BG_PEER_MAX_UCX_BYTES);
+           (share->handle.size == BG_PEER_IPC_HANDLE_SIZE && share->probe.packed.size > 0 &&
+            share->probe.packed.size <= BG_PEER_MAX_UCX_BYTES);
 }
 
 static void put_pull(bg_writer *writer, const bg_peer_pull *pull)
@@ -244,6 +249,20 @@ barge_status bg_peer_decode(bg_bytes frame, bg_peer_message *message, barge_erro
 
 uint64_t bg_peer_offer_cost(const bg_peer_offer *offer)
 {
-    return BG_PEER_OFFER_OVERHEAD + offer->lane.size + offer->label.size + offer->manifest.size +
-           offer->body.size;
+    return BG_PEER_OFFER_OVERHEAD + offer->sequence.size + offer->label.size +
+           offer->manifest.size + offer->body.size;
+}
+
+void bg_peer_card_encode(bg_writer *writer, const char *address, const char *name)
+{
+    bg_put_format(writer, "%s\n%s\n", address, name);
+}
+
+const char *bg_peer_card_split(char *card)
+{
+    char *first = strchr(card, '\n'), *last = strrchr(card, '\n');
+    if (first == last || last[1])
+        return NULL;
+    *first = *last = 0;
+    return first + 1;
 }

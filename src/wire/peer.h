@@ -12,7 +12,7 @@
 #define BG_PEER_MINOR 0
 
 /* The protocol grows by these bits, which each daemon gives in its hello. A daemon uses an addition
- * only with a peer that has its bit. Barge 0.1.0 has none. */
+ * only with a peer that has its bit. A hello that ends before the bits has none. */
 enum {
     BG_PEER_OPENS_SLABS = 1 << 0, /* READY names a slab, for OPEN, SHARE, RETIRE and RETIRED */
     BG_PEER_YIELDS_CHANNELS = 1 << 1, /* CHANNEL_IDLE can ask for a channel that is in use */
@@ -22,10 +22,11 @@ enum {
 };
 
 #define BG_PEER_MAX_NAME 255
-#define BG_PEER_MAX_LANE (2 * BG_KIB)
+#define BG_PEER_MAX_SEQUENCE (2 * BG_KIB)
 #define BG_PEER_MAX_PART (64 * BG_MIB) /* of a label or a manifest */
 #define BG_PEER_MAX_INLINE (64 * BG_KIB)
 #define BG_PEER_MAX_STAGED BG_MIB /* of a chunk that is staged, or carried by the link itself */
+#define BG_PATH_SIZE 32 /* of a path's name, with its NUL */
 #define BG_PEER_IPC_HANDLE_SIZE 64
 #define BG_PEER_MAX_UCX_BYTES (64 * BG_KIB) /* of a worker's address, or a key */
 #define BG_PEER_MAX_GREETING (4 * BG_KIB)
@@ -90,13 +91,13 @@ typedef struct bg_peer_channel {
 } bg_peer_channel;
 
 typedef struct bg_peer_offer {
-    uint64_t id; /* the same in each try, unlike the ticket */
+    uint64_t id; /* the same in each try, unlike the try's number */
     uint32_t round; /* how often its owner has sent it again */
     uint8_t kind;
     barge_device device;
     uint64_t size;
     bg_time time_left;
-    bg_bytes lane, label, manifest;
+    bg_bytes sequence, label, manifest;
     bg_bytes body; /* all of it, or nothing */
 } bg_peer_offer;
 
@@ -106,13 +107,18 @@ typedef struct bg_peer_end {
     uint64_t slab; /* names it on this link, for OPEN; 0 if the receiver is not to open it */
 } bg_peer_end;
 
+/* What a peer's UCX endpoint needs in order to reach a slab. */
+typedef struct bg_peer_key {
+    uint64_t address;
+    bg_bytes packed;
+} bg_peer_key;
+
 /* What the receiver needs in order to open a slab. */
 typedef struct bg_peer_share {
     const char *problem; /* "", or else why the rest is empty */
     uint64_t size;
     bg_bytes handle; /* CUDA's */
-    uint64_t probe_address;
-    bg_bytes probe_key; /* UCX's, for the probe slab of the same GPU */
+    bg_peer_key probe; /* for the probe slab of the same GPU */
 } bg_peer_share;
 
 typedef struct bg_peer_pull {
@@ -134,14 +140,14 @@ typedef struct bg_peer_result {
 /* Borrows all that it points to. */
 typedef struct bg_peer_message {
     uint8_t type;
-    /* A ticket; a chunk in DATA and SKIP; an id in FORGET; a slab in OPEN, SHARE, RETIRE and
-     * RETIRED; yes or no in CHANNEL_IDLE and CHANNEL_CLOSED; else 0. */
+    /* A try; a chunk in DATA and SKIP; an id in FORGET; a slab in OPEN, SHARE, RETIRE and
+     * RETIRED; yes or no in HEARTBEAT, CHANNEL_IDLE and CHANNEL_CLOSED; else 0. */
     uint64_t subject;
     union {
         bg_peer_hello hello;
         const char *reason; /* REJECT */
         bg_peer_channel channel;
-        bg_bytes ids; /* RESUME: 8 bytes each */
+        bg_bytes ids; /* RESUME: an array of uint64_t */
         bg_peer_offer offer;
         bg_peer_end ready;
         bg_peer_share share;
@@ -158,6 +164,17 @@ void bg_peer_encode(bg_writer *writer, const bg_peer_message *message);
  * not an error. Of a hello with another major, only the version is read. */
 barge_status bg_peer_decode(bg_bytes frame, bg_peer_message *message, barge_error *err);
 
+/* What an offer takes of the credit. */
 uint64_t bg_peer_offer_cost(const bg_peer_offer *offer);
+
+/* Goes ahead of each chunk on a UCX channel, exactly as it lies in memory. */
+typedef struct bg_peer_chunk_header {
+    uint64_t number, checksum;
+} bg_peer_chunk_header;
+
+/* A card is a daemon's file in peer_dir. Splitting cuts `card` down to the address, and returns
+ * the name, which lies in the same buffer. It returns NULL for text that is not a card. */
+void bg_peer_card_encode(bg_writer *writer, const char *address, const char *name);
+const char *bg_peer_card_split(char *card);
 
 #endif

@@ -55,7 +55,7 @@ void fuzz_make_seeds(void (*emit)(const void *, size_t))
         {BG_PEER_RESUME, .ids = some},
         {BG_PEER_OFFER, 1, .offer = {1, 0, 2, {BARGE_DEVICE_HOST}, 8, 9, some, some, some, some}},
         {BG_PEER_READY, 1, .ready = {BG_MEMORY_DEVICE, true, .slab = 3}},
-        {BG_PEER_SHARE, 3, .share = {"", 8, {handle, sizeof handle}, 9, some}},
+        {BG_PEER_SHARE, 3, .share = {"", 8, {handle, sizeof handle}, {9, some}}},
         {BG_PEER_SHARE, 3, .share = {"no"}},
         {BG_PEER_PULL, 1, .pull = {1, 0, 8, true, true}},
         {BG_PEER_DATA, 1, .data = {5, some}},

@@ -26,19 +26,20 @@ struct bg_conn {
     uv_poll_t poll;
     int fd, watched;
     SSL *ssl;
-    bg_conn_events events;
+    const bg_conn_events *events;
+    void *owner;
     fifo input, output, sealed;
     size_t frame_limit;
     bg_call reading, writing;
     int read_error;
-    bool is_secured, is_over, is_finishing;
+    enum { SECURING, OPEN, FINISHING, OVER } state;
     bool is_drained; /* the last read was short, so another would only be told to wait */
 };
 
 static bg_bytes waiting_in(const fifo *queue)
 {
     size_t size = queue->bytes.size - queue->taken;
-    return (bg_bytes){size ? queue->bytes.data + queue->taken : NULL, size};
+    return (bg_bytes){.data = size ? queue->bytes.data + queue->taken : NULL, .size = size};
 }
 
 static void take(fifo *queue, size_t size)
@@ -92,7 +93,7 @@ static void make_bio_method(void)
 
 static void fall_silent(bg_conn *conn)
 {
-    conn->is_over = true;
+    conn->state = OVER;
     uv_poll_stop(&conn->poll);
     bg_call_cancel(&conn->reading);
     bg_call_cancel(&conn->writing);
@@ -101,7 +102,7 @@ static void fall_silent(bg_conn *conn)
 static void report(bg_conn *conn, const char *why, bool was_refused)
 {
     fall_silent(conn);
-    conn->events.broken(conn->events.owner, why, was_refused);
+    conn->events->broken(conn->owner, why, was_refused);
 }
 
 static void report_tls(bg_conn *conn)
@@ -109,14 +110,14 @@ static void report_tls(bg_conn *conn)
     const char *reason = ERR_reason_error_string(ERR_peek_last_error());
     ERR_clear_error();
     bg_bytes alert = waiting_in(&conn->sealed);
-    if (!conn->is_secured && !conn->read_error && alert.size)
+    if (conn->state == SECURING && !conn->read_error && alert.size)
         send(conn->fd, alert.data, alert.size, MSG_NOSIGNAL);
     if (conn->read_error == ESHUTDOWN)
         report(conn, "it closed the connection", false);
     else if (conn->read_error)
         report(conn, strerror(conn->read_error), false);
     else
-        report(conn, reason ? reason : "TLS failed", !conn->is_secured);
+        report(conn, reason ? reason : "TLS failed", conn->state == SECURING);
 }
 
 static void on_poll(uv_poll_t *poll, int status, int events);
@@ -137,7 +138,7 @@ static void write_some(bg_call *call)
             report(conn, "it does not read what it asks for", false);
             return;
         }
-        if (conn->is_secured && plain.size && !waiting_in(&conn->sealed).size) {
+        if (conn->state != SECURING && plain.size && !waiting_in(&conn->sealed).size) {
             int size = (int)bg_min(plain.size, SEAL_STEP);
             if (SSL_write(conn->ssl, plain.data, size) != size) {
                 report_tls(conn);
@@ -149,7 +150,8 @@ static void write_some(bg_call *call)
         if (sealed.size == 0)
             break;
         ssize_t sent = send(conn->fd, sealed.data, sealed.size, MSG_NOSIGNAL);
-        /* What the peer said before it went may still be waiting, so reading reports the end. */
+        /* The peer has gone, but its last words may still be unread. So the bytes are dropped,
+         * and the end is reported when reading reaches it. */
         if (sent < 0 && (errno == EPIPE || errno == ECONNRESET))
             sent = (ssize_t)sealed.size;
         if (sent < 0 && errno != EAGAIN && errno != EINTR) {
@@ -161,9 +163,9 @@ static void write_some(bg_call *call)
             break;
         done += sealed.size;
     }
-    bool has_more = conn->sealed.bytes.size || (conn->is_secured && conn->output.bytes.size);
+    bool has_more = conn->sealed.bytes.size || (conn->state != SECURING && conn->output.bytes.size);
     watch(conn, UV_READABLE | (has_more ? UV_WRITABLE : 0));
-    if (conn->is_finishing && !has_more)
+    if (conn->state == FINISHING && !has_more)
         shutdown(conn->fd, SHUT_WR);
 }
 
@@ -171,7 +173,7 @@ static void deliver_frames(bg_conn *conn)
 {
     bg_reader reader = bg_read(waiting_in(&conn->input));
     size_t used = 0;
-    while (!conn->is_over && reader.left >= sizeof(uint32_t)) {
+    while (conn->state != OVER && reader.left >= sizeof(uint32_t)) {
         uint32_t size = bg_get_u32(&reader);
         if (size > conn->frame_limit) {
             report(conn, "it sent a message that is too big", false);
@@ -181,8 +183,8 @@ static void deliver_frames(bg_conn *conn)
             break;
         bg_bytes frame = bg_get_raw(&reader, size);
         used += sizeof size + size;
-        if (!conn->is_finishing)
-            conn->events.frame(conn->events.owner, frame);
+        if (conn->state == OPEN)
+            conn->events->frame(conn->owner, frame);
     }
     take(&conn->input, used);
 }
@@ -201,19 +203,20 @@ static bool shake_hands(bg_conn *conn)
         report(conn, "it did not use the key", true);
         return false;
     }
-    conn->is_secured = true;
-    conn->events.secured(conn->events.owner);
+    conn->state = OPEN;
+    conn->events->secured(conn->owner);
     return true;
 }
 
 static void read_some(bg_call *call)
 {
     bg_conn *conn = BG_CONTAINER(call, bg_conn, reading);
-    if (!conn->is_secured && !shake_hands(conn))
+    if (conn->state == SECURING && !shake_hands(conn))
         return;
-    for (size_t done = 0; !conn->is_over;) {
+    for (size_t done = 0; conn->state != OVER;) {
         if (done >= TURN) {
-            /* The socket will signal again, but not for what OpenSSL has already read from it. */
+            /* Stop reading the socket, which will signal again. The loop goes on, because nothing
+             * would signal for the bytes that OpenSSL has already read from it. */
             conn->is_drained = true;
         }
         uint8_t *space = bg_put_space(&conn->input.bytes, RECORD_SIZE);
@@ -225,7 +228,7 @@ static void read_some(bg_call *call)
             return;
         }
         if (done == 0)
-            conn->events.heard(conn->events.owner);
+            conn->events->heard(conn->owner);
         done += (size_t)got;
         deliver_frames(conn);
     }
@@ -243,17 +246,18 @@ static void on_poll(uv_poll_t *poll, int status, int events)
         conn->is_drained = false;
         read_some(&conn->reading);
     }
-    if (events & UV_WRITABLE && !conn->is_over)
+    if (events & UV_WRITABLE && conn->state != OVER)
         write_some(&conn->writing);
 }
 
 bg_conn *bg_conn_open(uv_loop_t *loop, int fd, SSL *ssl, size_t frame_limit,
-                      const bg_conn_events *events)
+                      const bg_conn_events *events, void *owner)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_bio_method);
     bg_conn *conn = BG_NEW(bg_conn);
-    *conn = (bg_conn){.fd = fd, .ssl = ssl, .events = *events, .frame_limit = frame_limit};
+    *conn = (bg_conn){
+        .fd = fd, .ssl = ssl, .events = events, .owner = owner, .frame_limit = frame_limit};
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     BIO *bio = BIO_new(bio_method);
     BG_ASSERT(bio != NULL && uv_poll_init(loop, &conn->poll, fd) == 0);
@@ -307,13 +311,14 @@ bg_writer *bg_conn_output(bg_conn *conn)
 
 void bg_conn_flush(bg_conn *conn)
 {
-    if (!conn->is_over)
+    if (conn->state != OVER)
         bg_call_soon(conn->poll.loop, &conn->writing, write_some);
 }
 
 void bg_conn_finish(bg_conn *conn)
 {
-    conn->is_finishing = true;
+    if (conn->state == OPEN)
+        conn->state = FINISHING;
     bg_conn_flush(conn);
 }
 

@@ -9,7 +9,6 @@ typedef struct bg_conn bg_conn;
 
 /* None runs inside a call on the connection, or after bg_conn_close. */
 typedef struct bg_conn_events {
-    void *owner;
     void (*secured)(void *owner);
     void (*heard)(void *owner); /* some bytes came, perhaps less than a frame */
     void (*frame)(void *owner, bg_bytes frame); /* borrowed for the call */
@@ -17,9 +16,10 @@ typedef struct bg_conn_events {
     void (*broken)(void *owner, const char *why, bool was_refused);
 } bg_conn_events;
 
-/* Takes `ssl` and `fd`, a non-blocking socket that is connected or connecting. */
+/* Takes `ssl` and `fd`, a non-blocking socket that is connected or connecting. `events`
+ * lasts as long as the connection. */
 bg_conn *bg_conn_open(uv_loop_t *loop, int fd, SSL *ssl, size_t frame_limit,
-                      const bg_conn_events *events);
+                      const bg_conn_events *events, void *owner);
 void bg_conn_close(bg_conn *conn);
 
 void bg_conn_set_frame_limit(bg_conn *conn, size_t limit);
@@ -31,8 +31,8 @@ bool bg_conn_is_local(const bg_conn *conn);
 bg_writer *bg_conn_output(bg_conn *conn);
 void bg_conn_flush(bg_conn *conn);
 
-/* Sends what has been appended and then the end of the stream. Frames that still come are dropped,
- * and `broken` follows when the other side closes. */
+/* After `secured`: sends what has been appended, and then the end of the stream. Frames that still
+ * come are dropped, and `broken` follows when the other side closes. */
 void bg_conn_finish(bg_conn *conn);
 
 /* Frees the buffers that are empty. */

@@ -6,7 +6,7 @@
 
 #include <uv.h>
 
-#define BG_MAX_PEER_NAME 255
+#define BG_MAX_PEER_NAME BG_PEER_MAX_NAME
 
 /* Strings are copied. */
 typedef struct bg_net_config {
@@ -27,7 +27,7 @@ typedef struct bg_net_config {
 /* A random number, never 0, that names one life of a daemon. */
 typedef uint64_t bg_incarnation;
 
-/* No callback, these or a transfer's, runs inside a call into this room, and each may make any. */
+/* No callback, these or a transfer's, runs inside a call into the net, and each may make any. */
 typedef struct bg_net_events {
     void *owner;
     /* See bg_offer. */

@@ -4,26 +4,23 @@
 #ifndef BG_NET_TRANSFER_TRANSFER_H
 #define BG_NET_TRANSFER_TRANSFER_H
 
-#include "base/bytes.h"
-#include "base/clock.h"
 #include "device/share.h"
+#include "wire/peer.h"
 
 typedef struct bg_net bg_net;
 
-#define BG_PATH_SIZE 32
-
-/* All of a transfer but its body. This room gives no meaning to `kind`, `label` or `manifest`. */
+/* All of a transfer but its body. The net gives no meaning to `kind`, `label` or `manifest`. */
 typedef struct bg_transfer_header {
     uint8_t kind;
     /* Transfers from one sender in one sequence are finished in the order in which they were sent.
-     * A transfer that waits for room holds up its own sequence alone. At most 2 KiB. */
+     * A transfer that waits for memory holds up its own sequence alone. At most 2 KiB. */
     bg_bytes sequence;
     bg_bytes label, manifest; /* at most BG_MAX_HEADER_PART bytes each */
     uint64_t size; /* of the body; may be 0 */
     barge_device device; /* the body's home at the sender */
 } bg_transfer_header;
 
-#define BG_MAX_HEADER_PART ((size_t)64 << 20)
+#define BG_MAX_HEADER_PART BG_PEER_MAX_PART
 
 /* Memory to send from or receive into. `slab` holds it, and stays at the same address until
  * bg_net_forget_slab. */
@@ -46,8 +43,7 @@ typedef struct bg_outcome {
      * the status is BARGE_PEER_UNAVAILABLE if the link is down or silent, the receiver's own
      * reason if it gave one, and else BARGE_TIMEOUT. */
     barge_error error;
-    bool
-        in_doubt; /* the receiver may hold it; bg_transfer_resend finds out, and never doubles it */
+    bool in_doubt; /* the receiver may hold it; bg_transfer_resend finds out, safely */
     uint64_t receipt; /* from bg_offer_finish */
     uint64_t incarnation; /* of the receiver that finished it */
     char path[BG_PATH_SIZE];
@@ -78,7 +74,7 @@ void bg_transfer_cancel(bg_transfer *transfer);
 /* After `done`, or inside it, and also after bg_net_stop: the transfer will not be sent again. */
 void bg_transfer_release(bg_transfer *transfer);
 
-/* A transfer as its receiver sees it. This room owns it, and all that it points to.
+/* A transfer as its receiver sees it. The net owns it, and all that it points to.
  *
  *   offered -> bg_offer_accept -> arrived -> bg_offer_finish
  *
@@ -105,8 +101,8 @@ struct bg_offer {
     barge_status (*hindrance)(bg_offer *offer, barge_error *err);
 };
 
-/* `room` has space for the whole body, and stays valid until the offer ends. */
-void bg_offer_accept(bg_offer *offer, bg_place room);
+/* `place` has space for the whole body, and stays valid until the offer ends. */
+void bg_offer_accept(bg_offer *offer, bg_place place);
 /* Instead of accepting, or after `arrived` instead of finishing. The sender gets `why`. */
 void bg_offer_refuse(bg_offer *offer, const barge_error *why);
 /* After `arrived`, at once or later: the transfer is delivered. */

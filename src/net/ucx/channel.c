@@ -7,23 +7,14 @@
 static void free_channel(uv_handle_t *news)
 {
     bg_ucx_channel *channel = news->data;
-    bg_ucx_channel_events events = channel->events;
     if (channel->bell >= 0)
         close(channel->bell);
     bg_ucx_return(channel->ucx);
     pthread_mutex_destroy(&channel->lock);
     free((void *)channel->shared.own_address.data);
     free((void *)channel->shared.peer_address.data);
+    channel->events->closed(channel->owner);
     free(channel);
-    events.closed(events.owner);
-}
-
-/* True the first time that `has_happened`, while the owner still listens. */
-static bool is_news(const bg_ucx_channel *channel, bool has_happened, bool *told)
-{
-    bool is_new = has_happened && !*told && !channel->shared.is_closing;
-    *told |= is_new;
-    return is_new;
 }
 
 static void on_news(uv_async_t *news)
@@ -31,7 +22,8 @@ static void on_news(uv_async_t *news)
     bg_ucx_channel *channel = news->data;
     bg_list finished = {0}, tasks = {0};
     pthread_mutex_lock(&channel->lock);
-    struct shared seen = channel->shared;
+    struct bg_channel_shared seen = channel->shared;
+    channel->shared.untold = 0;
     bool is_over = seen.has_ended && seen.is_closing;
     bg_move_all(&finished, &channel->shared.finished);
     bg_move_all(&tasks, &channel->shared.finished_tasks);
@@ -42,17 +34,17 @@ static void on_news(uv_async_t *news)
     }
     pthread_mutex_unlock(&channel->lock);
 
-    const bg_ucx_channel_events *events = &channel->events;
-    if (is_news(channel, seen.own_address.data, &channel->told_made))
-        events->made(events->owner, seen.own_address);
-    if (is_news(channel, seen.is_connected, &channel->told_connected))
-        events->connected(events->owner, &seen.lanes);
-    if (is_news(channel, seen.failure.status != BARGE_OK, &channel->told_failed))
-        events->failed(events->owner, seen.failure.message);
-    BG_LIST_EACH (cargo, &finished, bg_cargo, link) {
-        bg_list_remove(&cargo->link);
-        channel->num_cargo--;
-        cargo->done(cargo);
+    /* Each of these may close the channel, after which the owner must hear no more of them. */
+    if (seen.untold & BG_TELL_MADE && !channel->shared.is_closing)
+        channel->events->made(channel->owner, seen.own_address);
+    if (seen.untold & BG_TELL_CONNECTED && !channel->shared.is_closing)
+        channel->events->connected(channel->owner, &seen.lanes);
+    if (seen.untold & BG_TELL_FAILED && !channel->shared.is_closing)
+        channel->events->failed(channel->owner, seen.failure.message);
+    BG_LIST_EACH (chunk, &finished, bg_ucx_chunk, link) {
+        bg_list_remove(&chunk->link);
+        channel->num_chunks--;
+        chunk->done(chunk);
     }
     BG_LIST_EACH (task, &tasks, bg_ucx_task, link) {
         bg_list_remove(&task->link);
@@ -65,11 +57,11 @@ static void on_news(uv_async_t *news)
 }
 
 bg_ucx_channel *bg_ucx_channel_open(uv_loop_t *loop, bg_ucx *ucx, bool is_nearby,
-                                    const bg_ucx_channel_events *events)
+                                    const bg_ucx_channel_events *events, void *owner)
 {
     bg_ucx_channel *channel = BG_NEW(bg_ucx_channel);
-    channel->ucx = bg_ucx_borrow(ucx, is_nearby);
-    channel->events = *events;
+    *channel =
+        (bg_ucx_channel){.ucx = bg_ucx_borrow(ucx, is_nearby), .events = events, .owner = owner};
     pthread_mutex_init(&channel->lock, NULL);
     BG_ASSERT(uv_async_init(loop, &channel->news, on_news) == 0);
     channel->news.data = channel;
@@ -96,8 +88,7 @@ void bg_ucx_channel_connect(bg_ucx_channel *channel, bg_bytes address)
 {
     pthread_mutex_lock(&channel->lock);
     BG_ASSERT(!channel->shared.peer_address.data);
-    channel->shared.peer_address =
-        (bg_bytes){bg_duplicate(address.data, address.size), address.size};
+    channel->shared.peer_address = bg_duplicate_bytes(address);
     unlock_and_ring(channel);
 }
 
@@ -111,7 +102,7 @@ void bg_ucx_channel_close(bg_ucx_channel *channel)
 
 bool bg_ucx_channel_is_still(bg_ucx_channel *channel)
 {
-    return !atomic_exchange(&channel->has_stirred, false) && channel->num_cargo;
+    return !atomic_exchange(&channel->has_stirred, false) && channel->num_chunks;
 }
 
 bg_ucx *bg_ucx_channel_context(const bg_ucx_channel *channel)
@@ -126,30 +117,30 @@ void bg_ucx_channel_start(bg_ucx_channel *channel, bg_ucx_task *task)
     unlock_and_ring(channel);
 }
 
-void bg_ucx_channel_send(bg_ucx_channel *channel, bg_cargo *cargo)
+void bg_ucx_channel_send(bg_ucx_channel *channel, bg_ucx_chunk *chunk)
 {
-    cargo->channel = channel;
-    channel->num_cargo++;
+    chunk->channel = channel;
+    channel->num_chunks++;
     pthread_mutex_lock(&channel->lock);
-    bg_list_append(&channel->shared.to_send, &cargo->link);
+    bg_list_append(&channel->shared.to_send, &chunk->link);
     unlock_and_ring(channel);
 }
 
-void bg_ucx_channel_expect(bg_ucx_channel *channel, bg_cargo *cargo)
+void bg_ucx_channel_expect(bg_ucx_channel *channel, bg_ucx_chunk *chunk)
 {
-    channel->num_cargo++;
+    channel->num_chunks++;
     pthread_mutex_lock(&channel->lock);
-    bg_list_append(&channel->shared.expected, &cargo->link);
+    bg_list_append(&channel->shared.expected, &chunk->link);
     pthread_mutex_unlock(&channel->lock);
 }
 
-bool bg_ucx_channel_recall(bg_ucx_channel *channel, bg_cargo *cargo)
+bool bg_ucx_channel_recall(bg_ucx_channel *channel, bg_ucx_chunk *chunk)
 {
     pthread_mutex_lock(&channel->lock);
-    bool is_unclaimed = !cargo->channel;
+    bool is_unclaimed = !chunk->channel;
     if (is_unclaimed)
-        bg_list_remove(&cargo->link);
+        bg_list_remove(&chunk->link);
     pthread_mutex_unlock(&channel->lock);
-    channel->num_cargo -= is_unclaimed;
+    channel->num_chunks -= is_unclaimed;
     return is_unclaimed;
 }

@@ -17,6 +17,13 @@
 #define CLOSE_TIME (10 * BG_MILLISECOND)
 #define HARDWARE_CLOSE_TIME (2 * BG_SECOND)
 
+static void unlock_and_tell(bg_ucx_channel *channel, unsigned events)
+{
+    channel->shared.untold |= events;
+    pthread_mutex_unlock(&channel->lock);
+    uv_async_send(&channel->news);
+}
+
 void bg_ucx_channel_fail(bg_ucx_channel *channel, const char *what, const char *why)
 {
     if (channel->has_failed)
@@ -24,8 +31,7 @@ void bg_ucx_channel_fail(bg_ucx_channel *channel, const char *what, const char *
     channel->has_failed = true;
     pthread_mutex_lock(&channel->lock);
     bg_error_set(&channel->shared.failure, BARGE_PEER_UNAVAILABLE, "%s: %s", what, why);
-    pthread_mutex_unlock(&channel->lock);
-    uv_async_send(&channel->news);
+    unlock_and_tell(channel, BG_TELL_FAILED);
 }
 
 static bool check(bg_ucx_channel *channel, ucs_status_t status, const char *what)
@@ -35,89 +41,88 @@ static bool check(bg_ucx_channel *channel, ucs_status_t status, const char *what
     return status == UCS_OK;
 }
 
-static void finish(bg_cargo *cargo, ucs_status_t status)
+static void finish(bg_ucx_chunk *chunk, ucs_status_t status)
 {
-    bg_ucx_channel *channel = cargo->channel;
-    cargo->has_moved = check(channel, status, "UCX could not move a chunk");
-    bg_list_remove(&cargo->link);
-    /* A request can fail while its connection still lets the NIC or the peer write. */
-    if (!cargo->has_moved) {
-        bg_list_append(&channel->lost, &cargo->link);
+    bg_ucx_channel *channel = chunk->channel;
+    chunk->has_moved = check(channel, status, "UCX could not move a chunk");
+    bg_list_remove(&chunk->link);
+    /* A request can fail while its connection still lets the NIC or the peer write to the memory.
+     * So a failed chunk goes back to its owner only after the worker has been destroyed. */
+    if (!chunk->has_moved) {
+        bg_list_append(&channel->lost, &chunk->link);
         return;
     }
     pthread_mutex_lock(&channel->lock);
-    bg_list_append(&channel->shared.finished, &cargo->link);
-    pthread_mutex_unlock(&channel->lock);
-    uv_async_send(&channel->news);
+    bg_list_append(&channel->shared.finished, &chunk->link);
+    unlock_and_tell(channel, 0);
 }
 
-static void on_sent(void *request, ucs_status_t status, void *cargo)
+static void on_sent(void *request, ucs_status_t status, void *chunk)
 {
     ucp_request_free(request);
-    finish(cargo, status);
+    finish(chunk, status);
 }
 
-static void on_received(void *request, ucs_status_t status, size_t size, void *cargo)
+static void on_received(void *request, ucs_status_t status, size_t size, void *chunk)
 {
     (void)size;
-    on_sent(request, status, cargo);
+    on_sent(request, status, chunk);
 }
 
 /* False if UCX cannot reach the memory. The failed slab is remembered, and staged next time. */
-static bool describe_memory(bg_ucx_channel *channel, bg_cargo *cargo, ucp_request_param_t *request)
+static bool describe_memory(bg_ucx_channel *channel, bg_ucx_chunk *chunk,
+                            ucp_request_param_t *request)
 {
-    bool is_host = !cargo->slab || bg_is_host(cargo->slab->device);
+    bool is_host = !chunk->slab || bg_is_host(chunk->slab->device);
     *request = (ucp_request_param_t){
         .op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
                         UCP_OP_ATTR_FIELD_MEMORY_TYPE,
-        .user_data = cargo,
+        .user_data = chunk,
         .memory_type = is_host ? UCS_MEMORY_TYPE_HOST : UCS_MEMORY_TYPE_CUDA,
     };
-    if (!is_host && bg_device_bind_thread(cargo->slab->device, NULL) != BARGE_OK)
+    if (!is_host && bg_device_bind_thread(chunk->slab->device, NULL) != BARGE_OK)
         return false;
-    if (cargo->slab && (!is_host || channel->shared.lanes.is_rdma))
-        request->memh = bg_ucx_register(channel->ucx, cargo->slab);
+    if (chunk->slab && (!is_host || channel->shared.lanes.is_rdma))
+        request->memh = bg_ucx_register(channel->ucx, chunk->slab);
     if (request->memh)
         request->op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
     return is_host || request->memh;
 }
 
-static void start_moving(bg_ucx_channel *channel, bg_cargo *cargo)
+static void start_moving(bg_ucx_channel *channel, bg_ucx_chunk *chunk)
 {
-    bg_list_remove(&cargo->link);
-    bg_list_append(&channel->moving, &cargo->link);
+    bg_list_remove(&chunk->link);
+    bg_list_append(&channel->moving, &chunk->link);
     ucp_request_param_t request;
     ucs_status_ptr_t result;
-    if (channel->has_failed || !describe_memory(channel, cargo, &request)) {
-        if (cargo->descriptor)
-            ucp_am_data_release(channel->worker, cargo->descriptor);
+    if (channel->has_failed || !describe_memory(channel, chunk, &request)) {
+        if (chunk->descriptor)
+            ucp_am_data_release(channel->worker, chunk->descriptor);
         result = UCS_STATUS_PTR(UCS_ERR_INVALID_ADDR);
-    } else if (cargo->descriptor) {
+    } else if (chunk->descriptor) {
         request.cb.recv_am = on_received;
-        result = ucp_am_recv_data_nbx(channel->worker, cargo->descriptor, cargo->data, cargo->size,
+        result = ucp_am_recv_data_nbx(channel->worker, chunk->descriptor, chunk->data, chunk->size,
                                       &request);
     } else {
         request.cb.send = on_sent;
         request.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
         request.flags = UCP_AM_SEND_FLAG_RNDV | UCP_AM_SEND_FLAG_REPLY;
-        cargo->header[0] = cargo->number;
-        cargo->header[1] = cargo->checksum;
-        result = ucp_am_send_nbx(channel->endpoint, CHUNK_MESSAGE, cargo->header,
-                                 sizeof cargo->header, cargo->data, cargo->size, &request);
+        result = ucp_am_send_nbx(channel->endpoint, CHUNK_MESSAGE, &chunk->header,
+                                 sizeof chunk->header, chunk->data, chunk->size, &request);
     }
     if (!UCS_PTR_IS_PTR(result))
-        finish(cargo, UCS_PTR_STATUS(result));
+        finish(chunk, UCS_PTR_STATUS(result));
 }
 
-static bg_cargo *claim_expected(bg_ucx_channel *channel, uint64_t number, uint64_t size)
+static bg_ucx_chunk *claim_expected(bg_ucx_channel *channel, uint64_t number, uint64_t size)
 {
-    bg_cargo *found = NULL;
+    bg_ucx_chunk *found = NULL;
     pthread_mutex_lock(&channel->lock);
-    BG_LIST_EACH (cargo, &channel->shared.expected, bg_cargo, link)
-        if (cargo->number == number && cargo->size == size) {
-            bg_list_remove(&cargo->link);
-            cargo->channel = channel;
-            found = cargo;
+    BG_LIST_EACH (chunk, &channel->shared.expected, bg_ucx_chunk, link)
+        if (chunk->header.number == number && chunk->size == size) {
+            bg_list_remove(&chunk->link);
+            chunk->channel = channel;
+            found = chunk;
             break;
         }
     pthread_mutex_unlock(&channel->lock);
@@ -128,23 +133,23 @@ static ucs_status_t on_announced(void *arg, const void *header, size_t header_si
                                  size_t size, const ucp_am_recv_param_t *about)
 {
     bg_ucx_channel *channel = arg;
-    uint64_t words[2];
-    bg_cargo *cargo = NULL;
-    if (!channel->has_failed && header_size == sizeof words &&
+    bg_peer_chunk_header heard;
+    bg_ucx_chunk *chunk = NULL;
+    if (!channel->has_failed && header_size == sizeof heard &&
         about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) {
-        memcpy(words, header, sizeof words);
-        cargo = claim_expected(channel, words[0], size);
+        memcpy(&heard, header, sizeof heard);
+        chunk = claim_expected(channel, heard.number, size);
     }
-    if (!cargo) {
+    if (!chunk) {
         bg_ucx_channel_fail(channel, "UCX brought a chunk", "it was not asked for");
         return UCS_OK;
     }
-    cargo->checksum = words[1];
-    cargo->descriptor = data;
-    bg_link *next = cargo->is_urgent ? channel->announced.first : NULL;
-    while (next && BG_ITEM(next, bg_cargo, link)->is_urgent)
+    chunk->header.checksum = heard.checksum;
+    chunk->descriptor = data;
+    bg_link *next = chunk->is_urgent ? channel->announced.first : NULL;
+    while (next && BG_ITEM(next, bg_ucx_chunk, link)->is_urgent)
         next = next->next;
-    bg_list_insert(&channel->announced, &cargo->link, next);
+    bg_list_insert(&channel->announced, &chunk->link, next);
     return UCS_INPROGRESS;
 }
 
@@ -163,9 +168,7 @@ static void mark_connected(bg_ucx_channel *channel, ucs_status_t status)
     atomic_store(&channel->has_orders, true);
     pthread_mutex_lock(&channel->lock);
     channel->shared.lanes = lanes;
-    channel->shared.is_connected = true;
-    pthread_mutex_unlock(&channel->lock);
-    uv_async_send(&channel->news);
+    unlock_and_tell(channel, BG_TELL_CONNECTED);
 }
 
 static void on_flushed(void *request, ucs_status_t status, void *channel)
@@ -181,7 +184,7 @@ static void make_endpoint(bg_ucx_channel *channel, const void *address)
                       UCP_EP_PARAM_FIELD_ERR_HANDLER,
         .address = address,
         .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-        .err_handler = {on_endpoint_error, channel},
+        .err_handler = {.cb = on_endpoint_error, .arg = channel},
     };
     ucp_ep_h endpoint;
     if (!check(channel, ucp_ep_create(channel->worker, &parameters, &endpoint),
@@ -221,12 +224,12 @@ static int make_worker(bg_ucx_channel *channel)
         !check(channel, ucp_worker_get_efd(channel->worker, &fd), what) ||
         !check(channel, ucp_worker_query(channel->worker, &about), what))
         return -1;
-    bg_bytes address = {bg_duplicate(about.address, about.address_length), about.address_length};
+    bg_bytes address = bg_duplicate_bytes(
+        (bg_bytes){.data = (const uint8_t *)about.address, .size = about.address_length});
     ucp_worker_release_address(channel->worker, about.address);
     pthread_mutex_lock(&channel->lock);
     channel->shared.own_address = address;
-    pthread_mutex_unlock(&channel->lock);
-    uv_async_send(&channel->news);
+    unlock_and_tell(channel, BG_TELL_MADE);
     return fd;
 }
 
@@ -238,8 +241,7 @@ static void run_tasks(bg_ucx_channel *channel, bg_list *tasks)
         task->work(task, channel->endpoint);
     pthread_mutex_lock(&channel->lock);
     bg_move_all(&channel->shared.finished_tasks, tasks);
-    pthread_mutex_unlock(&channel->lock);
-    uv_async_send(&channel->news);
+    unlock_and_tell(channel, 0);
 }
 
 /* False when the channel is to close. */
@@ -283,10 +285,11 @@ static void rest(bg_ucx_channel *channel, int worker_fd, unsigned idle_rounds)
         sched_yield();
         return;
     }
-    struct timespec pause = {0, (long)bg_min(idle_rounds * 100ull, 5 * BG_MILLISECOND)};
+    struct timespec pause = {.tv_nsec = (long)bg_min(idle_rounds * 100ull, 5 * BG_MILLISECOND)};
     if (idle_rounds > 1000)
         pause.tv_nsec = 5 * BG_MILLISECOND;
-    struct pollfd watched[] = {{channel->bell, POLLIN}, {worker_fd, POLLIN}};
+    struct pollfd watched[] = {{.fd = channel->bell, .events = POLLIN},
+                               {.fd = worker_fd, .events = POLLIN}};
     ppoll(watched, armed == UCS_OK ? 2 : 1, armed == UCS_OK ? NULL : &pause, NULL);
     eventfd_t rings;
     if (watched[0].revents)
@@ -304,10 +307,10 @@ static void await_devices(const bg_list *unfinished)
 {
     sem_t idle;
     sem_init(&idle, 0, 0);
-    BG_LIST_EACH (cargo, unfinished, bg_cargo, link) {
-        if (!cargo->slab || bg_is_host(cargo->slab->device))
+    BG_LIST_EACH (chunk, unfinished, bg_ucx_chunk, link) {
+        if (!chunk->slab || bg_is_host(chunk->slab->device))
             continue;
-        bg_device_when_idle(cargo->slab->device, post, &idle);
+        bg_device_when_idle(chunk->slab->device, post, &idle);
         while (sem_wait(&idle) != 0)
             continue;
     }
@@ -317,8 +320,8 @@ static void await_devices(const bg_list *unfinished)
 static void tear_down(bg_ucx_channel *channel)
 {
     channel->has_failed = true;
-    BG_LIST_EACH (cargo, &channel->announced, bg_cargo, link)
-        start_moving(channel, cargo);
+    BG_LIST_EACH (chunk, &channel->announced, bg_ucx_chunk, link)
+        start_moving(channel, chunk);
     ucp_request_param_t request = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                    .flags = UCP_EP_CLOSE_FLAG_FORCE};
     ucs_status_ptr_t closing =
@@ -338,22 +341,22 @@ static void tear_down(bg_ucx_channel *channel)
     await_devices(&channel->moving);
     await_devices(&channel->lost);
     ucp_worker_destroy(channel->worker);
-    BG_LIST_EACH (cargo, &channel->moving, bg_cargo, link)
-        finish(cargo, UCS_ERR_CANCELED);
+    BG_LIST_EACH (chunk, &channel->moving, bg_ucx_chunk, link)
+        finish(chunk, UCS_ERR_CANCELED);
 }
 
-/* A receiver lets little flow at once, so that an urgent chunk never waits long. Shared memory has
- * a queue of 256 fragments, which must not fill: the sender would spin, and if the receiver then
- * died, UCX would never free the endpoint. */
-static bool may_start(const bg_ucx_channel *channel, const bg_cargo *next)
+/* A receiver starts only a few chunks at once, so that an urgent chunk never waits long. Shared
+ * memory has a queue of 256 fragments, which must not fill: the sender would spin, and if the
+ * receiver then died, UCX would never free the endpoint. */
+static bool may_start(const bg_ucx_channel *channel, const bg_ucx_chunk *next)
 {
     const bg_ucx_lanes *lanes = &channel->shared.lanes;
     if (!next->descriptor || lanes->has_rdma_read ||
         (next->slab && !bg_is_host(next->slab->device)))
         return true;
     uint64_t flowing = 0;
-    BG_LIST_EACH (cargo, &channel->moving, bg_cargo, link)
-        flowing += cargo->descriptor ? cargo->size + FRAGMENT_SIZE : 0;
+    BG_LIST_EACH (chunk, &channel->moving, bg_ucx_chunk, link)
+        flowing += chunk->descriptor ? chunk->size + FRAGMENT_SIZE : 0;
     return flowing == 0 ||
            flowing + next->size <= (lanes->is_shared_memory ? SHARED_MEMORY_FLOW : SOCKET_FLOW);
 }
@@ -364,9 +367,9 @@ void *bg_ucx_channel_run(void *arg)
     pthread_setname_np(pthread_self(), "barge-ucx");
     int worker_fd = make_worker(channel);
     for (unsigned idle_rounds = 0; !channel->has_failed && take_orders(channel);) {
-        BG_LIST_EACH (cargo, &channel->announced, bg_cargo, link)
-            if (channel->is_ready && may_start(channel, cargo))
-                start_moving(channel, cargo);
+        BG_LIST_EACH (chunk, &channel->announced, bg_ucx_chunk, link)
+            if (channel->is_ready && may_start(channel, chunk))
+                start_moving(channel, chunk);
         if (progress(channel))
             idle_rounds = 0;
         else if (!channel->has_failed && !atomic_load(&channel->has_orders))
@@ -377,7 +380,6 @@ void *bg_ucx_channel_run(void *arg)
     pthread_mutex_lock(&channel->lock);
     bg_move_all(&channel->shared.finished, &channel->lost);
     channel->shared.has_ended = true;
-    pthread_mutex_unlock(&channel->lock);
-    uv_async_send(&channel->news);
+    unlock_and_tell(channel, 0);
     return NULL;
 }

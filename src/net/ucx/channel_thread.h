@@ -7,9 +7,12 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+enum { BG_TELL_MADE = 1, BG_TELL_CONNECTED = 2, BG_TELL_FAILED = 4 };
+
 struct bg_ucx_channel {
     bg_ucx *ucx;
-    bg_ucx_channel_events events;
+    const bg_ucx_channel_events *events;
+    void *owner;
     uv_async_t news;
     pthread_t thread;
     int bell; /* wakes the thread */
@@ -17,16 +20,17 @@ struct bg_ucx_channel {
     atomic_bool has_stirred;
 
     /* The loop's own. */
-    bool has_thread, told_made, told_connected, told_failed;
-    size_t num_cargo;
+    bool has_thread;
+    size_t num_chunks;
 
     pthread_mutex_t lock;
-    struct shared {
+    struct bg_channel_shared {
         bg_list to_send, expected, finished;
         bg_list tasks, finished_tasks;
         bg_bytes own_address, peer_address;
         bg_ucx_lanes lanes;
-        bool is_connected, is_closing, has_ended;
+        unsigned untold; /* the events that the loop has yet to pass on */
+        bool is_closing, has_ended;
         barge_error failure;
     } shared;
 
@@ -34,7 +38,7 @@ struct bg_ucx_channel {
     ucp_worker_h worker;
     ucp_ep_h endpoint;
     bg_list announced, moving;
-    bg_list lost; /* cargo that failed, and waits for the worker's end */
+    bg_list lost; /* chunks that failed, and wait for the worker's end */
     bool has_failed, is_ready;
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/list.h"
 #include "base/log.h"
+#include "base/map.h"
 #include "net/link/address.h"
 #include "net/link/descriptors.h"
 #include "net/ucx/probe.h"
@@ -33,8 +34,7 @@ typedef struct registration {
     bg_ucx *ucx;
     bg_mapping slab;
     ucp_mem_h handle; /* NULL if UCX refused it */
-    void *key; /* packed, for a GPU slab */
-    size_t key_size;
+    bg_bytes key; /* packed, for a GPU slab */
 } registration;
 
 struct bg_ucx {
@@ -158,8 +158,8 @@ void bg_ucx_return(bg_ucx *borrowed)
 
 static void drop_registration(bg_ucx *ucx, registration *entry)
 {
-    if (entry && entry->key)
-        ucp_rkey_buffer_release(entry->key);
+    if (entry && entry->key.data)
+        ucp_rkey_buffer_release((void *)entry->key.data);
     if (entry && entry->handle)
         ucp_mem_unmap(ucx->context, entry->handle);
     free(entry);
@@ -265,8 +265,7 @@ bool bg_ucx_can_rdma(bg_ucx *ucx, const bg_mapping *slab)
     const registration *entry = ucx && is_cuda(slab) ? look_up(ucx, slab) : NULL;
     /* Mapping succeeds even if it has passed over NICs, so the key is what tells. It must have
      * them all, since a channel may be given any. */
-    return entry && !was_refused(ucx, slab) &&
-           bg_ucx_key_covers((bg_bytes){entry->key, entry->key_size}, ucx->rdma_domains);
+    return entry && !was_refused(ucx, slab) && bg_ucx_key_covers(entry->key, ucx->rdma_domains);
 }
 
 bool bg_ucx_must_try_rdma(bg_ucx *ucx, const bg_mapping *slab)
@@ -293,7 +292,8 @@ static void *map(void *arg)
         return NULL;
     /* cuda_ipc adds to a handle, without a lock, when its key is first packed. So that is done
      * here, before a second thread can have the handle. */
-    if (is_gpu && ucp_rkey_pack(context, handle, &entry->key, &entry->key_size) != UCS_OK)
+    if (is_gpu &&
+        ucp_rkey_pack(context, handle, (void **)&entry->key.data, &entry->key.size) != UCS_OK)
         ucp_mem_unmap(context, handle);
     else
         entry->handle = handle;
@@ -339,12 +339,49 @@ bool bg_ucx_is_registering(bg_ucx *ucx)
     return ucx && (atomic_load(&ucx->num_registering) || bg_ucx_is_registering(ucx->nearby));
 }
 
-barge_status bg_ucx_key_of(bg_ucx *ucx, const bg_mapping *slab, bg_ucx_key *key, barge_error *err)
+/* With the lock of bg_ucx_probe_key held. */
+static barge_status get_probe_slab(bg_device *device, const bg_mapping **slab, barge_error *err)
 {
+    static bg_map by_device;
+    uintptr_t key = (uintptr_t)device;
+    if ((*slab = bg_map_get(&by_device, BG_KEY(key))))
+        return BARGE_OK;
+    bg_mapping mapping;
+    bg_share share;
+    BG_TRY(bg_slab_create(device, BG_SLAB_STEP, BG_SHARE_IPC, &mapping, &share, err));
+    bg_map_put(&by_device, BG_KEY(key), (void *)(*slab = bg_duplicate(&mapping, sizeof mapping)));
+    return BARGE_OK;
+}
+
+barge_status bg_ucx_probe_key(bg_ucx *ucx, bg_device *device, bg_peer_key *key, barge_error *err)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    const bg_mapping *slab;
+    pthread_mutex_lock(&lock);
+    barge_status status = get_probe_slab(device, &slab, err);
+    pthread_mutex_unlock(&lock);
+    BG_TRY(status);
     if (!bg_ucx_register(ucx, slab))
         return bg_fail(err, BARGE_UNSUPPORTED, "UCX cannot register GPU memory");
-    const registration *entry = look_up(ucx, slab);
-    *key = (bg_ucx_key){(uintptr_t)slab->base, {entry->key, entry->key_size}};
+    *key = (bg_peer_key){.address = (uintptr_t)slab->base, .packed = look_up(ucx, slab)->key};
+    return BARGE_OK;
+}
+
+barge_status bg_ucx_probe_open(ucp_ep_h endpoint, bg_device *device, const bg_peer_key *key,
+                               barge_error *err)
+{
+    BG_TRY(bg_device_bind_thread(device, err));
+    ucp_rkey_h unpacked;
+    ucs_status_t status = ucp_ep_rkey_unpack(endpoint, key->packed.data, &unpacked);
+    if (status == UCS_OK) {
+        /* Of the transports that take GPU memory, only cuda_ipc can give a pointer to it. */
+        void *pointer;
+        status = ucp_rkey_ptr(unpacked, key->address, &pointer);
+        ucp_rkey_destroy(unpacked);
+    }
+    if (status != UCS_OK)
+        return bg_fail(err, BARGE_UNSUPPORTED, "UCX cannot open the peer's GPU memory: %s",
+                       ucs_status_string(status));
     return BARGE_OK;
 }
 

@@ -2,9 +2,9 @@
 #ifndef BG_NET_UCX_UCX_H
 #define BG_NET_UCX_UCX_H
 
-#include "base/bytes.h"
 #include "device/share.h"
 #include "net/ucx/ucx_settings.h"
+#include "wire/peer.h"
 
 typedef struct bg_ucx bg_ucx;
 
@@ -45,14 +45,16 @@ void bg_ucx_forget(bg_ucx *ucx, const bg_mapping *slab);
 /* Whether there is anything to forget. */
 bool bg_ucx_knows(bg_ucx *ucx, const bg_mapping *slab);
 
-/* What a peer's endpoint needs in order to reach a slab. */
-typedef struct bg_ucx_key {
-    uint64_t address;
-    bg_bytes packed;
-} bg_ucx_key;
-
-/* Registers a device slab, as above. The key belongs to `ucx`, and lasts until bg_ucx_forget. */
-barge_status bg_ucx_key_of(bg_ucx *ucx, const bg_mapping *slab, bg_ucx_key *key, barge_error *err);
+/* The first time that UCX meets a key of a peer's GPU, it opens the slab to learn whether it can.
+ * It keeps the answer for the life of the process, and the slab for that of the endpoint. So it is
+ * first shown a probe slab: a small one for each GPU, which holds no table and is never freed.
+ *
+ * The sender gets that slab's key, which belongs to `ucx` and lasts as long. It blocks. */
+barge_status bg_ucx_probe_key(bg_ucx *ucx, bg_device *device, bg_peer_key *key, barge_error *err);
+/* At the receiver, on the endpoint's thread; it blocks, and only borrows `key`. It succeeds if UCX
+ * will copy from that GPU to `device` by cuda_ipc. */
+barge_status bg_ucx_probe_open(ucp_ep_h endpoint, bg_device *device, const bg_peer_key *key,
+                               barge_error *err);
 
 /* UCX takes SIGHUP as it loads, and at exit puts back the default action over any later handler.
  * This makes it let go. On the main thread, before the process sets a handler of its own. */

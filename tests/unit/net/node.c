@@ -48,12 +48,12 @@ static bg_mapping make_slab(bg_device *device, uint64_t size)
 
 static void free_slab(void *slab)
 {
-    bg_mapping *room = slab;
-    bg_pool_free(room->device, room->base);
-    free(room);
+    bg_mapping *place = slab;
+    bg_pool_free(place->device, place->base);
+    free(place);
 }
 
-static void free_room(node *self, bg_offer *offer)
+static void free_place(node *self, bg_offer *offer)
 {
     if (offer->user && !bg_net_forget_slab(self->net, offer->user, free_slab, offer->user))
         free_slab(offer->user);
@@ -68,13 +68,13 @@ static node *running;
 void node_finish(node *self, bg_offer *offer)
 {
     uint64_t number, size = offer->header.size;
-    const bg_mapping *room = offer->user;
+    const bg_mapping *place = offer->user;
     assert_int_equal(offer->header.label.size, sizeof number);
     memcpy(&number, offer->header.label.data, sizeof number);
     assert_int_equal(offer->header.kind, 7);
     assert_memory_equal(offer->header.manifest.data, "manifest", 8);
     if (size) {
-        uint8_t *expected = malloc(size), *got = test_download(room->device, room->base, size);
+        uint8_t *expected = malloc(size), *got = test_download(place->device, place->base, size);
         fill_body(number, 0, expected, size);
         assert_true(memcmp(got, expected, size) == 0);
         free(expected);
@@ -82,7 +82,7 @@ void node_finish(node *self, bg_offer *offer)
     }
     assert_true(self->num_arrivals < MAX_ARRIVALS);
     self->arrivals[self->num_arrivals++] = number;
-    free_room(self, offer);
+    free_place(self, offer);
     bg_offer_finish(offer, ~number);
 }
 
@@ -97,16 +97,16 @@ static void on_arrived(bg_offer *offer)
 static void on_withdrawn(bg_offer *offer)
 {
     running->num_withdrawn++;
-    free_room(running, offer);
+    free_place(running, offer);
 }
 
 void node_accept(node *self, bg_offer *offer)
 {
-    bg_mapping *room = offer->user = BG_NEW(bg_mapping);
-    *room = make_slab(self->device, offer->header.size);
+    bg_mapping *place = offer->user = BG_NEW(bg_mapping);
+    *place = make_slab(self->device, offer->header.size);
     if (self->stalled == offer)
         self->stalled = NULL;
-    bg_offer_accept(offer, room->size ? (bg_place){room, room->base} : (bg_place){0});
+    bg_offer_accept(offer, place->size ? (bg_place){place, place->base} : (bg_place){0});
 }
 
 static void on_offered(void *owner, bg_offer *offer)
@@ -115,8 +115,8 @@ static void on_offered(void *owner, bg_offer *offer)
     self->num_offered++;
     offer->arrived = on_arrived;
     offer->withdrawn = on_withdrawn;
-    if (self->stalled_lane &&
-        bg_bytes_equal(offer->header.sequence, bg_text_bytes(self->stalled_lane)))
+    if (self->stalled_sequence &&
+        bg_bytes_equal(offer->header.sequence, bg_text_bytes(self->stalled_sequence)))
         self->stalled = offer;
     else
         node_accept(self, offer);
@@ -132,7 +132,7 @@ static void on_peer_changed(void *owner, const char *peer, bg_incarnation incarn
 
 void node_revive(node *self)
 {
-    bg_net_events events = {self, on_offered, on_peer_changed};
+    bg_net_events events = {.owner = self, .offered = on_offered, .peer_changed = on_peer_changed};
     assert_ok(bg_net_start(&self->loop, &self->config, &events, &self->net, &err));
     snprintf(self->address, sizeof self->address, "%s", bg_net_address(self->net));
     self->config.listen = self->address;
@@ -174,12 +174,10 @@ void node_stop(node *self)
 
 void node_cut(node *self)
 {
-    BG_LIST_EACH (peer, &self->net->peers, bg_peer, link)
-        if (peer->session) {
-            running = self;
-            bg_peer_session_break(peer->session, "the test cut it");
-            bg_peer_session_end(peer->session);
-        }
+    running = self;
+    BG_LIST_EACH (peer, &self->net->peers.all, bg_peer, in_peers)
+        if (peer->link)
+            bg_peer_link_end(peer->link, "the test cut it");
 }
 
 void node_kill(node *self)
@@ -198,6 +196,11 @@ bg_peer_info node_sees(const node *self, const char *peer)
     bg_peer_info info = {.problem = ""};
     bg_net_find_peer(self->net, peer, &info);
     return info;
+}
+
+bg_peer_session *node_session(const node *self, const char *peer)
+{
+    return bg_peer_session_of(bg_peer_find(&self->net->peers, peer));
 }
 
 void node_link(node *from, node *to)
@@ -238,7 +241,7 @@ static void on_done(bg_transfer *transfer, const bg_outcome *outcome)
     mail->outcome = *outcome;
 }
 
-letter *letter_make(const char *lane, uint64_t number, uint64_t size, bg_device *device)
+letter *letter_make(const char *sequence, uint64_t number, uint64_t size, bg_device *device)
 {
     assert_true(num_letters < MAX_LETTERS);
     letter *mail = letters[num_letters++] = BG_NEW(letter);
@@ -251,8 +254,8 @@ letter *letter_make(const char *lane, uint64_t number, uint64_t size, bg_device 
         free(body);
     }
     mail->transfer = (bg_transfer){
-        .header = {7, bg_text_bytes(lane), BG_KEY(mail->number), bg_text_bytes("manifest"), size,
-                   mail->slab.device->id},
+        .header = {7, bg_text_bytes(sequence), BG_KEY(mail->number), bg_text_bytes("manifest"),
+                   size, mail->slab.device->id},
         .deadline = bg_after(60 * BG_SECOND),
         .pin = pin,
         .unpin = unpin,

@@ -2,7 +2,8 @@
 #ifndef TESTS_UNIT_NET_NODE_H
 #define TESTS_UNIT_NET_NODE_H
 
-#include "net/outbox.h"
+#include "net/transfer/net.h"
+#include "net/transfer/session.h"
 #include "tests/support/devices.h"
 
 #define MAX_ARRIVALS 4096
@@ -15,8 +16,8 @@ typedef struct node {
     bool is_paused; /* its loop is not run, as under SIGSTOP */
 
     /* How it treats offers. */
-    bg_device *device; /* of the room that it gives; the host if NULL */
-    const char *stalled_lane; /* whose offers wait in `stalled` */
+    bg_device *device; /* of the place that it gives; the host if NULL */
+    const char *stalled_sequence; /* whose offers wait in `stalled` */
     bool holds_arrivals; /* they wait in `held` */
     bg_offer *stalled, *held;
 
@@ -50,11 +51,13 @@ void node_link(node *from, node *to);
 /* Breaks its links, and drops all that they have not sent. */
 void node_cut(node *self);
 bg_peer_info node_sees(const node *self, const char *peer);
+/* NULL while there is no link. The peer must be known. */
+bg_peer_session *node_session(const node *self, const char *peer);
 void node_accept(node *self, bg_offer *offer);
 void node_finish(node *self, bg_offer *offer);
 
 /* nodes_teardown frees it. Change what you like before letter_send. */
-letter *letter_make(const char *lane, uint64_t number, uint64_t size, bg_device *device);
+letter *letter_make(const char *sequence, uint64_t number, uint64_t size, bg_device *device);
 letter *letter_send(node *from, const node *to, letter *mail);
 /* Waits for it, and checks the receipt. */
 void assert_delivered(letter *mail);

@@ -19,7 +19,7 @@ static void send_every_size(bg_device *from, const char *small_path, const char 
     letter *mail[BG_COUNT_OF(sizes)];
     size_t before = b->num_arrivals;
     for (size_t i = 0; i < BG_COUNT_OF(sizes); i++)
-        mail[i] = letter_send(a, b, letter_make("lane", i, sizes[i], from));
+        mail[i] = letter_send(a, b, letter_make("sequence", i, sizes[i], from));
     for (size_t i = 0; i < BG_COUNT_OF(sizes); i++) {
         assert_delivered(mail[i]);
         assert_int_equal(b->arrivals[before + i], i);
@@ -70,30 +70,29 @@ DEVICE_TEST(one_end_that_encrypts_keeps_both_off_ucx)
     b->device = device;
     const char *path = bg_is_host(device) ? "tls" : "tls+staged";
     send_every_size(device, path, path);
-    assert_null(b->net->ucx);
-    assert_null(bg_peer_find(a->net, "b")->session->carrier.channel);
+    assert_null(b->net->carriers.ucx);
+    assert_null(node_session(a, "b")->carrier.channel.handle);
 }
 
 TEST(ucx_is_not_started_for_small_transfers)
 {
     start_pair(over_tcp);
     assert_delivered(letter_send(a, b, letter_make("", 1, 65536, NULL)));
-    assert_null(bg_peer_find(a->net, "b")->session->carrier.channel);
-    assert_null(bg_peer_find(b->net, "a")->session->carrier.channel);
+    assert_null(node_session(a, "b")->carrier.channel.handle);
+    assert_null(node_session(b, "a")->carrier.channel.handle);
 }
 
 TEST(an_idle_channel_closes_and_opens_again)
 {
     start_pair((bg_net_config){.ucx_transports = "tcp", .peer_timeout = 2 * BG_SECOND});
-    struct bg_carrier *ends[] = {&bg_peer_find(a->net, "b")->session->carrier,
-                                 &bg_peer_find(b->net, "a")->session->carrier};
+    bg_carrier *ends[] = {&node_session(a, "b")->carrier, &node_session(b, "a")->carrier};
     for (size_t idle_ends = 1; idle_ends <= 2; idle_ends++) {
         assert_delivered(letter_send(a, b, letter_make("", idle_ends, BG_MIB, NULL)));
         for (size_t i = 0; i < idle_ends; i++) {
-            ends[i]->used_at -= 60 * BG_SECOND;
-            bg_carrier_review(BG_CONTAINER(ends[i], bg_peer_session, carrier));
+            ends[i]->channel.used_at -= 60 * BG_SECOND;
+            bg_carrier_review(ends[i]);
         }
-        RUN_UNTIL(!ends[0]->channel && !ends[1]->channel);
+        RUN_UNTIL(!ends[0]->channel.handle && !ends[1]->channel.handle);
     }
     send_every_size(NULL, "tcp", "tcp");
     assert_int_equal(a->num_downs, 0);
@@ -130,25 +129,25 @@ TEST(bodies_come_from_disk)
     assert_int_equal(a->num_downs, 0);
 }
 
-TEST(a_stalled_lane_holds_up_no_other_and_little_memory)
+TEST(a_stalled_sequence_holds_up_no_other_and_little_memory)
 {
     start_pair(over_tcp);
-    b->stalled_lane = "slow";
+    b->stalled_sequence = "slow";
     letter *last = NULL;
     for (uint64_t i = 0; i < 200; i++)
         last = letter_send(a, b, letter_make("slow", i, 65536, NULL));
     assert_delivered(letter_send(a, b, letter_make("fast", 1000, 100, NULL)));
     assert_delivered(letter_send(a, b, letter_make("fast", 1001, 3 * BG_MIB, NULL)));
     assert_int_equal(b->num_offered, 3);
-    assert_true(bg_peer_find(b->net, "a")->session->receiving.credit_used < 2 * BG_MIB);
-    b->stalled_lane = NULL;
+    assert_true(node_session(b, "a")->receiving.credit_used < 2 * BG_MIB);
+    b->stalled_sequence = NULL;
     node_accept(b, b->stalled);
     assert_delivered(last);
     for (uint64_t i = 0; i < 200; i++)
         assert_int_equal(b->arrivals[2 + i], i);
 }
 
-TEST(small_transfers_overtake_a_big_one_of_another_lane)
+TEST(small_transfers_overtake_a_big_one_of_another_sequence)
 {
     for (int encrypt = 0; encrypt < 2; encrypt++) {
         start_pair((bg_net_config){.encrypt = encrypt});
@@ -184,7 +183,7 @@ TEST(a_stopped_peer_holds_up_no_other)
 TEST(a_refusal_reaches_the_sender_who_may_try_again)
 {
     start_pair(over_tcp);
-    b->stalled_lane = "";
+    b->stalled_sequence = "";
     letter *mail = letter_send(a, b, letter_make("", 1, BG_MIB, NULL));
     RUN_UNTIL(b->stalled);
     assert_true(b->stalled->deadline < mail->transfer.deadline + BG_SECOND);
@@ -194,7 +193,7 @@ TEST(a_refusal_reaches_the_sender_who_may_try_again)
     bg_offer_refuse(b->stalled, &(barge_error){BARGE_NO_SPACE, "raise host_memory"});
     assert_failed(mail, BARGE_NO_SPACE, "raise host_memory");
     assert_false(mail->outcome.in_doubt);
-    b->stalled_lane = NULL;
+    b->stalled_sequence = NULL;
     bg_transfer_resend(&mail->transfer);
     assert_delivered(mail);
 }
@@ -202,13 +201,13 @@ TEST(a_refusal_reaches_the_sender_who_may_try_again)
 TEST(a_deadline_or_a_cancel_withdraws_the_offer)
 {
     start_pair(over_tcp);
-    b->stalled_lane = "";
+    b->stalled_sequence = "";
     letter *late = letter_make("", 1, 10, NULL);
     late->transfer.deadline = bg_after(50 * BG_MILLISECOND);
     assert_failed(letter_send(a, b, late), BARGE_TIMEOUT, "in time");
     assert_false(late->outcome.in_doubt);
     RUN_UNTIL(!b->stalled);
-    b->stalled_lane = NULL;
+    b->stalled_sequence = NULL;
 
     letter *big = letter_send(a, b, letter_make("", 2, 64 * BG_MIB, NULL));
     RUN_UNTIL(big->transfer.state->pulled);
@@ -228,7 +227,7 @@ TEST(bad_transfers_fail_at_once)
     mail->transfer.peer = "nobody";
     assert_failed(letter_send(a, NULL, mail), BARGE_PEER_UNAVAILABLE, "no such peer");
     bg_transfer_release(&mail->transfer);
-    RUN_UNTIL(!bg_peer_find(a->net, "nobody"));
+    RUN_UNTIL(!bg_peer_find(&a->net->peers, "nobody"));
     mail->transfer.header.manifest.size = BG_MAX_HEADER_PART + 1;
     assert_failed(letter_send(a, b, mail), BARGE_INVALID_INPUT, "too big");
 }
@@ -257,8 +256,8 @@ int main(void)
         NET_TEST(an_idle_channel_closes_and_opens_again),
         NET_TEST(require_gpu_direct_refuses_staging),
         NET_TEST(bodies_come_from_disk),
-        NET_TEST(a_stalled_lane_holds_up_no_other_and_little_memory),
-        NET_TEST(small_transfers_overtake_a_big_one_of_another_lane),
+        NET_TEST(a_stalled_sequence_holds_up_no_other_and_little_memory),
+        NET_TEST(small_transfers_overtake_a_big_one_of_another_sequence),
         NET_TEST(a_stopped_peer_holds_up_no_other),
         NET_TEST(a_refusal_reaches_the_sender_who_may_try_again),
         NET_TEST(a_deadline_or_a_cancel_withdraws_the_offer),

@@ -1,5 +1,4 @@
 /* Who becomes a peer and who does not: keys, names, versions, bad input, and UCX's ports. */
-#include "net/inbox.h"
 #include "tests/unit/net/node.h"
 
 #include <errno.h>
@@ -23,11 +22,6 @@ static const char *write_file(const char *name, const char *text)
 static bool has_problem(const node *self, const char *peer, const char *words)
 {
     return strstr(node_sees(self, peer).problem, words);
-}
-
-static bg_peer_session *session_to(const node *self, const char *peer)
-{
-    return bg_peer_find(self->net, peer)->session;
 }
 
 static int connect_to(const node *target)
@@ -178,16 +172,16 @@ TEST(junk_and_idle_connections_cost_little_and_lock_nobody_out)
             send(fds[i], "\x16\x03\x01\x02", 4, MSG_NOSIGNAL);
         if (i % 8 == 7)
             nodes_turn(BG_NEVER, "");
-        assert_true(b->net->strangers.count <= 128);
+        assert_true(b->net->peers.strangers.count <= 128);
     }
     node_link(a, b);
     assert_int_equal(count_ports(1, UINT16_MAX), 2);
-    assert_true(b->net->strangers.count > 100);
-    BG_LIST_EACH (stranger, &b->net->strangers, bg_peer_session, link) {
+    assert_true(b->net->peers.strangers.count > 100);
+    BG_LIST_EACH (stranger, &b->net->peers.strangers, bg_peer_link, in_strangers) {
         assert_true(stranger->timer.at <= bg_after(5 * BG_SECOND));
         bg_timer_start(&b->loop, &stranger->timer, 0, stranger->timer.fire);
     }
-    RUN_UNTIL(b->net->strangers.count == 0);
+    RUN_UNTIL(b->net->peers.strangers.count == 0);
     assert_delivered(letter_send(a, b, letter_make("", 1, 10, NULL)));
     for (size_t i = 0; i < BG_COUNT_OF(fds); i++)
         close(fds[i]);
@@ -236,12 +230,13 @@ static void keep_answer(void *owner, bg_bytes frame)
 TEST(a_newer_minor_is_welcome_and_another_major_is_named)
 {
     node *b = node_start("b", plain);
+    const bg_conn_events events = {
+        .secured = say_hello, .heard = ignore, .frame = keep_answer, .broken = ignore_end};
     for (uint16_t major = BG_PEER_MAJOR + 1; major >= BG_PEER_MAJOR; major--) {
         visitor self = {
             .hello = {major, 99, "new", "9.9", "x:1", "b", 5, 1, 0, BG_SECOND, "other"}};
-        self.conn =
-            bg_conn_open(&b->loop, connect_to(b), bg_tls_dial(&b->net->tls, 0), BG_MIB,
-                         &(bg_conn_events){&self, say_hello, ignore, keep_answer, ignore_end});
+        self.conn = bg_conn_open(&b->loop, connect_to(b), bg_tls_dial(&b->net->peers.tls, 0),
+                                 BG_MIB, &events, &self);
         RUN_UNTIL(self.answer);
         assert_int_equal(self.answer, major == BG_PEER_MAJOR ? BG_PEER_HELLO : BG_PEER_REJECT);
         assert_int_equal(node_sees(b, "new").is_up, major == BG_PEER_MAJOR);
@@ -276,9 +271,9 @@ TEST(messages_out_of_turn_cost_the_link_and_nothing_else)
         letter *back = letter_send(b, a, letter_make("", i, 2 * BG_MIB, NULL));
         for (uint64_t turns = test_random(&seed) % 8; turns; turns--)
             nodes_turn(BG_NEVER, "");
-        if (session_to(a, "b") && session_to(b, "a")) {
-            bg_peer_message message = random_message(&seed, session_to(b, "a"));
-            bg_peer_session_send(session_to(a, "b"), &message);
+        if (node_session(a, "b") && node_session(b, "a")) {
+            bg_peer_message message = random_message(&seed, node_session(b, "a"));
+            bg_peer_link_send(node_session(a, "b")->carrier.link, &message);
         }
         assert_delivered(there);
         assert_delivered(back);
@@ -293,14 +288,14 @@ TEST(a_damaged_chunk_is_fetched_again)
     node_link(a, b);
     b->device = test_device_named("test:0");
     letter *mail = letter_send(a, b, letter_make("", 1, 100000, NULL));
-    RUN_UNTIL(mail->transfer.state->is_accepted);
-    RUN_UNTIL(session_to(b, "a")->receiving.pulling.count ||
-              session_to(b, "a")->receiving.num_chunks);
+    RUN_UNTIL(mail->transfer.state->phase == BG_OUTGOING_ACCEPTED);
+    RUN_UNTIL(node_session(b, "a")->receiving.pulling.count ||
+              node_session(b, "a")->receiving.num_chunks);
     a->is_paused = true;
-    RUN_UNTIL(session_to(b, "a")->receiving.asked.count);
+    RUN_UNTIL(node_session(b, "a")->receiving.asked.count);
     static const uint8_t zeros[100000];
-    bg_pull_heard(session_to(b, "a"),
-                  &(bg_peer_message){BG_PEER_DATA, session_to(b, "a")->receiving.last_chunk,
+    bg_pull_heard(&node_session(b, "a")->receiving,
+                  &(bg_peer_message){BG_PEER_DATA, node_session(b, "a")->receiving.last_chunk,
                                      .data = {1, {zeros, sizeof zeros}}});
     RUN_UNTIL(has_problem(b, "a", "checksum"));
     a->is_paused = false;
@@ -343,13 +338,13 @@ TEST(the_time_to_connect_starts_when_both_ends_have_a_worker)
 {
     node *a = node_start("a", plain), *b = node_start("b", plain);
     node_link(a, b);
-    bg_peer_session *session = session_to(b, "a");
+    bg_peer_session *session = node_session(b, "a");
     letter *mail = letter_send(a, b, letter_make("", 1, BG_MIB, NULL));
-    RUN_UNTIL(session->carrier.state == BG_CARRIER_OPENING);
+    RUN_UNTIL(session->carrier.channel.state == BG_CHANNEL_OPENING);
     a->is_paused = true;
-    RUN_UNTIL(session->carrier.has_own_address);
-    session->carrier.used_at -= 20 * BG_SECOND;
-    bg_carrier_review(session);
+    RUN_UNTIL(session->carrier.channel.has_own_address);
+    session->carrier.channel.used_at -= 20 * BG_SECOND;
+    bg_carrier_review(&session->carrier);
     a->is_paused = false;
     assert_delivered(mail);
     assert_int_equal(b->num_downs, 0);

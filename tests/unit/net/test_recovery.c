@@ -27,8 +27,7 @@ TEST(a_lost_acknowledgement_does_not_double_a_transfer)
         RUN_UNTIL(b->held);
         if (i >= 2) {
             node_cut(b);
-            RUN_UNTIL(bg_peer_find(b->net, "a")->session &&
-                      bg_peer_find(b->net, "a")->session->receiving.offers.count);
+            RUN_UNTIL(node_session(b, "a") && node_session(b, "a")->receiving.offers.count);
         }
         node_finish(b, b->held);
         if (i < 2)
@@ -38,16 +37,16 @@ TEST(a_lost_acknowledgement_does_not_double_a_transfer)
     }
 }
 
-TEST(a_lost_refusal_does_not_reorder_a_lane)
+TEST(a_lost_refusal_does_not_reorder_a_sequence)
 {
     start_pair(over_tcp);
-    b->stalled_lane = "";
+    b->stalled_sequence = "";
     letter *first = letter_send(a, b, letter_make("", 1, 10, NULL));
     letter *second = letter_send(a, b, letter_make("", 2, 10, NULL));
     RUN_UNTIL(b->stalled);
     a->is_paused = true;
     bg_offer_refuse(b->stalled, &(barge_error){BARGE_NO_SPACE, "full"});
-    b->stalled_lane = NULL;
+    b->stalled_sequence = NULL;
     RUN_UNTIL(b->num_arrivals);
     node_cut(a);
     a->is_paused = false;
@@ -59,13 +58,13 @@ TEST(a_lost_refusal_does_not_reorder_a_lane)
 TEST(a_restart_loses_only_what_may_have_been_published)
 {
     start_pair(over_tcp);
-    b->stalled_lane = "";
+    b->stalled_sequence = "";
     letter *whole = letter_send(a, b, letter_make("", 1, 10, NULL));
     letter *unsent = letter_send(a, b, letter_make("", 2, BG_MIB, NULL));
     letter *cut = letter_send(a, b, letter_make("other", 3, 64 * BG_MIB, NULL));
     RUN_UNTIL(b->stalled && cut->transfer.state->pushed);
     node_kill(b);
-    b->stalled_lane = NULL;
+    b->stalled_sequence = NULL;
     node_revive(b);
     assert_failed(whole, BARGE_DATA_LOST, "unknown");
     assert_delivered(unsent);
@@ -77,14 +76,14 @@ TEST(a_restart_loses_only_what_may_have_been_published)
 TEST(an_orderly_restart_loses_nothing)
 {
     start_pair(over_tcp);
-    b->stalled_lane = "slow";
+    b->stalled_sequence = "slow";
     b->holds_arrivals = true;
     letter *waiting = letter_send(a, b, letter_make("slow", 1, 10, NULL));
     letter *held = letter_send(a, b, letter_make("", 2, BG_MIB, NULL));
     RUN_UNTIL(b->stalled && b->held);
     node_stop(b);
     assert_delivered(held);
-    b->stalled_lane = NULL;
+    b->stalled_sequence = NULL;
     node_revive(b);
     assert_delivered(waiting);
     assert_int_equal(b->num_arrivals, 2);
@@ -159,7 +158,7 @@ TEST(removing_a_peer_or_stopping_ends_transfers)
     assert_failed(mail, BARGE_PEER_UNAVAILABLE, "removed");
     node_link(a, b);
     bg_transfer_resend(&mail->transfer);
-    RUN_UNTIL(mail->transfer.state->session && mail->transfer.state->pushed);
+    RUN_UNTIL(mail->transfer.state->sending && mail->transfer.state->pushed);
     node_stop(a);
     assert_failed(mail, BARGE_DAEMON_UNAVAILABLE, "stopping");
     RUN_UNTIL(b->num_withdrawn == 2);
@@ -218,7 +217,7 @@ TEST(a_receiver_is_stopped_and_killed_in_the_middle_of_a_body)
 #define LANES 3
 #define LETTERS 120
 
-/* Each that was delivered arrived once and in its lane's order, and no other arrived. */
+/* Each that was delivered arrived once and in its sequence's order, and no other arrived. */
 static void check_arrivals(const node *receiver, letter *const mail[LETTERS])
 {
     int times[LETTERS] = {0};
@@ -283,7 +282,7 @@ int main(int argc, char **argv)
         be_far(argv);
     const struct CMUnitTest tests[] = {
         NET_TEST(a_lost_acknowledgement_does_not_double_a_transfer),
-        NET_TEST(a_lost_refusal_does_not_reorder_a_lane),
+        NET_TEST(a_lost_refusal_does_not_reorder_a_sequence),
         NET_TEST(a_restart_loses_only_what_may_have_been_published),
         NET_TEST(an_orderly_restart_loses_nothing),
         NET_TEST(a_transfer_in_doubt_is_found_and_not_doubled),

@@ -1,9 +1,8 @@
-/* A shared folder in which each daemon keeps a file with its address and its name. It is polled,
- * because network file systems send no notice of another node's changes. */
+#include "net/link/directory.h"
+
 #include "base/checksum.h"
 #include "base/paths.h"
 #include "base/text.h"
-#include "net/state.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -13,28 +12,28 @@
 #include <unistd.h>
 
 #define SUFFIX ".peer"
-#define MAX_CARD (BG_ADDRESS_TEXT_SIZE + BG_MAX_PEER_NAME + 2)
+#define MAX_CARD (BG_ADDRESS_TEXT_SIZE + BG_PEER_MAX_NAME + 2)
 #define MAX_CARDS 65536
 /* Daemons that start together find each other quickly, and a settled cluster costs little. */
 #define FIRST_PAUSE (50 * BG_MILLISECOND)
 #define LONGEST_PAUSE (2 * BG_SECOND)
 #define SCANS_PER_FULL_READ 16
 
-typedef struct bg_directory {
-    bg_net *net;
+struct bg_directory {
+    bg_self *self;
+    bg_peers *peers;
     char *folder;
     bg_writer own_path, own_card;
     bg_timer timer;
     bg_time pause;
     bg_job job;
     uint64_t scans;
-    bool is_scanning;
 
-    /* A scan's own. */
+    /* Used by the worker thread while it scans. */
     struct timespec changed_at;
     bool has_read;
     bg_writer cards; /* texts */
-} bg_directory;
+};
 
 /* Gives "" for anything that is not a small file. */
 static void read_card(int folder, const char *name, char card[MAX_CARD + 1])
@@ -90,7 +89,8 @@ static void scan(bg_job *job)
     DIR *folder = opendir(directory->folder);
     struct stat facts;
     if (folder && fstat(dirfd(folder), &facts) == 0) {
-        /* Two changes can share a time stamp, so a fresh stamp proves nothing. */
+        /* Two changes can share a time stamp. So an unchanged stamp shows that nothing has
+         * changed only once it is some seconds old. */
         bool is_settled = facts.st_mtim.tv_sec == directory->changed_at.tv_sec &&
                           facts.st_mtim.tv_nsec == directory->changed_at.tv_nsec &&
                           time(NULL) - facts.st_mtim.tv_sec > 4;
@@ -102,21 +102,17 @@ static void scan(bg_job *job)
         closedir(folder);
 }
 
-/* A card is the address on one line, and then the name. Anything else is somebody else's file. */
-static void heed_card(bg_directory *directory, const char *card)
+/* A file that is not a valid card is somebody else's, and is ignored. */
+static void heed_card(bg_directory *directory, const char *text)
 {
-    char text[MAX_CARD + 1];
-    snprintf(text, sizeof text, "%s", card);
-    char *name = strchr(text, '\n');
-    size_t size = strlen(text);
-    if (!name || text[size - 1] != '\n' || name == text + size - 1)
-        return;
-    text[size - 1] = *name++ = 0;
+    char card[MAX_CARD + 1];
+    snprintf(card, sizeof card, "%s", text);
+    const char *name = bg_peer_card_split(card);
     bg_address address;
-    if (bg_address_parse(text, &address, NULL) != BARGE_OK ||
-        bg_peer_check_name(name, NULL) != BARGE_OK || strcmp(name, directory->net->name) == 0)
+    if (!name || bg_address_parse(card, &address, NULL) != BARGE_OK ||
+        bg_peer_check_name(name, NULL) != BARGE_OK || strcmp(name, directory->self->name) == 0)
         return;
-    bg_peer *peer = bg_peer_get(directory->net, name);
+    bg_peer *peer = bg_peer_get(directory->peers, name);
     peer->announced_in = directory->scans;
     if (peer->origin == BG_ADDED)
         return;
@@ -128,12 +124,12 @@ static void heed_cards(bg_directory *directory)
 {
     for (bg_reader cards = bg_read(bg_written(&directory->cards)); cards.left;)
         heed_card(directory, bg_get_text(&cards));
-    BG_LIST_EACH (peer, &directory->net->peers, bg_peer, link)
+    BG_LIST_EACH (peer, &directory->peers->all, bg_peer, in_peers)
         if (peer->origin == BG_ANNOUNCED && peer->announced_in != directory->scans)
             bg_peer_stop_dialling(peer);
 }
 
-/* A later life of this daemon may have replaced the card already. */
+/* Removes the card only if it is still this daemon's: a successor may have replaced it. */
 static void retract(bg_job *job)
 {
     bg_directory *directory = BG_CONTAINER(job, bg_directory, job);
@@ -147,7 +143,7 @@ static void retract(bg_job *job)
 static void free_directory(bg_job *job)
 {
     bg_directory *directory = BG_CONTAINER(job, bg_directory, job);
-    bg_net_let_go(directory->net);
+    bg_self_release(directory->self);
     bg_writer_free(&directory->own_path);
     bg_writer_free(&directory->own_card);
     free(directory->folder);
@@ -159,53 +155,53 @@ static void start_scan(bg_timer *timer);
 static void after_scan(bg_job *job)
 {
     bg_directory *directory = BG_CONTAINER(job, bg_directory, job);
-    bg_net *net = directory->net;
-    if (directory->has_read && !net->is_stopping)
+    bg_self *self = directory->self;
+    if (directory->has_read && !self->is_stopping)
         heed_cards(directory);
     bg_writer_free(&directory->cards);
-    directory->is_scanning = directory->has_read = false;
+    directory->has_read = false;
     directory->pause = bg_min(directory->pause * 3 / 2, LONGEST_PAUSE);
-    if (net->is_stopping)
-        bg_job_start(net->loop, job, retract, free_directory);
+    if (self->is_stopping)
+        bg_job_start(self->loop, job, retract, free_directory);
     else
-        bg_timer_start(net->loop, &directory->timer, bg_after(directory->pause), start_scan);
+        bg_timer_start(self->loop, &directory->timer, bg_after(directory->pause), start_scan);
 }
 
 static void start_scan(bg_timer *timer)
 {
     bg_directory *directory = BG_CONTAINER(timer, bg_directory, timer);
     directory->scans++;
-    directory->is_scanning = true;
-    bg_job_start(directory->net->loop, &directory->job, scan, after_scan);
+    bg_job_start(directory->self->loop, &directory->job, scan, after_scan);
 }
 
-barge_status bg_directory_open(bg_net *net, const char *folder, const bg_address *own,
-                               barge_error *err)
+barge_status bg_directory_open(bg_peers *peers, const char *folder, const bg_address *own,
+                               bg_directory **opened, barge_error *err)
 {
+    bg_self *self = peers->self;
     bg_directory *directory = BG_NEW(bg_directory);
-    *directory = (bg_directory){net, bg_duplicate_text(folder), .pause = FIRST_PAUSE};
-    bg_net_hold(net);
-    /* A name is never a path. */
+    *directory = (bg_directory){
+        .self = self, .peers = peers, .folder = bg_duplicate_text(folder), .pause = FIRST_PAUSE};
+    self->num_references++;
+    /* The file is named by a hash, because a daemon's name may hold slashes and dots. */
     bg_put_format(&directory->own_path, "%s/%016" PRIx64 SUFFIX, folder,
-                  bg_checksum(net->name, strlen(net->name)));
+                  bg_checksum(self->name, strlen(self->name)));
     char address[BG_ADDRESS_TEXT_SIZE];
-    bg_put_format(&directory->own_card, "%s\n%s\n", bg_address_text(own, address), net->name);
+    bg_peer_card_encode(&directory->own_card, bg_address_text(own, address), self->name);
     barge_status status = announce(directory, err);
     if (status != BARGE_OK) {
         free_directory(&directory->job);
         return status;
     }
-    net->directory = directory;
+    *opened = directory;
     start_scan(&directory->timer);
     return BARGE_OK;
 }
 
-void bg_directory_close(bg_net *net)
+void bg_directory_close(bg_directory *directory)
 {
-    bg_directory *directory = net->directory;
-    net->directory = NULL;
-    if (!directory || directory->is_scanning)
+    /* Without its timer it is scanning, and after_scan will see that the daemon is stopping. */
+    if (!directory || !directory->timer.schedule)
         return;
     bg_timer_stop(&directory->timer);
-    bg_job_start(net->loop, &directory->job, retract, free_directory);
+    bg_job_start(directory->self->loop, &directory->job, retract, free_directory);
 }

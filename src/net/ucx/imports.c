@@ -1,8 +1,4 @@
-/* A peer's slabs that this daemon has open for cuda_ipc. Opening one proves that UCX can: where it
- * cannot, it copies through the host without a word. The driver counts the opens of a handle, so
- * while a slab is open here, UCX's own open and close of it map and unmap nothing. */
-#include "net/inbox.h"
-#include "net/ucx/probe_slab.h"
+#include "net/ucx/imports.h"
 
 _Static_assert(BG_PEER_IPC_HANDLE_SIZE == BG_IPC_HANDLE_SIZE, "SHARE carries one handle");
 
@@ -11,13 +7,13 @@ _Static_assert(BG_PEER_IPC_HANDLE_SIZE == BG_IPC_HANDLE_SIZE, "SHARE carries one
 
 typedef struct imported {
     bg_link link;
-    bg_peer_session *session;
+    bg_carrier *carrier;
     uint64_t id;
     bg_device *device;
     enum { ASKED, OPENING, SETTLED, CLOSING } state;
     bool is_retired;
     bg_share share;
-    bg_ucx_key probe;
+    bg_peer_key probe;
     bg_mapping mapping;
     barge_error error;
     bg_time retry_at; /* 0 until a body has been told of the failure */
@@ -25,9 +21,9 @@ typedef struct imported {
     bg_job closing;
 } imported;
 
-static bool has_slab(const bg_peer_session *session, uint64_t id)
+static bool has_slab(const bg_carrier *carrier, uint64_t id)
 {
-    BG_LIST_EACH (entry, &session->imports, imported, link)
+    BG_LIST_EACH (entry, &carrier->imports, imported, link)
         if (entry->id == id)
             return true;
     return false;
@@ -41,12 +37,12 @@ static void unmap(bg_job *job)
 static void unmapped(bg_job *job)
 {
     imported *entry = BG_CONTAINER(job, imported, closing);
-    bg_peer_session *session = entry->session;
+    bg_carrier *carrier = entry->carrier;
     bg_list_remove(&entry->link);
-    if (!has_slab(session, entry->id))
-        bg_peer_session_signal(session, BG_PEER_RETIRED, entry->id);
+    if (!has_slab(carrier, entry->id))
+        bg_peer_link_signal(carrier->link, BG_PEER_RETIRED, entry->id);
     free(entry);
-    bg_peer_session_release(session);
+    bg_peer_link_release(carrier->link);
 }
 
 static void retire(imported *entry)
@@ -55,7 +51,7 @@ static void retire(imported *entry)
     if (entry->state == OPENING || entry->state == CLOSING)
         return;
     entry->state = CLOSING;
-    bg_job_start(entry->session->net->loop, &entry->closing, unmap, unmapped);
+    bg_job_start(entry->carrier->link->self->loop, &entry->closing, unmap, unmapped);
 }
 
 static void open_slab(bg_ucx_task *task, ucp_ep_h endpoint)
@@ -64,7 +60,7 @@ static void open_slab(bg_ucx_task *task, ucp_ep_h endpoint)
     barge_error *err = &entry->error;
     if (bg_share_open(entry->device, &entry->share, false, &entry->mapping, err) != BARGE_OK)
         return;
-    err->status = bg_probe_slab_open(endpoint, entry->device, &entry->probe, err);
+    err->status = bg_ucx_probe_open(endpoint, entry->device, &entry->probe, err);
     if (err->status != BARGE_OK)
         bg_share_close(&entry->mapping);
 }
@@ -73,39 +69,39 @@ static void settle(bg_ucx_task *task)
 {
     imported *entry = BG_CONTAINER(task, imported, opening);
     free((void *)entry->probe.packed.data);
-    entry->probe = (bg_ucx_key){0};
+    entry->probe = (bg_peer_key){0};
     entry->state = SETTLED;
     if (entry->is_retired)
         retire(entry);
-    bg_pull_soon(entry->session);
+    entry->carrier->all->wake(entry->carrier);
 }
 
 static void heard_share(imported *entry, const bg_peer_share *share)
 {
-    bg_ucx_channel *channel = entry->session->carrier.channel;
+    bg_ucx_channel *channel = entry->carrier->channel.handle;
     if (share->problem[0] || !channel) {
         bg_error_set(&entry->error, BARGE_UNSUPPORTED, "%s",
                      channel ? share->problem : "the UCX channel has closed");
         settle(&entry->opening);
         return;
     }
-    bg_bytes key = share->probe_key;
-    entry->share = (bg_share){BG_SHARE_IPC, -1, share->size};
+    entry->share = (bg_share){.sharing = BG_SHARE_IPC, .fd = -1, .size = share->size};
     memcpy(entry->share.handle, share->handle.data, sizeof entry->share.handle);
-    entry->probe = (bg_ucx_key){share->probe_address, {bg_duplicate(key.data, key.size), key.size}};
+    entry->probe = (bg_peer_key){.address = share->probe.address,
+                                 .packed = bg_duplicate_bytes(share->probe.packed)};
     entry->state = OPENING;
-    /* This stands if the channel ends before it gets to the task. */
+    /* open_slab replaces this error, unless the channel ends before it runs. */
     bg_error_set(&entry->error, BARGE_PEER_UNAVAILABLE, "the UCX connection failed");
-    entry->opening = (bg_ucx_task){open_slab, settle};
+    entry->opening = (bg_ucx_task){.work = open_slab, .done = settle};
     bg_ucx_channel_start(channel, &entry->opening);
 }
 
-void bg_imports_heard(bg_peer_session *session, const bg_peer_message *message)
+void bg_imports_heard(bg_carrier *carrier, const bg_peer_message *message)
 {
     bool is_retiring = message->type == BG_PEER_RETIRE;
-    if (is_retiring && !has_slab(session, message->subject))
-        bg_peer_session_signal(session, BG_PEER_RETIRED, message->subject);
-    BG_LIST_EACH (entry, &session->imports, imported, link) {
+    if (is_retiring && !has_slab(carrier, message->subject))
+        bg_peer_link_signal(carrier->link, BG_PEER_RETIRED, message->subject);
+    BG_LIST_EACH (entry, &carrier->imports, imported, link) {
         if (entry->id == message->subject && is_retiring)
             retire(entry);
         else if (entry->id == message->subject && entry->state == ASKED)
@@ -117,10 +113,11 @@ static void ask(imported *entry)
 {
     entry->state = ASKED;
     entry->retry_at = 0;
-    bg_peer_session_signal(entry->session, BG_PEER_OPEN, entry->id);
+    bg_peer_link_signal(entry->carrier->link, BG_PEER_OPEN, entry->id);
 }
 
-/* Each failure is told at least once, so no body waits for ever on opens that keep failing. */
+/* A failure is returned at least once before the open is tried again. Otherwise a body could wait
+ * for ever on opens that keep failing. */
 static const barge_error *outcome_of(imported *entry)
 {
     if (entry->state == SETTLED && entry->error.status != BARGE_OK) {
@@ -132,32 +129,32 @@ static const barge_error *outcome_of(imported *entry)
     return entry->state == SETTLED ? &entry->error : NULL;
 }
 
-const barge_error *bg_import_open(bg_peer_session *session, uint64_t id, bg_device *device)
+const barge_error *bg_import_open(bg_carrier *carrier, uint64_t id, bg_device *device)
 {
-    BG_LIST_EACH (entry, &session->imports, imported, link)
+    BG_LIST_EACH (entry, &carrier->imports, imported, link)
         if (entry->id == id && entry->device == device)
             return outcome_of(entry);
     imported *made = BG_NEW(imported);
-    *made = (imported){.session = session, .id = id, .device = device};
-    bg_list_append(&session->imports, &made->link);
-    bg_peer_session_retain(session);
+    *made = (imported){.carrier = carrier, .id = id, .device = device};
+    bg_list_append(&carrier->imports, &made->link);
+    carrier->link->num_references++;
     ask(made);
     return NULL;
 }
 
-bool bg_imports_are_opening(const bg_peer_session *session)
+bool bg_imports_are_opening(const bg_carrier *carrier)
 {
-    BG_LIST_EACH (entry, &session->imports, imported, link)
+    BG_LIST_EACH (entry, &carrier->imports, imported, link)
         if (entry->state <= OPENING)
             return true;
     return false;
 }
 
-void bg_imports_close_if_over(bg_peer_session *session)
+void bg_imports_close_if_over(bg_carrier *carrier)
 {
     /* Until a channel has closed, a copy that it queued may still read them. */
-    if (session->conn || session->num_channels)
+    if (carrier->link->state != BG_LINK_ENDED || carrier->num_channels)
         return;
-    BG_LIST_EACH (entry, &session->imports, imported, link)
+    BG_LIST_EACH (entry, &carrier->imports, imported, link)
         retire(entry);
 }

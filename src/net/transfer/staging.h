@@ -1,17 +1,18 @@
 /* A bounded pool of pinned buffers, each of which holds one staged chunk. Every call and callback
  * is on the loop's thread. */
-#ifndef BG_NET_STAGING_H
-#define BG_NET_STAGING_H
+#ifndef BG_NET_TRANSFER_STAGING_H
+#define BG_NET_TRANSFER_STAGING_H
 
-#include "device/share.h"
-#include "loop/loop.h"
+#include "net/link/self.h"
+#include "net/ucx/ucx.h"
 
 /* However many peers have stalled, a pool has no more than this. */
 #define BG_STAGING_MAX_BUFFERS 128
 
-/* Zeros and a net make an empty pool. */
+/* Its owner fills the first two, and zeroes the rest. */
 typedef struct bg_staging {
-    struct bg_net *net;
+    bg_self *self;
+    bg_ucx *ucx;
     bg_list waiting, held, spare;
     size_t num_buffers; /* counting those that are being freed */
     bg_call serving;

@@ -1,9 +1,33 @@
 /* The receiver's side: inbox.c orders offers, records.c remembers their results, path.c chooses
  * how their bodies travel, and pull.c fetches them. All of it belongs to the loop's thread. */
-#ifndef BG_NET_INBOX_H
-#define BG_NET_INBOX_H
+#ifndef BG_NET_TRANSFER_INBOX_H
+#define BG_NET_TRANSFER_INBOX_H
 
-#include "net/state.h"
+#include "net/transfer/staging.h"
+#include "net/transfer/transfer.h"
+#include "net/ucx/carrier.h"
+
+/* The daemon, as the one to whom offers are made. */
+typedef struct bg_receiver {
+    bg_self *self;
+    void *owner;
+    void (*offered)(void *owner, bg_offer *offer);
+    size_t num_arrived; /* offers that it has yet to finish or refuse */
+} bg_receiver;
+
+/* The receiving side of one link. Its owner fills the first group, and zeroes the rest. */
+typedef struct bg_receiving {
+    bg_peer_link *link;
+    bg_carrier *carrier;
+    bg_staging *staging;
+
+    struct bg_inbox *inbox;
+    uint64_t last_chunk, credit_used;
+    bg_map by_try;
+    bg_list offers, pulling, asked; /* all offers; those with chunks left to pull; pulled chunks */
+    size_t num_chunks, num_staged;
+    bg_call asking;
+} bg_receiving;
 
 typedef enum bg_incoming_phase {
     BG_INCOMING_QUEUED,
@@ -16,19 +40,19 @@ typedef enum bg_incoming_phase {
 
 typedef struct bg_incoming {
     bg_offer offer;
-    struct bg_in_lane *lane;
+    struct bg_in_sequence *sequence;
     struct bg_offer_record *record; /* NULL once it is withdrawn or forgotten */
-    bg_link in_lane, in_session;
-    bg_link in_line; /* its lane's accepted offers, or its session's offers to pull */
+    bg_link in_sequence, in_receiving;
+    bg_link in_line; /* its sequence's accepted offers, or its link's offers to pull */
     bg_incoming_phase phase;
     bool is_withdrawn;
     bg_call withdrawing;
 
-    bg_peer_session *session; /* NULL when nobody waits for the result */
-    uint64_t ticket, cost;
+    bg_receiving *receiving; /* NULL when nobody waits for the result */
+    uint64_t try_number, cost;
 
     bg_bytes body; /* if it came with the offer */
-    bg_place room;
+    bg_place place;
     bg_peer_end source;
     bool is_ready, is_sent; /* the sender has said READY, and SENT */
     bool by_ucx, is_staged;
@@ -42,9 +66,10 @@ typedef struct bg_incoming {
 /* All that one life of one sender has offered. It outlasts links. */
 typedef struct bg_inbox {
     bg_link link;
+    bg_receiver *receiver;
     bg_peer *peer;
-    bg_incarnation incarnation;
-    bg_map lanes, records_by_id;
+    uint64_t incarnation;
+    bg_map sequences, records_by_id;
     bg_list records;
 } bg_inbox;
 
@@ -53,6 +78,7 @@ typedef struct bg_offer_record {
     bg_link link;
     uint64_t id;
     uint32_t round;
+    bool is_wanted; /* only while a RESUME is read */
     bg_incoming *incoming; /* until there is a result */
     barge_status status;
     uint64_t receipt;
@@ -66,12 +92,13 @@ bg_offer_record *bg_offer_record_open(bg_inbox *inbox, const bg_peer_offer *offe
 void bg_offer_record_drop(bg_inbox *inbox, bg_offer_record *entry);
 void bg_offer_records_keep_only(bg_inbox *inbox, bg_bytes ids);
 
-void bg_inbox_heard(bg_peer_session *session, const bg_peer_message *message);
-void bg_inbox_link_up(bg_peer_session *session);
-void bg_inbox_link_down(bg_peer_session *session);
-/* Withdraws all that have not arrived, without a word to the sender. */
-void bg_inbox_withdraw_all(bg_peer_session *session);
-void bg_inbox_free_all(bg_peer *peer);
+void bg_inbox_heard(bg_receiving *receiving, const bg_peer_message *message);
+/* Finds or adds the inbox of the peer's incarnation in `inboxes`, which start empty. */
+void bg_inbox_link_up(bg_receiving *receiving, bg_receiver *receiver, bg_list *inboxes);
+void bg_inbox_link_down(bg_receiving *receiving);
+/* Withdraws all that have not arrived, and does not tell the sender. */
+void bg_inbox_withdraw_all(bg_receiving *receiving);
+void bg_inbox_free_all(bg_list *inboxes);
 
 /* For pull.c. The first refuses an accepted offer, and withdraws it from the owner. The second is
  * called whenever a chunk of it has ended. */
@@ -85,12 +112,12 @@ barge_status bg_path_choose(bg_incoming *incoming, barge_error *err);
 /* Starts on the body of an accepted offer. */
 void bg_pull_start(bg_incoming *incoming);
 /* Asks for whatever chunks the windows now allow. */
-void bg_pull_soon(bg_peer_session *session);
-/* Registers a body's room on a worker, and then calls bg_pull_soon. */
+void bg_pull_soon(bg_receiving *receiving);
+/* Registers a body's place on a worker, and then calls bg_pull_soon. */
 void bg_pull_register(bg_incoming *incoming);
 /* Whether a body has its path, and is not yet all there. */
-bool bg_pull_has_begun(const bg_peer_session *session);
-void bg_pull_heard(bg_peer_session *session, const bg_peer_message *message);
-void bg_pull_link_down(bg_peer_session *session);
+bool bg_pull_has_begun(const bg_receiving *receiving);
+void bg_pull_heard(bg_receiving *receiving, const bg_peer_message *message);
+void bg_pull_link_down(bg_receiving *receiving);
 
 #endif

@@ -1,7 +1,8 @@
 /* Chooses a body's path. UCX is given device memory only where it can move it without the host: it
- * would otherwise copy each segment on its own thread, slowly and without a word. */
+ * would otherwise copy each segment on its own thread, slowly and silently. */
 #include "base/text.h"
-#include "net/inbox.h"
+#include "net/transfer/inbox.h"
+#include "net/ucx/imports.h"
 
 #include <stdio.h>
 
@@ -24,29 +25,31 @@ static uint64_t chunk_size_for(const bg_incoming *incoming, const bg_ucx_lanes *
 
 static bool is_between_gpus_of_one_host(const bg_incoming *incoming)
 {
-    return incoming->session->peer->is_same_host && incoming->source.memory == BG_MEMORY_DEVICE &&
+    return incoming->receiving->carrier->peer->is_same_host &&
+           incoming->source.memory == BG_MEMORY_DEVICE &&
            (incoming->source.can_cuda_ipc ||
             incoming->offer.header.device.type == BARGE_DEVICE_CUDA) &&
-           incoming->room.slab->device->id.type == BARGE_DEVICE_CUDA;
+           incoming->place.slab->device->id.type == BARGE_DEVICE_CUDA;
 }
 
 /* Why cuda_ipc cannot carry a body between GPUs of one host: "" if it can, and NULL if that is not
  * known yet. */
 static const char *hindrance_to_cuda_ipc(const bg_incoming *incoming, const bg_peer_end *to)
 {
-    bg_peer_session *session = incoming->session;
-    if (!session->carrier.lanes.has_cuda_ipc)
+    bg_receiving *receiving = incoming->receiving;
+    if (!receiving->carrier->channel.lanes.has_cuda_ipc)
         return "UCX has no cuda_ipc lane to it";
     if (!incoming->source.can_cuda_ipc || !to->can_cuda_ipc)
         return "the table is not in a cudaMalloc slab that UCX can register, at both ends";
-    /* As an endpoint ends, UCX closes all that it has open of that peer, even for a newer one. */
-    if (session->peer->num_channels > 1)
+    /* When an endpoint ends, UCX closes every slab of that peer, even those that a newer endpoint
+     * uses. So the body waits until the older channel has gone. */
+    if (receiving->carrier->history->num_channels > 1)
         return NULL;
     /* A sender without BG_PEER_OPENS_SLABS names no slab, so only UCX can open it. */
     if (!incoming->source.slab)
         return "";
     const barge_error *outcome =
-        bg_import_open(session, incoming->source.slab, incoming->room.slab->device);
+        bg_import_open(receiving->carrier, incoming->source.slab, incoming->place.slab->device);
     return !outcome ? NULL : outcome->status == BARGE_OK ? "" : outcome->message;
 }
 
@@ -58,36 +61,37 @@ static const char *hindrance_to_gpu_direct(const bg_incoming *incoming, const bg
         return "its NICs cannot register its GPU memory, by dma-buf or by nvidia-peermem";
     if (to->memory == BG_MEMORY_DEVICE && !to->can_rdma)
         return "this node's NICs cannot register its GPU memory, by dma-buf or by nvidia-peermem";
-    if (!incoming->session->carrier.lanes.has_rdma_read)
+    if (!incoming->receiving->carrier->channel.lanes.has_rdma_read)
         return "UCX has no lane that reads its memory, and would copy through the host";
     return "";
 }
 
 static bool has_end_on_gpu(const bg_incoming *incoming)
 {
-    return incoming->room.slab->device->id.type == BARGE_DEVICE_CUDA ||
+    return incoming->place.slab->device->id.type == BARGE_DEVICE_CUDA ||
            (incoming->source.memory == BG_MEMORY_DEVICE &&
             incoming->offer.header.device.type == BARGE_DEVICE_CUDA);
 }
 
 static bool can_go_by_rdma(const bg_incoming *incoming, const bg_peer_end *to)
 {
-    if (!incoming->session->carrier.lanes.is_rdma || incoming->source.memory == BG_MEMORY_FILE)
+    if (!incoming->receiving->carrier->channel.lanes.is_rdma ||
+        incoming->source.memory == BG_MEMORY_FILE)
         return false;
     const char *hindrance = hindrance_to_gpu_direct(incoming, to);
     if (has_end_on_gpu(incoming))
-        bg_fallback_note(incoming->session->peer, BG_FALLBACK_GPU_DIRECT, hindrance);
+        bg_fallback_note(incoming->receiving->carrier, BG_FALLBACK_GPU_DIRECT, hindrance);
     return !hindrance[0];
 }
 
 static void set_path(bg_incoming *incoming, const bg_peer_end *to, bool by_ipc)
 {
-    const struct bg_carrier *carrier = &incoming->session->carrier;
-    const bg_ucx_lanes *lanes = &carrier->lanes;
+    const struct bg_carrier_channel *channel = &incoming->receiving->carrier->channel;
+    const bg_ucx_lanes *lanes = &channel->lanes;
     const bg_peer_end *from = &incoming->source;
     bool from_host = from->memory == BG_MEMORY_HOST, to_host = to->memory == BG_MEMORY_HOST;
     bool by_rdma = !by_ipc && can_go_by_rdma(incoming, to);
-    incoming->by_ucx = carrier->state == BG_CARRIER_READY;
+    incoming->by_ucx = channel->state == BG_CHANNEL_READY;
     incoming->is_staged = !by_ipc && !by_rdma && !(from_host && to_host);
     const char *transport = by_ipc ? "cuda_ipc" : incoming->by_ucx ? lanes->host_transport : "tls";
     snprintf(incoming->path, sizeof incoming->path, "%s%s", transport,
@@ -97,18 +101,20 @@ static void set_path(bg_incoming *incoming, const bg_peer_end *to, bool by_ipc)
 
 barge_status bg_path_choose(bg_incoming *incoming, barge_error *err)
 {
-    const bg_peer_session *session = incoming->session;
-    bg_peer_end from = incoming->source, to = bg_carrier_end(session->net, incoming->room.slab);
+    const bg_receiving *receiving = incoming->receiving;
+    bg_peer_end from = incoming->source,
+                to = bg_carrier_end(receiving->carrier, incoming->place.slab);
     bool by_ipc = false;
-    if (session->carrier.state == BG_CARRIER_READY && is_between_gpus_of_one_host(incoming)) {
+    if (receiving->carrier->channel.state == BG_CHANNEL_READY &&
+        is_between_gpus_of_one_host(incoming)) {
         const char *hindrance = hindrance_to_cuda_ipc(incoming, &to);
         if (!hindrance)
             return BARGE_OK;
-        bg_fallback_note(session->peer, BG_FALLBACK_CUDA_IPC, hindrance);
+        bg_fallback_note(receiving->carrier, BG_FALLBACK_CUDA_IPC, hindrance);
         by_ipc = !hindrance[0];
     }
-    if (!by_ipc && session->carrier.lanes.is_rdma &&
-        bg_ucx_must_try_rdma(session->net->ucx, incoming->room.slab)) {
+    if (!by_ipc && receiving->carrier->channel.lanes.is_rdma &&
+        bg_ucx_must_try_rdma(receiving->carrier->all->ucx, incoming->place.slab)) {
         bg_pull_register(incoming);
         return BARGE_OK;
     }
@@ -119,7 +125,9 @@ barge_status bg_path_choose(bg_incoming *incoming, barge_error *err)
         return bg_fail(err, BARGE_UNSUPPORTED,
                        "require_gpu_direct is set on %s, and the only path is %s; `barge doctor` "
                        "says what is missing",
-                       bg_quote(to.requires_direct ? session->net->name : session->peer->name).text,
+                       bg_quote(to.requires_direct ? receiving->link->self->name
+                                                   : receiving->carrier->peer->name)
+                           .text,
                        incoming->path);
     return BARGE_OK;
 }

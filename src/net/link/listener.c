@@ -1,7 +1,8 @@
-/* Accepts connections, and bounds what strangers can cost. */
+#include "net/link/listener.h"
+
 #include "base/log.h"
 #include "net/link/descriptors.h"
-#include "net/state.h"
+#include "net/link/hello.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -10,44 +11,43 @@
 #define ACCEPTS_PER_TURN 16
 #define PAUSE (100 * BG_MILLISECOND)
 
-typedef struct bg_listener {
+struct bg_peer_listener {
     uv_poll_t poll;
-    bg_net *net;
+    bg_peers *peers;
     int fd;
     bg_timer pause;
-} bg_listener;
+};
 
 static void on_knock(uv_poll_t *poll, int status, int events);
 
 static void resume(bg_timer *timer)
 {
-    uv_poll_start(&BG_CONTAINER(timer, bg_listener, pause)->poll, UV_READABLE, on_knock);
+    uv_poll_start(&BG_CONTAINER(timer, bg_peer_listener, pause)->poll, UV_READABLE, on_knock);
 }
 
-static void admit(bg_net *net, int fd, const struct sockaddr_storage *from)
+static void admit(bg_peers *peers, int fd, const struct sockaddr_storage *from)
 {
     /* The oldest makes way, so that idle connections cannot lock a real peer out. */
-    if (net->strangers.count >= MAX_STRANGERS) {
-        bg_peer_session *oldest = BG_ITEM(net->strangers.first, bg_peer_session, link);
-        bg_peer_session_break(oldest, "too many connections have not shown the key");
-        bg_peer_session_end(oldest);
-    }
-    bg_peer_session *session = bg_peer_session_open(net, fd, NULL);
-    session->origin = bg_address_of(from);
-    bg_list_append(&net->strangers, &session->link);
+    if (peers->strangers.count >= MAX_STRANGERS)
+        bg_peer_link_end(BG_ITEM(peers->strangers.first, bg_peer_link, in_strangers),
+                         "too many connections have not shown the key");
+    bg_peer_link *link = bg_peer_link_open(peers->self, fd, bg_tls_answer(&peers->tls),
+                                           &bg_hello_as_listener, peers);
+    link->origin = bg_address_of(from);
+    bg_list_append(&peers->strangers, &link->in_strangers);
 }
 
 static void on_knock(uv_poll_t *poll, int status, int events)
 {
     (void)events;
-    bg_listener *listener = poll->data;
+    bg_peer_listener *listener = poll->data;
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         struct sockaddr_storage from;
         socklen_t size = sizeof from;
         int fd =
             accept4(listener->fd, (struct sockaddr *)&from, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd >= 0) {
-            admit(listener->net, fd, &from);
+            admit(listener->peers, fd, &from);
             continue;
         }
         if (status == 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED))
@@ -75,7 +75,8 @@ static barge_status listen_on(int fd, struct sockaddr_storage *address, barge_er
     return bg_fail_errno(err, "cannot listen on %s", text);
 }
 
-barge_status bg_listener_open(bg_net *net, struct sockaddr_storage *address, barge_error *err)
+barge_status bg_peer_listener_open(bg_peers *peers, struct sockaddr_storage *address,
+                                   bg_peer_listener **opened, barge_error *err)
 {
     int fd = socket(address->ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     barge_status status = listen_on(fd, address, err);
@@ -84,10 +85,9 @@ barge_status bg_listener_open(bg_net *net, struct sockaddr_storage *address, bar
             close(fd);
         return status;
     }
-    bg_listener *listener = net->listener = BG_NEW(bg_listener);
-    listener->net = net;
-    listener->fd = fd;
-    BG_ASSERT(uv_poll_init(net->loop, &listener->poll, fd) == 0);
+    bg_peer_listener *listener = *opened = BG_NEW(bg_peer_listener);
+    *listener = (bg_peer_listener){.peers = peers, .fd = fd};
+    BG_ASSERT(uv_poll_init(peers->self->loop, &listener->poll, fd) == 0);
     listener->poll.data = listener;
     resume(&listener->pause);
     return BARGE_OK;
@@ -98,12 +98,10 @@ static void free_listener(uv_handle_t *poll)
     free(poll->data);
 }
 
-void bg_listener_close(bg_net *net)
+void bg_peer_listener_close(bg_peer_listener *listener)
 {
-    bg_listener *listener = net->listener;
     if (!listener)
         return;
-    net->listener = NULL;
     bg_timer_stop(&listener->pause);
     uv_close((uv_handle_t *)&listener->poll, free_listener);
     close(listener->fd);

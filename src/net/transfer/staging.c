@@ -1,6 +1,4 @@
-#include "net/staging.h"
-
-#include "net/state.h"
+#include "net/transfer/staging.h"
 
 #define POOL_BUFFERS 10
 
@@ -21,7 +19,7 @@ static void free_memory(bg_job *job)
     buffer *spare = BG_CONTAINER(job, buffer, job);
     if (!spare->memory.base)
         return;
-    bg_ucx_forget(spare->pool->net->ucx, &spare->memory);
+    bg_ucx_forget(spare->pool->ucx, &spare->memory);
     bg_pinned_free(spare->device, spare->memory.base);
     spare->memory.base = NULL;
 }
@@ -35,14 +33,14 @@ static void free_buffer(bg_job *job)
     free(spare);
     pool->num_buffers--;
     if (pool->waiting.first)
-        bg_call_soon(pool->net->loop, &pool->serving, serve);
-    bg_net_let_go(pool->net);
+        bg_call_soon(pool->self->loop, &pool->serving, serve);
+    bg_self_release(pool->self);
 }
 
 static void discard(buffer *spare)
 {
-    bg_net_hold(spare->pool->net);
-    bg_job_start(spare->pool->net->loop, &spare->job, free_memory, free_buffer);
+    spare->pool->self->num_references++;
+    bg_job_start(spare->pool->self->loop, &spare->job, free_memory, free_buffer);
 }
 
 static void allocate(bg_job *job)
@@ -52,7 +50,8 @@ static void allocate(bg_job *job)
     void *data = NULL;
     bg_pinned_alloc(stage->device, BG_PEER_MAX_STAGED, &data, &stage->error);
     stage->buffer->device = stage->device;
-    stage->buffer->memory = (bg_mapping){bg_host(), data, BG_PEER_MAX_STAGED};
+    stage->buffer->memory =
+        (bg_mapping){.device = bg_host(), .base = data, .size = BG_PEER_MAX_STAGED};
 }
 
 static void hand_over(bg_job *job)
@@ -81,11 +80,11 @@ static void grant(bg_staging *pool, bg_stage *stage)
     if (suits(stage->buffer, stage->device))
         hand_over(&stage->job);
     else
-        bg_job_start(pool->net->loop, &stage->job, allocate, hand_over);
+        bg_job_start(pool->self->loop, &stage->job, allocate, hand_over);
 }
 
-/* When the pool next has room, if nothing is released. */
-static bg_time room_at(const bg_staging *pool)
+/* When the pool can next grant a buffer, if nothing is released. */
+static bg_time next_grant_at(const bg_staging *pool)
 {
     if (!pool->spare.count && pool->num_buffers >= BG_STAGING_MAX_BUFFERS)
         return BG_NEVER;
@@ -102,10 +101,10 @@ static void lose_patience(bg_timer *timer);
 static void serve(bg_call *call)
 {
     bg_staging *pool = BG_CONTAINER(call, bg_staging, serving);
-    while (pool->waiting.first && room_at(pool) <= bg_now())
+    while (pool->waiting.first && next_grant_at(pool) <= bg_now())
         grant(pool, BG_ITEM(pool->waiting.first, bg_stage, link));
-    bg_timer_start(pool->net->loop, &pool->patience, pool->waiting.first ? room_at(pool) : BG_NEVER,
-                   lose_patience);
+    bg_timer_start(pool->self->loop, &pool->patience,
+                   pool->waiting.first ? next_grant_at(pool) : BG_NEVER, lose_patience);
 }
 
 static void lose_patience(bg_timer *timer)
@@ -120,7 +119,7 @@ void bg_stage_request(bg_staging *pool, bg_stage *stage, bg_device *device,
     stage->device = device;
     stage->granted = granted;
     bg_list_append(&pool->waiting, &stage->link);
-    bg_call_soon(pool->net->loop, &pool->serving, serve);
+    bg_call_soon(pool->self->loop, &pool->serving, serve);
 }
 
 void bg_stage_release(bg_stage *stage)
@@ -134,7 +133,7 @@ void bg_stage_release(bg_stage *stage)
     else
         discard(stage->buffer);
     if (pool->waiting.first)
-        bg_call_soon(pool->net->loop, &pool->serving, serve);
+        bg_call_soon(pool->self->loop, &pool->serving, serve);
 }
 
 void bg_staging_close(bg_staging *pool)

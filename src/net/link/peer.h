@@ -1,0 +1,88 @@
+/* The table of peers, and dialling them. Every call and callback is on the loop's thread. */
+#ifndef BG_NET_LINK_PEER_H
+#define BG_NET_LINK_PEER_H
+
+#include "base/map.h"
+#include "net/link/link.h"
+
+typedef struct bg_peers bg_peers;
+
+/* A peer that is removed is only unlisted: it may dial in again, and what it has delivered must
+ * still be known then. */
+typedef struct bg_peer {
+    bg_link in_peers;
+    bg_peers *peers;
+    char *name;
+    char address[BG_ADDRESS_TEXT_SIZE];
+    bool is_listed;
+    enum { BG_DIALS_IN, BG_ANNOUNCED, BG_ADDED } origin;
+    uint64_t announced_in; /* the last scan of the directory that had it */
+
+    bg_peer_link *link; /* that is up, or has only just broken */
+    bg_peer_link *dialling;
+    struct bg_host_lookup *lookup;
+    bg_timer redial;
+    bg_call tidying;
+    unsigned failed_dials, key_attempt;
+    char problem[BG_PROBLEM_SIZE]; /* why it has no link */
+
+    /* From its last hello. */
+    uint64_t incarnation, serial, features;
+    bool is_same_host;
+    char version[32];
+
+    /* Kept by those who use its link. */
+    size_t num_transfers, num_waiting; /* that are not released; that are not done */
+    uint64_t bytes_sent, bytes_received;
+    char path[BG_PATH_SIZE];
+} bg_peer;
+
+typedef struct bg_peers_events {
+    /* The owner allocates each peer, zeroed, so that it can keep its own state beside it. */
+    bg_peer *(*make)(bg_peers *peers);
+    void (*free)(bg_peer *peer);
+    /* The owner takes `peer->link` over, and calls bg_peer_unlinked when that has ended. */
+    void (*linked)(bg_peer *peer, const bg_peer_hello *hello);
+    /* For a link that is being dialled, whose owner is the peer. */
+    const bg_peer_link_events *dialling;
+} bg_peers_events;
+
+/* Its owner fills the first group, and zeroes the rest. */
+struct bg_peers {
+    bg_self *self;
+    const bg_peers_events *events;
+    bg_tls tls;
+    const char *ucx_terms; /* for the hello */
+    bool has_directory; /* a name that is unknown now may still be announced */
+
+    bg_list all;
+    bg_map by_name;
+    bg_peer **listed; /* those that users see */
+    size_t num_listed, listed_capacity;
+    bg_list strangers; /* links that were accepted and have not said hello; the oldest first */
+    bg_time next_stranger_warning;
+};
+
+/* Frees every peer and closes `tls`, once no link is left. */
+void bg_peers_close(bg_peers *peers);
+
+barge_status bg_peer_check_name(const char *name, barge_error *err);
+bg_peer *bg_peer_find(const bg_peers *peers, const char *name);
+/* Makes an unlisted one if there is none. The table owns it. */
+bg_peer *bg_peer_get(bg_peers *peers, const char *name);
+/* Lists it, and keeps a link to `address` from now on. */
+void bg_peer_keep_linked(bg_peer *peer, const bg_address *address);
+void bg_peer_stop_dialling(bg_peer *peer);
+/* Cuts a long backoff short, because a transfer waits. */
+void bg_peer_hurry(bg_peer *peer);
+/* Unlists it, and breaks its link. */
+void bg_peer_remove(bg_peer *peer);
+/* Frees it later, if it was only ever a name that transfers waited for. */
+void bg_peer_tidy(bg_peer *peer);
+
+/* What became of a link. The first calls the table's owner. */
+void bg_peer_linked(bg_peer *peer, bg_peer_link *link, const bg_peer_hello *hello);
+void bg_peer_unlinked(bg_peer *peer);
+void bg_peer_dial_ended(bg_peer_link *link);
+
+#endif

@@ -1,0 +1,266 @@
+/* Fetches a body. A chunk is asked for only once it has a place to land, so
+ * nothing ever waits in UCX or in the link. */
+#include "base/checksum.h"
+#include "net/transfer/inbox.h"
+
+/* Chunks on their way. They overlap a body's stages, and bound how long other bodies wait. */
+#define BODY_WINDOW 6
+/* On a direct path the channel limits what flows at once. The window is wider there, so that the
+ * channel's thread does not run out of chunks while either daemon's loop is busy. */
+#define DIRECT_BODY_WINDOW 16
+#define LINK_WINDOW 48
+#define LINK_STAGED_WINDOW 8
+
+#define URGENT_BODY (2 * BG_MIB)
+
+typedef struct incoming_chunk {
+    bg_incoming *incoming;
+    bg_receiving *receiving;
+    uint64_t offset;
+    bool needs_check, needs_upload, is_damaged;
+    bg_link in_asked;
+    bg_ucx_chunk ucx;
+    bg_stage stage;
+    bg_job job;
+} incoming_chunk;
+
+static void on_carried(bg_ucx_chunk *ucx);
+
+static incoming_chunk *make_chunk(bg_incoming *incoming, uint64_t size)
+{
+    bg_receiving *receiving = incoming->receiving;
+    incoming_chunk *chunk = BG_NEW(incoming_chunk);
+    *chunk = (incoming_chunk){
+        .incoming = incoming,
+        .receiving = receiving,
+        .offset = incoming->pulled,
+        .ucx = {.header.number = ++receiving->last_chunk, .size = size, .done = on_carried}};
+    chunk->needs_upload = incoming->is_staged && !bg_is_host(incoming->place.slab->device);
+    receiving->link->num_references++;
+    receiving->num_chunks++;
+    receiving->num_staged += incoming->is_staged;
+    incoming->num_chunks++;
+    incoming->pulled += size;
+    return chunk;
+}
+
+static void retire(incoming_chunk *chunk, bool has_landed)
+{
+    bg_incoming *incoming = chunk->incoming;
+    bg_receiving *receiving = chunk->receiving;
+    incoming->landed += has_landed ? chunk->ucx.size : 0;
+    incoming->num_chunks--;
+    receiving->num_chunks--;
+    receiving->num_staged -= incoming->is_staged;
+    bg_list_remove(&chunk->in_asked);
+    bg_stage_release(&chunk->stage);
+    free(chunk);
+    bg_incoming_advanced(incoming);
+    bg_pull_soon(receiving);
+    bg_peer_link_release(receiving->link);
+}
+
+/* On a worker. The place does not change while it has chunks. */
+static void land(bg_job *job)
+{
+    incoming_chunk *chunk = BG_CONTAINER(job, incoming_chunk, job);
+    const bg_ucx_chunk *ucx = &chunk->ucx;
+    const bg_place *place = &chunk->incoming->place;
+    chunk->is_damaged =
+        chunk->needs_check && bg_checksum(ucx->data, ucx->size) != ucx->header.checksum;
+    if (chunk->needs_upload && !chunk->is_damaged)
+        bg_copy(place->slab->device, place->data + chunk->offset, bg_host(), ucx->data, ucx->size,
+                &chunk->stage.error);
+}
+
+static void after_landing(bg_job *job)
+{
+    incoming_chunk *chunk = BG_CONTAINER(job, incoming_chunk, job);
+    bool has_failed = chunk->stage.error.status != BARGE_OK;
+    if (chunk->is_damaged)
+        bg_peer_link_break(chunk->receiving->link, "a chunk from it failed its checksum");
+    if (has_failed)
+        bg_incoming_fail(chunk->incoming, &chunk->stage.error);
+    retire(chunk, !chunk->is_damaged && !has_failed);
+}
+
+static void received(incoming_chunk *chunk)
+{
+    bg_list_remove(&chunk->in_asked);
+    if (chunk->incoming->is_staged && !chunk->incoming->is_withdrawn)
+        bg_job_start(chunk->receiving->link->self->loop, &chunk->job, land, after_landing);
+    else
+        retire(chunk, true);
+}
+
+static void on_carried(bg_ucx_chunk *ucx)
+{
+    incoming_chunk *chunk = BG_CONTAINER(ucx, incoming_chunk, ucx);
+    bg_carrier_account(chunk->receiving->carrier, ucx);
+    if (ucx->has_moved)
+        received(chunk);
+    else
+        retire(chunk, false);
+}
+
+static void ask(incoming_chunk *chunk)
+{
+    bg_incoming *incoming = chunk->incoming;
+    bg_receiving *receiving = chunk->receiving;
+    chunk->ucx.is_urgent = incoming->offer.header.size <= URGENT_BODY;
+    chunk->needs_check = incoming->is_staged;
+    bg_list_append(&receiving->asked, &chunk->in_asked);
+    if (incoming->by_ucx)
+        bg_ucx_channel_expect(receiving->carrier->channel.handle, &chunk->ucx);
+    bg_peer_pull pull = {.chunk = chunk->ucx.header.number,
+                         .offset = chunk->offset,
+                         .size = chunk->ucx.size,
+                         .by_ucx = incoming->by_ucx,
+                         .is_staged = incoming->is_staged};
+    bg_peer_link_send(
+        receiving->link,
+        &(bg_peer_message){.type = BG_PEER_PULL, .subject = incoming->try_number, .pull = pull});
+}
+
+static void on_staged(bg_stage *stage)
+{
+    incoming_chunk *chunk = BG_CONTAINER(stage, incoming_chunk, stage);
+    chunk->ucx.data = stage->data;
+    chunk->ucx.slab = stage->slab;
+    if (!stage->data)
+        bg_incoming_fail(chunk->incoming, &stage->error);
+    if (chunk->incoming->is_withdrawn)
+        retire(chunk, false);
+    else
+        ask(chunk);
+}
+
+static void register_place(bg_job *job)
+{
+    incoming_chunk *chunk = BG_CONTAINER(job, incoming_chunk, job);
+    bg_ucx_register(chunk->receiving->carrier->all->ucx, chunk->incoming->place.slab);
+}
+
+static void after_registering(bg_job *job)
+{
+    retire(BG_CONTAINER(job, incoming_chunk, job), false);
+}
+
+/* The job counts as a chunk of no bytes, so that the offer cannot be withdrawn from its owner, and
+ * its slab freed, while UCX registers that slab. */
+void bg_pull_register(bg_incoming *incoming)
+{
+    bg_job_start(incoming->receiving->link->self->loop, &make_chunk(incoming, 0)->job,
+                 register_place, after_registering);
+}
+
+bool bg_pull_has_begun(const bg_receiving *receiving)
+{
+    BG_LIST_EACH (incoming, &receiving->offers, bg_incoming, in_receiving)
+        if (incoming->phase == BG_INCOMING_MOVING && incoming->chunk_size)
+            return true;
+    return receiving->num_chunks > 0;
+}
+
+/* False if it must wait for its path, or for the windows. */
+static bool pull_chunk(bg_incoming *incoming)
+{
+    bg_receiving *receiving = incoming->receiving;
+    barge_error err;
+    if (!incoming->chunk_size &&
+        (incoming->num_chunks || receiving->carrier->channel.yield != BG_YIELD_NO))
+        return false;
+    if (!incoming->chunk_size && bg_path_choose(incoming, &err) != BARGE_OK) {
+        bg_incoming_fail(incoming, &err);
+        return true;
+    }
+    if (!incoming->chunk_size)
+        return false;
+    size_t window = incoming->by_ucx && !incoming->is_staged ? DIRECT_BODY_WINDOW : BODY_WINDOW;
+    if (incoming->num_chunks >= window || receiving->num_chunks >= LINK_WINDOW ||
+        (incoming->is_staged && receiving->num_staged >= LINK_STAGED_WINDOW))
+        return false;
+    uint64_t left = incoming->offer.header.size - incoming->pulled;
+    incoming_chunk *chunk = make_chunk(incoming, bg_min(left, incoming->chunk_size));
+    bg_list_remove(&incoming->in_line);
+    if (left > incoming->chunk_size)
+        bg_list_append(&receiving->pulling, &incoming->in_line);
+    if (chunk->needs_upload) {
+        bg_stage_request(chunk->receiving->staging, &chunk->stage, incoming->place.slab->device,
+                         on_staged);
+        return true;
+    }
+    chunk->ucx.data = incoming->place.data + chunk->offset;
+    chunk->ucx.slab = incoming->place.slab;
+    ask(chunk);
+    return true;
+}
+
+/* Bodies take turns, a chunk at a time. */
+static void pull_all(bg_call *call)
+{
+    bg_receiving *receiving = BG_CONTAINER(call, bg_receiving, asking);
+    bg_list *pulling = &receiving->pulling;
+    if (!pulling->first || bg_peer_link_is_broken(receiving->link) ||
+        !bg_carrier_prepare(receiving->carrier))
+        return;
+    for (bool has_pulled = true; has_pulled;) {
+        has_pulled = false;
+        BG_LIST_EACH (incoming, pulling, bg_incoming, in_line)
+            has_pulled |= pull_chunk(incoming);
+    }
+}
+
+void bg_pull_soon(bg_receiving *receiving)
+{
+    if (receiving->pulling.first)
+        bg_call_soon(receiving->link->self->loop, &receiving->asking, pull_all);
+}
+
+void bg_pull_start(bg_incoming *incoming)
+{
+    bg_receiving *receiving = incoming->receiving;
+    if (!incoming->body.size || receiving->carrier->all->require_gpu_direct) {
+        incoming->body.size = 0;
+        bg_peer_link_signal(receiving->link, BG_PEER_ACCEPT, incoming->try_number);
+        return;
+    }
+    /* It came with the offer, and has only to reach the device. */
+    strcat(incoming->path, "+staged");
+    incoming->is_staged = incoming->is_sent = true;
+    incoming_chunk *chunk = make_chunk(incoming, incoming->body.size);
+    chunk->ucx.data = (uint8_t *)incoming->body.data;
+    received(chunk);
+}
+
+static incoming_chunk *find_asked(bg_receiving *receiving, uint64_t number)
+{
+    BG_LIST_EACH (chunk, &receiving->asked, incoming_chunk, in_asked)
+        if (chunk->ucx.header.number == number)
+            return chunk;
+    return NULL;
+}
+
+void bg_pull_heard(bg_receiving *receiving, const bg_peer_message *message)
+{
+    incoming_chunk *chunk = find_asked(receiving, message->subject);
+    bool by_ucx = chunk && chunk->incoming->by_ucx;
+    if (chunk && message->type == BG_PEER_SKIP && chunk->incoming->is_withdrawn &&
+        (!by_ucx || bg_ucx_channel_recall(receiving->carrier->channel.handle, &chunk->ucx))) {
+        retire(chunk, false);
+    } else if (chunk && message->type == BG_PEER_DATA && !by_ucx &&
+               message->data.bytes.size == chunk->ucx.size) {
+        memcpy(chunk->ucx.data, message->data.bytes.data, chunk->ucx.size);
+        chunk->ucx.header.checksum = message->data.checksum;
+        received(chunk);
+    } else {
+        bg_peer_link_break(receiving->link, "it answered a pull that was not made");
+    }
+}
+
+void bg_pull_link_down(bg_receiving *receiving)
+{
+    BG_LIST_EACH (chunk, &receiving->asked, incoming_chunk, in_asked)
+        if (!chunk->incoming->by_ucx)
+            retire(chunk, false);
+}

@@ -1,0 +1,220 @@
+/* Gives a receiver the chunks that it pulls. Each pull is answered once, by its bytes or a SKIP. */
+#include "base/checksum.h"
+#include "net/transfer/outbox.h"
+#include "net/ucx/exports.h"
+
+typedef struct outgoing_chunk {
+    bg_outgoing *outgoing;
+    bg_sending *sending;
+    uint64_t offset;
+    bool by_ucx;
+    bg_ucx_chunk ucx;
+    bg_stage stage;
+    bg_job job;
+} outgoing_chunk;
+
+static bool is_wanted(const outgoing_chunk *chunk)
+{
+    const bg_outgoing *outgoing = chunk->outgoing;
+    return outgoing->sending == chunk->sending && !outgoing->error &&
+           !bg_peer_link_is_broken(chunk->sending->link);
+}
+
+static void retire(outgoing_chunk *chunk, bool has_moved)
+{
+    bg_outgoing *outgoing = chunk->outgoing;
+    bg_sending *sending = chunk->sending;
+    if (has_moved && is_wanted(chunk))
+        outgoing->pushed += chunk->ucx.size;
+    bool is_last = is_wanted(chunk) && outgoing->pushed == outgoing->transfer->header.size;
+    bg_stage_release(&chunk->stage);
+    free(chunk);
+    sending->num_chunks--;
+    outgoing->num_chunks--;
+    /* With RDMA or CUDA IPC a receiver can read memory that was unpinned and has been reused. SENT
+     * tells it that the body stayed pinned until the last chunk, so what it read is right. */
+    if (is_last) {
+        outgoing->is_sent = true;
+        bg_peer_link_signal(sending->link, BG_PEER_SENT, outgoing->try_number);
+        bg_outgoing_unpin(outgoing);
+    }
+    if (!outgoing->num_chunks)
+        bg_outgoing_drained(outgoing);
+    bg_peer_link_release(sending->link);
+}
+
+static outgoing_chunk *make_chunk(bg_outgoing *outgoing)
+{
+    bg_sending *sending = outgoing->sending;
+    outgoing_chunk *chunk = BG_NEW(outgoing_chunk);
+    *chunk = (outgoing_chunk){.outgoing = outgoing, .sending = sending};
+    sending->link->num_references++;
+    sending->num_chunks++;
+    outgoing->num_chunks++;
+    outgoing->chunk_sending = sending;
+    return chunk;
+}
+
+static void say_ready(bg_outgoing *outgoing)
+{
+    bg_peer_link_send(outgoing->sending->link, &(bg_peer_message){.type = BG_PEER_READY,
+                                                                  .subject = outgoing->try_number,
+                                                                  .ready = outgoing->end});
+}
+
+static void describe_body(bg_outgoing *outgoing)
+{
+    bg_sending *sending = outgoing->sending;
+    outgoing->end = outgoing->body.read
+                        ? (bg_peer_end){.memory = BG_MEMORY_FILE}
+                        : bg_carrier_end(sending->carrier, outgoing->body.span.slab);
+    if (outgoing->end.can_cuda_ipc && sending->carrier->peer->is_same_host &&
+        !bg_peer_link_is_broken(sending->link) &&
+        sending->carrier->peer->features & BG_PEER_OPENS_SLABS)
+        outgoing->end.slab = bg_export_id(sending->carrier, outgoing->body.span.slab);
+}
+
+static void register_body(bg_job *job)
+{
+    outgoing_chunk *chunk = BG_CONTAINER(job, outgoing_chunk, job);
+    bg_ucx_register(chunk->sending->carrier->all->ucx, chunk->outgoing->body.span.slab);
+}
+
+static void after_registering(bg_job *job)
+{
+    outgoing_chunk *chunk = BG_CONTAINER(job, outgoing_chunk, job);
+    if (is_wanted(chunk)) {
+        describe_body(chunk->outgoing);
+        say_ready(chunk->outgoing);
+    }
+    retire(chunk, false);
+}
+
+void bg_push_start(bg_outgoing *outgoing)
+{
+    bg_sending *sending = outgoing->sending;
+    bg_transfer *transfer = outgoing->transfer;
+    if (outgoing->phase == BG_OUTGOING_ACCEPTED || transfer->header.size == 0) {
+        bg_peer_link_break(sending->link, "it accepted a body that is not on offer");
+        return;
+    }
+    outgoing->phase = BG_OUTGOING_ACCEPTED;
+    outgoing->is_pinned = true;
+    outgoing->body = transfer->pin(transfer);
+    if (outgoing->error)
+        return;
+    describe_body(outgoing);
+    /* Only registering the slab shows whether a NIC reaches it. That job counts as a chunk of no
+     * bytes, so that the body stays pinned until it ends. */
+    if (!outgoing->body.read &&
+        bg_ucx_must_try_rdma(sending->carrier->all->ucx, outgoing->body.span.slab))
+        bg_job_start(sending->link->self->loop, &make_chunk(outgoing)->job, register_body,
+                     after_registering);
+    else
+        say_ready(outgoing);
+}
+
+static void skip(outgoing_chunk *chunk)
+{
+    bg_peer_link_signal(chunk->sending->link, BG_PEER_SKIP, chunk->ucx.header.number);
+    retire(chunk, false);
+}
+
+static void on_carried(bg_ucx_chunk *ucx)
+{
+    outgoing_chunk *chunk = BG_CONTAINER(ucx, outgoing_chunk, ucx);
+    bg_carrier_account(chunk->sending->carrier, ucx);
+    retire(chunk, ucx->has_moved);
+}
+
+static void transmit(bg_job *job)
+{
+    outgoing_chunk *chunk = BG_CONTAINER(job, outgoing_chunk, job);
+    bg_ucx_chunk *ucx = &chunk->ucx;
+    chunk->sending->num_preparing--;
+    if (chunk->stage.error.status != BARGE_OK && is_wanted(chunk))
+        bg_outgoing_give_up(chunk->outgoing, &chunk->stage.error);
+    if (!is_wanted(chunk)) {
+        skip(chunk);
+    } else if (chunk->by_ucx) {
+        bg_ucx_channel_send(chunk->sending->carrier->channel.handle, ucx);
+    } else {
+        bg_peer_data data = {.checksum = ucx->header.checksum,
+                             .bytes = {.data = ucx->data, .size = ucx->size}};
+        bg_peer_link_send(
+            chunk->sending->link,
+            &(bg_peer_message){.type = BG_PEER_DATA, .subject = ucx->header.number, .data = data});
+        retire(chunk, true);
+    }
+}
+
+/* On a worker. The body is pinned, and does not change, while it has chunks. */
+static void prepare(bg_job *job)
+{
+    outgoing_chunk *chunk = BG_CONTAINER(job, outgoing_chunk, job);
+    const bg_body *body = &chunk->outgoing->body;
+    bg_ucx_chunk *ucx = &chunk->ucx;
+    barge_error *err = &chunk->stage.error;
+    if (body->read)
+        err->status = body->read(body->file, chunk->offset, ucx->data, ucx->size, err);
+    else if (chunk->stage.data)
+        err->status = bg_copy(bg_host(), ucx->data, body->span.slab->device,
+                              body->span.data + chunk->offset, ucx->size, err);
+    if (err->status == BARGE_OK)
+        ucx->header.checksum = bg_checksum(ucx->data, ucx->size);
+}
+
+static void on_staged(bg_stage *stage)
+{
+    outgoing_chunk *chunk = BG_CONTAINER(stage, outgoing_chunk, stage);
+    chunk->ucx.data = stage->data;
+    chunk->ucx.slab = stage->slab;
+    if (stage->data && is_wanted(chunk))
+        bg_job_start(chunk->sending->link->self->loop, &chunk->job, prepare, transmit);
+    else
+        transmit(&chunk->job);
+}
+
+static bool is_valid(const bg_sending *sending, const bg_outgoing *outgoing,
+                     const bg_peer_pull *pull)
+{
+    uint64_t size = outgoing->transfer->header.size;
+    const bg_peer_end *end = &outgoing->end;
+    bool can_go_direct =
+        end->memory == BG_MEMORY_HOST || (pull->by_ucx && (end->can_cuda_ipc || end->can_rdma));
+    return outgoing->phase == BG_OUTGOING_ACCEPTED && bg_within(pull->offset, pull->size, size) &&
+           bg_within(outgoing->pulled, pull->size, size) && (pull->is_staged || can_go_direct) &&
+           (!pull->by_ucx || sending->carrier->channel.has_peer_address) &&
+           sending->num_chunks < BG_PEER_MAX_PULLS;
+}
+
+void bg_push_serve(bg_sending *sending, bg_outgoing *outgoing, const bg_peer_pull *pull)
+{
+    if (!outgoing) {
+        bg_peer_link_signal(sending->link, BG_PEER_SKIP, pull->chunk);
+        return;
+    }
+    if (!is_valid(sending, outgoing, pull)) {
+        bg_peer_link_break(sending->link, "it asked for a chunk that is not on offer");
+        return;
+    }
+    outgoing_chunk *chunk = make_chunk(outgoing);
+    chunk->offset = pull->offset;
+    chunk->by_ucx = pull->by_ucx;
+    chunk->ucx =
+        (bg_ucx_chunk){.header.number = pull->chunk, .size = pull->size, .done = on_carried};
+    outgoing->pulled += pull->size;
+    sending->num_preparing++;
+    const bg_body *body = &outgoing->body;
+    if (pull->is_staged && outgoing->end.memory != BG_MEMORY_HOST) {
+        bg_stage_request(sending->staging, &chunk->stage,
+                         body->read ? bg_host() : body->span.slab->device, on_staged);
+        return;
+    }
+    chunk->ucx.data = body->span.data + pull->offset;
+    chunk->ucx.slab = body->span.slab;
+    if (pull->is_staged)
+        bg_job_start(sending->link->self->loop, &chunk->job, prepare, transmit);
+    else
+        transmit(&chunk->job);
+}

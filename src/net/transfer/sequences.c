@@ -1,0 +1,175 @@
+/* Offers a peer's transfers, in order within each sequence and within the credit. */
+#include "net/transfer/outbox.h"
+
+/* A sequence may always have one offer out, so that none waits for another. It may have more while
+ * it and the link are within these windows, which bound what the receiver holds for a stalled
+ * sequence. */
+#define SEQUENCE_WINDOW BG_MIB
+#define LINK_WINDOW (3 * BG_MIB)
+/* Once a link's offers cost this much, a small body no longer travels inside its offer. */
+#define INLINE_WINDOW (4 * BG_MIB)
+
+typedef struct bg_out_sequence {
+    bg_link in_ready;
+    bg_list waiting;
+    size_t num_transfers;
+    uint64_t credit_used;
+    size_t key_size;
+    uint8_t key[];
+} sequence;
+
+static void offer_all(bg_call *call);
+
+void bg_sequences_offer_soon(bg_outbox *outbox)
+{
+    bg_call_soon(outbox->self->loop, &outbox->offering, offer_all);
+}
+
+static void wake_sequence(bg_outbox *outbox, sequence *queue)
+{
+    if (!queue->waiting.first)
+        return;
+    if (!queue->in_ready.list)
+        bg_list_append(&outbox->ready_sequences, &queue->in_ready);
+    bg_sequences_offer_soon(outbox);
+}
+
+void bg_sequence_join(bg_outgoing *outgoing)
+{
+    bg_map *sequences = &outgoing->outbox->sequences;
+    bg_bytes key = outgoing->transfer->header.sequence;
+    key.data = key.size ? key.data : (const uint8_t *)"";
+    sequence *queue = bg_map_get(sequences, key);
+    if (!queue) {
+        queue = bg_alloc(1, sizeof *queue + key.size);
+        queue->key_size = key.size;
+        memcpy(queue->key, key.data, key.size);
+        bg_map_put(sequences, key, queue);
+    }
+    queue->num_transfers++;
+    outgoing->sequence = queue;
+    bg_list_append(&queue->waiting, &outgoing->in_queue);
+    wake_sequence(outgoing->outbox, queue);
+}
+
+void bg_sequence_leave(bg_outgoing *outgoing)
+{
+    sequence *queue = outgoing->sequence;
+    outgoing->sequence = NULL;
+    if (!queue)
+        return;
+    if (--queue->num_transfers) {
+        wake_sequence(outgoing->outbox, queue);
+        return;
+    }
+    bg_list_remove(&queue->in_ready);
+    free(bg_map_remove(&outgoing->outbox->sequences,
+                       (bg_bytes){.data = queue->key, .size = queue->key_size}));
+}
+
+void bg_try_begin(bg_outgoing *outgoing, bg_sending *sending, uint64_t cost)
+{
+    outgoing->sending = sending;
+    outgoing->try_number = ++sending->last_try;
+    outgoing->cost = cost;
+    outgoing->pulled = outgoing->pushed = 0;
+    sending->credit_used += cost;
+    outgoing->sequence->credit_used += cost;
+    bg_list_remove(&outgoing->in_queue);
+    bg_list_append(&sending->tries, &outgoing->in_queue);
+    bg_map_put(&sending->by_try, BG_KEY(outgoing->try_number), outgoing);
+}
+
+void bg_try_end(bg_outgoing *outgoing)
+{
+    bg_sending *sending = outgoing->sending;
+    bg_list_remove(&outgoing->in_queue);
+    if (!sending)
+        return;
+    if (outgoing->is_sent)
+        outgoing->doubt = outgoing->outbox->peer->incarnation;
+    sending->credit_used -= outgoing->cost;
+    outgoing->sequence->credit_used -= outgoing->cost;
+    bg_map_remove(&sending->by_try, BG_KEY(outgoing->try_number));
+    outgoing->sending = NULL;
+    outgoing->phase = BG_OUTGOING_WAITING;
+    outgoing->is_sent = false;
+    if (outgoing->outbox->ready_sequences.first)
+        bg_sequences_offer_soon(outgoing->outbox);
+}
+
+void bg_sequence_wake(bg_outgoing *outgoing)
+{
+    wake_sequence(outgoing->outbox, outgoing->sequence);
+}
+
+void bg_sequence_put_back(bg_outgoing *outgoing)
+{
+    bg_try_end(outgoing);
+    bg_list *waiting = &outgoing->sequence->waiting;
+    bg_list_insert(waiting, &outgoing->in_queue, waiting->first);
+    bg_sequence_wake(outgoing);
+}
+
+/* The owner's `pin` and `unpin` may do anything, even end this transfer or the link. */
+static void send_offer(bg_outgoing *outgoing, bg_sending *sending, bg_peer_offer *offer)
+{
+    bg_transfer *transfer = outgoing->transfer;
+    if (offer->size && offer->size <= BG_PEER_MAX_INLINE &&
+        offer->device.type == BARGE_DEVICE_HOST && sending->credit_used < INLINE_WINDOW) {
+        bg_body body = transfer->pin(transfer);
+        outgoing->is_pinned = true;
+        if (!body.read && bg_is_host(body.span.slab->device))
+            offer->body = (bg_bytes){.data = body.span.data, .size = offer->size};
+    }
+    if (!outgoing->error && !bg_peer_link_is_broken(sending->link)) {
+        bg_try_begin(outgoing, sending, bg_peer_offer_cost(offer));
+        outgoing->phase = BG_OUTGOING_OFFERED;
+        outgoing->is_known = true;
+        outgoing->is_sent = offer->body.size == offer->size;
+        bg_peer_link_send(sending->link, &(bg_peer_message){.type = BG_PEER_OFFER,
+                                                            .subject = outgoing->try_number,
+                                                            .offer = *offer});
+    }
+    bg_outgoing_unpin(outgoing);
+}
+
+static bg_peer_offer offer_of(const bg_outgoing *outgoing)
+{
+    const bg_transfer_header *header = &outgoing->transfer->header;
+    return (bg_peer_offer){
+        .id = outgoing->id,
+        .round = outgoing->round,
+        .kind = header->kind,
+        .device = header->device,
+        .size = header->size,
+        .time_left = bg_until(outgoing->transfer->deadline),
+        .sequence = header->sequence,
+        .label = header->label,
+        .manifest = header->manifest,
+    };
+}
+
+static void offer_all(bg_call *call)
+{
+    bg_outbox *outbox = BG_CONTAINER(call, bg_outbox, offering);
+    bg_list *ready = &outbox->ready_sequences;
+    for (bg_sending *sending = outbox->sending;
+         sending && !bg_peer_link_is_broken(sending->link) && ready->first;) {
+        sequence *queue = BG_ITEM(ready->first, sequence, in_ready);
+        bg_outgoing *next = BG_ITEM(queue->waiting.first, bg_outgoing, in_queue);
+        uint64_t used = sending->credit_used;
+        bg_list_remove(&queue->in_ready);
+        if (!next || next->is_pinned || queue->credit_used >= SEQUENCE_WINDOW ||
+            (queue->credit_used && used >= LINK_WINDOW))
+            continue;
+        bg_list_append(ready, &queue->in_ready);
+        bg_peer_offer offer = offer_of(next);
+        if (next->doubt && next->doubt != outbox->peer->incarnation)
+            bg_outgoing_declare_lost(next);
+        else if (used + bg_peer_offer_cost(&offer) + BG_PEER_MAX_INLINE > BG_PEER_MAX_CREDIT)
+            return;
+        else
+            send_offer(next, sending, &offer);
+    }
+}
