@@ -12,6 +12,7 @@ import pytest
 
 import barge
 from support import address, assert_same, data_file, run_python
+from support.programs import ROOT
 
 TABLE = pa.table(
     {"id": np.arange(1000), "city": ["Oslo", None, "Rio", ""] * 250}, metadata={"k": "v"}
@@ -189,3 +190,9 @@ def test_partitions_keep_their_rows_in_order(device):
             assert part.device == device
             assert_same(part, TABLE.filter(ids == number))
     assert len(by_keys) == 7
+
+
+def test_a_pickle_of_the_released_version_loads():
+    table, column, tensor = pickle.loads((ROOT / "tests/fixtures/table-v1.pickle").read_bytes())
+    assert pa.table(table).to_pydict() == {"city": ["Oslo", None], "fare": [7.5, 12.0]}
+    assert (list(column), tensor.to_numpy().tolist()) == (["Oslo", None], [7.5, 12.0])
