@@ -3,7 +3,7 @@
 
 RELEASED_COMMIT := 63b823adc62d33c463fe33b10219ef478c55fae0
 # It never changes, so it is kept with the dependencies, where `make clean` leaves it.
-RELEASED := $(abspath $(DEPS))/released-$(RELEASED_COMMIT)
+RELEASED := $(realpath $(DEPS))/released-$(RELEASED_COMMIT)
 
 .PHONY: released test-compat
 released: $(DEPS)/deps.mk
