@@ -21,6 +21,12 @@ void *bg_try_alloc(uint64_t count, size_t size, barge_error *err);
 barge_status bg_reserve(void *items, size_t *capacity, size_t needed, size_t size,
                         barge_error *err);
 
+/* Frees the pointer at this address, for BG_SCOPED. */
+static inline void bg_free_at(void *pointer)
+{
+    free(*(void **)pointer);
+}
+
 #define BG_CONTAINER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
 #endif

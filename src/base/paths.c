@@ -19,8 +19,9 @@ char *bg_user_socket(void)
     return (char *)path.data;
 }
 
-static barge_status make_with_parents(char *path, barge_error *err)
+static barge_status make_with_parents(const char *folder, barge_error *err)
 {
+    BG_SCOPED(bg_free_at) char *path = bg_duplicate_text(folder);
     for (char *end = path + (*path != '\0');; end++) {
         char at_end = *end;
         if (at_end != '/' && at_end != '\0')
@@ -36,10 +37,7 @@ static barge_status make_with_parents(char *path, barge_error *err)
 
 barge_status bg_make_folder(const char *path, barge_error *err)
 {
-    char *scratch = bg_duplicate_text(path);
-    barge_status status = make_with_parents(scratch, err);
-    free(scratch);
-    BG_TRY(status);
+    BG_TRY(make_with_parents(path, err));
     struct stat facts;
     if (stat(path, &facts) != 0)
         return bg_fail_errno(err, "cannot use the folder %s", path);
@@ -53,8 +51,6 @@ barge_status bg_make_folder(const char *path, barge_error *err)
 
 barge_status bg_make_folder_of(const char *file, barge_error *err)
 {
-    char *scratch = bg_duplicate_text(file);
-    barge_status status = bg_make_folder(dirname(scratch), err);
-    free(scratch);
-    return status;
+    BG_SCOPED(bg_free_at) char *scratch = bg_duplicate_text(file);
+    return bg_make_folder(dirname(scratch), err);
 }

@@ -22,13 +22,25 @@ barge_status bg_explain(barge_error *err, barge_status status, const char *forma
 /* Hands on an error that was stored earlier, and returns its status. */
 barge_status bg_error_copy(barge_error *err, const barge_error *from);
 
-/* Returns early on failure, so it is for code that holds nothing. */
+/* Returns early on failure, so whatever the function holds must be BG_SCOPED. */
 #define BG_TRY(call) \
     do { \
         barge_status tried_ = (call); \
         if (tried_ != BARGE_OK) \
             return tried_; \
     } while (0)
+
+/* Calls `release` with the address of a local variable when its scope ends, on every path. The
+ * variable needs an initialiser. */
+#define BG_SCOPED(release) __attribute__((cleanup(release)))
+
+/* Yields a pointer and sets it to NULL, which moves it out of a scoped variable. */
+#define BG_TAKE(pointer) \
+    ({ \
+        __auto_type taken_ = (pointer); \
+        (pointer) = NULL; \
+        taken_; \
+    })
 
 /* For our own invariants, never for input. Always on. */
 #define BG_ASSERT(holds) ((holds) ? (void)0 : bg_broken_invariant(#holds, __FILE__, __LINE__))

@@ -47,15 +47,15 @@ bool bg_column_strings(const barge_table *table, uint32_t field, bg_strings *str
         return false;
     strings->offsets = bg_column_integers(table, field, 1);
     strings->size = bg_column_extent(table, field, 2).size;
-    /* bg_string_at gives NULL for a null, so a column of only empty strings still needs an address.
-     */
+    /* bg_string_at gives NULL for a null, so even a column of empty strings needs an address. */
     strings->bytes = strings->size ? bg_column_buffer(table, field, 2) : strings->offsets.data;
     return true;
 }
 
-barge_status bg_column_add_arrays(const barge_table *table, uint32_t field, bg_source *source,
-                                  barge_error *err)
+barge_status bg_source_add_column(bg_source *source, const barge_table *table, uint32_t field,
+                                  const char *name, barge_error *err)
 {
+    BG_TRY(bg_schema_add_subtree(&source->fields, &table->manifest.schema, field, name, err));
     for (uint32_t at = field; at < table->manifest.schema.fields[field].end; at++) {
         const bg_node *node = &table->manifest.nodes[at];
         BG_TRY(bg_source_reserve(source, 1, node->num_extents, err));

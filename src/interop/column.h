@@ -40,12 +40,13 @@ bg_integers bg_column_integers(const barge_table *table, uint32_t field, uint32_
 /* False unless the column is text or binary, or a dictionary of either. */
 bool bg_column_strings(const barge_table *table, uint32_t field, bg_strings *strings);
 
-/* Bit 1 << part is set for each barge_part that the column has. */
+/* Bit 1 << part is set for each barge_part that the column has (in export_dlpack.c). */
 uint32_t bg_column_parts(const barge_table *table, uint32_t field);
 
-/* Appends the arrays of a field and its descendants to `source`, which borrows their buffers. */
-barge_status bg_column_add_arrays(const barge_table *table, uint32_t field, bg_source *source,
-                                  barge_error *err);
+/* Appends the fields and the arrays of a column to `source`, which borrows its buffers. The column
+ * keeps its name if `name` is NULL. */
+barge_status bg_source_add_column(bg_source *source, const barge_table *table, uint32_t field,
+                                  const char *name, barge_error *err);
 
 /* Fails with BARGE_UNSUPPORTED and "column PATH: it is TYPE, WHY". */
 barge_status bg_column_unsupported(const barge_table *table, uint32_t field, const char *why,

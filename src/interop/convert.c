@@ -77,7 +77,7 @@ static void launch(bg_device *device, bg_queue *queue, bg_conversion p, unsigned
     bg_queue_download(queue, fault, scratch, sizeof *fault);
 }
 
-barge_status bg_convert(bg_device *device, const bg_conversion *conversion, bg_fault *fault,
+barge_status bg_convert(bg_device *device, const bg_conversion *conversion, bg_flawed_item *fault,
                         barge_error *err)
 {
     unsigned long long found = BG_NO_FAULT;
@@ -95,9 +95,9 @@ barge_status bg_convert(bg_device *device, const bg_conversion *conversion, bg_f
     }
     BG_ASSERT(fault || found == BG_NO_FAULT);
     if (fault)
-        *fault = found == BG_NO_FAULT ? (bg_fault){0}
-                                      : (bg_fault){.flaw = found & ((1 << BG_FLAW_BITS) - 1),
-                                                   .item = found >> BG_FLAW_BITS};
+        *fault = found == BG_NO_FAULT ? (bg_flawed_item){0}
+                                      : (bg_flawed_item){.flaw = found & ((1 << BG_FLAW_BITS) - 1),
+                                                         .item = found >> BG_FLAW_BITS};
     return BARGE_OK;
 }
 
@@ -140,34 +140,35 @@ void bg_pooled_release(bg_pooled *block)
         bg_device_when_idle(block->device, bg_pooled_free, block);
 }
 
-static barge_status convert_into_block(bg_device *device, bg_conversion conversion, uint64_t width,
-                                       bg_pooled **block, barge_error *err)
+barge_status bg_zeros(bg_device *device, uint64_t size, bg_pooled **block, barge_error *err)
 {
-    bg_pooled *made;
-    BG_TRY(bg_pooled_create(device, conversion.count, width, &made, err));
-    conversion.to = made->data;
-    barge_status status = bg_convert(device, &conversion, NULL, err);
-    if (status == BARGE_OK)
-        *block = made;
-    else
-        bg_pooled_free(made);
+    BG_TRY(bg_pooled_create(device, size, 1, block, err));
+    bg_queue *queue;
+    BG_TRY(bg_queue_acquire(device, &queue, err));
+    bg_queue_fill(queue, (*block)->data, 0, size);
+    barge_status status = bg_queue_finish(queue, err);
+    bg_queue_release(queue);
     return status;
 }
 
 barge_status bg_bits_to_bytes(bg_device *device, const uint8_t *bits, uint64_t count,
                               bg_pooled **block, barge_error *err)
 {
-    bg_conversion conversion = {
-        .step = BG_STEP_BITS_TO_BYTES, .count = (count + 7) / 8, .from = bits};
-    return convert_into_block(device, conversion, 8, block, err);
+    bg_conversion step = {.step = BG_STEP_BITS_TO_BYTES, .count = (count + 7) / 8, .from = bits};
+    BG_TRY(bg_pooled_create(device, step.count, 8, block, err));
+    step.to = (*block)->data;
+    return bg_convert(device, &step, NULL, err);
 }
 
 barge_status bg_bytes_to_bits(bg_device *device, const uint8_t *bytes, uint64_t count,
                               bg_pooled **block, barge_error *err)
 {
-    bg_conversion conversion = {.step = BG_STEP_BYTES_TO_BITS,
-                                .from = bytes,
-                                .limit = count,
-                                .count = bg_aligned((count + 7) / 8, BG_ALIGNMENT)};
-    return convert_into_block(device, conversion, 1, block, err);
+    uint64_t size = bg_aligned((count + 7) / 8, BG_ALIGNMENT);
+    BG_TRY(bg_pooled_create(device, size, 1, block, err));
+    bg_conversion step = {.step = BG_STEP_BYTES_TO_BITS,
+                          .count = size,
+                          .limit = count,
+                          .from = bytes,
+                          .to = (*block)->data};
+    return bg_convert(device, &step, NULL, err);
 }

@@ -7,14 +7,14 @@
 #include "kernels/convert.h"
 
 /* The first item that failed a step's check, and why. */
-typedef struct bg_fault {
+typedef struct bg_flawed_item {
     bg_flaw flaw;
     uint64_t item;
-} bg_fault;
+} bg_flawed_item;
 
-/* Pointers are the device's own, but for `strings.buffers`, which is on the host. `fault` may be
- * NULL for a step that finds none. */
-barge_status bg_convert(bg_device *device, const bg_conversion *conversion, bg_fault *fault,
+/* The pointers in `conversion` are addresses on the device, except `strings.buffers`, which is on
+ * the host. `fault` may be NULL for a step that checks nothing. */
+barge_status bg_convert(bg_device *device, const bg_conversion *conversion, bg_flawed_item *fault,
                         barge_error *err);
 
 /* A block of pool memory. Once it has been exported, a consumer's kernels may still be reading it
@@ -36,10 +36,19 @@ void bg_pooled_release(bg_pooled *block);
 /* Frees it at once, so no work may be queued on it. Accepts NULL. */
 void bg_pooled_free(void *block);
 
-/* A byte for each of `count` bits, which are all set if `bits` is NULL; and the reverse, padded
- * with zeros. The caller releases `*block`. */
+/* The same for BG_SCOPED. */
+static inline void bg_pooled_free_at(bg_pooled **block)
+{
+    bg_pooled_free(*block);
+}
+
+/* These three make a block, which the caller releases even if the call fails. */
+
+barge_status bg_zeros(bg_device *device, uint64_t size, bg_pooled **block, barge_error *err);
+/* A byte for each of `count` bits, which are all set if `bits` is NULL. */
 barge_status bg_bits_to_bytes(bg_device *device, const uint8_t *bits, uint64_t count,
                               bg_pooled **block, barge_error *err);
+/* The reverse, padded with zeros. */
 barge_status bg_bytes_to_bits(bg_device *device, const uint8_t *bytes, uint64_t count,
                               bg_pooled **block, barge_error *err);
 

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "interop/flatten.h"
 #include "interop/tensor_type.h"
+#include "interop/unpack.h"
 #include "table/format.h"
 
 /* libcudf counts in int32, and a column has one offset more than it has rows. */
@@ -62,7 +63,7 @@ static barge_status shares_nulls(const rewriting *w, uint32_t field, bool *share
     if (*shares || !check.a.data)
         return BARGE_OK;
     check.count = (check.limit + 7) / 8;
-    bg_fault fault;
+    bg_flawed_item fault;
     BG_TRY(bg_convert(w->table->storage.device, &check, &fault, w->err));
     *shares = !fault.flaw;
     return BARGE_OK;
@@ -209,12 +210,12 @@ static barge_status add_byte_items(rewriting *w, bg_buffer bytes)
 
 static barge_status add_strings(rewriting *w, field_rows take)
 {
-    bg_pooled *offsets, *bytes;
+    BG_SCOPED(bg_pooled_free_at) bg_pooled *offsets = NULL, *bytes = NULL;
     uint64_t size;
     BG_TRY(bg_column_flatten(w->table, take.field, take.rows, take.count, &offsets, &bytes, &size,
                              w->err));
-    bg_buffer buffers[3] = {{0}, keep(w, offsets, (take.count + 1) * sizeof(int64_t))};
-    buffers[2] = keep(w, bytes, size);
+    bg_buffer buffers[3] = {{0}, keep(w, BG_TAKE(offsets), (take.count + 1) * sizeof(int64_t))};
+    buffers[2] = keep(w, BG_TAKE(bytes), size);
     if (!strpbrk(bg_field_format(w->schema, take.field), "uU")) {
         BG_TRY(open_list(w, take, buffers[1], size));
         return add_byte_items(w, buffers[2]);
@@ -242,13 +243,13 @@ static barge_status add_list(rewriting *w, field_rows take, bool is_whole)
     if (field->layout == BG_LAYOUT_LIST_VIEW)
         step.b = bg_column_integers(w->table, take.field, 2);
     field_rows items = {.field = take.field + 1, .name = "item"};
-    bg_pooled *offsets;
+    BG_SCOPED(bg_pooled_free_at) bg_pooled *offsets = NULL;
     BG_TRY(bg_column_offsets(w->table, take.field, step, &offsets, &items.count, w->err));
-    BG_TRY(open_list(w, take, keep(w, offsets, (take.count + 1) * sizeof(int64_t)), items.count));
-    bg_buffer made;
+    bg_buffer places = keep(w, BG_TAKE(offsets), (take.count + 1) * sizeof(int64_t)), made;
+    BG_TRY(open_list(w, take, places, items.count));
     if (!is_whole || field->layout == BG_LAYOUT_LIST_VIEW || items.count != step.limit) {
         step.step = BG_STEP_LIST_ITEMS;
-        step.places = (const int64_t *)offsets->data;
+        step.places = (const int64_t *)places.data;
         BG_TRY(make(w, take.field, step, items.count, sizeof(int64_t), &made));
         items.rows = (const int64_t *)made.data;
     }
@@ -317,10 +318,8 @@ static barge_status add_gathered(rewriting *w, field_rows take, bool is_whole)
 static barge_status add_column(rewriting *w, field_rows take)
 {
     bool is_whole = !take.rows;
-    if (is_whole && w->suits[take.field]) {
-        BG_TRY(bg_schema_add_subtree(&w->result.fields, w->schema, take.field, take.name, w->err));
-        return bg_column_add_arrays(w->table, take.field, &w->result, w->err);
-    }
+    if (is_whole && w->suits[take.field])
+        return bg_source_add_column(&w->result, w->table, take.field, take.name, w->err);
     if (take.count > MAX_ROWS)
         return refuse(w, take.field, "and has more rows than cuDF's limit of 2^31 - 2");
     bg_conversion nulls = {.step = BG_STEP_DROP_NULLS,
@@ -334,6 +333,15 @@ static barge_status add_column(rewriting *w, field_rows take)
     return bg_schema_close_field(&w->result.fields, w->err);
 }
 
+static void free_rewriting(rewriting *w)
+{
+    for (size_t i = 0; i < w->blocks.size / sizeof(void *); i++)
+        bg_pooled_free(((void **)w->blocks.data)[i]);
+    bg_writer_free(&w->blocks);
+    bg_source_free(&w->result);
+    free(w->suits);
+}
+
 barge_status bg_cudf_convert(barge_table *table, bool for_packing, barge_table **converted,
                              barge_error *err)
 {
@@ -343,27 +351,18 @@ barge_status bg_cudf_convert(barge_table *table, bool for_packing, barge_table *
     if (table->manifest.nodes[0].null_count)
         return bg_fail(err, BARGE_UNSUPPORTED, "cuDF cannot hold a table whose rows are null");
     const bg_schema *schema = &table->manifest.schema;
-    rewriting w = {.table = table,
-                   .schema = schema,
-                   .for_packing = for_packing,
-                   .suits = bg_alloc(schema->num_fields, sizeof(bool)),
-                   .result = {.device = table->storage.device},
-                   .err = err};
-    barge_status status = find_what_suits(&w);
-    if (status == BARGE_OK && w.suits[0]) {
+    BG_SCOPED(free_rewriting) rewriting w = {.table = table, .schema = schema, .err = err};
+    w.for_packing = for_packing;
+    w.suits = bg_alloc(schema->num_fields, sizeof(bool));
+    w.result.device = table->storage.device;
+    BG_TRY(find_what_suits(&w));
+    if (w.suits[0]) {
         *converted = barge_table_retain(table);
-    } else if (status == BARGE_OK) {
-        field_rows all = {.field = BARGE_ROOT, .name = "", .count = barge_table_num_rows(table)};
-        status = add_column(&w, all);
-        if (status == BARGE_OK)
-            status = bg_table_pack(&w.result, w.result.device, converted, err);
+        return BARGE_OK;
     }
-    for (size_t i = 0; i < w.blocks.size / sizeof(void *); i++)
-        bg_pooled_free(((void **)w.blocks.data)[i]);
-    bg_writer_free(&w.blocks);
-    bg_source_free(&w.result);
-    free(w.suits);
-    return status;
+    field_rows all = {.field = BARGE_ROOT, .name = "", .count = barge_table_num_rows(table)};
+    BG_TRY(add_column(&w, all));
+    return bg_table_pack(&w.result, w.result.device, converted, err);
 }
 
 barge_status barge_cudf_convert(barge_table *table, barge_table **converted, barge_error *err)
@@ -374,9 +373,7 @@ barge_status barge_cudf_convert(barge_table *table, barge_table **converted, bar
 barge_status barge_cudf_to_arrow(barge_table *table, struct ArrowSchema *schema,
                                  struct ArrowDeviceArray *array, barge_error *err)
 {
-    barge_table *converted;
+    BG_SCOPED(bg_table_release_at) barge_table *converted = NULL;
     BG_TRY(barge_cudf_convert(table, &converted, err));
-    barge_status status = barge_column_to_arrow(converted, BARGE_ROOT, schema, array, err);
-    barge_table_release(converted);
-    return status;
+    return barge_column_to_arrow(converted, BARGE_ROOT, schema, array, err);
 }

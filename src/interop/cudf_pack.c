@@ -59,39 +59,29 @@ static void put_metadata(const barge_table *table, barge_cudf_header header, bg_
         put_entries(table, field, out);
 }
 
-static barge_status describe_bytes(uint64_t size, bg_schema_builder *fields, bg_writer *manifest,
-                                   barge_error *err)
+/* Makes a table whose one column is the whole buffer of `table`, which it keeps alive. */
+static barge_status share_buffer(barge_table *table, barge_table **data, barge_error *err)
 {
-    BG_TRY(bg_schema_open_root(fields, (bg_bytes){0}, err));
-    BG_TRY(bg_schema_open_field(fields, &(bg_field_spec){.name = "data", .format = "C"}, err));
-    BG_TRY(bg_schema_close_all(fields, err));
+    BG_SCOPED(bg_schema_builder_free) bg_schema_builder fields = {0};
+    BG_TRY(bg_schema_open_root(&fields, (bg_bytes){0}, err));
+    BG_TRY(bg_schema_open_field(&fields, &(bg_field_spec){.name = "data", .format = "C"}, err));
+    BG_TRY(bg_schema_close_all(&fields, err));
+    uint64_t size = table->manifest.buffer_size;
     const bg_node nodes[] = {{.num_extents = 1},
                              {.length = size, .first_extent = 1, .num_extents = 2}};
     const bg_extent extents[] = {{0}, {0}, {.size = size}};
     bg_manifest parts = {.kind = BARGE_KIND_TENSOR_SET,
-                         .schema = bg_schema_built(fields),
+                         .schema = bg_schema_built(&fields),
                          .nodes = nodes,
                          .extents = extents,
                          .num_extents = 3,
                          .buffer_size = size};
-    return bg_manifest_write(&parts, manifest, err);
-}
-
-/* Makes a table whose one column is the whole buffer of `table`, which it keeps alive. */
-static barge_status share_buffer(barge_table *table, barge_table **data, barge_error *err)
-{
-    bg_schema_builder fields = {0};
-    bg_writer manifest = {0};
-    barge_status status = describe_bytes(table->manifest.buffer_size, &fields, &manifest, err);
-    if (status == BARGE_OK) {
-        bg_storage storage = table->storage;
-        storage.release = bg_table_release_owner;
-        storage.owner = barge_table_retain(table);
-        status = bg_table_adopt(bg_written(&manifest), &storage, BARGE_VALIDATE_BOUNDS, data, err);
-    }
-    bg_writer_free(&manifest);
-    bg_schema_builder_free(&fields);
-    return status;
+    BG_SCOPED(bg_writer_free) bg_writer manifest = {0};
+    BG_TRY(bg_manifest_write(&parts, &manifest, err));
+    bg_storage storage = table->storage;
+    storage.release = bg_table_release_owner;
+    storage.owner = barge_table_retain(table);
+    return bg_table_adopt(bg_written(&manifest), &storage, BARGE_VALIDATE_BOUNDS, data, err);
 }
 
 barge_status barge_cudf_pack(barge_table *table, barge_cudf_header header, void **metadata,
@@ -104,15 +94,12 @@ barge_status barge_cudf_pack(barge_table *table, barge_cudf_header header, void 
         !barge_table_num_columns(table))
         return bg_fail(err, BARGE_UNSUPPORTED,
                        "libcudf's legacy header cannot hold rows without columns");
-    barge_table *converted;
+    BG_SCOPED(bg_table_release_at) barge_table *converted = NULL;
     BG_TRY(bg_cudf_convert(table, true, &converted, err));
-    barge_status status = share_buffer(converted, data, err);
-    if (status == BARGE_OK) {
-        bg_writer out = {0};
-        put_metadata(converted, header, &out);
-        *metadata = out.data ? out.data : bg_alloc(1, 1);
-        *metadata_size = out.size;
-    }
-    barge_table_release(converted);
-    return status;
+    BG_TRY(share_buffer(converted, data, err));
+    bg_writer out = {0};
+    put_metadata(converted, header, &out);
+    *metadata = out.data ? out.data : bg_alloc(1, 1);
+    *metadata_size = out.size;
+    return BARGE_OK;
 }

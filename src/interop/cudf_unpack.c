@@ -19,11 +19,12 @@ typedef struct cudf_reader {
     barge_error *err;
 } cudf_reader;
 
-static barge_status bad_column(cudf_reader *r, const char *cause)
-{
-    bg_schema schema = bg_schema_built(&r->fields);
-    return bg_fail_column(r->err, &schema, r->fields.open_field, "%s", cause);
-}
+/* Refuses the column that is being read. */
+#define bad_column(r, ...) \
+    ({ \
+        bg_schema built_ = bg_schema_built(&(r)->fields); \
+        bg_fail_column((r)->err, &built_, (r)->fields.open_field, __VA_ARGS__); \
+    })
 
 static barge_status bad_metadata(barge_error *err, const char *cause)
 {
@@ -46,13 +47,10 @@ static barge_status add_extent(cudf_reader *r, int64_t offset, uint64_t size)
     bool is_absent = offset == BG_CUDF_ABSENT;
     if (is_absent && size)
         return bad_column(r, "a buffer that it needs is absent");
-    if (!is_absent && !bg_within((uint64_t)offset, size, r->storage->size)) {
-        bg_schema schema = bg_schema_built(&r->fields);
-        return bg_fail_column(r->err, &schema, r->fields.open_field,
-                              "%" PRIu64 " bytes at offset %" PRId64
-                              " pass the end of the buffer of %" PRIu64,
-                              size, offset, r->storage->size);
-    }
+    if (!is_absent && !bg_within((uint64_t)offset, size, r->storage->size))
+        return bad_column(
+            r, "%" PRIu64 " bytes at offset %" PRId64 " pass the end of the buffer of %" PRIu64,
+            size, offset, r->storage->size);
     bg_put_raw(&r->extents, &extent, sizeof extent);
     return BARGE_OK;
 }
@@ -75,7 +73,7 @@ static barge_status open_field(cudf_reader *r, const bg_cudf_entry *entry, const
                        bg_quote(name).text, entry->type);
     if (is_large)
         memcpy(format, entry->type == BG_CUDF_STRING ? "U\0" : "+L", 3);
-    bg_writer metadata = {0};
+    BG_SCOPED(bg_writer_free) bg_writer metadata = {0};
     if (entry->type == BG_CUDF_DURATION_DAYS)
         bg_metadata_add(&metadata, BG_CUDF_TYPE_KEY, bg_text_bytes(BG_CUDF_DAYS));
     bg_field_spec spec = {.name = name,
@@ -84,9 +82,7 @@ static barge_status open_field(cudf_reader *r, const bg_cudf_entry *entry, const
                           .flags = ARROW_FLAG_NULLABLE};
     if (entry->type == BG_CUDF_BOOL)
         spec.flags |= BG_FIELD_BYTE_BOOL;
-    barge_status status = bg_schema_open_field(&r->fields, &spec, r->err);
-    bg_writer_free(&metadata);
-    return status;
+    return bg_schema_open_field(&r->fields, &spec, r->err);
 }
 
 static barge_status add_offsets(cudf_reader *r, const bg_cudf_entry *entry,
@@ -190,6 +186,8 @@ static barge_status read_header(cudf_reader *r, bg_cudf_header *header)
 
 static barge_status read_table(cudf_reader *r, const char *const *names, size_t num_names)
 {
+    if (r->metadata.left && !r->metadata.at)
+        return bad_metadata(r->err, "is NULL");
     bg_cudf_header header;
     BG_TRY(read_header(r, &header));
     if (names && num_names != (size_t)header.num_columns)
@@ -239,9 +237,9 @@ static barge_status read_ends(const bg_manifest *parts, const bg_storage *storag
 /* The metadata does not say how many characters a string column has; its last offset does. */
 static barge_status trim_characters(cudf_reader *r, const bg_manifest *parts)
 {
-    uint64_t(*ends)[2] = bg_alloc(parts->schema.num_fields, sizeof *ends);
-    barge_status status = read_ends(parts, r->storage, ends, r->err);
-    for (uint32_t field = 0; field < parts->schema.num_fields && status == BARGE_OK; field++) {
+    BG_SCOPED(bg_free_at) uint64_t(*ends)[2] = bg_alloc(parts->schema.num_fields, sizeof *ends);
+    BG_TRY(read_ends(parts, r->storage, ends, r->err));
+    for (uint32_t field = 0; field < parts->schema.num_fields; field++) {
         if (!has_offsets(parts, field))
             continue;
         const bg_field *record = &parts->schema.fields[field];
@@ -250,20 +248,21 @@ static barge_status trim_characters(cudf_reader *r, const bg_manifest *parts)
         uint64_t limit = is_string ? extents[2].size : parts->nodes[field + 1].length;
         uint64_t last = ends[field][1];
         if (ends[field][0] || last > limit || (record->width == 4 && last > INT32_MAX))
-            status = bg_fail_column(r->err, &parts->schema, field,
-                                    "its offsets run from %" PRIu64 " to %" PRIu64
-                                    ", and must run from 0 to at most %" PRIu64,
-                                    ends[field][0], last, limit);
-        else if (is_string)
+            return bg_fail_column(r->err, &parts->schema, field,
+                                  "its offsets run from %" PRIu64 " to %" PRIu64
+                                  ", and must run from 0 to at most %" PRIu64,
+                                  ends[field][0], last, limit);
+        if (is_string)
             extents[2] =
                 last ? (bg_extent){.offset = extents[2].offset, .size = last} : (bg_extent){0};
     }
-    free(ends);
-    return status;
+    return BARGE_OK;
 }
 
-static barge_status write_manifest(cudf_reader *r, bg_writer *manifest)
+static barge_status write_manifest(cudf_reader *r, const char *const *names, size_t num_names,
+                                   bg_writer *manifest)
 {
+    BG_TRY(read_table(r, names, num_names));
     bg_manifest parts = {
         .kind = BARGE_KIND_TABLE,
         .schema = bg_schema_built(&r->fields),
@@ -286,18 +285,13 @@ barge_status barge_cudf_unpack(const void *metadata, size_t metadata_size, const
     BG_TRY(bg_storage_open(buffer, buffer_size, options, &storage, &level, err));
     cudf_reader r = {
         .metadata = bg_read(bg_bytes_at(metadata, metadata_size)), .storage = &storage, .err = err};
-    bg_writer manifest = {0};
-    barge_status status = metadata || !metadata_size ? read_table(&r, names, num_names)
-                                                     : bad_metadata(err, "is NULL");
-    if (status == BARGE_OK)
-        status = write_manifest(&r, &manifest);
-    if (status == BARGE_OK)
-        status = bg_table_adopt(bg_written(&manifest), &storage, level, table, err);
-    else
-        bg_storage_release(&storage);
-    bg_writer_free(&manifest);
+    BG_SCOPED(bg_writer_free) bg_writer manifest = {0};
+    barge_status status = write_manifest(&r, names, num_names, &manifest);
     bg_writer_free(&r.extents);
     bg_writer_free(&r.nodes);
     bg_schema_builder_free(&r.fields);
+    if (status == BARGE_OK)
+        return bg_table_adopt(bg_written(&manifest), &storage, level, table, err);
+    bg_storage_release(&storage);
     return status;
 }

@@ -7,29 +7,23 @@
 #include "interop/sparse.h"
 #include "table/metadata.h"
 
-static barge_status copy_with_metadata(const bg_schema *schema, bg_bytes metadata,
-                                       bg_schema_builder *builder, barge_error *err)
-{
-    bg_field_spec root = bg_field_spec_of(schema, 0);
-    root.metadata = metadata;
-    BG_TRY(bg_schema_open_field(builder, &root, err));
-    BG_EACH_CHILD (column, schema, 0)
-        BG_TRY(bg_schema_add_subtree(builder, schema, column, NULL, err));
-    return bg_schema_close_field(builder, err);
-}
-
+/* A schema cannot be changed in place, so it is built again under a root with the new metadata. */
 static barge_status merge_table_metadata(bg_source *source, bg_bytes added, barge_error *err)
 {
     bg_schema schema = bg_source_schema(source);
-    bg_writer metadata = {0};
-    bg_metadata_merge(bg_field_metadata(&schema, 0), added, &metadata);
-    bg_schema_builder builder = {0};
-    barge_status status = copy_with_metadata(&schema, bg_written(&metadata), &builder, err);
-    bg_writer_free(&metadata);
-    bg_schema_builder_free(status == BARGE_OK ? &source->fields : &builder);
-    if (status == BARGE_OK)
-        source->fields = builder;
-    return status;
+    bg_field_spec root = bg_field_spec_of(&schema, 0);
+    BG_SCOPED(bg_writer_free) bg_writer metadata = {0};
+    bg_metadata_merge(root.metadata, added, &metadata);
+    root.metadata = bg_written(&metadata);
+    BG_SCOPED(bg_schema_builder_free) bg_schema_builder builder = {0};
+    BG_TRY(bg_schema_open_field(&builder, &root, err));
+    BG_EACH_CHILD (column, &schema, 0)
+        BG_TRY(bg_schema_add_subtree(&builder, &schema, column, NULL, err));
+    BG_TRY(bg_schema_close_field(&builder, err));
+    bg_schema_builder_free(&source->fields);
+    source->fields = builder;
+    builder = (bg_schema_builder){0};
+    return BARGE_OK;
 }
 
 barge_status barge_data_add_metadata(barge_data *data, const char *key, const void *value,
@@ -105,9 +99,7 @@ static barge_status add_staged_column(barge_data *data, const bg_source *member,
     if (!data->staged)
         data->staged = bg_alloc(data->num_members, sizeof(barge_table *));
     BG_TRY(bg_table_pack(member, data->source.device, &data->staged[data->num_staged], err));
-    const barge_table *table = data->staged[data->num_staged++];
-    BG_TRY(bg_schema_add_subtree(&data->source.fields, &table->manifest.schema, 1, NULL, err));
-    return bg_column_add_arrays(table, 1, &data->source, err);
+    return bg_source_add_column(&data->source, data->staged[data->num_staged++], 1, NULL, err);
 }
 
 static barge_status join_members(barge_data *data, barge_error *err)

@@ -10,4 +10,10 @@
  * lasts until `data` is changed or freed, or this is called on it again. */
 barge_status bg_data_source(barge_data *data, const bg_source **source, barge_error *err);
 
+/* barge_data_free, for BG_SCOPED. */
+static inline void bg_data_free_at(barge_data **data)
+{
+    barge_data_free(*data);
+}
+
 #endif

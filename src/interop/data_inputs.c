@@ -4,9 +4,9 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "interop/convert.h"
+#include "interop/data.h"
 #include "interop/import.h"
 #include "interop/tensor_type.h"
-#include "interop/unpack.h"
 
 #include <inttypes.h>
 
@@ -80,12 +80,12 @@ static bool is_live(batches stream)
                         : stream.on_device && stream.on_device->release;
 }
 
-static void release_stream(batches stream)
+static void release_stream(batches *stream)
 {
-    if (is_live(stream) && stream.plain)
-        stream.plain->release(stream.plain);
-    else if (is_live(stream))
-        stream.on_device->release(stream.on_device);
+    if (is_live(*stream) && stream->plain)
+        stream->plain->release(stream->plain);
+    else if (is_live(*stream))
+        stream->on_device->release(stream->on_device);
 }
 
 static barge_status stream_failed(batches stream, int code, barge_error *err)
@@ -136,27 +136,18 @@ static barge_status take_stream(barge_data *data, batches stream, const char *na
     }
 }
 
-static barge_status finish_table(barge_data *made, barge_status status, barge_data **data)
-{
-    if (status == BARGE_OK)
-        *data = made;
-    else
-        barge_data_free(made);
-    return status;
-}
-
 barge_status barge_data_from_table(barge_table *table, barge_data **data, barge_error *err)
 {
     if (!table || !data)
         return bg_fail(err, BARGE_INVALID_INPUT, "the table, or the place for the data, is NULL");
-    barge_data *made = BG_NEW(barge_data);
+    BG_SCOPED(bg_data_free_at) barge_data *made = BG_NEW(barge_data);
     made->source.device = table->storage.device;
     bg_loan loan = {.release = bg_table_release_owner, .owner = barge_table_retain(table)};
-    barge_status status = bg_data_add_loan(made, loan, err);
-    if (status == BARGE_OK)
-        status = bg_source_add_packed(&made->source, &table->manifest, table->storage.data, 0,
-                                      UINT64_MAX, err);
-    return finish_table(made, status, data);
+    BG_TRY(bg_data_add_loan(made, loan, err));
+    BG_TRY(bg_source_add_packed(&made->source, &table->manifest, table->storage.data, 0, UINT64_MAX,
+                                err));
+    *data = BG_TAKE(made);
+    return BARGE_OK;
 }
 
 static barge_status take_typed_array(barge_data *data, const struct ArrowSchema *schema,
@@ -175,9 +166,10 @@ barge_status barge_data_from_arrow_device(const struct ArrowSchema *schema,
                                           struct ArrowDeviceArray *array, barge_data **data,
                                           barge_error *err)
 {
-    barge_data *made = BG_NEW(barge_data);
-    return finish_table(made, take_typed_array(made, schema, array, NULL, &made->source, err),
-                        data);
+    BG_SCOPED(bg_data_free_at) barge_data *made = BG_NEW(barge_data);
+    BG_TRY(take_typed_array(made, schema, array, NULL, &made->source, err));
+    *data = BG_TAKE(made);
+    return BARGE_OK;
 }
 
 barge_status barge_data_from_arrow(const struct ArrowSchema *schema, struct ArrowArray *array,
@@ -191,12 +183,13 @@ barge_status barge_data_from_arrow(const struct ArrowSchema *schema, struct Arro
     return barge_data_from_arrow_device(schema, &on_host, data, err);
 }
 
-static barge_status from_stream(batches stream, barge_data **data, barge_error *err)
+static barge_status from_stream(batches given, barge_data **data, barge_error *err)
 {
-    barge_data *made = BG_NEW(barge_data);
-    barge_status status = take_stream(made, stream, NULL, &made->source, err);
-    release_stream(stream);
-    return finish_table(made, status, data);
+    BG_SCOPED(bg_data_free_at) barge_data *made = BG_NEW(barge_data);
+    BG_SCOPED(release_stream) batches stream = given;
+    BG_TRY(take_stream(made, stream, NULL, &made->source, err));
+    *data = BG_TAKE(made);
+    return BARGE_OK;
 }
 
 barge_status barge_data_from_arrow_stream(struct ArrowArrayStream *stream, barge_data **data,
@@ -228,21 +221,10 @@ barge_status barge_data_add_arrow(barge_data *data, const char *name,
 barge_status barge_data_add_arrow_stream(barge_data *data, const char *name,
                                          struct ArrowArrayStream *stream, barge_error *err)
 {
-    barge_status status = bg_data_check_open(data, name, err);
-    if (status == BARGE_OK) {
-        bg_source member = {0};
-        status = take_stream(data, (batches){.plain = stream}, name, &member, err);
-        status = bg_data_finish_member(data, status, &member, err);
-    }
-    release_stream((batches){.plain = stream});
-    return status;
-}
-
-static void release_legacy_tensor(void *owner)
-{
-    DLManagedTensor *tensor = owner;
-    if (tensor->deleter)
-        tensor->deleter(tensor);
+    BG_SCOPED(release_stream) batches taken = {.plain = stream};
+    BG_TRY(bg_data_check_open(data, name, err));
+    bg_source member = {0};
+    return bg_data_finish_member(data, take_stream(data, taken, name, &member, err), &member, err);
 }
 
 static barge_status describe_tensor(const DLTensor *tensor, const char *name, bg_loan *loan,
@@ -303,7 +285,7 @@ barge_status barge_data_add_legacy_tensor(barge_data *data, const char *name,
 {
     if (!tensor)
         return bg_fail(err, BARGE_INVALID_INPUT, "the tensor is NULL");
-    bg_loan loan = {.release = release_legacy_tensor, .owner = tensor, .stream = stream};
+    bg_loan loan = {.release = bg_legacy_tensor_delete, .owner = tensor, .stream = stream};
     return add_tensor(data, name, &tensor->dl_tensor, loan, err);
 }
 

@@ -155,6 +155,7 @@ static barge_status export_array(barge_table *table, uint32_t field, struct Arro
 
 static barge_status check_has_rows(const barge_table *table, barge_column column, barge_error *err)
 {
+    BG_TRY(bg_column_check(table, column, err));
     if (column != BARGE_ROOT || table->manifest.kind == BARGE_KIND_TABLE)
         return BARGE_OK;
     return bg_fail(err, BARGE_UNSUPPORTED,
@@ -166,9 +167,8 @@ barge_status barge_column_to_arrow(barge_table *table, barge_column column,
                                    struct ArrowSchema *schema, struct ArrowDeviceArray *array,
                                    barge_error *err)
 {
-    BG_TRY(bg_column_check(table, column, err));
+    BG_TRY(array ? check_has_rows(table, column, err) : bg_column_check(table, column, err));
     if (array) {
-        BG_TRY(check_has_rows(table, column, err));
         barge_device device = table->storage.device->id;
         struct ArrowDeviceArray made = {.device_type = device.type, .device_id = device.id};
         if (device.type == BARGE_DEVICE_HOST)
@@ -198,18 +198,6 @@ static one_batch *open_batch(barge_table *table, barge_column column)
     return bg_duplicate(&(one_batch){.table = table, .column = column}, sizeof(one_batch));
 }
 
-static void close_batch(one_batch *batch)
-{
-    barge_table_release(batch->table);
-    free(batch);
-}
-
-static int describe_batch(const one_batch *batch, struct ArrowSchema *out)
-{
-    export_schema(&batch->table->manifest.schema, batch->column, out);
-    return 0;
-}
-
 static int take_batch(one_batch *batch, struct ArrowDeviceArray *out)
 {
     *out = (struct ArrowDeviceArray){0};
@@ -221,10 +209,26 @@ static int take_batch(one_batch *batch, struct ArrowDeviceArray *out)
     return status == BARGE_OK ? 0 : status == BARGE_NO_SPACE ? ENOMEM : EIO;
 }
 
-static int plain_schema(struct ArrowArrayStream *stream, struct ArrowSchema *out)
-{
-    return describe_batch(stream->private_data, out);
-}
+/* Arrow's two kinds of stream are different types, with these three callbacks in common. */
+#define DEFINE_CALLBACKS(kind, type) \
+    static int kind##_schema(struct type *stream, struct ArrowSchema *out) \
+    { \
+        const one_batch *batch = stream->private_data; \
+        export_schema(&batch->table->manifest.schema, batch->column, out); \
+        return 0; \
+    } \
+    static const char *kind##_error(struct type *stream) \
+    { \
+        return ((one_batch *)stream->private_data)->err.message; \
+    } \
+    static void kind##_release(struct type *stream) \
+    { \
+        barge_table_release(((one_batch *)stream->private_data)->table); \
+        free(stream->private_data); \
+        stream->release = NULL; \
+    }
+DEFINE_CALLBACKS(plain, ArrowArrayStream)
+DEFINE_CALLBACKS(device, ArrowDeviceArrayStream)
 
 static int plain_next(struct ArrowArrayStream *stream, struct ArrowArray *out)
 {
@@ -234,21 +238,9 @@ static int plain_next(struct ArrowArrayStream *stream, struct ArrowArray *out)
     return code;
 }
 
-static const char *plain_error(struct ArrowArrayStream *stream)
-{
-    return ((one_batch *)stream->private_data)->err.message;
-}
-
-static void plain_release(struct ArrowArrayStream *stream)
-{
-    close_batch(stream->private_data);
-    stream->release = NULL;
-}
-
 barge_status barge_column_to_arrow_stream(barge_table *table, barge_column column,
                                           struct ArrowArrayStream *stream, barge_error *err)
 {
-    BG_TRY(bg_column_check(table, column, err));
     BG_TRY(check_has_rows(table, column, err));
     if (bg_is_host(table->storage.device)) {
         barge_table_retain(table);
@@ -266,32 +258,15 @@ barge_status barge_column_to_arrow_stream(barge_table *table, barge_column colum
     return BARGE_OK;
 }
 
-static int device_schema(struct ArrowDeviceArrayStream *stream, struct ArrowSchema *out)
-{
-    return describe_batch(stream->private_data, out);
-}
-
 static int device_next(struct ArrowDeviceArrayStream *stream, struct ArrowDeviceArray *out)
 {
     return take_batch(stream->private_data, out);
-}
-
-static const char *device_error(struct ArrowDeviceArrayStream *stream)
-{
-    return ((one_batch *)stream->private_data)->err.message;
-}
-
-static void device_release(struct ArrowDeviceArrayStream *stream)
-{
-    close_batch(stream->private_data);
-    stream->release = NULL;
 }
 
 barge_status barge_column_to_arrow_device_stream(barge_table *table, barge_column column,
                                                  struct ArrowDeviceArrayStream *stream,
                                                  barge_error *err)
 {
-    BG_TRY(bg_column_check(table, column, err));
     BG_TRY(check_has_rows(table, column, err));
     *stream = (struct ArrowDeviceArrayStream){
         .device_type = table->storage.device->id.type,

@@ -53,7 +53,6 @@ static DLManagedTensorVersioned *export_outline(barge_table *table, const outlin
         shape[i] = tensor->shape[axis];
         strides[i] = (int64_t)steps[axis];
     }
-    barge_device device = table->storage.device->id;
     owner->table = tensor->copy ? NULL : barge_table_retain(table);
     owner->copy = tensor->copy;
     owner->tensor = (DLManagedTensorVersioned){
@@ -64,7 +63,7 @@ static DLManagedTensorVersioned *export_outline(barge_table *table, const outlin
                  : table->storage.read_only ? DLPACK_FLAG_BITMASK_READ_ONLY
                                             : 0,
         .dl_tensor = {.data = is_empty ? NULL : tensor->data,
-                      .device = {.device_type = (DLDeviceType)device.type, .device_id = device.id},
+                      .device = bg_dlpack_device(table->storage.device),
                       .ndim = tensor->rank,
                       .dtype = tensor->dtype,
                       .shape = shape,
@@ -199,34 +198,14 @@ static barge_status outline_views(const barge_table *table, uint32_t column, bar
                                   outline *tensor, barge_error *err)
 {
     uint64_t rows = table->manifest.nodes[column].length, size;
-    bg_pooled *offsets;
-    BG_TRY(bg_column_flatten(table, column, NULL, rows, &offsets,
-                             part == BARGE_PART_DATA ? &tensor->copy : NULL, &size, err));
-    if (part == BARGE_PART_DATA) {
-        bg_pooled_free(offsets);
-        set_vector(tensor, bg_dtype(kDLUInt, 8), size, NULL);
-    } else {
-        tensor->copy = offsets;
+    if (part == BARGE_PART_OFFSETS) {
         set_vector(tensor, bg_dtype(kDLInt, 64), rows + 1, NULL);
+        return bg_column_flatten(table, column, NULL, rows, &tensor->copy, NULL, &size, err);
     }
+    BG_SCOPED(bg_pooled_free_at) bg_pooled *offsets = NULL;
+    BG_TRY(bg_column_flatten(table, column, NULL, rows, &offsets, &tensor->copy, &size, err));
+    set_vector(tensor, bg_dtype(kDLUInt, 8), size, NULL);
     return BARGE_OK;
-}
-
-static barge_status make_zeros(bg_device *device, uint64_t size, bg_pooled **block,
-                               barge_error *err)
-{
-    static const uint8_t zeros[65536];
-    bg_pooled *made;
-    BG_TRY(bg_pooled_create(device, size, 1, &made, err));
-    barge_status status = BARGE_OK;
-    for (uint64_t at = 0; at < size && status == BARGE_OK; at += sizeof zeros)
-        status = bg_copy(device, made->data + at, bg_host(), zeros, bg_min(size - at, sizeof zeros),
-                         err);
-    if (status == BARGE_OK)
-        *block = made;
-    else
-        bg_pooled_free(made);
-    return status;
 }
 
 static barge_status outline_offsets(const barge_table *table, uint32_t column, barge_part part,
@@ -240,7 +219,7 @@ static barge_status outline_offsets(const barge_table *table, uint32_t column, b
     set_vector(tensor, bg_dtype(kDLInt, width * 8), count, bg_column_buffer(table, column, slot));
     /* A column of no rows may lack its one offset. */
     if (bg_column_extent(table, column, slot).size < count * width)
-        return make_zeros(table->storage.device, width, &tensor->copy, err);
+        return bg_zeros(table->storage.device, width, &tensor->copy, err);
     return BARGE_OK;
 }
 
@@ -273,12 +252,11 @@ uint32_t bg_column_parts(const barge_table *table, uint32_t field)
 static barge_status outline_part(const barge_table *table, uint32_t column, barge_part part,
                                  outline *tensor, barge_error *err)
 {
-    static const char *const lacks[] = {"",
-                                        "which has no data of its own",
-                                        "which has no offsets",
-                                        "which has no validity of its own",
-                                        "which has no sizes",
-                                        "which has no type ids"};
+    static const char *const lacks[] = {[BARGE_PART_DATA] = "which has no data of its own",
+                                        [BARGE_PART_OFFSETS] = "which has no offsets",
+                                        [BARGE_PART_VALIDITY] = "which has no validity of its own",
+                                        [BARGE_PART_SIZES] = "which has no sizes",
+                                        [BARGE_PART_TYPE_IDS] = "which has no type ids"};
     if (part == BARGE_PART_VALUES)
         return outline_values(table, column, part, tensor, err);
     if ((size_t)part >= BG_COUNT_OF(lacks))
@@ -290,7 +268,7 @@ static barge_status outline_part(const barge_table *table, uint32_t column, barg
     if (part == BARGE_PART_VALIDITY) {
         set_vector(tensor, bg_dtype(kDLBool, 8), rows, NULL);
         return layout == BG_LAYOUT_NULL
-                   ? make_zeros(table->storage.device, rows, &tensor->copy, err)
+                   ? bg_zeros(table->storage.device, rows, &tensor->copy, err)
                    : bg_bits_to_bytes(table->storage.device, bg_column_validity(table, column),
                                       rows, &tensor->copy, err);
     }
@@ -316,7 +294,11 @@ barge_status barge_column_to_dlpack(barge_table *table, barge_column column, bar
      * rest of the call. */
     outline found;
     memset(&found, 0, offsetof(outline, shape));
-    BG_TRY(outline_part(table, column, part, &found, err));
+    barge_status status = outline_part(table, column, part, &found, err);
+    if (status != BARGE_OK) {
+        bg_pooled_free(found.copy);
+        return status;
+    }
     if (found.copy)
         found.data = found.copy->data;
     *tensor = export_outline(table, &found);

@@ -61,16 +61,11 @@ static barge_status map_buffer(const bg_file *file, bool verify, bg_file_progres
 static barge_status load_buffer(const bg_file *file, bg_device *device, bg_storage *storage,
                                 barge_error *err)
 {
-    bg_pooled *block;
-    BG_TRY(bg_pooled_create(device, file->buffer_size, 1, &block, err));
-    *storage = (bg_storage){.device = device,
-                            .data = block->data,
-                            .size = file->buffer_size,
-                            .release = bg_pooled_free,
-                            .owner = block};
-    barge_status status = bg_file_read(file, 0, file->buffer_size, device, block->data, err);
+    *storage = (bg_storage){.device = device, .size = file->buffer_size};
+    BG_TRY(bg_storage_alloc(storage, err));
+    barge_status status = bg_file_read(file, 0, file->buffer_size, device, storage->data, err);
     if (status != BARGE_OK)
-        bg_pooled_free(block);
+        bg_storage_release(storage);
     return status;
 }
 
@@ -107,9 +102,7 @@ barge_status barge_file_open(const char *path, const barge_file_options *options
 
 barge_status barge_file_verify(const char *path, barge_error *err)
 {
-    barge_table *table;
+    BG_SCOPED(bg_table_release_at) barge_table *table = NULL;
     barge_file_options options = {.struct_size = sizeof options, .verify = true};
-    BG_TRY(barge_file_open(path, &options, &table, err));
-    barge_table_release(table);
-    return BARGE_OK;
+    return barge_file_open(path, &options, &table, err);
 }

@@ -1,9 +1,9 @@
 #include "interop/flatten.h"
 
 #include "base/checked.h"
+#include "interop/data.h"
 #include "interop/tensor_type.h"
 
-#include <barge/data.h>
 #include <inttypes.h>
 
 static barge_status out_of_bounds(const barge_table *table, uint32_t field, uint64_t row,
@@ -44,7 +44,7 @@ barge_status barge_column_string(const barge_table *table, barge_column column, 
 barge_status bg_column_convert(const barge_table *table, uint32_t field,
                                const bg_conversion *conversion, barge_error *err)
 {
-    bg_fault fault;
+    bg_flawed_item fault;
     BG_TRY(bg_convert(table->storage.device, conversion, &fault, err));
     return fault.flaw ? out_of_bounds(table, field, fault.item, err) : BARGE_OK;
 }
@@ -78,20 +78,13 @@ barge_status bg_column_offsets(const barge_table *table, uint32_t field, bg_conv
                                bg_pooled **offsets, uint64_t *total, barge_error *err)
 {
     bg_device *device = table->storage.device;
-    bg_pooled *made, *on_host = NULL;
-    BG_TRY(bg_pooled_create(device, sizes.count + 1, sizeof(uint64_t), &made, err));
-    barge_status status = read_sizes(table, field, sizes, made->data, &on_host, err);
-    if (status == BARGE_OK && !sum_sizes((uint64_t *)on_host->data, sizes.count, total))
-        status = bg_column_unsupported(table, field, "and too large to lay out in order", err);
-    if (status == BARGE_OK)
-        status = bg_copy(device, made->data, bg_host(), on_host->data,
-                         (sizes.count + 1) * sizeof(uint64_t), err);
-    bg_pooled_free(on_host);
-    if (status == BARGE_OK)
-        *offsets = made;
-    else
-        bg_pooled_free(made);
-    return status;
+    BG_TRY(bg_pooled_create(device, sizes.count + 1, sizeof(uint64_t), offsets, err));
+    BG_SCOPED(bg_pooled_free_at) bg_pooled *on_host = NULL;
+    BG_TRY(read_sizes(table, field, sizes, (*offsets)->data, &on_host, err));
+    if (!sum_sizes((uint64_t *)on_host->data, sizes.count, total))
+        return bg_column_unsupported(table, field, "and too large to lay out in order", err);
+    return bg_copy(device, (*offsets)->data, bg_host(), on_host->data,
+                   (sizes.count + 1) * sizeof(uint64_t), err);
 }
 
 barge_status bg_column_flatten(const barge_table *table, uint32_t field, const int64_t *rows,
@@ -100,26 +93,14 @@ barge_status bg_column_flatten(const barge_table *table, uint32_t field, const i
 {
     bg_conversion step = {.step = BG_STEP_STRING_SIZES, .count = count, .rows = rows};
     BG_TRY(find_strings(table, field, &step.strings, err));
-    bg_pooled *places, *copy = NULL;
-    BG_TRY(bg_column_offsets(table, field, step, &places, size, err));
-    barge_status status = BARGE_OK;
-    if (bytes)
-        status = bg_pooled_create(table->storage.device, *size, 1, &copy, err);
-    if (copy) {
-        step.step = BG_STEP_STRING_BYTES;
-        step.places = (const int64_t *)places->data;
-        step.to = copy->data;
-        status = bg_column_convert(table, field, &step, err);
-    }
-    if (status != BARGE_OK) {
-        bg_pooled_free(copy);
-        bg_pooled_free(places);
-        return status;
-    }
-    *offsets = places;
-    if (bytes)
-        *bytes = copy;
-    return BARGE_OK;
+    BG_TRY(bg_column_offsets(table, field, step, offsets, size, err));
+    if (!bytes)
+        return BARGE_OK;
+    BG_TRY(bg_pooled_create(table->storage.device, *size, 1, bytes, err));
+    step.step = BG_STEP_STRING_BYTES;
+    step.places = (const int64_t *)(*offsets)->data;
+    step.to = (*bytes)->data;
+    return bg_column_convert(table, field, &step, err);
 }
 
 static barge_status choose_width(const barge_table *table, uint32_t field, const uint64_t *sizes,
@@ -141,30 +122,20 @@ static barge_status choose_width(const barge_table *table, uint32_t field, const
 static barge_status pack_padded(const bg_pooled *bytes, const bg_pooled *lengths, int64_t shape[2],
                                 barge_table **padded, barge_error *err)
 {
-    barge_device id = bytes->device->id;
-    DLDevice device = {.device_type = (DLDeviceType)id.type, .device_id = id.id};
-    DLManagedTensor tensors[] = {
-        {.dl_tensor = {.data = bytes->data,
-                       .device = device,
-                       .ndim = 2,
-                       .dtype = bg_dtype(kDLUInt, 8),
-                       .shape = shape}},
-        {.dl_tensor = {.data = lengths->data,
-                       .device = device,
-                       .ndim = 1,
-                       .dtype = bg_dtype(kDLInt, 64),
-                       .shape = shape}},
-    };
-    barge_data *data;
+    DLManagedTensor rows = {.dl_tensor = {.data = bytes->data,
+                                          .device = bg_dlpack_device(bytes->device),
+                                          .ndim = 2,
+                                          .dtype = bg_dtype(kDLUInt, 8),
+                                          .shape = shape}};
+    DLManagedTensor sizes = rows;
+    sizes.dl_tensor.data = lengths->data;
+    sizes.dl_tensor.ndim = 1;
+    sizes.dl_tensor.dtype = bg_dtype(kDLInt, 64);
+    BG_SCOPED(bg_data_free_at) barge_data *data = NULL;
     BG_TRY(barge_data_new(&data, err));
-    barge_status status =
-        barge_data_add_legacy_tensor(data, "data", &tensors[0], BARGE_STREAM_NONE, err);
-    if (status == BARGE_OK)
-        status = barge_data_add_legacy_tensor(data, "lengths", &tensors[1], BARGE_STREAM_NONE, err);
-    if (status == BARGE_OK)
-        status = barge_pack(data, NULL, padded, err);
-    barge_data_free(data);
-    return status;
+    BG_TRY(barge_data_add_legacy_tensor(data, "data", &rows, BARGE_STREAM_NONE, err));
+    BG_TRY(barge_data_add_legacy_tensor(data, "lengths", &sizes, BARGE_STREAM_NONE, err));
+    return barge_pack(data, NULL, padded, err);
 }
 
 barge_status barge_column_to_padded(barge_table *table, barge_column column, uint64_t width,
@@ -173,24 +144,15 @@ barge_status barge_column_to_padded(barge_table *table, barge_column column, uin
     bg_conversion step = {.step = BG_STEP_STRING_SIZES};
     BG_TRY(find_strings(table, column, &step.strings, err));
     step.count = table->manifest.nodes[column].length;
-    bg_pooled *lengths, *on_host = NULL, *bytes = NULL;
+    BG_SCOPED(bg_pooled_free_at) bg_pooled *lengths = NULL, *on_host = NULL, *bytes = NULL;
     BG_TRY(bg_pooled_create(table->storage.device, step.count, sizeof(uint64_t), &lengths, err));
-    barge_status status = read_sizes(table, column, step, lengths->data, &on_host, err);
-    if (status == BARGE_OK)
-        status = choose_width(table, column, (const uint64_t *)on_host->data, &width, err);
-    if (status == BARGE_OK)
-        status = bg_pooled_create(table->storage.device, step.count, width, &bytes, err);
-    if (status == BARGE_OK) {
-        step.step = BG_STEP_STRING_BYTES;
-        step.width = width;
-        step.to = bytes->data;
-        status = bg_column_convert(table, column, &step, err);
-    }
-    if (status == BARGE_OK)
-        status = pack_padded(bytes, lengths, (int64_t[]){(int64_t)step.count, (int64_t)width},
-                             padded, err);
-    bg_pooled_free(bytes);
-    bg_pooled_free(on_host);
-    bg_pooled_free(lengths);
-    return status;
+    BG_TRY(read_sizes(table, column, step, lengths->data, &on_host, err));
+    BG_TRY(choose_width(table, column, (const uint64_t *)on_host->data, &width, err));
+    BG_TRY(bg_pooled_create(table->storage.device, step.count, width, &bytes, err));
+    step.step = BG_STEP_STRING_BYTES;
+    step.width = width;
+    step.to = bytes->data;
+    BG_TRY(bg_column_convert(table, column, &step, err));
+    return pack_padded(bytes, lengths, (int64_t[]){(int64_t)step.count, (int64_t)width}, padded,
+                       err);
 }

@@ -168,8 +168,7 @@ static barge_status bad_tensor(const char *name, const char *cause, barge_error 
     return bg_fail(err, BARGE_INVALID_INPUT, "column %s: %s", bg_quote(name).text, cause);
 }
 
-/* As in NumPy, an empty tensor is refused too if its other extents multiply to an impossible size.
- */
+/* As in NumPy, even an empty tensor is refused if the product of its other extents overflows. */
 static bool count_elements(const DLTensor *tensor, uint64_t element_size, geometry *found)
 {
     uint64_t bytes = element_size;
@@ -247,12 +246,11 @@ static barge_status measure(const DLTensor *tensor, const char *name, uint32_t e
 
 static void set_shape(bg_writer *metadata, const char *key, const int64_t *shape, int rank)
 {
-    bg_writer json = {0};
+    BG_SCOPED(bg_writer_free) bg_writer json = {0};
     for (int i = 0; i < rank; i++)
         bg_put_format(&json, "%s%" PRId64, i ? "," : "{\"shape\":[", shape[i]);
     bg_put_format(&json, "]}");
     bg_metadata_add(metadata, key, bg_written(&json));
-    bg_writer_free(&json);
 }
 
 static barge_status open_field(bg_source *source, bg_field_spec spec, bg_writer *metadata,
@@ -262,24 +260,19 @@ static barge_status open_field(bg_source *source, bg_field_spec spec, bg_writer 
         bg_metadata_add(metadata, BG_DTYPE_KEY, bg_text_bytes(type->name));
     spec.metadata = bg_written(metadata);
     spec.flags |= ARROW_FLAG_NULLABLE;
-    barge_status status = bg_schema_open_field(&source->fields, &spec, err);
-    bg_writer_free(metadata);
-    return status;
+    return bg_schema_open_field(&source->fields, &spec, err);
 }
 
 /* The list has BG_DTYPE_KEY too, because pyarrow drops the metadata of a tensor's items. */
 static barge_status open_rows(const DLTensor *tensor, const char *name, const geometry *found,
                               const bg_element_type *type, bg_source *source, barge_error *err)
 {
-    bg_writer format = {0}, metadata = {0};
+    BG_SCOPED(bg_writer_free) bg_writer format = {0}, metadata = {0};
     bg_put_format(&format, "+w:%" PRIu64, found->row_elements);
     bg_metadata_add(&metadata, BG_EXTENSION_NAME, bg_text_bytes(BG_FIXED_SHAPE_TENSOR));
     set_shape(&metadata, BG_EXTENSION_METADATA, tensor->shape + 1, tensor->ndim - 1);
-    barge_status status =
-        open_field(source, (bg_field_spec){.name = name, .format = (const char *)format.data},
-                   &metadata, type, err);
-    bg_writer_free(&format);
-    BG_TRY(status);
+    bg_field_spec spec = {.name = name, .format = (const char *)format.data};
+    BG_TRY(open_field(source, spec, &metadata, type, err));
     bg_array rows = {.length = (uint64_t)tensor->shape[0], .num_buffers = 1};
     return bg_source_add_array(source, &rows, &(bg_buffer){0}, NULL, err);
 }
@@ -302,7 +295,7 @@ barge_status bg_import_tensor(const DLTensor *tensor, const char *name, bg_sourc
     BG_TRY(bg_source_add_root(source, has_rows ? (uint64_t)tensor->shape[0] : 0, err));
 
     bg_field_spec spec = {.name = name, .format = type.format, .flags = type.flags};
-    bg_writer metadata = {0};
+    BG_SCOPED(bg_writer_free) bg_writer metadata = {0};
     if (tensor->ndim == 0) {
         spec.flags |= BG_FIELD_SCALAR;
     } else if (!has_rows) {

@@ -28,33 +28,15 @@ barge_status barge_table_copy(barge_table *table, const barge_selection *selecti
                               barge_error *err)
 {
     BG_TRY(bg_column_check(table, BARGE_ROOT, err));
-    bg_source whole = {.device = table->storage.device}, part = {0};
-    barge_status status =
-        bg_source_add_packed(&whole, &table->manifest, table->storage.data, 0, UINT64_MAX, err);
-    if (status == BARGE_OK && selection)
-        status = bg_source_select(&whole, selection, &part, err);
-    if (status == BARGE_OK)
-        status = pack_source(selection ? &part : &whole, options, copy, err);
-    bg_source_free(&part);
-    bg_source_free(&whole);
-    return status;
+    BG_SCOPED(bg_source_free) bg_source whole = {.device = table->storage.device}, part = {0};
+    BG_TRY(bg_source_add_packed(&whole, &table->manifest, table->storage.data, 0, UINT64_MAX, err));
+    if (selection)
+        BG_TRY(bg_source_select(&whole, selection, &part, err));
+    return pack_source(selection ? &part : &whole, options, copy, err);
 }
 
 /* Touches only this column. Describing the whole table and then selecting from it would make a loop
  * that copies every column take quadratic time. */
-static barge_status describe_column(const barge_table *table, barge_column column,
-                                    bg_source *source, barge_error *err)
-{
-    const bg_manifest *manifest = &table->manifest;
-    bool has_rows = !(manifest->schema.fields[column].flags & BG_FIELD_SCALAR);
-    source->kind = has_rows ? BARGE_KIND_TABLE : BARGE_KIND_TENSOR_SET;
-    BG_TRY(bg_schema_open_root(&source->fields, (bg_bytes){0}, err));
-    BG_TRY(bg_schema_add_subtree(&source->fields, &manifest->schema, column, NULL, err));
-    BG_TRY(bg_schema_close_field(&source->fields, err));
-    BG_TRY(bg_source_add_root(source, has_rows ? manifest->nodes[column].length : 0, err));
-    return bg_column_add_arrays(table, column, source, err);
-}
-
 barge_status barge_column_copy(barge_table *table, barge_column column,
                                const barge_pack_options *options, barge_table **copy,
                                barge_error *err)
@@ -62,10 +44,13 @@ barge_status barge_column_copy(barge_table *table, barge_column column,
     BG_TRY(bg_column_check(table, column, err));
     if (column == BARGE_ROOT)
         return barge_table_copy(table, NULL, options, copy, err);
-    bg_source source = {.device = table->storage.device};
-    barge_status status = describe_column(table, column, &source, err);
-    if (status == BARGE_OK)
-        status = pack_source(&source, options, copy, err);
-    bg_source_free(&source);
-    return status;
+    const bg_manifest *manifest = &table->manifest;
+    bool has_rows = !(manifest->schema.fields[column].flags & BG_FIELD_SCALAR);
+    BG_SCOPED(bg_source_free) bg_source source = {.device = table->storage.device};
+    source.kind = has_rows ? BARGE_KIND_TABLE : BARGE_KIND_TENSOR_SET;
+    BG_TRY(bg_schema_open_root(&source.fields, (bg_bytes){0}, err));
+    BG_TRY(bg_source_add_root(&source, has_rows ? manifest->nodes[column].length : 0, err));
+    BG_TRY(bg_source_add_column(&source, table, column, NULL, err));
+    BG_TRY(bg_schema_close_field(&source.fields, err));
+    return pack_source(&source, options, copy, err);
 }

@@ -10,8 +10,11 @@
 
 enum { VALUES, INDICES_0, INDICES_1, POINTERS, FILL, NUM_ARRAYS };
 
-static const char *const array_names[NUM_ARRAYS] = {"values", "indices_0", "indices_1",
-                                                    "pointers_to_1", "fill_value"};
+static const char *const array_names[NUM_ARRAYS] = {[VALUES] = "values",
+                                                    [INDICES_0] = "indices_0",
+                                                    [INDICES_1] = "indices_1",
+                                                    [POINTERS] = "pointers_to_1",
+                                                    [FILL] = "fill_value"};
 
 #define COORDINATES (1 << INDICES_0 | 1 << INDICES_1)
 #define COMPRESSED (1 << POINTERS | 1 << INDICES_1)
@@ -204,9 +207,11 @@ static barge_status check_lengths(matrix *m, barge_error *err)
     bool lists_majors = m->fields[POINTERS] && m->fields[INDICES_0];
     m->majors = lists_majors ? m->source->arrays[m->fields[INDICES_0]].length
                              : m->descriptor.shape[m->format->is_by_column];
-    const uint64_t lengths[NUM_ARRAYS] = {m->descriptor.flags & IS_ISO ? 1 : entries,
-                                          lists_majors ? m->majors : entries, entries,
-                                          m->majors + 1, 1};
+    const uint64_t lengths[NUM_ARRAYS] = {[VALUES] = m->descriptor.flags & IS_ISO ? 1 : entries,
+                                          [INDICES_0] = lists_majors ? m->majors : entries,
+                                          [INDICES_1] = entries,
+                                          [POINTERS] = m->majors + 1,
+                                          [FILL] = 1};
     for (int role = 0; role < NUM_ARRAYS; role++) {
         uint64_t length = m->source->arrays[m->fields[role]].length;
         if (m->fields[role] && length != lengths[role])
@@ -232,7 +237,7 @@ static bg_integers integers_of(const matrix *m, int role)
                          .is_signed = bg_format_is_signed(bg_field_format(&m->schema, field))};
 }
 
-static barge_status report_fault(const matrix *m, bg_fault fault, barge_error *err)
+static barge_status report_fault(const matrix *m, bg_flawed_item fault, barge_error *err)
 {
     static const struct {
         int role;
@@ -262,7 +267,7 @@ static barge_status check_lone_pointer(const matrix *m, barge_error *err)
     uint64_t only = 0;
     BG_TRY(bg_copy(bg_host(), &only, m->source->device, pointers.data, pointers.width, err));
     return only || m->descriptor.num_stored
-               ? report_fault(m, (bg_fault){.flaw = BG_FLAW_POINTER}, err)
+               ? report_fault(m, (bg_flawed_item){.flaw = BG_FLAW_POINTER}, err)
                : BARGE_OK;
 }
 
@@ -284,7 +289,7 @@ static barge_status check_indices(const matrix *m, barge_error *err)
         .b = integers_of(m, INDICES_1),
         .c = integers_of(m, POINTERS),
     };
-    bg_fault fault;
+    bg_flawed_item fault;
     BG_TRY(bg_convert(m->source->device, &check, &fault, err));
     return fault.flaw ? report_fault(m, fault, err) : BARGE_OK;
 }

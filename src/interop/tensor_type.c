@@ -11,6 +11,13 @@ void bg_tensor_delete(void *tensor)
         managed->deleter(managed);
 }
 
+void bg_legacy_tensor_delete(void *tensor)
+{
+    DLManagedTensor *managed = tensor;
+    if (managed && managed->deleter)
+        managed->deleter(managed);
+}
+
 static const struct {
     const char *name;
     uint8_t code, bits;

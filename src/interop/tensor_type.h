@@ -20,8 +20,15 @@ static inline DLDataType bg_dtype(int code, uint64_t bits)
     return (DLDataType){.code = (uint8_t)code, .bits = (uint8_t)bits, .lanes = 1};
 }
 
-/* Runs the deleter of a DLManagedTensorVersioned, if it has one. Accepts NULL. */
+static inline DLDevice bg_dlpack_device(const bg_device *device)
+{
+    return (DLDevice){.device_type = (DLDeviceType)device->id.type, .device_id = device->id.id};
+}
+
+/* These run the deleter, if there is one, of a DLManagedTensorVersioned and of a DLManagedTensor.
+ * They accept NULL. */
 void bg_tensor_delete(void *tensor);
+void bg_legacy_tensor_delete(void *tensor);
 
 typedef struct bg_element_type {
     char format[16];

@@ -16,12 +16,9 @@ barge_status bg_validate(const bg_manifest *manifest, bg_device *device, const v
         BG_TRY(bg_validate_content(manifest, device, buffer, err));
     if (manifest->kind != BARGE_KIND_SPARSE)
         return BARGE_OK;
-    bg_source source = {.device = device};
-    barge_status status = bg_source_add_packed(&source, manifest, buffer, 0, UINT64_MAX, err);
-    if (status == BARGE_OK)
-        status = bg_sparse_check(&source, level, err);
-    bg_source_free(&source);
-    return status;
+    BG_SCOPED(bg_source_free) bg_source source = {.device = device};
+    BG_TRY(bg_source_add_packed(&source, manifest, buffer, 0, UINT64_MAX, err));
+    return bg_sparse_check(&source, level, err);
 }
 
 barge_status bg_device_or(barge_device id, bg_device *fallback, bg_device **device,
@@ -56,16 +53,22 @@ void bg_storage_release(const bg_storage *storage)
         storage->release(storage->owner);
 }
 
-static barge_status move_to_pool(bg_storage *storage, barge_error *err)
+barge_status bg_storage_alloc(bg_storage *storage, barge_error *err)
 {
     bg_pooled *block;
     BG_TRY(bg_pooled_create(storage->device, storage->size, 1, &block, err));
-    bg_storage original = *storage;
     storage->data = block->data;
     storage->release = bg_pooled_free;
     storage->owner = block;
+    return BARGE_OK;
+}
+
+static barge_status move_to_pool(bg_storage *storage, barge_error *err)
+{
+    bg_storage original = *storage;
+    BG_TRY(bg_storage_alloc(storage, err));
     barge_status status =
-        bg_copy(original.device, block->data, original.device, original.data, original.size, err);
+        bg_copy(storage->device, storage->data, original.device, original.data, original.size, err);
     bg_storage_release(&original);
     return status;
 }

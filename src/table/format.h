@@ -44,7 +44,12 @@ const char *bg_field_format_at_width(const bg_schema *schema, uint32_t field, ui
 /* The buffers of a layout, validity's slot included. A view has its data buffers besides. */
 static inline uint32_t bg_layout_buffers(bg_layout layout)
 {
-    static const uint8_t counts[] = {1, 2, 2, 3, 2, 2, 3, 1, 1, 2, 3, 1, 2};
+    static const uint8_t counts[] = {
+        [BG_LAYOUT_NULL] = 1,         [BG_LAYOUT_BITS] = 2,        [BG_LAYOUT_FIXED] = 2,
+        [BG_LAYOUT_BYTES] = 3,        [BG_LAYOUT_VIEW] = 2,        [BG_LAYOUT_LIST] = 2,
+        [BG_LAYOUT_LIST_VIEW] = 3,    [BG_LAYOUT_FIXED_LIST] = 1,  [BG_LAYOUT_STRUCT] = 1,
+        [BG_LAYOUT_SPARSE_UNION] = 2, [BG_LAYOUT_DENSE_UNION] = 3, [BG_LAYOUT_RUN_END] = 1,
+        [BG_LAYOUT_DICTIONARY] = 2};
     return counts[layout];
 }
 

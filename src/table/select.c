@@ -28,8 +28,8 @@ barge_status bg_schema_find(const bg_schema *schema, const char *name, uint32_t 
     return BARGE_OK;
 }
 
-/* A name that two columns share maps to the root, which makes the lookup fall back to the scan
- * above, and so report it. */
+/* A name that two columns share is mapped to the root. A lookup that finds the root falls back to
+ * bg_schema_find, which reports the duplicate. */
 void bg_schema_index_names(const bg_schema *schema, bg_map *by_name)
 {
     BG_EACH_CHILD (column, schema, 0) {
@@ -69,22 +69,19 @@ static barge_status add_named(const bg_schema *from, const char *const *names, s
 barge_status bg_schema_select(const bg_schema *from, const char *const *names, size_t count,
                               bg_schema_builder *builder, uint32_t **origins, barge_error *err)
 {
-    bg_writer fields = {0};
-    bg_map by_name = {0};
-    barge_status status = BARGE_OK;
-    if (!names) {
+    BG_SCOPED(bg_writer_free) bg_writer fields = {0};
+    if (names) {
+        bg_map by_name = {0};
+        if (count > FEW_NAMES)
+            bg_schema_index_names(from, &by_name);
+        barge_status status = add_named(from, names, count, &by_name, builder, &fields, err);
+        bg_map_clear(&by_name, NULL);
+        BG_TRY(status);
+    } else {
         bg_schema_copy(builder, from);
         for (uint32_t field = 0; field < from->num_fields; field++)
             bg_put_u32(&fields, field);
-    } else {
-        if (count > FEW_NAMES)
-            bg_schema_index_names(from, &by_name);
-        status = add_named(from, names, count, &by_name, builder, &fields, err);
-        bg_map_clear(&by_name, NULL);
     }
-    if (status == BARGE_OK)
-        *origins = (uint32_t *)fields.data;
-    else
-        bg_writer_free(&fields);
-    return status;
+    *origins = (uint32_t *)BG_TAKE(fields.data);
+    return BARGE_OK;
 }

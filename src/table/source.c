@@ -103,9 +103,10 @@ static barge_status add_rows(const bg_source *source, const barge_selection *sel
         uint64_t length = bg_min(left, chunk->length - start);
         skip -= start;
         left -= length;
-        /* Dictionaries live in chunks, so a selection of no rows keeps one empty chunk. */
-        bool is_last_chance = part->num_arrays == 0 && at + num_fields == source->num_arrays;
-        if (length || is_last_chance || !selection->has_rows)
+        /* A dictionary's values are stored in the chunks. If no rows are selected, the last chunk
+         * is kept with a length of 0, so that the result still has them. */
+        bool keeps_empty = part->num_arrays == 0 && at + num_fields == source->num_arrays;
+        if (length || keeps_empty || !selection->has_rows)
             BG_TRY(add_chunk_part(source, chunk, origins, start, length, part, err));
     }
     return BARGE_OK;
@@ -123,23 +124,19 @@ barge_status bg_source_select(const bg_source *source, const barge_selection *se
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "the rows start at %" PRIu64 ", after they stop at %" PRIu64,
                        selection->row_start, selection->row_stop);
-    bg_source made = {.device = source->device, .kind = source->kind};
+    BG_SCOPED(bg_source_free) bg_source made = {.device = source->device, .kind = source->kind};
     if (!selection->columns)
         memcpy(made.descriptor, source->descriptor, BG_DESCRIPTOR_SIZE);
     else if (source->kind == BARGE_KIND_SPARSE)
         made.kind = BARGE_KIND_TENSOR_SET;
     bg_schema schema = bg_source_schema(source);
-    uint32_t *origins = NULL;
-    barge_status status = bg_schema_select(&schema, selection->columns, selection->num_columns,
-                                           &made.fields, &origins, err);
-    if (status == BARGE_OK)
-        status = add_rows(source, selection, origins, &made, err);
-    free(origins);
-    if (status == BARGE_OK)
-        *part = made;
-    else
-        bg_source_free(&made);
-    return status;
+    BG_SCOPED(bg_free_at) uint32_t *origins = NULL;
+    BG_TRY(bg_schema_select(&schema, selection->columns, selection->num_columns, &made.fields,
+                            &origins, err));
+    BG_TRY(add_rows(source, selection, origins, &made, err));
+    *part = made;
+    made = (bg_source){0};
+    return BARGE_OK;
 }
 
 /* What a string is taken to hold when its buffer's size is unknown. */

@@ -1,7 +1,6 @@
 /* Python arguments as C values. */
 #include "python/ext/ext.h"
 
-#include "base/memory.h"
 #include "base/text.h"
 
 #include <math.h>
@@ -127,40 +126,35 @@ int py_to_packer(PyObject *object, void *packer)
     return to_choice(object, names, "pack is \"auto\", \"daemon\" or \"client\"", packer);
 }
 
-bool py_names_read(PyObject *tuple, py_names *names)
+int py_to_names(PyObject *tuple, void *result)
 {
-    *names = (py_names){0};
     if (tuple == Py_None)
-        return true;
+        return 1;
     Py_ssize_t count = PyTuple_Size(tuple);
     if (count < 0)
-        return false;
+        return 0;
+    py_names *names = result;
     barge_error err;
-    const char **items = (const char **)bg_try_alloc((uint64_t)count + 1, sizeof(char *), &err);
-    if (!items)
+    names->items = (const char **)bg_try_alloc((uint64_t)count + 1, sizeof(char *), &err);
+    if (!names->items)
         return py_check(err.status, &err);
-    for (Py_ssize_t i = 0; i < count; i++) {
-        if (!py_to_text(PyTuple_GetItem(tuple, i), (void *)&items[i])) {
-            free((void *)items);
-            return false;
-        }
-    }
-    *names = (py_names){.items = items, .count = (size_t)count};
-    return true;
+    for (; names->count < (size_t)count; names->count++)
+        if (!py_to_text(PyTuple_GetItem(tuple, names->count), (void *)&names->items[names->count]))
+            return 0;
+    return 1;
 }
 
-bool py_selection_read(PyObject *columns, PyObject *rows, barge_selection *selection)
+void py_names_free(py_names *names)
 {
-    *selection = (barge_selection){.has_rows = rows != Py_None};
-    if (selection->has_rows && !PyArg_ParseTuple(rows, "O&O&", py_to_u64, &selection->row_start,
-                                                 py_to_u64, &selection->row_stop))
-        return false;
-    py_names names;
-    if (!py_names_read(columns, &names))
-        return false;
-    selection->columns = names.items;
-    selection->num_columns = names.count;
-    return true;
+    free((void *)names->items);
+}
+
+int py_to_rows(PyObject *pair, void *result)
+{
+    barge_selection *selection = result;
+    selection->has_rows = pair != Py_None;
+    return pair == Py_None || PyArg_ParseTuple(pair, "O&O&", py_to_u64, &selection->row_start,
+                                               py_to_u64, &selection->row_stop);
 }
 
 bool py_splits_read(PyObject *tuple, uint32_t num_partitions, uint64_t **splits)

@@ -1,8 +1,6 @@
 /* Arrow's structs into and out of capsules. */
 #include "python/ext/ext.h"
 
-#include "base/memory.h"
-
 /* A consumer moves the struct out of a capsule, which leaves its `release` NULL. */
 #define DEFINE_DESTRUCTOR(function, type) \
     static void function(PyObject *capsule) \

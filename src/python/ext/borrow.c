@@ -1,6 +1,6 @@
-#include "python/ext/borrow.h"
+/* Borrowing a Python object's bytes for as long as a table uses them. */
+#include "python/ext/ext.h"
 
-#include "base/memory.h"
 #include "device/device.h"
 #include "interop/tensor_type.h"
 
@@ -76,9 +76,13 @@ static bool borrow_tensor(PyObject *capsule, py_borrowed *borrowed)
     DLManagedTensorVersioned *tensor = py_dlpack_take(capsule);
     if (!tensor)
         return false;
-    if (!PY_WAIT(read_tensor, tensor, borrowed)) {
+    barge_error err;
+    barge_status status;
+    WITHOUT_GIL(status = read_tensor(tensor, borrowed, &err));
+    if (status != BARGE_OK) {
+        /* The deleter may run Python, so it is called before the exception is raised. */
         bg_tensor_delete(tensor);
-        return false;
+        return py_check(status, &err);
     }
     borrowed->options.release = bg_tensor_delete;
     borrowed->options.owner = tensor;

@@ -9,9 +9,7 @@ static PyObject *connect_client(PyObject *Py_UNUSED(module), PyObject *args)
     options.interrupted = py_interrupted;
     if (!PyArg_ParseTuple(args, "O&O&", py_to_path, &socket, py_to_timeout, &options.timeout))
         return NULL;
-    barge_client *client = NULL;
-    return PY_WAIT(barge_connect, socket, &options, &client) ? py_wrap(&py_client_class, client)
-                                                             : NULL;
+    return py_wrap(&py_client_class, PY_MAKE(barge_client, barge_connect, socket, &options));
 }
 
 static void release_client(void *client)
@@ -30,16 +28,14 @@ static PyObject *send_table(PyObject *self, PyObject *args)
                           &options.device, py_to_packer, &options.packer, py_to_validation,
                           &options.validate))
         return NULL;
-    py_names peers = {0};
-    if (PyTuple_Check(to) ? !py_names_read(to, &peers)
+    PY_NAMES(peers);
+    if (PyTuple_Check(to) ? !py_to_names(to, &peers)
                           : !py_to_optional_text(to, (void *)&options.to))
         return NULL;
     options.to_many = peers.items;
     options.num_to_many = peers.count;
-    barge_ticket *ticket = NULL;
-    bool succeeded = PY_WAIT(barge_send, py_owned(self), data, name, &options, &ticket);
-    free((void *)peers.items);
-    return succeeded ? py_wrap(&py_ticket_class, ticket) : NULL;
+    return py_wrap(&py_ticket_class,
+                   PY_MAKE(barge_ticket, barge_send, py_owned(self), data, name, &options));
 }
 
 typedef barge_status fetch_call(barge_client *client, const char *name,
@@ -49,21 +45,20 @@ typedef barge_status fetch_call(barge_client *client, const char *name,
 static PyObject *fetch(fetch_call *call, PyObject *self, PyObject *args)
 {
     const char *name;
-    PyObject *columns, *rows;
+    PY_NAMES(columns);
     int copy, ack;
     barge_fetch_options options = BARGE_FETCH_OPTIONS;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&OOO&O&pp", py_to_text, &name, py_to_timeout,
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&O&O&O&pp", py_to_text, &name, py_to_timeout,
                           &options.timeout, py_to_device, &options.device, py_to_validation,
-                          &options.validate, &columns, &rows, py_to_u64, &options.version,
-                          py_to_optional_text, &options.source, &copy, &ack) ||
-        !py_selection_read(columns, rows, &options.selection))
+                          &options.validate, py_to_names, &columns, py_to_rows, &options.selection,
+                          py_to_u64, &options.version, py_to_optional_text, &options.source, &copy,
+                          &ack))
         return NULL;
     options.copy = copy;
     options.ack = ack;
-    barge_table *table = NULL;
-    bool succeeded = PY_WAIT(call, py_owned(self), name, &options, &table);
-    free((void *)options.selection.columns);
-    return succeeded ? py_wrap(&py_table_class, table) : NULL;
+    options.selection.columns = columns.items;
+    options.selection.num_columns = columns.count;
+    return py_wrap(&py_table_class, PY_MAKE(barge_table, call, py_owned(self), name, &options));
 }
 
 static PyObject *get_table(PyObject *self, PyObject *args)
@@ -92,8 +87,7 @@ static PyObject *list(PyObject *self, PyObject *argument)
     const char *name;
     if (!py_to_optional_text(argument, (void *)&name))
         return NULL;
-    barge_report *report = NULL;
-    return PY_WAIT(barge_list, py_owned(self), name, &report) ? py_from_report(report) : NULL;
+    return py_from_report(PY_MAKE(barge_report, barge_list, py_owned(self), name));
 }
 
 static PyObject *describe(PyObject *self, PyObject *args)
@@ -102,21 +96,17 @@ static PyObject *describe(PyObject *self, PyObject *args)
     uint64_t version;
     if (!PyArg_ParseTuple(args, "O&O&", py_to_text, &name, py_to_u64, &version))
         return NULL;
-    barge_report *report = NULL;
-    return PY_WAIT(barge_describe, py_owned(self), name, version, &report) ? py_from_report(report)
-                                                                           : NULL;
+    return py_from_report(PY_MAKE(barge_report, barge_describe, py_owned(self), name, version));
 }
 
 static PyObject *stats(PyObject *self, PyObject *Py_UNUSED(args))
 {
-    barge_report *report = NULL;
-    return PY_WAIT(barge_stats, py_owned(self), &report) ? py_from_report(report) : NULL;
+    return py_from_report(PY_MAKE(barge_report, barge_stats, py_owned(self)));
 }
 
 static PyObject *peers(PyObject *self, PyObject *Py_UNUSED(args))
 {
-    barge_report *report = NULL;
-    return PY_WAIT(barge_peers, py_owned(self), &report) ? py_from_report(report) : NULL;
+    return py_from_report(PY_MAKE(barge_report, barge_peers, py_owned(self)));
 }
 
 static PyObject *add_peer(PyObject *self, PyObject *args)

@@ -1,7 +1,6 @@
 /* Data: a handle on a barge_data. The package makes one for each call, so one thread uses it. */
 #include "python/ext/ext.h"
 
-#include "base/memory.h"
 #include "base/text.h"
 
 static void release_data(void *data)
@@ -55,20 +54,18 @@ static bool take_stream(PyObject *capsule, struct ArrowArrayStream *stream)
 /* Reading a stream may run a query, on threads that need the GIL. */
 static PyObject *data_from_stream(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
-    barge_data *data = NULL;
-    bool made;
     if (PyCapsule_IsValid(capsule, "arrow_device_array_stream")) {
         struct ArrowDeviceArrayStream *held =
             PyCapsule_GetPointer(capsule, "arrow_device_array_stream");
         struct ArrowDeviceArrayStream stream = *held;
         held->release = NULL;
-        made = PY_WAIT(barge_data_from_arrow_device_stream, &stream, &data);
-    } else {
-        struct ArrowArrayStream stream;
-        made =
-            take_stream(capsule, &stream) && PY_WAIT(barge_data_from_arrow_stream, &stream, &data);
+        return py_wrap(&py_data_class,
+                       PY_MAKE(barge_data, barge_data_from_arrow_device_stream, &stream));
     }
-    return made ? py_wrap(&py_data_class, data) : NULL;
+    struct ArrowArrayStream stream;
+    if (!take_stream(capsule, &stream))
+        return NULL;
+    return py_wrap(&py_data_class, PY_MAKE(barge_data, barge_data_from_arrow_stream, &stream));
 }
 
 static PyObject *add_tensor(PyObject *self, PyObject *args)
@@ -144,14 +141,11 @@ static PyObject *add_strings(PyObject *self, PyObject *args)
         return NULL;
     size_t count = (size_t)PyTuple_Size(tuple);
     barge_error err;
-    const char **strings = (const char **)bg_try_alloc(count + 1, sizeof(char *), &err);
-    size_t *sizes = bg_try_alloc(count + 1, sizeof *sizes, &err);
-    bool added = py_check(strings && sizes ? BARGE_OK : BARGE_NO_SPACE, &err) &&
-                 borrow_strings(name, tuple, strings, sizes) &&
-                 PY_WAIT(barge_data_add_strings, py_owned(self), name, strings, sizes, count);
-    free((void *)strings);
-    free(sizes);
-    return py_none_if(added);
+    BG_SCOPED(bg_free_at) const char **strings = bg_try_alloc(count + 1, sizeof(char *), &err);
+    BG_SCOPED(bg_free_at) size_t *sizes = bg_try_alloc(count + 1, sizeof *sizes, &err);
+    return py_none_if(py_check(strings && sizes ? BARGE_OK : BARGE_NO_SPACE, &err) &&
+                      borrow_strings(name, tuple, strings, sizes) &&
+                      PY_WAIT(barge_data_add_strings, py_owned(self), name, strings, sizes, count));
 }
 
 static PyObject *add_metadata(PyObject *self, PyObject *args)

@@ -1,7 +1,6 @@
 /* DLPack tensors into and out of capsules. */
 #include "python/ext/ext.h"
 
-#include "base/memory.h"
 #include "interop/tensor_type.h"
 
 #define VERSIONED "dltensor_versioned"
@@ -10,12 +9,10 @@
 /* A consumer renames the capsule when it takes the tensor. */
 static void destroy_capsule(PyObject *capsule)
 {
-    if (PyCapsule_IsValid(capsule, VERSIONED)) {
+    if (PyCapsule_IsValid(capsule, VERSIONED))
         bg_tensor_delete(PyCapsule_GetPointer(capsule, VERSIONED));
-    } else if (PyCapsule_IsValid(capsule, LEGACY)) {
-        DLManagedTensor *legacy = PyCapsule_GetPointer(capsule, LEGACY);
-        legacy->deleter(legacy);
-    }
+    else if (PyCapsule_IsValid(capsule, LEGACY))
+        bg_legacy_tensor_delete(PyCapsule_GetPointer(capsule, LEGACY));
 }
 
 PyObject *py_dlpack_capsule(DLManagedTensorVersioned *tensor, bool versioned)
@@ -31,15 +28,13 @@ PyObject *py_dlpack_capsule(DLManagedTensorVersioned *tensor, bool versioned)
         return NULL;
     PyObject *capsule = PyCapsule_New(legacy, LEGACY, destroy_capsule);
     if (!capsule)
-        legacy->deleter(legacy);
+        bg_legacy_tensor_delete(legacy);
     return capsule;
 }
 
 static void delete_upgraded(DLManagedTensorVersioned *tensor)
 {
-    DLManagedTensor *legacy = tensor->manager_ctx;
-    if (legacy->deleter)
-        legacy->deleter(legacy);
+    bg_legacy_tensor_delete(tensor->manager_ctx);
     free(tensor);
 }
 

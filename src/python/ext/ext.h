@@ -9,7 +9,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "base/status.h"
+#include "base/memory.h"
 
 #include <barge/barge.h>
 #include <inttypes.h>
@@ -41,6 +41,14 @@
         py_check(status_, &err_); \
     })
 
+/* PY_WAIT for a function whose last two arguments receive a new `type` and the error. It yields the
+ * new object, or NULL. */
+#define PY_MAKE(type, function, ...) \
+    ({ \
+        type *made_ = NULL; \
+        PY_WAIT(function, __VA_ARGS__, &made_) ? made_ : NULL; \
+    })
+
 /* Errors (errors.c). */
 
 bool py_errors_init(void);
@@ -67,16 +75,18 @@ int py_to_validation(PyObject *object, void *validation);
 int py_to_hash(PyObject *object, void *hash);
 int py_to_packer(PyObject *object, void *packer);
 
-/* `items` is NULL for None. The caller frees `items`, whose strings the tuple owns. */
+/* A tuple of str, whose strings it borrows. `items` is NULL for None. Declare one with PY_NAMES,
+ * which frees `items` at the end of the scope. */
 typedef struct py_names {
     const char **items;
     size_t count;
 } py_names;
-bool py_names_read(PyObject *tuple, py_names *names);
+#define PY_NAMES(variable) BG_SCOPED(py_names_free) py_names variable = {0}
+void py_names_free(py_names *names);
+int py_to_names(PyObject *tuple, void *names);
 
-/* Reads a tuple of names or None, and a pair of rows or None. The caller frees
- * `selection->columns`. */
-bool py_selection_read(PyObject *columns, PyObject *rows, barge_selection *selection);
+/* Sets the rows of a barge_selection from a pair, or None. */
+int py_to_rows(PyObject *pair, void *selection);
 
 /* Reads a tuple of split points, or None. The caller frees `*splits`, also on failure. */
 bool py_splits_read(PyObject *tuple, uint32_t num_partitions, uint64_t **splits);
@@ -86,7 +96,9 @@ bool py_splits_read(PyObject *tuple, uint32_t num_partitions, uint64_t **splits)
 /* None, or NULL after a failure. */
 PyObject *py_none_if(bool succeeded);
 PyObject *py_from_text(const char *text);
-/* A list of dicts. Frees `report`. */
+/* Gives `item` to a new list. If `item` is NULL after a failure, it clears `*list` instead. */
+void py_list_set(PyObject **list, size_t index, PyObject *item);
+/* A list of dicts. Frees `report`. Passes on NULL, as from a failed PY_MAKE. */
 PyObject *py_from_report(barge_report *report);
 
 /* Handles (module.c): Python objects that each own one object of libbarge. */
@@ -103,7 +115,7 @@ typedef struct py_handle_class {
 extern py_handle_class py_data_class, py_table_class, py_client_class, py_ticket_class,
     py_shuffle_class, py_writer_class;
 
-/* Makes a handle that takes over `owned`, even on failure. */
+/* Makes a handle that takes over `owned`, even on failure. Passes on NULL too. */
 PyObject *py_wrap(const py_handle_class *class, void *owned);
 /* Borrows what a handle owns. Needs no GIL. */
 void *py_owned(PyObject *handle);
@@ -119,6 +131,19 @@ PyTypeObject *py_add_type(PyObject *module, const char *name, int size, unsigned
                           PyType_Slot *slots);
 /* The last step of each type's deallocator. */
 void py_free_object(PyObject *self);
+
+/* Borrowing a Python object's bytes for as long as a table uses them (borrow.c). */
+
+typedef struct py_borrowed {
+    const void *bytes;
+    uint64_t size;
+    barge_unpack_options options; /* the caller runs `release`, or hands it to a call that does */
+} py_borrowed;
+
+/* `source` is a DLPack capsule, an object with the buffer protocol, or a tuple of an address, a
+ * size, a device, whether it is read-only, a stream and an owner. Its bytes must be contiguous.
+ * Waits for the work that is queued on them. */
+bool py_borrow(PyObject *source, barge_validation validate, py_borrowed *borrowed);
 
 /* DLPack (dlpack.c). */
 

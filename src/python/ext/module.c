@@ -12,6 +12,8 @@ typedef struct handle_object {
 
 PyObject *py_wrap(const py_handle_class *class, void *owned)
 {
+    if (!owned)
+        return NULL;
     handle_object *handle = (handle_object *)PyType_GenericAlloc(class->type, 0);
     if (!handle) {
         class->release(owned);

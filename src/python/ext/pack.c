@@ -1,5 +1,5 @@
 /* Tables without a daemon: packing, unpacking, libcudf's layout and files. */
-#include "python/ext/borrow.h"
+#include "python/ext/ext.h"
 
 static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *args)
 {
@@ -8,8 +8,7 @@ static PyObject *pack(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "O&O&O&", py_to_data, &data, py_to_device, &options.device,
                           py_to_validation, &options.validate))
         return NULL;
-    barge_table *table = NULL;
-    return PY_WAIT(barge_pack, data, &options, &table) ? py_wrap(&py_table_class, table) : NULL;
+    return py_wrap(&py_table_class, PY_MAKE(barge_table, barge_pack, data, &options));
 }
 
 static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *args)
@@ -22,31 +21,25 @@ static PyObject *unpack(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "y#OO&", &manifest, &size, &source, py_to_validation, &validate) ||
         !py_borrow(source, validate, &buffer))
         return NULL;
-    barge_table *table = NULL;
-    return PY_WAIT(barge_unpack, manifest, (size_t)size, buffer.bytes, buffer.size, &buffer.options,
-                   &table)
-               ? py_wrap(&py_table_class, table)
-               : NULL;
+    return py_wrap(&py_table_class, PY_MAKE(barge_table, barge_unpack, manifest, (size_t)size,
+                                            buffer.bytes, buffer.size, &buffer.options));
 }
 
 static PyObject *cudf_unpack(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *metadata;
     Py_ssize_t size;
-    PyObject *source, *tuple;
+    PyObject *source;
     barge_validation validate;
-    py_names names;
-    if (!PyArg_ParseTuple(args, "y#OOO&", &metadata, &size, &source, &tuple, py_to_validation,
-                          &validate) ||
-        !py_names_read(tuple, &names))
-        return NULL;
+    PY_NAMES(names);
     py_borrowed buffer;
-    barge_table *table = NULL;
-    bool made = py_borrow(source, validate, &buffer) &&
-                PY_WAIT(barge_cudf_unpack, metadata, (size_t)size, buffer.bytes, buffer.size,
-                        names.items, names.count, &buffer.options, &table);
-    free((void *)names.items);
-    return made ? py_wrap(&py_table_class, table) : NULL;
+    if (!PyArg_ParseTuple(args, "y#OO&O&", &metadata, &size, &source, py_to_names, &names,
+                          py_to_validation, &validate) ||
+        !py_borrow(source, validate, &buffer))
+        return NULL;
+    return py_wrap(&py_table_class,
+                   PY_MAKE(barge_table, barge_cudf_unpack, metadata, (size_t)size, buffer.bytes,
+                           buffer.size, names.items, names.count, &buffer.options));
 }
 
 static PyObject *cudf_pack(PyObject *Py_UNUSED(module), PyObject *args)
@@ -68,11 +61,10 @@ static PyObject *cudf_pack(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *cudf_convert(PyObject *Py_UNUSED(module), PyObject *handle)
 {
-    barge_table *table, *converted = NULL;
+    barge_table *table;
     if (!py_to_table(handle, (void *)&table))
         return NULL;
-    return PY_WAIT(barge_cudf_convert, table, &converted) ? py_wrap(&py_table_class, converted)
-                                                          : NULL;
+    return py_wrap(&py_table_class, PY_MAKE(barge_table, barge_cudf_convert, table));
 }
 
 static PyObject *file_write(PyObject *Py_UNUSED(module), PyObject *args)
@@ -94,9 +86,7 @@ static PyObject *file_open(PyObject *Py_UNUSED(module), PyObject *args)
                           py_to_validation, &options.validate, &verify))
         return NULL;
     options.verify = verify;
-    barge_table *table = NULL;
-    return PY_WAIT(barge_file_open, path, &options, &table) ? py_wrap(&py_table_class, table)
-                                                            : NULL;
+    return py_wrap(&py_table_class, PY_MAKE(barge_table, barge_file_open, path, &options));
 }
 
 static PyObject *file_verify(PyObject *Py_UNUSED(module), PyObject *argument)

@@ -11,6 +11,12 @@ PyObject *py_from_text(const char *text)
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
 }
 
+void py_list_set(PyObject **list, size_t index, PyObject *item)
+{
+    if (!item || PyList_SetItem(*list, (Py_ssize_t)index, item) < 0)
+        Py_CLEAR(*list);
+}
+
 static PyObject *from_value(const barge_value *value)
 {
     if (value->type == BARGE_VALUE_TEXT)
@@ -36,13 +42,12 @@ static PyObject *from_row(const barge_report *report, size_t row)
 
 PyObject *py_from_report(barge_report *report)
 {
+    if (!report)
+        return NULL;
     size_t count = barge_report_num_rows(report);
     PyObject *rows = PyList_New((Py_ssize_t)count);
-    for (size_t i = 0; rows && i < count; i++) {
-        PyObject *row = from_row(report, i);
-        if (!row || PyList_SetItem(rows, (Py_ssize_t)i, row) < 0)
-            Py_CLEAR(rows);
-    }
+    for (size_t i = 0; rows && i < count; i++)
+        py_list_set(&rows, i, from_row(report, i));
     barge_report_free(report);
     return rows;
 }

@@ -1,8 +1,6 @@
 /* Shuffle and Writer: handles that own a barge_shuffle and a barge_shuffle_writer. */
 #include "python/ext/ext.h"
 
-#include "base/memory.h"
-
 /* What a Writer owns. The package lets one thread at a time use it. */
 typedef struct map_writer {
     barge_shuffle_writer *writer;
@@ -21,27 +19,22 @@ static PyObject *open_shuffle(PyObject *Py_UNUSED(module), PyObject *args)
 {
     barge_client *client;
     const char *name;
-    PyObject *schema, *key_tuple, *owner_tuple, *self = NULL;
+    PyObject *schema;
+    PY_NAMES(keys);
+    PY_NAMES(owners);
     barge_shuffle_options options = BARGE_SHUFFLE_OPTIONS;
-    if (!PyArg_ParseTuple(args, "O&O&OOO&O&O&OO&O&", py_to_client, &client, py_to_text, &name,
-                          &schema, &key_tuple, py_to_u32, &options.partitions, py_to_u32,
-                          &options.maps, py_to_hash, &options.hash, &owner_tuple, py_to_timeout,
-                          &options.ttl, py_to_timeout, &options.timeout) ||
+    if (!PyArg_ParseTuple(args, "O&O&OO&O&O&O&O&O&O&", py_to_client, &client, py_to_text, &name,
+                          &schema, py_to_names, &keys, py_to_u32, &options.partitions, py_to_u32,
+                          &options.maps, py_to_hash, &options.hash, py_to_names, &owners,
+                          py_to_timeout, &options.ttl, py_to_timeout, &options.timeout) ||
         !read_schema(schema, &options))
         return NULL;
-    py_names keys = {0}, owners = {0};
-    if (py_names_read(key_tuple, &keys) && py_names_read(owner_tuple, &owners)) {
-        options.keys = keys.items;
-        options.num_keys = keys.count;
-        options.owners = owners.items;
-        options.num_owners = owners.count;
-        barge_shuffle *shuffle = NULL;
-        if (PY_WAIT(barge_shuffle_open, client, name, &options, &shuffle))
-            self = py_wrap(&py_shuffle_class, shuffle);
-    }
-    free((void *)keys.items);
-    free((void *)owners.items);
-    return self;
+    options.keys = keys.items;
+    options.num_keys = keys.count;
+    options.owners = owners.items;
+    options.num_owners = owners.count;
+    return py_wrap(&py_shuffle_class,
+                   PY_MAKE(barge_shuffle, barge_shuffle_open, client, name, &options));
 }
 
 static void release_shuffle(void *shuffle)
@@ -85,10 +78,8 @@ static PyObject *shuffle_read(PyObject *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "O&O&O&", py_to_u32, &partition, py_to_timeout, &options.timeout,
                           py_to_device, &options.device))
         return NULL;
-    barge_table *table = NULL;
-    return PY_WAIT(barge_shuffle_read, py_owned(self), partition, &options, &table)
-               ? py_wrap(&py_table_class, table)
-               : NULL;
+    return py_wrap(&py_table_class,
+                   PY_MAKE(barge_table, barge_shuffle_read, py_owned(self), partition, &options));
 }
 
 static PyObject *shuffle_read_batch(PyObject *self, PyObject *args)
@@ -101,9 +92,9 @@ static PyObject *shuffle_read_batch(PyObject *self, PyObject *args)
                           py_to_u64, &cursor.row, py_to_timeout, &options.timeout, py_to_device,
                           &options.device))
         return NULL;
-    barge_table *table = NULL;
-    if (!PY_WAIT(barge_shuffle_read_batch, py_owned(self), partition, max_bytes, &cursor, &options,
-                 &table))
+    barge_table *table = PY_MAKE(barge_table, barge_shuffle_read_batch, py_owned(self), partition,
+                                 max_bytes, &cursor, &options);
+    if (!table)
         return NULL;
     return Py_BuildValue("NN", py_wrap(&py_table_class, table), PyBool_FromLong(cursor.is_at_end));
 }
@@ -114,16 +105,14 @@ static PyObject *shuffle_sizes(PyObject *self, PyObject *argument)
     if (!py_to_timeout(argument, &timeout))
         return NULL;
     uint32_t count = barge_shuffle_num_partitions(py_owned(self));
-    barge_partition_size *sizes = bg_alloc(count, sizeof *sizes);
-    PyObject *list =
-        PY_WAIT(barge_shuffle_sizes, py_owned(self), timeout, sizes) ? PyList_New(count) : NULL;
-    for (uint32_t i = 0; list && i < count; i++) {
-        PyObject *pair = Py_BuildValue("KK", (unsigned long long)sizes[i].rows,
-                                       (unsigned long long)sizes[i].bytes);
-        if (!pair || PyList_SetItem(list, i, pair) < 0)
-            Py_CLEAR(list);
-    }
-    free(sizes);
+    BG_SCOPED(bg_free_at) barge_partition_size *sizes = bg_alloc(count, sizeof *sizes);
+    if (!PY_WAIT(barge_shuffle_sizes, py_owned(self), timeout, sizes))
+        return NULL;
+    PyObject *list = PyList_New(count);
+    for (uint32_t i = 0; list && i < count; i++)
+        py_list_set(&list, i,
+                    Py_BuildValue("KK", (unsigned long long)sizes[i].rows,
+                                  (unsigned long long)sizes[i].bytes));
     return list;
 }
 
@@ -148,12 +137,11 @@ static PyObject *writer_put(PyObject *self, PyObject *args)
                           &split_tuple, py_to_timeout, &options.timeout, py_to_device,
                           &options.device))
         return NULL;
-    uint64_t *splits = NULL;
-    bool has_read = py_splits_read(split_tuple, owned->partitions, &splits);
+    BG_SCOPED(bg_free_at) uint64_t *splits = NULL;
+    if (!py_splits_read(split_tuple, owned->partitions, &splits))
+        return NULL;
     options.splits = splits;
-    bool is_put = has_read && PY_WAIT(barge_shuffle_put, owned->writer, data, &options);
-    free(splits);
-    return py_none_if(is_put);
+    return py_none_if(PY_WAIT(barge_shuffle_put, owned->writer, data, &options));
 }
 
 static PyObject *writer_commit(PyObject *self, PyObject *argument)

@@ -3,12 +3,8 @@
 
 #include "base/text.h"
 #include "interop/column.h"
+#include "interop/unpack.h"
 #include "table/metadata.h"
-
-static void release_table(void *table)
-{
-    barge_table_release(table);
-}
 
 static PyObject *get_kind(PyObject *self, void *Py_UNUSED(closure))
 {
@@ -101,12 +97,10 @@ static PyObject *metadata(PyObject *self, PyObject *argument)
      * quadratic time. */
     bg_pairs pairs = bg_metadata_pairs(bg_field_metadata(&table->manifest.schema, column));
     PyObject *list = PyList_New(pairs.left);
-    for (Py_ssize_t i = 0; list && bg_pairs_next(&pairs); i++) {
-        PyObject *pair = Py_BuildValue("y#y#", pairs.key.data, (Py_ssize_t)pairs.key.size,
-                                       pairs.value.data, (Py_ssize_t)pairs.value.size);
-        if (!pair || PyList_SetItem(list, i, pair) < 0)
-            Py_CLEAR(list);
-    }
+    for (size_t i = 0; list && bg_pairs_next(&pairs); i++)
+        py_list_set(&list, i,
+                    Py_BuildValue("y#y#", pairs.key.data, (Py_ssize_t)pairs.key.size,
+                                  pairs.value.data, (Py_ssize_t)pairs.value.size));
     return list;
 }
 
@@ -140,24 +134,22 @@ static PyObject *padded(PyObject *self, PyObject *args)
     uint64_t width;
     if (!PyArg_ParseTuple(args, "IO&", &column, py_to_u64, &width))
         return NULL;
-    barge_table *result = NULL;
-    return PY_WAIT(barge_column_to_padded, py_owned(self), column, width, &result)
-               ? py_wrap(&py_table_class, result)
-               : NULL;
+    return py_wrap(&py_table_class,
+                   PY_MAKE(barge_table, barge_column_to_padded, py_owned(self), column, width));
 }
 
 static PyObject *copy(PyObject *self, PyObject *args)
 {
-    PyObject *columns, *rows;
+    PY_NAMES(columns);
     barge_pack_options options = BARGE_PACK_OPTIONS;
-    barge_selection selection;
-    if (!PyArg_ParseTuple(args, "OOO&", &columns, &rows, py_to_device, &options.device) ||
-        !py_selection_read(columns, rows, &selection))
+    barge_selection selection = {0};
+    if (!PyArg_ParseTuple(args, "O&O&O&", py_to_names, &columns, py_to_rows, &selection,
+                          py_to_device, &options.device))
         return NULL;
-    barge_table *result = NULL;
-    bool succeeded = PY_WAIT(barge_table_copy, py_owned(self), &selection, &options, &result);
-    free((void *)selection.columns);
-    return succeeded ? py_wrap(&py_table_class, result) : NULL;
+    selection.columns = columns.items;
+    selection.num_columns = columns.count;
+    return py_wrap(&py_table_class,
+                   PY_MAKE(barge_table, barge_table_copy, py_owned(self), &selection, &options));
 }
 
 static PyObject *sparse(PyObject *self, PyObject *Py_UNUSED(args))
@@ -206,4 +198,4 @@ py_handle_class py_table_class = {.name = "barge._barge.Table",
                                   .noun = "a table handle",
                                   .methods = methods,
                                   .properties = properties,
-                                  .release = release_table};
+                                  .release = bg_table_release_owner};

@@ -5,6 +5,7 @@
  * protocol, and reads any buffer as float32. */
 #include "python/ext/ext.h"
 
+#include "interop/data.h"
 #include "interop/tensor_type.h"
 
 /* In place of a barge_part: the whole packed buffer. */
@@ -66,24 +67,15 @@ static DLManagedTensorVersioned *export(const tensor_object *self)
 static barge_status copy_tensor(DLManagedTensorVersioned **tensor, barge_device device,
                                 barge_error *err)
 {
-    barge_data *data = NULL;
+    BG_SCOPED(bg_data_free_at) barge_data *data = NULL;
     barge_data_new(&data, NULL); /* fails only if it is given NULL */
-    barge_pack_options options = BARGE_PACK_OPTIONS;
-    options.device = device;
-    barge_table *table = NULL;
-    barge_column column;
-    barge_status status = barge_data_add_tensor(data, "copy", *tensor, BARGE_STREAM_NONE, err);
-    if (status == BARGE_OK)
-        status = barge_pack(data, &options, &table, err);
-    if (status == BARGE_OK)
-        status = barge_table_find(table, "copy", &column, err);
-    if (status == BARGE_OK)
-        status = barge_column_to_dlpack(table, column, BARGE_PART_VALUES, tensor, err);
-    if (status == BARGE_OK)
-        (*tensor)->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
-    barge_table_release(table);
-    barge_data_free(data);
-    return status;
+    BG_TRY(barge_data_add_tensor(data, "copy", *tensor, BARGE_STREAM_NONE, err));
+    barge_pack_options options = {.struct_size = sizeof options, .device = device};
+    BG_SCOPED(bg_table_release_at) barge_table *table = NULL;
+    BG_TRY(barge_pack(data, &options, &table, err));
+    BG_TRY(barge_column_to_dlpack(table, table->columns[0], BARGE_PART_VALUES, tensor, err));
+    (*tensor)->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
+    return BARGE_OK;
 }
 
 enum { STREAM, MAX_VERSION, DL_DEVICE, COPY, NUM_KEYWORDS };
@@ -128,7 +120,7 @@ typedef struct dlpack_request {
     barge_device device;
 } dlpack_request;
 
-static bool read_request(PyObject *const *args, PyObject *names, dlpack_request *wish)
+static bool read_request(PyObject *const *args, PyObject *names, dlpack_request *request)
 {
     PyObject *given[NUM_KEYWORDS] = {Py_None, Py_None, Py_None, Py_None};
     for (Py_ssize_t i = 0, count = names ? PyTuple_Size(names) : 0; i < count; i++) {
@@ -140,18 +132,18 @@ static bool read_request(PyObject *const *args, PyObject *names, dlpack_request 
     int32_t major = 0, minor;
     if (given[MAX_VERSION] != Py_None && !read_pair(given[MAX_VERSION], &major, &minor))
         return false;
-    wish->versioned = major >= 1;
+    request->versioned = major >= 1;
     if (given[DL_DEVICE] != Py_None &&
-        !read_pair(given[DL_DEVICE], &wish->device.type, &wish->device.id))
+        !read_pair(given[DL_DEVICE], &request->device.type, &request->device.id))
         return false;
     if (given[COPY] != Py_None) {
         int copy = PyObject_IsTrue(given[COPY]);
         if (copy < 0)
             return false;
-        wish->must_copy = copy;
-        wish->must_share = !copy;
+        request->must_copy = copy;
+        request->must_share = !copy;
     }
-    return given[STREAM] == Py_None || check_stream(given[STREAM], wish->device);
+    return given[STREAM] == Py_None || check_stream(given[STREAM], request->device);
 }
 
 static PyObject *dlpack(PyObject *object, PyObject *const *args, Py_ssize_t count, PyObject *names)
@@ -160,25 +152,25 @@ static PyObject *dlpack(PyObject *object, PyObject *const *args, Py_ssize_t coun
     if (count != 0)
         return PyErr_Format(PyExc_TypeError, "__dlpack__ takes keyword arguments only");
     barge_device here = barge_table_device(self->table);
-    dlpack_request wish = {.device = here};
-    DLManagedTensorVersioned *tensor = read_request(args, names, &wish) ? export(self) : NULL;
+    dlpack_request request = {.device = here};
+    DLManagedTensorVersioned *tensor = read_request(args, names, &request) ? export(self) : NULL;
     if (!tensor)
         return NULL;
     bool is_copy = tensor->flags & DLPACK_FLAG_BITMASK_IS_COPIED;
-    bool moves = wish.device.type != here.type || wish.device.id != here.id;
-    if (wish.must_share && (is_copy || moves)) {
+    bool moves = request.device.type != here.type || request.device.id != here.id;
+    if (request.must_share && (is_copy || moves)) {
         bg_tensor_delete(tensor);
         return py_fail("NotExportable", "copy=False was asked for, but %s takes a copy",
                        moves ? "another device" : "this column's layout");
     }
-    if (moves || (wish.must_copy && !is_copy)) {
+    if (moves || (request.must_copy && !is_copy)) {
         barge_error err;
         barge_status status;
-        WITHOUT_GIL(status = copy_tensor(&tensor, wish.device, &err));
+        WITHOUT_GIL(status = copy_tensor(&tensor, request.device, &err));
         if (status != BARGE_OK)
             return py_fail("NotExportable", "%s", err.message);
     }
-    return py_dlpack_capsule(tensor, wish.versioned);
+    return py_dlpack_capsule(tensor, request.versioned);
 }
 
 static PyObject *dlpack_device(PyObject *self, PyObject *Py_UNUSED(args))
