@@ -71,7 +71,7 @@ static barge_status write_head(const bg_draft *file, const bg_file_contents *con
                                bg_file_header header, bg_file_places at, barge_error *err)
 {
     static const uint8_t zeros[BG_FILE_BUFFER_ALIGNMENT];
-    uint8_t *head = bg_try_alloc(at.checksums, 1, err);
+    BG_SCOPED(bg_free_at) uint8_t *head = bg_try_alloc(at.checksums, 1, err);
     if (!head)
         return BARGE_NO_SPACE;
     memcpy(head, &header, sizeof header);
@@ -81,9 +81,7 @@ static barge_status write_head(const bg_draft *file, const bg_file_contents *con
         memcpy(head + sizeof header + header.manifest_size, contents->note.data, header.note_size);
     ((bg_file_header *)head)->checksum =
         bg_checksum(head + BG_FILE_CHECKED_FROM, at.checksums - BG_FILE_CHECKED_FROM);
-    barge_status status = write_at(file, 0, head, at.checksums, err);
-    free(head);
-    BG_TRY(status);
+    BG_TRY(write_at(file, 0, head, at.checksums, err));
     return write_at(file, at.padding, zeros, at.buffer - at.padding, err);
 }
 
@@ -109,12 +107,8 @@ barge_status bg_file_write(const char *path, const bg_file_contents *contents, u
     if (!path || !*path)
         return bg_fail(err, BARGE_INVALID_INPUT, "the file's path is empty");
     BG_TRY(bg_manifest_check_size(contents->manifest.size, err));
-    bg_draft file;
-    barge_status status = bg_draft_open(&file, path, mode, err);
-    if (status == BARGE_OK)
-        status = write_contents(&file, contents, err);
-    if (status == BARGE_OK)
-        status = bg_draft_publish(&file, durable, err);
-    bg_draft_close(&file);
-    return status;
+    BG_SCOPED(bg_draft_close) bg_draft file = {.folder = -1, .fd = -1};
+    BG_TRY(bg_draft_open(&file, path, mode, err));
+    BG_TRY(write_contents(&file, contents, err));
+    return bg_draft_publish(&file, durable, err);
 }
