@@ -17,7 +17,7 @@ $(STAGE)/barged $(STAGE)/barge: private DEP_LDFLAGS := $(filter -L%,$(DEP_LDFLAG
 $(STAGE)/barged: $(BUILD)/obj/src/daemon/main.o $(DAEMON_ARCHIVE) $(LIB_ARCHIVE)
 	$(link_program)
 
-$(STAGE)/barge: $(CLI_OBJECTS) $(DAEMON_ARCHIVE) $(LIB_ARCHIVE)
+$(STAGE)/barge: $(BUILD)/obj/src/cli/main.o $(CLI_ARCHIVE) $(DAEMON_ARCHIVE) $(LIB_ARCHIVE)
 	$(link_program)
 
 .PHONY: install package tarball wheel test-install test-image
