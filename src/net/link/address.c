@@ -3,7 +3,6 @@
 #include "base/text.h"
 
 #include <ctype.h>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,6 +46,17 @@ char *bg_address_text(const bg_address *address, char text[BG_ADDRESS_TEXT_SIZE]
     return text;
 }
 
+const struct addrinfo *bg_address_choose(const struct addrinfo *all, unsigned turn)
+{
+    unsigned count = 1, first = 0;
+    for (const struct addrinfo *other = all->ai_next; other; other = other->ai_next, count++)
+        if (!first && all->ai_family != AF_INET && other->ai_family == AF_INET)
+            first = count;
+    for (unsigned skip = (first + turn) % count; skip; skip--)
+        all = all->ai_next;
+    return all;
+}
+
 barge_status bg_address_resolve(const bg_address *address, struct sockaddr_storage *socket_address,
                                 barge_error *err)
 {
@@ -57,10 +67,7 @@ barge_status bg_address_resolve(const bg_address *address, struct sockaddr_stora
     if (code != 0)
         return bg_fail(err, BARGE_INVALID_INPUT, "cannot look up the host %s: %s", address->host,
                        gai_strerror(code));
-    const struct addrinfo *chosen = all;
-    while (chosen && chosen->ai_family != AF_INET)
-        chosen = chosen->ai_next;
-    chosen = chosen ? chosen : all;
+    const struct addrinfo *chosen = bg_address_choose(all, 0);
     *socket_address = (struct sockaddr_storage){0};
     memcpy(socket_address, chosen->ai_addr, chosen->ai_addrlen);
     freeaddrinfo(all);

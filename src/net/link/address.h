@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 
-#include <sys/socket.h>
+#include <netdb.h>
 
 #define BG_HOST_SIZE 256
 #define BG_ADDRESS_TEXT_SIZE (BG_HOST_SIZE + 8)
@@ -20,7 +20,9 @@ barge_status bg_address_parse(const char *text, bg_address *address, barge_error
 /* Writes what bg_address_parse reads into the caller's `text`, and returns it. */
 char *bg_address_text(const bg_address *address, char text[BG_ADDRESS_TEXT_SIZE]);
 
-/* Looks the host up, which may block, and takes its first address, IPv4 before IPv6. */
+/* Goes round a host's addresses as `turn` grows, starting from its first IPv4 one. */
+const struct addrinfo *bg_address_choose(const struct addrinfo *all, unsigned turn);
+/* Looks the host up, which may block, and takes its first address. */
 barge_status bg_address_resolve(const bg_address *address, struct sockaddr_storage *socket_address,
                                 barge_error *err);
 

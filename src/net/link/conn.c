@@ -39,7 +39,7 @@ struct bg_conn {
 static bg_bytes waiting_in(const fifo *queue)
 {
     size_t size = queue->bytes.size - queue->taken;
-    return (bg_bytes){.data = size ? queue->bytes.data + queue->taken : NULL, .size = size};
+    return bg_bytes_at(size ? queue->bytes.data + queue->taken : NULL, size);
 }
 
 static void take(fifo *queue, size_t size)

@@ -9,10 +9,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-/* The columns of /proc/net/tcp. */
-enum { LOCAL_ADDRESS = 1, STATE = 3, USER = 7, INODE = 9, NUM_COLUMNS };
-#define LISTENING "0A"
-
 bool bg_has_spare_descriptors(uint64_t count)
 {
     struct rlimit limit;
@@ -25,30 +21,18 @@ bool bg_has_spare_descriptors(uint64_t count)
     return getrlimit(RLIMIT_NOFILE, &limit) != 0 || count <= limit.rlim_cur;
 }
 
-typedef struct listening_socket {
-    unsigned long user, inode;
-} listening_socket;
-
-static bool read_row(char *line, uint16_t port, listening_socket *found)
-{
-    char *columns[NUM_COLUMNS], *rest;
-    for (size_t i = 0; i < NUM_COLUMNS; i++)
-        if (!(columns[i] = strtok_r(i ? NULL : line, " ", &rest)))
-            return false;
-    const char *colon = strchr(columns[LOCAL_ADDRESS], ':');
-    *found =
-        (listening_socket){strtoul(columns[USER], NULL, 10), strtoul(columns[INODE], NULL, 10)};
-    return colon && strtoul(colon + 1, NULL, 16) == port && !strcmp(columns[STATE], LISTENING);
-}
-
-static bool find_listener(const char *table, uint16_t port, listening_socket *found)
+/* Looks for a listening socket, which has the state 0A, in a table such as /proc/net/tcp. */
+static bool find_listener(const char *table, uint16_t port, unsigned *user, unsigned long *inode)
 {
     FILE *file = fopen(table, "re");
     if (!file)
         return false;
     bool is_found = false;
+    unsigned local_port;
     for (char line[512]; !is_found && fgets(line, sizeof line, file);)
-        is_found = read_row(line, port, found);
+        is_found = sscanf(line, "%*s %*[^:]:%x %*s 0A %*s %*s %*s %u %*s %lu", &local_port, user,
+                          inode) == 3 &&
+                   local_port == port;
     fclose(file);
     return is_found;
 }
@@ -71,13 +55,14 @@ static long find_process(unsigned long inode)
 
 barge_status bg_fail_port_in_use(uint16_t port, barge_error *err)
 {
-    listening_socket holder;
-    if (!find_listener("/proc/net/tcp", port, &holder) &&
-        !find_listener("/proc/net/tcp6", port, &holder))
+    unsigned user;
+    unsigned long inode;
+    if (!find_listener("/proc/net/tcp", port, &user, &inode) &&
+        !find_listener("/proc/net/tcp6", port, &user, &inode))
         return bg_fail(err, BARGE_SYSTEM_ERROR, "it is in use");
-    long process = find_process(holder.inode);
+    long process = find_process(inode);
     char owner[40] = "";
     if (process)
         snprintf(owner, sizeof owner, "process %ld of ", process);
-    return bg_fail(err, BARGE_SYSTEM_ERROR, "it is in use by %suser %lu", owner, holder.user);
+    return bg_fail(err, BARGE_SYSTEM_ERROR, "it is in use by %suser %u", owner, user);
 }

@@ -22,7 +22,7 @@ static void say_hello(bg_peer_link *link, const bg_peer *peer)
         .ucx_terms = peer->peers->ucx_terms,
         .features = BG_PEER_OWN_FEATURES,
     };
-    bg_peer_link_send(link, &(bg_peer_message){.type = BG_PEER_HELLO, .hello = hello});
+    BG_LINK_SEND(link, BG_PEER_HELLO, .hello = hello);
 }
 
 /* The reason is read at both ends, so it must make sense at either. */

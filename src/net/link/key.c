@@ -80,7 +80,7 @@ static bg_bytes content_of(bg_bytes line)
     while (line.size && isspace(line.data[line.size - 1]))
         line.size--;
     while (line.size && isspace(line.data[0]))
-        line = (bg_bytes){line.data + 1, line.size - 1};
+        line = bg_bytes_at(line.data + 1, line.size - 1);
     return line;
 }
 
@@ -169,7 +169,7 @@ static barge_status read_keys(int fd, const char *path, bg_cluster_keys *keys, b
     }
     barge_status status = size > MAX_FILE_SIZE
                               ? bg_fail(err, BARGE_INVALID_INPUT, "it is too big to be one")
-                              : bg_cluster_keys_parse((bg_bytes){text, size}, keys, err);
+                              : bg_cluster_keys_parse(bg_bytes_at(text, size), keys, err);
     explicit_bzero(text, size);
     return status == BARGE_OK ? status : bg_explain(err, status, "the key file %s", path);
 }

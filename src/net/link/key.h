@@ -24,8 +24,7 @@ typedef enum bg_key_overwrite {
     BG_KEY_REPLACE_EXISTING,
 } bg_key_overwrite;
 
-/* Makes a file of mode 0600 with a new key, and any folder that it lacks. Nobody sees half of it.
- */
+/* Makes a file of mode 0600 with a new key, and any missing folder. It appears only when whole. */
 barge_status bg_key_file_create(const char *path, bg_key_overwrite overwrite, barge_error *err);
 
 /* Refuses a file that others could read or change, and says how to mend it. */

@@ -43,7 +43,7 @@ struct bg_peer_link {
     bg_call ending;
     bg_timer timer;
     bg_time beat_interval;
-    uint64_t times_heard;
+    uint64_t times_heard; /* grows whenever bytes come, even less than a frame */
     unsigned quiet_beats;
 };
 
@@ -62,9 +62,12 @@ static inline bool bg_peer_link_is_broken(const bg_peer_link *link)
 /* Whether it is broken, or the peer's heartbeats are overdue. */
 bool bg_peer_link_is_silent(const bg_peer_link *link);
 
-/* Both do nothing once the link is broken. A signal is a message with no fields. */
+/* These do nothing once the link is broken. A signal is a message with no fields. */
 void bg_peer_link_send(bg_peer_link *link, const bg_peer_message *message);
 void bg_peer_link_signal(bg_peer_link *link, bg_peer_type type, uint64_t subject);
+/* Sends a message of `type`, whose other members are given as designated initialisers. */
+#define BG_LINK_SEND(link, type_, ...) \
+    bg_peer_link_send(link, &(bg_peer_message){.type = (type_), __VA_ARGS__})
 
 /* Nothing more is sent or read, and it ends soon. The first reason is the one kept. */
 void bg_peer_link_break(bg_peer_link *link, const char *format, ...) BG_PRINTF(2);

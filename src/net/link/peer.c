@@ -134,8 +134,10 @@ static void dial_failed(bg_peer *peer, const char *why)
     dial_later(peer);
 }
 
-static void connect_to(bg_peer *peer, const struct addrinfo *to)
+/* A host's addresses take turns. Each gets two, as there may be two keys to try. */
+static void connect_to(bg_peer *peer, const struct addrinfo *all)
 {
+    const struct addrinfo *to = bg_address_choose(all, peer->failed_dials / BG_MAX_KEYS);
     bg_peers *peers = peer->peers;
     int fd = socket(to->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd >= 0 && (connect(fd, to->ai_addr, to->ai_addrlen) == 0 || errno == EINPROGRESS)) {
@@ -148,18 +150,6 @@ static void connect_to(bg_peer *peer, const struct addrinfo *to)
         close(fd);
 }
 
-/* A host's addresses take turns, IPv4 first. Each gets two, as there may be two keys to try. */
-static const struct addrinfo *choose_address(const struct addrinfo *all, unsigned failed_dials)
-{
-    unsigned count = 1, first = 0;
-    for (const struct addrinfo *other = all->ai_next; other; other = other->ai_next, count++)
-        if (!first && all->ai_family != AF_INET && other->ai_family == AF_INET)
-            first = count;
-    for (unsigned skip = (first + failed_dials / BG_MAX_KEYS) % count; skip; skip--)
-        all = all->ai_next;
-    return all;
-}
-
 static void on_looked_up(uv_getaddrinfo_t *request, int status, struct addrinfo *all)
 {
     bg_host_lookup *lookup = BG_CONTAINER(request, bg_host_lookup, request);
@@ -167,7 +157,7 @@ static void on_looked_up(uv_getaddrinfo_t *request, int status, struct addrinfo 
     if (peer) {
         peer->lookup = NULL;
         if (status == 0)
-            connect_to(peer, choose_address(all, peer->failed_dials));
+            connect_to(peer, all);
         else
             dial_failed(peer, "its host name cannot be looked up");
     }

@@ -55,24 +55,21 @@ static void answer(bg_incoming *incoming, const bg_peer_result *result)
     bg_offer_record *entry = incoming->record;
     if (entry) {
         entry->incoming = NULL;
-        entry->status = result->status;
-        entry->receipt = result->receipt;
-        entry->reason = result->status == BARGE_OK ? NULL : bg_duplicate_text(result->text);
-        memcpy(entry->path, incoming->path, sizeof entry->path);
+        entry->result = *result;
+        entry->result.text = result->status == BARGE_OK ? strcpy(entry->path, incoming->path)
+                                                        : bg_duplicate_text(result->text);
         incoming->record = NULL;
     }
     if (incoming->receiving)
-        bg_peer_link_send(incoming->receiving->link,
-                          &(bg_peer_message){.type = BG_PEER_RESULT,
-                                             .subject = incoming->try_number,
-                                             .result = *result});
+        BG_LINK_SEND(incoming->receiving->link, BG_PEER_RESULT, .subject = incoming->try_number,
+                     .result = *result);
     detach(incoming);
 }
 
 static void free_incoming(bg_incoming *incoming)
 {
     sequence *queue = incoming->sequence;
-    bg_receiver *receiver = queue->inbox->receiver;
+    bg_net_receiver *receiver = queue->inbox->receiver;
     if (incoming->phase == BG_INCOMING_ARRIVED && --receiver->num_arrived == 0)
         bg_self_nudge(receiver->self);
     if (queue->undecided == incoming)
@@ -137,11 +134,10 @@ static bool may_move(const bg_incoming *incoming)
     return true;
 }
 
-/* Does one thing, if there is one. The owner's callbacks may change anything but free the sequence.
- */
+/* Does one thing, if there is one. The owner's callbacks never free the sequence. */
 static bool advance(sequence *queue)
 {
-    bg_receiver *receiver = queue->inbox->receiver;
+    bg_net_receiver *receiver = queue->inbox->receiver;
     bg_incoming *first = BG_ITEM(queue->offers.first, bg_incoming, in_sequence);
     bg_incoming *accepted = BG_ITEM(queue->accepted.first, bg_incoming, in_line);
     bg_incoming *next = queue->undecided;
@@ -173,8 +169,7 @@ static void step(bg_call *call)
     if (queue->offers.first)
         return;
     bg_self_release(queue->inbox->receiver->self);
-    free(bg_map_remove(&queue->inbox->sequences,
-                       (bg_bytes){.data = queue->key, .size = queue->key_size}));
+    free(bg_map_remove(&queue->inbox->sequences, bg_bytes_at(queue->key, queue->key_size)));
 }
 
 static sequence *sequence_of(bg_inbox *inbox, bg_bytes key)
@@ -194,7 +189,7 @@ static sequence *sequence_of(bg_inbox *inbox, bg_bytes key)
 /* Each part starts 8-byte aligned. */
 static bg_bytes keep(uint8_t **space, bg_bytes bytes)
 {
-    bg_bytes copy = {.data = memcpy(*space, bytes.data, bytes.size), .size = bytes.size};
+    bg_bytes copy = bg_bytes_at(memcpy(*space, bytes.data, bytes.size), bytes.size);
     *space += bg_aligned(bytes.size, 8);
     return copy;
 }
@@ -252,12 +247,9 @@ static void heard_offer(bg_receiving *receiving, uint64_t try_number, const bg_p
         entry->round = offer->round;
         detach(entry->incoming);
         attach(entry->incoming, receiving, try_number, 0);
-    } else if (entry && (entry->status == BARGE_OK || entry->round == offer->round)) {
-        const char *text = entry->reason ? entry->reason : entry->path;
-        bg_peer_result result = {.status = entry->status, .receipt = entry->receipt, .text = text};
-        bg_peer_link_send(
-            receiving->link,
-            &(bg_peer_message){.type = BG_PEER_RESULT, .subject = try_number, .result = result});
+    } else if (entry && (entry->result.status == BARGE_OK || entry->round == offer->round)) {
+        BG_LINK_SEND(receiving->link, BG_PEER_RESULT, .subject = try_number,
+                     .result = entry->result);
     } else if (!receiving->link->self->is_stopping) {
         bg_offer_record_drop(receiving->inbox, entry);
         enqueue(receiving, try_number, offer);

@@ -8,12 +8,12 @@
 #include "net/ucx/carrier.h"
 
 /* The daemon, as the one to whom offers are made. */
-typedef struct bg_receiver {
+typedef struct bg_net_receiver {
     bg_self *self;
     void *owner;
     void (*offered)(void *owner, bg_offer *offer);
     size_t num_arrived; /* offers that it has yet to finish or refuse */
-} bg_receiver;
+} bg_net_receiver;
 
 /* The receiving side of one link. Its owner fills the first group, and zeroes the rest. */
 typedef struct bg_receiving {
@@ -66,7 +66,7 @@ typedef struct bg_incoming {
 /* All that one life of one sender has offered. It outlasts links. */
 typedef struct bg_inbox {
     bg_link link;
-    bg_receiver *receiver;
+    bg_net_receiver *receiver;
     bg_peer *peer;
     uint64_t incarnation;
     bg_map sequences, records_by_id;
@@ -80,9 +80,7 @@ typedef struct bg_offer_record {
     uint32_t round;
     bool is_wanted; /* only while a RESUME is read */
     bg_incoming *incoming; /* until there is a result */
-    barge_status status;
-    uint64_t receipt;
-    char *reason;
+    bg_peer_result result; /* it owns the text of a refusal; that of a delivery is `path` */
     char path[BG_PATH_SIZE];
 } bg_offer_record;
 
@@ -94,7 +92,7 @@ void bg_offer_records_keep_only(bg_inbox *inbox, bg_bytes ids);
 
 void bg_inbox_heard(bg_receiving *receiving, const bg_peer_message *message);
 /* Finds or adds the inbox of the peer's incarnation in `inboxes`, which start empty. */
-void bg_inbox_link_up(bg_receiving *receiving, bg_receiver *receiver, bg_list *inboxes);
+void bg_inbox_link_up(bg_receiving *receiving, bg_net_receiver *receiver, bg_list *inboxes);
 void bg_inbox_link_down(bg_receiving *receiving);
 /* Withdraws all that have not arrived, and does not tell the sender. */
 void bg_inbox_withdraw_all(bg_receiving *receiving);

@@ -84,8 +84,7 @@ bg_net_usage bg_net_usage_of(const bg_net *net);
 
 /* Has peers close a slab, and drops what UCX has registered of it. Call it before the slab is
  * destroyed, when no body or offer is in it. If it returns true, the slab and `*slab` must last
- * until it calls `done`, which it does once, even if the net stops. If false, it is done already.
- */
+ * until it calls `done`, which it does once, even if the net stops. If false, all is done. */
 bool bg_net_forget_slab(bg_net *net, const bg_mapping *slab, void (*done)(void *arg), void *arg);
 
 #endif

@@ -215,8 +215,7 @@ void bg_outbox_link_up(bg_sending *sending, bg_outbox *outbox)
     BG_LIST_EACH (outgoing, &outbox->transfers, bg_outgoing, in_outbox)
         if (outgoing->is_known)
             bg_put_u64(&ids, outgoing->id);
-    bg_peer_link_send(sending->link,
-                      &(bg_peer_message){.type = BG_PEER_RESUME, .ids = bg_written(&ids)});
+    BG_LINK_SEND(sending->link, BG_PEER_RESUME, .ids = bg_written(&ids));
     bg_writer_free(&ids);
     bg_sequences_offer_soon(outbox);
 }

@@ -117,9 +117,7 @@ static void ask(incoming_chunk *chunk)
                          .size = chunk->ucx.size,
                          .by_ucx = incoming->by_ucx,
                          .is_staged = incoming->is_staged};
-    bg_peer_link_send(
-        receiving->link,
-        &(bg_peer_message){.type = BG_PEER_PULL, .subject = incoming->try_number, .pull = pull});
+    BG_LINK_SEND(receiving->link, BG_PEER_PULL, .subject = incoming->try_number, .pull = pull);
 }
 
 static void on_staged(bg_stage *stage)

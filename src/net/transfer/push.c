@@ -57,9 +57,8 @@ static outgoing_chunk *make_chunk(bg_outgoing *outgoing)
 
 static void say_ready(bg_outgoing *outgoing)
 {
-    bg_peer_link_send(outgoing->sending->link, &(bg_peer_message){.type = BG_PEER_READY,
-                                                                  .subject = outgoing->try_number,
-                                                                  .ready = outgoing->end});
+    BG_LINK_SEND(outgoing->sending->link, BG_PEER_READY, .subject = outgoing->try_number,
+                 .ready = outgoing->end);
 }
 
 static void describe_body(bg_outgoing *outgoing)
@@ -140,10 +139,9 @@ static void transmit(bg_job *job)
         bg_ucx_channel_send(chunk->sending->carrier->channel.handle, ucx);
     } else {
         bg_peer_data data = {.checksum = ucx->header.checksum,
-                             .bytes = {.data = ucx->data, .size = ucx->size}};
-        bg_peer_link_send(
-            chunk->sending->link,
-            &(bg_peer_message){.type = BG_PEER_DATA, .subject = ucx->header.number, .data = data});
+                             .bytes = bg_bytes_at(ucx->data, ucx->size)};
+        BG_LINK_SEND(chunk->sending->link, BG_PEER_DATA, .subject = ucx->header.number,
+                     .data = data);
         retire(chunk, true);
     }
 }

@@ -22,7 +22,8 @@ void bg_offer_record_drop(bg_inbox *inbox, bg_offer_record *entry)
         entry->incoming->record = NULL;
     bg_list_remove(&entry->link);
     bg_map_remove(&inbox->records_by_id, BG_KEY(entry->id));
-    free(entry->reason);
+    if (entry->result.status != BARGE_OK)
+        free((void *)entry->result.text);
     free(entry);
 }
 
@@ -59,7 +60,7 @@ void bg_inbox_free_all(bg_list *inboxes)
         free_inbox(inbox);
 }
 
-void bg_inbox_link_up(bg_receiving *receiving, bg_receiver *receiver, bg_list *inboxes)
+void bg_inbox_link_up(bg_receiving *receiving, bg_net_receiver *receiver, bg_list *inboxes)
 {
     bg_peer *peer = receiving->carrier->peer;
     bg_inbox *current = NULL;

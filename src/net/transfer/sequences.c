@@ -14,8 +14,6 @@ typedef struct bg_out_sequence {
     bg_list waiting;
     size_t num_transfers;
     uint64_t credit_used;
-    size_t key_size;
-    uint8_t key[];
 } sequence;
 
 static void offer_all(bg_call *call);
@@ -25,46 +23,45 @@ void bg_sequences_offer_soon(bg_outbox *outbox)
     bg_call_soon(outbox->self->loop, &outbox->offering, offer_all);
 }
 
-static void wake_sequence(bg_outbox *outbox, sequence *queue)
+void bg_sequence_wake(bg_outgoing *outgoing)
 {
+    sequence *queue = outgoing->sequence;
     if (!queue->waiting.first)
         return;
     if (!queue->in_ready.list)
-        bg_list_append(&outbox->ready_sequences, &queue->in_ready);
-    bg_sequences_offer_soon(outbox);
+        bg_list_append(&outgoing->outbox->ready_sequences, &queue->in_ready);
+    bg_sequences_offer_soon(outgoing->outbox);
+}
+
+static bg_bytes key_of(const bg_outgoing *outgoing)
+{
+    bg_bytes key = outgoing->transfer->header.sequence;
+    return key.size ? key : bg_text_bytes("");
 }
 
 void bg_sequence_join(bg_outgoing *outgoing)
 {
     bg_map *sequences = &outgoing->outbox->sequences;
-    bg_bytes key = outgoing->transfer->header.sequence;
-    key.data = key.size ? key.data : (const uint8_t *)"";
+    bg_bytes key = key_of(outgoing);
     sequence *queue = bg_map_get(sequences, key);
-    if (!queue) {
-        queue = bg_alloc(1, sizeof *queue + key.size);
-        queue->key_size = key.size;
-        memcpy(queue->key, key.data, key.size);
-        bg_map_put(sequences, key, queue);
-    }
+    if (!queue)
+        bg_map_put(sequences, key, queue = BG_NEW(sequence));
     queue->num_transfers++;
     outgoing->sequence = queue;
     bg_list_append(&queue->waiting, &outgoing->in_queue);
-    wake_sequence(outgoing->outbox, queue);
+    bg_sequence_wake(outgoing);
 }
 
 void bg_sequence_leave(bg_outgoing *outgoing)
 {
     sequence *queue = outgoing->sequence;
-    outgoing->sequence = NULL;
-    if (!queue)
-        return;
-    if (--queue->num_transfers) {
-        wake_sequence(outgoing->outbox, queue);
-        return;
+    if (queue && --queue->num_transfers) {
+        bg_sequence_wake(outgoing);
+    } else if (queue) {
+        bg_list_remove(&queue->in_ready);
+        free(bg_map_remove(&outgoing->outbox->sequences, key_of(outgoing)));
     }
-    bg_list_remove(&queue->in_ready);
-    free(bg_map_remove(&outgoing->outbox->sequences,
-                       (bg_bytes){.data = queue->key, .size = queue->key_size}));
+    outgoing->sequence = NULL;
 }
 
 void bg_try_begin(bg_outgoing *outgoing, bg_sending *sending, uint64_t cost)
@@ -98,11 +95,6 @@ void bg_try_end(bg_outgoing *outgoing)
         bg_sequences_offer_soon(outgoing->outbox);
 }
 
-void bg_sequence_wake(bg_outgoing *outgoing)
-{
-    wake_sequence(outgoing->outbox, outgoing->sequence);
-}
-
 void bg_sequence_put_back(bg_outgoing *outgoing)
 {
     bg_try_end(outgoing);
@@ -120,16 +112,15 @@ static void send_offer(bg_outgoing *outgoing, bg_sending *sending, bg_peer_offer
         bg_body body = transfer->pin(transfer);
         outgoing->is_pinned = true;
         if (!body.read && bg_is_host(body.span.slab->device))
-            offer->body = (bg_bytes){.data = body.span.data, .size = offer->size};
+            offer->body = bg_bytes_at(body.span.data, offer->size);
     }
     if (!outgoing->error && !bg_peer_link_is_broken(sending->link)) {
         bg_try_begin(outgoing, sending, bg_peer_offer_cost(offer));
         outgoing->phase = BG_OUTGOING_OFFERED;
         outgoing->is_known = true;
         outgoing->is_sent = offer->body.size == offer->size;
-        bg_peer_link_send(sending->link, &(bg_peer_message){.type = BG_PEER_OFFER,
-                                                            .subject = outgoing->try_number,
-                                                            .offer = *offer});
+        BG_LINK_SEND(sending->link, BG_PEER_OFFER, .subject = outgoing->try_number,
+                     .offer = *offer);
     }
     bg_outgoing_unpin(outgoing);
 }

@@ -38,42 +38,22 @@ static void on_channel_closed(bg_carrier *carrier)
 static void on_message(bg_peer_link *link, const bg_peer_message *message)
 {
     bg_peer_session *session = link->owner;
-    switch (message->type) {
-    case BG_PEER_HEARTBEAT:
-    case BG_PEER_CHANNEL:
-    case BG_PEER_CHANNEL_IDLE:
-    case BG_PEER_CHANNEL_CLOSED:
-        bg_carrier_heard(&session->carrier, message);
-        break;
-    case BG_PEER_RESUME:
-    case BG_PEER_OFFER:
-    case BG_PEER_READY:
-    case BG_PEER_SENT:
-    case BG_PEER_CANCEL:
-    case BG_PEER_FORGET:
-        bg_inbox_heard(&session->receiving, message);
-        break;
-    case BG_PEER_DATA:
-    case BG_PEER_SKIP:
+    uint8_t type = message->type;
+    /* A type that is not named here comes from a newer version, and is ignored. */
+    if (type == BG_PEER_DATA || type == BG_PEER_SKIP)
         bg_pull_heard(&session->receiving, message);
-        break;
-    case BG_PEER_ACCEPT:
-    case BG_PEER_PULL:
-    case BG_PEER_RESULT:
-    case BG_PEER_WITHDRAWN:
+    else if (type >= BG_PEER_RESUME && type <= BG_PEER_FORGET)
+        bg_inbox_heard(&session->receiving, message);
+    else if (type >= BG_PEER_ACCEPT && type <= BG_PEER_WITHDRAWN)
         bg_outbox_heard(&session->sending, message);
-        break;
-    case BG_PEER_SHARE:
-    case BG_PEER_RETIRE:
+    else if (type == BG_PEER_SHARE || type == BG_PEER_RETIRE)
         bg_imports_heard(&session->carrier, message);
-        break;
-    case BG_PEER_OPEN:
-    case BG_PEER_RETIRED:
+    else if (type == BG_PEER_OPEN || type == BG_PEER_RETIRED)
         bg_exports_heard(&session->carrier, message);
-        break;
-    default: /* something from a newer version */
-        break;
-    }
+    else if (type == BG_PEER_HEARTBEAT)
+        session->carrier.is_peer_busy = message->subject != 0;
+    else if (type >= BG_PEER_CHANNEL && type <= BG_PEER_CHANNEL_CLOSED)
+        bg_carrier_heard(&session->carrier, message);
 }
 
 static bool on_beat(bg_peer_link *link)

@@ -12,7 +12,7 @@ struct bg_net {
     bg_self self;
     bg_peers peers;
     bg_carriers carriers;
-    bg_receiver receiver;
+    bg_net_receiver receiver;
     /* Two pools, or two daemons could each fill theirs with buffers that wait for the other. */
     bg_staging outbound, inbound;
     void (*peer_changed)(void *owner, const char *peer, uint64_t incarnation, bool is_up);

@@ -96,20 +96,18 @@ static bg_time next_grant_at(const bg_staging *pool)
     return BG_ITEM(link, bg_stage, link)->granted_at + STALL_TIME;
 }
 
-static void lose_patience(bg_timer *timer);
+static void serve_again(bg_timer *timer)
+{
+    serve(&BG_CONTAINER(timer, bg_staging, timer)->serving);
+}
 
 static void serve(bg_call *call)
 {
     bg_staging *pool = BG_CONTAINER(call, bg_staging, serving);
     while (pool->waiting.first && next_grant_at(pool) <= bg_now())
         grant(pool, BG_ITEM(pool->waiting.first, bg_stage, link));
-    bg_timer_start(pool->self->loop, &pool->patience,
-                   pool->waiting.first ? next_grant_at(pool) : BG_NEVER, lose_patience);
-}
-
-static void lose_patience(bg_timer *timer)
-{
-    serve(&BG_CONTAINER(timer, bg_staging, patience)->serving);
+    bg_timer_start(pool->self->loop, &pool->timer,
+                   pool->waiting.first ? next_grant_at(pool) : BG_NEVER, serve_again);
 }
 
 void bg_stage_request(bg_staging *pool, bg_stage *stage, bg_device *device,
@@ -140,7 +138,7 @@ void bg_staging_close(bg_staging *pool)
 {
     BG_ASSERT(!pool->waiting.count && !pool->held.count);
     bg_call_cancel(&pool->serving);
-    bg_timer_stop(&pool->patience);
+    bg_timer_stop(&pool->timer);
     BG_LIST_EACH (spare, &pool->spare, buffer, link) {
         free_memory(&spare->job);
         free(spare);

@@ -16,7 +16,7 @@ typedef struct bg_staging {
     bg_list waiting, held, spare;
     size_t num_buffers; /* counting those that are being freed */
     bg_call serving;
-    bg_timer patience;
+    bg_timer timer; /* for when a held buffer stops counting against the pool */
 } bg_staging;
 
 /* Its owner zeroes it, and keeps it valid from bg_stage_request until bg_stage_release. */

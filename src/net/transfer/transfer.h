@@ -68,8 +68,7 @@ struct bg_transfer {
 void bg_transfer_send(bg_net *net, bg_transfer *transfer);
 /* After `done` with a failure: tries again, at the end of its sequence, by a new `deadline`. */
 void bg_transfer_resend(bg_transfer *transfer);
-/* Before `done`: hastens it, with BARGE_INTERRUPTED unless the transfer was delivered all the same.
- */
+/* Before `done`: hastens it, with BARGE_INTERRUPTED unless it was delivered all the same. */
 void bg_transfer_cancel(bg_transfer *transfer);
 /* After `done`, or inside it, and also after bg_net_stop: the transfer will not be sent again. */
 void bg_transfer_release(bg_transfer *transfer);
@@ -92,8 +91,7 @@ struct bg_offer {
     bg_time deadline;
     void *user;
     void (*arrived)(bg_offer *offer);
-    /* Instead of `arrived`: the link broke or the sender gave up. Nothing will write to the span.
-     */
+    /* Instead of `arrived`: the link broke or the sender gave up. Nothing writes to its place. */
     void (*withdrawn)(bg_offer *offer);
     /* May be NULL. Asked of an offer that is not yet accepted, when its sender gives up on it or on
      * one behind it: why it waits, or BARGE_OK if nothing but time is lacking. It changes nothing.

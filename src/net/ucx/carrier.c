@@ -64,8 +64,7 @@ static void fall_back(bg_carrier *carrier, const char *why)
 
 void bg_carrier_decline(bg_carrier *carrier, const char *why)
 {
-    bg_peer_link_send(carrier->link,
-                      &(bg_peer_message){.type = BG_PEER_CHANNEL, .channel.problem = why});
+    BG_LINK_SEND(carrier->link, BG_PEER_CHANNEL, .channel.problem = why);
     fall_back(carrier, why);
 }
 
@@ -81,8 +80,7 @@ static void on_made(void *owner, bg_bytes address)
     bg_carrier *carrier = owner;
     carrier->channel.has_own_address = true;
     carrier->channel.used_at = bg_now();
-    bg_peer_link_send(carrier->link,
-                      &(bg_peer_message){.type = BG_PEER_CHANNEL, .channel.address = address});
+    BG_LINK_SEND(carrier->link, BG_PEER_CHANNEL, .channel.address = address);
 }
 
 static const char *why_no_shared_memory(const bg_carrier *carrier)
@@ -244,10 +242,6 @@ static void heard_idle(bg_carrier *carrier, bool must_yield)
 void bg_carrier_heard(bg_carrier *carrier, const bg_peer_message *message)
 {
     struct bg_carrier_channel *channel = &carrier->channel;
-    if (message->type == BG_PEER_HEARTBEAT) {
-        carrier->is_peer_busy = message->subject != 0;
-        return;
-    }
     if (message->type == BG_PEER_CHANNEL) {
         heard_address(carrier, &message->channel);
     } else if (message->type == BG_PEER_CHANNEL_IDLE) {

@@ -224,8 +224,7 @@ static int make_worker(bg_ucx_channel *channel)
         !check(channel, ucp_worker_get_efd(channel->worker, &fd), what) ||
         !check(channel, ucp_worker_query(channel->worker, &about), what))
         return -1;
-    bg_bytes address = bg_duplicate_bytes(
-        (bg_bytes){.data = (const uint8_t *)about.address, .size = about.address_length});
+    bg_bytes address = bg_duplicate_bytes(bg_bytes_at(about.address, about.address_length));
     ucp_worker_release_address(channel->worker, about.address);
     pthread_mutex_lock(&channel->lock);
     channel->shared.own_address = address;

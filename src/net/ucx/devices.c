@@ -14,7 +14,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-/* Of each kind, unless they are named. A context has room for 128 pairs of a transport and a
+/* Of each kind, unless they are named. A context can hold 128 pairs of a transport and a
  * device, and an RDMA port takes up to six. */
 #define MAX_UNNAMED 16
 
@@ -241,7 +241,8 @@ static barge_status write_list(const nic_list *nics, bg_ucx_devices *chosen, bar
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "ucx_devices leaves %zu devices, and UCX takes from 1 to %d",
                        num_interfaces + num_ports, BG_MAX_UCX_DEVICES);
-    *chosen = (bg_ucx_devices){"", num_interfaces, num_ports, ""};
+    *chosen = (bg_ucx_devices){
+        .num_interfaces = num_interfaces, .num_rdma_ports = num_ports, .why_no_rdma = ""};
     for (size_t i = 0; i < nics->count; i++)
         if (nics->all[i].is_named)
             used += (size_t)snprintf(chosen->list + used, sizeof chosen->list - used, "%s%s",

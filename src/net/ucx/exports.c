@@ -125,7 +125,7 @@ static void send_share(bg_job *job)
     if (answer->error.status == BARGE_OK)
         message.share = (bg_peer_share){
             .size = answer->share.size,
-            .handle = {.data = answer->share.handle, .size = sizeof answer->share.handle},
+            .handle = bg_bytes_at(answer->share.handle, sizeof answer->share.handle),
             .probe = answer->probe};
     bg_peer_link_send(answer->link, &message);
     bg_peer_link_release(answer->link);

@@ -47,7 +47,6 @@ struct bg_ucx {
     uint64_t rdma_domains;
     bool has_cuda;
     const char *why_no_ports; /* "" unless the node has RDMA ports, and this context has none */
-    char terms[BG_UCX_TERMS_SIZE];
     pthread_mutex_t slab_lock;
     bg_list registrations;
     atomic_uint num_registering;
@@ -90,7 +89,6 @@ static barge_status open_one(const bg_ucx_options *options, const bg_ucx_devices
                     .num_devices = devices->num_interfaces + devices->num_rdma_ports,
                     .rdma_domains = bg_ucx_rdma_domains_of(context),
                     .why_no_ports = devices->why_no_rdma};
-    bg_ucx_write_terms(ucx->terms);
     pthread_mutex_init(&ucx->slab_lock, NULL);
     ucp_context_attr_t about = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
     ucx->has_cuda = ucp_context_query(context, &about) == UCS_OK &&
@@ -179,7 +177,7 @@ void bg_ucx_close(bg_ucx *ucx)
 
 const char *bg_ucx_terms(const bg_ucx *ucx)
 {
-    return ucx ? ucx->terms : "";
+    return ucx ? "1 " BG_UCX_SHARED_SETTINGS : "";
 }
 
 /* UCX never returns from making a worker when its range has no port left. */

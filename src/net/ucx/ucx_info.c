@@ -41,7 +41,7 @@ static bool next_line(const char **text, char line[LINE_SIZE])
  * messages. The others only connect the endpoint, or keep it alive. */
 bg_ucx_lanes bg_ucx_lanes_parse(const char *text)
 {
-    bg_ucx_lanes lanes = {"ucx"};
+    bg_ucx_lanes lanes = {.host_transport = "ucx"};
     bool can_read = false;
     for (char line[LINE_SIZE], name[sizeof lanes.host_transport]; next_line(&text, line);) {
         if (sscanf(line, "# lane[%*d]: %*d:%19[^/]", name) != 1)

@@ -1,54 +1,34 @@
 #include "net/ucx/ucx_settings.h"
 
-#include "base/checked.h"
 #include "base/text.h"
 #include "net/link/address.h"
 
 #include <stdio.h>
 
-typedef struct setting {
-    const char *name, *value;
-} setting;
-
-/* A difference in these crashes the receiver or fails the connection. */
-static const setting shared_settings[] = {
-    {"TCP_TX_SEG_SIZE", "256K"},
-    {"TCP_RX_SEG_SIZE", "256K"},
-    {"MM_ERROR_HANDLING", "y"},
-};
-
-static const setting own_settings[] = {
-    {"TCP_TX_BUFS_GROW", "2"},    {"TCP_RX_BUFS_GROW", "2"}, {"TCP_CONN_NB", "y"},
-    {"TCP_USER_TIMEOUT", "10s"},  {"TCP_KEEPIDLE", "2s"},    {"TCP_KEEPINTVL", "1s"},
-    {"WARN_INVALID_CONFIG", "n"}, /* some of these name transports that may be absent */
-};
-
-static const setting memory_settings[] = {
+/* Settings are written NAME=VALUE, with a space between two. */
+static const char own_settings[] =
+    "TCP_TX_BUFS_GROW=2 TCP_RX_BUFS_GROW=2 TCP_CONN_NB=y "
+    "TCP_USER_TIMEOUT=10s TCP_KEEPIDLE=2s TCP_KEEPINTVL=1s "
+    /* Some settings name transports that may be absent. */
+    "WARN_INVALID_CONFIG=n "
     /* These two caches learn of freed GPU memory through hooks that need the CUDA runtime. Without
      * it, one takes device pointers for host memory, and the other gives a new slab the handle of
      * an old one at the same address. Barge registers each slab itself, and names its type. */
-    {"MEMTYPE_CACHE", "n"},
-    {"RCACHE_ENABLE", "n"},
+    "MEMTYPE_CACHE=n RCACHE_ENABLE=n "
     /* The receiver reads. Nothing could stop a stalled sender that writes from doing so later, when
      * the memory holds another table. */
-    {"RNDV_SCHEME", "get_zcopy"},
-};
+    "RNDV_SCHEME=get_zcopy";
 
 /* UCX knows these names only where its CUDA module has loaded. */
-static const setting cuda_ipc_settings[] = {
+static const char cuda_ipc_settings[] =
     /* Without NVLink, the receiver would not be allowed to read. */
-    {"CUDA_IPC_ENABLE_GET_ZCOPY", "on"},
+    "CUDA_IPC_ENABLE_GET_ZCOPY=on "
     /* It would keep a peer's slabs open, and so allocated, after the peer has freed them. */
-    {"CUDA_IPC_CACHE", "n"},
-};
+    "CUDA_IPC_CACHE=n";
 
 /* Each worker pins these queues on each port, in buffers of 8 KiB. UCX's defaults suit one worker
  * for thousands of peers, and take 70 MiB. UCX knows the names only where it has verbs. */
-static const setting rdma_settings[] = {
-    {"IB_RX_QUEUE_LEN", "64"},
-    {"IB_RX_BUFS_GROW", "40"},
-    {"IB_TX_BUFS_GROW", "32"},
-};
+static const char rdma_settings[] = "IB_RX_QUEUE_LEN=64 IB_RX_BUFS_GROW=40 IB_TX_BUFS_GROW=32";
 
 static barge_status set(ucp_config_t *config, const char *name, const char *value, barge_error *err)
 {
@@ -59,22 +39,21 @@ static barge_status set(ucp_config_t *config, const char *name, const char *valu
     return BARGE_OK;
 }
 
-static barge_status set_all(ucp_config_t *config, const setting *settings, size_t count,
-                            barge_error *err)
+static barge_status set_all(ucp_config_t *config, const char *list, barge_error *err)
 {
-    for (size_t i = 0; i < count; i++)
-        BG_TRY(set(config, settings[i].name, settings[i].value, err));
+    char name[32], value[32];
+    for (int used; sscanf(list, " %31[^=]=%31s%n", name, value, &used) == 2; list += used)
+        BG_TRY(set(config, name, value, err));
     return BARGE_OK;
 }
 
 static barge_status configure(ucp_config_t *config, const bg_ucx_options *options,
                               const bg_ucx_devices *devices, barge_error *err)
 {
-    BG_TRY(set_all(config, shared_settings, BG_COUNT_OF(shared_settings), err));
-    BG_TRY(set_all(config, own_settings, BG_COUNT_OF(own_settings), err));
-    BG_TRY(set_all(config, memory_settings, BG_COUNT_OF(memory_settings), err));
-    set_all(config, cuda_ipc_settings, BG_COUNT_OF(cuda_ipc_settings), NULL);
-    set_all(config, rdma_settings, BG_COUNT_OF(rdma_settings), NULL);
+    BG_TRY(set_all(config, BG_UCX_SHARED_SETTINGS, err));
+    BG_TRY(set_all(config, own_settings, err));
+    set_all(config, cuda_ipc_settings, NULL);
+    set_all(config, rdma_settings, NULL);
     if (options->transports[0])
         BG_TRY(set(config, "TLS", options->transports, err));
     char range[16];
@@ -108,12 +87,4 @@ barge_status bg_ucx_start_context(const bg_ucx_options *options, const bg_ucx_de
                     ucs_status_string(result));
     ucp_config_release(config);
     return status;
-}
-
-void bg_ucx_write_terms(char terms[BG_UCX_TERMS_SIZE])
-{
-    size_t used = (size_t)snprintf(terms, BG_UCX_TERMS_SIZE, "1");
-    for (size_t i = 0; i < BG_COUNT_OF(shared_settings); i++)
-        used += (size_t)snprintf(terms + used, BG_UCX_TERMS_SIZE - used, " %s=%s",
-                                 shared_settings[i].name, shared_settings[i].value);
 }

@@ -79,13 +79,15 @@ TEST(keys_rotate_without_a_gap)
 TEST(bad_settings_are_refused_by_name)
 {
     node *a = node_start("a", plain);
+    char holder[64];
+    snprintf(holder, sizeof holder, "in use by process %d of user %u", getpid(), geteuid());
     const struct {
         bg_net_config config;
         barge_status status;
         const char *words;
     } cases[] = {
         {{.listen = "0.0.0.0:0", .make_key = true}, BARGE_INVALID_INPUT, "needs a key_file"},
-        {{.listen = a->address}, BARGE_SYSTEM_ERROR, "in use"},
+        {{.listen = a->address}, BARGE_SYSTEM_ERROR, holder},
         {{.listen = "7700"}, BARGE_INVALID_INPUT, "HOST:PORT"},
         {{.name = ""}, BARGE_INVALID_INPUT, "1 to 255 bytes"},
         {{.ucx_transports = "pigeon"}, BARGE_INVALID_INPUT, "ucx_transports = \"pigeon\""},
@@ -233,8 +235,16 @@ TEST(a_newer_minor_is_welcome_and_another_major_is_named)
     const bg_conn_events events = {
         .secured = say_hello, .heard = ignore, .frame = keep_answer, .broken = ignore_end};
     for (uint16_t major = BG_PEER_MAJOR + 1; major >= BG_PEER_MAJOR; major--) {
-        visitor self = {
-            .hello = {major, 99, "new", "9.9", "x:1", "b", 5, 1, 0, BG_SECOND, "other"}};
+        visitor self = {.hello = {.major = major,
+                                  .minor = 99,
+                                  .name = "new",
+                                  .version = "9.9",
+                                  .address = "x:1",
+                                  .wanted = "b",
+                                  .incarnation = 5,
+                                  .serial = 1,
+                                  .timeout = BG_SECOND,
+                                  .ucx_terms = "other"}};
         self.conn = bg_conn_open(&b->loop, connect_to(b), bg_tls_dial(&b->net->peers.tls, 0),
                                  BG_MIB, &events, &self);
         RUN_UNTIL(self.answer);
@@ -245,6 +255,9 @@ TEST(a_newer_minor_is_welcome_and_another_major_is_named)
         bg_conn_close(self.conn);
     }
     assert_string_equal(node_sees(b, "new").path, "tls");
+    /* The released daemon gives these terms, and uses UCX only with one that gives the same. */
+    assert_string_equal(b->net->peers.ucx_terms,
+                        "1 TCP_TX_SEG_SIZE=256K TCP_RX_SEG_SIZE=256K MM_ERROR_HANDLING=y");
 }
 
 static bg_peer_message random_message(uint64_t *seed, const bg_peer_session *target)
@@ -367,7 +380,7 @@ TEST(stalled_peers_pin_a_bounded_number_of_buffers)
     RUN_UNTIL(num_granted >= BG_STAGING_MAX_BUFFERS);
     bg_net_usage usage = bg_net_usage_of(a->net);
     assert_int_equal(usage.staging_bytes, usage.staging_bytes_cap / 2);
-    assert_null(a->net->inbound.patience.schedule);
+    assert_null(a->net->inbound.timer.schedule);
     bg_stage_release(&stages[0]);
     RUN_UNTIL(num_granted == BG_COUNT_OF(stages));
     for (size_t i = 1; i < BG_COUNT_OF(stages); i++)

@@ -1,4 +1,4 @@
-/* The two kinds of text that people write for this room: key files and addresses. */
+/* The two kinds of text that people write for the net: key files and addresses. */
 #include "tests/unit/net/node.h"
 
 #include <sys/stat.h>
