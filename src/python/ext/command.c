@@ -1,7 +1,6 @@
 /* The send and recv of src/cli, for barge.files, which gives them a function that converts. */
 #include "python/ext/ext.h"
 
-#include "base/memory.h"
 #include "cli/options.h"
 #include "cli/output.h"
 #include "cli/progress.h"
@@ -75,9 +74,7 @@ static PyObject *describe(const cli_call *call)
     PyObject *options = PyList_New((Py_ssize_t)call->num_format_options);
     for (size_t i = 0; options && i < call->num_format_options; i++) {
         cli_format_option given = call->format_options[i];
-        PyObject *pair = Py_BuildValue("sy", given.option->name, given.value);
-        if (!pair || PyList_SetItem(options, (Py_ssize_t)i, pair) < 0)
-            Py_CLEAR(options);
+        py_list_set(&options, i, Py_BuildValue("sy", given.option->name, given.value));
     }
     return Py_BuildValue("syssNN", call->command->name, call->file ? call->file : "",
                          call->format ? call->format : "barge", call->compression,

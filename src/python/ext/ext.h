@@ -83,10 +83,10 @@ typedef struct py_names {
 } py_names;
 #define PY_NAMES(variable) BG_SCOPED(py_names_free) py_names variable = {0}
 void py_names_free(py_names *names);
-int py_to_names(PyObject *tuple, void *names);
+int py_to_names(PyObject *tuple, void *result);
 
 /* Sets the rows of a barge_selection from a pair, or None. */
-int py_to_rows(PyObject *pair, void *selection);
+int py_to_rows(PyObject *pair, void *result);
 
 /* Reads a tuple of split points, or None. The caller frees `*splits`, also on failure. */
 bool py_splits_read(PyObject *tuple, uint32_t num_partitions, uint64_t **splits);

@@ -2,8 +2,6 @@
  * defaults and documentation, and _barge.pyi their types. */
 #include "python/ext/ext.h"
 
-#include "base/checked.h"
-
 typedef struct handle_object {
     PyObject base;
     const py_handle_class *class;
@@ -124,17 +122,22 @@ static PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT,
 PyMODINIT_FUNC PyInit__barge(void);
 PyMODINIT_FUNC PyInit__barge(void)
 {
-    py_handle_class *classes[] = {&py_data_class,   &py_table_class,   &py_client_class,
-                                  &py_ticket_class, &py_shuffle_class, &py_writer_class};
-    PyMethodDef *subjects[] = {py_arrow_functions,  py_client_functions, py_command_functions,
-                               py_data_functions,   py_pack_functions,   py_partition_functions,
-                               py_shuffle_functions};
+    py_handle_class *classes[] = {&py_data_class,
+                                  &py_table_class,
+                                  &py_client_class,
+                                  &py_ticket_class,
+                                  &py_shuffle_class,
+                                  &py_writer_class,
+                                  NULL};
+    PyMethodDef *subjects[] = {
+        py_arrow_functions, py_client_functions,    py_command_functions, py_data_functions,
+        py_pack_functions,  py_partition_functions, py_shuffle_functions, NULL};
     PyObject *module = PyModule_Create(&definition);
     bool ready = module && py_errors_init() && py_tensor_init(module) &&
                  PyModule_AddStringConstant(module, "VERSION", barge_version()) == 0;
-    for (size_t i = 0; ready && i < BG_COUNT_OF(classes); i++)
+    for (size_t i = 0; ready && classes[i]; i++)
         ready = add_handle_class(module, classes[i]);
-    for (size_t i = 0; ready && i < BG_COUNT_OF(subjects); i++)
+    for (size_t i = 0; ready && subjects[i]; i++)
         ready = PyModule_AddFunctions(module, subjects[i]) == 0;
     if (!ready)
         Py_CLEAR(module);
