@@ -201,6 +201,13 @@ def test_a_mark_is_no_part_of_a_name_under_a_given_encoding(read, encoding):
     assert read(f"\ufeff{CLEAN}".encode(encoding), f"--encoding {encoding}").equals(TRIPS)
 
 
+def test_blank_rows_and_a_footer_need_no_pass_over_the_rows_in_python(read, monkeypatch, capsys):
+    monkeypatch.delattr(csv_read._Body, "_evened")
+    saved = ",,,,,\r\n".join([HEADER, *ROWS]) + "\nTotal,,,1241.75,,\n,,,,,\n"
+    assert read(saved, "--footer 1").equals(TRIPS)
+    assert "left out 5 blank rows" in capsys.readouterr().err
+
+
 def test_quoted_blanks_can_be_read_as_nulls(read):
     quoted = "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines())
     assert read(quoted, "--null=").equals(TRIPS)

@@ -1,5 +1,7 @@
 """Reads CSV and TSV: every field as text first, so that types are chosen on whole columns."""
 
+import contextlib
+import functools
 import io
 import itertools
 import re
@@ -85,16 +87,17 @@ class _Body:
             even.write(f"{raw}\n".encode())
         return even.getvalue(), width
 
-    def _parse(self, data: bytes, width: int, block_size: int) -> list[Any]:
-        if not data:
-            return [pa.chunked_array([], pa.string())] * width
+    def _parse(self, data: bytes, width: int, block_size: int) -> Any:
+        """Every field as text. An empty line is a row of nulls."""
         names, dialect = [str(index) for index in range(width)], self._dialect
+        if not data:
+            return pa.table({name: pa.array([], pa.string()) for name in names})
         parse = pyarrow.csv.ParseOptions(
             delimiter=dialect.delimiter,
             quote_char=dialect.quote or False,
             escape_char=dialect.escape or False,
             newlines_in_values=bool(dialect.quote) and dialect.quote.encode() in data,
-            ignore_empty_lines=not self._call.keep_blank_rows,
+            ignore_empty_lines=False,
         )
         convert = pyarrow.csv.ConvertOptions(
             check_utf8=False,
@@ -105,26 +108,39 @@ class _Body:
         )
         read = pyarrow.csv.ReadOptions(column_names=names, block_size=block_size)
         stage("parsing")
-        return list(pyarrow.csv.read_csv(pa.py_buffer(data), read, parse, convert).columns)
+        return pyarrow.csv.read_csv(pa.py_buffer(data), read, parse, convert)
+
+    def _read_with_arrow(self, width: int) -> tuple[Any, int]:
+        """The table and the number of blank rows. It fails if a row is ragged or fills a block."""
+        table = whole = self._parse(self._data, width, _BLOCK)
+        if all(column.null_count for column in whole.columns):
+            table = whole.filter(functools.reduce(pc.or_, map(pc.is_valid, whole.columns)))
+        return table[: max(len(table) - (self._call.footer or 0), 0)], len(whole) - len(table)
+
+    def _read_row_by_row(self, width: int, has_blanks: bool) -> tuple[Any, int]:
+        even, width = self._evened(width)
+        records = self._dialect.records(self._data) if has_blanks else ()
+        num_blank = sum(map(self._dialect.is_blank, records))
+        return self._parse(even, width, min(len(even) + 1, _LARGEST_BLOCK)), num_blank
 
     def columns(self, width: int) -> list[Any]:
-        call, data = self._call, self._data
-        blanks = rf"(^|[\r\n])[ \t{self._dialect.code}]+([\r\n]|$)"
-        # An empty line is no row, except perhaps in a table of one column.
-        blanks += r"|(^\r?\n|\n\r?\n|\r\r)[^\r\n]" if width == 1 else ""
-        has_blanks = text.found_in(data, blanks)
-        if not (has_blanks or call.footer or call.keep_blank_rows):
-            try:
-                return self._parse(data, width, _BLOCK)
-            except pa.ArrowInvalid:
-                pass  # a row is ragged, or longer than a block
-        even, width = self._evened(width)
-        columns = self._parse(even, width, min(len(even) + 1, _LARGEST_BLOCK))
-        if has_blanks and not call.keep_blank_rows:
-            count = sum(map(self._dialect.is_blank, self._dialect.records(data)))
-            if count:
-                note(f"left out {count} blank rows; --keep-blank-rows reads them as nulls")
-        return columns
+        data, code, keeps_blanks = self._data, self._dialect.code, self._call.keep_blank_rows
+        blank = rf"(^|[\r\n])[ \t{code}]+([\r\n]|$)"
+        # Nobody means an empty line as a row, except perhaps in a table of one column.
+        blank += r"|(^\r?\n|\n\r?\n|\r\r)[^\r\n]" if width == 1 else ""
+        has_blanks = not keeps_blanks and text.found_in(data, blank)
+        # pyarrow would take the spaces of such a blank row for a value.
+        spaces = " \t".replace(self._dialect.delimiter, "")
+        spaced = rf"(^|[\r\n]){code}*[{spaces}][ \t{code}]*([\r\n]|$)"
+        table = None
+        if not (keeps_blanks or (has_blanks and text.found_in(data, spaced))):
+            with contextlib.suppress(pa.ArrowInvalid):
+                table, num_blank = self._read_with_arrow(width)
+        if table is None:
+            table, num_blank = self._read_row_by_row(width, has_blanks)
+        if has_blanks and num_blank:
+            note(f"left out {num_blank} blank rows; --keep-blank-rows reads them as nulls")
+        return list(table.columns)
 
 
 def _check_for_totals(columns: list[Any], body: _Body) -> None:
