@@ -43,8 +43,8 @@ static int by_total(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-/* Gives the median round. Two go untimed: the peer holds one table while the next arrives, so they
- * pay for all the fresh memory. */
+/* Gives the median round. The peer holds one table while the next arrives, so the first two rounds
+ * both allocate fresh memory, which is slow. They are not timed. */
 static barge_status measure(barge_client *client, const cli_call *call, uint64_t size,
                             barge_device device, uint64_t rounds, timing *median, barge_error *err)
 {
@@ -95,7 +95,7 @@ static barge_status run_bench(barge_client *client, const cli_call *call, barge_
         device.type = barge_gpu_count() > 0 ? BARGE_DEVICE_CUDA : BARGE_DEVICE_HOST;
     timing large, small;
     BG_TRY(measure(client, call, size, device, rounds, &large, err));
-    /* These come last, so that all the peer is left with is one byte. */
+    /* The peer keeps the last table that is sent, so the small ones come last. */
     BG_TRY(measure(client, call, 1, device, SMALL_ROUNDS, &small, err));
     char name[BARGE_DEVICE_NAME_SIZE];
     print_result(call, barge_device_name(device, name), size, rounds, &large, &small);

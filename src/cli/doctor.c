@@ -25,10 +25,10 @@ typedef struct examination {
     size_t num_findings, num_failures;
 } examination;
 
-/* `fix` is "" if there is nothing to do. */
+/* Prints one finding. `fix` is "" if there is nothing to do. */
 BG_PRINTF(5)
-static void find(examination *exam, const char *check, verdict result, const char *fix,
-                 const char *format, ...)
+static void report(examination *exam, const char *check, verdict result, const char *fix,
+                   const char *format, ...)
 {
     static const char *const words[] = {"ok", "note", "warn", "fail"};
     char detail[2048];
@@ -53,7 +53,7 @@ static void find(examination *exam, const char *check, verdict result, const cha
     exam->num_failures += result == FAIL;
 }
 
-/* As 1000 * major + 10 * minor, or 0 without a driver. The library stays loaded. */
+/* Returns 1000 * major + 10 * minor, or 0 without a driver. The library stays loaded. */
 static int cuda_driver_version(void)
 {
     int version = 0;
@@ -62,7 +62,8 @@ static int cuda_driver_version(void)
     return get_version && get_version(&version) == 0 ? version : 0;
 }
 
-/* Of the first GPU, which is the one that UCX asks. After barge_gpu_count. */
+/* UCX asks only the first GPU, so this does the same. barge_gpu_count must have started the driver.
+ */
 static bool gpu_has_dma_buf(void)
 {
     const int dma_buf_supported = 124; /* a CUdevice_attribute; this builds without cuda.h */
@@ -76,25 +77,25 @@ static void check_gpus(examination *exam)
 {
     int version = cuda_driver_version();
     if (version)
-        find(exam, "driver", OK, "", "CUDA %d.%d", version / 1000, version % 1000 / 10);
+        report(exam, "driver", OK, "", "CUDA %d.%d", version / 1000, version % 1000 / 10);
     else
-        find(exam, "driver", NOTE,
-             "to use a GPU, install NVIDIA's driver; in a container, pass the GPU in",
-             "libcuda.so.1 was not found");
+        report(exam, "driver", NOTE,
+               "to use a GPU, install NVIDIA's driver; in a container, pass the GPU in",
+               "libcuda.so.1 was not found");
     int count = barge_gpu_count();
     for (int id = 0; id < count || id == 0; id++) {
         bg_device *gpu;
         barge_error err;
         if (bg_device_open((barge_device){.type = BARGE_DEVICE_CUDA, .id = id}, &gpu, &err) ==
             BARGE_OK)
-            find(exam, "gpu", OK, "", "cuda:%d is %s, %s", id, gpu->model,
-                 bg_size_text(gpu->total_memory).text);
+            report(exam, "gpu", OK, "", "cuda:%d is %s, %s", id, gpu->model,
+                   bg_size_text(gpu->total_memory).text);
         else if (version)
-            find(exam, "gpu", WARN,
-                 "check nvidia-smi and CUDA_VISIBLE_DEVICES, and that Barge was built with nvcc",
-                 "%s", err.message);
+            report(exam, "gpu", WARN,
+                   "check nvidia-smi and CUDA_VISIBLE_DEVICES, and that Barge was built with nvcc",
+                   "%s", err.message);
         else
-            find(exam, "gpu", NOTE, "", "none, so tables stay in host memory");
+            report(exam, "gpu", NOTE, "", "none, so tables stay in host memory");
     }
 }
 
@@ -102,24 +103,26 @@ static void check_gpu_direct(examination *exam, const bg_ucx_facts *ucx)
 {
     bool has_dma_buf = barge_gpu_count() > 0 && ucx->has_dma_buf && gpu_has_dma_buf();
     if (barge_gpu_count() == 0)
-        find(exam, "gpudirect", NOTE, "", "not needed without a GPU");
+        report(exam, "gpudirect", NOTE, "", "not needed without a GPU");
     else if (!ucx->has_cuda || !ucx->has_cuda_ipc)
-        find(exam, "gpudirect", WARN,
-             "use a UCX built with CUDA, and let UCX_TLS allow cuda_copy and cuda_ipc",
-             "UCX cannot use CUDA IPC, so GPU tables are staged through host memory");
+        report(exam, "gpudirect", WARN,
+               "use a UCX built with CUDA, and let UCX_TLS allow cuda_copy and cuda_ipc",
+               "UCX cannot use CUDA IPC, so GPU tables are staged through host memory");
     else if (ucx->has_peermem || has_dma_buf)
-        find(exam, "gpudirect", OK, "", "RDMA reaches GPU memory by %s; CUDA IPC serves this host",
-             has_dma_buf ? "dma-buf" : "nvidia-peermem");
+        report(exam, "gpudirect", OK, "",
+               "RDMA reaches GPU memory by %s; CUDA IPC serves this host",
+               has_dma_buf ? "dma-buf" : "nvidia-peermem");
     else if (ucx->has_rdma)
-        find(exam, "gpudirect", WARN,
-             "run `modprobe nvidia-peermem`, or use NVIDIA's open kernel modules for dma-buf",
-             "RDMA cannot reach GPU memory, so tables for other hosts are staged");
+        report(exam, "gpudirect", WARN,
+               "run `modprobe nvidia-peermem`, or use NVIDIA's open kernel modules for dma-buf",
+               "RDMA cannot reach GPU memory, so tables for other hosts are staged");
     else
-        find(exam, "gpudirect", NOTE, "",
-             "no RDMA device, so tables for other hosts are staged; CUDA IPC serves this host");
+        report(exam, "gpudirect", NOTE, "",
+               "no RDMA device, so tables for other hosts are staged; CUDA IPC serves this host");
 }
 
-/* barged does the probing. Loading UCX would add 100 ms to every command and take over SIGHUP. */
+/* Asks barged. If this program linked UCX, every command would start 100 ms later, and UCX would
+ * take over SIGHUP. */
 static barge_status probe_ucx(bg_ucx_facts *ucx, barge_error *err)
 {
     char *self = realpath("/proc/self/exe", NULL);
@@ -151,15 +154,15 @@ static bool check_ucx(examination *exam)
     bg_ucx_facts ucx;
     barge_error err;
     if (probe_ucx(&ucx, &err) != BARGE_OK) {
-        find(exam, "ucx", FAIL, "unset UCX_TLS and UCX_NET_DEVICES, and see `ucx_info -d`", "%s",
-             err.message);
+        report(exam, "ucx", FAIL, "unset UCX_TLS and UCX_NET_DEVICES, and see `ucx_info -d`", "%s",
+               err.message);
         return false;
     }
-    find(exam, "ucx", OK, "", "version %s, with %s", ucx.version, ucx.transports);
+    report(exam, "ucx", OK, "", "version %s, with %s", ucx.version, ucx.transports);
     if (!ucx.has_rdma && bg_count_rdma_ports(BG_RDMA_FOLDER))
-        find(exam, "rdma", WARN,
-             "use a UCX built with verbs; in a container, pass /dev/infiniband in",
-             "this node has RDMA ports, but UCX can open none of them");
+        report(exam, "rdma", WARN,
+               "use a UCX built with verbs; in a container, pass /dev/infiniband in",
+               "this node has RDMA ports, but UCX can open none of them");
     check_gpu_direct(exam, &ucx);
     return ucx.has_rdma;
 }
@@ -173,29 +176,30 @@ static void check_memlock(examination *exam, pid_t daemon, bool has_rdma)
         getrlimit(RLIMIT_MEMLOCK, &limit);
     const char *whose = is_daemons ? "the daemon" : "this shell";
     if (limit.rlim_cur == RLIM_INFINITY)
-        find(exam, "memlock", OK, "", "unlimited for %s", whose);
+        report(exam, "memlock", OK, "", "unlimited for %s", whose);
     else if (has_rdma)
-        find(exam, "memlock", WARN,
-             "run `ulimit -l unlimited` before barged, or set LimitMEMLOCK=infinity in its unit",
-             "%s for %s, and RDMA locks whole slabs", bg_size_text(limit.rlim_cur).text, whose);
+        report(exam, "memlock", WARN,
+               "run `ulimit -l unlimited` before barged, or set LimitMEMLOCK=infinity in its unit",
+               "%s for %s, and RDMA locks whole slabs", bg_size_text(limit.rlim_cur).text, whose);
     else
-        find(exam, "memlock", OK, "", "%s for %s, which matters only with RDMA",
-             bg_size_text(limit.rlim_cur).text, whose);
+        report(exam, "memlock", OK, "", "%s for %s, which matters only with RDMA",
+               bg_size_text(limit.rlim_cur).text, whose);
 }
 
-/* `may_be_unseen`: a running daemon names the file, or would make it. */
+/* With `may_be_unseen`, a file that cannot be read is no fault: the daemon may run as another user,
+ * or may make the default key when it starts. */
 static void check_key(examination *exam, const char *path, bool may_be_unseen)
 {
     bg_cluster_keys keys;
     barge_error err;
     if (may_be_unseen && access(path, R_OK) != 0)
-        find(exam, "key", NOTE, "", "%s is absent or not this user's to read", path);
+        report(exam, "key", NOTE, "", "%s is absent or not this user's to read", path);
     else if (bg_cluster_keys_load(path, &keys, &err) != BARGE_OK)
-        find(exam, "key", FAIL, "make one with `barge keygen FILE`, and give it to every node",
-             "%s", err.message);
+        report(exam, "key", FAIL, "make one with `barge keygen FILE`, and give it to every node",
+               "%s", err.message);
     else
-        find(exam, "key", OK, "", "%s holds %s", path,
-             keys.count == 1 ? "one key" : "two keys, for a rotation");
+        report(exam, "key", OK, "", "%s holds %s", path,
+               keys.count == 1 ? "one key" : "two keys, for a rotation");
     explicit_bzero(&keys, sizeof keys);
 }
 
@@ -207,21 +211,23 @@ static void check_peer(examination *exam, const barge_report *peers, size_t row,
     const char *fallback = cli_text(peers, row, "fallback");
     bool is_full = trial->error.status == BARGE_NO_SPACE;
     if (!cli_integer(peers, row, "up"))
-        find(exam, "peer", FAIL,
-             "start barged there with the same key, and open its listen port and ucx_ports",
-             "%s at %s is down: %s", name.text, address, cli_text(peers, row, "problem"));
+        report(exam, "peer", FAIL,
+               "start barged there with the same key, and open its listen port and ucx_ports",
+               "%s at %s is down: %s", name.text, address, cli_text(peers, row, "problem"));
     else if (trial->error.status != BARGE_OK)
-        find(exam, "peer", is_full ? WARN : FAIL,
-             is_full ? "take or drop some tables" : "read both daemons' logs, and check ucx_ports",
-             "%s at %s is up, but a table of %s did not reach it: %s", name.text, address,
-             bg_size_text(CLI_TRIAL_SIZE).text, trial->error.message);
+        report(exam, "peer", is_full ? WARN : FAIL,
+               is_full ? "take or drop some tables"
+                       : "read both daemons' logs, and check ucx_ports",
+               "%s at %s is up, but a table of %s did not reach it: %s", name.text, address,
+               bg_size_text(CLI_TRIAL_SIZE).text, trial->error.message);
     else if (*fallback)
-        find(exam, "peer", WARN, "see \"Slower paths\" in docs/operating.md",
-             "%s at %s is up, but its tables take a slower path: %s", name.text, address, fallback);
+        report(exam, "peer", WARN, "see \"Slower paths\" in docs/operating.md",
+               "%s at %s is up, but its tables take a slower path: %s", name.text, address,
+               fallback);
     else
-        find(exam, "peer", OK, "", "%s at %s, version %s, path %s", name.text, address,
-             cli_text(peers, row, "version"),
-             *trial->path ? trial->path : cli_text(peers, row, "path"));
+        report(exam, "peer", OK, "", "%s at %s, version %s, path %s", name.text, address,
+               cli_text(peers, row, "version"),
+               *trial->path ? trial->path : cli_text(peers, row, "path"));
 }
 
 static const cli_trial *trial_of(const char *name, const barge_report *tried,
@@ -243,9 +249,9 @@ static void check_peers(examination *exam, barge_client *client, bool may_send, 
     if (may_send && barge_peers(client, &before, NULL) == BARGE_OK)
         trials = cli_try_peers(client, before, timeout);
     if (barge_peers(client, &peers, &err) != BARGE_OK)
-        find(exam, "peer", FAIL, "read the daemon's log", "%s", err.message);
+        report(exam, "peer", FAIL, "read the daemon's log", "%s", err.message);
     else if (barge_report_num_rows(peers) == 0)
-        find(exam, "peer", NOTE, "to reach other nodes, set peer or peer_dir", "none");
+        report(exam, "peer", NOTE, "to reach other nodes, set peer or peer_dir", "none");
     for (size_t row = 0; peers && row < barge_report_num_rows(peers); row++)
         check_peer(exam, peers, row, trial_of(cli_text(peers, row, "name"), before, trials));
     free(trials);
@@ -265,14 +271,14 @@ static barge_client *check_daemon(examination *exam, const cli_call *call, barge
     barge_error err;
     if (cli_connect(call, &client, &err) != BARGE_OK ||
         barge_stats(client, stats, &err) != BARGE_OK) {
-        find(exam, "daemon", FAIL, "start barged, or name its socket with --socket or BARGE_SOCKET",
-             "%s", err.message);
+        report(exam, "daemon", FAIL,
+               "start barged, or name its socket with --socket or BARGE_SOCKET", "%s", err.message);
     } else {
         const char *state = cli_text(*stats, 0, "state");
-        find(exam, "daemon", is_serving(*stats) ? OK : WARN,
-             is_serving(*stats) ? "" : "run `barge drain --resume`", "%s is %s on %s, version %s",
-             bg_quote(cli_text(*stats, 0, "name")).text, state, barge_client_socket(client),
-             cli_text(*stats, 0, "version"));
+        report(exam, "daemon", is_serving(*stats) ? OK : WARN,
+               is_serving(*stats) ? "" : "run `barge drain --resume`", "%s is %s on %s, version %s",
+               bg_quote(cli_text(*stats, 0, "name")).text, state, barge_client_socket(client),
+               cli_text(*stats, 0, "version"));
     }
     return client;
 }
@@ -283,11 +289,11 @@ static bool check_settings(examination *exam, const char *path, bg_settings *set
     barge_error err;
     char *arguments[] = {"barged", "--config", (char *)path};
     if (bg_settings_load(path ? 3 : 1, arguments, settings, &err) != BARGE_OK) {
-        find(exam, "settings", FAIL, "`barged --help` lists the settings", "%s", err.message);
+        report(exam, "settings", FAIL, "`barged --help` lists the settings", "%s", err.message);
         return false;
     }
     if (*settings->config_file)
-        find(exam, "settings", OK, "", "%s", settings->config_file);
+        report(exam, "settings", OK, "", "%s", settings->config_file);
     return true;
 }
 

@@ -134,7 +134,7 @@ static barge_status set_option(cli_call *call, const cli_option *option, const c
     case CLI_COUNT:
     case CLI_SIZE:
         BG_TRY((option->kind == CLI_SIZE ? bg_size_parse : bg_count_parse)(value, field, err));
-        /* Version 0 would mean every version, which nobody who names one wants. */
+        /* 0 stands for an absent option, so `rm --version 0` would remove every version. */
         if (*(uint64_t *)field == 0 && field != &call->keep)
             return bg_fail(err, BARGE_INVALID_INPUT, "it must be at least 1");
         break;

@@ -82,7 +82,7 @@ static void print_daemon(const barge_report *stats)
 #undef STAT
 }
 
-/* The total, with the rate since `before` if that is not NULL. */
+/* Adds a cell with a peer's total, and with its rate since `before` unless that is NULL. */
 static void put_traffic(cli_grid *grid, const sample *now, const sample *before, size_t row,
                         const char *key)
 {
@@ -142,7 +142,8 @@ const cli_command cli_status = {.name = "status",
                                 .run = run_status,
                                 .timeout = CLI_SHORT_TIMEOUT};
 
-/* The alternate screen, no cursor and no wrapping of long lines; and the reverse. */
+/* The first switches to the alternate screen, hides the cursor and stops long lines from wrapping.
+ * The second undoes all three. */
 #define ENTER_SCREEN "\033[?1049h\033[?25l\033[?7l"
 #define LEAVE_SCREEN "\033[?7h\033[?25h\033[?1049l"
 #define CLEAR_SCREEN "\033[H\033[J"

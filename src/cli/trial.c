@@ -7,7 +7,8 @@
 static barge_status send_trial(barge_client *client, const char *peer, double timeout,
                                barge_ticket **ticket, barge_error *err)
 {
-    /* Before each one, since the client connects anew if the daemon restarts. */
+    /* This is asked before each table, since a daemon that has restarted would have forgotten it,
+     * and the peer would then store the table. */
     BG_TRY(bg_begin_trials(client, err));
     barge_data *data;
     BG_TRY(cli_make_data(CLI_TRIAL_SIZE, (barge_device){.type = BARGE_DEVICE_HOST}, &data, err));
