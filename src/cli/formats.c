@@ -76,9 +76,11 @@ static barge_status read_delimiter(const char **value, barge_error *err)
 static barge_status check_value(cli_format_option *given, barge_error *err)
 {
     const cli_option *option = given->option;
-    uint64_t count;
+    uint64_t count = 0;
     if (option->kind == CLI_COUNT)
-        return bg_count_parse(given->value, &count, err);
+        BG_TRY(bg_count_parse(given->value, &count, err));
+    if (count > INT64_MAX) /* the most that Python takes as an index */
+        return bg_fail(err, BARGE_INVALID_INPUT, "%s is too large", bg_quote(given->value).text);
     if (option->kind == CLI_DELIMITER)
         return read_delimiter(&given->value, err);
     if (option->kind == CLI_CHOICE ? !cli_has_word(option->value_name, given->value)

@@ -43,6 +43,7 @@ COMMANDS = [
         (["send", "a.csv", "--dates", "dm"], "expected dmy|mdy|ymd"),
         (["send", "a.csv", "--type", "zip"], "expected COLUMN=TYPE"),
         (["send", "a.csv", "--skip", "-1"], "--skip: "),
+        (["send", "a.csv", "--skip", str(2**63)], "too large"),
         (["send", "a.csv", "--encodnig", "x"], "did you mean --encoding?"),
         (["send", "a.json", "--pad"], "--pad does not apply to json files"),
         (["recv", "a", "--timeout", "-1"], "not a time"),
