@@ -13,6 +13,7 @@ import pytest
 import barge
 from support import eventually
 from support.programs import cli, environment, report, run
+from support.service import Site
 
 TRIPS = pa.table({"id": [1, 2, None], "city": ["Oslo", None, "東京"], "stops": [[1], [], None]})
 HOSTILE = '../a"b\\\x1b[31m\n\u202e'
@@ -20,8 +21,8 @@ HOSTILE = '../a"b\\\x1b[31m\n\u202e'
 
 @pytest.fixture(scope="module")
 def pair():
-    with barge.local_cluster(2, host_memory="64M", spill_dir="none") as nodes:
-        yield nodes
+    with Site(sees_gpus=True) as site:
+        yield site.linked(2, spill_dir="none")
 
 
 @pytest.fixture
@@ -154,32 +155,31 @@ def test_bench_delivers_and_leaves_one_small_table(pair):
     )
 
 
-def test_drain_refuses_tables_until_resumed(trips_file):
-    with barge.local_cluster(1, spill_dir="none") as (a,):
-        assert report(a, "drain") == {"drained": True}
-        assert "drain" in cli(a, "send", trips_file, status=1).stderr
-        cli(a, "drain", "--resume")
-        cli(a, "send", trips_file)
+def test_drain_refuses_tables_until_resumed(site, trips_file):
+    a = site.one(spill_dir="none")
+    assert report(a, "drain") == {"drained": True}
+    assert "drain" in cli(a, "send", trips_file, status=1).stderr
+    cli(a, "drain", "--resume")
+    cli(a, "send", trips_file)
 
 
-def test_doctor_finds_a_dead_peer_and_an_open_key():
+def test_doctor_finds_a_dead_peer_and_an_open_key(site):
     def failures(node):
         return {
             row["check"]: row for row in report(node, "doctor", status=1) if row["result"] == "fail"
         }
 
-    with barge.local_cluster(2, spill_dir="none") as cluster:
-        a, b = cluster
-        checks = {row["check"] for row in report(a, "doctor")}
-        assert checks == {"driver", "gpu", "ucx", "gpudirect", "daemon", "memlock", "key", "peer"}
-        b.kill()
-        cluster.key_file.chmod(0o644)
-        eventually(lambda: report(a, "status")["peers_up"] == 0)
-        found = failures(a)
-        assert found.keys() == {"key", "peer"}
-        assert b.name in found["peer"]["detail"]
-        assert all(row["fix"] for row in found.values())
-        assert b.socket in failures(b)["daemon"]["detail"]
+    a, b = site.linked(2, spill_dir="none")
+    checks = {row["check"] for row in report(a, "doctor")}
+    assert checks == {"driver", "gpu", "ucx", "gpudirect", "daemon", "memlock", "key", "peer"}
+    b.kill()
+    site.key_file.chmod(0o644)
+    eventually(lambda: report(a, "status")["peers_up"] == 0)
+    found = failures(a)
+    assert found.keys() == {"key", "peer"}
+    assert b.name in found["peer"]["detail"]
+    assert all(row["fix"] for row in found.values())
+    assert b.socket in failures(b)["daemon"]["detail"]
 
 
 def test_a_full_output_is_a_failure(pair):

@@ -164,7 +164,7 @@ def test_tables_take_the_named_nic_and_outlive_it(site: Site, cable: Cable) -> N
 
 def test_an_inherited_nic_that_is_absent_is_refused_off_loopback(site: Site, cable: Cable) -> None:
     inherited = {"UCX_NET_DEVICES": "pigeon0"}
-    a = site.add(cable.ends[0].prefix, inherited, listen=f"{cable.hosts[0]}:7477")
+    a = site.add(prefix=cable.ends[0].prefix, variables=inherited, listen=f"{cable.hosts[0]}:7477")
     a.spawn()
     assert a.process.wait(20) == 1
     refusal, _, known = a.log().partition("has only ")

@@ -30,6 +30,8 @@ _SANITIZER_REPORT = re.compile(r"Sanitizer|: runtime error: ")
 
 # UCX takes 0.4 s to hook mmap, which only RDMA needs, and a GPU's driver takes longer still.
 _QUICK_START = {"UCX_MEM_MMAP_HOOK_MODE": "none", "UCX_MEM_EVENTS": "n", "CUDA_VISIBLE_DEVICES": ""}
+# tests/support/leaks.supp names a function of UCX's CUDA module, which has no frame pointers.
+_WITH_GPUS = {"ASAN_OPTIONS": "fast_unwind_on_malloc=0:malloc_context_size=12"}
 
 
 def _values(number, size):
@@ -239,11 +241,11 @@ class Daemon:
 class Site:
     """A folder of daemons that share a key. At its end each one that runs must stop cleanly.
 
-    Its daemons start quickly and see no GPU, unless `sees_gpus` leaves their environment as it is.
+    Its daemons see no GPU, which lets them start quickly, unless `sees_gpus` is set.
     """
 
     def __init__(self, sees_gpus=False):
-        self.variables = {} if sees_gpus else _QUICK_START
+        self.variables = _WITH_GPUS if sees_gpus else _QUICK_START
         self.folder = Path(tempfile.mkdtemp(prefix="barge-", dir="/tmp"))
         self.key_file = self.folder / "key"
         self.key_file.touch(0o600)
@@ -251,7 +253,7 @@ class Site:
         self.lifeline = os.pipe()
         self.daemons = []
 
-    def add(self, prefix=(), program=None, variables=None, **settings):
+    def add(self, *, prefix=(), program=None, variables=None, **settings):
         """A daemon that has not started. `prefix` is a command that execs the rest, and `program`
         is a barged other than the one on PATH."""
         program = program or _SANITIZED_BARGED or shutil.which("barged")
