@@ -77,21 +77,21 @@ typedef struct bg_conversion {
 } bg_conversion;
 
 /* An unsigned value beyond INT64_MAX comes out negative, and so out of every range. */
-BG_HD int64_t bg_integer_at(const bg_integers *of, uint64_t index)
+BG_HD int64_t bg_integer_at(const bg_integers *integers, uint64_t index)
 {
-    const uint8_t *at = of->data + (int64_t)index * of->stride;
+    const uint8_t *at = integers->data + (int64_t)index * integers->stride;
     uint16_t half;
     uint32_t word;
     int64_t whole;
-    switch (of->width) {
+    switch (integers->width) {
     case 1:
-        return of->is_signed ? (int64_t)(int8_t)*at : (int64_t)*at;
+        return integers->is_signed ? (int64_t)(int8_t)*at : (int64_t)*at;
     case 2:
         memcpy(&half, at, 2);
-        return of->is_signed ? (int64_t)(int16_t)half : (int64_t)half;
+        return integers->is_signed ? (int64_t)(int16_t)half : (int64_t)half;
     case 4:
         memcpy(&word, at, 4);
-        return of->is_signed ? (int64_t)(int32_t)word : (int64_t)word;
+        return integers->is_signed ? (int64_t)(int32_t)word : (int64_t)word;
     default:
         memcpy(&whole, at, 8);
         return whole;
@@ -103,35 +103,40 @@ BG_HD bool bg_is_valid_at(const uint8_t *validity, uint64_t index)
     return !validity || validity[index / 8] >> index % 8 & 1;
 }
 
-BG_HD bool bg_view_at(const bg_strings *of, uint64_t row, const uint8_t **bytes, uint64_t *size)
+BG_HD bool bg_view_at(const bg_strings *strings, uint64_t row, const uint8_t **bytes,
+                      uint64_t *size)
 {
-    const uint32_t *view = (const uint32_t *)of->views + row * 4;
+    const uint32_t *view = (const uint32_t *)strings->views + row * 4;
     uint64_t length = view[0], buffer = view[2], offset = view[3];
-    if (length > 12 && (buffer >= of->size || offset + length > of->buffers[buffer * 2 + 1]))
+    if (length > 12 &&
+        (buffer >= strings->size || offset + length > strings->buffers[buffer * 2 + 1]))
         return false;
-    *bytes = length > 12 ? of->bytes + of->buffers[buffer * 2] + offset : (const uint8_t *)&view[1];
+    *bytes = length > 12 ? strings->bytes + strings->buffers[buffer * 2] + offset
+                         : (const uint8_t *)&view[1];
     *size = length;
     return true;
 }
 
 /* False if the string is out of bounds. A null is NULL, and has size 0. */
-BG_HD bool bg_string_at(const bg_strings *of, int64_t row, const uint8_t **bytes, uint64_t *size)
+BG_HD bool bg_string_at(const bg_strings *strings, int64_t row, const uint8_t **bytes,
+                        uint64_t *size)
 {
     *bytes = NULL;
     *size = 0;
-    if (row < 0 || !bg_is_valid_at(of->index_validity, row))
+    if (row < 0 || !bg_is_valid_at(strings->index_validity, row))
         return true;
-    uint64_t at = of->indices.data ? bg_integer_at(&of->indices, row) : row;
-    if (at >= of->length)
+    uint64_t at = strings->indices.data ? bg_integer_at(&strings->indices, row) : row;
+    if (at >= strings->length)
         return false;
-    if (!bg_is_valid_at(of->validity, at))
+    if (!bg_is_valid_at(strings->validity, at))
         return true;
-    if (of->views)
-        return bg_view_at(of, at, bytes, size);
-    uint64_t start = bg_integer_at(&of->offsets, at), stop = bg_integer_at(&of->offsets, at + 1);
-    if (start > stop || stop > of->size)
+    if (strings->views)
+        return bg_view_at(strings, at, bytes, size);
+    uint64_t start = bg_integer_at(&strings->offsets, at),
+             stop = bg_integer_at(&strings->offsets, at + 1);
+    if (start > stop || stop > strings->size)
         return false;
-    *bytes = of->bytes + start;
+    *bytes = strings->bytes + start;
     *size = stop - start;
     return true;
 }
@@ -237,7 +242,7 @@ BG_HD bg_flaw bg_convert_value(const bg_conversion *p, bg_step step, uint64_t it
     return BG_FLAW_NONE;
 }
 
-/* The data may have changed since its sizes were taken, so the room for it is checked again. */
+/* The data may have changed since its sizes were taken, so each item is checked again to fit. */
 BG_HD bg_flaw bg_convert_range(const bg_conversion *p, bg_step step, uint64_t item)
 {
     const uint8_t *bytes = NULL;
@@ -251,8 +256,8 @@ BG_HD bg_flaw bg_convert_range(const bg_conversion *p, bg_step step, uint64_t it
         return BG_FLAW_NONE;
     }
     uint64_t place = p->places ? (uint64_t)p->places[item] : item * p->width;
-    uint64_t room = p->places ? p->places[item + 1] - place : p->width;
-    if (p->places ? size != room : size > room)
+    uint64_t space = p->places ? p->places[item + 1] - place : p->width;
+    if (p->places ? size != space : size > space)
         return BG_FLAW_RANGE;
     if (is_list) {
         for (uint64_t i = 0; i < size; i++)
@@ -261,8 +266,8 @@ BG_HD bg_flaw bg_convert_range(const bg_conversion *p, bg_step step, uint64_t it
     }
     if (size)
         memcpy(p->to + place, bytes, size);
-    if (room > size)
-        memset(p->to + place + size, 0, room - size);
+    if (space > size)
+        memset(p->to + place + size, 0, space - size);
     return BG_FLAW_NONE;
 }
 

@@ -94,7 +94,7 @@ __device__ void copy_tile(const bg_piece &piece, uint8_t *buffer, uint64_t tile)
 
 /* A whole tile of aligned offsets that keep their width, with loads in batches. If any is faulty,
  * it returns false to the whole block, and leaves the fault for the general code to name. */
-template <typename Offset> __device__ bool rebase_tile(bg_job job, uint64_t tile)
+template <typename Offset> __device__ bool rebase_tile(bg_piece_job job, uint64_t tile)
 {
     const bg_detail *detail = bg_job_detail(job);
     const Offset least = (Offset)detail->first, greatest = (Offset)(detail->first + detail->count);
@@ -120,7 +120,7 @@ template <typename Offset> __device__ bool rebase_tile(bg_job job, uint64_t tile
     return __syncthreads_and(is_good);
 }
 
-__device__ bool try_rebasing(bg_job job, uint64_t tile)
+__device__ bool try_rebasing(bg_piece_job job, uint64_t tile)
 {
     if (!bg_offsets_are_plain(job) || (tile + 1) * BG_TILE_ITEMS >= job.piece->count ||
         (uintptr_t)job.piece->from % job.piece->from_width)
@@ -146,7 +146,7 @@ __device__ uint64_t scan_block(uint64_t value, uint64_t &total)
     return sum - value;
 }
 
-__device__ void compact_views(bg_job job, uint64_t tile, bg_tally &tally)
+__device__ void compact_views(bg_piece_job job, uint64_t tile, bg_tally &tally)
 {
     uint64_t start = bg_views_tile_start(job, tile), limit = bg_views_tile_start(job, tile + 1);
     uint64_t end = bg_lesser(job.piece->count, (tile + 1) * BG_TILE_VIEWS);
@@ -186,7 +186,7 @@ __device__ void publish_tally(bg_tally tally, bg_tally *slot)
     *slot = tally;
 }
 
-__device__ void run_items(bg_job job, uint64_t tile, bg_tally *tallies)
+__device__ void run_items(bg_piece_job job, uint64_t tile, bg_tally *tallies)
 {
     bg_tally tally = {};
     if (job.piece->kind != BG_PIECE_VIEWS) {
@@ -208,7 +208,7 @@ __device__ void run_items(bg_job job, uint64_t tile, bg_tally *tallies)
 extern "C" __global__ void __launch_bounds__(BG_PACK_THREADS, 4)
     bg_pack(const __grid_constant__ bg_pack_parameters parameters)
 {
-    const bg_job job = {
+    const bg_piece_job job = {
         piece_of_tile(bg_pack_pieces(&parameters), parameters.num_pieces, blockIdx.x),
         bg_pack_tables(&parameters), parameters.buffer};
     const bg_piece piece = *job.piece;

@@ -20,7 +20,7 @@ typedef enum bg_piece_kind {
     BG_PIECE_INDICES, /* dictionary indices; a table of uint32_t, if they are mapped */
     BG_PIECE_UNION, /* type ids in `second`, and any offsets; a table of bg_union_member */
     BG_PIECE_RUN_ENDS, /* run ends */
-    /* These only look, and have one tile but for the last. */
+    /* These write nothing. The first two have a single tile. */
     BG_PIECE_FIND_ENDS, /* tallies offsets 0 and `to` */
     BG_PIECE_FIND_RUNS, /* tallies the runs, of `to` in all, that hold the detail's rows */
     BG_PIECE_FIND_MEMBER, /* tallies the offsets of the rows whose type id is `first` */
@@ -31,7 +31,7 @@ enum {
     BG_PIECE_CLOSES = 2, /* its last item is the offset that follows the last row */
     BG_PIECE_CONTINUES = 4, /* the next piece holds the bits that follow */
     BG_PIECE_VALIDITY = 8, /* its bits tell the field's nulls */
-    BG_PIECE_SIGNED = 16, /* its indices are */
+    BG_PIECE_SIGNED = 16, /* its indices are signed */
     BG_PIECE_MAPPED = 32, /* indices go through the table; views keep their buffers' layout */
     BG_PIECE_TEXT = 64, /* values must be UTF-8 */
     BG_PIECE_STRICT = 128, /* a view's prefix and padding must be right */
@@ -49,7 +49,8 @@ typedef struct bg_piece {
     uint8_t from_width, to_width; /* of an item; all but BG_PIECE_STRIDED's */
 } bg_piece;
 
-/* The items of a piece point into [first, first + count) of something, which moves to `base`. */
+/* The items of a piece point into a range of bytes or of child items, [first, first + count), which
+ * starts at `base` in the result. */
 typedef struct bg_detail {
     uint64_t first, count, base;
     const uint8_t *validity; /* NULL if every row is valid */
@@ -81,7 +82,7 @@ typedef struct bg_union_member {
     uint64_t is_known;
 } bg_union_member;
 
-typedef enum bg_fault {
+typedef enum bg_pack_fault {
     BG_FAULT_NONE,
     BG_FAULT_OFFSET_ORDER,
     BG_FAULT_OFFSET_RANGE,
@@ -93,14 +94,14 @@ typedef enum bg_fault {
     BG_FAULT_RUN_SHORT,
     BG_FAULT_TEXT,
     BG_FAULT_CHANGED,
-} bg_fault;
+} bg_pack_fault;
 
 /* What a tile found. All zeros is nothing. Tallies join by adding `sum` and by taking the greater
  * of the rest, so minima are kept inverted. */
 typedef struct bg_tally {
     uint64_t sum; /* of set bits, or of the lengths of long views or of list views */
     uint64_t inverted_low, high;
-    uint64_t inverted_fault; /* the item, shifted left by 8, and the bg_fault */
+    uint64_t inverted_fault; /* the item, shifted left by 8, and the bg_pack_fault */
 } bg_tally;
 
 /* A small list travels in the launch itself, which saves a copy to the device. */
@@ -117,11 +118,11 @@ typedef struct bg_pack_parameters {
 } bg_pack_parameters;
 
 /* One piece, with what it refers to. */
-typedef struct bg_job {
+typedef struct bg_piece_job {
     const bg_piece *piece;
     const uint64_t *tables;
     uint8_t *buffer;
-} bg_job;
+} bg_piece_job;
 
 BG_HD uint64_t bg_lesser(uint64_t a, uint64_t b)
 {
@@ -185,18 +186,18 @@ BG_HD const uint64_t *bg_pack_tables(const bg_pack_parameters *parameters)
                : (const uint64_t *)(bg_pack_pieces(parameters) + parameters->num_pieces);
 }
 
-BG_HD const bg_detail *bg_job_detail(bg_job job)
+BG_HD const bg_detail *bg_job_detail(bg_piece_job job)
 {
     return (const bg_detail *)(job.tables + job.piece->detail);
 }
 
-BG_HD uint8_t *bg_job_second(bg_job job)
+BG_HD uint8_t *bg_job_second(bg_piece_job job)
 {
     return job.buffer + (job.piece->to + bg_job_detail(job)->second_to);
 }
 
 /* Where the padding of a piece with BG_PIECE_PADS starts. */
-BG_HD uint64_t bg_job_end(bg_job job)
+BG_HD uint64_t bg_job_end(bg_piece_job job)
 {
     const bg_piece *piece = job.piece;
     if (piece->kind == BG_PIECE_BITS)

@@ -4,7 +4,7 @@
 
 #include "kernels/pack_access.h"
 
-BG_HD void bg_tally_fault(bg_tally *tally, uint64_t item, bg_fault fault)
+BG_HD void bg_tally_fault(bg_tally *tally, uint64_t item, bg_pack_fault fault)
 {
     tally->inverted_fault = bg_greater(tally->inverted_fault, ~(item << 8 | fault));
 }
@@ -15,14 +15,14 @@ BG_HD void bg_tally_range(bg_tally *tally, uint64_t low, uint64_t high)
     tally->high = bg_greater(tally->high, high);
 }
 
-BG_HD void bg_put_item(bg_job job, uint64_t item, uint64_t value)
+BG_HD void bg_put_item(bg_piece_job job, uint64_t item, uint64_t value)
 {
     if (job.buffer)
         bg_write_integer(job.buffer + job.piece->to, item, job.piece->to_width, value);
 }
 
 /* `item` counts the piece's own words. The last one takes its rest from the pieces that follow. */
-BG_HD void bg_pack_word(bg_job job, uint64_t item, bg_tally *tally)
+BG_HD void bg_pack_word(bg_piece_job job, uint64_t item, bg_tally *tally)
 {
     const bg_piece *piece = job.piece;
     uint64_t index = bg_first_word(piece) + item, first = index * 64 - piece->to;
@@ -35,7 +35,7 @@ BG_HD void bg_pack_word(bg_job job, uint64_t item, bg_tally *tally)
         ((uint64_t *)job.buffer)[index] = word;
 }
 
-BG_HD void bg_pack_offset(bg_job job, uint64_t item, bg_tally *tally)
+BG_HD void bg_pack_offset(bg_piece_job job, uint64_t item, bg_tally *tally)
 {
     const bg_piece *piece = job.piece;
     const bg_detail *detail = bg_job_detail(job);
@@ -55,14 +55,14 @@ BG_HD void bg_pack_offset(bg_job job, uint64_t item, bg_tally *tally)
 
 /* Whether a piece writes offsets that keep their width. Executors rebase those many at a time.
  * Their range came from the source, so it fits that width. */
-BG_HD bool bg_offsets_are_plain(bg_job job)
+BG_HD bool bg_offsets_are_plain(bg_piece_job job)
 {
     const bg_piece *piece = job.piece;
     return piece->kind == BG_PIECE_OFFSETS && job.buffer && piece->from_width == piece->to_width;
 }
 
 /* A null or empty list points nowhere, so that it keeps no items of the child alive. */
-BG_HD void bg_pack_list_view(bg_job job, uint64_t item, bg_tally *tally)
+BG_HD void bg_pack_list_view(bg_piece_job job, uint64_t item, bg_tally *tally)
 {
     const bg_piece *piece = job.piece;
     const bg_detail *detail = bg_job_detail(job);
@@ -84,7 +84,7 @@ BG_HD void bg_pack_list_view(bg_job job, uint64_t item, bg_tally *tally)
         bg_write_integer(bg_job_second(job), item, piece->to_width, size);
 }
 
-BG_HD void bg_pack_index(bg_job job, uint64_t item, bg_tally *tally)
+BG_HD void bg_pack_index(bg_piece_job job, uint64_t item, bg_tally *tally)
 {
     const bg_piece *piece = job.piece;
     const bg_detail *detail = bg_job_detail(job);
@@ -101,7 +101,7 @@ BG_HD void bg_pack_index(bg_job job, uint64_t item, bg_tally *tally)
     bg_put_item(job, item, index);
 }
 
-BG_HD void bg_pack_union_row(bg_job job, uint64_t item, bg_tally *tally)
+BG_HD void bg_pack_union_row(bg_piece_job job, uint64_t item, bg_tally *tally)
 {
     const bg_detail *detail = bg_job_detail(job);
     const bg_union_member *members = (const bg_union_member *)(job.tables + detail->table);
@@ -121,7 +121,7 @@ BG_HD void bg_pack_union_row(bg_job job, uint64_t item, bg_tally *tally)
         bg_put_item(job, item, offset + members[id].base);
 }
 
-BG_HD void bg_find_member(bg_job job, uint64_t item, bg_tally *tally)
+BG_HD void bg_find_member(bg_piece_job job, uint64_t item, bg_tally *tally)
 {
     const bg_detail *detail = bg_job_detail(job);
     if (bg_read_unsigned(detail->second, item, 1) != detail->first)
@@ -134,7 +134,7 @@ BG_HD void bg_find_member(bg_job job, uint64_t item, bg_tally *tally)
 }
 
 /* The detail's range is of rows. The last run is cut at its end. */
-BG_HD void bg_pack_run_end(bg_job job, uint64_t item, bg_tally *tally)
+BG_HD void bg_pack_run_end(bg_piece_job job, uint64_t item, bg_tally *tally)
 {
     const bg_piece *piece = job.piece;
     const bg_detail *detail = bg_job_detail(job);
@@ -163,7 +163,7 @@ BG_HD uint64_t bg_run_of(const bg_piece *piece, uint64_t low, uint64_t row)
     return low;
 }
 
-BG_HD void bg_find_runs(bg_job job, bg_tally *tally)
+BG_HD void bg_find_runs(bg_piece_job job, bg_tally *tally)
 {
     const bg_detail *detail = bg_job_detail(job);
     uint64_t first = bg_run_of(job.piece, 0, detail->first);
@@ -181,7 +181,7 @@ BG_HD void bg_find_ends(const bg_piece *piece, bg_tally *tally)
 }
 
 /* Where element `index` of a tensor is. */
-BG_HD const uint8_t *bg_strided_element(bg_job job, uint64_t index)
+BG_HD const uint8_t *bg_strided_element(bg_piece_job job, uint64_t index)
 {
     const bg_detail *detail = bg_job_detail(job);
     const bg_piece_axis *axes = (const bg_piece_axis *)(job.tables + detail->table);
@@ -197,7 +197,7 @@ BG_HD const uint8_t *bg_strided_element(bg_job job, uint64_t index)
 }
 
 /* The detail's `count` is an element's size, and `from_width` the largest word that divides it. */
-BG_HD void bg_pack_element(bg_job job, uint64_t item)
+BG_HD void bg_pack_element(bg_piece_job job, uint64_t item)
 {
     const bg_detail *detail = bg_job_detail(job);
     const uint8_t *from = bg_strided_element(job, detail->first + item);
@@ -207,9 +207,10 @@ BG_HD void bg_pack_element(bg_job job, uint64_t item)
         bg_write_integer(to + at, 0, word, bg_read_unsigned(from + at, 0, word));
 }
 
-/* One thread's share of a tile, for all kinds but bytes and views: items `lane`, `lane + lanes`...
- */
-BG_HD void bg_pack_items(bg_job job, uint64_t tile, uint32_t lane, uint32_t lanes, bg_tally *tally)
+/* One thread's share of a tile, for all kinds but bytes and views. It takes item `lane`, and then
+ * one in every `lanes`. */
+BG_HD void bg_pack_items(bg_piece_job job, uint64_t tile, uint32_t lane, uint32_t lanes,
+                         bg_tally *tally)
 {
     const bg_piece *piece = job.piece;
     uint64_t count =

@@ -15,7 +15,7 @@ typedef struct bg_string_view {
     uint64_t place; /* of `bytes`, were the buffers to be joined */
 } bg_string_view;
 
-BG_HD bg_fault bg_check_view(bg_job job, uint64_t row, const bg_string_view *view)
+BG_HD bg_pack_fault bg_check_view(bg_piece_job job, uint64_t row, const bg_string_view *view)
 {
     const uint8_t *record = job.piece->from + row * 16;
     uint32_t size = (uint32_t)view->words[0];
@@ -31,7 +31,7 @@ BG_HD bg_fault bg_check_view(bg_job job, uint64_t row, const bg_string_view *vie
 }
 
 /* A row that is null or faulty reads as the empty string. */
-BG_HD bg_string_view bg_read_view(bg_job job, uint64_t row, bg_tally *tally)
+BG_HD bg_string_view bg_read_view(bg_piece_job job, uint64_t row, bg_tally *tally)
 {
     const bg_detail *detail = bg_job_detail(job);
     bg_string_view view = {{0, 0}, NULL, 0, 0};
@@ -57,7 +57,7 @@ BG_HD bg_string_view bg_read_view(bg_job job, uint64_t row, bg_tally *tally)
         tally->sum += size;
         tally->high = bg_greater(tally->high, size);
     }
-    bg_fault fault =
+    bg_pack_fault fault =
         job.piece->flags & BG_PIECE_STRICT ? bg_check_view(job, row, &view) : BG_FAULT_NONE;
     if (fault)
         bg_tally_fault(tally, row, fault);
@@ -65,7 +65,7 @@ BG_HD bg_string_view bg_read_view(bg_job job, uint64_t row, bg_tally *tally)
 }
 
 /* `place` is where a long view's bytes go among those of the piece. */
-BG_HD void bg_write_view(bg_job job, uint64_t row, const bg_string_view *view, uint64_t place)
+BG_HD void bg_write_view(bg_piece_job job, uint64_t row, const bg_string_view *view, uint64_t place)
 {
     uint64_t *words = (uint64_t *)(job.buffer + job.piece->to) + 2 * row;
     place += bg_job_detail(job)->base;
@@ -73,23 +73,23 @@ BG_HD void bg_write_view(bg_job job, uint64_t row, const bg_string_view *view, u
     words[1] = view->size ? place / BG_VIEW_WINDOW | place % BG_VIEW_WINDOW << 32 : view->words[1];
 }
 
-BG_HD bool bg_views_are_compacted(bg_job job)
+BG_HD bool bg_views_are_compacted(bg_piece_job job)
 {
     return job.buffer && !(job.piece->flags & BG_PIECE_MAPPED);
 }
 
-BG_HD uint64_t bg_views_tile_start(bg_job job, uint64_t tile)
+BG_HD uint64_t bg_views_tile_start(bg_piece_job job, uint64_t tile)
 {
     return job.tables[bg_job_detail(job)->first + tile];
 }
 
-BG_HD uint8_t *bg_views_target(bg_job job, uint64_t place)
+BG_HD uint8_t *bg_views_target(bg_piece_job job, uint64_t place)
 {
     return bg_job_second(job) + bg_job_detail(job)->base + place;
 }
 
 /* One thread's share of a tile whose bytes stay where they are. */
-BG_HD void bg_pack_views_in_place(bg_job job, uint64_t tile, uint32_t lane, uint32_t lanes,
+BG_HD void bg_pack_views_in_place(bg_piece_job job, uint64_t tile, uint32_t lane, uint32_t lanes,
                                   bg_tally *tally)
 {
     uint64_t end = bg_lesser(job.piece->count, (tile + 1) * BG_TILE_VIEWS);

@@ -66,23 +66,30 @@ static __noinline__ __device__ bg_part_size measure_row(const bg_part_job *job,
     return bg_part_measure_row(job, arrays, task, row);
 }
 
-/* Calls `use(step, value)` for each step, with 0 where the thread has no row. The loads go in
- * batches, each of which is issued whole before any of it is needed. */
-template <class T, class Use>
-static __forceinline__ __device__ void each_value(const uint8_t *values, thread_rows rows, Use use)
+/* Calls `use(step, load(step))` for each of a thread's steps. The loads go in batches, each of
+ * which is issued whole before any of it is needed. A batch takes at most 16 registers. */
+template <class T, class Load, class Use>
+static __forceinline__ __device__ void in_batches(Load load, Use use)
 {
-    constexpr uint32_t AT_ONCE = sizeof(T) == 8 ? PER_THREAD / 2 : PER_THREAD;
-    const T *own = reinterpret_cast<const T *>(values) + rows.first;
+    constexpr uint32_t AT_ONCE = sizeof(T) < 4 ? PER_THREAD : 64 / sizeof(T);
 #pragma unroll
     for (uint32_t first = 0; first < PER_THREAD; first += AT_ONCE) {
         T loaded[AT_ONCE];
 #pragma unroll
         for (uint32_t i = 0; i < AT_ONCE; i++)
-            loaded[i] = rows.has(first + i) ? own[(first + i) * BG_WARP_SIZE] : 0;
+            loaded[i] = load(first + i);
 #pragma unroll
         for (uint32_t i = 0; i < AT_ONCE; i++)
             use(first + i, loaded[i]);
     }
+}
+
+/* Calls `use(step, value)` for each step, with 0 where the thread has no row. */
+template <class T, class Use>
+static __forceinline__ __device__ void each_value(const uint8_t *values, thread_rows rows, Use use)
+{
+    const T *own = reinterpret_cast<const T *>(values) + rows.first;
+    in_batches<T>([&](uint32_t i) { return rows.has(i) ? own[i * BG_WARP_SIZE] : 0; }, use);
 }
 
 template <class T>
@@ -140,13 +147,13 @@ template <class Offset> struct flat_strings {
         const bg_part_array &array = tile.arrays[task.field];
         const Offset *all = reinterpret_cast<const Offset *>(array.values);
         offsets = all + array.first + tile.in_chunk;
-        /* A negative last offset leaves room for nothing. */
+        /* If the last offset is negative, every string that is not empty is out of range. */
         Offset last = all[array.offset + array.length];
         limit = last < 0 ? 0 : (Offset)bg_lesser(last, array.data_size);
     }
 
-    /* Calls `use(step, start, size)` for each of the thread's rows, whose offsets it loads in
-     * batches. As in bg_part_string_range, bad ones are reported and read as empty. */
+    /* Calls `use(step, start, size)` for each of the thread's rows. This is in_batches with two
+     * loads a step. As in bg_part_string_range, bad ones are reported and read as empty. */
     template <class Use>
     __forceinline__ __device__ void each(const bg_part_job &job, const bg_part_task &task,
                                          thread_rows rows, Use use) const

@@ -1,5 +1,6 @@
 /* Measuring and copying one row of one task, for any layout, on the host and on a GPU. Offsets are
- * read again for the copy and may have changed, so it stays within the room that it is given. */
+ * read again for the copy and may have changed, so it never passes the ends of its cursor's ranges.
+ */
 #ifndef BG_KERNELS_PARTITION_COPY_H
 #define BG_KERNELS_PARTITION_COPY_H
 
@@ -15,13 +16,13 @@ typedef struct bg_part_move {
     uint64_t size;
 } bg_part_move;
 
-/* Where rows go. A copy uses up its ranges from the front. */
-typedef struct bg_part_room {
+/* Where the next rows go. A copy advances the start of each range. */
+typedef struct bg_part_cursor {
     uint8_t *first, *second; /* the group's buffers for the task's outputs */
     bg_part_range items, payload;
     /* The last run of bytes is left to the caller, since a warp moves it faster than a thread. */
     bg_part_move pending;
-} bg_part_room;
+} bg_part_cursor;
 
 BG_HD uint32_t bg_part_group(const bg_part_job *job, uint32_t partition)
 {
@@ -33,18 +34,19 @@ BG_HD uint8_t *bg_part_target_of(const bg_part_job *job, uint32_t output, uint32
     return job->targets[(uint64_t)output * job->num_groups + bg_part_group(job, partition)].data;
 }
 
-/* A room with the task's buffers and no ranges. */
-BG_HD bg_part_room bg_part_room_of(const bg_part_job *job, const bg_part_task *task,
-                                   uint32_t partition)
+/* A cursor with the task's buffers and empty ranges. */
+BG_HD bg_part_cursor bg_part_cursor_of(const bg_part_job *job, const bg_part_task *task,
+                                       uint32_t partition)
 {
     bool has_second = task->action == BG_COPY_BYTES || task->action == BG_COPY_VIEWS ||
                       task->action == BG_COPY_LIST_VIEW;
-    bg_part_room room = {bg_part_target_of(job, task->output, partition),
-                         has_second ? bg_part_target_of(job, task->output + 1, partition) : NULL,
-                         {0, 0},
-                         {0, 0},
-                         {NULL, NULL, 0}};
-    return room;
+    bg_part_cursor cursor = {bg_part_target_of(job, task->output, partition),
+                             has_second ? bg_part_target_of(job, task->output + 1, partition)
+                                        : NULL,
+                             {0, 0},
+                             {0, 0},
+                             {NULL, NULL, 0}};
+    return cursor;
 }
 
 /* Where a partition starts in its group. */
@@ -88,18 +90,19 @@ BG_HD bool bg_part_claim_rows(const bg_part_job *job, const bg_part_tile *tile, 
     return true;
 }
 
-BG_HD void bg_part_flush(bg_part_room *room)
+BG_HD void bg_part_flush(bg_part_cursor *cursor)
 {
-    if (room->pending.size)
-        memcpy(room->pending.to, room->pending.from, room->pending.size);
-    room->pending.size = 0;
+    if (cursor->pending.size)
+        memcpy(cursor->pending.to, cursor->pending.from, cursor->pending.size);
+    cursor->pending.size = 0;
 }
 
-BG_HD void bg_part_move_later(bg_part_room *room, uint8_t *to, const uint8_t *from, uint64_t size)
+BG_HD void bg_part_move_later(bg_part_cursor *cursor, uint8_t *to, const uint8_t *from,
+                              uint64_t size)
 {
     bg_part_move move = {to, from, size};
-    bg_part_flush(room);
-    room->pending = move;
+    bg_part_flush(cursor);
+    cursor->pending = move;
 }
 
 /* Bitmaps start as zeros, and on a GPU other threads write the same word. */
@@ -153,7 +156,7 @@ BG_HD bool bg_part_goes_by_item(const bg_part_task *task)
            task->action == BG_COPY_UNION_OFFSETS;
 }
 
-/* Such a task needs no walk. */
+/* Whether each row has exactly one item of the task's field, which is then found without a walk. */
 BG_HD bool bg_part_is_one_a_row(const bg_part_task *task)
 {
     return !task->depth && task->scale == 1;
@@ -202,7 +205,7 @@ BG_HD bg_part_size bg_part_measure_row(const bg_part_job *job, const bg_part_arr
 /* Writes where each item ends, checking that the offsets ascend within `payload`. */
 BG_HD void bg_part_copy_offsets(const bg_part_job *job, const bg_part_array *array,
                                 const bg_part_task *task, bg_part_range items, uint64_t size,
-                                const bg_part_room *room)
+                                const bg_part_cursor *cursor)
 {
     uint64_t width = job->fields[task->field].width, count = items.hi - items.lo, last = 0;
     uint64_t first = bg_part_offset(array->values, items.lo, width);
@@ -213,14 +216,16 @@ BG_HD void bg_part_copy_offsets(const bg_part_job *job, const bg_part_array *arr
             bg_part_report(job, BG_PART_FAULT_OFFSETS, task->field);
         else
             last = end;
-        bg_write_integer(room->first, room->items.lo + i, task->width, room->payload.lo + last);
+        bg_write_integer(cursor->first, cursor->items.lo + i, task->width,
+                         cursor->payload.lo + last);
     }
-    bg_write_integer(room->first, room->items.lo + count, task->width, room->payload.lo + size);
+    bg_write_integer(cursor->first, cursor->items.lo + count, task->width,
+                     cursor->payload.lo + size);
 }
 
 BG_HD void bg_part_copy_run_ends(const bg_part_job *job, const bg_part_array *arrays,
                                  const bg_part_task *task, bg_part_range items, bg_part_range runs,
-                                 const bg_part_room *room)
+                                 const bg_part_cursor *cursor)
 {
     uint64_t last = items.lo;
     BG_NOT_UNROLLED
@@ -230,23 +235,23 @@ BG_HD void bg_part_copy_run_ends(const bg_part_job *job, const bg_part_array *ar
         if (end <= last || (end >= items.hi) != (run + 1 == runs.hi))
             bg_part_report(job, BG_PART_FAULT_RUN_ENDS, task->field);
         last = bg_lesser(end, items.hi);
-        bg_write_integer(room->first, room->payload.lo + (run - runs.lo), task->width,
-                         room->items.lo + (last - items.lo));
+        bg_write_integer(cursor->first, cursor->payload.lo + (run - runs.lo), task->width,
+                         cursor->items.lo + (last - items.lo));
     }
 }
 
 BG_HD bool bg_part_copy_view(const bg_part_job *job, const bg_part_array *array, uint32_t field,
-                             uint64_t at, bg_part_room *room)
+                             uint64_t at, bg_part_cursor *cursor)
 {
     bg_part_buffer bytes = bg_part_view(job, array, field, at);
-    uint64_t head = bytes.size, tail = 0, position = room->payload.lo;
+    uint64_t head = bytes.size, tail = 0, position = cursor->payload.lo;
     if (bytes.size > BG_PART_INLINE_VIEW) {
-        if (bytes.size > room->payload.hi - position)
+        if (bytes.size > cursor->payload.hi - position)
             return false;
         head |= bg_part_load(bytes.data, 4) << 32;
         tail = position / BG_PART_VIEW_WINDOW | position % BG_PART_VIEW_WINDOW << 32;
-        bg_part_move_later(room, room->second + position, bytes.data, bytes.size);
-        room->payload.lo += bytes.size;
+        bg_part_move_later(cursor, cursor->second + position, bytes.data, bytes.size);
+        cursor->payload.lo += bytes.size;
     } else {
         /* All twelve bytes are in the view, and those past the value become zeros. */
         uint32_t bits = 8 * (uint32_t)bytes.size;
@@ -254,60 +259,61 @@ BG_HD bool bg_part_copy_view(const bg_part_job *job, const bg_part_array *array,
         if (bits > 32)
             tail = bg_part_load(bytes.data + 4, 8) & UINT64_MAX >> (96 - bits);
     }
-    bg_write_integer(room->first, 2 * room->items.lo, 8, head);
-    bg_write_integer(room->first, 2 * room->items.lo + 1, 8, tail);
+    bg_write_integer(cursor->first, 2 * cursor->items.lo, 8, head);
+    bg_write_integer(cursor->first, 2 * cursor->items.lo + 1, 8, tail);
     return true;
 }
 
 /* Copies items that have a payload. False if it does not fit. */
 BG_HD bool bg_part_copy_with_payload(const bg_part_job *job, const bg_part_array *arrays,
                                      const bg_part_task *task, bg_part_range items,
-                                     bg_part_room *room)
+                                     bg_part_cursor *cursor)
 {
     const bg_part_array *array = &arrays[task->field];
     if (task->action == BG_COPY_VIEWS)
-        return bg_part_copy_view(job, array, task->field, items.lo, room);
+        return bg_part_copy_view(job, array, task->field, items.lo, cursor);
     bg_part_range payload = bg_part_payload(job, arrays, task, items);
     uint64_t size = payload.hi - payload.lo;
-    if (size > room->payload.hi - room->payload.lo)
+    if (size > cursor->payload.hi - cursor->payload.lo)
         return false;
     if (task->action == BG_COPY_BYTES || task->action == BG_COPY_LIST)
-        bg_part_copy_offsets(job, array, task, items, size, room);
+        bg_part_copy_offsets(job, array, task, items, size, cursor);
     else if (task->action == BG_COPY_RUN_ENDS)
-        bg_part_copy_run_ends(job, arrays, task, items, payload, room);
+        bg_part_copy_run_ends(job, arrays, task, items, payload, cursor);
     else if (task->action == BG_COPY_LIST_VIEW || size)
-        bg_write_integer(room->first, room->items.lo, task->width, room->payload.lo);
+        bg_write_integer(cursor->first, cursor->items.lo, task->width, cursor->payload.lo);
     if (task->action == BG_COPY_LIST_VIEW)
-        bg_write_integer(room->second, room->items.lo, task->width, size);
+        bg_write_integer(cursor->second, cursor->items.lo, task->width, size);
     if (task->action == BG_COPY_BYTES && size)
-        bg_part_move_later(room, room->second + room->payload.lo, array->data + payload.lo, size);
-    room->payload.lo += size;
+        bg_part_move_later(cursor, cursor->second + cursor->payload.lo, array->data + payload.lo,
+                           size);
+    cursor->payload.lo += size;
     return true;
 }
 
 BG_HD bool bg_part_copy_items(const bg_part_job *job, const bg_part_array *arrays,
-                              const bg_part_task *task, bg_part_range items, bg_part_room *room)
+                              const bg_part_task *task, bg_part_range items, bg_part_cursor *cursor)
 {
     const bg_part_array *array = &arrays[task->field];
     uint64_t count = items.hi - items.lo;
-    if (count > room->items.hi - room->items.lo)
+    if (count > cursor->items.hi - cursor->items.lo)
         return false;
     if (task->action == BG_COPY_FIXED)
-        bg_part_move_later(room, room->first + room->items.lo * task->width,
+        bg_part_move_later(cursor, cursor->first + cursor->items.lo * task->width,
                            array->values + items.lo * task->width, count * task->width);
     else if (!task->payload)
-        bg_part_copy_bits(room->first, room->items.lo, bg_part_bitmap(task, array), items);
-    else if (!bg_part_copy_with_payload(job, arrays, task, items, room))
+        bg_part_copy_bits(cursor->first, cursor->items.lo, bg_part_bitmap(task, array), items);
+    else if (!bg_part_copy_with_payload(job, arrays, task, items, cursor))
         return false;
-    room->items.lo += count;
+    cursor->items.lo += count;
     return true;
 }
 
 BG_HD void bg_part_copy_row(const bg_part_job *job, const bg_part_array *arrays,
-                            const bg_part_task *task, uint64_t row, bg_part_room *room)
+                            const bg_part_task *task, uint64_t row, bg_part_cursor *cursor)
 {
     if (bg_part_is_one_a_row(task)) {
-        if (!bg_part_copy_items(job, arrays, task, bg_part_item_of(arrays, task, row), room))
+        if (!bg_part_copy_items(job, arrays, task, bg_part_item_of(arrays, task, row), cursor))
             bg_part_report(job, BG_PART_FAULT_CHANGED, 0);
         return;
     }
@@ -317,7 +323,7 @@ BG_HD void bg_part_copy_row(const bg_part_job *job, const bg_part_array *arrays,
         uint64_t step = bg_part_goes_by_item(task) ? 1 : walk.items.hi - walk.items.lo;
         for (uint64_t at = walk.items.lo; at < walk.items.hi; at += step) {
             bg_part_range items = {at, at + step};
-            if (!bg_part_copy_items(job, arrays, task, items, room)) {
+            if (!bg_part_copy_items(job, arrays, task, items, cursor)) {
                 bg_part_report(job, BG_PART_FAULT_CHANGED, 0);
                 return;
             }
@@ -330,7 +336,8 @@ BG_HD uint64_t bg_part_padded(uint64_t size)
     return (size + BG_PART_PADDING - 1) / BG_PART_PADDING * BG_PART_PADDING;
 }
 
-/* Where the zeros that the scatter does not overwrite begin, but for the first offset. */
+/* Where a target must be zeroed from before the scatter. Bits are set by OR, so a bitmap is zeroed
+ * whole. The others need only their padding, and offsets also their first entry. */
 BG_HD uint64_t bg_part_zeros_from(const bg_part_output *output, bg_part_target target)
 {
     return output->form == BG_OUTPUT_BITS || output->form == BG_OUTPUT_VALIDITY ? 0 : target.size;

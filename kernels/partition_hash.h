@@ -162,17 +162,17 @@ BG_HD bool bg_find_value(const bg_part_job *job, const bg_part_array *arrays, ui
                          uint64_t *at)
 {
     while (bg_part_is_valid(&arrays[*field], *at)) {
-        const bg_part_field *of = &job->fields[*field];
+        const bg_part_field *record = &job->fields[*field];
         uint32_t child = *field + 1;
-        if (of->shape < BG_SHAPE_SPARSE_UNION)
-            return of->shape != BG_SHAPE_LEAF || of->value != BG_VALUE_NULL;
-        if (of->shape == BG_SHAPE_RUN_END) {
+        if (record->shape < BG_SHAPE_SPARSE_UNION)
+            return record->shape != BG_SHAPE_LEAF || record->value != BG_VALUE_NULL;
+        if (record->shape == BG_SHAPE_RUN_END) {
             child++;
-        } else if (of->shape != BG_SHAPE_DICTIONARY) {
+        } else if (record->shape != BG_SHAPE_DICTIONARY) {
             uint8_t type_id = arrays[*field].values[*at];
-            while (child < of->end && job->fields[child].type_id != type_id)
+            while (child < record->end && job->fields[child].type_id != type_id)
                 child = job->fields[child].end;
-            if (child == of->end) {
+            if (child == record->end) {
                 bg_part_report(job, BG_PART_FAULT_TYPE_ID, *field);
                 return false;
             }
@@ -194,8 +194,8 @@ BG_HD uint32_t bg_hash_nested(const bg_part_job *job, const bg_part_array *array
 {
     /* What is left of each open item: a list's positions, or for a struct the next child in `hi`
      * and its own position in `lo`. */
-    bg_part_range rest[BG_PART_MAX_DEPTH + 1];
-    uint32_t open[BG_PART_MAX_DEPTH + 1], height = 0;
+    bg_part_range rest[BG_PART_STACK_DEPTH + 1];
+    uint32_t open[BG_PART_STACK_DEPTH + 1], height = 0;
     for (bool has_value = true;; has_value = bg_find_value(job, arrays, &field, &at)) {
         uint8_t shape = job->fields[field].shape;
         if (has_value && shape == BG_SHAPE_LEAF) {

@@ -16,7 +16,14 @@
 #define BG_PART_TILE (BG_PART_THREADS * BG_PART_ROWS_PER_THREAD)
 /* The most partitions that one tile of a GPU may touch. */
 #define BG_PART_BUCKETS 1024
+/* Walking a row takes a stack entry for each level of nesting. When a kernel with more than 1 KiB
+ * of stack is launched, the driver grows the stack of every thread that the GPU can hold, so only
+ * the kernels for very deep schemas have all the levels. */
 #define BG_PART_MAX_DEPTH 64
+#define BG_PART_USUAL_DEPTH 8
+#ifndef BG_PART_STACK_DEPTH
+#define BG_PART_STACK_DEPTH BG_PART_MAX_DEPTH
+#endif
 /* No row or cell counts more than this, so that sums of them cannot wrap. */
 #define BG_PART_MAX_COUNT ((uint64_t)1 << 48)
 /* A view's offset has 31 bits, so a group's view data gets a new buffer at every such step. */
@@ -190,6 +197,7 @@ typedef struct bg_part_job {
     uint64_t cells_per_counter, cell_pitch;
     uint64_t *totals; /* [partition][counter] */
     uint32_t scan_segments; /* how many threads share the stripes of one total; a power of two */
+    uint32_t reviews_cells; /* whether the review checks that the scatter used up every cell */
 
     const uint64_t *origins; /* where a partition starts in its group; NULL if all start at 0 */
     const uint32_t *group_of; /* NULL if each partition is a group */
@@ -215,7 +223,7 @@ typedef struct bg_part_tile {
 
 /* The fixed part of the scatter's shared memory, with an entry for each bucket of a tile. */
 typedef struct bg_part_buckets {
-    bg_part_tile tile; /* here it takes no thread's registers */
+    bg_part_tile tile; /* kept here, since a copy in each thread would cost registers */
     uint64_t first_offset; /* of the strings at hand. It may change, so only one thread reads it */
     uint64_t row[BG_PART_BUCKETS]; /* plus a slot, the row in its group */
     uint64_t base[BG_PART_BUCKETS]; /* the same for the task at hand */

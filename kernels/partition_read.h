@@ -57,8 +57,8 @@ BG_HD uint64_t bg_part_load_signed(const uint8_t *from, uint64_t width)
     return (uint64_t)((int64_t)(bg_part_load(from, width) << spare) >> spare);
 }
 
-/* For a number that will be checked. The data may change, so it must not be loaded a second time.
- */
+/* Loads a number that the caller will check. The producer may be changing the data, so the empty
+ * asm keeps the compiler from loading it again after the check. */
 BG_HD uint64_t bg_part_integer(const uint8_t *items, uint64_t at, uint64_t width, bool is_signed)
 {
     const uint8_t *from = items + at * width;
@@ -123,9 +123,9 @@ BG_HD bg_part_tile bg_part_tile_at(const bg_part_job *job, uint32_t stripe, uint
          tile.rows; tile = bg_part_tile_at(job, tile.stripe, tile.start + tile.rows))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* A stripe's cells lie together, since one block uses them all. Splits have a pitch of 1:
- * partitions and stripes then ascend together, so the pairs that share any row all have different
- * sums. */
+/* A stripe's cells lie together, since one block uses them all. With splits the pitch is only 1.
+ * Stripes and partitions then both ascend with the rows, so `stripe + partition` differs for every
+ * pair that has rows, and the other pairs need no cell. */
 BG_HD bg_part_cell *bg_part_cell_of(const bg_part_job *job, uint32_t counter, uint32_t partition,
                                     uint32_t stripe)
 {
@@ -272,8 +272,8 @@ typedef struct bg_part_walk {
     bg_part_range items;
     uint32_t height;
     bool has_begun;
-    uint8_t levels[BG_PART_MAX_DEPTH];
-    bg_part_range stack[BG_PART_MAX_DEPTH];
+    uint8_t levels[BG_PART_STACK_DEPTH];
+    bg_part_range stack[BG_PART_STACK_DEPTH];
 } bg_part_walk;
 
 BG_HD void bg_part_walk_start(bg_part_walk *walk, const bg_part_job *job,

@@ -2,6 +2,8 @@
 #include "device/ops.h"
 
 #define SCRATCH_ALIGNMENT 16
+/* A block for staging has this much to spare, so that small tables share it. */
+#define STAGING_SLACK (16 * BG_KIB)
 #define MAX_BLOCK_THREADS 1024
 
 /* Scratch of one kind. Small requests share a block that the queue keeps, so that they cost no
@@ -13,10 +15,18 @@ typedef struct arena {
     size_t num_borrowed, capacity;
 } arena;
 
+/* A mailbox that collects what is staged, and the device memory that it is copied to. */
+typedef struct staging_block {
+    uint8_t *mailbox, *copy;
+    uint64_t size, used, sent;
+} staging_block;
+
 struct bg_queue {
     bg_link link;
     bg_queue_backend backend;
     arena arenas[BG_MEMORY_KINDS];
+    staging_block staging;
+    uint64_t scratch_bytes;
     bool has_work;
     barge_error failure;
 };
@@ -24,7 +34,10 @@ struct bg_queue {
 static const struct {
     barge_status (*alloc)(bg_device *device, uint64_t size, void **memory, barge_error *err);
     void (*free)(bg_device *device, void *memory);
-} allocators[BG_MEMORY_KINDS] = {{bg_pool_alloc, bg_pool_free}, {bg_pinned_alloc, bg_pinned_free}};
+} allocators[BG_MEMORY_KINDS] = {
+    [BG_DEVICE_MEMORY] = {.alloc = bg_pool_alloc, .free = bg_pool_free},
+    [BG_PINNED_MEMORY] = {.alloc = bg_pinned_alloc, .free = bg_pinned_free},
+};
 
 static bg_list idle_queues;
 
@@ -48,7 +61,8 @@ barge_status bg_queue_acquire(bg_device *device, bg_queue **queue, barge_error *
     BG_TRY(bg_check_fork(device, err));
     bg_queue *found = take_idle(device);
     if (!found) {
-        bg_queue_backend backend = {device, .multiprocessors = 4, .max_shared_bytes = 99 * BG_KIB};
+        bg_queue_backend backend = {
+            .device = device, .multiprocessors = 4, .max_shared_bytes = 99 * BG_KIB};
         if (device->ops->queue_open)
             BG_TRY(device->ops->queue_open(&backend, err));
         found = BG_NEW(bg_queue);
@@ -86,6 +100,8 @@ void bg_queue_release(bg_queue *queue)
                                   scratch->borrowed[--scratch->num_borrowed]);
         scratch->used = 0;
     }
+    queue->staging = (staging_block){0};
+    queue->scratch_bytes = 0;
     bg_devices_lock();
     bg_list_insert(&idle_queues, &queue->link, idle_queues.first);
     bg_devices_unlock();
@@ -121,7 +137,13 @@ static void *scratch_of_kind(bg_queue *queue, bg_memory_kind kind, uint64_t size
 
 void *bg_queue_scratch(bg_queue *queue, uint64_t size)
 {
-    return scratch_of_kind(queue, BG_DEVICE_MEMORY, size);
+    queue->scratch_bytes += size;
+    return scratch_of_kind(queue, BG_DEVICE_MEMORY, bg_max(size, 1));
+}
+
+uint64_t bg_queue_scratch_bytes(const bg_queue *queue)
+{
+    return queue->scratch_bytes;
 }
 
 void *bg_queue_mailbox(bg_queue *queue, uint64_t size)
@@ -140,28 +162,60 @@ static void submit(bg_queue *queue, bg_work work)
 
 void bg_queue_upload(bg_queue *queue, void *to, const void *from_host, uint64_t size)
 {
-    submit(queue, (bg_work){BG_WORK_UPLOAD, to, from_host, size});
+    submit(queue, (bg_work){.kind = BG_WORK_UPLOAD, .to = to, .from = from_host, .size = size});
 }
 
 void bg_queue_download(bg_queue *queue, void *to_host, const void *from, uint64_t size)
 {
-    submit(queue, (bg_work){BG_WORK_DOWNLOAD, to_host, from, size});
+    submit(queue, (bg_work){.kind = BG_WORK_DOWNLOAD, .to = to_host, .from = from, .size = size});
 }
 
 void bg_queue_copy(bg_queue *queue, void *to, const void *from, uint64_t size)
 {
-    submit(queue, (bg_work){BG_WORK_COPY, to, from, size});
+    submit(queue, (bg_work){.kind = BG_WORK_COPY, .to = to, .from = from, .size = size});
 }
 
 void bg_queue_copy_from(bg_queue *queue, void *to, bg_device *from_device, const void *from,
                         uint64_t size)
 {
-    submit(queue, (bg_work){BG_WORK_COPY, to, from, size, .from_device = from_device});
+    submit(queue, (bg_work){.kind = BG_WORK_COPY,
+                            .to = to,
+                            .from = from,
+                            .size = size,
+                            .from_device = from_device});
 }
 
 void bg_queue_fill(bg_queue *queue, void *to, uint8_t byte, uint64_t size)
 {
-    submit(queue, (bg_work){BG_WORK_FILL, to, NULL, size, byte});
+    submit(queue, (bg_work){.kind = BG_WORK_FILL, .to = to, .size = size, .byte = byte});
+}
+
+static void send_staged(bg_queue *queue)
+{
+    staging_block *block = &queue->staging;
+    if (block->copy != block->mailbox)
+        bg_queue_upload(queue, block->copy + block->sent, block->mailbox + block->sent,
+                        block->used - block->sent);
+    block->sent = block->used;
+}
+
+void *bg_queue_stage(bg_queue *queue, uint64_t size, const void **address)
+{
+    staging_block *block = &queue->staging;
+    size = bg_aligned(bg_max(size, 1), SCRATCH_ALIGNMENT);
+    if (size > block->size - block->used) {
+        send_staged(queue);
+        staging_block next = {.size = size + STAGING_SLACK};
+        next.mailbox = bg_queue_mailbox(queue, next.size);
+        next.copy =
+            bg_is_host(queue->backend.device) ? next.mailbox : bg_queue_scratch(queue, next.size);
+        if (!next.copy)
+            return NULL;
+        *block = next;
+    }
+    *address = bg_kernel_address(queue->backend.device, block->copy + block->used);
+    block->used += size;
+    return block->mailbox + block->used - size;
 }
 
 void bg_queue_launch(bg_queue *queue, const bg_kernel *kernel, bg_grid grid, const void *parameters,
@@ -174,8 +228,12 @@ void bg_queue_launch(bg_queue *queue, const bg_kernel *kernel, bg_grid grid, con
     BG_ASSERT(size > 0 && size <= BG_MAX_KERNEL_PARAMETERS);
     BG_ASSERT(grid.blocks <= INT32_MAX && grid.threads > 0 && grid.threads <= MAX_BLOCK_THREADS);
     BG_ASSERT(grid.shared_bytes <= queue->backend.max_shared_bytes);
-    submit(queue,
-           (bg_work){BG_WORK_LAUNCH, NULL, parameters, size, .kernel = kernel, .grid = grid});
+    send_staged(queue);
+    submit(queue, (bg_work){.kind = BG_WORK_LAUNCH,
+                            .from = parameters,
+                            .size = size,
+                            .kernel = kernel,
+                            .grid = grid});
 }
 
 uint32_t bg_queue_multiprocessors(const bg_queue *queue)

@@ -31,13 +31,22 @@ void *bg_queue_scratch(bg_queue *queue, uint64_t size);
  * is. The host reads what a kernel wrote only after bg_queue_finish. */
 void *bg_queue_mailbox(bg_queue *queue, uint64_t size);
 
+/* The bytes of device memory that the queue has handed out since it was acquired. */
+uint64_t bg_queue_scratch_bytes(const bg_queue *queue);
+
+/* Space for a table that kernels read often. The caller fills it before it next stages or launches,
+ * and may read it until bg_queue_release. A launch takes all that is staged to the device in one
+ * copy, and kernels find it at `*address`. NULL means that the queue has failed. */
+void *bg_queue_stage(bg_queue *queue, uint64_t size, const void **address);
+
 /* Pointers are the device's own. Host memory stays valid and unchanged until bg_queue_finish. */
 void bg_queue_upload(bg_queue *queue, void *to, const void *from_host, uint64_t size);
 void bg_queue_download(bg_queue *queue, void *to_host, const void *from, uint64_t size);
 void bg_queue_copy(bg_queue *queue, void *to, const void *from, uint64_t size);
 void bg_queue_fill(bg_queue *queue, void *to, uint8_t byte, uint64_t size);
 
-/* A kernel has two bodies that give the same bytes. It is static, and owned by its room. */
+/* A kernel has two bodies that give the same bytes. It is static, and belongs to the folder that
+ * launches it. */
 typedef struct bg_kernel {
     /* An `extern "C" __global__` function in kernels/, whose one argument is the parameter struct.
      */

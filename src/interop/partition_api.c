@@ -7,6 +7,9 @@
 #include "interop/data.h"
 #include "interop/unpack.h"
 #include "partition/hash.h"
+#include "table/workspace.h"
+
+#define PREFETCH_DISTANCE 4096
 
 typedef struct hash_tensor {
     DLManagedTensorVersioned tensor;
@@ -28,20 +31,22 @@ barge_status barge_hash_rows(barge_data *data, const char *const *keys, size_t n
     BG_TRY(bg_data_source(data, &source, err));
     uint32_t *values;
     uint64_t rows;
-    BG_TRY(bg_hash_rows(source, &(bg_keys){keys, num_keys, hash}, &values, &rows, err));
+    BG_TRY(bg_hash_rows(source, &(bg_keys){.names = keys, .count = num_keys, .hash = hash}, &values,
+                        &rows, err));
     hash_tensor *owner = BG_NEW(hash_tensor);
     owner->block = BG_NEW(bg_pooled);
     *owner->block = (bg_pooled){.device = source->device, .data = (uint8_t *)values};
     owner->rows = (int64_t)rows;
     owner->stride = 1;
     owner->tensor = (DLManagedTensorVersioned){
-        .version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION},
+        .version = {.major = DLPACK_MAJOR_VERSION, .minor = DLPACK_MINOR_VERSION},
         .manager_ctx = owner,
         .deleter = delete_hashes,
         .dl_tensor = {.data = rows ? values : NULL,
-                      .device = {(DLDeviceType)source->device->id.type, source->device->id.id},
+                      .device = {.device_type = (DLDeviceType)source->device->id.type,
+                                 .device_id = source->device->id.id},
                       .ndim = 1,
-                      .dtype = {kDLInt, 32, 1},
+                      .dtype = {.code = kDLInt, .bits = 32, .lanes = 1},
                       .shape = &owner->rows,
                       .strides = &owner->stride},
     };
@@ -49,74 +54,125 @@ barge_status barge_hash_rows(barge_data *data, const char *const *keys, size_t n
     return BARGE_OK;
 }
 
-/* The allocation that the tables of one call lie in. */
-typedef struct shared_block {
+/* What the tables of one call share. With thousands of them, an allocation for each would take
+ * longer than a GPU takes to fill them all. */
+typedef struct table_family {
     atomic_size_t references;
-    bg_pooled *block;
-} shared_block;
+    bg_pooled *buffers;
+    uint8_t *records; /* each table, followed by its manifest */
+    size_t record_capacity;
+    barge_table blank; /* what every table starts as */
+    bool reads_back; /* see restricts_lengths */
+    uint32_t columns[];
+} table_family;
 
-static void release_share(void *owner)
+static void free_family(table_family *family)
 {
-    shared_block *shared = owner;
-    if (atomic_fetch_sub_explicit(&shared->references, 1, memory_order_acq_rel) != 1)
-        return;
-    bg_pooled_free(shared->block);
-    free(shared);
+    bg_pooled_free(family->buffers);
+    bg_workspace_free(family->records, family->record_capacity, 1);
+    free(family);
 }
 
-/* The tables are made while the device fills them. */
+static void leave_family(void *owner)
+{
+    table_family *family = owner;
+    if (atomic_fetch_sub_explicit(&family->references, 1, memory_order_acq_rel) == 1)
+        free_family(family);
+}
+
+/* Whether some numbers of rows would break a rule of the manifest. With only flat columns that are
+ * not scalars none can, and the manifests need not be read back. */
+static bool restricts_lengths(const bg_schema *schema)
+{
+    for (uint32_t field = 1; field < schema->num_fields; field++)
+        if (schema->fields[field].num_children || schema->fields[field].flags & BG_FIELD_SCALAR)
+            return true;
+    return false;
+}
+
+static barge_status seal(const bg_partition_plan *plan, uint32_t group, barge_table *table,
+                         bool reads_back, barge_error *err)
+{
+    bg_manifest *manifest = &table->manifest;
+    bg_partition_seal(plan, group, manifest);
+    return reads_back ? bg_manifest_parse(manifest->bytes, manifest, err)
+                      : bg_manifest_check_size(manifest->bytes.size, err);
+}
+
+/* The records of thousands of tables do not fit in the nearer caches. */
+static void prefetch_ahead(const barge_table *table)
+{
+    for (size_t at = 0; at < sizeof *table + table->manifest.bytes.size; at += 64)
+        __builtin_prefetch((const uint8_t *)((uintptr_t)table + PREFETCH_DISTANCE + at), 1);
+}
+
+/* The tables are made while the device fills them. Only null counts have to wait for it, and with
+ * them the checksums. */
 static barge_status make_tables(bg_partition_plan *plan, uint32_t count,
-                                const bg_group_target *targets, shared_block *shared,
+                                const bg_group_target *targets, table_family *family,
                                 barge_table **tables, barge_error *err)
 {
-    bg_writer manifest = {0};
+    bool counts_nulls = bg_partition_counts_nulls(plan);
+    BG_TRY(bg_partition_plan_start(plan, targets, err));
     barge_status status = BARGE_OK;
-    uint32_t made = 0;
-    bg_partition_plan_start(plan, targets);
-    for (; made < count; made++) {
-        bg_storage storage = {.device = targets[made].device,
-                              .data = targets[made].buffer,
-                              .size = bg_partition_group_size(plan, made),
-                              .release = release_share,
-                              .owner = shared};
-        manifest.size = 0;
-        status = bg_partition_manifest(plan, made, &manifest, err);
-        if (status == BARGE_OK)
-            status = bg_table_create(bg_written(&manifest), &storage, &tables[made], err);
-        if (status != BARGE_OK)
-            break;
-        atomic_fetch_add_explicit(&shared->references, 1, memory_order_relaxed);
+    uint8_t *next = family->records;
+    for (uint32_t i = 0; i < count && status == BARGE_OK; i++) {
+        barge_table *table = tables[i] = (barge_table *)next;
+        *table = family->blank;
+        table->storage.data = targets[i].buffer;
+        table->storage.size = bg_partition_group_size(plan, i);
+        bg_partition_describe(plan, i, (uint8_t *)(table + 1), &table->manifest);
+        prefetch_ahead(table);
+        next += sizeof *table + table->manifest.bytes.size;
+        if (!counts_nulls)
+            status = seal(plan, i, table, family->reads_back, err);
     }
-    barge_status ran = bg_partition_plan_finish(plan, err);
-    status = ran == BARGE_OK ? status : ran;
-    while (status != BARGE_OK && made--) {
-        barge_table_release(tables[made]);
-        tables[made] = NULL;
+    BG_TRY(bg_partition_plan_finish(plan, err));
+    for (uint32_t i = 0; counts_nulls && i < count && status == BARGE_OK; i++) {
+        prefetch_ahead(tables[i]);
+        status = seal(plan, i, tables[i], family->reads_back, err);
     }
-    bg_writer_free(&manifest);
     return status;
 }
 
-static barge_status run_into_pool(bg_partition_plan *plan, uint32_t count, bg_device *device,
-                                  barge_table **tables, barge_error *err)
+static barge_status fill_family(bg_partition_plan *plan, uint32_t count, bg_device *device,
+                                table_family *family, barge_table **tables, barge_error *err)
 {
-    uint64_t size = 0;
+    uint64_t size = 0, record_size = sizeof(barge_table) + bg_partition_manifest_bound(plan);
     for (uint32_t i = 0; i < count; i++)
         size += bg_partition_group_size(plan, i);
-    bg_pooled *block;
-    BG_TRY(bg_pooled_create(device, size, 1, &block, err));
-    shared_block *shared = BG_NEW(shared_block);
-    *shared = (shared_block){1, block};
+    BG_TRY(bg_pooled_create(device, size, 1, &family->buffers, err));
+    BG_TRY(bg_workspace_reserve(&family->records, &family->record_capacity, count * record_size, 1,
+                                err));
     bg_group_target *targets = bg_try_alloc(count, sizeof *targets, err);
-    uint8_t *next = block->data;
-    for (uint32_t i = 0; targets && i < count; i++) {
-        targets[i] = (bg_group_target){device, next};
-        next += bg_partition_group_size(plan, i);
-    }
-    barge_status status =
-        targets ? make_tables(plan, count, targets, shared, tables, err) : BARGE_NO_SPACE;
+    if (!targets)
+        return BARGE_NO_SPACE;
+    uint8_t *next = family->buffers->data;
+    for (uint32_t i = 0; i < count; next += bg_partition_group_size(plan, i++))
+        targets[i] = (bg_group_target){.device = device, .buffer = next};
+    barge_status status = make_tables(plan, count, targets, family, tables, err);
     free(targets);
-    release_share(shared);
+    return status;
+}
+
+static barge_status run_into_pool(bg_partition_plan *plan, bg_schema schema, uint32_t count,
+                                  bg_device *device, barge_table **tables, barge_error *err)
+{
+    table_family *family =
+        bg_alloc(1, sizeof *family + schema.fields->num_children * sizeof(uint32_t));
+    family->references = count;
+    family->reads_back = restricts_lengths(&schema);
+    family->blank =
+        (barge_table){.references = 1,
+                      .storage = {.device = device, .release = leave_family, .owner = family},
+                      .columns = family->columns,
+                      .is_embedded = true};
+    bg_table_list_columns(&schema, family->columns);
+    barge_status status = fill_family(plan, count, device, family, tables, err);
+    if (status != BARGE_OK) {
+        memset((void *)tables, 0, count * sizeof(barge_table *));
+        free_family(family);
+    }
     return status;
 }
 
@@ -128,7 +184,7 @@ barge_status barge_partition(barge_data *data, uint32_t num_partitions,
     BG_TRY(bg_options_read(&chosen, sizeof chosen, options, err));
     bg_partition_rule rule = {
         .num_partitions = num_partitions,
-        .keys = {chosen.keys, chosen.num_keys, chosen.hash},
+        .keys = {.names = chosen.keys, .count = chosen.num_keys, .hash = chosen.hash},
         .splits = chosen.splits,
     };
     const bg_source *source;
@@ -139,7 +195,8 @@ barge_status barge_partition(barge_data *data, uint32_t num_partitions,
     BG_TRY(bg_device_or(chosen.device, source->device, &device, err));
     bg_partition_plan *plan;
     BG_TRY(bg_partition_plan_create(source, &rule, &plan, err));
-    barge_status status = run_into_pool(plan, num_partitions, device, tables, err);
+    barge_status status =
+        run_into_pool(plan, bg_source_schema(source), num_partitions, device, tables, err);
     bg_partition_plan_free(plan);
     return status;
 }

@@ -84,7 +84,7 @@ DEFINE_REBASE(rebase_wide, wide_offsets, uint64_t)
 
 /* If any offset is faulty, this leaves the whole tile to the general code, which names the fault.
  */
-static void rebase_tile(bg_job job, uint64_t tile, bg_tally *tally)
+static void rebase_tile(bg_piece_job job, uint64_t tile, bg_tally *tally)
 {
     const bg_piece *piece = job.piece;
     uint64_t first = tile * BG_TILE_ITEMS, width = piece->to_width;
@@ -100,7 +100,7 @@ static void rebase_tile(bg_job job, uint64_t tile, bg_tally *tally)
 }
 
 /* A tile that ends well before its piece does needs none of the general code's care for ends. */
-static void shift_bits(bg_job job, uint64_t tile, bg_tally *tally)
+static void shift_bits(bg_piece_job job, uint64_t tile, bg_tally *tally)
 {
     const bg_piece *piece = job.piece;
     uint64_t index = bg_first_word(piece) + tile * BG_TILE_ITEMS, first = index * 64 - piece->to;
@@ -121,7 +121,7 @@ static void shift_bits(bg_job job, uint64_t tile, bg_tally *tally)
     tally->sum += ones;
 }
 
-static void compact_views(bg_job job, uint64_t tile, bool streams, bg_tally *tally)
+static void compact_views(bg_piece_job job, uint64_t tile, bool streams, bg_tally *tally)
 {
     uint64_t place = bg_views_tile_start(job, tile), limit = bg_views_tile_start(job, tile + 1);
     uint64_t end = bg_lesser(job.piece->count, (tile + 1) * BG_TILE_VIEWS);
@@ -149,11 +149,11 @@ static void compact_views(bg_job job, uint64_t tile, bool streams, bg_tally *tal
         bg_tally_fault(tally, end - 1, BG_FAULT_CHANGED);
 }
 
-static void run_tiles(bg_job job, bool streams, bg_tally *tallies)
+static void run_tiles(bg_piece_job job, bool streams, bg_tally *tallies)
 {
     /* A copy that no store can alias stays in registers. Bits also look at the next pieces. */
     const bg_piece piece = *job.piece;
-    const bg_job own = {&piece, job.tables, job.buffer};
+    const bg_piece_job own = {&piece, job.tables, job.buffer};
     for (uint64_t tile = 0, tiles = bg_piece_tiles(&piece); tile < tiles; tile++) {
         bg_tally tally = {0};
         if (piece.kind == BG_PIECE_BITS)
@@ -180,7 +180,7 @@ static void prefetch_source(const bg_piece *piece)
 
 static void run_pieces(const bg_pack_parameters *all)
 {
-    bg_job job = {bg_pack_pieces(all), bg_pack_tables(all), all->buffer};
+    bg_piece_job job = {bg_pack_pieces(all), bg_pack_tables(all), all->buffer};
     for (uint32_t left = all->num_pieces; left; left--, job.piece++) {
         const bg_piece *piece = job.piece;
         if (left > PIECES_AHEAD && all->num_pieces > MANY_PIECES)

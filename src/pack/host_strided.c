@@ -46,7 +46,7 @@ static void copy_block(block b, uint64_t width)
         copy_elements(b, width);
 }
 
-void bg_copy_strided(bg_job job)
+void bg_copy_strided(bg_piece_job job)
 {
     const bg_detail *detail = bg_job_detail(job);
     const bg_piece_axis *axes = (const bg_piece_axis *)(job.tables + detail->table);

@@ -366,14 +366,14 @@ static bool holds_run_ends(const bg_schema *schema, uint32_t field)
 
 static barge_status lay_out_data(const cursor *c)
 {
-    const bg_field *of = &c->plan->schema.fields[c->field];
+    const bg_field *record = &c->plan->schema.fields[c->field];
     uint64_t total;
-    switch (of->layout) {
+    switch (record->layout) {
     case BG_LAYOUT_BITS:
         return lay_out_bits(c, 1);
     case BG_LAYOUT_FIXED:
         return holds_run_ends(&c->plan->schema, c->field) ? lay_out_run_ends(c)
-                                                          : lay_out_values(c, of->width);
+                                                          : lay_out_values(c, record->width);
     case BG_LAYOUT_BYTES:
         return lay_out_bytes(c);
     case BG_LAYOUT_VIEW:
@@ -395,7 +395,7 @@ static barge_status lay_out_data(const cursor *c)
 
 static barge_status lay_out_field(bg_plan *plan, uint32_t field, barge_error *err)
 {
-    const bg_field *of = &plan->schema.fields[field];
+    const bg_field *record = &plan->schema.fields[field];
     cursor c = {plan, field, 0, err};
     bool may_have_nulls = false;
     BG_EACH_SPAN (span, plan, field) {
@@ -404,13 +404,13 @@ static barge_status lay_out_field(bg_plan *plan, uint32_t field, barge_error *er
         if (span->length && span->array->null_count)
             may_have_nulls |= span->array->null_count > 0 || bg_span_buffer(span, 0).data;
     }
-    if (of->flags & BG_FIELD_SCALAR && c.rows != 1)
+    if (record->flags & BG_FIELD_SCALAR && c.rows != 1)
         return bg_fail_column(err, &plan->schema, field, "a scalar cannot have %" PRIu64 " rows",
                               c.rows);
     bg_node *node = &plan->nodes[field];
-    *node =
-        (bg_node){c.rows, of->layout == BG_LAYOUT_NULL ? c.rows : 0, (uint32_t)plan->num_extents};
-    if (may_have_nulls && bg_layout_has_validity(of->layout) &&
+    *node = (bg_node){c.rows, record->layout == BG_LAYOUT_NULL ? c.rows : 0,
+                      (uint32_t)plan->num_extents};
+    if (may_have_nulls && bg_layout_has_validity(record->layout) &&
         !holds_run_ends(&plan->schema, field))
         BG_TRY(lay_out_bits(&c, 0));
     else

@@ -103,11 +103,11 @@ static inline barge_status check_extent(const bg_manifest *manifest, uint32_t fi
 static inline barge_status check_buffers(const bg_manifest *manifest, uint32_t field,
                                          barge_error *err)
 {
-    const bg_field *of = &manifest->schema.fields[field];
+    const bg_field *record = &manifest->schema.fields[field];
     const bg_node *node = &manifest->nodes[field];
-    uint64_t rows = node->length, width = of->width;
+    uint64_t rows = node->length, width = record->width;
     uint32_t slot = 1;
-    switch (of->layout) {
+    switch (record->layout) {
     case BG_LAYOUT_BITS:
         return check_extent(manifest, field, 1, (rows + 7) / 8, 1, err);
     case BG_LAYOUT_BYTES:
@@ -202,26 +202,31 @@ __attribute__((flatten)) static barge_status check_nodes(const bg_manifest *mani
     return next_extent == manifest->num_extents ? BARGE_OK : damaged(err, "it has spare extents");
 }
 
-barge_status bg_manifest_parse(bg_bytes bytes, bg_manifest *manifest, barge_error *err)
+static inline bg_manifest view_of(const uint8_t *bytes, const header *head)
 {
     static const uint8_t no_descriptor[BG_DESCRIPTOR_SIZE];
-    BG_ASSERT((uintptr_t)bytes.data % 8 == 0);
-    BG_TRY(check_header(bytes, err));
-    const header *head = (const header *)bytes.data;
     const section *sections = head->sections;
-    bg_manifest parsed = {
-        .bytes = bytes,
+    return (bg_manifest){
+        .bytes = {.data = bytes, .size = head->size},
         .kind = head->kind,
         .descriptor =
-            sections[DESCRIPTOR].size ? bytes.data + sections[DESCRIPTOR].offset : no_descriptor,
-        .schema = {(const bg_field *)(bytes.data + sections[FIELDS].offset),
-                   (const char *)bytes.data + sections[TEXT].offset,
-                   sections[FIELDS].size / sizeof(bg_field), sections[TEXT].size},
-        .nodes = (const bg_node *)(bytes.data + sections[NODES].offset),
-        .extents = (const bg_extent *)(bytes.data + sections[EXTENTS].offset),
+            sections[DESCRIPTOR].size ? bytes + sections[DESCRIPTOR].offset : no_descriptor,
+        .schema = {.fields = (const bg_field *)(bytes + sections[FIELDS].offset),
+                   .text = (const char *)bytes + sections[TEXT].offset,
+                   .num_fields = sections[FIELDS].size / sizeof(bg_field),
+                   .text_size = sections[TEXT].size},
+        .nodes = (const bg_node *)(bytes + sections[NODES].offset),
+        .extents = (const bg_extent *)(bytes + sections[EXTENTS].offset),
         .num_extents = sections[EXTENTS].size / sizeof(bg_extent),
         .buffer_size = head->buffer_size,
     };
+}
+
+barge_status bg_manifest_parse(bg_bytes bytes, bg_manifest *manifest, barge_error *err)
+{
+    BG_ASSERT((uintptr_t)bytes.data % 8 == 0);
+    BG_TRY(check_header(bytes, err));
+    bg_manifest parsed = view_of(bytes.data, (const header *)bytes.data);
     BG_TRY(bg_schema_check(&parsed.schema, err));
     BG_TRY(check_nodes(&parsed, err));
     *manifest = parsed;
@@ -243,37 +248,50 @@ uint64_t bg_manifest_size(const bg_manifest *parts)
            (parts->kind == BARGE_KIND_SPARSE ? BG_DESCRIPTOR_SIZE : 0);
 }
 
+/* Adds a section, with its padding, to a manifest that so far has `head->size` bytes. */
+static inline void put_section(uint8_t *bytes, header *head, int index, const void *data,
+                               size_t size)
+{
+    uint8_t *to = bytes + head->size;
+    head->sections[index] = (section){.offset = head->size, .size = (uint32_t)size};
+    head->size += (uint32_t)bg_aligned(size, 8);
+    if (size % 8)
+        memset(bytes + head->size - 8, 0, 8);
+    if (size && to != data)
+        memcpy(to, data, size);
+}
+
+bg_node *bg_manifest_nodes_at(uint8_t *bytes, const bg_schema *schema)
+{
+    return (bg_node *)(bytes + sizeof(header) + schema->num_fields * sizeof(bg_field));
+}
+
+void bg_manifest_place(const bg_manifest *parts, uint8_t *bytes, bg_manifest *placed)
+{
+    const bg_schema *schema = &parts->schema;
+    header head = {.major = BG_MANIFEST_MAJOR,
+                   .minor = BG_MANIFEST_MINOR,
+                   .kind = parts->kind,
+                   .size = sizeof head,
+                   .num_sections = KNOWN_SECTIONS,
+                   .buffer_size = parts->buffer_size};
+    memcpy(head.magic, MAGIC, sizeof MAGIC);
+    put_section(bytes, &head, FIELDS, schema->fields, schema->num_fields * sizeof(bg_field));
+    put_section(bytes, &head, NODES, parts->nodes, schema->num_fields * sizeof(bg_node));
+    put_section(bytes, &head, EXTENTS, parts->extents, parts->num_extents * sizeof(bg_extent));
+    put_section(bytes, &head, TEXT, schema->text, schema->text_size);
+    put_section(bytes, &head, DESCRIPTOR, parts->descriptor,
+                parts->kind == BARGE_KIND_SPARSE ? BG_DESCRIPTOR_SIZE : 0);
+    memcpy(bytes, &head, sizeof head);
+    *placed = view_of(bytes, &head);
+}
+
 barge_status bg_manifest_write(const bg_manifest *parts, bg_writer *out, barge_error *err)
 {
     uint64_t size = bg_manifest_size(parts);
     BG_TRY(bg_manifest_check_size(size, err));
-    const bg_schema *schema = &parts->schema;
-    const bg_bytes contents[KNOWN_SECTIONS] = {
-        {(const uint8_t *)schema->fields, schema->num_fields * sizeof(bg_field)},
-        {(const uint8_t *)parts->nodes, schema->num_fields * sizeof(bg_node)},
-        {(const uint8_t *)parts->extents, parts->num_extents * sizeof(bg_extent)},
-        {(const uint8_t *)schema->text, schema->text_size},
-        {parts->descriptor, parts->kind == BARGE_KIND_SPARSE ? BG_DESCRIPTOR_SIZE : 0},
-    };
-    header head = {.major = BG_MANIFEST_MAJOR,
-                   .minor = BG_MANIFEST_MINOR,
-                   .kind = parts->kind,
-                   .size = (uint32_t)size,
-                   .num_sections = KNOWN_SECTIONS,
-                   .buffer_size = parts->buffer_size};
-    memcpy(head.magic, MAGIC, sizeof MAGIC);
     uint8_t *bytes = bg_put_space(out, size);
-    size_t at = sizeof head;
-    for (int i = 0; i < KNOWN_SECTIONS; i++) {
-        head.sections[i] = (section){(uint32_t)at, (uint32_t)contents[i].size};
-        if (!contents[i].size)
-            continue;
-        size_t end = at + bg_aligned(contents[i].size, 8);
-        memset(bytes + end - 8, 0, 8); /* the padding */
-        memcpy(bytes + at, contents[i].data, contents[i].size);
-        at = end;
-    }
-    memcpy(bytes, &head, sizeof head);
+    bg_manifest_place(parts, bytes, &(bg_manifest){0});
     bg_manifest_seal(bytes, size);
     return BARGE_OK;
 }

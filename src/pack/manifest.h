@@ -40,6 +40,12 @@ barge_status bg_manifest_parse(bg_bytes bytes, bg_manifest *manifest, barge_erro
 /* Appends the manifest that `parts` describes; its `bytes` are ignored. */
 barge_status bg_manifest_write(const bg_manifest *parts, bg_writer *out, barge_error *err);
 
+/* Writes that manifest at `bytes`, and gives a view that borrows them. The caller checks its size,
+ * and calls bg_manifest_seal before anyone reads its bytes. It may save a copy by building the
+ * nodes at bg_manifest_nodes_at, with the extents straight after them. */
+void bg_manifest_place(const bg_manifest *parts, uint8_t *bytes, bg_manifest *placed);
+bg_node *bg_manifest_nodes_at(uint8_t *bytes, const bg_schema *schema);
+
 /* The bytes that bg_manifest_write would append. */
 uint64_t bg_manifest_size(const bg_manifest *parts);
 

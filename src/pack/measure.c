@@ -158,10 +158,10 @@ static barge_status measure_field(survey *s, uint32_t field)
     BG_EACH_SPAN (span, s->plan, field)
         if (span->array)
             BG_TRY(measure_span(s, field, span));
-    const bg_field *of = &s->plan->schema.fields[field];
-    if (of->num_children == 0)
+    const bg_field *record = &s->plan->schema.fields[field];
+    if (record->num_children == 0)
         return BARGE_OK;
-    if (of->layout == BG_LAYOUT_DICTIONARY)
+    if (record->layout == BG_LAYOUT_DICTIONARY)
         BG_TRY(bg_plan_dictionary(s->plan, field, s->err));
     if (s->probes.num_pieces == probes_before)
         return measure_children(s, field);

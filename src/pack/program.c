@@ -140,26 +140,23 @@ static bool send_program(const bg_program *program, bg_queue *queue, bg_pack_par
 {
     size_t piece_bytes = program->num_pieces * sizeof(bg_piece);
     size_t size = piece_bytes + program->num_words * 8;
-    bool is_small = size <= sizeof parameters->words;
-    uint8_t *staged = is_small ? (uint8_t *)parameters->words : bg_queue_mailbox(queue, size);
-    uint8_t *copy = is_small ? staged : bg_queue_scratch(queue, size);
-    if (!staged || !copy)
+    const void *address = NULL;
+    uint8_t *staged = size <= sizeof parameters->words ? (uint8_t *)parameters->words
+                                                       : bg_queue_stage(queue, size, &address);
+    if (!staged)
         return false;
     memcpy(staged, program->pieces, piece_bytes);
     if (program->num_words)
         memcpy(staged + piece_bytes, program->tables, size - piece_bytes);
-    if (!is_small) {
-        bg_queue_upload(queue, copy, staged, size);
-        copy = bg_kernel_address(program->device, copy);
-        parameters->pieces = (const bg_piece *)copy;
-        parameters->tables = (const uint64_t *)(copy + piece_bytes);
-    }
+    parameters->pieces = address;
+    parameters->tables =
+        address ? (const uint64_t *)(parameters->pieces + program->num_pieces) : NULL;
     return true;
 }
 
 static barge_status run_on_device(bg_program *program, void *buffer, barge_error *err)
 {
-    static const bg_kernel kernel = {"bg_pack", bg_pack_on_host};
+    static const bg_kernel kernel = {.name = "bg_pack", .run_on_host = bg_pack_on_host};
     bg_queue *queue;
     BG_TRY(bg_queue_acquire(program->device, &queue, err));
     size_t tally_bytes = program->num_tallies * sizeof(bg_tally);

@@ -62,6 +62,6 @@ void bg_program_free(bg_program *program);
 /* The host's body of the kernel. It takes a bg_pack_parameters. */
 void bg_pack_on_host(const void *parameters);
 /* Its part for a whole BG_PIECE_STRIDED. */
-void bg_copy_strided(bg_job job);
+void bg_copy_strided(bg_piece_job job);
 
 #endif

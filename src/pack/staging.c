@@ -80,11 +80,11 @@ static barge_status send_window(staging *s, staged *block, uint64_t size)
 
 static barge_status close_window(staging *s, uint64_t end)
 {
-    uint64_t room = end - s->start + BG_ALIGNMENT;
+    uint64_t size = end - s->start + BG_ALIGNMENT;
     /* A piece that cannot be cut may make a window too large to be worth pinning. */
-    staged block = {.is_pinned = s->uploads && room <= 4 * BG_STAGING_WINDOW};
-    BG_TRY(block.is_pinned ? bg_pinned_alloc(s->target, room, &block.memory, s->err)
-                           : bg_pool_alloc(s->whole->device, room, &block.memory, s->err));
+    staged block = {.is_pinned = s->uploads && size <= 4 * BG_STAGING_WINDOW};
+    BG_TRY(block.is_pinned ? bg_pinned_alloc(s->target, size, &block.memory, s->err)
+                           : bg_pool_alloc(s->whole->device, size, &block.memory, s->err));
     s->window.tables = s->whole->tables;
     s->window.num_words = s->whole->num_words;
     barge_status status = send_window(s, &block, end - s->start);

@@ -8,6 +8,17 @@
 /* The table's copy of the manifest follows it in one allocation. */
 _Static_assert(sizeof(barge_table) % 8 == 0, "the manifest is aligned");
 
+void bg_table_list_columns(const bg_schema *schema, uint32_t *columns)
+{
+    /* Without nesting, no column has to wait for the one before it to be read. */
+    if (schema->num_fields == schema->fields[0].num_children + 1)
+        for (uint32_t column = 1; column < schema->num_fields; column++)
+            *columns++ = column;
+    else
+        BG_EACH_CHILD (column, schema, 0)
+            *columns++ = column;
+}
+
 static barge_status open_manifest(barge_table *table, size_t size, barge_error *err)
 {
     BG_TRY(
@@ -16,16 +27,9 @@ static barge_status open_manifest(barge_table *table, size_t size, barge_error *
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "the buffer has %" PRIu64 " bytes, but its manifest describes %" PRIu64,
                        table->storage.size, table->manifest.buffer_size);
-    const bg_schema *schema = &table->manifest.schema;
-    uint32_t *columns = bg_alloc(schema->fields[0].num_children, sizeof *columns);
+    uint32_t *columns = bg_alloc(barge_table_num_columns(table), sizeof *columns);
+    bg_table_list_columns(&table->manifest.schema, columns);
     table->columns = columns;
-    /* Without nesting, no column has to wait for the one before it to be read. */
-    if (schema->num_fields == schema->fields[0].num_children + 1)
-        for (uint32_t column = 1; column < schema->num_fields; column++)
-            *columns++ = column;
-    else
-        BG_EACH_CHILD (column, schema, 0)
-            *columns++ = column;
     return BARGE_OK;
 }
 
@@ -100,8 +104,10 @@ void barge_table_release(barge_table *table)
         return;
     bg_storage storage = table->storage;
     bg_table_index_free(atomic_load(&table->index));
-    free((void *)table->columns);
-    free(table);
+    if (!table->is_embedded) {
+        free((void *)table->columns);
+        free(table);
+    }
     if (storage.release)
         bg_device_when_idle(storage.device, storage.release, storage.owner);
 }

@@ -28,12 +28,16 @@ struct barge_table {
     const uint32_t *columns; /* the field of each top-level column */
     _Atomic(bg_table_index *) index; /* NULL until lookups have made it worth building */
     atomic_size_t long_walks;
+    bool is_embedded; /* it and `columns` lie in memory that `storage.release` frees */
 };
 
 /* Copies and checks `manifest`. Takes over `storage` only on success. The caller releases
  * `*table`. Any thread. */
 barge_status bg_table_create(bg_bytes manifest, const bg_storage *storage, barge_table **table,
                              barge_error *err);
+
+/* Fills `columns` as a table of this schema has them. Any thread. */
+void bg_table_list_columns(const bg_schema *schema, uint32_t *columns);
 
 /* Packs `source` into the pool of `device`. The caller releases `*table`. Any thread. */
 barge_status bg_table_pack(const bg_source *source, bg_device *device, barge_table **table,

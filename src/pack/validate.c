@@ -56,16 +56,16 @@ static barge_status add_members(inspection *in, uint32_t field, bg_detail *detai
 /* Completes a piece that comes with the field's rows, width and buffers. */
 static barge_status add_content(inspection *in, bg_piece piece, bg_detail detail)
 {
-    const bg_field *of = &in->manifest->schema.fields[piece.field];
+    const bg_field *record = &in->manifest->schema.fields[piece.field];
     const char *format = bg_field_format(&in->manifest->schema, piece.field);
-    detail.count = of->num_children ? in->manifest->nodes[piece.field + 1].length
-                                    : buffer_of(in, piece.field, 2).size;
-    switch (of->layout) {
+    detail.count = record->num_children ? in->manifest->nodes[piece.field + 1].length
+                                        : buffer_of(in, piece.field, 2).size;
+    switch (record->layout) {
     case BG_LAYOUT_BYTES:
     case BG_LAYOUT_LIST:
         piece.kind = BG_PIECE_OFFSETS;
         piece.flags = BG_PIECE_CLOSES | (*format == 'u' || *format == 'U' ? BG_PIECE_TEXT : 0);
-        piece.count += piece.count || buffer_of(in, piece.field, 1).size >= of->width;
+        piece.count += piece.count || buffer_of(in, piece.field, 1).size >= record->width;
         break;
     case BG_LAYOUT_VIEW:
         piece.kind = BG_PIECE_VIEWS;
@@ -86,7 +86,7 @@ static barge_status add_content(inspection *in, bg_piece piece, bg_detail detail
     case BG_LAYOUT_RUN_END:
         piece.kind = BG_PIECE_RUN_ENDS;
         piece.from = address_of(in, piece.field + 1, 1);
-        piece.from_width = (uint8_t)of[1].width;
+        piece.from_width = (uint8_t)record[1].width;
         piece.count = detail.count;
         detail.count = in->manifest->nodes[piece.field].length;
         break;

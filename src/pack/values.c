@@ -32,13 +32,13 @@ static bool is_null(const barge_table *table, uint32_t field, uint64_t row)
 /* For the layouts that have no children. */
 static bg_bytes flat_value(const barge_table *table, uint32_t field, uint64_t row)
 {
-    const bg_field *of = &table->manifest.schema.fields[field];
-    if (of->layout == BG_LAYOUT_BITS)
+    const bg_field *record = &table->manifest.schema.fields[field];
+    if (record->layout == BG_LAYOUT_BITS)
         return (bg_bytes){(const uint8_t *)"01" + bit_of(table, field, 1, row), 1};
-    const uint8_t *item = buffer_of(table, field, 1) + row * of->width;
-    if (of->layout == BG_LAYOUT_FIXED)
-        return (bg_bytes){item, of->width};
-    if (of->layout == BG_LAYOUT_BYTES) {
+    const uint8_t *item = buffer_of(table, field, 1) + row * record->width;
+    if (record->layout == BG_LAYOUT_FIXED)
+        return (bg_bytes){item, record->width};
+    if (record->layout == BG_LAYOUT_BYTES) {
         uint64_t start = integer_of(table, field, 1, row),
                  end = integer_of(table, field, 1, row + 1);
         return (bg_bytes){buffer_of(table, field, 2) + start, end - bg_min(start, end)};
@@ -88,7 +88,7 @@ static void put_member(bg_value_reader *reader, uint32_t field, uint64_t row)
 static void put_value(bg_value_reader *reader, uint32_t field, uint64_t row)
 {
     const barge_table *table = reader->table;
-    const bg_field *of = &table->manifest.schema.fields[field];
+    const bg_field *record = &table->manifest.schema.fields[field];
     if (row >= table->manifest.nodes[field].length)
         reader->failure = "an index is out of range";
     if (!spend(reader, 16))
@@ -96,17 +96,17 @@ static void put_value(bg_value_reader *reader, uint32_t field, uint64_t row)
     bg_put_u8(&reader->key, is_null(table, field, row));
     if (is_null(table, field, row))
         return;
-    switch (of->layout) {
+    switch (record->layout) {
     case BG_LAYOUT_LIST:
     case BG_LAYOUT_LIST_VIEW: {
         uint64_t first = integer_of(table, field, 1, row);
         put_items(reader, field, first,
-                  of->layout == BG_LAYOUT_LIST ? integer_of(table, field, 1, row + 1) - first
-                                               : integer_of(table, field, 2, row));
+                  record->layout == BG_LAYOUT_LIST ? integer_of(table, field, 1, row + 1) - first
+                                                   : integer_of(table, field, 2, row));
         break;
     }
     case BG_LAYOUT_FIXED_LIST:
-        put_items(reader, field, row * of->width, of->width);
+        put_items(reader, field, row * record->width, record->width);
         break;
     case BG_LAYOUT_STRUCT:
         BG_EACH_CHILD (child, &table->manifest.schema, field)
@@ -118,7 +118,7 @@ static void put_value(bg_value_reader *reader, uint32_t field, uint64_t row)
         break;
     case BG_LAYOUT_RUN_END: {
         bg_piece ends = {buffer_of(table, field + 1, 1), table->manifest.nodes[field + 1].length,
-                         .from_width = (uint8_t)of[1].width};
+                         .from_width = (uint8_t)record[1].width};
         put_value(reader, field + 2, bg_run_of(&ends, 0, row));
         break;
     }

@@ -3,7 +3,6 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "partition/input.h"
-#include "partition/kernels.h"
 
 #define MAX_BLOCKS 65536
 
@@ -24,7 +23,7 @@ static barge_status hash_columns(bg_part_input *input, const bg_source *columns,
     job->tile_rows = BG_PART_TILE;
     job->stripe_rows = bg_aligned(job->num_rows / MAX_BLOCKS + 1, BG_PART_TILE);
     job->num_stripes = (uint32_t)((job->num_rows + job->stripe_rows - 1) / job->stripe_rows);
-    bg_part_launch(input, &bg_hash_kernel, job->num_stripes, 0);
+    bg_part_launch(input, &bg_hash_kernels[input->variant], job->num_stripes, 0);
     return bg_part_finish(input, err);
 }
 

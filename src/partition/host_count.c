@@ -146,7 +146,7 @@ BG_FOR_AVX2 static uint64_t count_set_bits_with_avx2(bg_part_target bitmap)
 static void review_on_host(const void *parameters)
 {
     const bg_part_job *job = parameters;
-    for (uint64_t i = 0; i < job->num_counters * job->cells_per_counter; i++)
+    for (uint64_t i = 0; job->reviews_cells && i < job->num_counters * job->cells_per_counter; i++)
         if (job->cells[i].left)
             bg_part_report(job, BG_PART_FAULT_CHANGED, 0);
     bool has_avx2 = bg_host_vectors() >= BG_VECTORS_AVX2;
@@ -162,8 +162,12 @@ static void review_on_host(const void *parameters)
     }
 }
 
-const bg_kernel bg_count_kernel = {"bg_partition_count", count_on_host};
-const bg_kernel bg_flat_count_kernel = {"bg_partition_count_flat", count_on_host};
-const bg_kernel bg_scan_kernel = {"bg_partition_scan", scan_on_host};
-const bg_kernel bg_prepare_kernel = {"bg_partition_prepare", prepare_on_host};
-const bg_kernel bg_review_kernel = {"bg_partition_review", review_on_host};
+const bg_kernel bg_count_kernels[] = {
+    [BG_PART_USUAL] = {.name = "bg_partition_count", .run_on_host = count_on_host},
+    [BG_PART_DEEP] = {.name = "bg_partition_count_deep", .run_on_host = count_on_host},
+    [BG_PART_FLAT] = {.name = "bg_partition_count_flat", .run_on_host = count_on_host},
+};
+const bg_kernel bg_scan_kernel = {.name = "bg_partition_scan", .run_on_host = scan_on_host};
+const bg_kernel bg_prepare_kernel = {.name = "bg_partition_prepare",
+                                     .run_on_host = prepare_on_host};
+const bg_kernel bg_review_kernel = {.name = "bg_partition_review", .run_on_host = review_on_host};

@@ -250,7 +250,7 @@ void bg_gather_bits(const bg_part_job *job, const bg_sorted_tile *sorted, const 
 typedef struct string_run {
     const uint8_t *offsets, *data;
     bg_part_range bytes; /* of the whole tile, and checked */
-    bg_part_room room;
+    bg_part_cursor cursor;
     uint32_t readable; /* rows of the order, from the run's first to the tile's last */
     bool streams;
 } string_run;
@@ -261,8 +261,8 @@ BG_EXPANDED bg_part_fault copy_strings(string_run *strings, const uint16_t *orde
 {
     uint8_t buffer[BUFFER_SIZE + SHORT_STRING];
     const uint8_t *offsets = strings->offsets, *data = strings->data;
-    uint8_t *ends = strings->room.first + (strings->room.items.lo + 1) * width;
-    uint64_t position = strings->room.payload.lo, limit = strings->room.payload.hi, held = 0;
+    uint8_t *ends = strings->cursor.first + (strings->cursor.items.lo + 1) * width;
+    uint64_t position = strings->cursor.payload.lo, limit = strings->cursor.payload.hi, held = 0;
     bg_part_range bytes = strings->bytes;
     for (uint32_t i = 0; i < count; i++) {
         uint16_t later = order[bg_lesser(i + STRINGS_AHEAD, strings->readable - 1)];
@@ -283,7 +283,7 @@ BG_EXPANDED bg_part_fault copy_strings(string_run *strings, const uint16_t *orde
             memcpy(buffer + held, data + lo, size);
             held += size;
         } else if (size) {
-            uint8_t *to = strings->room.second + position;
+            uint8_t *to = strings->cursor.second + position;
             write_bytes(to - held, buffer, held, strings->streams, ahead);
             write_bytes(to, data + lo, size, strings->streams, ahead);
             held = 0;
@@ -291,13 +291,13 @@ BG_EXPANDED bg_part_fault copy_strings(string_run *strings, const uint16_t *orde
         position += size;
         bg_write_integer(ends, i, (uint32_t)width, position);
         if (held >= BUFFER_SIZE) {
-            write_bytes(strings->room.second + position - held, buffer, held, strings->streams,
+            write_bytes(strings->cursor.second + position - held, buffer, held, strings->streams,
                         ahead);
             held = 0;
         }
     }
-    write_bytes(strings->room.second + position - held, buffer, held, strings->streams, ahead);
-    strings->room.payload.lo = position;
+    write_bytes(strings->cursor.second + position - held, buffer, held, strings->streams, ahead);
+    strings->cursor.payload.lo = position;
     return BG_PART_FAULT_NONE;
 }
 
@@ -312,21 +312,22 @@ BG_EXPANDED void gather_strings(const bg_part_job *job, bg_sorted_tile *sorted,
                           bg_part_string_range(job, array, task->field, task->width, items)};
     strings.streams = should_stream(job, sorted, strings.bytes.hi - strings.bytes.lo);
     for (const bg_run *run = sorted->runs; run < sorted->runs + sorted->num_runs; run++) {
-        strings.room = bg_part_room_of(job, task, run->partition);
-        strings.room.items.lo = run->row;
+        strings.cursor = bg_part_cursor_of(job, task, run->partition);
+        strings.cursor.items.lo = run->row;
         fetch_output(job, sorted, run, task->output, 8 * task->width);
         strings.readable = tile->rows - run->start;
-        strings.room.payload = bg_part_unclaimed(job, task->payload, run->partition, tile->stripe);
+        strings.cursor.payload =
+            bg_part_unclaimed(job, task->payload, run->partition, tile->stripe);
         const uint16_t *order = sorted->order + run->start;
-        __builtin_prefetch((const void *)((uintptr_t)strings.room.second + strings.room.payload.lo),
-                           1);
+        __builtin_prefetch(
+            (const void *)((uintptr_t)strings.cursor.second + strings.cursor.payload.lo), 1);
         bg_part_fault fault = task->width == 4
                                   ? copy_strings(&strings, order, run->count, 4, &sorted->ahead)
                                   : copy_strings(&strings, order, run->count, 8, &sorted->ahead);
         if (fault)
             bg_part_report(job, fault, task->field);
         bg_part_cell_of(job, task->payload, run->partition, tile->stripe)->left =
-            strings.room.payload.hi - strings.room.payload.lo;
+            strings.cursor.payload.hi - strings.cursor.payload.lo;
     }
 }
 

@@ -161,4 +161,7 @@ static void hash_on_host(const void *parameters)
     }
 }
 
-const bg_kernel bg_hash_kernel = {"bg_partition_hash", hash_on_host};
+const bg_kernel bg_hash_kernels[] = {
+    [BG_PART_USUAL] = {.name = "bg_partition_hash", .run_on_host = hash_on_host},
+    [BG_PART_DEEP] = {.name = "bg_partition_hash_deep", .run_on_host = hash_on_host},
+};

@@ -91,21 +91,22 @@ static void scatter_any(const bg_part_job *job, const bg_sorted_tile *sorted,
 {
     const bg_part_tile *tile = &sorted->tile;
     for (const bg_run *run = sorted->runs; run < sorted->runs + sorted->num_runs; run++) {
-        bg_part_room room = bg_part_room_of(job, task, run->partition);
-        room.items = (bg_part_range){run->row * task->scale, (run->row + run->count) * task->scale};
+        bg_part_cursor cursor = bg_part_cursor_of(job, task, run->partition);
+        cursor.items =
+            (bg_part_range){run->row * task->scale, (run->row + run->count) * task->scale};
         if (task->items)
-            room.items = bg_part_unclaimed(job, task->items, run->partition, tile->stripe);
+            cursor.items = bg_part_unclaimed(job, task->items, run->partition, tile->stripe);
         if (task->payload)
-            room.payload = bg_part_unclaimed(job, task->payload, run->partition, tile->stripe);
+            cursor.payload = bg_part_unclaimed(job, task->payload, run->partition, tile->stripe);
         for (uint32_t i = run->start; i < run->start + run->count; i++)
-            bg_part_copy_row(job, tile->arrays, task, tile->in_chunk + sorted->order[i], &room);
-        bg_part_flush(&room);
+            bg_part_copy_row(job, tile->arrays, task, tile->in_chunk + sorted->order[i], &cursor);
+        bg_part_flush(&cursor);
         if (task->items)
             bg_part_cell_of(job, task->items, run->partition, tile->stripe)->left =
-                room.items.hi - room.items.lo;
+                cursor.items.hi - cursor.items.lo;
         if (task->payload)
             bg_part_cell_of(job, task->payload, run->partition, tile->stripe)->left =
-                room.payload.hi - room.payload.lo;
+                cursor.payload.hi - cursor.payload.lo;
     }
 }
 
@@ -216,5 +217,8 @@ static void scatter_on_host(const void *parameters)
     bg_finish_writes();
 }
 
-const bg_kernel bg_scatter_kernel = {"bg_partition_scatter", scatter_on_host};
-const bg_kernel bg_flat_scatter_kernel = {"bg_partition_scatter_flat", scatter_on_host};
+const bg_kernel bg_scatter_kernels[] = {
+    [BG_PART_USUAL] = {.name = "bg_partition_scatter", .run_on_host = scatter_on_host},
+    [BG_PART_DEEP] = {.name = "bg_partition_scatter_deep", .run_on_host = scatter_on_host},
+    [BG_PART_FLAT] = {.name = "bg_partition_scatter_flat", .run_on_host = scatter_on_host},
+};

@@ -1,4 +1,4 @@
-/* A tile as the host's scatter takes it. Private to this room. */
+/* A tile as the host's scatter takes it. Private to this folder. */
 #ifndef BG_PARTITION_HOST_TILE_H
 #define BG_PARTITION_HOST_TILE_H
 

@@ -50,7 +50,7 @@ barge_status bg_part_use_ids(bg_part_input *input, const bg_source *source, bg_p
         count = manifest->nodes[1].length;
         uint64_t offset = manifest->extents[manifest->nodes[1].first_extent + 1].offset;
         ids->values = count ? ids->packed->storage.data + offset : NULL;
-        input->scratch_bytes += manifest->buffer_size;
+        input->copied_bytes += manifest->buffer_size;
     }
     if (count != input->job.num_rows)
         return bg_fail(err, BARGE_INVALID_INPUT,

@@ -6,8 +6,6 @@
 
 #include <inttypes.h>
 
-#define LEAST_UPLOAD (16 * BG_KIB)
-
 _Static_assert(BG_PART_MAX_DEPTH >= BG_MAX_DEPTH && BG_PART_PADDING == BG_ALIGNMENT,
                "the kernels' headers repeat these limits");
 
@@ -26,20 +24,22 @@ static void describe_fields(bg_part_input *input)
     const bg_schema *schema = &input->schema;
     input->fields = bg_alloc(schema->num_fields, sizeof *input->fields);
     for (uint32_t field = 0; field < schema->num_fields; field++) {
-        const bg_field *of = &schema->fields[field];
+        const bg_field *record = &schema->fields[field];
         bg_part_field *described = &input->fields[field];
-        described->width = of->width;
-        described->end = of->end;
-        described->shape = shapes[of->layout];
+        described->width = record->width;
+        described->end = record->end;
+        described->shape = shapes[record->layout];
         described->value = bg_part_value_of(schema, field);
-        if (of->layout != BG_LAYOUT_SPARSE_UNION && of->layout != BG_LAYOUT_DENSE_UNION)
+        for (uint32_t above = field, depth = 1; above;
+             above = schema->fields[above].parent, depth++)
+            if (depth > BG_PART_USUAL_DEPTH)
+                input->variant = BG_PART_DEEP;
+        if (record->layout != BG_LAYOUT_SPARSE_UNION && record->layout != BG_LAYOUT_DENSE_UNION)
             continue;
         uint8_t child_of_id[BG_UNION_IDS], position = 0;
         bg_format_union_children(bg_field_format(schema, field), child_of_id);
-        BG_EACH_CHILD (child, schema, field) {
-            const uint8_t *found = memchr(child_of_id, position++, sizeof child_of_id);
-            input->fields[child].type_id = (uint8_t)(found - child_of_id);
-        }
+        BG_EACH_CHILD (child, schema, field)
+            input->fields[child].type_id = bg_format_union_id(child_of_id, position++);
     }
 }
 
@@ -73,15 +73,15 @@ static void list_view_buffers(bg_part_input *input, const bg_array *array, bg_pa
 static barge_status describe_buffers(bg_part_input *input, uint32_t field, const bg_array *array,
                                      bg_part_array *to, barge_error *err)
 {
-    const bg_field *of = &input->schema.fields[field];
-    uint64_t end = array->offset + array->length, width = of->width;
-    if (array->num_buffers < bg_layout_buffers(of->layout))
+    const bg_field *record = &input->schema.fields[field];
+    uint64_t end = array->offset + array->length, width = record->width;
+    if (array->num_buffers < bg_layout_buffers(record->layout))
         return bg_fail_column(err, &input->schema, field, "its buffers are not those of its type");
     const bg_buffer *buffers = input->source->buffers + array->first_buffer;
-    if (bg_layout_has_validity(of->layout) &&
+    if (bg_layout_has_validity(record->layout) &&
         (array->null_count > 0 || (array->null_count && buffers->data)))
         BG_TRY(use_buffer(input, field, array, 0, (end + 7) / 8, 1, &to->validity, err));
-    switch (of->layout) {
+    switch (record->layout) {
     case BG_LAYOUT_BITS:
         return use_buffer(input, field, array, 1, (end + 7) / 8, 1, &to->values, err);
     case BG_LAYOUT_BYTES:
@@ -114,14 +114,14 @@ static barge_status place_under_parent(const bg_part_input *input, uint32_t fiel
                                        bg_part_array *arrays, barge_error *err)
 {
     uint32_t parent = input->schema.fields[field].parent;
-    const bg_part_field *of = &input->fields[parent];
+    const bg_part_field *outer = &input->fields[parent];
     const bg_part_array *above = &arrays[parent];
     arrays[field].first = arrays[field].offset;
     if (!field || !above->length ||
-        (of->shape != BG_SHAPE_STRUCT && of->shape != BG_SHAPE_SPARSE_UNION &&
-         of->shape != BG_SHAPE_FIXED_LIST))
+        (outer->shape != BG_SHAPE_STRUCT && outer->shape != BG_SHAPE_SPARSE_UNION &&
+         outer->shape != BG_SHAPE_FIXED_LIST))
         return BARGE_OK;
-    uint64_t scale = of->shape == BG_SHAPE_FIXED_LIST ? of->width : 1, needed;
+    uint64_t scale = outer->shape == BG_SHAPE_FIXED_LIST ? outer->width : 1, needed;
     if (!bg_multiply(above->offset + above->length, scale, &needed) ||
         needed > arrays[field].length)
         return bg_fail_column(err, &input->schema, field,
@@ -181,7 +181,7 @@ barge_status bg_part_input_open(bg_part_input *input, const bg_source *source, b
                        "only a table has rows to hash or partition, and this is a set of tensors");
     BG_TRY(bg_part_make_regular(source, &input->regular, &input->repacked, err));
     input->source = input->repacked ? &input->regular : source;
-    input->scratch_bytes = input->repacked ? input->repacked->storage.size : 0;
+    input->copied_bytes = input->repacked ? input->repacked->storage.size : 0;
     input->schema = bg_source_schema(input->source);
     BG_TRY(bg_queue_acquire(source->device, &input->queue, err));
     input->job.fault = bg_queue_mailbox(input->queue, sizeof *input->job.fault);
@@ -213,46 +213,12 @@ void bg_part_input_set_keys(bg_part_input *input, uint32_t *fields, size_t count
     input->job.is_cudf = hash == BARGE_HASH_CUDF;
 }
 
-void *bg_part_scratch(bg_part_input *input, uint64_t size)
-{
-    input->scratch_bytes += size;
-    return bg_queue_scratch(input->queue, bg_max(size, 1));
-}
-
-static void send_uploads(bg_part_input *input)
-{
-    struct bg_part_uploads *uploads = &input->uploads;
-    if (uploads->used > uploads->sent && uploads->twin != uploads->mailbox)
-        bg_queue_upload(input->queue, uploads->twin + uploads->sent,
-                        uploads->mailbox + uploads->sent, uploads->used - uploads->sent);
-    uploads->sent = uploads->used;
-}
-
-void *bg_part_upload_space(bg_part_input *input, uint64_t size, const void **address)
-{
-    struct bg_part_uploads *uploads = &input->uploads;
-    const bg_device *device = input->source->device;
-    size = bg_aligned(bg_max(size, 1), sizeof(uint64_t));
-    if (size > uploads->size - uploads->used) {
-        send_uploads(input);
-        uint64_t room = size + LEAST_UPLOAD;
-        uint8_t *mailbox = bg_queue_mailbox(input->queue, room);
-        uint8_t *twin = bg_is_host(device) ? mailbox : bg_part_scratch(input, room);
-        if (!mailbox || !twin)
-            return NULL;
-        *uploads = (struct bg_part_uploads){.mailbox = mailbox, .twin = twin, .size = room};
-    }
-    *address = bg_kernel_address(device, uploads->twin + uploads->used);
-    uploads->used += size;
-    return uploads->mailbox + uploads->used - size;
-}
-
 const void *bg_part_upload(bg_part_input *input, const void *bytes, uint64_t size)
 {
     if (!size || bg_is_host(input->source->device))
         return size ? bytes : NULL;
     const void *address = NULL;
-    void *space = bg_part_upload_space(input, size, &address);
+    void *space = bg_queue_stage(input->queue, size, &address);
     if (space)
         memcpy(space, bytes, size);
     return address;
@@ -261,7 +227,6 @@ const void *bg_part_upload(bg_part_input *input, const void *bytes, uint64_t siz
 void bg_part_launch(bg_part_input *input, const bg_kernel *kernel, uint64_t blocks,
                     uint32_t shared_bytes)
 {
-    send_uploads(input);
     bg_grid grid = {(uint32_t)blocks, BG_PART_THREADS, shared_bytes};
     bg_queue_launch(input->queue, kernel, grid, &input->job, sizeof input->job);
 }

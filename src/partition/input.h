@@ -1,12 +1,10 @@
-/* A source as the partition kernels read it, with the queue that they run on. Private to this room.
- * One thread at a time. */
+/* A source as the partition kernels read it, with the queue that they run on. Private to this
+ * folder. One thread at a time. */
 #ifndef BG_PARTITION_INPUT_H
 #define BG_PARTITION_INPUT_H
 
-#include "device/queue.h"
-#include "kernels/partition_job.h"
 #include "pack/table.h"
-#include "partition/plan.h"
+#include "partition/kernels.h"
 
 /* All zeros may be freed. It must not move once it is open. */
 typedef struct bg_part_input {
@@ -16,13 +14,8 @@ typedef struct bg_part_input {
     barge_table *repacked; /* the columns of `regular` that had to be copied */
     bg_queue *queue;
     bg_part_job job;
-    uint64_t scratch_bytes;
-    /* What kernels read is gathered in a mailbox, and goes to its twin on the device in one copy.
-     */
-    struct bg_part_uploads {
-        uint8_t *mailbox, *twin;
-        uint64_t size, used, sent;
-    } uploads;
+    bg_part_variant variant; /* that can walk its rows */
+    uint64_t copied_bytes; /* of scratch outside the queue: repacked columns, ids and groups */
     /* The host's copies of what the job points to. */
     bg_part_field *fields;
     bg_part_array *arrays;
@@ -44,11 +37,6 @@ static inline bool bg_part_is_on_gpu(const bg_part_input *input)
     return input->source->device->id.type == BARGE_DEVICE_CUDA;
 }
 
-/* Scratch memory by the device's own pointer. NULL if the queue has failed. */
-void *bg_part_scratch(bg_part_input *input, uint64_t size);
-/* Room that the caller fills before the next launch or upload. Kernels find its bytes at
- * `*address`. NULL if the queue has failed. */
-void *bg_part_upload_space(bg_part_input *input, uint64_t size, const void **address);
 /* The kernel address of a copy of `bytes`, which stay as they are while kernels use it. */
 const void *bg_part_upload(bg_part_input *input, const void *bytes, uint64_t size);
 void bg_part_launch(bg_part_input *input, const bg_kernel *kernel, uint64_t blocks,

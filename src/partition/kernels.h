@@ -1,5 +1,5 @@
 /* The partition kernels, each of which takes a bg_part_job, and what their host bodies share.
- * Private to this room. Any thread. */
+ * Private to this folder. Any thread. */
 #ifndef BG_PARTITION_KERNELS_H
 #define BG_PARTITION_KERNELS_H
 
@@ -7,11 +7,16 @@
 #include "kernels/partition_read.h"
 #include "partition/hash.h"
 
-/* These take a block for each stripe. */
-extern const bg_kernel bg_hash_kernel, bg_count_kernel, bg_scatter_kernel;
-/* The same for a job that bg_part_is_flat. Without the general cases they need no stack on a GPU,
- * and keep their rows in registers. */
-extern const bg_kernel bg_flat_count_kernel, bg_flat_scatter_kernel;
+/* A GPU has several builds of the kernels that read rows. They differ in the stack that they need.
+ */
+typedef enum bg_part_variant {
+    BG_PART_USUAL, /* for fields nested up to BG_PART_USUAL_DEPTH */
+    BG_PART_DEEP,
+    BG_PART_FLAT, /* for jobs that never walk a row: it has no stack, and keeps rows in registers */
+} bg_part_variant;
+
+/* These take a block for each stripe. They are indexed by variant; the hash has no flat one. */
+extern const bg_kernel bg_hash_kernels[2], bg_count_kernels[3], bg_scatter_kernels[3];
 /* These take any grid. The scan turns counts into positions and totals. Before the scatter, the
  * next writes what it does not: padding and dictionaries. After it, the last checks that every
  * cell was used up, and counts the valid rows. */
@@ -25,8 +30,8 @@ uint64_t bg_host_work_size(const bg_part_job *job);
 /* The host hashes this many rows at a time, a key at a time. */
 #define BG_HOST_BATCH 1024
 
-/* Gives the partitions of up to BG_HOST_BATCH rows of a tile, from its row `first` on. `ids` has
- * room for a whole batch. */
+/* Gives the partitions of up to BG_HOST_BATCH rows of a tile, from its row `first` on. `ids` must
+ * hold a whole batch. */
 void bg_host_partitions(const bg_part_job *job, const bg_part_tile *tile, uint32_t first,
                         uint32_t count, uint32_t *ids);
 

@@ -1,15 +1,11 @@
-/* Making a plan: the rule, the count pass, and each group's size. */
+/* Making a plan: the rule and the count pass. */
 #include "partition/state.h"
 
-#include "base/checked.h"
 #include "base/memory.h"
 #include "kernels/partition_hash.h"
-#include "partition/kernels.h"
 
 #include <inttypes.h>
 
-/* Groups may together be no larger, so that callers can add their sizes. */
-#define MAX_TOTAL ((uint64_t)1 << 62)
 /* A thread of the scan takes about this many stripes. */
 #define SCAN_SHARE 8
 #define MOST_SCAN_THREADS (1u << 21)
@@ -94,8 +90,8 @@ static barge_status run_count(bg_partition_plan *plan, const bg_part_ids *ids, b
 {
     bg_part_input *input = &plan->input;
     bg_part_job *job = &input->job;
-    bg_part_launch(input, bg_part_is_flat(plan, true) ? &bg_flat_count_kernel : &bg_count_kernel,
-                   job->num_stripes, 0);
+    bg_part_launch(input, &bg_count_kernels[bg_part_choose_variant(plan, true)], job->num_stripes,
+                   0);
     job->scan_segments = scan_segments(plan);
     uint64_t threads = (uint64_t)job->num_partitions * job->num_counters * job->scan_segments;
     bg_part_launch(input, &bg_scan_kernel, bg_part_blocks_for(input, threads / BG_WARP_SIZE + 1),
@@ -112,7 +108,7 @@ static barge_status count(bg_partition_plan *plan, const bg_part_ids *ids, barge
     plan->totals = job->totals = bg_queue_mailbox(input->queue, num_totals * sizeof *plan->totals);
     if (!plan->totals)
         return bg_queue_finish(input->queue, err);
-    BG_TRY(bg_part_size_job(input, err));
+    BG_TRY(bg_part_size_job(plan, err));
     if (bg_part_needs_count(job))
         BG_TRY(run_count(plan, ids, err));
     for (uint64_t i = 0; job->rule == BG_BY_SPLITS && i < job->num_partitions; i++)
@@ -124,78 +120,7 @@ static barge_status count(bg_partition_plan *plan, const bg_part_ids *ids, barge
         job->id_width = job->kept_width;
         job->ids_are_signed = false;
     }
-    for (uint64_t at = 0; job->num_counters > 1 && at < num_totals; at += job->num_counters)
-        BG_TRY(bg_part_check_totals(&plan->program, plan->totals + at, err));
-    /* Only a dense union without children has something to check and no counter. */
     return bg_part_check_totals(&plan->program, plan->totals, err);
-}
-
-static barge_status too_large(barge_error *err)
-{
-    return bg_fail(err, BARGE_INVALID_INPUT, "the partitions would take more than 2^62 bytes");
-}
-
-static barge_status add_up_groups(bg_partition_plan *plan, const uint32_t *group_of,
-                                  barge_error *err)
-{
-    bg_part_input *input = &plan->input;
-    bg_part_job *job = &input->job;
-    uint64_t counters = job->num_counters, num_totals = job->num_partitions * counters;
-    plan->group_of = bg_duplicate(group_of, job->num_partitions * sizeof *group_of);
-    plan->group_totals = bg_try_alloc(job->num_groups * counters, sizeof(uint64_t), err);
-    plan->origins = bg_try_alloc(num_totals, sizeof(uint64_t), err);
-    if (!plan->group_totals || !plan->origins)
-        return BARGE_NO_SPACE;
-    for (uint64_t at = 0; at < num_totals; at++) {
-        uint64_t *sum = &plan->group_totals[group_of[at / counters] * counters + at % counters];
-        plan->origins[at] = *sum;
-        if (!bg_add(*sum, plan->totals[at], sum))
-            return too_large(err);
-    }
-    job->group_of = bg_part_upload(input, plan->group_of, job->num_partitions * sizeof *group_of);
-    job->origins = bg_part_upload(input, plan->origins, num_totals * sizeof *plan->origins);
-    return BARGE_OK;
-}
-
-/* Fits the outputs to the group that has most of each. */
-static barge_status fit_outputs(bg_partition_plan *plan, barge_error *err)
-{
-    const bg_part_program *program = &plan->program;
-    uint64_t groups = plan->input.job.num_groups, counters = program->num_counters;
-    uint64_t *largest = bg_alloc(counters, sizeof *largest);
-    for (uint64_t group = 0; group < groups; group++)
-        for (uint64_t i = 0; i < counters; i++)
-            largest[i] = bg_max(largest[i], plan->group_totals[group * counters + i]);
-    barge_status status = bg_part_widen(&plan->program, largest, err);
-    for (uint32_t i = 0; i < program->num_outputs; i++) {
-        const bg_part_output *output = &program->outputs[i];
-        if (output->form != BG_OUTPUT_PLAIN && output->form != BG_OUTPUT_OFFSETS)
-            plan->largest_prepared =
-                bg_max(plan->largest_prepared, bg_part_output_size(output, largest));
-    }
-    free(largest);
-    return status;
-}
-
-static barge_status size_groups(bg_partition_plan *plan, barge_error *err)
-{
-    const bg_part_program *program = &plan->program;
-    uint64_t groups = plan->input.job.num_groups, total = 0;
-    plan->group_sizes = bg_try_alloc(groups, sizeof *plan->group_sizes, err);
-    if (!plan->group_sizes)
-        return BARGE_NO_SPACE;
-    for (uint64_t group = 0; group < groups; group++) {
-        const uint64_t *totals = plan->group_totals + group * program->num_counters;
-        uint64_t start = total;
-        for (uint32_t i = 0; i < program->num_outputs; i++) {
-            uint64_t size = bg_part_output_size(&program->outputs[i], totals);
-            if (size > MAX_TOTAL - total)
-                return too_large(err);
-            total += bg_aligned(size, BG_ALIGNMENT);
-        }
-        plan->group_sizes[group] = total - start;
-    }
-    return BARGE_OK;
 }
 
 static barge_status make(bg_partition_plan *plan, const bg_source *source,
@@ -206,11 +131,7 @@ static barge_status make(bg_partition_plan *plan, const bg_source *source,
     BG_TRY(use_rule(plan, rule, ids, err));
     BG_TRY(bg_part_program_make(&plan->program, &plan->input, err));
     BG_TRY(count(plan, ids, err));
-    plan->group_totals = plan->totals;
-    if (rule->group_of)
-        BG_TRY(add_up_groups(plan, rule->group_of, err));
-    BG_TRY(fit_outputs(plan, err));
-    return size_groups(plan, err);
+    return bg_part_lay_out_groups(plan, rule->group_of, err);
 }
 
 barge_status bg_partition_plan_create(const bg_source *source, const bg_partition_rule *rule,
@@ -257,9 +178,19 @@ uint64_t bg_partition_bytes(const bg_partition_plan *plan, uint32_t partition)
     return bytes;
 }
 
+bool bg_partition_counts_nulls(const bg_partition_plan *plan)
+{
+    return plan->program.num_bitmaps != 0;
+}
+
+uint64_t bg_partition_manifest_bound(const bg_partition_plan *plan)
+{
+    return plan->manifest_bound;
+}
+
 uint64_t bg_partition_scratch_bytes(const bg_partition_plan *plan)
 {
-    return plan->input.scratch_bytes;
+    return plan->input.copied_bytes + bg_queue_scratch_bytes(plan->input.queue);
 }
 
 void bg_partition_plan_free(bg_partition_plan *plan)

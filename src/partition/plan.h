@@ -65,15 +65,27 @@ typedef struct bg_group_target {
 barge_status bg_partition_plan_run(bg_partition_plan *plan, const bg_group_target *targets,
                                    barge_error *err);
 
-/* The two halves of that, between which the caller can write manifests while the device works.
- * `targets` is borrowed until the finish, which follows every start and reports its failure. */
-void bg_partition_plan_start(bg_partition_plan *plan, const bg_group_target *targets);
+/* The two halves of that, between which the caller can write manifests while the device works. The
+ * finish follows every start that succeeds, and `targets` is borrowed until then. */
+barge_status bg_partition_plan_start(bg_partition_plan *plan, const bg_group_target *targets,
+                                     barge_error *err);
 barge_status bg_partition_plan_finish(bg_partition_plan *plan, barge_error *err);
 
-/* Appends a group's manifest, once the plan has started. It holds only if the plan succeeds. If any
- * column may have nulls, this finishes the plan first, which counts them. */
-barge_status bg_partition_manifest(bg_partition_plan *plan, uint32_t group, bg_writer *manifest,
+/* Whether any column may have nulls. Their counts are known only once the plan has finished. */
+bool bg_partition_counts_nulls(const bg_partition_plan *plan);
+
+/* Replaces the contents of `out` by a group's manifest, which holds only if the plan succeeds. A
+ * plan that counts nulls must have finished. */
+barge_status bg_partition_manifest(const bg_partition_plan *plan, uint32_t group, bg_writer *out,
                                    barge_error *err);
+
+/* The same in two steps, of which only the second waits for null counts. `manifest` borrows
+ * `bytes`, which are 8-byte aligned and bg_partition_manifest_bound long. The caller checks its
+ * size. */
+void bg_partition_describe(const bg_partition_plan *plan, uint32_t group, uint8_t *bytes,
+                           bg_manifest *manifest);
+void bg_partition_seal(const bg_partition_plan *plan, uint32_t group, const bg_manifest *manifest);
+uint64_t bg_partition_manifest_bound(const bg_partition_plan *plan);
 
 /* The working memory that the plan has taken so far on the source's device, in bytes. */
 uint64_t bg_partition_scratch_bytes(const bg_partition_plan *plan);

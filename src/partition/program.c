@@ -94,16 +94,16 @@ static bool may_have_nulls(const bg_part_input *input, uint32_t field)
 
 static void add_leaf(bg_part_program *program, uint32_t field)
 {
-    const bg_field *of = &program->input->schema.fields[field];
-    if (of->layout == BG_LAYOUT_BITS) {
+    const bg_field *record = &program->input->schema.fields[field];
+    if (record->layout == BG_LAYOUT_BITS) {
         add_copy(program, field, 1, BG_COPY_BITS, BG_OUTPUT_BITS, 0);
-    } else if (of->layout == BG_LAYOUT_FIXED || of->layout == BG_LAYOUT_DICTIONARY) {
-        add_copy(program, field, 1, BG_COPY_FIXED, BG_OUTPUT_PLAIN, of->width);
-    } else if (of->layout != BG_LAYOUT_NULL) {
+    } else if (record->layout == BG_LAYOUT_FIXED || record->layout == BG_LAYOUT_DICTIONARY) {
+        add_copy(program, field, 1, BG_COPY_FIXED, BG_OUTPUT_PLAIN, record->width);
+    } else if (record->layout != BG_LAYOUT_NULL) {
         uint32_t bytes =
-            of->layout == BG_LAYOUT_VIEW
+            record->layout == BG_LAYOUT_VIEW
                 ? add_copy(program, field, 1, BG_COPY_VIEWS, BG_OUTPUT_PLAIN, 16)
-                : add_copy(program, field, 1, BG_COPY_BYTES, BG_OUTPUT_OFFSETS, of->width);
+                : add_copy(program, field, 1, BG_COPY_BYTES, BG_OUTPUT_OFFSETS, record->width);
         program->recipes[field].outputs[2] = add_output(program, BG_OUTPUT_PLAIN, bytes, 1, 1);
     }
 }
@@ -112,28 +112,28 @@ static void add_leaf(bg_part_program *program, uint32_t field)
 static void add_nested(bg_part_program *program, uint32_t field)
 {
     const bg_schema *schema = &program->input->schema;
-    const bg_field *of = &schema->fields[field];
+    const bg_field *record = &schema->fields[field];
     bg_part_recipe *recipes = program->recipes;
     uint32_t counter = recipes[field].counter;
-    uint64_t scale = keeps_scale(of->layout) ? recipes[field].scale : 1;
-    if (of->layout == BG_LAYOUT_FIXED_LIST && !bg_multiply(scale, of->width, &scale))
+    uint64_t scale = keeps_scale(record->layout) ? recipes[field].scale : 1;
+    if (record->layout == BG_LAYOUT_FIXED_LIST && !bg_multiply(scale, record->width, &scale))
         scale = UINT64_MAX; /* no chunk with an item of it has passed the checks */
-    if (of->layout == BG_LAYOUT_SPARSE_UNION || of->layout == BG_LAYOUT_DENSE_UNION)
+    if (record->layout == BG_LAYOUT_SPARSE_UNION || record->layout == BG_LAYOUT_DENSE_UNION)
         add_copy(program, field, 1, BG_COPY_FIXED, BG_OUTPUT_PLAIN, 1);
-    if (of->layout == BG_LAYOUT_LIST)
-        counter = add_copy(program, field, 1, BG_COPY_LIST, BG_OUTPUT_OFFSETS, of->width);
-    if (of->layout == BG_LAYOUT_LIST_VIEW)
-        counter = add_copy(program, field, 1, BG_COPY_LIST_VIEW, BG_OUTPUT_PLAIN, of->width);
-    if (of->layout == BG_LAYOUT_LIST_VIEW || of->layout == BG_LAYOUT_DENSE_UNION)
-        add_buffer(program, field, 2, BG_OUTPUT_PLAIN, of->width ? of->width : 4);
-    if (of->layout == BG_LAYOUT_RUN_END) {
-        uint32_t ends = add_output(program, BG_OUTPUT_PLAIN, 0, 1, of[1].width);
+    if (record->layout == BG_LAYOUT_LIST)
+        counter = add_copy(program, field, 1, BG_COPY_LIST, BG_OUTPUT_OFFSETS, record->width);
+    if (record->layout == BG_LAYOUT_LIST_VIEW)
+        counter = add_copy(program, field, 1, BG_COPY_LIST_VIEW, BG_OUTPUT_PLAIN, record->width);
+    if (record->layout == BG_LAYOUT_LIST_VIEW || record->layout == BG_LAYOUT_DENSE_UNION)
+        add_buffer(program, field, 2, BG_OUTPUT_PLAIN, record->width ? record->width : 4);
+    if (record->layout == BG_LAYOUT_RUN_END) {
+        uint32_t ends = add_output(program, BG_OUTPUT_PLAIN, 0, 1, record[1].width);
         counter = add_task(program, field, BG_COPY_RUN_ENDS, ends, field + 1);
         program->outputs[ends].counter = counter;
         recipes[field + 1].outputs[1] = ends;
     }
     BG_EACH_CHILD (child, schema, field) {
-        if (of->layout == BG_LAYOUT_DENSE_UNION)
+        if (record->layout == BG_LAYOUT_DENSE_UNION)
             counter =
                 add_task(program, field, BG_COPY_UNION_OFFSETS, recipes[field].outputs[2], child);
         recipes[child].counter = counter;
@@ -152,7 +152,7 @@ static barge_status add_dictionary(bg_part_program *program, uint32_t field, bar
     program->outputs[recipe->values_output].dictionary =
         bg_kernel_address(storage->device, storage->data);
     program->num_value_extents += recipe->values->manifest.num_extents;
-    input->scratch_bytes += size;
+    input->copied_bytes += size;
     return BARGE_OK;
 }
 
@@ -169,22 +169,26 @@ barge_status bg_part_program_make(bg_part_program *program, bg_part_input *input
     program->recipes = bg_alloc(schema->num_fields, sizeof *program->recipes);
     program->tasks = bg_alloc(schema->num_fields, 3 * sizeof *program->tasks);
     program->outputs = bg_alloc(schema->num_fields, 3 * sizeof *program->outputs);
+    program->bitmap_fields = bg_alloc(schema->num_fields, sizeof *program->bitmap_fields);
     for (uint32_t field = 0; field < schema->num_fields; field++)
         for (int slot = 0; slot < 3; slot++)
             program->recipes[field].outputs[slot] = BG_NO_OUTPUT;
     program->recipes->scale = 1;
     for (uint32_t field = 0, next; field < schema->num_fields; field = next) {
-        const bg_field *of = &schema->fields[field];
-        next = of->layout == BG_LAYOUT_DICTIONARY ? of->end : field + 1;
-        if (schema->fields[of->parent].layout == BG_LAYOUT_RUN_END && field == of->parent + 1)
+        const bg_field *record = &schema->fields[field];
+        next = record->layout == BG_LAYOUT_DICTIONARY ? record->end : field + 1;
+        if (schema->fields[record->parent].layout == BG_LAYOUT_RUN_END &&
+            field == record->parent + 1)
             continue;
-        if (may_have_nulls(input, field))
+        if (may_have_nulls(input, field)) {
+            program->bitmap_fields[program->num_bitmaps] = field;
             add_copy(program, field, 0, BG_COPY_VALIDITY, BG_OUTPUT_VALIDITY, 0);
-        if (of->layout < BG_LAYOUT_LIST || of->layout == BG_LAYOUT_DICTIONARY)
+        }
+        if (record->layout < BG_LAYOUT_LIST || record->layout == BG_LAYOUT_DICTIONARY)
             add_leaf(program, field);
         else
             add_nested(program, field);
-        if (of->layout == BG_LAYOUT_DICTIONARY)
+        if (record->layout == BG_LAYOUT_DICTIONARY)
             BG_TRY(add_dictionary(program, field, err));
     }
     input->job.paths = bg_part_upload(input, program->paths.data, program->paths.size);
@@ -201,9 +205,7 @@ void bg_part_program_free(bg_part_program *program)
     free(program->recipes);
     free(program->tasks);
     free(program->outputs);
-    free(program->places);
-    free(program->nodes);
-    free(program->extents);
+    free(program->bitmap_fields);
     bg_writer_free(&program->paths);
     bg_schema_builder_free(&program->widened);
 }
@@ -215,22 +217,34 @@ static uint64_t length_of(const bg_part_program *program, uint32_t field, const 
     return bg_multiply(totals[recipe->counter], recipe->scale, &length) ? length : UINT64_MAX;
 }
 
+static bool has_known_type_ids(const bg_part_program *program, uint32_t field,
+                               const uint64_t *totals)
+{
+    uint64_t known = 0;
+    BG_EACH_CHILD (child, &program->input->schema, field)
+        known += length_of(program, child, totals);
+    return known == length_of(program, field, totals);
+}
+
 barge_status bg_part_check_totals(const bg_part_program *program, const uint64_t *totals,
                                   barge_error *err)
 {
     const bg_schema *schema = &program->input->schema;
-    for (uint32_t i = 0; i < program->num_tasks; i++) {
-        const bg_part_task *task = &program->tasks[i];
-        if (task->items && totals[task->items] != length_of(program, task->field, totals))
-            return bg_part_fail_changed(err);
-        if (task->action != BG_COPY_FIXED ||
-            schema->fields[task->field].layout != BG_LAYOUT_DENSE_UNION)
+    const uint64_t *end =
+        totals + (uint64_t)program->input->job.num_partitions * program->num_counters;
+    for (const bg_part_task *task = program->tasks; task < program->tasks + program->num_tasks;
+         task++) {
+        bool has_type_ids = task->action == BG_COPY_FIXED &&
+                            schema->fields[task->field].layout == BG_LAYOUT_DENSE_UNION;
+        if (!task->items && !has_type_ids)
             continue;
-        uint64_t known = 0;
-        BG_EACH_CHILD (child, schema, task->field)
-            known += length_of(program, child, totals);
-        if (known != length_of(program, task->field, totals))
-            return bg_fail_column(err, schema, task->field, "a type id is not one of its union's");
+        for (const uint64_t *own = totals; own < end; own += program->num_counters) {
+            if (task->items && own[task->items] != length_of(program, task->field, own))
+                return bg_part_fail_changed(err);
+            if (has_type_ids && !has_known_type_ids(program, task->field, own))
+                return bg_fail_column(err, schema, task->field,
+                                      "a type id is not one of its union's");
+        }
     }
     return BARGE_OK;
 }

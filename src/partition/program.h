@@ -1,5 +1,5 @@
-/* What a schema needs copied: its tasks, counters and outputs, and how totals give a group's sizes
- * and manifest. Private to this room. One thread at a time. */
+/* What a schema needs copied: its tasks, counters and outputs, and how totals give a group's sizes.
+ * Private to this folder. One thread at a time. */
 #ifndef BG_PARTITION_PROGRAM_H
 #define BG_PARTITION_PROGRAM_H
 
@@ -24,36 +24,29 @@ typedef struct bg_part_program {
     bg_part_recipe *recipes; /* for each field */
     bg_part_task *tasks;
     bg_part_output *outputs;
+    uint32_t *bitmap_fields; /* the field whose validity each bitmap is */
     bg_writer paths;
     uint32_t num_tasks, num_outputs, num_counters, num_bitmaps;
     uint64_t num_value_extents; /* of all the dictionaries' values */
     bg_schema schema; /* of the groups: the input's, or `widened` */
     bg_schema_builder widened;
-    /* The parts of the manifest being written, which each group uses again. */
-    bg_extent *places;
-    bg_node *nodes;
-    bg_extent *extents;
-    size_t extent_capacity;
 } bg_part_program;
 
 /* Borrows `input`, and gives its job the tasks. The caller frees `program` even after a failure. */
 barge_status bg_part_program_make(bg_part_program *program, bg_part_input *input, barge_error *err);
 void bg_part_program_free(bg_part_program *program);
 
-/* Clears `is_flat` where strings have turned out too large. `totals` are those of every partition.
- */
+/* These two take the totals of every partition, which have an entry for each counter. The first
+ * clears `is_flat` where strings have turned out too large. The second checks that counters which
+ * tally the same items agree. */
 void bg_part_limit_flat_strings(bg_part_program *program, const uint64_t *totals);
-
-/* Below, `totals` has an entry for each counter. */
-
-/* Checks that counters which tally the same items agree. */
 barge_status bg_part_check_totals(const bg_part_program *program, const uint64_t *totals,
                                   barge_error *err);
 
 /* Makes offsets and run ends wide enough for the `largest` total of each counter in any group. */
 barge_status bg_part_widen(bg_part_program *program, const uint64_t *largest, barge_error *err);
 
-/* Without padding. UINT64_MAX if it is absurd. */
+/* An output's size in a group with these totals, without padding. UINT64_MAX if that overflows. */
 static inline uint64_t bg_part_output_size(const bg_part_output *output, const uint64_t *totals)
 {
     uint64_t items, size;
@@ -66,10 +59,5 @@ static inline uint64_t bg_part_output_size(const bg_part_output *output, const u
     items += output->form == BG_OUTPUT_OFFSETS && items;
     return bg_multiply(items, output->width, &size) ? size : UINT64_MAX;
 }
-
-/* A group's valid rows in bitmap i are at `valid_counts[i * pitch]`. */
-barge_status bg_part_write_manifest(bg_part_program *program, const uint64_t *totals,
-                                    const uint64_t *valid_counts, size_t pitch, bg_writer *out,
-                                    barge_error *err);
 
 #endif

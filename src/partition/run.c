@@ -1,10 +1,6 @@
 /* Running a plan. */
 #include "partition/state.h"
 
-#include "base/checked.h"
-#include "base/memory.h"
-#include "partition/kernels.h"
-
 /* An output this large will have left the host's caches before anyone reads it. */
 #define UNCACHED_SIZE (16 * BG_MIB)
 /* What one warp zeroes, copies or counts of a target, if there are warps to spare. */
@@ -15,49 +11,51 @@ static bool is_staged(const bg_partition_plan *plan, uint32_t group)
     return plan->group_sizes[group] && plan->targets[group].device != plan->input.source->device;
 }
 
-/* Groups for other devices lie one after another in the staging memory. */
-static void place_outputs(bg_partition_plan *plan, bg_part_target *table)
+/* Moves each group's places from address 0 to its buffer. Groups for other devices lie one after
+ * another in the staging memory. */
+static void place_groups(bg_partition_plan *plan)
 {
     bg_part_job *job = &plan->input.job;
-    const bg_part_output *outputs = plan->program.outputs;
     uint64_t groups = job->num_groups, num_outputs = job->num_outputs, total = 0;
+    bg_part_target *firsts = plan->places;
     uint8_t *staging = plan->staging;
-    for (uint64_t group = 0; group < groups; group++) {
+    for (uint32_t group = 0; num_outputs && group < groups; group++) {
         uint8_t *buffer = plan->group_sizes[group] ? plan->targets[group].buffer : NULL;
         BG_ASSERT((buffer || !plan->group_sizes[group]) && (uintptr_t)buffer % 16 == 0);
-        if (is_staged(plan, (uint32_t)group)) {
+        if (is_staged(plan, group)) {
             buffer = staging;
             staging += plan->group_sizes[group];
         }
-        uintptr_t at = (uintptr_t)bg_kernel_address(plan->input.source->device, buffer);
-        const uint64_t *totals = plan->group_totals + group * job->num_counters;
-        for (uint64_t i = 0; i < num_outputs; i++) {
-            uint64_t size = bg_part_output_size(&outputs[i], totals);
-            table[i * groups + group] = (bg_part_target){(uint8_t *)at, size};
-            at += bg_aligned(size, BG_ALIGNMENT);
-        }
+        firsts[group].data = bg_kernel_address(plan->input.source->device, buffer);
         total += plan->group_sizes[group];
+    }
+    for (uint64_t output = 1; output < num_outputs; output++) {
+        bg_part_target *places = firsts + output * groups;
+        for (uint64_t group = 0; group < groups; group++)
+            places[group].data =
+                (uint8_t *)((uintptr_t)firsts[group].data + (uintptr_t)places[group].data);
     }
     uint64_t warps = bg_part_blocks_for(&plan->input, UINT32_MAX) * BG_PART_WARPS;
     job->slices = (uint32_t)bg_min(plan->largest_prepared / SLICE_SIZE, warps / groups) + 1;
     job->bypass_cache = total >= UNCACHED_SIZE;
 }
 
-/* Only what the scatter reads from the source a second time can differ from its count. */
+/* The cells need checking only if the scatter has read keys or offsets from the source again, since
+ * those may have changed after the count. */
 static void queue_review(bg_partition_plan *plan, uint64_t warps)
 {
     bg_part_input *input = &plan->input;
     bg_part_job *job = &input->job;
     uint64_t counts_size = (uint64_t)plan->program.num_bitmaps * job->num_groups * sizeof(uint64_t);
-    if (job->rule != BG_BY_HASH && job->num_counters == 1)
-        job->cells_per_counter = 0;
-    if (!counts_size && !job->cells_per_counter)
+    job->reviews_cells = job->rule == BG_BY_HASH || job->num_counters > 1;
+    if (!counts_size && !job->reviews_cells)
         return;
-    void *counts = counts_size ? bg_part_scratch(input, counts_size) : NULL;
+    void *counts = counts_size ? bg_queue_scratch(input->queue, counts_size) : NULL;
     plan->valid_counts = counts_size ? bg_queue_mailbox(input->queue, counts_size) : NULL;
     bg_queue_fill(input->queue, counts, 0, counts_size);
     job->valid_counts = bg_kernel_address(input->source->device, counts);
-    warps = bg_max(warps, job->num_counters * job->cells_per_counter / BG_WARP_SIZE + 1);
+    if (job->reviews_cells)
+        warps = bg_max(warps, job->num_counters * job->cells_per_counter / BG_WARP_SIZE + 1);
     bg_part_launch(input, &bg_review_kernel, bg_part_blocks_for(input, warps), 0);
     bg_queue_download(input->queue, plan->valid_counts, counts, counts_size);
 }
@@ -66,21 +64,11 @@ static void queue_scatter(bg_partition_plan *plan)
 {
     bg_part_input *input = &plan->input;
     bg_part_job *job = &input->job;
-    job->num_outputs = plan->program.num_outputs;
-    uint64_t num_targets = (uint64_t)job->num_outputs * job->num_groups;
-    const void *address;
-    bg_part_target *table = bg_part_upload_space(input, num_targets * sizeof *table, &address);
-    if (!table)
-        return;
-    place_outputs(plan, table);
-    job->targets = address;
-    job->outputs =
-        bg_part_upload(input, plan->program.outputs, job->num_outputs * sizeof *job->outputs);
-    uint64_t warps = num_targets * job->slices;
+    uint64_t warps = (uint64_t)job->num_outputs * job->num_groups * job->slices;
     bg_part_launch(input, &bg_prepare_kernel, bg_part_blocks_for(input, warps), 0);
-    bg_part_launch(
-        input, bg_part_is_flat(plan, false) ? &bg_flat_scatter_kernel : &bg_scatter_kernel,
-        job->num_stripes, bg_part_is_on_gpu(input) ? bg_part_shared_bytes(job->tile_rows) : 0);
+    bg_part_launch(input, &bg_scatter_kernels[bg_part_choose_variant(plan, false)],
+                   job->num_stripes,
+                   bg_part_is_on_gpu(input) ? bg_part_shared_bytes(job->tile_rows) : 0);
     queue_review(plan, warps);
 }
 
@@ -107,52 +95,37 @@ static barge_status deliver(const bg_partition_plan *plan, barge_error *err)
     return BARGE_OK;
 }
 
-void bg_partition_plan_start(bg_partition_plan *plan, const bg_group_target *targets)
+barge_status bg_partition_plan_start(bg_partition_plan *plan, const bg_group_target *targets,
+                                     barge_error *err)
 {
     BG_ASSERT(plan->state == BG_PLAN_COUNTED);
-    plan->state = BG_PLAN_RUNNING;
     plan->targets = targets;
     uint64_t staged = 0;
     for (uint32_t group = 0; group < plan->input.job.num_groups; group++)
         staged += is_staged(plan, group) ? plan->group_sizes[group] : 0;
-    plan->input.scratch_bytes += staged;
-    if (staged && bg_pool_alloc(plan->input.source->device, staged, (void **)&plan->staging,
-                                &plan->outcome) != BARGE_OK)
-        plan->state = BG_PLAN_FINISHED;
-    else
-        queue_scatter(plan);
+    plan->input.copied_bytes += staged;
+    if (staged)
+        BG_TRY(bg_pool_alloc(plan->input.source->device, staged, (void **)&plan->staging, err));
+    plan->state = BG_PLAN_RUNNING;
+    place_groups(plan);
+    queue_scatter(plan);
+    return BARGE_OK;
 }
 
 barge_status bg_partition_plan_finish(bg_partition_plan *plan, barge_error *err)
 {
-    BG_ASSERT(plan->state != BG_PLAN_COUNTED);
-    barge_error *outcome = &plan->outcome;
-    if (plan->state == BG_PLAN_RUNNING) {
-        plan->state = BG_PLAN_FINISHED;
-        outcome->status = bg_part_finish(&plan->input, outcome);
-        if (outcome->status == BARGE_OK && plan->staging)
-            outcome->status = deliver(plan, outcome);
-        bg_pool_free(plan->input.source->device, plan->staging);
-        plan->staging = NULL;
-    }
-    return outcome->status == BARGE_OK ? BARGE_OK : bg_error_copy(err, outcome);
+    BG_ASSERT(plan->state == BG_PLAN_RUNNING);
+    plan->state = BG_PLAN_FINISHED;
+    barge_status status = bg_part_finish(&plan->input, err);
+    if (status == BARGE_OK && plan->staging)
+        status = deliver(plan, err);
+    bg_pool_free(plan->input.source->device, plan->staging);
+    return status;
 }
 
 barge_status bg_partition_plan_run(bg_partition_plan *plan, const bg_group_target *targets,
                                    barge_error *err)
 {
-    bg_partition_plan_start(plan, targets);
+    BG_TRY(bg_partition_plan_start(plan, targets, err));
     return bg_partition_plan_finish(plan, err);
-}
-
-barge_status bg_partition_manifest(bg_partition_plan *plan, uint32_t group, bg_writer *manifest,
-                                   barge_error *err)
-{
-    const bg_part_job *job = &plan->input.job;
-    BG_ASSERT(plan->state != BG_PLAN_COUNTED && group < job->num_groups);
-    if (plan->program.num_bitmaps)
-        BG_TRY(bg_partition_plan_finish(plan, err));
-    return bg_part_write_manifest(
-        &plan->program, plan->group_totals + (uint64_t)group * job->num_counters,
-        plan->valid_counts ? plan->valid_counts + group : NULL, job->num_groups, manifest, err);
 }

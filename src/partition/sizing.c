@@ -1,10 +1,7 @@
 /* How the work is cut, within the scratch that a plan may take. */
 #include "partition/state.h"
 
-#include "base/checked.h"
-#include "base/memory.h"
 #include "kernels/partition_hash.h"
-#include "partition/kernels.h"
 
 /* Shares of the input's size, which together stay under 15%. */
 #define KEPT_IDS_SHARE 14
@@ -21,23 +18,16 @@
 #define MAX_STRIPES 65536
 
 /* The input's size, leaving out what only the data can tell. */
-static uint64_t known_size(const bg_part_input *input)
+static uint64_t known_size(const bg_part_program *program)
 {
-    double size = 0;
-    double *scales = bg_alloc(input->schema.num_fields, sizeof *scales);
-    scales[0] = (double)input->job.num_rows;
-    for (uint32_t field = 1; field < input->schema.num_fields; field++) {
-        const bg_field *of = &input->schema.fields[field];
-        const bg_field *parent = &input->schema.fields[of->parent];
-        if (parent->layout == BG_LAYOUT_STRUCT || parent->layout == BG_LAYOUT_SPARSE_UNION)
-            scales[field] = scales[of->parent];
-        else if (parent->layout == BG_LAYOUT_FIXED_LIST)
-            scales[field] = scales[of->parent] * (double)parent->width;
-        if (of->layout != BG_LAYOUT_FIXED_LIST)
-            size += scales[field] * (double)of->width;
+    uint64_t size = 0;
+    for (uint32_t i = 0; i < program->num_outputs; i++) {
+        const bg_part_output *output = &program->outputs[i];
+        if (!output->counter && output->form <= BG_OUTPUT_OFFSETS)
+            size += bg_min(bg_part_output_size(output, &program->input->job.num_rows),
+                           INT64_MAX - size);
     }
-    free(scales);
-    return size < (double)INT64_MAX ? (uint64_t)size : INT64_MAX;
+    return size;
 }
 
 static barge_status choose_gpu_tile(bg_part_input *input, barge_error *err)
@@ -76,11 +66,12 @@ static void choose_stripes(bg_part_input *input, uint64_t size)
     job->cells_per_counter = (job->num_stripes - 1) * job->cell_pitch + job->num_partitions;
 }
 
-barge_status bg_part_size_job(bg_part_input *input, barge_error *err)
+barge_status bg_part_size_job(bg_partition_plan *plan, barge_error *err)
 {
+    bg_part_input *input = &plan->input;
     bg_part_job *job = &input->job;
     const bg_device *device = input->source->device;
-    uint64_t size = known_size(input);
+    uint64_t size = known_size(&plan->program);
     if (bg_part_is_on_gpu(input)) {
         BG_TRY(choose_gpu_tile(input, err));
     } else {
@@ -88,18 +79,19 @@ barge_status bg_part_size_job(bg_part_input *input, barge_error *err)
         uint64_t wanted = bg_max((uint64_t)job->num_partitions * HOST_RUN, LEAST_HOST_TILE);
         job->tile_rows =
             (uint32_t)bg_min(bg_min(affordable, job->num_rows + 1), bg_min(wanted, BG_HOST_TILE));
-        job->work = bg_kernel_address(device, bg_part_scratch(input, bg_host_work_size(job)));
+        job->work =
+            bg_kernel_address(device, bg_queue_scratch(input->queue, bg_host_work_size(job)));
     }
     choose_stripes(input, size);
     /* Keeping the ids saves hashing twice. The caller's must be kept, as they are not borrowed. */
     job->kept_width = job->num_partitions <= 1u << 8 ? 1 : job->num_partitions <= 1u << 16 ? 2 : 4;
     uint64_t kept = job->num_rows * job->kept_width;
     if (job->rule == BG_BY_IDS || (job->rule == BG_BY_HASH && kept <= size / KEPT_IDS_SHARE))
-        job->kept_ids = bg_kernel_address(device, bg_part_scratch(input, kept));
+        job->kept_ids = bg_kernel_address(device, bg_queue_scratch(input->queue, kept));
     if (!bg_part_needs_count(job))
         return BARGE_OK;
     uint64_t cells_size = job->num_counters * job->cells_per_counter * sizeof(bg_part_cell);
-    void *cells = bg_part_scratch(input, cells_size);
+    void *cells = bg_queue_scratch(input->queue, cells_size);
     bg_queue_fill(input->queue, cells, 0, cells_size);
     job->cells = bg_kernel_address(device, cells);
     return BARGE_OK;
@@ -117,14 +109,14 @@ static bool has_flat_rule(const bg_part_input *input)
     return job->num_keys == 1;
 }
 
-bool bg_part_is_flat(const bg_partition_plan *plan, bool for_count)
+bg_part_variant bg_part_choose_variant(const bg_partition_plan *plan, bool for_count)
 {
     for (uint32_t i = 0; i < plan->program.num_tasks; i++) {
         const bg_part_task *task = &plan->program.tasks[i];
         if (!task->is_flat && (!for_count || task->items || task->payload))
-            return false;
+            return plan->input.variant;
     }
-    return has_flat_rule(&plan->input);
+    return has_flat_rule(&plan->input) ? BG_PART_FLAT : plan->input.variant;
 }
 
 uint64_t bg_part_blocks_for(const bg_part_input *input, uint64_t warps)

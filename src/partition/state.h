@@ -1,11 +1,11 @@
-/* The inside of a bg_partition_plan. Private to this room. */
+/* The inside of a bg_partition_plan. Private to this folder. */
 #ifndef BG_PARTITION_STATE_H
 #define BG_PARTITION_STATE_H
 
 #include "partition/program.h"
 
-/* Every array is on the host. Those that kernels fill are mailboxes of the input's queue, and the
- * plan owns the rest. */
+/* Every array is on the host. `totals`, `places` and `valid_counts` belong to the input's queue,
+ * and the plan owns the rest. */
 struct bg_partition_plan {
     bg_part_input input;
     bg_part_program program;
@@ -14,12 +14,13 @@ struct bg_partition_plan {
     uint64_t *totals, *origins; /* [partition][counter] */
     uint64_t *group_totals; /* [group][counter]; the same array as `totals` without `group_of` */
     uint64_t *group_sizes;
+    bg_part_target *places; /* the job's `targets`; until the start, each group is at address 0 */
     uint64_t largest_prepared; /* the size of the largest bitmap or dictionary of any group */
     const bg_group_target *targets; /* the caller's, while the plan runs */
     uint8_t *staging; /* on the source's device, for the groups that go to others */
     uint64_t *valid_counts;
     enum { BG_PLAN_COUNTED, BG_PLAN_RUNNING, BG_PLAN_FINISHED } state;
-    barge_error outcome; /* once it has finished */
+    uint64_t manifest_bound;
 };
 
 /* Splits tell their own rows, so they need a count only for what else has a counter. */
@@ -28,12 +29,15 @@ static inline bool bg_part_needs_count(const bg_part_job *job)
     return job->rule != BG_BY_SPLITS || job->num_counters > 1;
 }
 
-/* Chooses the job's stripes and tiles, and takes the scratch that the count needs. */
-barge_status bg_part_size_job(bg_part_input *input, barge_error *err);
+/* Sums the counted partitions into groups, each of which gets the outputs in order, padded. */
+barge_status bg_part_lay_out_groups(bg_partition_plan *plan, const uint32_t *group_of,
+                                    barge_error *err);
 
-/* Whether the job's rule is now one that needs no walk of a row, and every task is flat, or for
- * the count every task that has a counter. */
-bool bg_part_is_flat(const bg_partition_plan *plan, bool for_count);
+/* Chooses the job's stripes and tiles, and takes the scratch that the count needs. */
+barge_status bg_part_size_job(bg_partition_plan *plan, barge_error *err);
+
+/* The variant of the count, or of the scatter, that the job needs as it now stands. */
+bg_part_variant bg_part_choose_variant(const bg_partition_plan *plan, bool for_count);
 
 /* Enough blocks for `warps` warps, within reason: a kernel that takes any grid loops. */
 uint64_t bg_part_blocks_for(const bg_part_input *input, uint64_t warps);

@@ -32,12 +32,15 @@ static void partition(void *arg)
         s->targets[i] = (bg_group_target){s->sample.source.device, next};
         next += bg_partition_group_size(plan, i);
     }
-    bg_partition_plan_start(plan, s->targets);
+    bool counts_nulls = bg_partition_counts_nulls(plan);
+    BENCH_OK(bg_partition_plan_start(plan, s->targets, &err));
+    if (counts_nulls)
+        BENCH_OK(bg_partition_plan_finish(plan, &err));
     for (uint32_t i = 0; i < s->rule.num_partitions; i++) {
-        s->manifests[i].size = 0;
         BENCH_OK(bg_partition_manifest(plan, i, &s->manifests[i], &err));
     }
-    BENCH_OK(bg_partition_plan_finish(plan, &err));
+    if (!counts_nulls)
+        BENCH_OK(bg_partition_plan_finish(plan, &err));
     s->scratch = bg_partition_scratch_bytes(plan);
     bg_partition_plan_free(plan);
 }

@@ -1,7 +1,8 @@
 """Each kernel's registers, stack and spills, as the compiler reported them in this build.
 
 With more than 64 registers, a multiprocessor holds too few threads to keep its memory busy. The
-driver reserves the largest stack for every thread that the GPU can hold.
+driver reserves the largest stack that has run, and at least 1 KiB, for every thread that the GPU
+can hold.
 """
 
 import os
@@ -13,9 +14,12 @@ import pytest
 REGISTERS = 64
 # Bytes of stack, and of spilled registers. A kernel that is not here may have neither.
 WALKS_ROWS = {
-    "bg_partition_hash": (1344, 0),
-    "bg_partition_count": (1408, 448),
-    "bg_partition_scatter": (1408, 256),
+    "bg_partition_hash": (256, 0),
+    "bg_partition_count": (320, 448),
+    "bg_partition_scatter": (448, 256),
+    "bg_partition_hash_deep": (1344, 0),
+    "bg_partition_count_deep": (1408, 448),
+    "bg_partition_scatter_deep": (1408, 256),
 }
 USAGE = re.compile(
     r"entry function '(\w+)' for 'sm_(?:80|90)'\n.*\n"

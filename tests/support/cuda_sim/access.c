@@ -32,7 +32,7 @@ extern const char _end[] __attribute__((visibility("hidden")));
 sim_phases sim_now;
 
 static range stacks, parameters, dynamic_shared;
-static history *static_history, dynamic_history[SIM_SHARED_BYTES];
+static history *static_history, dynamic_history[SIM_SHARED_BYTES(0)];
 static const sim_allocation *cache[CACHE_SIZE];
 
 void sim_watch(const sim_launch *launch, const void *all_stacks, size_t stacks_size)

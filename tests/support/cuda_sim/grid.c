@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #define STACK_SIZE (64 * BG_KIB + 320) /* staggered, to spread the stacks over the cache */
-#define SHARED_ROOM (128 * BG_KIB)
+#define SHARED_ROOM (256 * BG_KIB) /* whole pages that hold any GPU's shared memory */
 #define UNDEFINED_VALUE ((int64_t)0xa5a5a5a5a5a5a5a5u)
 
 /* Other fibers run during such a call, so the compiler may assume nothing of what it changes. */

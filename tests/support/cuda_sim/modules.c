@@ -66,7 +66,8 @@ CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int v
 {
     SIM_ENTER(CONTEXT);
     SIM_REQUIRE(attrib == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, INVALID_VALUE);
-    SIM_REQUIRE(hfunc && value >= 0 && value <= SIM_SHARED_BYTES, INVALID_VALUE);
+    SIM_REQUIRE(hfunc && value >= 0 && value <= SIM_SHARED_BYTES(hfunc->context->gpu),
+                INVALID_VALUE);
     hfunc->max_shared_bytes = (unsigned)value;
     return CUDA_SUCCESS;
 }

@@ -16,7 +16,8 @@
 
 #define SIM_GPUS 2
 #define SIM_MEMORY (16 * BG_GIB)
-#define SIM_SHARED_BYTES (99 * 1024)
+/* The first GPU has an H100's shared memory, and the second an L4's. */
+#define SIM_SHARED_BYTES(gpu) ((gpu) ? 99 * 1024 : 227 * 1024)
 #define SIM_DEFAULT_SHARED_BYTES (48 * 1024)
 #define SIM_WARP_SIZE 32
 #define SIM_MAX_THREADS 1024

@@ -3,6 +3,7 @@
 #include "tests/unit/partition/parting.h"
 
 #include "device/ops.h"
+#include "kernels/partition_job.h"
 
 enum { ROWS = 600 };
 
@@ -12,10 +13,14 @@ typedef struct cost {
 
 static const bg_device_ops *real_ops;
 static cost spent;
+static uint32_t most_shared_bytes;
+static int deep_launches;
 
 static barge_status count_work(bg_queue_backend *backend, const bg_work *work, barge_error *err)
 {
     spent.launches += work->kind == BG_WORK_LAUNCH;
+    deep_launches += work->kernel && strstr(work->kernel->name, "_deep");
+    most_shared_bytes = (uint32_t)bg_max(most_shared_bytes, work->grid.shared_bytes);
     spent.copies += work->kind != BG_WORK_LAUNCH;
     return real_ops->queue_submit(backend, work, err);
 }
@@ -35,6 +40,7 @@ static void start_counting(bg_device *device)
     counting.queue_finish = count_wait;
     device->ops = &counting;
     spent = (cost){0};
+    most_shared_bytes = deep_launches = 0;
 }
 
 static void assert_spent(bg_device *device, cost budget)
@@ -112,12 +118,43 @@ DEVICE_TEST(a_hash_partition_waits_twice)
     assert_partition_costs(device, true, rule, (cost){.launches = 5, .copies = 3, .waits = 2});
 }
 
+DEVICE_TEST(the_tile_is_the_largest_that_fits)
+{
+    if (!test_device_is_simulated(device))
+        skip();
+    assert_partition_costs(device, false, (bg_partition_rule){.num_partitions = 1},
+                           (cost){.launches = 2, .copies = 1, .waits = 1});
+    assert_int_equal(most_shared_bytes, bg_part_shared_bytes(device->id.id ? 7680 : 8192));
+}
+
+DEVICE_TEST(only_a_very_deep_schema_takes_the_large_stacks)
+{
+    for (int depth = BG_PART_USUAL_DEPTH; depth <= BG_PART_USUAL_DEPTH + 1; depth++) {
+        bg_writer schema = {0};
+        for (int level = 1; level < 2 * depth; level++)
+            bg_put_format(&schema, "%s", level < depth ? "k=+s(" : level == depth ? "k=i" : ")");
+        test_table host = test_table_with((const char *)schema.data);
+        for (int level = 0; level < depth; level++)
+            TEST_ARRAY(&host, (.length = 1), {0});
+        TEST_ARRAY(&host, (.length = 1), {0}, TEST_ITEMS(int32_t, 5));
+        start_counting(device);
+        free(hashes_on(&host, KEYS(BARGE_HASH_SPARK, "k"), device));
+        device->ops = real_ops;
+        assert_int_equal(deep_launches, depth > BG_PART_USUAL_DEPTH);
+        bg_writer_free(&schema);
+        test_table_free(&host);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         ON_DEVICE(a_pack_is_one_launch_and_another_to_measure_strings, "cuda"),
         ON_DEVICE(a_split_waits_once, "cuda"),
         ON_DEVICE(a_hash_partition_waits_twice, "cuda"),
+        ON_DEVICE(the_tile_is_the_largest_that_fits, "cuda"),
+        ON_DEVICE(the_tile_is_the_largest_that_fits, "cuda:1"),
+        ON_DEVICE(only_a_very_deep_schema_takes_the_large_stacks, "cuda"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

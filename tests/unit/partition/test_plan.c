@@ -2,6 +2,7 @@
 #include "tests/unit/partition/parting.h"
 
 #include "device/ops.h"
+#include "kernels/partition_job.h"
 
 static const bg_partition_rule ONE_PARTITION = {1};
 
@@ -103,25 +104,53 @@ DEVICE_TEST(rows_without_columns_and_columns_without_rows)
     test_table_free(&empty);
 }
 
-DEVICE_TEST(the_deepest_nesting_is_hashed_and_copied)
+/* Each list view has an item left while its first is walked, so every level takes a stack entry. */
+static void assert_nesting_parts(int depth, bg_device *device)
 {
     bg_writer schema = {0};
-    for (int level = 0; level < 2 * BG_MAX_DEPTH - 1; level++)
-        bg_put_format(&schema, "%s",
-                      level < BG_MAX_DEPTH - 1 ? "k=+vl("
-                      : level < BG_MAX_DEPTH   ? "k=i"
-                                               : ")");
+    for (int level = 1; level < 2 * depth; level++)
+        bg_put_format(&schema, "%s", level < depth ? "k=+vl(" : level == depth ? "k=i" : ")");
     test_table table = test_table_with((const char *)schema.data);
     TEST_ARRAY(&table, (.length = 2), {0});
-    for (int level = 0; level < BG_MAX_DEPTH - 1; level++)
+    for (int level = 1; level < depth; level++)
         TEST_ARRAY(&table, (.length = 2), {0}, TEST_ITEMS(int32_t, 0, 0),
                    TEST_ITEMS(int32_t, 2, 0));
     TEST_ARRAY(&table, (.length = 2), {0}, TEST_ITEMS(int32_t, 5, 6));
     bg_partition_rule rule = {3, KEYS(BARGE_HASH_SPARK, "k")};
     uint32_t *ids = ids_by_hash(&table, rule.keys, rule.num_partitions);
+    uint32_t *expected = hashes_on(&table, rule.keys, bg_host());
+    uint32_t *hashes = hashes_on(&table, rule.keys, device);
+    assert_memory_equal(hashes, expected, 2 * sizeof *hashes);
     assert_parts(&table, &rule, ids, device, device);
+    free(hashes);
+    free(expected);
     free(ids);
     bg_writer_free(&schema);
+    test_table_free(&table);
+}
+
+DEVICE_TEST(the_deepest_nesting_is_hashed_and_copied)
+{
+    for (int depth = BG_PART_USUAL_DEPTH; depth < BG_PART_USUAL_DEPTH + 4; depth++)
+        assert_nesting_parts(depth, device);
+    assert_nesting_parts(BG_MAX_DEPTH, device);
+}
+
+/* Sizes around both of the tiles that GPUs use: 8,192 rows, and 7,680 in 99 KiB of shared memory.
+ */
+DEVICE_TEST(a_full_tile_keeps_its_rows)
+{
+    static const uint32_t sizes[] = {7680, BG_PART_TILE, BG_PART_TILE + 1};
+    test_shape shape = {.keys = (const char *[]){"l", "u", "b", NULL}, .is_aligned = true};
+    test_table table = table_of_at_least(BG_PART_TILE + 1, shape);
+    table.source.arrays->null_count = 0;
+    for (size_t i = 0; i < BG_COUNT_OF(sizes); i++) {
+        table.source.arrays->length = sizes[i];
+        bg_partition_rule rule = {i == 1 ? 1 : BG_PART_BUCKETS, KEYS(BARGE_HASH_SPARK, "k0")};
+        uint32_t *ids = ids_by_hash(&table, rule.keys, rule.num_partitions);
+        assert_parts(&table, &rule, ids, device, device);
+        free(ids);
+    }
     test_table_free(&table);
 }
 
@@ -289,6 +318,8 @@ int main(void)
         ON_EACH_DEVICE(any_number_of_partitions_conserves_rows),
         ON_EACH_DEVICE(rows_without_columns_and_columns_without_rows),
         ON_EACH_DEVICE(the_deepest_nesting_is_hashed_and_copied),
+        ON_DEVICE(a_full_tile_keeps_its_rows, "cuda"),
+        ON_DEVICE(a_full_tile_keeps_its_rows, "cuda:1"),
         cmocka_unit_test(a_large_output_is_written_past_the_caches),
         ON_EACH_DEVICE(offsets_and_run_ends_widen_when_a_group_outgrows_them),
         cmocka_unit_test(strings_and_views_pass_2_gib),

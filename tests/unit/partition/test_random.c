@@ -1,6 +1,8 @@
 /* Random tables under random rules, against the text of their rows. */
 #include "tests/unit/partition/parting.h"
 
+#include "interop/data.h"
+
 static const char *const KEY_FORMATS[] = {"l", "u", "g", "i", "vu", "b", "d:30,2", NULL};
 
 static uint32_t below(uint64_t *seed, uint64_t limit)
@@ -140,13 +142,51 @@ DEVICE_TEST(any_column_hashes_alike_everywhere)
     }
 }
 
+/* The tables of one call share their memory, so each is checked after the earlier ones have gone.
+ */
+DEVICE_TEST(the_public_call_gives_what_the_plan_does)
+{
+    enum { COUNT = 5 };
+    for (uint64_t seed = 0; seed < rounds(device, 80); seed++) {
+        test_table host = test_table_random(seed, (test_shape){.max_depth = 1 + seed % 3});
+        barge_table *packed, *tables[COUNT];
+        barge_data *data;
+        const bg_source *source;
+        assert_ok(bg_table_pack(&host.source, device, &packed, &err));
+        assert_ok(barge_data_from_table(packed, &data, &err));
+        assert_ok(bg_data_source(data, &source, &err));
+        uint32_t *ids = bg_alloc(count_rows(&host) + 1, sizeof *ids);
+        uint64_t *splits = random_splits(&(uint64_t){seed}, count_rows(&host), COUNT, ids);
+        barge_partition_options options = {.struct_size = sizeof options, .splits = splits};
+        assert_ok(barge_partition(data, COUNT, &options, tables, &err));
+        parted planned;
+        bg_partition_rule rule = {.num_partitions = COUNT, .splits = splits};
+        assert_ok(try_parting(source, &rule, device, &planned, &err));
+        for (uint32_t i = 0; i < COUNT; i++) {
+            assert_true(bg_bytes_equal(tables[i]->manifest.bytes, manifest_of(&planned, i).bytes));
+            assert_same_rows(rows_of_group(&planned, i), test_rows_of_table(tables[i]));
+            barge_table_release(tables[i]);
+        }
+        parted_free(&planned);
+        barge_data_free(data);
+        barge_table_release(packed);
+        test_table_free(&host);
+        free(splits);
+        free(ids);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         ON_EACH_DEVICE(every_layout_keeps_its_rows),
         ON_EACH_DEVICE(rows_keep_their_order_across_tiles),
         ON_EACH_DEVICE(flat_tables_keep_their_rows),
+        /* The simulator's second GPU has less shared memory, and so smaller tiles. */
+        ON_DEVICE(rows_keep_their_order_across_tiles, "cuda:1"),
+        ON_DEVICE(flat_tables_keep_their_rows, "cuda:1"),
         ON_EACH_DEVICE(any_column_hashes_alike_everywhere),
+        ON_EACH_DEVICE(the_public_call_gives_what_the_plan_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
