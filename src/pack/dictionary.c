@@ -31,14 +31,15 @@ typedef struct merge {
     bool any_moved, order_lost;
 } merge;
 
-static bool same_array(const bg_source *of_a, const bg_array *a, const bg_source *of_b,
-                       const bg_array *b)
+bool bg_is_same_array(const bg_source *a_source, const bg_array *a, const bg_source *b_source,
+                      const bg_array *b)
 {
     if (a->length != b->length || a->offset != b->offset || a->num_buffers != b->num_buffers ||
         a->own_width != b->own_width || !a->null_count != !b->null_count || a->rank || b->rank)
         return false;
     for (uint32_t i = 0; i < a->num_buffers; i++)
-        if (of_a->buffers[a->first_buffer + i].data != of_b->buffers[b->first_buffer + i].data)
+        if (a_source->buffers[a->first_buffer + i].data !=
+            b_source->buffers[b->first_buffer + i].data)
             return false;
     return true;
 }
@@ -47,27 +48,28 @@ static bool same_array(const bg_source *of_a, const bg_array *a, const bg_source
 static bool share_values(const bg_plan *plan, uint32_t field, const bg_span *a, const bg_span *b)
 {
     for (uint32_t i = 1; i < plan->schema.fields[field].end - field; i++)
-        if (!same_array(a->source, a->array + i, b->source, b->array + i))
+        if (!bg_is_same_array(a->source, a->array + i, b->source, b->array + i))
             return false;
     return true;
 }
 
 static barge_status join_dictionaries(merge *m)
 {
-    BG_TRY(bg_repack_open(m->plan, m->field + 1, &m->dictionaries, m->err));
+    BG_TRY(bg_source_open_columns(&m->dictionaries, &m->plan->schema, &(uint32_t){m->field + 1}, 1,
+                                  m->err));
     const bg_span *previous = NULL;
     BG_EACH_SPAN (span, m->plan, m->field) {
         if (!span->array)
             continue;
         if (!previous || !share_values(m->plan, m->field, previous, span))
-            BG_TRY(bg_repack_add(&m->dictionaries, span->source, span->array + 1, 0, span->count,
-                                 m->err));
+            BG_TRY(bg_source_add_column_rows(&m->dictionaries, span->source, span->array + 1, 0,
+                                             span->count, m->err));
         previous = span;
     }
     BG_TRY(bg_table_pack(&m->dictionaries, bg_host(), &m->joined, m->err));
     if (barge_table_num_rows(m->joined) >= UINT32_MAX)
         return bg_fail(m->err, BARGE_INVALID_INPUT, "they have more than 2^32 values");
-    m->reader = m->other_reader = bg_value_reader_of(m->joined);
+    m->reader = m->other_reader = (bg_value_reader){.table = m->joined};
     m->first_size = m->size = m->kept_stop = m->dictionaries.arrays->length;
     return BARGE_OK;
 }
@@ -111,7 +113,7 @@ static barge_status intern(merge *m, uint64_t row, uint32_t *index)
             *index = m->slots[at].index;
             return BARGE_OK;
         }
-    m->slots[at] = (slot){hash, (uint32_t)row + 1, *index};
+    m->slots[at] = (slot){.hash = hash, .row_after = (uint32_t)row + 1, .index = *index};
     m->num_filled++;
     return BARGE_OK;
 }
@@ -124,7 +126,7 @@ static barge_status flush_kept(merge *m)
 
 static barge_status look_up(merge *m, uint64_t row, uint32_t *index)
 {
-    /* Dictionaries that are all equal never come here, and so are never hashed. */
+    /* The first dictionary is hashed only now, since equal dictionaries need no lookup at all. */
     for (uint32_t i = m->slots ? (uint32_t)m->first_size : 0; i < m->first_size; i++)
         BG_TRY(intern(m, i, &(uint32_t){i}));
     *index = (uint32_t)m->size;
@@ -183,7 +185,7 @@ static barge_status adopt_values(merge *m)
 {
     bg_plan *plan = m->plan;
     BG_TRY(flush_kept(m));
-    BG_TRY(bg_repack_finish(plan, m->field + 1, &m->kept, bg_spans_of(plan, m->field + 1), m->err));
+    BG_TRY(bg_repack(plan, m->field + 1, &m->kept, bg_spans_of(plan, m->field + 1), m->err));
     if (m->order_lost && plan->schema.fields[m->field].flags & ORDERED_FLAG)
         bg_plan_change_field(plan, m->field)->flags &= ~ORDERED_FLAG;
     BG_EACH_SPAN (span, plan, m->field)
@@ -193,7 +195,9 @@ static barge_status adopt_values(merge *m)
 
 static barge_status merge_values(bg_plan *plan, uint32_t field, barge_error *err)
 {
-    merge m = {plan, field, err, {plan->source->device}, .kept = {bg_host()}};
+    merge m = {.plan = plan, .field = field, .err = err};
+    m.dictionaries.device = plan->source->device;
+    m.kept.device = bg_host();
     size_t words_before = plan->program.num_words;
     barge_status status = join_dictionaries(&m);
     if (status == BARGE_OK)
@@ -204,8 +208,8 @@ static barge_status merge_values(bg_plan *plan, uint32_t field, barge_error *err
         plan->program.num_words = words_before;
     bg_source_free(&m.kept);
     free(m.slots);
-    bg_value_reader_free(&m.reader);
-    bg_value_reader_free(&m.other_reader);
+    bg_writer_free(&m.reader.key);
+    bg_writer_free(&m.other_reader.key);
     barge_table_release(m.joined);
     bg_source_free(&m.dictionaries);
     if (status != BARGE_OK)
@@ -227,6 +231,6 @@ barge_status bg_plan_dictionary(bg_plan *plan, uint32_t field, barge_error *err)
     }
     if (first)
         *bg_spans_of(plan, field + 1) =
-            (bg_span){first->source, first->array + 1, first->array[1].offset, first->count};
+            bg_span_over(first->source, first->array + 1, 0, first->count);
     return differ ? merge_values(plan, field, err) : BARGE_OK;
 }

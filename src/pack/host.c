@@ -42,7 +42,8 @@ DEFINE_STREAM(stream_wide, "avx512f", __m512i, _mm512_loadu_si512, _mm512_stream
 DEFINE_STREAM(stream_narrow, "avx2", __m256i, _mm256_loadu_si256, _mm256_stream_si256)
 #endif
 
-/* The C library decides by the size of one call, where the size of the whole result matters. */
+/* memcpy bypasses the caches only when one call is large. Here many small copies may add up to a
+ * large result, so the caller decides. */
 static void copy_bytes(uint8_t *to, const uint8_t *from, uint64_t size, bool streams)
 {
     uint64_t done = 0;
@@ -82,8 +83,7 @@ static void copy_bytes(uint8_t *to, const uint8_t *from, uint64_t size, bool str
 DEFINE_REBASE(rebase_narrow, narrow_offsets, uint32_t)
 DEFINE_REBASE(rebase_wide, wide_offsets, uint64_t)
 
-/* If any offset is faulty, this leaves the whole tile to the general code, which names the fault.
- */
+/* A tile with a faulty offset is done again by the general code, which names the fault. */
 static void rebase_tile(bg_piece_job job, uint64_t tile, bg_tally *tally)
 {
     const bg_piece *piece = job.piece;
@@ -151,9 +151,10 @@ static void compact_views(bg_piece_job job, uint64_t tile, bool streams, bg_tall
 
 static void run_tiles(bg_piece_job job, bool streams, bg_tally *tallies)
 {
-    /* A copy that no store can alias stays in registers. Bits also look at the next pieces. */
+    /* Stores cannot alias a local copy, so it stays in registers. Bits need the original, because
+     * they read on into the pieces after it. */
     const bg_piece piece = *job.piece;
-    const bg_piece_job own = {&piece, job.tables, job.buffer};
+    const bg_piece_job own = {.piece = &piece, .tables = job.tables, .buffer = job.buffer};
     for (uint64_t tile = 0, tiles = bg_piece_tiles(&piece); tile < tiles; tile++) {
         bg_tally tally = {0};
         if (piece.kind == BG_PIECE_BITS)
@@ -180,7 +181,8 @@ static void prefetch_source(const bg_piece *piece)
 
 static void run_pieces(const bg_pack_parameters *all)
 {
-    bg_piece_job job = {bg_pack_pieces(all), bg_pack_tables(all), all->buffer};
+    bg_piece_job job = {
+        .piece = bg_pack_pieces(all), .tables = bg_pack_tables(all), .buffer = all->buffer};
     for (uint32_t left = all->num_pieces; left; left--, job.piece++) {
         const bg_piece *piece = job.piece;
         if (left > PIECES_AHEAD && all->num_pieces > MANY_PIECES)

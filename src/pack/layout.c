@@ -44,7 +44,7 @@ static barge_status place(const cursor *c, uint64_t count, uint64_t width, uint6
         return too_large(c);
     *to = c->plan->size;
     c->plan->size += bg_aligned(size, BG_ALIGNMENT);
-    return add_extent(c, (bg_extent){size ? *to : 0, size});
+    return add_extent(c, (bg_extent){.offset = size ? *to : 0, .size = size});
 }
 
 static barge_status add(const cursor *c, const bg_piece *piece, const bg_detail *detail)
@@ -52,7 +52,7 @@ static barge_status add(const cursor *c, const bg_piece *piece, const bg_detail 
     return bg_program_add(&c->plan->program, piece, detail, c->err);
 }
 
-/* Has the latest piece, which ends a buffer at `end`, zero the padding. */
+/* The latest piece has ended a buffer at `end`. This makes it zero the padding after that too. */
 static barge_status pad(const cursor *c, uint64_t end)
 {
     bg_program *program = &c->plan->program;
@@ -90,7 +90,7 @@ static barge_status sum_counts(const cursor *c, uint64_t *total)
     return BARGE_OK;
 }
 
-/* The narrowest width, of the field's own and any chunk's or more, that can hold `greatest`. */
+/* The narrowest width that holds `greatest`, and is no less than the field's or any chunk's. */
 static barge_status choose_width(const cursor *c, uint64_t greatest, bool is_signed, uint8_t *width)
 {
     const bg_schema *schema = &c->plan->schema;
@@ -114,9 +114,7 @@ static barge_status lay_out_bits(const cursor *c, uint32_t slot)
 {
     uint64_t to, row = 0;
     BG_TRY(place(c, (c->rows + 7) / 8, 1, &to));
-    BG_EACH_SPAN (span, c->plan, c->field) {
-        if (span->length == 0)
-            continue;
+    BG_EACH_FILLED_SPAN (span, c->plan, c->field) {
         bg_piece piece = bg_span_piece(c->plan, c->field, span, BG_PIECE_BITS);
         bg_detail bits = {0};
         if (slot == 0)
@@ -176,12 +174,11 @@ static barge_status lay_out_offsets(const cursor *c, uint64_t *total)
     BG_TRY(place(c, c->rows + 1, width, &to));
     if (c->rows == 0)
         return zero(c, to, BG_ALIGNMENT);
-    BG_EACH_SPAN (span, c->plan, c->field) {
-        if (span->length == 0)
-            continue;
+    BG_EACH_FILLED_SPAN (span, c->plan, c->field) {
         left -= span->length;
         BG_TRY(convert(c, span, BG_PIECE_OFFSETS, left ? 0 : BG_PIECE_CLOSES, width,
-                       &(bg_detail){span->first, span->count, base}, &to));
+                       &(bg_detail){.first = span->first, .count = span->count, .base = base},
+                       &to));
         base += span->count;
     }
     return pad(c, to);
@@ -205,9 +202,7 @@ static barge_status lay_out_list_views(const cursor *c)
     BG_TRY(choose_width(c, total, true, &width));
     BG_TRY(place(c, c->rows, width, &to));
     BG_TRY(place(c, c->rows, width, &sizes_to));
-    BG_EACH_SPAN (span, c->plan, c->field) {
-        if (span->length == 0)
-            continue;
+    BG_EACH_FILLED_SPAN (span, c->plan, c->field) {
         bg_piece piece;
         bg_detail detail;
         BG_TRY(bg_span_views(c->plan, c->field, span, &c->plan->program, &piece, &detail, c->err));
@@ -238,7 +233,8 @@ static barge_status place_windows(const cursor *c, uint64_t total, uint64_t *to)
     BG_TRY(place(c, total, 1, to));
     c->plan->num_extents--;
     for (uint64_t at = 0; at < total; at += BG_VIEW_WINDOW)
-        BG_TRY(add_extent(c, (bg_extent){*to + at, bg_min(total - at, BG_VIEW_WINDOW + longest)}));
+        BG_TRY(add_extent(c, (bg_extent){.offset = *to + at,
+                                         .size = bg_min(total - at, BG_VIEW_WINDOW + longest)}));
     return BARGE_OK;
 }
 
@@ -248,9 +244,7 @@ static barge_status lay_out_views(const cursor *c)
     BG_TRY(sum_counts(c, &total));
     BG_TRY(place(c, c->rows, 16, &to));
     BG_TRY(place_windows(c, total, &bytes_to));
-    BG_EACH_SPAN (span, c->plan, c->field) {
-        if (span->length == 0)
-            continue;
+    BG_EACH_FILLED_SPAN (span, c->plan, c->field) {
         uint64_t whole_to = bytes_to + base;
         for (uint32_t slot = 2; span->is_mapped && slot < span->array->num_buffers; slot++)
             BG_TRY(copy(c, span, slot, 0, bg_span_buffer(span, slot).size, 1, &whole_to));
@@ -270,24 +264,16 @@ static barge_status lay_out_views(const cursor *c)
     return zero(c, bytes_to + total, bg_padding_after(total));
 }
 
-/* `bases` holds, for each child, the items that earlier chunks gave it. */
-static barge_status describe_members(const cursor *c, const bg_span *span, uint64_t *bases,
-                                     bg_detail *detail)
+/* Steps each child's member on from the previous chunk's items to those of `span`. */
+static barge_status advance_members(const cursor *c, const bg_span *span, bg_union_member *member)
 {
-    const bg_schema *schema = &c->plan->schema;
-    uint8_t child_of_id[BG_UNION_IDS];
-    bg_format_union_children(bg_field_format(schema, c->field), child_of_id);
-    BG_TRY(bg_program_add_members(&c->plan->program, child_of_id, detail, c->err));
-    bg_union_member *members = (bg_union_member *)(c->plan->program.tables + detail->table);
-    int position = 0;
-    BG_EACH_CHILD (child, schema, c->field) {
+    BG_EACH_CHILD (child, &c->plan->schema, c->field) {
         const bg_span *items = bg_span_below(c->plan, span, c->field, child);
-        uint8_t id = bg_format_union_id(child_of_id, position);
-        members[id] = (bg_union_member){items->start - items->array->offset, items->length,
-                                        bases[position], true};
-        bases[position] += items->length;
-        if (bases[position++] > (uint64_t)INT32_MAX + 1)
-            return bg_fail_column(c->err, schema, child,
+        member->base += member->count;
+        member->first = items->start - items->array->offset;
+        member->count = items->length;
+        if (member++->base + items->length > (uint64_t)INT32_MAX + 1)
+            return bg_fail_column(c->err, &c->plan->schema, child,
                                   "its chunks hold too many items for a union's 32-bit offsets");
     }
     return BARGE_OK;
@@ -295,12 +281,11 @@ static barge_status describe_members(const cursor *c, const bg_span *span, uint6
 
 static barge_status lay_out_dense_union(const cursor *c)
 {
-    uint64_t ids_to, to, bases[BG_UNION_IDS] = {0};
+    uint64_t ids_to, to;
+    bg_union_member members[BG_UNION_IDS] = {0};
     BG_TRY(place(c, c->rows, 1, &ids_to));
     BG_TRY(place(c, c->rows, 4, &to));
-    BG_EACH_SPAN (span, c->plan, c->field) {
-        if (span->length == 0)
-            continue;
+    BG_EACH_FILLED_SPAN (span, c->plan, c->field) {
         bg_piece piece = bg_span_piece(c->plan, c->field, span, BG_PIECE_UNION);
         bg_detail detail = {.second_to = ids_to - to};
         piece.to = to;
@@ -309,7 +294,8 @@ static barge_status lay_out_dense_union(const cursor *c)
                              &detail.second, c->err));
         BG_TRY(bg_span_items(c->plan, c->field, span, 2, span->start, span->length, 4, &piece.from,
                              c->err));
-        BG_TRY(describe_members(c, span, bases, &detail));
+        BG_TRY(advance_members(c, span, members));
+        BG_TRY(bg_program_add_members(&c->plan->program, c->field, members, &detail, c->err));
         BG_TRY(add(c, &piece, &detail));
         ids_to += span->length;
         to += span->length * 4;
@@ -328,7 +314,8 @@ static barge_status lay_out_run_ends(const cursor *c)
         const bg_span *rows = span - c->plan->num_chunks;
         if (span->length)
             BG_TRY(convert(c, span, BG_PIECE_RUN_ENDS, 0, width,
-                           &(bg_detail){rows->start, rows->length, base}, &to));
+                           &(bg_detail){.first = rows->start, .count = rows->length, .base = base},
+                           &to));
         base += rows->length;
     }
     return pad(c, to);
@@ -344,9 +331,7 @@ static barge_status lay_out_indices(const cursor *c)
             greatest = bg_max(bg_spans_of(c->plan, c->field + 1)->length, 1) - 1;
     BG_TRY(choose_width(c, greatest, is_signed, &width));
     BG_TRY(place(c, c->rows, width, &to));
-    BG_EACH_SPAN (span, c->plan, c->field) {
-        if (span->length == 0)
-            continue;
+    BG_EACH_FILLED_SPAN (span, c->plan, c->field) {
         if (!span->is_mapped && bg_span_width(c->plan, c->field, span) == width) {
             BG_TRY(copy(c, span, 1, span->start, span->length, width, &to));
             continue;
@@ -396,7 +381,7 @@ static barge_status lay_out_data(const cursor *c)
 static barge_status lay_out_field(bg_plan *plan, uint32_t field, barge_error *err)
 {
     const bg_field *record = &plan->schema.fields[field];
-    cursor c = {plan, field, 0, err};
+    cursor c = {.plan = plan, .field = field, .err = err};
     bool may_have_nulls = false;
     BG_EACH_SPAN (span, plan, field) {
         if (!bg_add(c.rows, span->length, &c.rows) || c.rows > INT64_MAX)
@@ -408,8 +393,8 @@ static barge_status lay_out_field(bg_plan *plan, uint32_t field, barge_error *er
         return bg_fail_column(err, &plan->schema, field, "a scalar cannot have %" PRIu64 " rows",
                               c.rows);
     bg_node *node = &plan->nodes[field];
-    *node = (bg_node){c.rows, record->layout == BG_LAYOUT_NULL ? c.rows : 0,
-                      (uint32_t)plan->num_extents};
+    *node = (bg_node){.length = c.rows, .first_extent = (uint32_t)plan->num_extents};
+    node->null_count = record->layout == BG_LAYOUT_NULL ? c.rows : 0;
     if (may_have_nulls && bg_layout_has_validity(record->layout) &&
         !holds_run_ends(&plan->schema, field))
         BG_TRY(lay_out_bits(&c, 0));

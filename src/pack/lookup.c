@@ -34,7 +34,8 @@ void bg_table_index_free(bg_table_index *index)
     free(index);
 }
 
-/* NULL if the caller should walk. Only one thread sees the count at which the index is built. */
+/* NULL if the caller should walk. Exactly one thread finds the count at WALKS_BEFORE_INDEX, so the
+ * index is built once without a lock. */
 static const bg_table_index *index_for_walk(const barge_table *table, uint32_t steps)
 {
     if (steps <= SHORT_WALK)

@@ -100,41 +100,6 @@ static inline barge_status check_extent(const bg_manifest *manifest, uint32_t fi
     return BARGE_OK;
 }
 
-static inline barge_status check_buffers(const bg_manifest *manifest, uint32_t field,
-                                         barge_error *err)
-{
-    const bg_field *record = &manifest->schema.fields[field];
-    const bg_node *node = &manifest->nodes[field];
-    uint64_t rows = node->length, width = record->width;
-    uint32_t slot = 1;
-    switch (record->layout) {
-    case BG_LAYOUT_BITS:
-        return check_extent(manifest, field, 1, (rows + 7) / 8, 1, err);
-    case BG_LAYOUT_BYTES:
-    case BG_LAYOUT_LIST:
-        BG_TRY(check_extent(manifest, field, slot++, rows + (rows != 0), width, err));
-        break;
-    case BG_LAYOUT_LIST_VIEW:
-        BG_TRY(check_extent(manifest, field, 1, rows, width, err));
-        return check_extent(manifest, field, 2, rows, width, err);
-    case BG_LAYOUT_DENSE_UNION:
-        BG_TRY(check_extent(manifest, field, 2, rows, 4, err));
-        return check_extent(manifest, field, 1, rows, 1, err);
-    case BG_LAYOUT_SPARSE_UNION:
-        return check_extent(manifest, field, 1, rows, 1, err);
-    case BG_LAYOUT_FIXED:
-    case BG_LAYOUT_VIEW:
-    case BG_LAYOUT_DICTIONARY:
-        BG_TRY(check_extent(manifest, field, slot++, rows, width, err));
-        break;
-    default:
-        break;
-    }
-    for (; slot < node->num_extents; slot++)
-        BG_TRY(check_extent(manifest, field, slot, 0, 1, err));
-    return BARGE_OK;
-}
-
 static inline barge_status check_nulls(const bg_manifest *manifest, uint32_t field,
                                        barge_error *err)
 {
@@ -197,7 +162,10 @@ __attribute__((flatten)) static barge_status check_nodes(const bg_manifest *mani
             return bg_fail_column(err, schema, field, "it cannot have the length %" PRIu64,
                                   node->length);
         BG_TRY(check_nulls(manifest, field, err));
-        BG_TRY(check_buffers(manifest, field, err));
+        for (uint32_t slot = 1; slot < node->num_extents; slot++) {
+            bg_buffer_items items = bg_buffer_items_of(&schema->fields[field], slot, node->length);
+            BG_TRY(check_extent(manifest, field, slot, items.count, items.width, err));
+        }
     }
     return next_extent == manifest->num_extents ? BARGE_OK : damaged(err, "it has spare extents");
 }

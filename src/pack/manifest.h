@@ -13,6 +13,12 @@ typedef struct bg_extent {
     uint64_t offset, size;
 } bg_extent;
 
+static inline bg_buffer bg_extent_in(const void *packed, bg_extent extent)
+{
+    const uint8_t *data = extent.size ? (const uint8_t *)packed + extent.offset : NULL;
+    return (bg_buffer){.data = data, .size = extent.size};
+}
+
 /* One field's array. Its offset is always 0, and it has validity only if it has nulls. */
 typedef struct bg_node {
     uint64_t length, null_count;
@@ -30,6 +36,26 @@ typedef struct bg_manifest {
     uint32_t num_extents;
     uint64_t buffer_size;
 } bg_manifest;
+
+/* What a buffer must hold at least. */
+typedef struct bg_buffer_items {
+    uint64_t count, width;
+} bg_buffer_items;
+
+/* That of buffer `slot`, which is not validity, in an array of `rows` rows. */
+static inline bg_buffer_items bg_buffer_items_of(const bg_field *field, uint32_t slot,
+                                                 uint64_t rows)
+{
+    bg_layout layout = field->layout;
+    if (layout == BG_LAYOUT_BITS)
+        return (bg_buffer_items){.count = (rows + 7) / 8, .width = 1};
+    if (layout == BG_LAYOUT_SPARSE_UNION || layout == BG_LAYOUT_DENSE_UNION)
+        return (bg_buffer_items){.count = rows, .width = slot == 1 ? 1 : 4};
+    if (slot > 1 && layout != BG_LAYOUT_LIST_VIEW)
+        return (bg_buffer_items){.count = 0, .width = 1};
+    bool has_last_offset = rows && (layout == BG_LAYOUT_BYTES || layout == BG_LAYOUT_LIST);
+    return (bg_buffer_items){.count = rows + has_last_offset, .width = field->width};
+}
 
 /* Checks the version, the checksum, the schema, and that every buffer is large enough for its
  * array, aligned for its items, and within `buffer_size`. Children of structs, fixed lists and

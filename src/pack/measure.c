@@ -11,7 +11,7 @@
 typedef struct survey {
     bg_plan *plan;
     bg_program probes;
-    bg_writer waiting; /* fields, as uint32_t, in the order in which they added probes */
+    bg_writer waiting; /* the fields, as uint32_t, whose parents' probes have yet to run */
     barge_error *err;
 } survey;
 
@@ -40,8 +40,7 @@ static barge_status take(const survey *s, uint32_t field, const bg_span *span, u
                               "it has %" PRIu64 " items, but its parent overruns them: it takes "
                               "%" PRIu64 " from item %" PRIu64,
                               array->length, count, first);
-    *bg_span_below(s->plan, span, field, child) =
-        (bg_span){span->source, array, array->offset + first, count};
+    *bg_span_below(s->plan, span, field, child) = bg_span_over(span->source, array, first, count);
     return BARGE_OK;
 }
 
@@ -108,7 +107,7 @@ static barge_status probe_members(survey *s, uint32_t field, const bg_span *span
 
 static barge_status probe_runs(survey *s, uint32_t field, const bg_span *span)
 {
-    const bg_span ends = {span->source, span->array + 1};
+    const bg_span ends = {.source = span->source, .array = span->array + 1};
     BG_TRY(check_array(s, field + 1, ends.array));
     if (ends.array->null_count > 0 || ends.array->rank || ends.array->length == 0)
         return bg_fail_column(s->err, &s->plan->schema, field,
@@ -150,8 +149,6 @@ static barge_status measure_span(survey *s, uint32_t field, const bg_span *span)
     }
 }
 
-static barge_status measure_children(survey *s, uint32_t field);
-
 static barge_status measure_field(survey *s, uint32_t field)
 {
     size_t probes_before = s->probes.num_pieces;
@@ -163,20 +160,18 @@ static barge_status measure_field(survey *s, uint32_t field)
         return BARGE_OK;
     if (record->layout == BG_LAYOUT_DICTIONARY)
         BG_TRY(bg_plan_dictionary(s->plan, field, s->err));
-    if (s->probes.num_pieces == probes_before)
-        return measure_children(s, field);
-    bg_put_u32(&s->waiting, field);
+    bool must_wait = s->probes.num_pieces != probes_before;
+    BG_EACH_CHILD (child, &s->plan->schema, field) {
+        if (must_wait)
+            bg_put_u32(&s->waiting, child);
+        else
+            BG_TRY(measure_field(s, child));
+    }
     return BARGE_OK;
 }
 
-static barge_status measure_children(survey *s, uint32_t field)
-{
-    BG_EACH_CHILD (child, &s->plan->schema, field)
-        BG_TRY(measure_field(s, child));
-    return BARGE_OK;
-}
-
-/* Views that share their bytes may add up to more than their buffers, which then go whole. */
+/* Views can share bytes, so their values may add up to more than their buffers hold. The buffers
+ * are then copied whole, and otherwise the values are compacted. */
 static barge_status place_views(const survey *s, const bg_piece *probe, bg_span *span,
                                 bg_tally found)
 {
@@ -237,7 +232,7 @@ static barge_status measure_levels(survey *s)
             BG_TRY(apply_probe(s, &s->probes.pieces[i]));
         bg_program_clear(&s->probes);
         for (size_t end = s->waiting.size / sizeof(uint32_t); done < end; done++)
-            BG_TRY(measure_children(s, ((const uint32_t *)s->waiting.data)[done]));
+            BG_TRY(measure_field(s, ((const uint32_t *)s->waiting.data)[done]));
     }
     return BARGE_OK;
 }
@@ -246,10 +241,11 @@ barge_status bg_plan_measure(bg_plan *plan, barge_error *err)
 {
     const bg_array *root = plan->source->arrays;
     BG_EACH_SPAN (span, plan, 0) {
-        *span = (bg_span){plan->source, root, root->offset, root->length};
+        *span = bg_span_over(plan->source, root, 0, root->length);
         root += plan->schema.num_fields;
     }
-    survey s = {plan, {plan->source->device, plan->schema}, .err = err};
+    survey s = {.plan = plan, .err = err};
+    s.probes = (bg_program){.device = plan->source->device, .schema = plan->schema};
     barge_status status = measure_levels(&s);
     bg_program_free(&s.probes);
     bg_writer_free(&s.waiting);

@@ -7,48 +7,31 @@
 
 #include <inttypes.h>
 
-static barge_status write_projection(const bg_manifest *manifest, bg_manifest parts,
-                                     const uint32_t *origins, bg_writer *out, barge_error *err)
-{
-    bg_writer nodes = {0}, extents = {0};
-    barge_status status = BARGE_OK;
-    for (uint32_t field = 0; field < parts.schema.num_fields && status == BARGE_OK; field++) {
-        bg_node node = manifest->nodes[origins[field]];
-        const bg_extent *first = manifest->extents + node.first_extent;
-        node.first_extent = (uint32_t)(extents.size / sizeof(bg_extent));
-        bg_put_raw(&nodes, &node, sizeof node);
-        bg_put_raw(&extents, first, node.num_extents * sizeof(bg_extent));
-        status = bg_manifest_check_size(extents.size, err);
-    }
-    parts.nodes = (const bg_node *)nodes.data;
-    parts.extents = (const bg_extent *)extents.data;
-    parts.num_extents = (uint32_t)(extents.size / sizeof(bg_extent));
-    if (status == BARGE_OK)
-        status = bg_manifest_write(&parts, out, err);
-    bg_writer_free(&nodes);
-    bg_writer_free(&extents);
-    return status;
-}
-
 barge_status bg_manifest_project(const bg_manifest *manifest, const barge_selection *selection,
                                  bg_writer *out, barge_error *err)
 {
     if (!selection || !selection->columns)
         return bg_manifest_write(manifest, out, err);
-    bg_schema_builder builder = {0};
-    uint32_t *origins = NULL;
-    barge_status status = bg_schema_select(&manifest->schema, selection->columns,
-                                           selection->num_columns, &builder, &origins, err);
-    if (status == BARGE_OK) {
-        bg_manifest parts = *manifest;
-        parts.schema = bg_schema_built(&builder);
-        if (parts.kind == BARGE_KIND_SPARSE)
-            parts.kind = BARGE_KIND_TENSOR_SET;
-        status = write_projection(manifest, parts, origins, out, err);
+    BG_SCOPED(bg_schema_builder_free) bg_schema_builder builder = {0};
+    BG_SCOPED(bg_free_at) uint32_t *origins = NULL;
+    BG_SCOPED(bg_writer_free) bg_writer nodes = {0}, extents = {0};
+    BG_TRY(bg_schema_select(&manifest->schema, selection->columns, selection->num_columns, &builder,
+                            &origins, err));
+    bg_manifest parts = *manifest;
+    parts.schema = bg_schema_built(&builder);
+    parts.kind = parts.kind == BARGE_KIND_SPARSE ? BARGE_KIND_TENSOR_SET : parts.kind;
+    for (uint32_t field = 0; field < parts.schema.num_fields; field++) {
+        bg_node node = manifest->nodes[origins[field]];
+        const bg_extent *first = manifest->extents + node.first_extent;
+        node.first_extent = (uint32_t)(extents.size / sizeof(bg_extent));
+        bg_put_raw(&nodes, &node, sizeof node);
+        bg_put_raw(&extents, first, node.num_extents * sizeof(bg_extent));
+        BG_TRY(bg_manifest_check_size(extents.size, err));
     }
-    free(origins);
-    bg_schema_builder_free(&builder);
-    return status;
+    parts.nodes = (const bg_node *)nodes.data;
+    parts.extents = (const bg_extent *)extents.data;
+    parts.num_extents = (uint32_t)(extents.size / sizeof(bg_extent));
+    return bg_manifest_write(&parts, out, err);
 }
 
 static bool joins_with(const bg_schema *ours, const bg_schema *theirs, uint32_t field)
@@ -68,7 +51,8 @@ static barge_status check_same_types(const bg_schema *ours, const bg_schema *the
         memcmp(ours->fields, theirs->fields, ours->num_fields * sizeof(bg_field)) == 0 &&
         memcmp(ours->text, theirs->text, ours->text_size) == 0)
         return BARGE_OK;
-    /* Trees of different sizes differ in some field's children before either of them ends. */
+    /* This cannot pass the end of `theirs`: if it has fewer fields, some field before that has a
+     * different number of children. */
     for (uint32_t field = 0; field < ours->num_fields; field++)
         if (!joins_with(ours, theirs, field))
             return bg_fail_column(err, ours, field, "it is %s in one chunk and %s in another",
@@ -115,11 +99,8 @@ barge_status bg_source_add_packed(bg_source *source, const bg_manifest *manifest
         };
     }
     source->num_arrays += manifest->schema.num_fields;
-    for (uint32_t i = 0; i < manifest->num_extents; i++) {
-        bg_extent extent = manifest->extents[i];
-        source->buffers[source->num_buffers++] =
-            (bg_buffer){extent.size ? (const uint8_t *)buffer + extent.offset : NULL, extent.size};
-    }
+    for (uint32_t i = 0; i < manifest->num_extents; i++)
+        source->buffers[source->num_buffers++] = bg_extent_in(buffer, manifest->extents[i]);
     stop = bg_min(stop, arrays->length);
     arrays->offset = bg_min(start, stop);
     arrays->length = stop - arrays->offset;

@@ -14,17 +14,17 @@ bg_field *bg_plan_change_field(bg_plan *plan, uint32_t field)
     return &plan->changed[field];
 }
 
-static barge_status add_changed_field(bg_plan *plan, uint32_t field, barge_error *err)
+barge_status bg_schema_add_changed(bg_schema_builder *builder, const bg_schema *schema,
+                                   const bg_field *changed, uint32_t field, barge_error *err)
 {
-    const bg_field *wanted = &plan->changed[field];
-    bg_field_spec spec = bg_field_spec_of(&plan->schema, field);
-    spec.flags = wanted->flags;
-    if (wanted->width != plan->schema.fields[field].width)
-        spec.format = bg_field_format_at_width(&plan->schema, field, wanted->width);
-    BG_TRY(bg_schema_open_field(&plan->changed_schema, &spec, err));
-    BG_EACH_CHILD (child, &plan->schema, field)
-        BG_TRY(add_changed_field(plan, child, err));
-    return bg_schema_close_field(&plan->changed_schema, err);
+    bg_field_spec spec = bg_field_spec_of(schema, field);
+    spec.flags = changed[field].flags;
+    if (changed[field].width != schema->fields[field].width)
+        spec.format = bg_field_format_at_width(schema, field, changed[field].width);
+    BG_TRY(bg_schema_open_field(builder, &spec, err));
+    BG_EACH_CHILD (child, schema, field)
+        BG_TRY(bg_schema_add_changed(builder, schema, changed, child, err));
+    return bg_schema_close_field(builder, err);
 }
 
 static bg_manifest parts_of(const bg_plan *plan)
@@ -45,7 +45,7 @@ static barge_status fill_plan(bg_plan *plan, barge_error *err)
     BG_TRY(bg_plan_measure(plan, err));
     BG_TRY(bg_plan_lay_out(plan, err));
     if (plan->changed)
-        BG_TRY(add_changed_field(plan, 0, err));
+        BG_TRY(bg_schema_add_changed(&plan->changed_schema, &plan->schema, plan->changed, 0, err));
     bg_manifest parts = parts_of(plan);
     return bg_manifest_check_size(bg_manifest_size(&parts), err);
 }
@@ -99,7 +99,8 @@ static void count_nulls(bg_plan *plan)
         if (piece->flags & BG_PIECE_CONTINUES)
             continue;
         bg_node *node = &plan->nodes[piece->field];
-        bg_extent bits = {(piece->to + piece->count - node->length) / 8, (node->length + 7) / 8};
+        bg_extent bits = {.offset = (piece->to + piece->count - node->length) / 8,
+                          .size = (node->length + 7) / 8};
         node->null_count = node->length - valid;
         plan->extents[node->first_extent] = node->null_count ? bits : (bg_extent){0};
         valid = 0;

@@ -53,7 +53,19 @@ static inline bg_span *bg_spans_of(const bg_plan *plan, uint32_t field)
 #define BG_EACH_SPAN(span, plan, field) \
     for (bg_span *span = bg_spans_of(plan, field), *span##_end = span + (plan)->num_chunks; \
          span < span##_end; span++)
+/* The same without the spans that have no items. */
+#define BG_EACH_FILLED_SPAN(span, plan, field) \
+    BG_EACH_SPAN (span, plan, field) \
+        if (span->length)
 /* NOLINTEND(bugprone-macro-parentheses) */
+
+/* `length` items of an array, from item `first` on. */
+static inline bg_span bg_span_over(const bg_source *source, const bg_array *array, uint64_t first,
+                                   uint64_t length)
+{
+    return (bg_span){
+        .source = source, .array = array, .start = array->offset + first, .length = length};
+}
 
 /* The span that the same chunk gives to a descendant. */
 static inline bg_span *bg_span_below(const bg_plan *plan, const bg_span *span, uint32_t field,
@@ -104,15 +116,10 @@ barge_status bg_plan_measure(bg_plan *plan, barge_error *err);
 /* Gives the child of a dictionary field its spans, merging the chunks' values if they differ. */
 barge_status bg_plan_dictionary(bg_plan *plan, uint32_t field, barge_error *err);
 
-/* `column` starts empty, with a device, and the caller frees it. `open` gives it the field as its
- * one column. `add` appends some rows of an array of that field as a chunk. `finish` packs it into
- * memory that the plan keeps, and points `span` at the result. */
-barge_status bg_repack_open(const bg_plan *plan, uint32_t field, bg_source *column,
-                            barge_error *err);
-barge_status bg_repack_add(bg_source *column, const bg_source *from, const bg_array *array,
-                           uint64_t first, uint64_t count, barge_error *err);
-barge_status bg_repack_finish(bg_plan *plan, uint32_t field, const bg_source *column, bg_span *span,
-                              barge_error *err);
+/* Packs a source whose only column is `field` into memory that the plan keeps, and points `span` at
+ * the result. */
+barge_status bg_repack(bg_plan *plan, uint32_t field, const bg_source *column, bg_span *span,
+                       barge_error *err);
 
 /* Whether a span of list views uses so few of the items between its first and its last that it
  * pays to gather them. */

@@ -71,22 +71,29 @@ barge_status bg_program_add_view_buffers(bg_program *program, const bg_buffer *b
     uint64_t base = 0;
     for (uint32_t i = 0; i < count; base += buffers[i++].size)
         if (buffers[i].size)
-            table[i] = (bg_view_buffer){bg_program_address(program, buffers[i].data),
-                                        buffers[i].size, base};
+            table[i] = (bg_view_buffer){.data = bg_program_address(program, buffers[i].data),
+                                        .size = buffers[i].size,
+                                        .base = base};
     return BARGE_OK;
 }
 
-barge_status bg_program_add_members(bg_program *program, const uint8_t *child_of_id,
-                                    bg_detail *detail, barge_error *err)
+barge_status bg_program_add_members(bg_program *program, uint32_t field,
+                                    const bg_union_member *members, bg_detail *detail,
+                                    barge_error *err)
 {
+    uint8_t child_of_id[BG_UNION_IDS];
+    bg_format_union_children(bg_field_format(&program->schema, field), child_of_id);
     uint32_t count = BG_UNION_IDS;
     while (count && child_of_id[count - 1] == BG_NO_CHILD)
         count--;
     BG_TRY(bg_program_add_table(program, count, sizeof(bg_union_member), &detail->table, err));
     detail->table_size = count;
-    bg_union_member *members = (bg_union_member *)(program->tables + detail->table);
-    for (uint32_t id = 0; id < count; id++)
-        members[id].is_known = child_of_id[id] != BG_NO_CHILD;
+    bg_union_member *by_id = (bg_union_member *)(program->tables + detail->table);
+    for (uint32_t id = 0; id < count; id++) {
+        if (child_of_id[id] != BG_NO_CHILD)
+            by_id[id] = members[child_of_id[id]];
+        by_id[id].is_known = child_of_id[id] != BG_NO_CHILD;
+    }
     return BARGE_OK;
 }
 
@@ -168,8 +175,10 @@ static barge_status run_on_device(bg_program *program, void *buffer, barge_error
     if (parameters.tallies)
         memset(parameters.tallies, 0, tally_bytes);
     if (send_program(program, queue, &parameters))
-        bg_queue_launch(queue, &kernel, (bg_grid){(uint32_t)program->num_tiles, BG_PACK_THREADS, 0},
-                        &parameters, sizeof parameters);
+        bg_queue_launch(
+            queue, &kernel,
+            (bg_grid){.blocks = (uint32_t)program->num_tiles, .threads = BG_PACK_THREADS},
+            &parameters, sizeof parameters);
     barge_status status = bg_queue_finish(queue, err);
     if (status == BARGE_OK && parameters.tallies)
         memcpy(program->tallies, parameters.tallies, tally_bytes);

@@ -24,7 +24,7 @@ static inline const uint8_t *bg_program_address(const bg_program *program, const
     return bg_is_host(program->device) ? data : bg_kernel_address(program->device, data);
 }
 
-/* Makes room for so many more pieces at once, which is quicker than growing to it. */
+/* Allocates so many more pieces at once, which is quicker than growing piece by piece. */
 barge_status bg_program_expect(bg_program *program, size_t pieces, barge_error *err);
 
 /* Copies `piece`, and `detail` unless that is NULL. Numbers its tiles and tallies. */
@@ -35,12 +35,13 @@ barge_status bg_program_add(bg_program *program, const bg_piece *piece, const bg
 barge_status bg_program_add_table(bg_program *program, uint64_t count, size_t size, uint32_t *table,
                                   barge_error *err);
 
-/* These add the table of a piece of views, or of a union's rows, and point `detail` at it. Each of
- * a union's members still lacks its range. */
+/* These add the table of a piece of views, or of a union's rows, and point `detail` at it.
+ * `members` has one for each child of the union, in order. */
 barge_status bg_program_add_view_buffers(bg_program *program, const bg_buffer *buffers,
                                          uint32_t count, bg_detail *detail, barge_error *err);
-barge_status bg_program_add_members(bg_program *program, const uint8_t *child_of_id,
-                                    bg_detail *detail, barge_error *err);
+barge_status bg_program_add_members(bg_program *program, uint32_t field,
+                                    const bg_union_member *members, bg_detail *detail,
+                                    barge_error *err);
 
 /* Runs every piece and waits. `buffer` has `size` bytes on the program's device; with NULL nothing
  * is written. The first fault that a piece finds is BARGE_INVALID_INPUT. */

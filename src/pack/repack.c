@@ -9,18 +9,21 @@
 /* Bounds the memory that such a plan takes. */
 #define MOST_GATHERED_BUFFERS ((uint64_t)1 << 22)
 
-barge_status bg_repack_open(const bg_plan *plan, uint32_t field, bg_source *column,
-                            barge_error *err)
+barge_status bg_source_open_columns(bg_source *part, const bg_schema *schema,
+                                    const uint32_t *fields, size_t count, barge_error *err)
 {
-    BG_TRY(bg_schema_open_field(&column->fields, &(bg_field_spec){.format = "+s"}, err));
-    BG_TRY(bg_schema_add_subtree(&column->fields, &plan->schema, field, NULL, err));
-    return bg_schema_close_field(&column->fields, err);
+    BG_TRY(bg_schema_open_root(&part->fields, (bg_bytes){0}, err));
+    for (size_t i = 0; i < count; i++)
+        BG_TRY(bg_schema_add_subtree(&part->fields, schema, fields[i], NULL, err));
+    return bg_schema_close_field(&part->fields, err);
 }
 
-barge_status bg_repack_add(bg_source *column, const bg_source *from, const bg_array *array,
-                           uint64_t first, uint64_t count, barge_error *err)
+barge_status bg_source_add_column_rows(bg_source *column, const bg_source *from,
+                                       const bg_array *array, uint64_t first, uint64_t count,
+                                       barge_error *err)
 {
-    BG_TRY(bg_source_add_array(column, &(bg_array){count, first}, NULL, NULL, err));
+    BG_TRY(bg_source_add_array(column, &(bg_array){.length = count, .offset = first}, NULL, NULL,
+                               err));
     for (uint32_t left = bg_source_schema(column).num_fields - 1; left; left--, array++)
         BG_TRY(bg_source_add_array(column, array,
                                    array->num_buffers ? from->buffers + array->first_buffer : NULL,
@@ -28,8 +31,8 @@ barge_status bg_repack_add(bg_source *column, const bg_source *from, const bg_ar
     return BARGE_OK;
 }
 
-barge_status bg_repack_finish(bg_plan *plan, uint32_t field, const bg_source *column, bg_span *span,
-                              barge_error *err)
+barge_status bg_repack(bg_plan *plan, uint32_t field, const bg_source *column, bg_span *span,
+                       barge_error *err)
 {
     bg_repacked *kept = BG_NEW(bg_repacked);
     *kept = (bg_repacked){.next = plan->repacked, .source.device = plan->source->device};
@@ -46,7 +49,7 @@ barge_status bg_repack_finish(bg_plan *plan, uint32_t field, const bg_source *co
         if (made->flags != given->flags)
             bg_plan_change_field(plan, field + i - 1)->flags = made->flags;
     }
-    *span = (bg_span){&kept->source, kept->source.arrays + 1, 0, manifest->nodes[0].length};
+    *span = bg_span_over(&kept->source, kept->source.arrays + 1, 0, manifest->nodes[0].length);
     return BARGE_OK;
 }
 
@@ -62,17 +65,16 @@ bool bg_lists_are_scattered(const bg_plan *plan, uint32_t field, const bg_span *
     return span->length < MOST_GATHERED_BUFFERS / buffers;
 }
 
-/* As a chunk of its own, each row gives only its own items. */
+/* The planner takes one range of items from each chunk, so every row is made a chunk of its own. */
 barge_status bg_gather_lists(bg_plan *plan, uint32_t field, bg_span *span, barge_error *err)
 {
-    bg_source rows = {plan->source->device};
+    BG_SCOPED(bg_source_free) bg_source rows = {.device = plan->source->device};
     uint64_t first = span->start - span->array->offset;
-    barge_status status = bg_repack_open(plan, field, &rows, err);
+    barge_status status = bg_source_open_columns(&rows, &plan->schema, &field, 1, err);
     for (uint64_t row = 0; row < span->length && status == BARGE_OK; row++)
-        status = bg_repack_add(&rows, span->source, span->array, first + row, 1, err);
+        status = bg_source_add_column_rows(&rows, span->source, span->array, first + row, 1, err);
     if (status == BARGE_OK)
-        status = bg_repack_finish(plan, field, &rows, span, err);
-    bg_source_free(&rows);
+        status = bg_repack(plan, field, &rows, span, err);
     if (status != BARGE_OK)
         return bg_explain(err, status, "column %s: gathering its lists",
                           bg_field_path(&plan->schema, field).text);

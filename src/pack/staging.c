@@ -132,10 +132,15 @@ static barge_status stage_all(staging *s, uint64_t size)
 barge_status bg_program_run_staged(bg_program *program, bg_device *target, void *buffer,
                                    uint64_t size, uint64_t window_size, barge_error *err)
 {
-    /* A device is sent the tables with every window. */
+    /* Every window uploads the tables again, so windows must be large beside them. */
     if (!bg_is_host(program->device) && window_size == BG_STAGING_WINDOW)
         window_size = bg_max(window_size, 4 * program->num_words * sizeof(uint64_t));
-    staging s = {program, target, buffer, window_size, err, {program->device, program->schema}};
+    staging s = {.whole = program,
+                 .target = target,
+                 .buffer = buffer,
+                 .window_size = window_size,
+                 .err = err};
+    s.window = (bg_program){.device = program->device, .schema = program->schema};
     barge_status status = stage_all(&s, size);
     bg_queue_release(s.uploads);
     give_back(&s, &s.uploading);

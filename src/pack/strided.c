@@ -26,7 +26,7 @@ static uint32_t simplify(const bg_axis *axes, uint32_t rank, uint64_t width, bg_
 {
     uint32_t count = 0;
     for (uint32_t i = 0; i < rank; i++) {
-        bg_piece_axis axis = {axes[i].extent, axes[i].stride};
+        bg_piece_axis axis = {.extent = axes[i].extent, .stride = axes[i].stride};
         int64_t reach;
         if (axis.extent == 1)
             continue;
@@ -36,7 +36,7 @@ static uint32_t simplify(const bg_axis *axes, uint32_t rank, uint64_t width, bg_
         simple[count++] = axis;
     }
     if (count == 0)
-        simple[count++] = (bg_piece_axis){1, (int64_t)width};
+        simple[count++] = (bg_piece_axis){.extent = 1, .stride = (int64_t)width};
     return count;
 }
 

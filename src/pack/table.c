@@ -10,7 +10,7 @@ _Static_assert(sizeof(barge_table) % 8 == 0, "the manifest is aligned");
 
 void bg_table_list_columns(const bg_schema *schema, uint32_t *columns)
 {
-    /* Without nesting, no column has to wait for the one before it to be read. */
+    /* BG_EACH_CHILD loads each field to find the next, which is slow for a wide, flat table. */
     if (schema->num_fields == schema->fields[0].num_children + 1)
         for (uint32_t column = 1; column < schema->num_fields; column++)
             *columns++ = column;
@@ -21,8 +21,7 @@ void bg_table_list_columns(const bg_schema *schema, uint32_t *columns)
 
 static barge_status open_manifest(barge_table *table, size_t size, barge_error *err)
 {
-    BG_TRY(
-        bg_manifest_parse((bg_bytes){(const uint8_t *)(table + 1), size}, &table->manifest, err));
+    BG_TRY(bg_manifest_parse(bg_bytes_at(table + 1, size), &table->manifest, err));
     if (table->manifest.buffer_size > table->storage.size)
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "the buffer has %" PRIu64 " bytes, but its manifest describes %" PRIu64,
@@ -69,13 +68,14 @@ static barge_status run_into(bg_plan *plan, pooled *block, barge_table **table, 
     uint64_t size = bg_plan_size(plan);
     if (size)
         BG_TRY(bg_pool_alloc(block->device, size, &block->memory, err));
-    bg_storage storage = {block->device, block->memory, size, false, return_to_pool, block};
-    bg_writer manifest = {0};
-    barge_status status = bg_plan_run(plan, block->device, block->memory, &manifest, err);
-    if (status == BARGE_OK)
-        status = bg_table_create(bg_written(&manifest), &storage, table, err);
-    bg_writer_free(&manifest);
-    return status;
+    bg_storage storage = {.device = block->device,
+                          .data = block->memory,
+                          .size = size,
+                          .release = return_to_pool,
+                          .owner = block};
+    BG_SCOPED(bg_writer_free) bg_writer manifest = {0};
+    BG_TRY(bg_plan_run(plan, block->device, block->memory, &manifest, err));
+    return bg_table_create(bg_written(&manifest), &storage, table, err);
 }
 
 barge_status bg_table_pack(const bg_source *source, bg_device *device, barge_table **table,

@@ -34,19 +34,19 @@ static bg_bytes flat_value(const barge_table *table, uint32_t field, uint64_t ro
 {
     const bg_field *record = &table->manifest.schema.fields[field];
     if (record->layout == BG_LAYOUT_BITS)
-        return (bg_bytes){(const uint8_t *)"01" + bit_of(table, field, 1, row), 1};
+        return bg_bytes_at(bit_of(table, field, 1, row) ? "1" : "0", 1);
     const uint8_t *item = buffer_of(table, field, 1) + row * record->width;
     if (record->layout == BG_LAYOUT_FIXED)
-        return (bg_bytes){item, record->width};
+        return bg_bytes_at(item, record->width);
     if (record->layout == BG_LAYOUT_BYTES) {
         uint64_t start = integer_of(table, field, 1, row),
                  end = integer_of(table, field, 1, row + 1);
-        return (bg_bytes){buffer_of(table, field, 2) + start, end - bg_min(start, end)};
+        return bg_bytes_at(buffer_of(table, field, 2) + start, end - bg_min(start, end));
     }
     const uint32_t *view = (const uint32_t *)item;
     if (view[0] <= BG_VIEW_INLINE)
-        return (bg_bytes){item + 4, view[0]};
-    return (bg_bytes){buffer_of(table, field, 2 + view[2]) + view[3], view[0]};
+        return bg_bytes_at(item + 4, view[0]);
+    return bg_bytes_at(buffer_of(table, field, 2 + view[2]) + view[3], view[0]);
 }
 
 static bool spend(bg_value_reader *reader, uint64_t steps)
@@ -117,7 +117,8 @@ static void put_value(bg_value_reader *reader, uint32_t field, uint64_t row)
         put_member(reader, field, row);
         break;
     case BG_LAYOUT_RUN_END: {
-        bg_piece ends = {buffer_of(table, field + 1, 1), table->manifest.nodes[field + 1].length,
+        bg_piece ends = {.from = buffer_of(table, field + 1, 1),
+                         .to = table->manifest.nodes[field + 1].length,
                          .from_width = (uint8_t)record[1].width};
         put_value(reader, field + 2, bg_run_of(&ends, 0, row));
         break;
@@ -134,11 +135,6 @@ static void put_value(bg_value_reader *reader, uint32_t field, uint64_t row)
     }
 }
 
-bg_value_reader bg_value_reader_of(const barge_table *table)
-{
-    return (bg_value_reader){.table = table};
-}
-
 bg_bytes bg_value_key(bg_value_reader *reader, uint64_t row)
 {
     const barge_table *table = reader->table;
@@ -150,9 +146,4 @@ bg_bytes bg_value_key(bg_value_reader *reader, uint64_t row)
     reader->budget = 256 * BG_MIB;
     put_value(reader, 1, row);
     return bg_written(&reader->key);
-}
-
-void bg_value_reader_free(bg_value_reader *reader)
-{
-    bg_writer_free(&reader->key);
 }

@@ -4,7 +4,8 @@
 
 #include "pack/table.h"
 
-/* It borrows `table`, which the pack engine made, and so whose offsets hold. */
+/* All zeros, with a table, is a new reader, whose `key` the caller frees. It borrows the table and
+ * trusts its offsets, so that must come from the pack engine. */
 typedef struct bg_value_reader {
     const barge_table *table;
     bg_writer key;
@@ -13,12 +14,8 @@ typedef struct bg_value_reader {
     const char *failure; /* NULL, or why a key could not be made */
 } bg_value_reader;
 
-bg_value_reader bg_value_reader_of(const barge_table *table);
-
 /* Bytes that are the same for equal values of the table's first column, and only for those. A null
  * has a NULL key. They last until the next call. */
 bg_bytes bg_value_key(bg_value_reader *reader, uint64_t row);
-
-void bg_value_reader_free(bg_value_reader *reader);
 
 #endif

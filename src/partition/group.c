@@ -35,11 +35,12 @@ static barge_status add_up_groups(bg_partition_plan *plan, const uint32_t *group
 }
 
 /* Sets what depends on the largest total that any group has of each counter, and checks that a
- * group with all of those would not be too large. `largest` starts as zeros. */
-static barge_status fit_largest(bg_partition_plan *plan, uint64_t *largest, barge_error *err)
+ * group with all of those would not be too large. */
+static barge_status fit_largest(bg_partition_plan *plan, barge_error *err)
 {
     bg_part_program *program = &plan->program;
     uint64_t groups = plan->input.job.num_groups, counters = program->num_counters;
+    BG_SCOPED(bg_free_at) uint64_t *largest = bg_alloc(counters, sizeof *largest);
     for (uint64_t i = 0, most = 0; i < counters; largest[i++] = most, most = 0)
         for (uint64_t group = 0; group < groups; group++)
             most = bg_max(most, plan->group_totals[group * counters + i]);
@@ -108,10 +109,8 @@ barge_status bg_part_lay_out_groups(bg_partition_plan *plan, const uint32_t *gro
     plan->group_totals = plan->totals;
     if (group_of)
         BG_TRY(add_up_groups(plan, group_of, err));
-    uint64_t *largest = bg_alloc(plan->program.num_counters, sizeof *largest);
-    barge_status status = fit_largest(plan, largest, err);
-    free(largest);
-    return status == BARGE_OK ? place_outputs(plan, err) : status;
+    BG_TRY(fit_largest(plan, err));
+    return place_outputs(plan, err);
 }
 
 /* `first` is the place of a group's first output, and the others follow it `pitch` apart. */

@@ -27,13 +27,14 @@ static void keep_ids(const bg_part_job *job, uint64_t row, const uint32_t *ids, 
         memcpy(kept, ids, count * sizeof *ids);
 }
 
-/* Offsets that ascend between two sound ones are sound. */
+/* Only the first and last offsets are checked against the data. If none decreases, the rest lie
+ * between those. */
 BG_EXPANDED void count_strings(const bg_part_job *job, const bg_part_tile *tile,
                                const bg_part_task *task, uint64_t row, const uint32_t *ids,
                                uint32_t count, uint64_t width)
 {
     const bg_part_array *array = &tile->arrays[task->field];
-    bg_part_range items = {array->first + row, array->first + row + count};
+    bg_part_range items = {.lo = array->first + row, .hi = array->first + row + count};
     bg_part_string_range(job, array, task->field, width, items);
     bg_part_cell *cells = bg_part_cell_of(job, task->payload, 0, tile->stripe);
     const uint8_t *offsets = array->values + items.lo * width;
@@ -106,7 +107,8 @@ static void scan_on_host(const void *parameters)
             for (uint32_t stripe = (uint32_t)stripes.lo; stripe < stripes.hi; stripe++) {
                 uint64_t count = bg_part_counted(job, counter, partition, stripe);
                 end += count;
-                *bg_part_cell_of(job, counter, partition, stripe) = (bg_part_cell){count, end};
+                *bg_part_cell_of(job, counter, partition, stripe) =
+                    (bg_part_cell){.left = count, .end = end};
             }
             job->totals[(uint64_t)partition * job->num_counters + counter] = end;
         }

@@ -187,7 +187,7 @@ void bg_gather_fixed(const bg_part_job *job, bg_sorted_tile *sorted, const bg_pa
     }
 }
 
-/* Up to 32 bits, which are `order` bits after bit `first`. */
+/* Gathers up to 32 bits: bit i of the result is bit `first + order[i]` of `from`. */
 BG_EXPANDED uint32_t gather_word(const uint8_t *from, uint64_t first, const uint16_t *order,
                                  uint32_t count)
 {
@@ -306,10 +306,10 @@ BG_EXPANDED void gather_strings(const bg_part_job *job, bg_sorted_tile *sorted,
 {
     const bg_part_tile *tile = &sorted->tile;
     const bg_part_array *array = &tile->arrays[task->field];
-    bg_part_range items = {array->first + tile->in_chunk,
-                           array->first + tile->in_chunk + tile->rows};
-    string_run strings = {bg_values_in_tile(tile, task), array->data,
-                          bg_part_string_range(job, array, task->field, task->width, items)};
+    uint64_t first = array->first + tile->in_chunk;
+    bg_part_range items = {.lo = first, .hi = first + tile->rows};
+    string_run strings = {.offsets = bg_values_in_tile(tile, task), .data = array->data};
+    strings.bytes = bg_part_string_range(job, array, task->field, task->width, items);
     strings.streams = should_stream(job, sorted, strings.bytes.hi - strings.bytes.lo);
     for (const bg_run *run = sorted->runs; run < sorted->runs + sorted->num_runs; run++) {
         strings.cursor = bg_part_cursor_of(job, task, run->partition);

@@ -6,11 +6,11 @@
 #define MOST_FETCHED (1 << 20)
 
 /* The job's `work`. */
-typedef struct workspace {
+typedef struct scatter_memory {
     bg_sorted_tile sorted;
     uint32_t *tallies; /* for each partition; all zeros between tiles */
     uint32_t *ids; /* for each row, unless the job has kept them */
-} workspace;
+} scatter_memory;
 
 static uint64_t most_runs(const bg_part_job *job)
 {
@@ -24,7 +24,7 @@ uint64_t bg_host_work_size(const bg_part_job *job)
 }
 
 /* A counting sort. The ids are the job's own, so they are in range and do not change. */
-BG_EXPANDED void sort_ids(const bg_part_job *job, workspace *work, const uint8_t *ids,
+BG_EXPANDED void sort_ids(const bg_part_job *job, scatter_memory *work, const uint8_t *ids,
                           uint64_t width)
 {
     uint32_t rows = work->sorted.tile.rows, count = 0, *restrict tallies = work->tallies;
@@ -57,7 +57,7 @@ BG_EXPANDED void sort_ids(const bg_part_job *job, workspace *work, const uint8_t
     work->sorted.num_runs = count;
 }
 
-static void sort_rows(const bg_part_job *job, workspace *work)
+static void sort_rows(const bg_part_job *job, scatter_memory *work)
 {
     const bg_part_tile *tile = &work->sorted.tile;
     for (uint32_t first = 0; !job->kept_ids && first < tile->rows; first += BG_HOST_BATCH)
@@ -73,7 +73,7 @@ static void sort_rows(const bg_part_job *job, workspace *work)
         sort_ids(job, work, ids, 4);
 }
 
-/* The order is that of the rows, as it was set at the start. */
+/* Splits keep the rows in order, so `order` stays as scatter_on_host filled it. */
 static void cut_at_splits(const bg_part_job *job, bg_sorted_tile *sorted)
 {
     const bg_part_tile *tile = &sorted->tile;
@@ -81,7 +81,8 @@ static void cut_at_splits(const bg_part_job *job, bg_sorted_tile *sorted)
     for (uint32_t partition = tile->first_partition, start = 0; start < tile->rows; partition++) {
         uint32_t stop = (uint32_t)bg_lesser(job->bounds[partition + 1] - tile->start, tile->rows);
         if (stop > start)
-            sorted->runs[sorted->num_runs++] = (bg_run){0, partition, start, stop - start};
+            sorted->runs[sorted->num_runs++] =
+                (bg_run){.partition = partition, .start = start, .count = stop - start};
         start = stop;
     }
 }
@@ -92,8 +93,8 @@ static void scatter_any(const bg_part_job *job, const bg_sorted_tile *sorted,
     const bg_part_tile *tile = &sorted->tile;
     for (const bg_run *run = sorted->runs; run < sorted->runs + sorted->num_runs; run++) {
         bg_part_cursor cursor = bg_part_cursor_of(job, task, run->partition);
-        cursor.items =
-            (bg_part_range){run->row * task->scale, (run->row + run->count) * task->scale};
+        cursor.items.lo = run->row * task->scale;
+        cursor.items.hi = (run->row + run->count) * task->scale;
         if (task->items)
             cursor.items = bg_part_unclaimed(job, task->items, run->partition, tile->stripe);
         if (task->payload)
@@ -115,7 +116,7 @@ static bool is_fixed(const bg_part_task *task)
     return task->action == BG_COPY_FIXED && !task->depth;
 }
 
-/* Offsets that are widened take the general way. */
+/* Whether bg_gather_strings can do the task. It cannot widen offsets. */
 static bool is_strings(const bg_part_job *job, const bg_part_task *task)
 {
     return task->action == BG_COPY_BYTES && bg_part_is_one_a_row(task) &&
@@ -127,12 +128,11 @@ static bg_part_range input_of(const bg_part_job *job, const bg_part_tile *tile,
                               const bg_part_task *task)
 {
     const uint8_t *values = bg_values_in_tile(tile, task);
+    uintptr_t start = (uintptr_t)values, data = (uintptr_t)tile->arrays[task->field].data;
     if (!is_strings(job, task))
-        return (bg_part_range){(uintptr_t)values,
-                               (uintptr_t)values + tile->rows * task->scale * task->width};
-    uintptr_t data = (uintptr_t)tile->arrays[task->field].data;
-    return (bg_part_range){data + bg_part_offset(values, 0, task->width),
-                           data + bg_part_offset(values, tile->rows, task->width)};
+        return (bg_part_range){.lo = start, .hi = start + tile->rows * task->scale * task->width};
+    return (bg_part_range){.lo = data + bg_part_offset(values, 0, task->width),
+                           .hi = data + bg_part_offset(values, tile->rows, task->width)};
 }
 
 static bool is_fetched(const bg_part_job *job, const bg_part_task *task)
@@ -166,7 +166,7 @@ static void fetch_input(const bg_part_job *job, bg_sorted_tile *sorted, uint32_t
     sorted->ahead = &job->tasks[index] > task ? input.lo : input.hi;
 }
 
-static bool scatter_tile(const bg_part_job *job, workspace *work)
+static bool scatter_tile(const bg_part_job *job, scatter_memory *work)
 {
     bg_sorted_tile *sorted = &work->sorted;
     if (job->rule == BG_BY_SPLITS)
@@ -192,7 +192,7 @@ static bool scatter_tile(const bg_part_job *job, workspace *work)
     return true;
 }
 
-static void scatter_stripes(const bg_part_job *job, workspace *work)
+static void scatter_stripes(const bg_part_job *job, scatter_memory *work)
 {
     for (uint32_t stripe = 0; stripe < job->num_stripes; stripe++) {
         BG_EACH_TILE (tile, job, stripe) {
@@ -206,7 +206,7 @@ static void scatter_stripes(const bg_part_job *job, workspace *work)
 static void scatter_on_host(const void *parameters)
 {
     const bg_part_job *job = parameters;
-    workspace work = {.sorted.runs = (bg_run *)job->work};
+    scatter_memory work = {.sorted.runs = (bg_run *)job->work};
     work.tallies = (uint32_t *)(work.sorted.runs + most_runs(job));
     work.ids = work.tallies + job->num_partitions;
     work.sorted.order = (uint16_t *)(work.ids + job->tile_rows + BG_HOST_BATCH);

@@ -64,8 +64,8 @@ static void list_view_buffers(bg_part_input *input, const bg_array *array, bg_pa
     described->data_size = array->num_buffers - 2;
     for (uint32_t slot = 2; slot < array->num_buffers; slot++) {
         bg_buffer buffer = input->source->buffers[array->first_buffer + slot];
-        bg_part_buffer listed = {bg_kernel_address(input->source->device, buffer.data),
-                                 buffer.size};
+        bg_part_buffer listed = {.data = bg_kernel_address(input->source->device, buffer.data),
+                                 .size = buffer.size};
         bg_put_raw(&input->buffers, &listed, sizeof listed);
     }
 }
@@ -74,39 +74,23 @@ static barge_status describe_buffers(bg_part_input *input, uint32_t field, const
                                      bg_part_array *to, barge_error *err)
 {
     const bg_field *record = &input->schema.fields[field];
-    uint64_t end = array->offset + array->length, width = record->width;
+    uint64_t end = array->offset + array->length;
     if (array->num_buffers < bg_layout_buffers(record->layout))
         return bg_fail_column(err, &input->schema, field, "its buffers are not those of its type");
     const bg_buffer *buffers = input->source->buffers + array->first_buffer;
     if (bg_layout_has_validity(record->layout) &&
         (array->null_count > 0 || (array->null_count && buffers->data)))
         BG_TRY(use_buffer(input, field, array, 0, (end + 7) / 8, 1, &to->validity, err));
-    switch (record->layout) {
-    case BG_LAYOUT_BITS:
-        return use_buffer(input, field, array, 1, (end + 7) / 8, 1, &to->values, err);
-    case BG_LAYOUT_BYTES:
-        to->data_size = bg_min(buffers[2].size, INT64_MAX);
-        BG_TRY(use_buffer(input, field, array, 2, 0, 0, &to->data, err));
-        return use_buffer(input, field, array, 1, end + 1, width, &to->values, err);
-    case BG_LAYOUT_LIST:
-        return use_buffer(input, field, array, 1, end + 1, width, &to->values, err);
-    case BG_LAYOUT_VIEW:
+    if (record->layout == BG_LAYOUT_VIEW)
         list_view_buffers(input, array, to);
-        return use_buffer(input, field, array, 1, end, width, &to->values, err);
-    case BG_LAYOUT_LIST_VIEW:
-        BG_TRY(use_buffer(input, field, array, 2, end, width, &to->data, err));
-        return use_buffer(input, field, array, 1, end, width, &to->values, err);
-    case BG_LAYOUT_DENSE_UNION:
-        BG_TRY(use_buffer(input, field, array, 2, end, 4, &to->data, err));
-        return use_buffer(input, field, array, 1, end, 1, &to->values, err);
-    case BG_LAYOUT_SPARSE_UNION:
-        return use_buffer(input, field, array, 1, end, 1, &to->values, err);
-    case BG_LAYOUT_FIXED:
-    case BG_LAYOUT_DICTIONARY:
-        return use_buffer(input, field, array, 1, end, width, &to->values, err);
-    default:
-        return BARGE_OK;
+    if (record->layout == BG_LAYOUT_BYTES)
+        to->data_size = bg_min(buffers[2].size, INT64_MAX);
+    for (uint32_t slot = bg_layout_buffers(record->layout) - 1; slot; slot--) {
+        bg_buffer_items items = bg_buffer_items_of(record, slot, end);
+        BG_TRY(use_buffer(input, field, array, slot, items.count, items.width,
+                          slot == 1 ? &to->values : &to->data, err));
     }
+    return BARGE_OK;
 }
 
 /* Checks that a field has the items that its parent's positions imply, and finds its first. */
@@ -227,7 +211,8 @@ const void *bg_part_upload(bg_part_input *input, const void *bytes, uint64_t siz
 void bg_part_launch(bg_part_input *input, const bg_kernel *kernel, uint64_t blocks,
                     uint32_t shared_bytes)
 {
-    bg_grid grid = {(uint32_t)blocks, BG_PART_THREADS, shared_bytes};
+    bg_grid grid = {
+        .blocks = (uint32_t)blocks, .threads = BG_PART_THREADS, .shared_bytes = shared_bytes};
     bg_queue_launch(input->queue, kernel, grid, &input->job, sizeof input->job);
 }
 

@@ -60,25 +60,19 @@ barge_status bg_keys_find(const bg_schema *schema, const bg_keys *keys, uint32_t
         return bg_fail(err, BARGE_INVALID_INPUT, "the hash %d is unknown", (int)keys->hash);
     if (!keys->count || !keys->names || keys->count > BG_MAX_COLUMNS)
         return bg_fail(err, BARGE_INVALID_INPUT, "hashing needs from 1 to %d keys", BG_MAX_COLUMNS);
-    uint32_t *found = bg_alloc(keys->count, sizeof *found);
-    barge_status status = BARGE_OK;
-    for (size_t i = 0; i < keys->count && status == BARGE_OK; i++) {
-        status = keys->names[i] ? bg_schema_find(schema, keys->names[i], &found[i], err)
-                                : bg_fail(err, BARGE_INVALID_INPUT, "key %zu is NULL", i);
-        if (status == BARGE_OK)
-            status = check_key(schema, found[i], keys->hash, err);
+    BG_SCOPED(bg_free_at) uint32_t *found = bg_alloc(keys->count, sizeof *found);
+    for (size_t i = 0; i < keys->count; i++) {
+        if (!keys->names[i])
+            return bg_fail(err, BARGE_INVALID_INPUT, "key %zu is NULL", i);
+        BG_TRY(bg_schema_find(schema, keys->names[i], &found[i], err));
+        BG_TRY(check_key(schema, found[i], keys->hash, err));
     }
-    if (status == BARGE_OK)
-        *fields = found;
-    else
-        free(found);
-    return status;
+    *fields = BG_TAKE(found);
+    return BARGE_OK;
 }
 
 barge_status bg_keys_check(const bg_schema *schema, const bg_keys *keys, barge_error *err)
 {
-    uint32_t *fields;
-    BG_TRY(bg_keys_find(schema, keys, &fields, err));
-    free(fields);
-    return BARGE_OK;
+    BG_SCOPED(bg_free_at) uint32_t *fields = NULL;
+    return bg_keys_find(schema, keys, &fields, err);
 }

@@ -1,7 +1,6 @@
 /* From a schema to tasks. */
 #include "partition/program.h"
 
-#include "base/checked.h"
 #include "base/memory.h"
 #include "kernels/partition_copy.h"
 #include "table/format.h"
@@ -117,7 +116,7 @@ static void add_nested(bg_part_program *program, uint32_t field)
     uint32_t counter = recipes[field].counter;
     uint64_t scale = keeps_scale(record->layout) ? recipes[field].scale : 1;
     if (record->layout == BG_LAYOUT_FIXED_LIST && !bg_multiply(scale, record->width, &scale))
-        scale = UINT64_MAX; /* no chunk with an item of it has passed the checks */
+        scale = UINT64_MAX; /* unused, as input.c refuses a chunk with that many items */
     if (record->layout == BG_LAYOUT_SPARSE_UNION || record->layout == BG_LAYOUT_DENSE_UNION)
         add_copy(program, field, 1, BG_COPY_FIXED, BG_OUTPUT_PLAIN, 1);
     if (record->layout == BG_LAYOUT_LIST)
@@ -266,21 +265,8 @@ void bg_part_limit_flat_strings(bg_part_program *program, const uint64_t *totals
         upload_tasks(program);
 }
 
-/* Copies a field and its descendants, each with the format in `formats` if it has one there. */
-static barge_status copy_field(bg_part_program *program, uint32_t field, const char *const *formats,
-                               barge_error *err)
-{
-    const bg_schema *schema = &program->input->schema;
-    bg_field_spec spec = bg_field_spec_of(schema, field);
-    spec.format = formats[field] ? formats[field] : spec.format;
-    BG_TRY(bg_schema_open_field(&program->widened, &spec, err));
-    BG_EACH_CHILD (child, schema, field)
-        BG_TRY(copy_field(program, child, formats, err));
-    return bg_schema_close_field(&program->widened, err);
-}
-
 static barge_status widen_task(bg_part_program *program, bg_part_task *task,
-                               const uint64_t *largest, const char **format, barge_error *err)
+                               const uint64_t *largest, bg_field *changed, barge_error *err)
 {
     const bg_schema *schema = &program->input->schema;
     bool is_run_ends = task->action == BG_COPY_RUN_ENDS;
@@ -289,12 +275,11 @@ static barge_status widen_task(bg_part_program *program, bg_part_task *task,
     if (!task->payload || width <= task->width)
         return BARGE_OK;
     uint32_t field = is_run_ends ? task->child : task->field;
-    format[field] = bg_field_format_at_width(schema, field, width);
-    if (!format[field])
+    if (!bg_field_format_at_width(schema, field, width))
         return bg_fail_column(err, schema, field,
                               "one part would have more than 2^31 - 1 items, and its type has no "
                               "form with larger offsets");
-    task->width = program->outputs[task->output].width = width;
+    changed[field].width = task->width = program->outputs[task->output].width = width;
     if (task->action == BG_COPY_LIST_VIEW)
         program->outputs[task->output + 1].width = width;
     return BARGE_OK;
@@ -302,19 +287,15 @@ static barge_status widen_task(bg_part_program *program, bg_part_task *task,
 
 barge_status bg_part_widen(bg_part_program *program, const uint64_t *largest, barge_error *err)
 {
-    const char **formats = bg_alloc(program->schema.num_fields, sizeof *formats);
-    barge_status status = BARGE_OK;
-    bool has_changed = false;
-    for (uint32_t i = 0; i < program->num_tasks && status == BARGE_OK; i++) {
-        uint64_t before = program->tasks[i].width;
-        status = widen_task(program, &program->tasks[i], largest, formats, err);
-        has_changed |= program->tasks[i].width != before;
-    }
-    if (status == BARGE_OK && has_changed) {
-        status = copy_field(program, 0, formats, err);
-        program->schema = bg_schema_built(&program->widened);
-        upload_tasks(program);
-    }
-    free(formats);
-    return status;
+    const bg_schema *schema = &program->input->schema;
+    size_t size = schema->num_fields * sizeof(bg_field);
+    BG_SCOPED(bg_free_at) bg_field *changed = bg_duplicate(schema->fields, size);
+    for (uint32_t i = 0; i < program->num_tasks; i++)
+        BG_TRY(widen_task(program, &program->tasks[i], largest, changed, err));
+    if (memcmp(changed, schema->fields, size) == 0)
+        return BARGE_OK;
+    BG_TRY(bg_schema_add_changed(&program->widened, schema, changed, 0, err));
+    program->schema = bg_schema_built(&program->widened);
+    upload_tasks(program);
+    return BARGE_OK;
 }

@@ -23,7 +23,7 @@ struct bg_partition_plan {
     uint64_t manifest_bound;
 };
 
-/* Splits tell their own rows, so they need a count only for what else has a counter. */
+/* Split points give each partition's rows, so a split counts only if it has strings or lists. */
 static inline bool bg_part_needs_count(const bg_part_job *job)
 {
     return job->rule != BG_BY_SPLITS || job->num_counters > 1;

@@ -16,7 +16,7 @@ REGISTERS = 64
 WALKS_ROWS = {
     "bg_partition_hash": (256, 0),
     "bg_partition_count": (320, 448),
-    "bg_partition_scatter": (448, 256),
+    "bg_partition_scatter": (320, 256),
     "bg_partition_hash_deep": (1344, 0),
     "bg_partition_count_deep": (1408, 448),
     "bg_partition_scatter_deep": (1408, 256),
