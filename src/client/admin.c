@@ -4,20 +4,16 @@
 #include "client/caller.h"
 #include "wire/report.h"
 
-/* Frees `query`. `report` and `number` may be NULL, and take the reply. */
+/* `report` may be NULL. */
 static barge_status ask(barge_client *client, double timeout, bg_query *query,
-                        barge_report **report, uint64_t *number, barge_error *err)
+                        barge_report **report, barge_error *err)
 {
     bg_caller caller;
-    barge_status status = bg_caller_begin(client, timeout, &caller, err);
-    if (status == BARGE_OK) {
-        status = bg_query_make(&caller, query, err);
-        bg_caller_end(&caller);
-    }
+    BG_TRY(bg_caller_begin(client, timeout, &caller, err));
+    barge_status status = bg_query_make(&caller, query, err);
+    bg_caller_end(&caller);
     if (status == BARGE_OK && report)
-        status = bg_report_parse(bg_get_raw(&query->reply, query->reply.left), report, err);
-    if (status == BARGE_OK && number)
-        *number = bg_get_u64(&query->reply);
+        status = bg_report_parse(query->results.bytes, report, err);
     bg_query_free(query);
     return status;
 }
@@ -25,25 +21,25 @@ static barge_status ask(barge_client *client, double timeout, bg_query *query,
 static barge_status ask_for_report(barge_client *client, bg_query *query, barge_report **report,
                                    barge_error *err)
 {
-    if (report)
-        return ask(client, bg_client_timeout(client), query, report, NULL, err);
-    bg_query_free(query);
-    return bg_fail(err, BARGE_INVALID_INPUT, "the place for the report is NULL");
+    if (!report)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the place for the report is NULL");
+    return ask(client, bg_client_timeout(client), query, report, err);
 }
 
 static barge_status tell(barge_client *client, bg_query *query, barge_error *err)
 {
-    return ask(client, bg_client_timeout(client), query, NULL, NULL, err);
+    return ask(client, bg_client_timeout(client), query, NULL, err);
 }
 
 barge_status barge_drop(barge_client *client, const char *name, uint64_t version, uint64_t *dropped,
                         barge_error *err)
 {
     BG_TRY(bg_check_name(name, err));
-    bg_query query = {BG_MESSAGE_DROP};
-    bg_put_text(&query.body, name);
-    bg_put_u64(&query.body, version);
-    return ask(client, bg_client_timeout(client), &query, NULL, dropped, err);
+    bg_query query = {.type = BG_MESSAGE_DROP, .args = {.name = name, .version = version}};
+    BG_TRY(tell(client, &query, err));
+    if (dropped)
+        *dropped = query.results.number;
+    return BARGE_OK;
 }
 
 barge_status barge_list(barge_client *client, const char *name, barge_report **report,
@@ -51,8 +47,7 @@ barge_status barge_list(barge_client *client, const char *name, barge_report **r
 {
     if (name)
         BG_TRY(bg_check_name(name, err));
-    bg_query query = {BG_MESSAGE_LIST};
-    bg_put_text(&query.body, name);
+    bg_query query = {.type = BG_MESSAGE_LIST, .args.name = name};
     return ask_for_report(client, &query, report, err);
 }
 
@@ -60,53 +55,46 @@ barge_status barge_describe(barge_client *client, const char *name, uint64_t ver
                             barge_report **report, barge_error *err)
 {
     BG_TRY(bg_check_name(name, err));
-    bg_query query = {BG_MESSAGE_DESCRIBE};
-    bg_put_text(&query.body, name);
-    bg_put_u64(&query.body, version);
+    bg_query query = {.type = BG_MESSAGE_DESCRIBE, .args = {.name = name, .version = version}};
     return ask_for_report(client, &query, report, err);
 }
 
 barge_status barge_stats(barge_client *client, barge_report **report, barge_error *err)
 {
-    return ask_for_report(client, &(bg_query){BG_MESSAGE_STATS}, report, err);
+    return ask_for_report(client, &(bg_query){.type = BG_MESSAGE_STATS}, report, err);
 }
 
 barge_status barge_peers(barge_client *client, barge_report **report, barge_error *err)
 {
-    return ask_for_report(client, &(bg_query){BG_MESSAGE_PEERS}, report, err);
+    return ask_for_report(client, &(bg_query){.type = BG_MESSAGE_PEERS}, report, err);
 }
 
 barge_status barge_add_peer(barge_client *client, const char *name, const char *address,
                             barge_error *err)
 {
-    bg_query query = {BG_MESSAGE_ADD_PEER};
-    bg_put_text(&query.body, name);
-    bg_put_text(&query.body, address);
+    bg_query query = {.type = BG_MESSAGE_ADD_PEER, .args = {.name = name, .address = address}};
     return tell(client, &query, err);
 }
 
 barge_status barge_remove_peer(barge_client *client, const char *name, barge_error *err)
 {
-    bg_query query = {BG_MESSAGE_REMOVE_PEER};
-    bg_put_text(&query.body, name);
-    return tell(client, &query, err);
+    return tell(client, &(bg_query){.type = BG_MESSAGE_REMOVE_PEER, .args.name = name}, err);
 }
 
 barge_status barge_drain(barge_client *client, double timeout, barge_error *err)
 {
     bg_time deadline;
     BG_TRY(bg_deadline_after(timeout, &deadline, err));
-    bg_query query = {BG_MESSAGE_DRAIN};
-    bg_put_u64(&query.body, bg_until(deadline));
-    return ask(client, timeout, &query, NULL, NULL, err);
+    bg_query query = {.type = BG_MESSAGE_DRAIN, .args.timeout = bg_until(deadline)};
+    return ask(client, timeout, &query, NULL, err);
 }
 
 barge_status barge_resume(barge_client *client, barge_error *err)
 {
-    return tell(client, &(bg_query){BG_MESSAGE_RESUME}, err);
+    return tell(client, &(bg_query){.type = BG_MESSAGE_RESUME}, err);
 }
 
 barge_status bg_begin_trials(barge_client *client, barge_error *err)
 {
-    return tell(client, &(bg_query){BG_MESSAGE_BEGIN_TRIALS}, err);
+    return tell(client, &(bg_query){.type = BG_MESSAGE_BEGIN_TRIALS}, err);
 }

@@ -4,6 +4,7 @@
 #define BG_CLIENT_CALLER_H
 
 #include "client/connection.h"
+#include "wire/request.h"
 
 typedef struct bg_caller {
     barge_client *client; /* NULL for a wait that nothing interrupts */
@@ -29,35 +30,37 @@ barge_status bg_caller_begin(barge_client *client, double timeout, bg_caller *ca
                              barge_error *err);
 void bg_caller_end(bg_caller *caller);
 
-/* All zeros, with a type, is a request. Fill `body`, make it, read `reply`, and free it. */
+/* Zeros, a type and its arguments make a request. */
 typedef struct bg_query {
     uint16_t type;
-    uint64_t id; /* set when it is made, unless bg_query_name was called first */
-    bg_writer body;
+    uint64_t id; /* set when it is made, unless it is one of bg_new_ids already */
+    bg_arguments args;
     const int *fds; /* bg_query_make takes these over */
     size_t num_fds;
-    bg_reader reply; /* what follows the status */
+    bg_results results; /* after success. What they point to lasts until bg_query_free */
     int reply_fd; /* after success: the descriptor that came, which the caller closes; or -1 */
     bool was_abandoned; /* it failed with no answer, so the daemon may have acted on it */
     /* The rest is private. */
     bg_link link;
     bool is_answered, lost_fd;
-    uint8_t *answer;
+    bg_bytes answer;
 } bg_query;
 
-void bg_query_name(bg_caller *caller, bg_query *query);
+/* The first of so many ids in a row, which no other request will have. */
+uint64_t bg_new_ids(const bg_caller *caller, size_t count);
 
-/* Sends it and returns the daemon's status. A request that is given up is cancelled. */
+/* Sends it and returns the daemon's status. A request that is given up is cancelled. Only after
+ * success is there anything to free. */
 barge_status bg_query_make(bg_caller *caller, bg_query *query, barge_error *err);
+void bg_query_free(bg_query *query);
+/* Both at once, for a request whose results point to nothing. */
+barge_status bg_query_run(bg_caller *caller, bg_query *query, barge_error *err);
 
 /* Sends it, expects no reply, and returns once the daemon is sure to read it. On failure, the
  * daemon never will. */
 barge_status bg_query_post(bg_caller *caller, bg_query *query, barge_error *err);
 
-/* Fails if a read of `reply` has. */
-barge_status bg_query_check(const bg_query *query, barge_error *err);
-
-void bg_query_free(bg_query *query);
+barge_status bg_fail_malformed_reply(barge_error *err);
 
 /* Undoes a request: its wait, its lease and its claim. Never waits. */
 void bg_query_cancel(bg_connection *connection, uint64_t id);

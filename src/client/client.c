@@ -23,14 +23,13 @@ barge_status bg_deadline_after(double timeout, bg_time *deadline, barge_error *e
     return BARGE_OK;
 }
 
-static barge_status read_greeting(bg_query *query, bg_connection *connection, barge_error *err)
+static barge_status take_greeting(bg_connection *connection, bg_greeting theirs, barge_error *err)
 {
-    bg_greeting theirs = bg_get_greeting(&query->reply);
-    BG_TRY(bg_query_check(query, err));
     BG_TRY(bg_check_greetings(BG_OWN_GREETING, theirs, err));
-    connection->daemon_name = bg_duplicate_text(bg_get_text(&query->reply));
-    connection->packer = bg_get_u8(&query->reply);
-    return bg_query_check(query, err);
+    connection->daemon_name = bg_duplicate_text(theirs.daemon_name);
+    connection->packer = theirs.packer;
+    connection->features = theirs.features;
+    return BARGE_OK;
 }
 
 /* Sets `caller->connection`, or leaves it NULL. */
@@ -45,12 +44,14 @@ static barge_status dial(bg_caller *caller, barge_error *err)
         return status;
     }
     caller->connection = bg_connection_create(socket, fd, holder[0]);
-    bg_query query = {BG_MESSAGE_HELLO, .fds = &holder[1], .num_fds = 1};
-    bg_put_greeting(&query.body);
+    bg_query query = {.type = BG_MESSAGE_HELLO,
+                      .args.greeting = BG_OWN_GREETING,
+                      .fds = &holder[1],
+                      .num_fds = 1};
     barge_status status = bg_query_make(caller, &query, err);
     BG_ASSERT(query.id == BG_GREETING_ID);
     if (status == BARGE_OK)
-        status = read_greeting(&query, caller->connection, err);
+        status = take_greeting(caller->connection, query.results.greeting, err);
     bg_query_free(&query);
     if (status != BARGE_OK)
         bg_caller_end(caller);
@@ -77,7 +78,7 @@ barge_status bg_caller_begin(barge_client *client, double timeout, bg_caller *ca
 {
     if (!client)
         return bg_fail(err, BARGE_INVALID_INPUT, "the client is NULL");
-    *caller = (bg_caller){client};
+    *caller = (bg_caller){.client = client};
     BG_TRY(bg_deadline_after(timeout, &caller->deadline, err));
     bg_connections_lock();
     if (client->connection && !client->connection->has_ended)
@@ -104,7 +105,7 @@ barge_status barge_connect(const char *socket, const barge_connect_options *opti
     if (!client)
         return bg_fail(err, BARGE_INVALID_INPUT, "the place for the client is NULL");
     barge_client *made = BG_NEW(barge_client);
-    *made = (barge_client){1, chosen, bg_socket_choose(socket)};
+    *made = (barge_client){.references = 1, .options = chosen, .socket = bg_socket_choose(socket)};
     bg_caller caller;
     barge_status status = bg_caller_begin(made, chosen.timeout, &caller, err);
     if (status != BARGE_OK) {

@@ -1,7 +1,5 @@
 #include "client/connection.h"
 
-#include "client/hold.h"
-
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static bg_list registry;
 
@@ -29,14 +27,14 @@ static void before_fork(void)
     bg_connections_lock();
     BG_LIST_EACH (connection, &registry, bg_connection, link) {
         pthread_mutex_lock(&connection->lock);
-        bg_hold_before_fork(connection);
+        bg_holder_socket_before_fork(&connection->holder);
     }
 }
 
 static void in_parent(void)
 {
     BG_LIST_EACH (connection, &registry, bg_connection, link) {
-        bg_hold_in_parent(connection);
+        bg_holder_socket_in_parent(&connection->holder);
         pthread_mutex_unlock(&connection->lock);
     }
     bg_connections_unlock();
@@ -46,9 +44,9 @@ static void in_parent(void)
 static void in_child(void)
 {
     BG_LIST_EACH (connection, &registry, bg_connection, link) {
-        bg_hold_in_child(connection);
-        bg_channel_free(&connection->channel);
-        bg_ring_free(&connection->pipeline.ring);
+        bg_holder_socket_in_child(&connection->holder);
+        bg_framer_free(&connection->framer);
+        bg_ring_free(&connection->ring);
         connection->has_ended = true;
         connection->is_inherited = true;
         connection->has_reader = false;
@@ -70,8 +68,9 @@ bg_connection *bg_connection_create(const char *socket, int fd, int holder_fd)
     bg_connection *connection = BG_NEW(bg_connection);
     connection->references = 1;
     connection->socket = bg_duplicate_text(socket);
-    connection->channel.fd = fd;
-    connection->hold.channel = bg_hold_channel(holder_fd);
+    connection->framer.fd = fd;
+    connection->holder =
+        (bg_holder_socket){.lock = &connection->lock, .framer = bg_holder_socket_framer(holder_fd)};
     pthread_mutex_init(&connection->lock, NULL);
     init_condition(&connection->changed);
     bg_connections_lock();
@@ -94,10 +93,11 @@ void bg_connection_release(bg_connection *connection)
     /* Closed under the lock, so that no fork can copy the socket and keep the session alive. */
     bg_connections_lock();
     bg_list_remove(&connection->link);
-    bg_channel_free(&connection->channel);
+    bg_framer_free(&connection->framer);
     bg_connections_unlock();
-    bg_ring_free(&connection->pipeline.ring);
-    bg_hold_close(connection);
+    bg_ring_free(&connection->ring);
+    bg_holder_socket_close(&connection->holder);
+    bg_writer_free(&connection->encoded);
     bg_map_clear(&connection->tickets, NULL);
     pthread_cond_destroy(&connection->changed);
     pthread_mutex_destroy(&connection->lock);

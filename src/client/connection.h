@@ -1,25 +1,12 @@
-/* One process's link to one life of the daemon. It outlives its client while tables or tickets
- * refer to it. Any thread; `lock` guards all that can change. */
+/* One process's connection to one life of the daemon. It outlives its client while tables or
+ * tickets refer to it. Any thread; `lock` guards all that can change. */
 #ifndef BG_CLIENT_CONNECTION_H
 #define BG_CLIENT_CONNECTION_H
 
-#include "base/map.h"
+#include "client/holder.h"
 #include "ipc/ring.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
-
-/* The second socket, on which leases hang. It carries on when the first one breaks. */
-typedef struct bg_hold {
-    bg_channel channel;
-    size_t num_tables; /* leased, and not yet released */
-    bg_map slabs; /* by id: those that are mapped */
-    bg_writer ancestors; /* descriptors of the holders from before each fork, kept open */
-    int child_fd; /* during a fork: the child's own holder, or -1 */
-    bool has_thread, is_closing;
-    pthread_t thread;
-    int wake_fd;
-} bg_hold;
 
 /* Lets small tables for one peer be sent without waiting for a reply. */
 typedef struct bg_credit {
@@ -29,14 +16,6 @@ typedef struct bg_credit {
     char peer[256];
 } bg_credit;
 
-/* How those tables travel. */
-typedef struct bg_pipeline {
-    uint64_t num_posts; /* on the socket, so far */
-    size_t num_writing; /* threads that are posting there now */
-    bool has_asked, is_asking; /* for a ring */
-    bg_ring ring;
-} bg_pipeline;
-
 typedef struct bg_connection {
     atomic_size_t references;
     atomic_uint_least64_t last_id;
@@ -44,20 +23,23 @@ typedef struct bg_connection {
     atomic_bool avoids_ipc; /* an IPC handle has failed to open */
     bg_link link;
     char *socket;
-    /* These two are fixed once the greeting is over. */
+    /* These three are fixed once the greeting is over. */
     char *daemon_name;
     barge_packer packer;
+    uint64_t features; /* the daemon's */
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    bg_channel channel;
+    bg_framer framer;
     bool has_reader; /* a thread is reading for all who wait */
     bool is_inherited; /* this process is a forked child of the one that connected */
     bg_list replies; /* that are awaited */
     bg_map tickets; /* by id */
     bg_credit credit;
-    bg_pipeline pipeline;
-    bg_hold hold;
+    uint64_t num_covered; /* sends that had credit */
+    bg_ring ring; /* through which they go, once there is one */
+    bg_writer encoded; /* the last of them */
+    bg_holder_socket holder;
 } bg_connection;
 
 /* Takes over both descriptors. The caller releases the result. */

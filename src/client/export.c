@@ -27,50 +27,54 @@ static size_t most_allocations(const bg_source *source, barge_packer packer)
     return size < LARGE_TABLE ? 0 : bg_min(size / BYTES_PER_ALLOCATION, BG_MAX_FRAME_FDS);
 }
 
-static bool export_buffers(const bg_source *source, size_t limit, exports *of)
+static bool export_buffers(const bg_source *source, size_t limit, exports *exported)
 {
     for (size_t i = 0; i < source->num_buffers; i++) {
         bg_buffer buffer = source->buffers[i];
-        if (!buffer.size || bg_find_allocation(of->allocations, of->count, buffer.data) < of->count)
+        if (!buffer.size || bg_find_allocation(exported->allocations, exported->count,
+                                               buffer.data) < exported->count)
             continue;
         const uint8_t *base;
         bg_share share;
-        if (of->count == limit ||
+        if (exported->count == limit ||
             bg_share_export(source->device, buffer.data, &base, &share, NULL) != BARGE_OK)
             return false;
-        of->allocations[of->count++] = (bg_mapping){source->device, (uint8_t *)base, share.size};
+        exported->allocations[exported->count++] =
+            (bg_mapping){.device = source->device, .base = (uint8_t *)base, .size = share.size};
         if (share.fd >= 0)
-            of->fds[of->num_fds++] = share.fd;
-        bg_put_share(&of->shares, &share);
+            exported->fds[exported->num_fds++] = share.fd;
+        bg_put_share(&exported->shares, &share);
     }
     return true;
 }
 
 barge_status bg_pack_in_daemon(bg_caller *caller, const bg_source *source, barge_packer packer,
-                               const bg_room_request *room, barge_validation validate,
-                               uint64_t *lease, barge_error *err)
+                               bg_pack_request request, uint64_t *lease, barge_error *err)
 {
     size_t limit = most_allocations(source, packer);
     if (!limit)
         return BARGE_UNSUPPORTED;
-    exports *of = BG_NEW(exports);
+    exports *exported = BG_NEW(exports);
     barge_status status = BARGE_UNSUPPORTED;
-    if (export_buffers(source, limit, of)) {
-        bg_query query = {BG_MESSAGE_PACK, .fds = of->fds, .num_fds = of->num_fds};
-        bg_put_room_request(&query.body, room);
-        bg_put_raw(&query.body, source->device->uuid, BG_UUID_SIZE);
-        bg_put_u8(&query.body, validate == BARGE_VALIDATE_FULL);
-        bg_put_u32(&query.body, (uint32_t)of->count);
-        bg_put_raw(&query.body, of->shares.data, of->shares.size);
-        bg_put_source(&query.body, source, of->allocations, of->count);
-        status = bg_query_make(caller, &query, err);
+    if (export_buffers(source, limit, exported)) {
+        bg_writer description = {0};
+        bg_put_source(&description, source, exported->allocations, exported->count);
+        memcpy(request.source_uuid, source->device->uuid, BG_UUID_SIZE);
+        request.num_shares = (uint32_t)exported->count;
+        request.shares = bg_written(&exported->shares);
+        request.source = bg_written(&description);
+        bg_query query = {.type = BG_MESSAGE_PACK,
+                          .args.pack = request,
+                          .fds = exported->fds,
+                          .num_fds = exported->num_fds};
+        status = bg_query_run(caller, &query, err);
         *lease = query.id;
-        bg_query_free(&query);
+        bg_writer_free(&description);
     } else {
-        for (size_t i = 0; i < of->num_fds; i++)
-            close(of->fds[i]);
+        for (size_t i = 0; i < exported->num_fds; i++)
+            close(exported->fds[i]);
     }
-    bg_writer_free(&of->shares);
-    free(of);
+    bg_writer_free(&exported->shares);
+    free(exported);
     return status;
 }

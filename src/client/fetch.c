@@ -37,6 +37,16 @@ static barge_status make_writable(barge_table **table, barge_error *err)
     return BARGE_OK;
 }
 
+static barge_status confirm(bg_caller *caller, uint64_t id, barge_error *err)
+{
+    return bg_query_post(caller, &(bg_query){.type = BG_MESSAGE_CONFIRM, .id = id}, err);
+}
+
+static barge_status acknowledge(bg_caller *caller, uint64_t id, barge_error *err)
+{
+    return bg_query_run(caller, &(bg_query){.type = BG_MESSAGE_ACK, .args.target = id}, err);
+}
+
 /* The table stays in its name until all that could fail has been done. */
 static barge_status take(bg_caller *caller, uint64_t id, const barge_fetch_options *options,
                          bg_fetch_mode mode, barge_table **table, barge_error *err)
@@ -48,24 +58,14 @@ static barge_status take(bg_caller *caller, uint64_t id, const barge_fetch_optio
         BG_TRY(make_writable(table, err));
     if (mode == BG_FETCH_ACK && bg_table_lease(*table))
         bg_table_lease(*table)->timeout = bg_client_timeout(caller->client);
-    bg_query confirm = {BG_MESSAGE_CONFIRM, id};
-    return mode == BG_FETCH_RECV ? bg_query_post(caller, &confirm, err) : BARGE_OK;
-}
-
-static barge_status acknowledge(bg_caller *caller, uint64_t id, barge_error *err)
-{
-    bg_query query = {BG_MESSAGE_ACK};
-    bg_put_u64(&query.body, id);
-    barge_status status = bg_query_make(caller, &query, err);
-    bg_query_free(&query);
-    return status;
+    return mode == BG_FETCH_RECV ? confirm(caller, id, err) : BARGE_OK;
 }
 
 /* The receiver is told, and the tables behind this one must not wait on it. */
 static void pass_over_lost(bg_caller *caller, uint64_t id, bg_fetch_mode mode)
 {
     if (mode == BG_FETCH_RECV)
-        bg_query_post(caller, &(bg_query){BG_MESSAGE_CONFIRM, id}, NULL);
+        confirm(caller, id, NULL);
     else if (mode == BG_FETCH_ACK)
         acknowledge(caller, id, NULL);
 }
@@ -83,39 +83,28 @@ static barge_status read_out(bg_caller *caller, uint64_t id, const bg_fetch_requ
     if (status != BARGE_OK || request->mode == BG_FETCH_GET)
         bg_query_cancel(caller->connection, id);
     BG_TRY(status);
-    (*table)->version = delivery->version;
     (*table)->storage.read_only = !writable;
     if (request->mode == BG_FETCH_ACK)
         bg_table_attach_lease(*table, caller->connection, id);
     return BARGE_OK;
 }
 
-/* On failure the request is cancelled. */
-static barge_status open_reply(bg_caller *caller, bg_query *query, const bg_fetch_request *request,
-                               bool writable, barge_table **table, bool *try_again,
-                               barge_error *err)
-{
-    bg_reader ahead = query->reply;
-    bg_delivery delivery = bg_get_delivery(&ahead);
-    if (delivery.must_be_read && !ahead.failed)
-        return read_out(caller, query->id, request, &delivery, writable, table, err);
-    return bg_open_delivery(caller, query, writable, table, try_again, err);
-}
-
 static barge_status fetch_once(bg_caller *caller, const bg_fetch_request *request,
                                const barge_fetch_options *options, barge_table **table,
                                bool *try_again, barge_error *err)
 {
-    bg_query query = {BG_MESSAGE_FETCH};
-    bg_put_fetch_request(&query.body, request);
+    bg_query query = {.type = BG_MESSAGE_FETCH, .args.fetch = *request};
+    BG_TRY(bg_query_make(caller, &query, err));
+    const bg_delivery *delivery = &query.results.delivery;
+    bool writable = request->mode == BG_FETCH_RECV || options->copy;
     barge_table *opened = NULL;
-    barge_status status = bg_query_make(caller, &query, err);
-    if (status == BARGE_OK)
-        status =
-            open_reply(caller, &query, request, request->mode == BG_FETCH_RECV || options->copy,
-                       &opened, try_again, err);
+    barge_status status =
+        delivery->must_be_read
+            ? read_out(caller, query.id, request, delivery, writable, &opened, err)
+            : bg_open_delivery(caller, &query, writable, &opened, try_again, err);
     bg_query_free(&query);
     BG_TRY(status);
+    opened->version = delivery->version;
     status = take(caller, query.id, options, request->mode, &opened, err);
     if (status == BARGE_OK) {
         *table = opened;
@@ -180,7 +169,7 @@ barge_status barge_ack(barge_table *table, barge_error *err)
         return bg_fail(err, BARGE_INVALID_INPUT, "the table was not received with ack");
     if (lease->is_acknowledged)
         return BARGE_OK;
-    bg_caller caller = {NULL, lease->connection};
+    bg_caller caller = {.connection = lease->connection};
     BG_TRY(bg_deadline_after(lease->timeout, &caller.deadline, err));
     BG_TRY(acknowledge(&caller, lease->id, err));
     lease->is_acknowledged = true;

@@ -1,7 +1,6 @@
 #include "client/lease.h"
 
 #include "base/checked.h"
-#include "client/hold.h"
 #include "pack/table.h"
 
 #include <sys/mman.h>
@@ -22,7 +21,7 @@ static void find_mapping(bg_connection *connection, const bg_grant *grant, bool 
                          bg_mapping *mapping)
 {
     pthread_mutex_lock(&connection->lock);
-    bg_mapped_slab *slab = bg_map_get(&connection->hold.slabs, BG_KEY(grant->slab));
+    bg_mapped_slab *slab = bg_map_get(&connection->holder.slabs, BG_KEY(grant->slab));
     if (slab)
         *mapping = *view_of(slab, grant, writable);
     pthread_mutex_unlock(&connection->lock);
@@ -33,9 +32,9 @@ static void keep_mapping(bg_connection *connection, const bg_grant *grant, bool 
                          bg_mapping *mapping)
 {
     pthread_mutex_lock(&connection->lock);
-    bg_mapped_slab *slab = bg_map_get(&connection->hold.slabs, BG_KEY(grant->slab));
+    bg_mapped_slab *slab = bg_map_get(&connection->holder.slabs, BG_KEY(grant->slab));
     if (!slab)
-        bg_map_put(&connection->hold.slabs, BG_KEY(grant->slab), slab = BG_NEW(bg_mapped_slab));
+        bg_map_put(&connection->holder.slabs, BG_KEY(grant->slab), slab = BG_NEW(bg_mapped_slab));
     bg_mapping *view = view_of(slab, grant, writable), spare = {0};
     *(view->base ? &spare : view) = *mapping;
     *mapping = *view;
@@ -46,12 +45,12 @@ static void keep_mapping(bg_connection *connection, const bg_grant *grant, bool 
 static barge_status prepare_to_map(bg_connection *connection, const bg_device *device,
                                    barge_error *err)
 {
-    bg_hold_unmap_retired(connection);
+    bg_holder_socket_unmap_retired(&connection->holder);
     if (bg_is_host(device))
         return BARGE_OK;
     /* The daemon cannot give a GPU's memory back until this process has unmapped it. */
     pthread_mutex_lock(&connection->lock);
-    barge_status status = bg_hold_start_thread(connection, err);
+    barge_status status = bg_holder_socket_start_thread(&connection->holder, err);
     pthread_mutex_unlock(&connection->lock);
     return status;
 }
@@ -61,15 +60,12 @@ static barge_status map_slab(bg_caller *caller, bg_device *device, const bg_gran
 {
     bg_connection *connection = caller->connection;
     BG_TRY(prepare_to_map(connection, device, err));
-    bg_query query = {BG_MESSAGE_MAP_SLAB};
-    bg_put_u64(&query.body, grant->slab);
-    barge_status status = bg_query_make(caller, &query, err);
-    bg_share share = bg_get_share(&query.reply);
-    bg_query_free(&query);
-    BG_TRY(status);
+    bg_query query = {.type = BG_MESSAGE_MAP_SLAB, .args.target = grant->slab};
+    BG_TRY(bg_query_run(caller, &query, err));
+    bg_share share = query.results.share;
     bool is_ipc = grant->sharing == BG_SHARE_IPC;
     share.fd = query.reply_fd;
-    status = bg_share_open(device, &share, writable || is_ipc, mapping, err);
+    barge_status status = bg_share_open(device, &share, writable || is_ipc, mapping, err);
     if (share.fd >= 0)
         close(share.fd);
     if (status == BARGE_OK)
@@ -99,7 +95,8 @@ static barge_status reach(bg_caller *caller, const bg_grant *grant, bool writabl
 
 bg_placement bg_placement_on(const bg_caller *caller, const bg_device *device)
 {
-    bg_placement placement = {device != NULL, .avoid_ipc = caller->connection->avoids_ipc};
+    bg_placement placement = {.has_device = device != NULL,
+                              .avoid_ipc = caller->connection->avoids_ipc};
     if (device)
         memcpy(placement.uuid, device->uuid, BG_UUID_SIZE);
     return placement;
@@ -124,43 +121,66 @@ static void map_pages(const bg_storage *storage)
         madvise(storage->data - lead, lead + storage->size, MADV_POPULATE_READ);
 }
 
-static barge_status reserve_once(bg_caller *caller, const bg_room_request *request, uint64_t size,
-                                 bg_reservation *reservation, bool *try_again, barge_error *err)
+static barge_status open_block(bg_caller *caller, bg_reader *grants, bg_leased_block *block,
+                               bool *try_again, barge_error *err)
 {
-    bg_query query = {BG_MESSAGE_RESERVE};
-    bg_put_room_request(&query.body, request);
-    bg_put_u64(&query.body, size);
-    barge_status status = bg_query_make(caller, &query, err);
-    bg_grant grant = bg_get_grant(&query.reply);
-    query.reply.failed |= grant.size != size;
-    bg_query_free(&query);
-    BG_TRY(status);
-    bg_storage storage;
+    bg_grant grant = bg_get_grant(grants);
+    if (grants->failed || grant.size != block->wanted.size)
+        return bg_fail_malformed_reply(err);
     bg_mapping before = {0};
+    bg_storage storage;
     find_mapping(caller->connection, &grant, true, &before);
-    status = bg_query_check(&query, err);
-    if (status == BARGE_OK)
-        status = reach(caller, &grant, true, &storage, try_again, err);
-    if (status == BARGE_OK && !before.base)
+    BG_TRY(reach(caller, &grant, true, &storage, try_again, err));
+    if (!before.base)
         map_pages(&storage);
-    if (status == BARGE_OK)
-        *reservation = (bg_reservation){query.id, storage.device, storage.data};
-    else
-        bg_query_cancel(caller->connection, query.id);
-    return status;
+    block->data = storage.data;
+    return BARGE_OK;
 }
 
-barge_status bg_reserve_room(bg_caller *caller, bg_device *device, uint64_t size, const char *peer,
-                             bg_reservation *reservation, barge_error *err)
+static void cancel_blocks(bg_caller *caller, const bg_leased_block *blocks, size_t count)
 {
-    for (;;) {
-        bg_room_request request = {bg_until(caller->deadline), bg_placement_on(caller, device),
-                                   peer};
-        bool try_again = false;
-        barge_status status = reserve_once(caller, &request, size, reservation, &try_again, err);
-        if (!try_again || request.placement.avoid_ipc)
-            return status;
+    for (size_t i = 0; i < count; i++)
+        bg_query_cancel(caller->connection, blocks[i].lease);
+}
+
+static barge_status reserve(bg_caller *caller, bg_device *device, bg_leased_block *blocks,
+                            size_t count, barge_error *err)
+{
+    bg_query query = {.type = BG_MESSAGE_RESERVE, .id = bg_new_ids(caller, count)};
+    bg_writer wanted = {0};
+    for (size_t i = 0; i < count; i++) {
+        blocks[i].lease = query.id + i;
+        bg_put_block_request(&wanted, &blocks[i].wanted);
     }
+    query.args.reserve = (bg_reserve_request){.timeout = bg_until(caller->deadline),
+                                              .placement = bg_placement_on(caller, device),
+                                              .blocks = bg_written(&wanted)};
+    barge_status status = bg_query_make(caller, &query, err);
+    bg_writer_free(&wanted);
+    bool try_again = false;
+    bg_reader grants = bg_read(query.results.bytes);
+    for (size_t i = 0; i < count && status == BARGE_OK; i++)
+        status = open_block(caller, &grants, &blocks[i], &try_again, err);
+    bg_query_free(&query);
+    if (status != BARGE_OK)
+        cancel_blocks(caller, blocks, count);
+    return try_again && !query.args.reserve.placement.avoid_ipc
+               ? reserve(caller, device, blocks, count, err)
+               : status;
+}
+
+barge_status bg_lease_blocks(bg_caller *caller, bg_device *device, bg_leased_block *blocks,
+                             size_t count, barge_error *err)
+{
+    size_t at_once = caller->connection->features & BG_LOCAL_RESERVES_MANY ? count : 1;
+    for (size_t held = 0; held < count; held += at_once) {
+        barge_status status = reserve(caller, device, blocks + held, at_once, err);
+        if (status != BARGE_OK) {
+            cancel_blocks(caller, blocks, held);
+            return status;
+        }
+    }
+    return BARGE_OK;
 }
 
 static void release_lease(void *owner)
@@ -170,9 +190,9 @@ static void release_lease(void *owner)
     if (lease->release_storage)
         lease->release_storage(lease->storage_owner);
     pthread_mutex_lock(&connection->lock);
-    connection->hold.num_tables--;
-    bg_channel_notify(&connection->hold.channel, BG_MESSAGE_RELEASE, lease->id);
-    bg_hold_flush(connection);
+    connection->holder.num_tables--;
+    bg_framer_notify(&connection->holder.framer, BG_MESSAGE_RELEASE, lease->id);
+    bg_holder_socket_flush(&connection->holder);
     pthread_mutex_unlock(&connection->lock);
     bg_connection_release(connection);
     free(lease);
@@ -181,12 +201,14 @@ static void release_lease(void *owner)
 void bg_table_attach_lease(barge_table *table, bg_connection *connection, uint64_t id)
 {
     bg_lease *lease = BG_NEW(bg_lease);
-    *lease = (bg_lease){bg_connection_retain(connection), id, table->storage.release,
-                        table->storage.owner};
+    *lease = (bg_lease){.connection = bg_connection_retain(connection),
+                        .id = id,
+                        .release_storage = table->storage.release,
+                        .storage_owner = table->storage.owner};
     table->storage.release = release_lease;
     table->storage.owner = lease;
     pthread_mutex_lock(&connection->lock);
-    connection->hold.num_tables++;
+    connection->holder.num_tables++;
     pthread_mutex_unlock(&connection->lock);
 }
 
@@ -210,7 +232,12 @@ static barge_status open_inline(const bg_delivery *delivery, bool writable, barg
         return bg_fail_errno(err, "cannot copy a table");
     if (body.size)
         memcpy(copy, body.data, body.size);
-    bg_storage storage = {bg_host(), copy, body.size, !writable, free, copy};
+    bg_storage storage = {.device = bg_host(),
+                          .data = copy,
+                          .size = body.size,
+                          .read_only = !writable,
+                          .release = free,
+                          .owner = copy};
     barge_status status = bg_table_create(delivery->manifest, &storage, table, err);
     if (status != BARGE_OK)
         free(copy);
@@ -220,17 +247,12 @@ static barge_status open_inline(const bg_delivery *delivery, bool writable, barg
 barge_status bg_open_delivery(bg_caller *caller, bg_query *query, bool writable,
                               barge_table **table, bool *try_again, barge_error *err)
 {
-    bg_delivery delivery = bg_get_delivery(&query->reply);
-    *try_again = false;
-    barge_status status = bg_query_check(query, err);
-    if (status == BARGE_OK && delivery.is_inline)
-        status = open_inline(&delivery, writable, table, err);
-    else if (status == BARGE_OK)
-        status = open_leased(caller, query->id, &delivery, writable && delivery.is_private, table,
-                             try_again, err);
-    if (status == BARGE_OK)
-        (*table)->version = delivery.version;
-    else
+    const bg_delivery *delivery = &query->results.delivery;
+    barge_status status =
+        delivery->is_inline ? open_inline(delivery, writable, table, err)
+                            : open_leased(caller, query->id, delivery,
+                                          writable && delivery->is_private, table, try_again, err);
+    if (status != BARGE_OK)
         bg_query_cancel(caller->connection, query->id);
     return status;
 }

@@ -6,23 +6,22 @@
 
 /* Where a client may write a table. The lease ends when a request commits it, or by
  * bg_query_cancel, which is also due after a commit that failed. */
-typedef struct bg_reservation {
+typedef struct bg_leased_block {
+    bg_block_request wanted; /* the caller sets this alone. Its peer may be NULL */
     uint64_t lease;
-    bg_device *device;
     uint8_t *data; /* NULL if the size is 0 */
-} bg_reservation;
+} bg_leased_block;
 
-/* Waits for `size` bytes on `device`, and maps them. `peer` is the node that they are for, or
- * NULL. */
-barge_status bg_reserve_room(bg_caller *caller, bg_device *device, uint64_t size, const char *peer,
-                             bg_reservation *reservation, barge_error *err);
+/* Waits for all of the blocks on `device`, and maps them. On failure it holds none. */
+barge_status bg_lease_blocks(bg_caller *caller, bg_device *device, bg_leased_block *blocks,
+                             size_t count, barge_error *err);
 
 /* For a request that asks for a table on `device`, which may be NULL or BARGE_DEVICE_ANY. */
 bg_placement bg_placement_on(const bg_caller *caller, const bg_device *device);
 barge_status bg_placement_for(const bg_caller *caller, barge_device device, bg_placement *placement,
                               barge_error *err);
 
-/* Makes a table of the bg_delivery that `query`'s reply holds next. It is writable if that is
+/* Makes a table of the delivery in `query`'s results. It is writable if that is
  * asked for and the bytes are private. On failure the request is cancelled, and if `*try_again`
  * is set, it will succeed with a new placement. The caller releases `*table`. */
 barge_status bg_open_delivery(bg_caller *caller, bg_query *query, bool writable,

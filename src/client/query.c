@@ -24,8 +24,8 @@ static void take_reply(bg_connection *connection, bg_frame *frame)
         if (query->id != frame->id)
             continue;
         bg_list_remove(&query->link);
-        query->answer = bg_duplicate(frame->payload.data, frame->payload.size);
-        query->reply = bg_read((bg_bytes){query->answer, frame->payload.size});
+        query->answer = (bg_bytes){.data = bg_duplicate(frame->payload.data, frame->payload.size),
+                                   .size = frame->payload.size};
         query->is_answered = true;
         query->lost_fd = frame->lost_fds;
         if (frame->num_fds) {
@@ -38,15 +38,15 @@ static void take_reply(bg_connection *connection, bg_frame *frame)
 
 static bool take_input(bg_connection *connection)
 {
-    bg_channel *channel = &connection->channel;
-    bool got_bytes = bg_channel_read(channel);
-    for (bg_frame frame; bg_channel_take(channel, &frame);) {
+    bg_framer *framer = &connection->framer;
+    bool got_bytes = bg_framer_read(framer);
+    for (bg_frame frame; bg_framer_take(framer, &frame);) {
         if (frame.type == BG_MESSAGE_REPLY)
             take_reply(connection, &frame);
         else if (frame.type == BG_MESSAGE_TICKET)
             bg_ticket_hear(connection, &frame);
     }
-    if (channel->has_ended)
+    if (framer->has_ended)
         connection->has_ended = true;
     return got_bytes;
 }
@@ -54,20 +54,21 @@ static bool take_input(bg_connection *connection)
 /* Sleeps without the lock until something happens. Returns whether that was a signal. */
 static bool serve_once(bg_connection *connection, bg_time until)
 {
-    bg_channel *channel = &connection->channel;
-    bool is_reader = !connection->has_reader, is_writer = bg_channel_unsent(channel);
+    bg_framer *framer = &connection->framer;
+    bool is_reader = !connection->has_reader, is_writer = bg_framer_unsent(framer);
     if (!is_reader && !is_writer) {
         struct timespec at = bg_timespec(until);
         pthread_cond_timedwait(&connection->changed, &connection->lock, &at);
         return false;
     }
-    struct pollfd watched = {channel->fd, (is_reader ? POLLIN : 0) | (is_writer ? POLLOUT : 0)};
+    struct pollfd watched = {.fd = framer->fd,
+                             .events = (is_reader ? POLLIN : 0) | (is_writer ? POLLOUT : 0)};
     connection->has_reader = true;
     pthread_mutex_unlock(&connection->lock);
     int ready = poll(&watched, 1, (int)bg_milliseconds_until(until, INT32_MAX));
     bool was_signalled = ready < 0 && errno == EINTR;
     pthread_mutex_lock(&connection->lock);
-    bg_channel_flush(channel);
+    bg_framer_flush(framer);
     if (is_reader) {
         /* With no time to wait, all that has come so far must be seen. */
         while (watched.revents & ~POLLOUT && take_input(connection) && !bg_until(until))
@@ -90,7 +91,7 @@ barge_status bg_caller_wait(bg_caller *caller, bg_time deadline, bool (*is_over)
                             const void *arg, barge_error *err)
 {
     bg_connection *connection = caller->connection;
-    bg_channel_flush(&connection->channel);
+    bg_framer_flush(&connection->framer);
     bg_time next_check = 0;
     for (bool was_signalled = false; !is_over(arg);) {
         if (connection->has_ended)
@@ -108,29 +109,33 @@ barge_status bg_caller_wait(bg_caller *caller, bg_time deadline, bool (*is_over)
     return BARGE_OK;
 }
 
-void bg_query_name(bg_caller *caller, bg_query *query)
+uint64_t bg_new_ids(const bg_caller *caller, size_t count)
 {
-    query->id = ++caller->connection->last_id;
+    return atomic_fetch_add(&caller->connection->last_id, count) + 1;
 }
 
 /* On success, returns with the lock held. */
 static barge_status enqueue(bg_caller *caller, bg_query *query, barge_error *err)
 {
     if (!query->id)
-        bg_query_name(caller, query);
+        query->id = bg_new_ids(caller, 1);
     query->reply_fd = -1;
-    if (query->body.size > BG_MAX_FRAME) {
+    bg_writer body = {0};
+    bg_code_arguments((bg_codec){.out = &body}, query->type, &query->args);
+    barge_status status = BARGE_OK;
+    if (body.size > BG_MAX_FRAME) {
         for (size_t i = 0; i < query->num_fds; i++)
             close(query->fds[i]);
-        return bg_fail(err, BARGE_INVALID_INPUT, "the request takes %s, and the limit is %s",
-                       bg_size_text(query->body.size).text, bg_size_text(BG_MAX_FRAME).text);
+        status = bg_fail(err, BARGE_INVALID_INPUT, "the request takes %s, and the limit is %s",
+                         bg_size_text(body.size).text, bg_size_text(BG_MAX_FRAME).text);
+    } else {
+        bg_framer *framer = &caller->connection->framer;
+        pthread_mutex_lock(&caller->connection->lock);
+        bg_put_raw(bg_framer_begin(framer, query->type, query->id), body.data, body.size);
+        bg_framer_end(framer, query->fds, query->num_fds);
     }
-    bg_channel *channel = &caller->connection->channel;
-    pthread_mutex_lock(&caller->connection->lock);
-    bg_put_raw(bg_channel_begin(channel, query->type, query->id), query->body.data,
-               query->body.size);
-    bg_channel_end(channel, query->fds, query->num_fds);
-    return BARGE_OK;
+    bg_writer_free(&body);
+    return status;
 }
 
 static barge_status fail_unresponsive(const bg_connection *connection, barge_error *err)
@@ -142,6 +147,25 @@ static barge_status fail_unresponsive(const bg_connection *connection, barge_err
 static bool is_answered(const void *query)
 {
     return ((const bg_query *)query)->is_answered;
+}
+
+barge_status bg_fail_malformed_reply(barge_error *err)
+{
+    return bg_fail(err, BARGE_INVALID_INPUT, "the daemon's reply is malformed");
+}
+
+static barge_status read_answer(bg_connection *connection, bg_query *query, barge_error *err)
+{
+    if (query->lost_fd)
+        return bg_fail(err, BARGE_SYSTEM_ERROR,
+                       "this process has run out of file descriptors; raise its RLIMIT_NOFILE");
+    bg_reader in = bg_read(query->answer);
+    BG_TRY(bg_get_status(&in, err));
+    bg_code_results((bg_codec){.in = &in}, query->type, &query->results);
+    if (!in.failed)
+        return BARGE_OK;
+    bg_query_cancel(connection, query->id);
+    return bg_fail_malformed_reply(err);
 }
 
 barge_status bg_query_make(bg_caller *caller, bg_query *query, barge_error *err)
@@ -157,38 +181,51 @@ barge_status bg_query_make(bg_caller *caller, bg_query *query, barge_error *err)
         query->was_abandoned = true;
         bg_query_cancel(connection, query->id);
         status = status == BARGE_TIMEOUT ? fail_unresponsive(connection, err) : status;
-    } else if (query->lost_fd) {
-        status = bg_fail(err, BARGE_SYSTEM_ERROR,
-                         "this process has run out of file descriptors; raise its RLIMIT_NOFILE");
     } else {
-        status = bg_get_status(&query->reply, err);
+        status = read_answer(connection, query, err);
     }
-    if (status != BARGE_OK && query->reply_fd >= 0) {
+    if (status == BARGE_OK)
+        return BARGE_OK;
+    if (query->reply_fd >= 0)
         close(query->reply_fd);
-        query->reply_fd = -1;
-    }
+    query->reply_fd = -1;
+    bg_query_free(query);
     return status;
 }
 
+void bg_query_free(bg_query *query)
+{
+    free((void *)query->answer.data);
+    query->answer = (bg_bytes){0};
+}
+
+barge_status bg_query_run(bg_caller *caller, bg_query *query, barge_error *err)
+{
+    BG_TRY(bg_query_make(caller, query, err));
+    bg_query_free(query);
+    return BARGE_OK;
+}
+
 typedef struct write_mark {
-    const bg_channel *channel;
+    const bg_framer *framer;
     uint64_t position;
 } write_mark;
 
 static bool is_written(const void *arg)
 {
     const write_mark *mark = arg;
-    return mark->channel->bytes_written >= mark->position;
+    return mark->framer->bytes_written >= mark->position;
 }
 
 static barge_status await_write(bg_caller *caller, barge_error *err)
 {
     bg_connection *connection = caller->connection;
-    bg_channel *channel = &connection->channel;
-    write_mark mark = {channel, channel->is_broken
-                                    ? UINT64_MAX
-                                    : channel->bytes_written + bg_channel_unsent(channel)};
-    bg_caller deaf = {NULL, connection};
+    bg_framer *framer = &connection->framer;
+    write_mark mark = {.framer = framer,
+                       .position = framer->is_broken
+                                       ? UINT64_MAX
+                                       : framer->bytes_written + bg_framer_unsent(framer)};
+    bg_caller deaf = {.connection = connection};
     barge_status status =
         bg_caller_wait(&deaf, bg_after(UNINTERRUPTED_WRITE), is_written, &mark, err);
     if (status == BARGE_TIMEOUT)
@@ -196,7 +233,7 @@ static barge_status await_write(bg_caller *caller, barge_error *err)
     if (status == BARGE_OK || is_written(&mark))
         return BARGE_OK;
     /* A frame cannot be taken back, but one that is never finished is never acted on. */
-    shutdown(channel->fd, SHUT_RDWR);
+    shutdown(framer->fd, SHUT_RDWR);
     connection->has_ended = true;
     return status == BARGE_TIMEOUT ? fail_unresponsive(connection, err) : status;
 }
@@ -209,24 +246,10 @@ barge_status bg_query_post(bg_caller *caller, bg_query *query, barge_error *err)
     return status;
 }
 
-barge_status bg_query_check(const bg_query *query, barge_error *err)
-{
-    return query->reply.failed
-               ? bg_fail(err, BARGE_INVALID_INPUT, "the daemon's reply is malformed")
-               : BARGE_OK;
-}
-
-void bg_query_free(bg_query *query)
-{
-    bg_writer_free(&query->body);
-    free(query->answer);
-    query->answer = NULL;
-}
-
 void bg_query_cancel(bg_connection *connection, uint64_t id)
 {
     pthread_mutex_lock(&connection->lock);
-    bg_channel_notify(&connection->channel, BG_MESSAGE_CANCEL, id);
-    bg_channel_flush(&connection->channel);
+    bg_framer_notify(&connection->framer, BG_MESSAGE_CANCEL, id);
+    bg_framer_flush(&connection->framer);
     pthread_mutex_unlock(&connection->lock);
 }

@@ -1,4 +1,4 @@
-/* Reading a table through the socket, when the daemon has no room to share it. For this room. */
+/* Reading a table through the socket, when the daemon has no memory to share it. Any thread. */
 #ifndef BG_CLIENT_READOUT_H
 #define BG_CLIENT_READOUT_H
 

@@ -19,7 +19,7 @@ static barge_status pack_schema(const barge_shuffle_options *options, barge_tabl
 {
     if (!options->schema == !options->like)
         return bg_fail(err, BARGE_INVALID_INPUT, "a shuffle needs a schema or a table that has it");
-    bg_source source = {bg_host()};
+    bg_source source = {.device = bg_host()};
     barge_status status = BARGE_OK;
     if (options->schema) {
         status = bg_import_schema(options->schema, NULL, &source, err);
@@ -91,8 +91,10 @@ static barge_status propose(const char *name, const barge_shuffle_options *optio
     BG_TRY(pack_schema(options, &made->empty, err));
     const bg_manifest *empty = &made->empty->manifest;
     if (options->num_keys)
-        BG_TRY(bg_keys_check(&empty->schema,
-                             &(bg_keys){options->keys, options->num_keys, options->hash}, err));
+        BG_TRY(bg_keys_check(
+            &empty->schema,
+            &(bg_keys){.names = options->keys, .count = options->num_keys, .hash = options->hash},
+            err));
     for (size_t i = 0; i < options->num_keys; i++)
         bg_put_text(&made->keys, options->keys[i]);
     made->spec = (bg_shuffle_spec){.name = name,
@@ -155,10 +157,10 @@ static barge_status compare(const barge_shuffle *shuffle, const barge_shuffle_op
     return bg_shuffle_check_schema(&shuffle->empty.schema, schema, err);
 }
 
-static barge_status adopt(barge_shuffle *shuffle, const bg_reader *reply, barge_error *err)
+static barge_status adopt(barge_shuffle *shuffle, bg_bytes reply, barge_error *err)
 {
-    shuffle->encoded = bg_duplicate(reply->at, reply->left);
-    bg_reader in = bg_read((bg_bytes){shuffle->encoded, reply->left});
+    shuffle->encoded = bg_duplicate(reply.data, reply.size);
+    bg_reader in = bg_read((bg_bytes){.data = shuffle->encoded, .size = reply.size});
     bg_shuffle_spec spec = shuffle->spec = bg_get_shuffle_spec(&in);
     if (in.failed || spec.nodes.count == 0)
         return bg_fail(err, BARGE_INVALID_INPUT, "the daemon sent a malformed shuffle");
@@ -167,8 +169,8 @@ static barge_status adopt(barge_shuffle *shuffle, const bg_reader *reply, barge_
     shuffle->owners = bg_alloc(spec.partitions, sizeof *shuffle->owners);
     for (uint32_t partition = 0; partition < spec.partitions; partition++)
         shuffle->owners[partition] = bg_shuffle_owner(&spec, partition);
-    shuffle->empty.bytes =
-        (bg_bytes){bg_duplicate(spec.schema.data, spec.schema.size), spec.schema.size};
+    shuffle->empty.bytes = (bg_bytes){.data = bg_duplicate(spec.schema.data, spec.schema.size),
+                                      .size = spec.schema.size};
     return bg_manifest_parse(shuffle->empty.bytes, &shuffle->empty, err);
 }
 
@@ -190,12 +192,11 @@ barge_status bg_shuffle_call(barge_client *client, double timeout,
 static barge_status join(bg_caller *caller, void *arg, barge_error *err)
 {
     const proposal *made = arg;
-    bg_query query = {BG_MESSAGE_SHUFFLE_JOIN};
-    bg_put_u64(&query.body, bg_until(caller->deadline));
-    bg_put_shuffle_spec(&query.body, &made->spec);
-    barge_status status = bg_query_make(caller, &query, err);
-    if (status == BARGE_OK)
-        status = adopt(made->shuffle, &query.reply, err);
+    bg_query query = {
+        .type = BG_MESSAGE_SHUFFLE_JOIN,
+        .args = {.shuffle.timeout = bg_until(caller->deadline), .proposal = made->spec}};
+    BG_TRY(bg_query_make(caller, &query, err));
+    barge_status status = adopt(made->shuffle, query.results.bytes, err);
     bg_query_free(&query);
     return status;
 }
@@ -211,7 +212,7 @@ barge_status barge_shuffle_open(barge_client *client, const char *name,
     barge_shuffle *opened = BG_NEW(barge_shuffle);
     atomic_init(&opened->references, 1);
     opened->client = bg_client_retain(client);
-    proposal made = {opened};
+    proposal made = {.shuffle = opened};
     barge_status status = propose(name, &chosen, &made, err);
     if (status == BARGE_OK)
         status = bg_shuffle_call(client, chosen.timeout, join, &made, err);

@@ -15,12 +15,12 @@ typedef struct matching {
 
 static bool can_be_null(const bg_schema *schema, uint32_t field)
 {
-    const bg_field *of = &schema->fields[field];
-    if (of->layout == BG_LAYOUT_STRUCT || of->layout == BG_LAYOUT_FIXED_LIST)
+    const bg_field *type = &schema->fields[field];
+    if (type->layout == BG_LAYOUT_STRUCT || type->layout == BG_LAYOUT_FIXED_LIST)
         BG_EACH_CHILD (child, schema, field)
             if (!can_be_null(schema, child))
                 return false;
-    return of->layout == BG_LAYOUT_NULL || bg_layout_has_validity(of->layout);
+    return type->layout == BG_LAYOUT_NULL || bg_layout_has_validity(type->layout);
 }
 
 static bool is_all_null(const bg_source *source, const bg_schema *schema, uint32_t field)
@@ -105,7 +105,7 @@ static barge_status match_columns(const matching *match, barge_error *err)
 barge_status bg_shuffle_check_schema(const bg_schema *wanted, const bg_schema *given,
                                      barge_error *err)
 {
-    return match_columns(&(matching){wanted, given}, err);
+    return match_columns(&(matching){.wanted = wanted, .given = given}, err);
 }
 
 /* Zeros are valid in every buffer of an array of nulls. The buffers get their address later, from
@@ -113,16 +113,19 @@ barge_status bg_shuffle_check_schema(const bg_schema *wanted, const bg_schema *g
 static barge_status add_nulls(bg_source *source, const bg_schema *schema, uint32_t field,
                               uint64_t length, uint64_t *most, barge_error *err)
 {
-    const bg_field *of = &schema->fields[field];
-    uint64_t size, children = of->layout == BG_LAYOUT_STRUCT ? length : 0;
-    if (length > INT64_MAX || !bg_multiply(length + 1, bg_max(of->width, 1), &size))
+    const bg_field *type = &schema->fields[field];
+    uint64_t size, children = type->layout == BG_LAYOUT_STRUCT ? length : 0;
+    if (length > INT64_MAX || !bg_multiply(length + 1, bg_max(type->width, 1), &size))
         return bg_fail_column(err, schema, field, "its length is out of range");
-    if (of->layout == BG_LAYOUT_FIXED_LIST)
-        children = length * of->width;
-    bg_array array = {length, 0, (int64_t)length, .num_buffers = bg_layout_buffers(of->layout)};
+    if (type->layout == BG_LAYOUT_FIXED_LIST)
+        children = length * type->width;
+    bg_array array = {.length = length,
+                      .null_count = (int64_t)length,
+                      .num_buffers = bg_layout_buffers(type->layout)};
     bg_buffer buffers[3] = {{0}};
-    for (uint32_t i = 0; length && bg_layout_has_validity(of->layout) && i < array.num_buffers; i++)
-        buffers[i] = (bg_buffer){(const uint8_t *)most, size};
+    for (uint32_t i = 0; length && bg_layout_has_validity(type->layout) && i < array.num_buffers;
+         i++)
+        buffers[i] = (bg_buffer){.data = (const uint8_t *)most, .size = size};
     *most = bg_max(*most, size);
     BG_TRY(bg_source_add_array(source, &array, buffers, NULL, err));
     BG_EACH_CHILD (child, schema, field)
@@ -171,13 +174,16 @@ static barge_status add_chunks(const matching *match, bg_conformed *conformed, b
 barge_status bg_conform(const bg_schema *wanted, const bg_source *given, bg_conformed *conformed,
                         barge_error *err)
 {
-    *conformed = (bg_conformed){{given->device}};
+    *conformed = (bg_conformed){.source.device = given->device};
     if (given->kind != BARGE_KIND_TABLE)
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "a shuffle takes tables, and these columns differ in length");
     bg_schema schema = bg_source_schema(given);
-    matching match = {wanted, &schema, given, bg_alloc(wanted->num_fields, sizeof(uint32_t)),
-                      bg_alloc(wanted->num_fields, sizeof(bool))};
+    matching match = {.wanted = wanted,
+                      .given = &schema,
+                      .source = given,
+                      .origins = bg_alloc(wanted->num_fields, sizeof(uint32_t)),
+                      .is_promoted = bg_alloc(wanted->num_fields, sizeof(bool))};
     barge_status status = match_columns(&match, err);
     if (status == BARGE_OK) {
         bg_schema_copy(&conformed->source.fields, wanted);

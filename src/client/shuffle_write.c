@@ -18,28 +18,25 @@ struct barge_shuffle_writer {
     uint32_t map, attempt;
     barge_partition_size *sizes;
     uint64_t sends; /* PUT requests that the daemon may have acted on */
-    bool is_open, is_beaten;
-    barge_error ending; /* why it is not open */
+    enum { WRITING, BEATEN, ENDED } state;
+    barge_error ending; /* why it has ended */
 };
 
 static barge_status open_attempt(bg_caller *caller, void *arg, barge_error *err)
 {
     barge_shuffle_writer *writer = arg;
-    bg_query query = {BG_MESSAGE_SHUFFLE_WRITE};
-    bg_put_shuffle_request(&query.body,
-                           &(bg_shuffle_request){0, writer->shuffle->spec.id, writer->map});
-    barge_status status = bg_query_make(caller, &query, err);
+    bg_query query = {.type = BG_MESSAGE_SHUFFLE_WRITE,
+                      .args.shuffle = {.target = writer->shuffle->spec.id, .index = writer->map}};
+    BG_TRY(bg_query_run(caller, &query, err));
     writer->id = query.id;
-    if (status == BARGE_OK)
-        writer->connection = bg_connection_retain(caller->connection);
-    bg_query_free(&query);
-    return status;
+    writer->connection = bg_connection_retain(caller->connection);
+    return BARGE_OK;
 }
 
 barge_status barge_shuffle_writer_open(barge_shuffle *shuffle, uint32_t map, uint32_t attempt,
                                        barge_shuffle_writer **writer, barge_error *err)
 {
-    barge_shuffle_writer opened = {shuffle, .map = map, .attempt = attempt, .is_open = true};
+    barge_shuffle_writer opened = {.shuffle = shuffle, .map = map, .attempt = attempt};
     BG_TRY(bg_shuffle_call(shuffle->client, bg_client_timeout(shuffle->client), open_attempt,
                            &opened, err));
     opened.sizes = bg_alloc(shuffle->spec.partitions, sizeof *opened.sizes);
@@ -52,9 +49,9 @@ barge_status barge_shuffle_writer_open(barge_shuffle *shuffle, uint32_t map, uin
 static void end(barge_shuffle_writer *writer, barge_status status, const char *fate,
                 const char *cause)
 {
-    if (!writer->is_open)
+    if (writer->state == ENDED)
         return;
-    writer->is_open = false;
+    writer->state = ENDED;
     bg_error_set(&writer->ending, status, "attempt %u of map %u %s%s", writer->attempt, writer->map,
                  fate, cause);
     bg_query_cancel(writer->connection, writer->id);
@@ -79,7 +76,7 @@ void barge_shuffle_writer_free(barge_shuffle_writer *writer)
 static barge_status begin(barge_shuffle_writer *writer, double timeout, bg_caller *caller,
                           barge_error *err)
 {
-    if (!writer->is_open)
+    if (writer->state == ENDED)
         return bg_error_copy(err, &writer->ending);
     BG_TRY(bg_caller_begin(writer->shuffle->client, timeout, caller, err));
     if (caller->connection == writer->connection)
@@ -95,54 +92,56 @@ typedef struct put {
     bg_device *device;
 } put;
 
-/* Some rows of a put, once they are counted and cleared to go. */
-typedef struct shipment {
-    bg_partition_plan *plan;
-    uint64_t clearance; /* the id of the PREPARE request */
-    uint64_t *leases; /* for each node; 0 if it has none */
-    bg_group_target *targets;
-} shipment;
-
-static barge_status reserve_groups(put *call, shipment *load, barge_error *err)
+/* A group with no rows may still need memory for its dictionaries, but it is not sent. */
+static bool needs_block(const bg_partition_plan *plan, uint32_t node)
 {
-    const barge_shuffle *shuffle = call->writer->shuffle;
-    for (uint32_t node = 0; node < shuffle->spec.nodes.count; node++) {
-        uint64_t size = bg_partition_group_size(load->plan, node);
-        load->targets[node].device = call->device;
-        if (size == 0 && bg_partition_group_rows(load->plan, node) == 0)
-            continue;
-        const char *owner = shuffle->nodes[node];
-        bool is_here = strcmp(owner, call->caller.connection->daemon_name) == 0;
-        bg_reservation room;
-        BG_TRY(
-            bg_reserve_room(&call->caller, call->device, size, is_here ? NULL : owner, &room, err));
-        load->leases[node] = room.lease;
-        load->targets[node] = (bg_group_target){room.device, room.data};
-    }
-    return BARGE_OK;
+    return bg_partition_group_size(plan, node) || bg_partition_group_rows(plan, node);
 }
 
-static barge_status put_groups(const barge_shuffle *shuffle, const shipment *load, bg_writer *out,
-                               barge_error *err)
+/* Fills a target for each node, and a lease for each that needs a block. */
+static barge_status reserve_groups(put *call, const bg_partition_plan *plan, uint64_t *leases,
+                                   bg_group_target *targets, barge_error *err)
+{
+    const barge_shuffle *shuffle = call->writer->shuffle;
+    uint32_t num_nodes = shuffle->spec.nodes.count, count = 0;
+    bg_leased_block *blocks = bg_alloc(num_nodes, sizeof *blocks);
+    for (uint32_t node = 0; node < num_nodes; node++)
+        if (needs_block(plan, node))
+            blocks[count++].wanted = (bg_block_request){
+                .peer = shuffle->nodes[node], .size = bg_partition_group_size(plan, node)};
+    barge_status status = bg_lease_blocks(&call->caller, call->device, blocks, count, err);
+    for (uint32_t node = 0, at = 0; status == BARGE_OK && node < num_nodes; node++) {
+        bg_leased_block block = needs_block(plan, node) ? blocks[at++] : (bg_leased_block){0};
+        leases[node] = block.lease;
+        targets[node] = (bg_group_target){.device = call->device, .buffer = block.data};
+    }
+    free(blocks);
+    return status;
+}
+
+static barge_status put_groups(const barge_shuffle *shuffle, bg_partition_plan *plan,
+                               const uint64_t *leases, bg_writer *out, barge_error *err)
 {
     uint32_t count = shuffle->spec.nodes.count;
     bg_writer *pieces = bg_alloc(count, sizeof *pieces), manifest = {0};
     for (uint32_t partition = 0; partition < shuffle->spec.partitions; partition++) {
-        uint64_t rows = bg_partition_rows(load->plan, partition);
+        uint64_t rows = bg_partition_rows(plan, partition);
         if (rows)
-            bg_put_shuffle_piece(
-                &pieces[shuffle->owners[partition]],
-                (bg_shuffle_piece){partition, rows, bg_partition_bytes(load->plan, partition)});
+            bg_put_shuffle_piece(&pieces[shuffle->owners[partition]],
+                                 &(bg_shuffle_piece){.partition = partition,
+                                                     .rows = rows,
+                                                     .bytes = bg_partition_bytes(plan, partition)});
     }
     barge_status status = BARGE_OK;
     for (uint32_t node = 0; node < count; node++) {
         manifest.size = 0;
         if (pieces[node].size && status == BARGE_OK)
-            status = bg_partition_manifest(load->plan, node, &manifest, err);
+            status = bg_partition_manifest(plan, node, &manifest, err);
         if (pieces[node].size && status == BARGE_OK)
-            bg_put_shuffle_group(out, &(bg_shuffle_group){node, load->leases[node],
-                                                          bg_written(&manifest),
-                                                          bg_written(&pieces[node])});
+            bg_put_shuffle_group(out, &(bg_shuffle_group){.node = node,
+                                                          .lease = leases[node],
+                                                          .manifest = bg_written(&manifest),
+                                                          .pieces = bg_written(&pieces[node])});
         bg_writer_free(&pieces[node]);
     }
     bg_writer_free(&manifest);
@@ -150,44 +149,47 @@ static barge_status put_groups(const barge_shuffle *shuffle, const shipment *loa
     return status;
 }
 
-static barge_status hand_over(put *call, const shipment *load, barge_error *err)
+static barge_status hand_over(put *call, bg_partition_plan *plan, const uint64_t *leases,
+                              uint64_t prepare_id, barge_error *err)
 {
     barge_shuffle_writer *writer = call->writer;
-    bg_query query = {BG_MESSAGE_SHUFFLE_PUT};
-    bg_put_shuffle_request(&query.body,
-                           &(bg_shuffle_request){bg_until(call->caller.deadline), writer->id});
-    bg_put_u64(&query.body, load->clearance);
-    barge_status status = put_groups(writer->shuffle, load, &query.body, err);
+    bg_writer groups = {0};
+    barge_status status = put_groups(writer->shuffle, plan, leases, &groups, err);
     if (status == BARGE_OK) {
+        bg_query query = {
+            .type = BG_MESSAGE_SHUFFLE_PUT,
+            .args = {.shuffle = {.timeout = bg_until(call->caller.deadline), .target = writer->id},
+                     .target = prepare_id,
+                     .groups = bg_written(&groups)}};
         writer->sends++;
-        status = bg_query_make(&call->caller, &query, err);
+        status = bg_query_run(&call->caller, &query, err);
     }
-    bg_query_free(&query);
+    bg_writer_free(&groups);
     for (uint32_t i = 0; status == BARGE_OK && i < writer->shuffle->spec.partitions; i++) {
-        writer->sizes[i].rows += bg_partition_rows(load->plan, i);
-        writer->sizes[i].bytes += bg_partition_bytes(load->plan, i);
+        writer->sizes[i].rows += bg_partition_rows(plan, i);
+        writer->sizes[i].bytes += bg_partition_bytes(plan, i);
     }
     return status;
 }
 
-static barge_status ship(put *call, bg_partition_plan *plan, uint64_t clearance, barge_error *err)
+static barge_status send_groups(put *call, bg_partition_plan *plan, uint64_t prepare_id,
+                                barge_error *err)
 {
     uint32_t count = call->writer->shuffle->spec.nodes.count;
-    shipment load = {plan, clearance, bg_alloc(count, sizeof *load.leases),
-                     bg_alloc(count, sizeof *load.targets)};
-    barge_status status = reserve_groups(call, &load, err);
+    uint64_t *leases = bg_alloc(count, sizeof *leases);
+    bg_group_target *targets = bg_alloc(count, sizeof *targets);
+    barge_status status = reserve_groups(call, plan, leases, targets, err);
     if (status == BARGE_OK)
-        status = bg_partition_plan_run(plan, load.targets, err);
+        status = bg_partition_plan_run(plan, targets, err);
     if (status == BARGE_OK)
-        status = hand_over(call, &load, err);
-    /* A group with no rows may have needed room for dictionaries, but it is not sent. */
+        status = hand_over(call, plan, leases, prepare_id, err);
     for (uint32_t node = 0; node < count; node++)
-        if (load.leases[node] && (status != BARGE_OK || !bg_partition_group_rows(plan, node)))
-            bg_query_cancel(call->caller.connection, load.leases[node]);
+        if (leases[node] && (status != BARGE_OK || !bg_partition_group_rows(plan, node)))
+            bg_query_cancel(call->caller.connection, leases[node]);
     if (status != BARGE_OK)
-        bg_query_cancel(call->caller.connection, clearance);
-    free(load.leases);
-    free(load.targets);
+        bg_query_cancel(call->caller.connection, prepare_id);
+    free(leases);
+    free(targets);
     return status;
 }
 
@@ -201,11 +203,12 @@ static bool is_worth_splitting(const bg_partition_plan *plan, uint32_t partition
     return bytes > size / 2;
 }
 
-/* Ships the planned rows, or says in how many parts they should go. */
-static barge_status offer(put *call, bg_partition_plan *plan, bool may_split, uint64_t *rows,
-                          uint64_t *parts, barge_error *err)
+/* Sends the planned rows, or says in how many parts they should go. */
+static barge_status put_planned(put *call, bg_partition_plan *plan, bool may_split, uint64_t *rows,
+                                uint64_t *parts, barge_error *err)
 {
-    bg_shuffle_request request = {bg_until(call->caller.deadline), call->writer->id};
+    bg_shuffle_request request = {.timeout = bg_until(call->caller.deadline),
+                                  .target = call->writer->id};
     BG_TRY(bg_placement_for(&call->caller, call->device->id, &request.placement, err));
     for (uint32_t node = 0; node < call->writer->shuffle->spec.nodes.count; node++) {
         request.bytes += bg_partition_group_size(plan, node);
@@ -213,23 +216,17 @@ static barge_status offer(put *call, bg_partition_plan *plan, bool may_split, ui
     }
     if (*rows == 0)
         return BARGE_OK;
-    bg_query query = {BG_MESSAGE_SHUFFLE_PREPARE};
-    bg_put_shuffle_request(&query.body, &request);
-    bg_put_u8(&query.body,
-              may_split && *rows > 1 &&
-                  is_worth_splitting(plan, call->writer->shuffle->spec.partitions, request.bytes));
-    barge_status status = bg_query_make(&call->caller, &query, err);
-    uint8_t clearance = bg_get_u8(&query.reply);
-    uint64_t limit = bg_get_u64(&query.reply), id = query.id;
-    if (status == BARGE_OK)
-        status = bg_query_check(&query, err);
-    bg_query_free(&query);
-    if (status != BARGE_OK)
-        return status;
-    if (clearance == BG_CLEARANCE_GO)
-        return ship(call, plan, id, err);
-    call->writer->is_beaten = clearance == BG_CLEARANCE_BEATEN;
-    if (!call->writer->is_beaten)
+    may_split &= *rows > 1 &&
+                 is_worth_splitting(plan, call->writer->shuffle->spec.partitions, request.bytes);
+    bg_query query = {.type = BG_MESSAGE_SHUFFLE_PREPARE,
+                      .args = {.shuffle = request, .may_split = may_split}};
+    BG_TRY(bg_query_run(&call->caller, &query, err));
+    uint64_t limit = query.results.number;
+    if (query.results.clearance == BG_CLEARANCE_GO)
+        return send_groups(call, plan, query.id, err);
+    if (query.results.clearance == BG_CLEARANCE_BEATEN)
+        call->writer->state = BEATEN;
+    else
         *parts = bg_min(request.bytes / bg_max(limit - limit / 16, 1) + 1, *rows);
     return BARGE_OK;
 }
@@ -268,11 +265,11 @@ static barge_status put_rows(put *call, const bg_source *source, const bg_partit
     bg_partition_plan *plan;
     BG_TRY(bg_partition_plan_create(source, rule, &plan, err));
     uint64_t rows = 0, parts = 0;
-    barge_status status = offer(call, plan, splits_left > 0, &rows, &parts, err);
+    barge_status status = put_planned(call, plan, splits_left > 0, &rows, &parts, err);
     bg_partition_plan_free(plan);
     uint64_t step = parts ? (rows + parts - 1) / parts : 0;
-    for (uint64_t start = 0; step && start < rows && status == BARGE_OK && !call->writer->is_beaten;
-         start += step)
+    for (uint64_t start = 0;
+         step && start < rows && status == BARGE_OK && call->writer->state != BEATEN; start += step)
         status =
             put_part(call, source, *rule, start, bg_min(start + step, rows), splits_left - 1, err);
     return status;
@@ -291,7 +288,8 @@ static barge_status put_data(put *call, barge_data *data, const barge_put_option
     if (options->ids)
         BG_TRY(bg_data_source(options->ids, &rule.ids, err));
     else if (!options->splits && shuffle->spec.keys.count)
-        rule.keys = (bg_keys){shuffle->keys, shuffle->spec.keys.count, shuffle->spec.hash};
+        rule.keys = (bg_keys){
+            .names = shuffle->keys, .count = shuffle->spec.keys.count, .hash = shuffle->spec.hash};
     BG_TRY(bg_device_or(options->device, source->device, &call->device, err));
     bg_conformed conformed;
     barge_status status = bg_conform(&shuffle->empty.schema, source, &conformed, err);
@@ -306,7 +304,7 @@ barge_status barge_shuffle_put(barge_shuffle_writer *writer, barge_data *data,
 {
     barge_put_options chosen = BARGE_PUT_OPTIONS;
     BG_TRY(bg_options_read(&chosen, sizeof chosen, options, err));
-    put call = {writer};
+    put call = {.writer = writer};
     BG_TRY(begin(writer, chosen.timeout, &call.caller, err));
     uint64_t sends = writer->sends;
     barge_error error;
@@ -325,26 +323,22 @@ barge_status barge_shuffle_commit(barge_shuffle_writer *writer, double timeout, 
     bg_caller caller;
     BG_TRY(begin(writer, timeout, &caller, err));
     bg_writer sizes = {0};
-    for (uint32_t i = 0; i < writer->shuffle->spec.partitions; i++)
-        if (writer->sizes[i].rows)
-            bg_put_shuffle_piece(
-                &sizes, (bg_shuffle_piece){i, writer->sizes[i].rows, writer->sizes[i].bytes});
-    bg_query query = {BG_MESSAGE_SHUFFLE_COMMIT};
-    bg_put_shuffle_request(&query.body,
-                           &(bg_shuffle_request){bg_until(caller.deadline), writer->id});
-    bg_put_bytes(&query.body, bg_written(&sizes));
+    bg_put_shuffle_sizes(&sizes, writer->sizes, writer->shuffle->spec.partitions);
+    bg_query query = {
+        .type = BG_MESSAGE_SHUFFLE_COMMIT,
+        .args = {.shuffle = {.timeout = bg_until(caller.deadline), .target = writer->id},
+                 .pieces = bg_written(&sizes)}};
     barge_error error;
-    barge_status status = bg_query_make(&caller, &query, &error);
+    barge_status status = bg_query_run(&caller, &query, &error);
     if (status == BARGE_OK) {
         if (won)
-            *won = bg_get_u8(&query.reply);
+            *won = query.results.has_won;
         end(writer, BARGE_INVALID_INPUT, "has been committed", "");
     } else {
         end(writer, status, "failed to commit: ", error.message);
         bg_error_copy(err, &writer->ending);
     }
     bg_writer_free(&sizes);
-    bg_query_free(&query);
     bg_caller_end(&caller);
     return status;
 }

@@ -12,7 +12,7 @@ struct barge_ticket {
     barge_packer packed_by;
     bg_time deadline;
     uint64_t times_heard, times_tried;
-    bool is_parked;
+    bool is_kept;
     barge_error *error;
     uint64_t version;
     char path[32];
@@ -22,11 +22,11 @@ barge_ticket *bg_ticket_create(const bg_caller *caller, uint64_t id, barge_packe
 {
     bg_connection *connection = bg_connection_retain(caller->connection);
     barge_ticket *ticket = BG_NEW(barge_ticket);
-    *ticket = (barge_ticket){bg_client_retain(caller->client),
-                             connection,
-                             id,
-                             packed_by,
-                             caller->deadline,
+    *ticket = (barge_ticket){.client = bg_client_retain(caller->client),
+                             .connection = connection,
+                             .id = id,
+                             .packed_by = packed_by,
+                             .deadline = caller->deadline,
                              .times_tried = 1};
     pthread_mutex_lock(&connection->lock);
     bg_map_put(&connection->tickets, BG_KEY(id), ticket);
@@ -40,9 +40,9 @@ void bg_ticket_hear(bg_connection *connection, const bg_frame *frame)
     bg_ticket_news news = bg_get_ticket_news(&in);
     barge_ticket *ticket = bg_map_get(&connection->tickets, BG_KEY(frame->id));
     if (!ticket) {
-        if (news.is_parked) {
-            bg_channel_notify(&connection->channel, BG_MESSAGE_CANCEL, frame->id);
-            bg_channel_flush(&connection->channel);
+        if (news.is_kept) {
+            bg_framer_notify(&connection->framer, BG_MESSAGE_CANCEL, frame->id);
+            bg_framer_flush(&connection->framer);
         }
         return;
     }
@@ -51,7 +51,7 @@ void bg_ticket_hear(bg_connection *connection, const bg_frame *frame)
     free(ticket->error);
     ticket->error = has_failed ? bg_duplicate(&error, sizeof error) : NULL;
     ticket->times_heard++;
-    ticket->is_parked = news.is_parked;
+    ticket->is_kept = news.is_kept;
     ticket->version = news.version;
     if (!has_failed)
         snprintf(ticket->path, sizeof ticket->path, "%s", news.path);
@@ -65,7 +65,7 @@ static bool is_done(const void *arg)
 
 static bg_caller caller_of(const barge_ticket *ticket)
 {
-    return (bg_caller){ticket->client, ticket->connection};
+    return (bg_caller){.client = ticket->client, .connection = ticket->connection};
 }
 
 barge_status barge_ticket_wait(barge_ticket *ticket, double timeout, barge_error *err)
@@ -93,7 +93,7 @@ barge_status barge_ticket_wait(barge_ticket *ticket, double timeout, barge_error
 /* Takes in what has come, and returns with the lock held. */
 static bool catch_up(barge_ticket *ticket)
 {
-    bg_caller deaf = {NULL, ticket->connection};
+    bg_caller deaf = {.connection = ticket->connection};
     pthread_mutex_lock(&ticket->connection->lock);
     return bg_caller_wait(&deaf, 0, is_done, ticket, NULL) != BARGE_TIMEOUT;
 }
@@ -150,11 +150,9 @@ barge_status barge_ticket_retry(barge_ticket *ticket, double timeout, barge_erro
     barge_status status = begin_try(ticket, caller.deadline, err);
     pthread_mutex_unlock(&ticket->connection->lock);
     BG_TRY(status);
-    bg_query query = {BG_MESSAGE_TICKET_RETRY};
-    bg_put_u64(&query.body, ticket->id);
-    bg_put_u64(&query.body, bg_until(caller.deadline));
-    status = bg_query_make(&caller, &query, err);
-    bg_query_free(&query);
+    bg_query query = {.type = BG_MESSAGE_TICKET_RETRY,
+                      .args = {.target = ticket->id, .timeout = bg_until(caller.deadline)}};
+    status = bg_query_run(&caller, &query, err);
     if (status != BARGE_OK && !query.was_abandoned) {
         pthread_mutex_lock(&ticket->connection->lock);
         ticket->times_tried--;
@@ -169,11 +167,8 @@ barge_status barge_ticket_cancel(barge_ticket *ticket, barge_error *err)
         return bg_fail(err, BARGE_INVALID_INPUT, "the ticket is NULL");
     bg_caller caller = caller_of(ticket);
     BG_TRY(bg_deadline_after(bg_client_timeout(ticket->client), &caller.deadline, err));
-    bg_query query = {BG_MESSAGE_TICKET_CANCEL};
-    bg_put_u64(&query.body, ticket->id);
-    barge_status status = bg_query_make(&caller, &query, err);
-    bg_query_free(&query);
-    return status;
+    bg_query query = {.type = BG_MESSAGE_TICKET_CANCEL, .args.target = ticket->id};
+    return bg_query_run(&caller, &query, err);
 }
 
 void barge_ticket_free(barge_ticket *ticket)
@@ -183,9 +178,9 @@ void barge_ticket_free(barge_ticket *ticket)
     bg_connection *connection = ticket->connection;
     pthread_mutex_lock(&connection->lock);
     bg_map_remove(&connection->tickets, BG_KEY(ticket->id));
-    bool is_parked = ticket->is_parked;
+    bool is_kept = ticket->is_kept;
     pthread_mutex_unlock(&connection->lock);
-    if (is_parked)
+    if (is_kept)
         bg_query_cancel(connection, ticket->id);
     bg_connection_release(connection);
     barge_close(ticket->client);

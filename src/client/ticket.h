@@ -1,4 +1,4 @@
-/* The inside of a ticket. For this room; any thread. */
+/* The inside of a ticket. Any thread. */
 #ifndef BG_CLIENT_TICKET_H
 #define BG_CLIENT_TICKET_H
 

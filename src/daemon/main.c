@@ -1,6 +1,6 @@
 /* barged as a process: its arguments, its signals and its exit status. */
 #include "base/checked.h"
-#include "daemon/drain.h"
+#include "daemon/daemon.h"
 #include "daemon/supervisor.h"
 #include "net/ucx/ucx.h"
 
@@ -30,7 +30,7 @@ typedef struct process {
 static void stop(bg_call *call)
 {
     process *self = BG_CONTAINER(call, process, stop);
-    if (self->daemon.state == BG_STOPPING)
+    if (self->daemon.service.state == BG_STOPPING)
         return;
     bg_call_cancel(&self->reload);
     bg_drain_cancel(&self->drain);
@@ -46,7 +46,7 @@ static void stop(bg_call *call)
 
 static void stop_soon(process *self)
 {
-    bg_call_soon(self->daemon.loop, &self->stop, stop);
+    bg_call_soon(self->daemon.service.loop, &self->stop, stop);
 }
 
 static void drained(bg_drain *drain, const barge_error *error)
@@ -73,33 +73,32 @@ static void signalled(uv_signal_t *handle, int number)
 {
     process *self = handle->data;
     bg_daemon *daemon = &self->daemon;
-    if (daemon->state == BG_STOPPING)
+    if (daemon->service.state == BG_STOPPING)
         return;
     if (number == SIGHUP) {
-        bg_call_soon(daemon->loop, &self->reload, reload);
-    } else if (daemon->is_exiting) {
+        bg_call_soon(daemon->service.loop, &self->reload, reload);
+    } else if (daemon->service.state == BG_EXITING) {
         stop_soon(self);
     } else {
-        daemon->is_exiting = true;
         bg_supervisor_notify("STOPPING=1");
         self->drain.done = drained;
-        bg_drain_start(daemon, &self->drain, bg_after(daemon->settings.drain_timeout));
+        bg_drain_start(&daemon->drains, &self->drain, BG_EXITING,
+                       bg_after(daemon->service.settings.drain_timeout));
     }
 }
 
-static void device_failed(bg_daemon *daemon, const barge_error *why)
-{
-    process *self = BG_CONTAINER(daemon, process, daemon);
-    bg_log(BG_LOG_ERROR, "gpu_failed", "%s; exiting, to be started again", why->message);
-    daemon->device_failed = NULL;
-    self->exit_status = 1;
-    stop_soon(self);
-}
-
-/* Any job or transfer may be the one to meet a dead context. */
+/* A dead CUDA context is the daemon's end, and any job or transfer may be the one to meet it. So
+ * each turn of the loop looks. */
 static void watch_devices(uv_check_t *watch)
 {
-    bg_daemon_check_devices(&BG_CONTAINER(watch, process, device_watch)->daemon);
+    process *self = BG_CONTAINER(watch, process, device_watch);
+    barge_error why;
+    if (!bg_device_has_failed(&why))
+        return;
+    bg_log(BG_LOG_ERROR, "gpu_failed", "%s; exiting, to be started again", why.message);
+    uv_check_stop(watch);
+    self->exit_status = 1;
+    stop_soon(self);
 }
 
 static void lifeline_stirred(uv_poll_t *poll, int status, int events)
@@ -107,7 +106,7 @@ static void lifeline_stirred(uv_poll_t *poll, int status, int events)
     (void)events;
     process *self = BG_CONTAINER(poll, process, lifeline);
     char ignored[64];
-    ssize_t got = read(self->daemon.settings.exit_with_fd, ignored, sizeof ignored);
+    ssize_t got = read(self->daemon.service.settings.exit_with_fd, ignored, sizeof ignored);
     if (status == 0 && (got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR))))
         return;
     bg_log(BG_LOG_INFO, "orphaned", "the process that started this daemon has gone");
@@ -157,12 +156,11 @@ static barge_status start(process *self, uv_loop_t *loop, bg_settings *settings,
 {
     bg_daemon *daemon = &self->daemon;
     BG_TRY(bg_daemon_start(daemon, loop, settings, err));
-    BG_TRY(watch_lifeline(self, loop, daemon->settings.exit_with_fd, err));
-    daemon->device_failed = device_failed;
+    BG_TRY(watch_lifeline(self, loop, daemon->service.settings.exit_with_fd, err));
     uv_check_start(&self->device_watch, watch_devices);
     bg_log(BG_LOG_INFO, "ready", "barged %s is %s on %s and %s, with %zu GPUs", BARGE_VERSION,
-           bg_quote(daemon->settings.name).text, daemon->settings.socket,
-           bg_net_address(daemon->net), daemon->store->num_arenas - 1);
+           bg_quote(daemon->service.settings.name).text, daemon->service.settings.socket,
+           bg_net_address(daemon->service.net), daemon->service.store->num_arenas - 1);
     bg_supervisor_notify("READY=1");
     bg_watchdog_start(&self->watchdog, loop);
     return BARGE_OK;
@@ -185,7 +183,7 @@ int main(int argc, char **argv)
         return 1;
     }
     static process self;
-    self = (process){argc, argv, .saves_tables = true};
+    self = (process){.argc = argc, .argv = argv, .saves_tables = true};
     prepare_process(&self, &loop);
     if (start(&self, &loop, &settings, &error) != BARGE_OK) {
         fprintf(stderr, "barged: %s\n", error.message);

@@ -3,7 +3,7 @@
 #ifndef BG_IPC_RING_H
 #define BG_IPC_RING_H
 
-#include "ipc/channel.h"
+#include "ipc/framer.h"
 
 /* All zeros is no ring: it has no room and no frames. */
 typedef struct bg_ring {

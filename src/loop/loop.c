@@ -79,7 +79,7 @@ void bg_timer_start(uv_loop_t *loop, bg_timer *timer, bg_time at, void (*fire)(b
     bg_schedule *schedule = schedule_of(loop);
     BG_ASSERT(bg_reserve(&schedule->heap, &schedule->capacity, schedule->count + 1,
                          sizeof(bg_timer *), NULL) == BARGE_OK);
-    *timer = (bg_timer){fire, at, schedule};
+    *timer = (bg_timer){.fire = fire, .at = at, .schedule = schedule};
     settle(schedule, timer, schedule->count++);
     set_alarm(schedule);
 }

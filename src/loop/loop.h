@@ -1,5 +1,5 @@
 /* Timers, deferred calls and worker jobs on a libuv loop. Unlike libuv's handles they live inside
- * their owners, cost no allocation, and need no closing. This room takes the loop's `data` field.
+ * their owners, cost no allocation, and need no closing. This module takes the loop's `data` field.
  * Every call and callback is on the loop's thread, but for a job's `work`. */
 #ifndef BG_LOOP_LOOP_H
 #define BG_LOOP_LOOP_H

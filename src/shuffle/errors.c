@@ -82,7 +82,7 @@ barge_status bg_check_reachable(const bg_shuffle_node *node, const bg_record *re
                                 uint32_t index, bg_time since, bool is_last_chance,
                                 barge_error *err)
 {
-    bg_time down_since = bg_node_down_since(node, record->nodes[index]);
+    bg_time down_since = bg_peer_down_since(&node->questions, record->nodes[index]);
     if (down_since == BG_NEVER ||
         (!is_last_chance && bg_node_now(node) < bg_max(down_since, since) + BG_SHUFFLE_PATIENCE))
         return BARGE_OK;
@@ -95,7 +95,7 @@ barge_status bg_check_nodes(const bg_shuffle_node *node, const bg_record *record
 {
     if (record->first_lost != BG_NO_NODE)
         return bg_fail_lost(record, record->first_lost, err);
-    for (uint32_t i = 0; node->num_down && i < record->spec.nodes.count; i++)
+    for (uint32_t i = 0; node->questions.num_down && i < record->spec.nodes.count; i++)
         BG_TRY(bg_check_reachable(node, record, i, since, is_last_chance, err));
     return BARGE_OK;
 }

@@ -9,7 +9,7 @@
 #include "base/checksum.h"
 
 /* A join that was given no time still leaves its announcements this long. */
-#define LEAST_ANNOUNCE_TIME (BG_ANSWER_SLACK / 2)
+#define LEAST_ANNOUNCE_TIME (BG_ANSWER_GRACE / 2)
 
 typedef struct candidate {
     const char *name;
@@ -26,8 +26,9 @@ static int by_rank(const void *left, const void *right)
 static void add_candidate(bg_writer *candidates, const char *shuffle, const char *name)
 {
     uint64_t both[] = {bg_checksum(shuffle, strlen(shuffle)), bg_checksum(name, strlen(name))};
-    candidate added = {name, bg_checksum(both, sizeof both),
-                       (uint32_t)(candidates->size / sizeof added)};
+    candidate added = {.name = name,
+                       .rank = bg_checksum(both, sizeof both),
+                       .index = (uint32_t)(candidates->size / sizeof added)};
     bg_put_raw(candidates, &added, sizeof added);
 }
 
@@ -42,7 +43,7 @@ static void list_candidates(const bg_shuffle_node *node, const bg_shuffle_spec *
     add_candidate(candidates, proposal->name, node->name);
     const char *peer;
     for (size_t i = 0; (peer = node->host.peer_at(node->host.owner, i)); i++)
-        if (bg_node_down_since(node, peer) == BG_NEVER)
+        if (bg_peer_down_since(&node->questions, peer) == BG_NEVER)
             add_candidate(candidates, proposal->name, peer);
 }
 
@@ -96,7 +97,7 @@ void bg_join_advance(bg_shuffle_node *node, bg_shuffle_task *task)
 
 void bg_shuffle_join(bg_shuffle_node *node, bg_shuffle_task *task, const bg_shuffle_spec *proposal)
 {
-    bg_task_begin(node, task, (bg_note){BG_NOTE_JOIN});
+    bg_task_begin(node, task, (bg_note){.kind = BG_NOTE_JOIN});
     put_ranked(node, *proposal, &task->payload);
     bg_join_advance(node, task);
 }
@@ -104,12 +105,12 @@ void bg_shuffle_join(bg_shuffle_node *node, bg_shuffle_task *task, const bg_shuf
 static void take_share(bg_record *record)
 {
     record->maps = bg_alloc(record->spec.maps, sizeof *record->maps);
-    record->device = (barge_device){BARGE_DEVICE_HOST, 0};
+    record->device = (barge_device){.type = BARGE_DEVICE_HOST};
 }
 
 static bg_record *create(bg_shuffle_node *node, bg_shuffle_spec spec, bg_time timeout)
 {
-    spec.id = bg_node_new_id(node);
+    spec.id = bg_questions_new_id(&node->questions);
     bg_record *record = bg_record_add(node, &spec);
     take_share(record);
     record->decisions = bg_alloc(spec.maps, sizeof *record->decisions);
@@ -117,7 +118,8 @@ static bg_record *create(bg_shuffle_node *node, bg_shuffle_spec spec, bg_time ti
     record->has_accepted = bg_alloc(spec.nodes.count, sizeof *record->has_accepted);
     record->has_accepted[0] = true;
     record->is_open = ++record->num_accepted == spec.nodes.count;
-    bg_note note = {BG_NOTE_ANNOUNCE, spec.id, .payload = bg_written(&record->encoded)};
+    bg_note note = {
+        .kind = BG_NOTE_ANNOUNCE, .shuffle = spec.id, .payload = bg_written(&record->encoded)};
     bg_time deadline =
         bg_node_after(node, bg_min(bg_max(timeout, LEAST_ANNOUNCE_TIME), BG_NOTE_LIFE));
     for (uint32_t i = 1; i < spec.nodes.count; i++)
@@ -125,15 +127,15 @@ static bg_record *create(bg_shuffle_node *node, bg_shuffle_spec spec, bg_time ti
     return record;
 }
 
-bg_verdict bg_on_join(const bg_arrival *arrival)
+bg_verdict bg_on_join(const bg_received_note *received)
 {
-    bg_shuffle_node *node = arrival->node;
-    const bg_note *note = arrival->note;
+    bg_shuffle_node *node = received->node;
+    const bg_note *note = received->note;
     bg_reader in = bg_read(note->payload);
     bg_shuffle_spec proposal = bg_get_shuffle_spec(&in);
     if (in.failed || proposal.nodes.count == 0)
         return BG_VERDICT_MALFORMED;
-    bg_record *record = note->shuffle ? arrival->record : find_named(node, proposal.name);
+    bg_record *record = note->shuffle ? received->record : find_named(node, proposal.name);
     if (!record && note->kind == BG_NOTE_FIND)
         return note->shuffle ? bg_record_absence(node, note->shuffle) : BG_VERDICT_UNKNOWN;
     if (!record) {
@@ -142,7 +144,7 @@ bg_verdict bg_on_join(const bg_arrival *arrival)
             return BG_VERDICT_MALFORMED;
         record = create(node, proposal, note->timeout);
     }
-    bg_question_hold(node, record, arrival->peer, note);
+    bg_hold_question(node, record, received->peer, note);
     return BG_VERDICT_TAKEN;
 }
 
@@ -150,38 +152,37 @@ void bg_join_reply(bg_shuffle_node *node, const bg_record *record, const char *p
                    const bg_note *question)
 {
     bg_writer results = {0};
-    bg_shuffle_spec spec = record->spec;
+    bg_join_answer answer = {
+        .spec = record->spec, .is_open = record->is_open, .lost_node = record->first_lost};
     bg_time now = bg_node_now(node);
     if (record->expires != BG_NEVER)
-        spec.ttl = bg_max(record->expires, now) - now;
-    bg_put_shuffle_spec(&results, &spec);
-    bg_put_u8(&results, record->is_open);
-    bg_put_u32(&results, record->first_lost);
-    bg_question_reply(node, peer, question, bg_written(&results), NULL);
+        answer.spec.ttl = bg_max(record->expires, now) - now;
+    bg_put_join_answer(&results, &answer);
+    bg_reply_to_question(node, peer, question, bg_written(&results), NULL);
     bg_writer_free(&results);
 }
 
 void bg_join_answered(bg_shuffle_node *node, bg_shuffle_task *task, bg_reader *results)
 {
-    bg_shuffle_spec spec = bg_get_shuffle_spec(results);
-    bool is_open = bg_get_u8(results);
-    uint32_t lost = bg_get_u32(results);
-    if (results->failed || spec.id == 0 || spec.nodes.count == 0) {
+    bg_join_answer answer = bg_get_join_answer(results);
+    bg_shuffle_spec spec = answer.spec;
+    if (results->failed) {
         barge_error error;
         bg_error_set(&error, BARGE_INVALID_INPUT, "node %s sent a malformed shuffle",
-                     bg_quote(task->peer).text);
+                     bg_quote(task->question.peer).text);
         bg_task_fail(node, task, &error);
         return;
     }
     bg_record *record = bg_record_find(node, spec.id);
     if (!record && bg_record_absence(node, spec.id) == BG_VERDICT_DROPPED)
-        bg_node_tell(node, task->peer, &(bg_note){BG_NOTE_DROP, spec.id});
+        bg_node_tell(node, task->question.peer,
+                     &(bg_note){.kind = BG_NOTE_DROP, .shuffle = spec.id});
     else if (!record && !find_named(node, spec.name))
         record = bg_record_add(node, &spec);
     if (record) {
-        record->is_open |= is_open;
-        if (lost < record->spec.nodes.count)
-            bg_record_lose(node, record, lost);
+        record->is_open |= answer.is_open;
+        if (answer.lost_node < record->spec.nodes.count)
+            bg_record_lose(node, record, answer.lost_node);
         /* An earlier life of this node took a share, or created the shuffle. */
         if (record->self != BG_NO_NODE && !record->maps && (record->is_open || record->self == 0))
             bg_record_lose(node, record, record->self);
@@ -189,29 +190,29 @@ void bg_join_answered(bg_shuffle_node *node, bg_shuffle_task *task, bg_reader *r
     bg_join_advance(node, task);
 }
 
-bg_verdict bg_on_refer(const bg_arrival *arrival)
+bg_verdict bg_on_refer(const bg_received_note *received)
 {
-    bg_reader in = bg_read(arrival->note->payload);
+    bg_reader in = bg_read(received->note->payload);
     const char *peer = bg_get_text(&in);
     if (in.failed)
         return BG_VERDICT_MALFORMED;
-    bg_shuffle_task *task = bg_task_find(arrival->node, arrival->note->task);
+    bg_shuffle_task *task = bg_task_find(received->node, received->note->task);
     if (task && (task->note.kind == BG_NOTE_JOIN || task->note.kind == BG_NOTE_FIND)) {
         task->note.kind = BG_NOTE_FIND;
         task->note.shuffle = 0;
-        bg_task_ask(arrival->node, task, peer);
+        bg_task_ask(received->node, task, peer);
     }
     return BG_VERDICT_TAKEN;
 }
 
-bg_verdict bg_on_announce(const bg_arrival *arrival)
+bg_verdict bg_on_announce(const bg_received_note *received)
 {
-    bg_shuffle_node *node = arrival->node;
-    bg_reader in = bg_read(arrival->note->payload);
+    bg_shuffle_node *node = received->node;
+    bg_reader in = bg_read(received->note->payload);
     bg_shuffle_spec spec = bg_get_shuffle_spec(&in);
-    if (in.failed || spec.id == 0 || spec.id != arrival->note->shuffle || spec.nodes.count == 0)
+    if (in.failed || spec.id == 0 || spec.id != received->note->shuffle || spec.nodes.count == 0)
         return BG_VERDICT_MALFORMED;
-    bg_record *record = arrival->record;
+    bg_record *record = received->record;
     if (!record && bg_record_absence(node, spec.id) == BG_VERDICT_DROPPED)
         return BG_VERDICT_DROPPED;
     if (!record && find_named(node, spec.name))
@@ -229,7 +230,8 @@ bg_verdict bg_on_announce(const bg_arrival *arrival)
 static void abandon(bg_shuffle_node *node, bg_record *record, const barge_error *why)
 {
     for (uint32_t i = 1; i < record->spec.nodes.count; i++)
-        bg_node_tell(node, record->nodes[i], &(bg_note){BG_NOTE_DROP, record->spec.id});
+        bg_node_tell(node, record->nodes[i],
+                     &(bg_note){.kind = BG_NOTE_DROP, .shuffle = record->spec.id});
     bg_record_remove(node, record, why);
 }
 
@@ -237,11 +239,12 @@ static void refer_joins(bg_shuffle_node *node, bg_record *record, const char *pe
 {
     bg_writer name = {0};
     bg_put_text(&name, peer);
-    BG_LIST_EACH (question, &record->questions, bg_question, link) {
-        bg_node_tell(
-            node, question->peer,
-            &(bg_note){BG_NOTE_REFER, 0, question->note.task, .payload = bg_written(&name)});
-        bg_question_free(question);
+    BG_LIST_EACH (question, &record->questions, bg_held_question, link) {
+        bg_node_tell(node, question->peer,
+                     &(bg_note){.kind = BG_NOTE_REFER,
+                                .task = question->note.task,
+                                .payload = bg_written(&name)});
+        bg_held_question_free(question);
     }
     bg_writer_free(&name);
 }
@@ -255,7 +258,7 @@ void bg_announce_settled(bg_shuffle_node *node, bg_record *record, const char *p
     if (!error && verdict == BG_VERDICT_TAKEN) {
         record->has_accepted[index] = true;
         record->is_open = ++record->num_accepted == record->spec.nodes.count;
-        bg_questions_review(node, record);
+        bg_held_questions_review(node, record);
         return;
     }
     barge_error why;
@@ -270,36 +273,36 @@ void bg_announce_settled(bg_shuffle_node *node, bg_record *record, const char *p
     abandon(node, record, &why);
 }
 
-bg_verdict bg_on_drop(const bg_arrival *arrival)
+bg_verdict bg_on_drop(const bg_received_note *received)
 {
-    if (arrival->record)
-        bg_record_remove(arrival->node, arrival->record, NULL);
-    else if (bg_record_absence(arrival->node, arrival->note->shuffle) != BG_VERDICT_DROPPED)
-        bg_record_note_drop(arrival->node, arrival->note->shuffle);
+    if (received->record)
+        bg_record_remove(received->node, received->record, NULL);
+    else if (bg_record_absence(received->node, received->note->shuffle) != BG_VERDICT_DROPPED)
+        bg_record_note_drop(received->node, received->note->shuffle);
     return BG_VERDICT_TAKEN;
 }
 
 /* Any peer may have joined, so all are told. Those that are down hear of it when they return. */
 void bg_shuffle_drop(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shuffle)
 {
-    bg_task_begin(node, task, (bg_note){BG_NOTE_DROP, shuffle});
-    bg_time deadline = bg_min(task->deadline, bg_node_after(node, BG_SHUFFLE_PATIENCE));
+    bg_task_begin(node, task, (bg_note){.kind = BG_NOTE_DROP, .shuffle = shuffle});
+    bg_time deadline = bg_min(task->question.deadline, bg_node_after(node, BG_SHUFFLE_PATIENCE));
     const char *peer = node->name;
     for (size_t i = 0; peer; peer = node->host.peer_at(node->host.owner, i++)) {
-        if (bg_node_down_since(node, peer) != BG_NEVER) {
-            bg_node_tell(node, peer, &(bg_note){BG_NOTE_DROP, shuffle});
+        if (bg_peer_down_since(&node->questions, peer) != BG_NEVER) {
+            bg_node_tell(node, peer, &(bg_note){.kind = BG_NOTE_DROP, .shuffle = shuffle});
             continue;
         }
         task->unsettled++;
         node->host.send(node->host.owner, peer, &task->note, NULL, deadline);
     }
-    bg_node_wake_by(node, task->deadline);
+    bg_node_wake_by(node, task->question.deadline);
 }
 
 void bg_drop_settled(bg_shuffle_node *node, const char *peer, const bg_note *note, bool failed)
 {
     if (failed && note->task)
-        bg_node_tell(node, peer, &(bg_note){BG_NOTE_DROP, note->shuffle});
+        bg_node_tell(node, peer, &(bg_note){.kind = BG_NOTE_DROP, .shuffle = note->shuffle});
     bg_shuffle_task *task = bg_task_find(node, note->task);
     if (task && --task->unsettled == 0)
         bg_task_finish(node, task, &(bg_shuffle_result){0});

@@ -5,7 +5,7 @@
 #ifndef BG_SHUFFLE_NODE_H
 #define BG_SHUFFLE_NODE_H
 
-#include "base/list.h"
+#include "net/transfer/question.h"
 #include "wire/shuffle.h"
 
 typedef struct bg_shuffle_node bg_shuffle_node;
@@ -86,18 +86,16 @@ typedef struct bg_shuffle_result {
     uint64_t number; /* read: the rows of the whole partition; commit: 1 if the attempt won */
 } bg_shuffle_result;
 
-/* Something that a client asks of its node. The owner zeroes it, fills the first two, and keeps it
- * valid until `done` or bg_shuffle_cancel. */
+/* Something that a client asks of its node. The owner zeroes it, fills `done` and the question's
+ * deadline, and keeps it valid until `done` or bg_shuffle_cancel. */
 typedef struct bg_shuffle_task bg_shuffle_task;
 struct bg_shuffle_task {
-    bg_time deadline;
+    bg_question question; /* open while the task is under way */
     /* Perhaps inside the call that started the task. It may free the task, but calls nothing. */
     void (*done)(bg_shuffle_task *task, const bg_shuffle_result *result);
     /* The rest is private. */
-    bg_link link;
     bg_note note; /* what it asks */
     bg_writer payload;
-    char *peer; /* whom it has asked */
     bg_time waiting_since; /* BG_NEVER for an attempt that is still being written */
     size_t unsettled;
     uint32_t *groups; /* of an attempt: how many each node was sent */
@@ -106,11 +104,8 @@ struct bg_shuffle_task {
     barge_error *failure;
 };
 
-/* What notes call the task, or 0 unless it is under way. */
-static inline uint64_t bg_shuffle_task_id(const bg_shuffle_task *task)
-{
-    return task->note.task;
-}
+/* The task that notes call by this id, or NULL unless it is under way. */
+bg_shuffle_task *bg_task_find(const bg_shuffle_node *node, uint64_t id);
 
 /* A proposal without nodes is spread over this node and the peers that have not gone down. */
 void bg_shuffle_join(bg_shuffle_node *node, bg_shuffle_task *task, const bg_shuffle_spec *proposal);
@@ -122,7 +117,7 @@ void bg_shuffle_sizes(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shu
  * a task that is not under way. */
 void bg_shuffle_cancel(bg_shuffle_node *node, bg_shuffle_task *task);
 
-/* Starts an attempt. Its `deadline` and `done` count only from bg_attempt_commit. */
+/* Starts an attempt. Its deadline and `done` count only from bg_attempt_commit. */
 barge_status bg_attempt_open(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shuffle,
                              uint32_t map, barge_error *err);
 /* Fails if the attempt can never commit. `*is_beaten`: another has won, so puts are in vain. */

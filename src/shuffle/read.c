@@ -36,32 +36,37 @@ static void ask(bg_shuffle_node *node, bg_shuffle_task *task, bg_note note)
 void bg_shuffle_read(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shuffle,
                      uint32_t partition, uint64_t first_row, uint64_t max_bytes)
 {
-    ask(node, task, (bg_note){BG_NOTE_READ, shuffle, 0, partition, first_row, max_bytes});
+    ask(node, task,
+        (bg_note){.kind = BG_NOTE_READ,
+                  .shuffle = shuffle,
+                  .index = partition,
+                  .number = first_row,
+                  .max_bytes = max_bytes});
 }
 
 void bg_shuffle_sizes(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shuffle)
 {
-    ask(node, task, (bg_note){BG_NOTE_SIZES, shuffle});
+    ask(node, task, (bg_note){.kind = BG_NOTE_SIZES, .shuffle = shuffle});
 }
 
-bg_verdict bg_on_read(const bg_arrival *arrival)
+bg_verdict bg_on_read(const bg_received_note *received)
 {
-    bg_record *record = arrival->record;
-    uint32_t partition = arrival->note->index;
+    bg_record *record = received->record;
+    uint32_t partition = received->note->index;
     if (partition >= record->spec.partitions ||
         bg_shuffle_owner(&record->spec, partition) != record->self)
         return BG_VERDICT_MALFORMED;
     if (!record->maps)
         return BG_VERDICT_UNKNOWN;
-    bg_question_hold(arrival->node, record, arrival->peer, arrival->note);
+    bg_hold_question(received->node, record, received->peer, received->note);
     return BG_VERDICT_TAKEN;
 }
 
-bg_verdict bg_on_sizes(const bg_arrival *arrival)
+bg_verdict bg_on_sizes(const bg_received_note *received)
 {
-    if (!arrival->record->decisions)
+    if (!received->record->decisions)
         return BG_VERDICT_UNKNOWN;
-    bg_question_hold(arrival->node, arrival->record, arrival->peer, arrival->note);
+    bg_hold_question(received->node, received->record, received->peer, received->note);
     return BG_VERDICT_TAKEN;
 }
 
@@ -69,12 +74,8 @@ void bg_sizes_reply(bg_shuffle_node *node, const bg_record *record, const char *
                     const bg_note *question)
 {
     bg_writer pieces = {0};
-    for (uint32_t partition = 0; partition < record->spec.partitions; partition++) {
-        barge_partition_size size = record->sizes[partition];
-        if (size.rows)
-            bg_put_shuffle_piece(&pieces, (bg_shuffle_piece){partition, size.rows, size.bytes});
-    }
-    bg_question_reply(node, peer, question, bg_written(&pieces), NULL);
+    bg_put_shuffle_sizes(&pieces, record->sizes, record->spec.partitions);
+    bg_reply_to_question(node, peer, question, bg_written(&pieces), NULL);
     bg_writer_free(&pieces);
 }
 
@@ -91,7 +92,10 @@ static bool find_slice(const bg_group *group, uint32_t partition, bg_shuffle_sli
     if (low == group->num_pieces || group->pieces[low].partition != partition)
         return false;
     const bg_held_piece *piece = &group->pieces[low];
-    *slice = (bg_shuffle_slice){group->body, low ? piece[-1].stop : 0, piece->stop, piece->bytes};
+    *slice = (bg_shuffle_slice){.body = group->body,
+                                .start = low ? piece[-1].stop : 0,
+                                .stop = piece->stop,
+                                .bytes = piece->bytes};
     return true;
 }
 
@@ -152,7 +156,7 @@ void bg_read_serve(bg_shuffle_node *node, const bg_record *record, const char *p
 {
     bg_shuffle_order order = {
         .peer = peer,
-        .answer = {BG_NOTE_ANSWER, question->shuffle, question->task},
+        .answer = {.kind = BG_NOTE_ANSWER, .shuffle = question->shuffle, .task = question->task},
         .spec = &record->spec,
         .partition = question->index,
         .max_bytes =
@@ -173,7 +177,7 @@ void bg_read_serve(bg_shuffle_node *node, const bg_record *record, const char *p
         barge_error error;
         bg_error_set(&error, BARGE_INVALID_INPUT, "partition %u has no row %" PRIu64,
                      order.partition, question->number);
-        bg_question_reply(node, peer, question, (bg_bytes){0}, &error);
+        bg_reply_to_question(node, peer, question, (bg_bytes){0}, &error);
     }
     bg_writer_free(&batch.slices);
 }
@@ -182,15 +186,20 @@ void bg_shuffle_answer(bg_shuffle_node *node, const char *peer, const bg_note *a
                        const barge_error *error)
 {
     if (error) {
-        bg_question_reply(node, peer, answer, (bg_bytes){0}, error);
+        bg_reply_to_question(node, peer, answer, (bg_bytes){0}, error);
         return;
     }
-    /* Until now `timeout` has kept the reader's deadline. */
-    bg_time deadline = bg_max(answer->timeout, bg_node_after(node, BG_ANSWER_SLACK));
+    /* bg_read_serve has put the reader's deadline in `timeout`, which an answer has no other use
+     * for. */
+    bg_time deadline = bg_max(answer->timeout, bg_node_after(node, BG_ANSWER_GRACE));
     bg_writer status = {0};
     bg_put_status(&status, NULL);
-    bg_note note = {BG_NOTE_ANSWER, answer->shuffle,          answer->task,
-                    .index = 1,     .number = answer->number, .payload = bg_written(&status)};
+    bg_note note = {.kind = BG_NOTE_ANSWER,
+                    .shuffle = answer->shuffle,
+                    .task = answer->task,
+                    .index = 1,
+                    .number = answer->number,
+                    .payload = bg_written(&status)};
     node->host.send(node->host.owner, peer, &note, body,
                     bg_min(deadline, bg_node_after(node, BG_NOTE_LIFE)));
     bg_writer_free(&status);

@@ -59,8 +59,8 @@ void bg_record_free(bg_shuffle_node *node, bg_record *record)
     bg_list_remove(&record->link);
     bg_map_remove(&node->by_name, bg_text_bytes(record->spec.name));
     bg_map_remove(&node->by_id, BG_KEY(record->spec.id));
-    BG_LIST_EACH (question, &record->questions, bg_question, link)
-        bg_question_free(question);
+    BG_LIST_EACH (question, &record->questions, bg_held_question, link)
+        bg_held_question_free(question);
     free_share(node, record);
     bg_writer_free(&record->encoded);
     free((void *)record->nodes);
@@ -88,9 +88,9 @@ void bg_record_remove(bg_shuffle_node *node, bg_record *record, const barge_erro
 {
     barge_error dropped;
     bg_fail_dropped(record->spec.name, &dropped);
-    BG_LIST_EACH (question, &record->questions, bg_question, link)
-        bg_question_reply(node, question->peer, &question->note, (bg_bytes){0},
-                          why ? why : &dropped);
+    BG_LIST_EACH (question, &record->questions, bg_held_question, link)
+        bg_reply_to_question(node, question->peer, &question->note, (bg_bytes){0},
+                             why ? why : &dropped);
     bg_record_note_drop(node, record->spec.id);
     node->host.recall(node->host.owner, record->spec.id);
     bg_record_free(node, record);
@@ -109,7 +109,7 @@ void bg_record_lose(bg_shuffle_node *node, bg_record *record, uint32_t index)
         free_share(node, record);
     for (uint32_t i = 1; record->decisions && i < record->spec.nodes.count; i++)
         bg_node_tell(node, record->nodes[i],
-                     &(bg_note){BG_NOTE_LOST, record->spec.id, .index = index});
-    bg_questions_review(node, record);
+                     &(bg_note){.kind = BG_NOTE_LOST, .shuffle = record->spec.id, .index = index});
+    bg_held_questions_review(node, record);
     bg_node_wake_by(node, 0);
 }

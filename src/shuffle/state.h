@@ -10,8 +10,6 @@
 #define BG_REMEMBERED_DROPS 4096
 /* For notes that nobody waits for. */
 #define BG_NOTE_LIFE (600 * BG_SECOND)
-/* A node that has asked another waits this much longer, to hear the other's reason. */
-#define BG_ANSWER_SLACK (250 * BG_MILLISECOND)
 
 typedef struct bg_held_piece {
     uint64_t stop, bytes; /* its rows start where the last piece's stop */
@@ -33,12 +31,12 @@ typedef struct bg_map_state {
 } bg_map_state;
 
 /* A question that cannot be answered yet. */
-typedef struct bg_question {
+typedef struct bg_held_question {
     bg_link link;
     char *peer;
     bg_note note; /* without its payload */
     bg_time since, deadline;
-} bg_question;
+} bg_held_question;
 
 /* One shuffle, as this node knows it. */
 typedef struct bg_record {
@@ -69,33 +67,29 @@ typedef struct bg_record {
 struct bg_shuffle_node {
     char *name;
     bg_shuffle_host host;
-    uint64_t seed;
-    bg_list records, tasks;
-    bg_map by_name, by_id, tasks_by_id, peers;
-    size_t num_down;
+    bg_questions questions; /* those of its tasks */
+    bg_list records;
+    bg_map by_name, by_id;
     bg_time wake_at;
     uint64_t dropped[BG_REMEMBERED_DROPS];
     size_t num_dropped;
     bg_shuffle_stats stats;
 };
 
-/* node.c */
+/* inputs.c */
 
 bg_time bg_node_now(const bg_shuffle_node *node);
 bg_time bg_node_after(const bg_shuffle_node *node, bg_time span);
-/* Never 0. */
-uint64_t bg_node_new_id(bg_shuffle_node *node);
 /* Makes sure of a tick by `deadline`, and of those that a node which is down calls for. */
 void bg_node_wake_by(bg_shuffle_node *node, bg_time deadline);
 /* Sends a note that no task waits for. */
 void bg_node_tell(bg_shuffle_node *node, const char *peer, const bg_note *note);
-/* When the peer's link broke, or BG_NEVER if it is up or has never been. */
-bg_time bg_node_down_since(const bg_shuffle_node *node, const char *peer);
 
 /* task.c */
 
 void bg_task_begin(bg_shuffle_node *node, bg_shuffle_task *task, bg_note note);
-bg_shuffle_task *bg_task_find(const bg_shuffle_node *node, uint64_t id);
+/* The `send` of the node's questions. */
+void bg_task_send(bg_questions *all, bg_question *question, bg_time timeout);
 /* Sends the task's note and payload to `peer`. */
 void bg_task_ask(bg_shuffle_node *node, bg_shuffle_task *task, const char *peer);
 void bg_task_finish(bg_shuffle_node *node, bg_shuffle_task *task, const bg_shuffle_result *result);
@@ -103,15 +97,15 @@ void bg_task_fail(bg_shuffle_node *node, bg_shuffle_task *task, const barge_erro
 /* Fails a task that has waited too long, or for a node that is gone. */
 void bg_task_tick(bg_shuffle_node *node, bg_shuffle_task *task);
 
-/* Keeps a question until bg_question_free, unless it is held already. */
-void bg_question_hold(bg_shuffle_node *node, bg_record *record, const char *peer,
+/* Keeps a question until bg_held_question_free, unless it is held already. */
+void bg_hold_question(bg_shuffle_node *node, bg_record *record, const char *peer,
                       const bg_note *note);
-void bg_question_free(bg_question *question);
+void bg_held_question_free(bg_held_question *question);
 /* Answers with success and `results`, or with `error`. */
-void bg_question_reply(bg_shuffle_node *node, const char *peer, const bg_note *question,
-                       bg_bytes results, const barge_error *error);
+void bg_reply_to_question(bg_shuffle_node *node, const char *peer, const bg_note *question,
+                          bg_bytes results, const barge_error *error);
 /* Answers those that can be answered now, well or badly. */
-void bg_questions_review(bg_shuffle_node *node, bg_record *record);
+void bg_held_questions_review(bg_shuffle_node *node, bg_record *record);
 
 /* record.c */
 
@@ -147,15 +141,15 @@ barge_status bg_fail_verdict(const bg_shuffle_node *node, uint64_t id, const cha
                              bg_verdict verdict, barge_error *err);
 
 /* A note as its handler gets it. `record` is NULL only for the kinds that need none. */
-typedef struct bg_arrival {
+typedef struct bg_received_note {
     bg_shuffle_node *node;
     bg_record *record;
     const char *peer;
     const bg_note *note;
     void *body;
-} bg_arrival;
+} bg_received_note;
 
-typedef bg_verdict bg_note_handler(const bg_arrival *arrival);
+typedef bg_verdict bg_note_handler(const bg_received_note *received);
 
 /* join.c */
 

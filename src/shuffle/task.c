@@ -4,47 +4,43 @@
 
 void bg_task_begin(bg_shuffle_node *node, bg_shuffle_task *task, bg_note note)
 {
+    bg_question_open(&node->questions, &task->question);
     task->note = note;
-    task->note.task = bg_node_new_id(node);
+    task->note.task = task->question.id;
     task->waiting_since = bg_node_now(node);
-    bg_list_append(&node->tasks, &task->link);
-    bg_map_put(&node->tasks_by_id, BG_KEY(task->note.task), task);
 }
 
 bg_shuffle_task *bg_task_find(const bg_shuffle_node *node, uint64_t id)
 {
-    return bg_map_get(&node->tasks_by_id, BG_KEY(id));
+    bg_question *question = bg_question_find(&node->questions, id);
+    return question ? BG_CONTAINER(question, bg_shuffle_task, question) : NULL;
 }
 
-static bg_time last_moment(const bg_shuffle_task *task)
+void bg_task_send(bg_questions *all, bg_question *question, bg_time timeout)
 {
-    bg_time moment;
-    return bg_add(task->deadline, BG_ANSWER_SLACK, &moment) ? moment : BG_NEVER;
+    bg_shuffle_node *node = BG_CONTAINER(all, bg_shuffle_node, questions);
+    const bg_shuffle_task *task = BG_CONTAINER(question, bg_shuffle_task, question);
+    bg_time last_moment = bg_last_moment(question->deadline);
+    bg_note note = task->note;
+    note.timeout = timeout;
+    note.payload = bg_written(&task->payload);
+    node->host.send(node->host.owner, question->peer, &note, NULL,
+                    bg_min(last_moment, bg_node_after(node, BG_NOTE_LIFE)));
+    bg_node_wake_by(node, last_moment);
 }
 
 void bg_task_ask(bg_shuffle_node *node, bg_shuffle_task *task, const char *peer)
 {
-    char *earlier = task->peer;
-    task->peer = bg_duplicate_text(peer);
-    free(earlier);
-    bg_time now = bg_node_now(node);
-    bg_note note = task->note;
-    note.timeout = task->deadline == BG_NEVER ? BG_NEVER : bg_max(task->deadline, now) - now;
-    note.payload = bg_written(&task->payload);
-    node->host.send(node->host.owner, task->peer, &note, NULL,
-                    bg_min(last_moment(task), bg_node_after(node, BG_NOTE_LIFE)));
-    bg_node_wake_by(node, last_moment(task));
+    bg_question_ask(&node->questions, &task->question, peer, bg_node_now(node));
 }
 
 static void end(bg_shuffle_node *node, bg_shuffle_task *task)
 {
-    bg_list_remove(&task->link);
-    bg_map_remove(&node->tasks_by_id, BG_KEY(task->note.task));
+    bg_question_close(&node->questions, &task->question);
     bg_writer_free(&task->payload);
-    free(task->peer);
     free(task->groups);
     free(task->failure);
-    *task = (bg_shuffle_task){task->deadline, task->done};
+    *task = (bg_shuffle_task){.question = task->question, .done = task->done};
 }
 
 void bg_task_finish(bg_shuffle_node *node, bg_shuffle_task *task, const bg_shuffle_result *result)
@@ -55,13 +51,15 @@ void bg_task_finish(bg_shuffle_node *node, bg_shuffle_task *task, const bg_shuff
 
 void bg_shuffle_cancel(bg_shuffle_node *node, bg_shuffle_task *task)
 {
-    if (!task->link.list)
+    if (!task->question.id)
         return;
     if (task->groups)
         bg_attempt_abort(node, task);
-    else if (task->peer && task->note.shuffle)
-        bg_node_tell(node, task->peer,
-                     &(bg_note){BG_NOTE_FORGET, task->note.shuffle, task->note.task});
+    else if (task->question.peer && task->note.shuffle)
+        bg_node_tell(node, task->question.peer,
+                     &(bg_note){.kind = BG_NOTE_FORGET,
+                                .shuffle = task->note.shuffle,
+                                .task = task->note.task});
     end(node, task);
 }
 
@@ -69,32 +67,34 @@ void bg_task_fail(bg_shuffle_node *node, bg_shuffle_task *task, const barge_erro
 {
     barge_error copy = *error;
     bg_shuffle_cancel(node, task);
-    task->done(task, &(bg_shuffle_result){&copy});
+    task->done(task, &(bg_shuffle_result){.error = &copy});
 }
 
 static barge_status time_out(const bg_shuffle_node *node, const bg_shuffle_task *task,
                              const bg_record *record, barge_error *err)
 {
-    if (task->groups && !task->peer)
+    if (task->groups && !task->question.peer)
         return bg_fail(err, BARGE_TIMEOUT, "timed out with %zu transfers still under way",
                        task->unsettled);
     if (task->groups)
         return bg_fail(err, BARGE_TIMEOUT,
                        "timed out waiting for node %s to decide; it is safe to run the map again",
-                       bg_quote(task->peer).text);
+                       bg_quote(task->question.peer).text);
     if (record && record->is_open && record->maps && record->num_won < record->spec.maps)
         return bg_fail_waiting(record, err);
-    if (!task->peer)
+    if (!task->question.peer)
         return bg_fail(err, BARGE_TIMEOUT, "timed out waiting for the other nodes");
-    if (bg_node_down_since(node, task->peer) != BG_NEVER)
-        return bg_fail(err, BARGE_PEER_UNAVAILABLE, "node %s is down", bg_quote(task->peer).text);
-    return bg_fail(err, BARGE_TIMEOUT, "timed out waiting for node %s", bg_quote(task->peer).text);
+    if (bg_peer_down_since(&node->questions, task->question.peer) != BG_NEVER)
+        return bg_fail(err, BARGE_PEER_UNAVAILABLE, "node %s is down",
+                       bg_quote(task->question.peer).text);
+    return bg_fail(err, BARGE_TIMEOUT, "timed out waiting for node %s",
+                   bg_quote(task->question.peer).text);
 }
 
 static barge_status check_task(const bg_shuffle_node *node, const bg_shuffle_task *task,
                                barge_error *err)
 {
-    bool is_late = bg_node_now(node) >= last_moment(task);
+    bool is_late = bg_node_now(node) >= bg_last_moment(task->question.deadline);
     bg_note_kind kind = task->note.kind;
     const bg_record *record = bg_record_find(node, task->note.shuffle);
     if (kind == BG_NOTE_JOIN || kind == BG_NOTE_DROP || (kind == BG_NOTE_FIND && !record))
@@ -104,7 +104,7 @@ static barge_status check_task(const bg_shuffle_node *node, const bg_shuffle_tas
     if (task->groups) {
         BG_TRY(bg_check_nodes(node, record, task->waiting_since, is_late, err));
     } else {
-        uint32_t index = bg_record_index(record, task->peer);
+        uint32_t index = bg_record_index(record, task->question.peer);
         if (index != BG_NO_NODE)
             BG_TRY(bg_check_reachable(node, record, index, task->waiting_since, is_late, err));
     }
@@ -117,32 +117,35 @@ void bg_task_tick(bg_shuffle_node *node, bg_shuffle_task *task)
     if (task->waiting_since == BG_NEVER)
         return;
     if (check_task(node, task, &error) == BARGE_OK)
-        bg_node_wake_by(node, last_moment(task));
+        bg_node_wake_by(node, bg_last_moment(task->question.deadline));
     else
         bg_task_fail(node, task, &error);
 }
 
-void bg_question_free(bg_question *question)
+void bg_held_question_free(bg_held_question *question)
 {
     bg_list_remove(&question->link);
     free(question->peer);
     free(question);
 }
 
-void bg_question_reply(bg_shuffle_node *node, const char *peer, const bg_note *question,
-                       bg_bytes results, const barge_error *error)
+void bg_reply_to_question(bg_shuffle_node *node, const char *peer, const bg_note *question,
+                          bg_bytes results, const barge_error *error)
 {
     bg_writer payload = {0};
     bg_put_status(&payload, error);
     bg_put_raw(&payload, results.data, results.size);
     bg_node_tell(node, peer,
-                 &(bg_note){BG_NOTE_ANSWER, question->shuffle, question->task,
+                 &(bg_note){.kind = BG_NOTE_ANSWER,
+                            .shuffle = question->shuffle,
+                            .task = question->task,
                             .payload = bg_written(&payload)});
     bg_writer_free(&payload);
 }
 
 /* Whether it has answered. */
-static bool try_to_answer(bg_shuffle_node *node, bg_record *record, const bg_question *question)
+static bool try_to_answer(bg_shuffle_node *node, bg_record *record,
+                          const bg_held_question *question)
 {
     const bg_note *note = &question->note;
     if (note->kind == BG_NOTE_JOIN || note->kind == BG_NOTE_FIND) {
@@ -169,31 +172,31 @@ static bool try_to_answer(bg_shuffle_node *node, bg_record *record, const bg_que
         }
         bg_fail_waiting(record, &error);
     }
-    bg_question_reply(node, question->peer, note, (bg_bytes){0}, &error);
+    bg_reply_to_question(node, question->peer, note, (bg_bytes){0}, &error);
     return true;
 }
 
-void bg_question_hold(bg_shuffle_node *node, bg_record *record, const char *peer,
+void bg_hold_question(bg_shuffle_node *node, bg_record *record, const char *peer,
                       const bg_note *note)
 {
-    BG_LIST_EACH (held, &record->questions, bg_question, link)
+    BG_LIST_EACH (held, &record->questions, bg_held_question, link)
         if (held->note.task == note->task)
             return;
-    bg_question *question = BG_NEW(bg_question);
-    *question = (bg_question){.peer = bg_duplicate_text(peer),
-                              .note = *note,
-                              .since = bg_node_now(node),
-                              .deadline = bg_node_after(node, note->timeout)};
+    bg_held_question *question = BG_NEW(bg_held_question);
+    *question = (bg_held_question){.peer = bg_duplicate_text(peer),
+                                   .note = *note,
+                                   .since = bg_node_now(node),
+                                   .deadline = bg_node_after(node, note->timeout)};
     question->note.payload = (bg_bytes){0};
     if (try_to_answer(node, record, question))
-        bg_question_free(question);
+        bg_held_question_free(question);
     else
         bg_list_append(&record->questions, &question->link);
 }
 
-void bg_questions_review(bg_shuffle_node *node, bg_record *record)
+void bg_held_questions_review(bg_shuffle_node *node, bg_record *record)
 {
-    BG_LIST_EACH (question, &record->questions, bg_question, link)
+    BG_LIST_EACH (question, &record->questions, bg_held_question, link)
         if (try_to_answer(node, record, question))
-            bg_question_free(question);
+            bg_held_question_free(question);
 }

@@ -17,7 +17,7 @@ barge_status bg_attempt_open(bg_shuffle_node *node, bg_shuffle_task *task, uint6
         return bg_fail_lost(record, record->first_lost, err);
     if (!record->is_open)
         return bg_fail_absent(node, shuffle, err);
-    bg_task_begin(node, task, (bg_note){BG_NOTE_COMMIT, shuffle, .index = map});
+    bg_task_begin(node, task, (bg_note){.kind = BG_NOTE_COMMIT, .shuffle = shuffle, .index = map});
     task->waiting_since = BG_NEVER;
     task->num_nodes = record->spec.nodes.count;
     task->groups = bg_alloc(task->num_nodes, sizeof *task->groups);
@@ -67,7 +67,7 @@ barge_status bg_attempt_put(bg_shuffle_node *node, bg_shuffle_task *task, uint32
 void bg_attempt_abort(bg_shuffle_node *node, bg_shuffle_task *task)
 {
     /* Once its commit has left it may have won. If it has not, the winner's note clears it away. */
-    if (task->peer)
+    if (task->question.peer)
         return;
     if (task->unsettled)
         node->host.recall(node->host.owner, task->note.task);
@@ -99,7 +99,7 @@ void bg_attempt_commit(bg_shuffle_node *node, bg_shuffle_task *task, bg_bytes si
     task->waiting_since = bg_node_now(node);
     bg_put_raw(&task->payload, task->groups, task->num_nodes * sizeof *task->groups);
     bg_put_raw(&task->payload, sizes.data, sizes.size);
-    bg_node_wake_by(node, task->deadline);
+    bg_node_wake_by(node, task->question.deadline);
     advance_commit(node, task);
 }
 
@@ -115,26 +115,27 @@ void bg_group_settled(bg_shuffle_node *node, bg_shuffle_task *task, bool is_beat
 }
 
 /* NULL unless the pieces are this node's, and make up the body. */
-static bg_group *make_group(const bg_arrival *arrival)
+static bg_group *make_group(const bg_received_note *received)
 {
-    const bg_shuffle_spec *spec = &arrival->record->spec;
-    bg_bytes pieces = arrival->note->payload;
+    const bg_shuffle_spec *spec = &received->record->spec;
+    bg_bytes pieces = received->note->payload;
     uint64_t rows, stop = 0;
-    if (!arrival->body || !bg_shuffle_pieces_check(pieces, spec->partitions, &rows) ||
-        rows != arrival->node->host.rows(arrival->body))
+    if (!received->body || !bg_shuffle_pieces_check(pieces, spec->partitions, &rows) ||
+        rows != received->node->host.rows(received->body))
         return NULL;
     size_t count = pieces.size / BG_SHUFFLE_PIECE_SIZE;
     bg_group *group = bg_alloc(1, sizeof *group + count * sizeof *group->pieces);
-    *group = (bg_group){.attempt = arrival->note->task,
-                        .sequence = arrival->note->number,
-                        .body = arrival->body,
+    *group = (bg_group){.attempt = received->note->task,
+                        .sequence = received->note->number,
+                        .body = received->body,
                         .num_pieces = (uint32_t)count};
     bg_reader in = bg_read(pieces);
     for (size_t i = 0; i < count; i++) {
         bg_shuffle_piece piece = bg_get_shuffle_piece(&in);
         stop += piece.rows;
-        group->pieces[i] = (bg_held_piece){stop, piece.bytes, piece.partition};
-        if (bg_shuffle_owner(spec, piece.partition) != arrival->record->self) {
+        group->pieces[i] =
+            (bg_held_piece){.stop = stop, .bytes = piece.bytes, .partition = piece.partition};
+        if (bg_shuffle_owner(spec, piece.partition) != received->record->self) {
             free(group);
             return NULL;
         }
@@ -143,22 +144,22 @@ static bg_group *make_group(const bg_arrival *arrival)
 }
 
 /* Finds the state of the map that a note to an owner concerns. */
-static bg_verdict find_map(const bg_arrival *arrival, bg_map_state **map)
+static bg_verdict find_map(const bg_received_note *received, bg_map_state **map)
 {
-    if (arrival->note->index >= arrival->record->spec.maps || arrival->note->task == 0)
+    if (received->note->index >= received->record->spec.maps || received->note->task == 0)
         return BG_VERDICT_MALFORMED;
-    if (!arrival->record->maps)
+    if (!received->record->maps)
         return BG_VERDICT_UNKNOWN;
-    arrival->record->is_open = true;
-    *map = &arrival->record->maps[arrival->note->index];
+    received->record->is_open = true;
+    *map = &received->record->maps[received->note->index];
     return BG_VERDICT_TAKEN;
 }
 
-bg_verdict bg_on_group(const bg_arrival *arrival)
+bg_verdict bg_on_group(const bg_received_note *received)
 {
-    const bg_note *note = arrival->note;
+    const bg_note *note = received->note;
     bg_map_state *map;
-    bg_verdict verdict = find_map(arrival, &map);
+    bg_verdict verdict = find_map(received, &map);
     if (verdict != BG_VERDICT_TAKEN)
         return verdict;
     if (map->winner)
@@ -174,13 +175,13 @@ bg_verdict bg_on_group(const bg_arrival *arrival)
             break;
         next = link;
     }
-    bg_group *group = make_group(arrival);
+    bg_group *group = make_group(received);
     if (!group)
         return BG_VERDICT_MALFORMED;
-    bg_shuffle_node *node = arrival->node;
+    bg_shuffle_node *node = received->node;
     bg_list_insert(&map->groups, &group->link, next);
     node->host.retain(group->body);
-    arrival->record->device = node->host.device(group->body);
+    received->record->device = node->host.device(group->body);
     node->stats.pieces += group->num_pieces;
     node->stats.bookkeeping += sizeof *group + group->num_pieces * sizeof *group->pieces;
     for (uint32_t i = 0; i < group->num_pieces; i++)
@@ -188,35 +189,35 @@ bg_verdict bg_on_group(const bg_arrival *arrival)
     return BG_VERDICT_TAKEN;
 }
 
-bg_verdict bg_on_abort(const bg_arrival *arrival)
+bg_verdict bg_on_abort(const bg_received_note *received)
 {
     bg_map_state *map;
-    bg_verdict verdict = find_map(arrival, &map);
+    bg_verdict verdict = find_map(received, &map);
     if (verdict != BG_VERDICT_TAKEN || map->winner)
         return verdict;
     BG_LIST_EACH (group, &map->groups, bg_group, link)
-        if (group->attempt == arrival->note->task)
-            bg_group_free(arrival->node, group);
+        if (group->attempt == received->note->task)
+            bg_group_free(received->node, group);
     return BG_VERDICT_TAKEN;
 }
 
-bg_verdict bg_on_winner(const bg_arrival *arrival)
+bg_verdict bg_on_winner(const bg_received_note *received)
 {
-    bg_record *record = arrival->record;
+    bg_record *record = received->record;
     bg_map_state *map;
-    bg_verdict verdict = find_map(arrival, &map);
+    bg_verdict verdict = find_map(received, &map);
     if (verdict != BG_VERDICT_TAKEN || map->winner)
         return verdict;
     BG_LIST_EACH (group, &map->groups, bg_group, link)
-        if (group->attempt != arrival->note->task)
-            bg_group_free(arrival->node, group);
-    if (map->groups.count != arrival->note->number) {
-        bg_record_lose(arrival->node, record, record->self);
+        if (group->attempt != received->note->task)
+            bg_group_free(received->node, group);
+    if (map->groups.count != received->note->number) {
+        bg_record_lose(received->node, record, record->self);
         return BG_VERDICT_UNKNOWN;
     }
-    map->winner = arrival->note->task;
+    map->winner = received->note->task;
     if (++record->num_won == record->spec.maps)
-        bg_questions_review(arrival->node, record);
+        bg_held_questions_review(received->node, record);
     return BG_VERDICT_TAKEN;
 }
 
@@ -236,30 +237,34 @@ static void decide(bg_shuffle_node *node, bg_record *record, const bg_note *comm
         size->rows = add_or_most(size->rows, piece.rows);
         size->bytes = add_or_most(size->bytes, piece.bytes);
     }
-    bg_note note = {BG_NOTE_WINNER, commit->shuffle, commit->task, commit->index};
+    bg_note note = {.kind = BG_NOTE_WINNER,
+                    .shuffle = commit->shuffle,
+                    .task = commit->task,
+                    .index = commit->index};
     for (uint32_t i = 0; i < record->spec.nodes.count; i++) {
         note.number = bg_get_u32(&groups);
         bg_node_tell(node, record->nodes[i], &note);
     }
     if (++record->num_decided == record->spec.maps)
-        bg_questions_review(node, record);
+        bg_held_questions_review(node, record);
 }
 
-bg_verdict bg_on_commit(const bg_arrival *arrival)
+bg_verdict bg_on_commit(const bg_received_note *received)
 {
-    bg_record *record = arrival->record;
-    const bg_note *note = arrival->note;
+    bg_record *record = received->record;
+    const bg_note *note = received->note;
     if (!record->decisions)
         return BG_VERDICT_UNKNOWN;
     bg_reader in = bg_read(note->payload);
     bg_bytes groups = bg_get_raw(&in, record->spec.nodes.count * sizeof(uint32_t));
     uint64_t rows;
     if (in.failed || note->index >= record->spec.maps || note->task == 0 || !record->is_open ||
-        !bg_shuffle_pieces_check((bg_bytes){in.at, in.left}, record->spec.partitions, &rows))
+        !bg_shuffle_pieces_check((bg_bytes){.data = in.at, .size = in.left},
+                                 record->spec.partitions, &rows))
         return BG_VERDICT_MALFORMED;
     if (record->first_lost != BG_NO_NODE)
         return BG_VERDICT_BROKEN;
     if (!record->decisions[note->index])
-        decide(arrival->node, record, note, bg_read(groups), in);
+        decide(received->node, record, note, bg_read(groups), in);
     return record->decisions[note->index] == note->task ? BG_VERDICT_TAKEN : BG_VERDICT_BEATEN;
 }

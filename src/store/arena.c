@@ -2,7 +2,6 @@
 
 #include "base/checked.h"
 #include "base/log.h"
-#include "store/room.h"
 
 #define LARGE_BLOCK (16 * BG_MIB)
 #define LARGEST_SHARED_SLAB (64 * BG_MIB)
@@ -51,7 +50,7 @@ static bg_block *find_vacant(const bg_heap *heap, uint64_t size)
 static void add_vacant(bg_slab *slab, uint64_t offset, uint64_t size, bg_link *next)
 {
     bg_block *block = BG_NEW(bg_block);
-    *block = (bg_block){slab, offset, size};
+    *block = (bg_block){.slab = slab, .offset = offset, .size = size};
     bg_list_insert(&slab->blocks, &block->neighbours, next);
     mark_vacant(block);
 }
@@ -102,38 +101,37 @@ static void slab_destroyed(bg_job *job)
     bg_slab *slab = BG_CONTAINER(job, bg_slab, job);
     slab->arena->num_destroying--;
     slab->arena->reserved -= slab->size;
-    bg_room_wake(slab->arena);
+    bg_arena_wake(slab->arena);
     free(slab);
 }
 
-void bg_slab_hold(bg_slab *slab)
+void bg_slab_retain(bg_slab *slab)
 {
-    slab->holds++;
+    slab->references++;
 }
 
-void bg_slab_unhold(bg_slab *slab)
+void bg_slab_release(bg_slab *slab)
 {
-    /* At the daemon's end a hold goes although its client may still be reading. */
-    if (--slab->holds || !slab->is_retired || slab->arena->store->is_stopping)
+    /* At the daemon's end a reference goes although its client may still be reading. */
+    if (--slab->references || !slab->is_retired || slab->arena->all->is_stopping)
         return;
     bg_list_remove(&slab->link);
     slab->arena->num_destroying++;
-    bg_job_start(slab->arena->store->loop, &slab->job, destroy_slab, slab_destroyed);
+    bg_job_start(slab->arena->all->loop, &slab->job, destroy_slab, slab_destroyed);
 }
 
 static void retire(bg_slab *slab)
 {
     bg_arena *arena = slab->arena;
-    bg_store *store = arena->store;
     remove_block(BG_ITEM(slab->blocks.first, bg_block, neighbours));
     move_slab(slab, &arena->retired_slabs);
-    bg_map_remove(&store->slabs, BG_KEY(slab->id));
+    bg_map_remove(&arena->all->by_id, BG_KEY(slab->id));
     slab->heap->reserved -= slab->size;
     slab->is_retired = true;
     arena->retired_at = bg_now();
-    bg_slab_hold(slab);
-    store->config.retiring(store->config.owner, slab);
-    bg_slab_unhold(slab);
+    bg_slab_retain(slab);
+    arena->all->retiring(arena->all->owner, slab);
+    bg_slab_release(slab);
 }
 
 void bg_arena_retire_empty_slabs(bg_arena *arena)
@@ -145,7 +143,7 @@ void bg_arena_retire_empty_slabs(bg_arena *arena)
 static bg_time idle_deadline(const bg_slab *slab)
 {
     bg_time deadline;
-    bg_time span = slab->arena->store->config.idle_release;
+    bg_time span = slab->arena->all->idle_release;
     return bg_add(slab->empty_since, span, &deadline) ? deadline : BG_NEVER;
 }
 
@@ -154,7 +152,7 @@ static void retire_idle_slabs(bg_timer *timer)
     bg_arena *arena = BG_CONTAINER(timer, bg_arena, idle_timer);
     BG_LIST_EACH (slab, &arena->empty_slabs, bg_slab, link) {
         if (idle_deadline(slab) > bg_now()) {
-            bg_timer_start(arena->store->loop, timer, idle_deadline(slab), retire_idle_slabs);
+            bg_timer_start(arena->all->loop, timer, idle_deadline(slab), retire_idle_slabs);
             return;
         }
         retire(slab);
@@ -166,8 +164,8 @@ static void mark_empty(bg_slab *slab)
     bg_arena *arena = slab->arena;
     slab->empty_since = bg_now();
     move_slab(slab, &arena->empty_slabs);
-    if (!arena->idle_timer.schedule && !arena->store->is_stopping)
-        bg_timer_start(arena->store->loop, &arena->idle_timer, idle_deadline(slab),
+    if (!arena->idle_timer.schedule && !arena->all->is_stopping)
+        bg_timer_start(arena->all->loop, &arena->idle_timer, idle_deadline(slab),
                        retire_idle_slabs);
 }
 
@@ -181,7 +179,7 @@ static void absorb_if_vacant(bg_block *block, bg_link *neighbour)
     remove_block(other);
 }
 
-void bg_block_free(bg_block *block)
+void bg_block_put_back(bg_block *block)
 {
     bg_slab *slab = block->slab;
     slab->used -= block->size;
@@ -191,7 +189,18 @@ void bg_block_free(bg_block *block)
     mark_vacant(block);
     if (!slab->used)
         mark_empty(slab);
-    bg_room_wake(slab->arena);
+}
+
+void bg_block_free(bg_block *block)
+{
+    bg_arena_wake(block->slab->arena);
+    bg_block_put_back(block);
+}
+
+void bg_arena_wake(bg_arena *arena)
+{
+    if (arena->waiting.count)
+        bg_call_soon(arena->all->loop, &arena->serve, arena->serve.run);
 }
 
 static void create_slab(bg_job *job)
@@ -206,7 +215,7 @@ static void slab_created(bg_job *job)
     bg_slab *slab = BG_CONTAINER(job, bg_slab, job);
     bg_arena *arena = slab->arena;
     arena->is_growing = false;
-    bg_room_wake(arena);
+    bg_arena_wake(arena);
     if (slab->error.status != BARGE_OK) {
         if (arena->growth_error.status == BARGE_OK)
             bg_log(BG_LOG_WARN, "slab_failed", "%s", slab->error.message);
@@ -217,8 +226,8 @@ static void slab_created(bg_job *job)
         return;
     }
     arena->growth_error.status = BARGE_OK;
-    slab->id = ++arena->store->last_slab_id;
-    bg_map_put(&arena->store->slabs, BG_KEY(slab->id), slab);
+    slab->id = ++arena->all->last_id;
+    bg_map_put(&arena->all->by_id, BG_KEY(slab->id), slab);
     slab->heap->reserved += slab->size;
     add_vacant(slab, 0, slab->size, NULL);
     mark_empty(slab);
@@ -253,7 +262,7 @@ bool bg_arena_grow(bg_arena *arena, uint64_t size, bg_sharing sharing)
     slab->size = bg_min(bg_aligned(preferred_size(arena, slab->heap, size), BG_SLAB_STEP), spare);
     arena->reserved += slab->size;
     arena->is_growing = true;
-    bg_job_start(arena->store->loop, &slab->job, create_slab, slab_created);
+    bg_job_start(arena->all->loop, &slab->job, create_slab, slab_created);
     return true;
 }
 

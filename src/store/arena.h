@@ -17,18 +17,18 @@ typedef struct bg_heap {
     uint64_t reserved;
 } bg_heap;
 
-/* The arena owns it. It lasts while it has a block in use, or a hold. */
+/* The arena owns it. It lasts while it has a block in use, or a reference. */
 typedef struct bg_slab {
     uint64_t id; /* from 1, and never used again */
     bg_mapping mapping;
     bg_share share;
-    /* The rest is for this room. */
+    /* The rest is private to the store. */
     bg_arena *arena;
     bg_heap *heap;
     bg_link link;
     bg_list blocks;
     uint64_t size, used;
-    size_t holds;
+    size_t references;
     bool is_retired;
     bg_time empty_since;
     bg_job job;
@@ -41,8 +41,20 @@ typedef struct bg_block {
     bg_link neighbours, vacancy;
 } bg_block;
 
+/* What all arenas share. It outlives them. */
+typedef struct bg_slabs {
+    uv_loop_t *loop;
+    bg_time idle_release;
+    void *owner;
+    /* An empty slab is about to go, once it has no references. */
+    void (*retiring)(void *owner, bg_slab *slab);
+    bg_map by_id; /* until they are retired */
+    uint64_t last_id;
+    bool is_stopping;
+} bg_slabs;
+
 struct bg_arena {
-    struct bg_store *store;
+    bg_slabs *all;
     bg_device *device;
     uint64_t cap, used, reserved;
     /* Large tables keep to slabs of their own, so that a small one cannot pin a big slab. */
@@ -55,16 +67,19 @@ struct bg_arena {
     barge_error growth_error; /* of the last try */
     bg_time growth_failed_at;
 
-    /* Requests for room; see room.c. */
+    /* Reservations; see reservation.c. */
     bg_list waiting;
     bg_call serve;
     bg_timer retry;
-    bool is_clearing; /* room is being made for a request, which others must not take */
+    uint64_t rounds; /* how often those that wait have been looked at */
+    bool is_clearing; /* memory is being freed for one of them, and others must not take it */
+
+    /* Tables that wait for peers; see outbound.h. */
     bg_map accounts; /* by destination */
     uint64_t outbound, outbound_excess;
 
     /* Tables that may spill, least recently used first; see spill.c. */
-    bg_list idle_items, idle_outbound;
+    bg_list idle_tables, idle_outbound;
     size_t num_spilling;
     uint64_t bytes_spilling;
     bg_time spill_failed_at;
@@ -76,6 +91,8 @@ uint64_t bg_arena_limit(const bg_arena *arena);
 /* Cuts a block from a slab that exists, or returns NULL. With `anywhere` it also looks in slabs
  * that are meant for blocks of other sizes. */
 bg_block *bg_arena_take(bg_arena *arena, uint64_t size, bg_sharing sharing, bool anywhere);
+/* Each frees a block. The first wakes nobody, for a block that was taken only on trial. */
+void bg_block_put_back(bg_block *block);
 void bg_block_free(bg_block *block);
 
 static inline uint8_t *bg_block_data(const bg_block *block)
@@ -83,14 +100,17 @@ static inline uint8_t *bg_block_data(const bg_block *block)
     return block->slab->mapping.base + block->offset;
 }
 
+/* Something has changed that may let a waiting reservation through. */
+void bg_arena_wake(bg_arena *arena);
+
 /* Starts to make a slab for such a block, unless the cap forbids it. */
 bool bg_arena_grow(bg_arena *arena, uint64_t size, bg_sharing sharing);
 void bg_arena_retire_empty_slabs(bg_arena *arena);
 
-/* A hold keeps a retired slab, and its share of the cap, while a client or a peer still has it
+/* A reference keeps a retired slab, and its share of the cap, while a client or a peer still has it
  * mapped. */
-void bg_slab_hold(bg_slab *slab);
-void bg_slab_unhold(bg_slab *slab);
+void bg_slab_retain(bg_slab *slab);
+void bg_slab_release(bg_slab *slab);
 
 /* Once the loop has stopped. What clients have mapped stays readable. */
 void bg_arena_destroy(bg_arena *arena);

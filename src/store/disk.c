@@ -112,17 +112,17 @@ typedef struct deletion {
 
 static void delete_file(bg_job *job)
 {
-    deletion *of = BG_CONTAINER(job, deletion, job);
-    char *path = bg_disk_path(of->disk, of->file);
+    deletion *doomed = BG_CONTAINER(job, deletion, job);
+    char *path = bg_disk_path(doomed->disk, doomed->file);
     unlink(path);
     free(path);
 }
 
 static void file_deleted(bg_job *job)
 {
-    deletion *of = BG_CONTAINER(job, deletion, job);
-    of->disk->used -= of->size;
-    free(of);
+    deletion *doomed = BG_CONTAINER(job, deletion, job);
+    doomed->disk->used -= doomed->size;
+    free(doomed);
 }
 
 void bg_disk_delete(uv_loop_t *loop, bg_disk *disk, uint64_t file, uint64_t size)

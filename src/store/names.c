@@ -22,7 +22,8 @@ static bg_name *find_or_add(bg_names *names, const char *text)
     return name;
 }
 
-/* Puts a name on the list that suits it. It stays valid: only an older name may be forgotten. */
+/* Moves a name to the list that suits it now. That may free the oldest vacant name, but never this
+ * one, so the caller can go on using it. */
 static void file_name(bg_name *name)
 {
     bg_names *names = name->names;
@@ -53,7 +54,7 @@ static void tell_watchers(bg_name *name)
 
 static void free_entry(bg_entry *entry)
 {
-    bg_item_release(entry->item);
+    bg_stored_release(entry->table);
     free(entry);
 }
 
@@ -68,19 +69,19 @@ static void drop_entry(bg_entry *entry)
     file_name(name);
 }
 
-uint64_t bg_names_append(bg_names *names, const char *name, bg_item *item, const char *sender,
-                         uint64_t version, uint64_t keep)
+uint64_t bg_publish(bg_names *names, const bg_table_label *label, bg_stored_table *table,
+                    const char *sender, uint64_t version)
 {
-    bg_name *to = find_or_add(names, name);
+    bg_name *to = find_or_add(names, label->name);
     version = to->last_version = bg_max(version, to->last_version + 1);
     size_t size = strlen(sender) + 1;
     bg_entry *entry = bg_alloc(1, sizeof *entry + size);
-    *entry = (bg_entry){.name = to, .version = version, .item = bg_item_retain(item)};
+    *entry = (bg_entry){.name = to, .version = version, .table = bg_stored_retain(table)};
     memcpy(entry->sender, sender, size);
     bg_list_append(&to->entries, &entry->link);
     names->num_tables++;
     file_name(to);
-    while (keep && to->entries.count > keep)
+    while (label->keep && to->entries.count > label->keep)
         drop_entry(BG_ITEM(to->entries.first, bg_entry, link));
     tell_watchers(to);
     return version;

@@ -3,7 +3,8 @@
 #ifndef BG_STORE_NAMES_H
 #define BG_STORE_NAMES_H
 
-#include "store/item.h"
+#include "store/stored.h"
+#include "wire/label.h"
 
 /* All zeros is an empty set. */
 typedef struct bg_names {
@@ -33,7 +34,7 @@ typedef struct bg_entry {
     bg_name *name; /* NULL once it has been dropped */
     bg_link link;
     uint64_t version;
-    bg_item *item;
+    bg_stored_table *table;
     bg_claim claim;
     char sender[];
 } bg_entry;
@@ -41,10 +42,11 @@ typedef struct bg_entry {
 /* NULL if the name is unknown. The result lasts until the set next changes. */
 bg_name *bg_names_find(const bg_names *names, const char *name);
 
-/* Appends a sealed item, with a reference of its own, and returns its version: the next one, or
- * `version` if that is higher. With `keep`, only so many of the newest stay. */
-uint64_t bg_names_append(bg_names *names, const char *name, bg_item *item, const char *sender,
-                         uint64_t version, uint64_t keep);
+/* The one step that makes a table visible, whether it was sent here, received or restored. Appends
+ * it to the label's name, with a reference of its own, and wakes those who wait for it. Returns its
+ * version: the next one, or `version` if that is higher. */
+uint64_t bg_publish(bg_names *names, const bg_table_label *label, bg_stored_table *table,
+                    const char *sender, uint64_t version);
 
 /* Drops one version, or all for 0, and returns how many went. */
 uint64_t bg_names_drop(bg_names *names, const char *name, uint64_t version);

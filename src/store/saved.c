@@ -3,7 +3,6 @@
 #include "base/checked.h"
 #include "base/log.h"
 #include "store/spill.h"
-#include "wire/local.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -11,35 +10,6 @@
 
 /* The index is a .barge file with no manifest, whose note is this and whose buffer is records. */
 #define INDEX_NOTE "saved tables 1"
-
-typedef struct record {
-    const char *name, *sender;
-    uint64_t version, file;
-    barge_device home;
-} record;
-
-static void put_record(bg_writer *out, const record *of)
-{
-    bg_put_text(out, of->name);
-    bg_put_text(out, of->sender);
-    bg_put_u64(out, of->version);
-    bg_put_u64(out, of->file);
-    bg_put_u32(out, (uint32_t)of->home.type);
-    bg_put_u32(out, (uint32_t)of->home.id);
-}
-
-static record get_record(bg_reader *in)
-{
-    record of = {bg_get_text(in)};
-    of.sender = bg_get_text(in);
-    of.version = bg_get_u64(in);
-    of.file = bg_get_u64(in);
-    of.home.type = (int32_t)bg_get_u32(in);
-    of.home.id = (int32_t)bg_get_u32(in);
-    in->failed |= !of.file || of.file > INT64_MAX || !of.version || of.version > INT64_MAX ||
-                  bg_check_name(of.name, NULL) != BARGE_OK;
-    return of;
-}
 
 static char *index_path(const bg_disk *disk)
 {
@@ -58,7 +28,7 @@ static void sweep_unnamed(bg_disk *disk, const bg_names *names)
     bg_map files = {0};
     BG_LIST_EACH (name, &names->filled, bg_name, link)
         BG_LIST_EACH (entry, &name->entries, bg_entry, link)
-            bg_map_put(&files, BG_KEY(entry->item->file), entry);
+            bg_map_put(&files, BG_KEY(entry->table->file), entry);
     bg_disk_sweep(disk, is_listed, &files);
     bg_map_clear(&files, NULL);
 }
@@ -69,9 +39,13 @@ static void put_records(const bg_disk *disk, const bg_names *names, bg_writer *i
     uint64_t last_file = disk->last_file;
     BG_LIST_EACH (name, &names->filled, bg_name, link)
         BG_LIST_EACH (entry, &name->entries, bg_entry, link) {
-            const bg_item *item = entry->item;
-            put_record(index, &(record){name->text, entry->sender, entry->version,
-                                        item->file ? item->file : ++last_file, item->home->id});
+            const bg_stored_table *table = entry->table;
+            bg_put_saved_table(index,
+                               &(bg_saved_table){.name = name->text,
+                                                 .sender = entry->sender,
+                                                 .version = entry->version,
+                                                 .file = table->file ? table->file : ++last_file,
+                                                 .home = table->home->id});
         }
 }
 
@@ -81,8 +55,8 @@ static size_t write_tables(bg_disk *disk, const bg_names *names, barge_error *er
     size_t lost = 0;
     BG_LIST_EACH (name, &names->filled, bg_name, link)
         BG_LIST_EACH (entry, &name->entries, bg_entry, link)
-            if (!entry->item->file)
-                lost += bg_item_write(entry->item, ++disk->last_file, err) != BARGE_OK;
+            if (!entry->table->file)
+                lost += bg_stored_write(entry->table, ++disk->last_file, err) != BARGE_OK;
     return lost;
 }
 
@@ -95,9 +69,9 @@ static size_t give_up_files(const bg_disk *disk, const bg_names *names, uint64_t
         BG_LIST_EACH (entry, &name->entries, bg_entry, link) {
             if (freed >= wanted)
                 return count;
-            char *path = bg_disk_path(disk, entry->item->file);
+            char *path = bg_disk_path(disk, entry->table->file);
             if (unlink(path) == 0) {
-                freed += entry->item->file_size;
+                freed += entry->table->file_size;
                 count++;
             }
             free(path);
@@ -154,31 +128,31 @@ barge_status bg_save_tables(bg_store *store, const bg_names *names, barge_error 
     return BARGE_OK;
 }
 
-static void restore_record(bg_store *store, bg_names *names, const record *of)
+static void restore_record(bg_store *store, bg_names *names, const bg_saved_table *saved)
 {
     bg_device *home = bg_host();
-    bg_store_match_device(store, of->home, &home, NULL);
-    bg_item *item = bg_item_create(store, home, 0, NULL);
-    item->file = of->file;
-    char *path = bg_disk_path(&store->disk, of->file);
+    bg_store_match_device(store, saved->home, &home, NULL);
+    bg_stored_table *table = bg_stored_create(store, home, 0, NULL);
+    table->file = saved->file;
+    char *path = bg_disk_path(&store->disk, saved->file);
     bg_file *file = NULL;
     barge_error error;
     barge_status status = bg_file_open(path, &file, &error);
     if (status == BARGE_OK) {
-        item->size = file->buffer_size;
-        item->file_size = file->file_size;
-        status = bg_item_seal(item, file->manifest, &error);
+        table->size = file->buffer_size;
+        table->file_size = file->file_size;
+        status = bg_stored_seal(table, file->manifest, &error);
     }
     if (status != BARGE_OK) {
-        item->size = 0;
-        item->damage = bg_duplicate_text(error.message);
-        bg_log(BG_LOG_ERROR, "table_lost", "version %" PRIu64 " of %s: %s", of->version,
-               bg_quote(of->name).text, error.message);
+        table->size = 0;
+        table->damage = bg_duplicate_text(error.message);
+        bg_log(BG_LOG_ERROR, "table_lost", "version %" PRIu64 " of %s: %s", saved->version,
+               bg_quote(saved->name).text, error.message);
     }
-    store->disk.used += item->file_size;
-    store->disk.last_file = bg_max(store->disk.last_file, of->file);
-    bg_names_append(names, of->name, item, of->sender, of->version, 0);
-    bg_item_release(item);
+    store->disk.used += table->file_size;
+    store->disk.last_file = bg_max(store->disk.last_file, saved->file);
+    bg_publish(names, &(bg_table_label){.name = saved->name}, table, saved->sender, saved->version);
+    bg_stored_release(table);
     bg_file_close(file);
     free(path);
 }
@@ -196,7 +170,7 @@ static barge_status read_index(const char *path, bg_writer *records, barge_error
     bg_file_close(file);
     bg_reader in = bg_read(bg_written(records));
     while (status == BARGE_OK && in.left && !in.failed)
-        get_record(&in);
+        bg_get_saved_table(&in);
     return in.failed ? bg_fail(err, BARGE_DATA_LOST, "%s is malformed", path) : status;
 }
 
@@ -208,8 +182,8 @@ static barge_status restore_from(const char *path, bg_store *store, bg_names *na
     if (status == BARGE_OK && (unlink(path) != 0 || fsync(store->disk.lock_fd) != 0))
         status = bg_fail_errno(err, "cannot delete %s", path);
     for (bg_reader in = bg_read(bg_written(&records)); status == BARGE_OK && in.left;) {
-        record of = get_record(&in);
-        restore_record(store, names, &of);
+        bg_saved_table saved = bg_get_saved_table(&in);
+        restore_record(store, names, &saved);
     }
     bg_writer_free(&records);
     if (status != BARGE_OK)

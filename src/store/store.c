@@ -3,51 +3,51 @@
 #include "base/checked.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "store/room.h"
 
 #define LEAST_BOOKKEEPING (128 * BG_MIB)
 
 static void add_arena(bg_store *store, bg_device *device, uint64_t cap)
 {
-    store->arenas[store->num_arenas++] = (bg_arena){.store = store, .device = device, .cap = cap};
+    store->arenas[store->num_arenas++] =
+        (bg_arena){.all = &store->slabs, .device = device, .cap = cap};
 }
 
-static void add_devices(bg_store *store, barge_device_type type, int count)
+static void add_devices(bg_store *store, barge_device_type type, int count, uint64_t cap)
 {
     for (int id = 0; id < count; id++) {
         bg_device *device;
         barge_error error;
-        uint64_t cap = store->config.gpu_memory;
-        if (bg_device_open((barge_device){type, id}, &device, &error) == BARGE_OK)
+        if (bg_device_open((barge_device){.type = type, .id = id}, &device, &error) == BARGE_OK)
             add_arena(store, device, cap ? cap : device->total_memory / 2);
         else
             bg_log(BG_LOG_WARN, "gpu_unusable", "%s", error.message);
     }
 }
 
-barge_status bg_store_create(uv_loop_t *loop, const bg_store_config *config, bg_store **store,
-                             barge_error *err)
+barge_status bg_store_create(const bg_store_config *config, bg_store **store, barge_error *err)
 {
     bg_disk disk;
     BG_TRY(bg_disk_open(&disk, config->spill_dir, config->daemon_name, config->spill_limit, err));
     bg_store *made = BG_NEW(bg_store);
-    *made = (bg_store){.loop = loop, .config = *config, .disk = disk};
-    made->config.spill_dir = made->config.daemon_name = NULL;
+    *made = (bg_store){
+        .loop = config->slabs.loop, .spill = config->spill, .disk = disk, .slabs = config->slabs};
     int num_gpus = barge_gpu_count();
     made->arenas = bg_alloc(1 + (size_t)num_gpus + BG_TEST_DEVICES, sizeof(bg_arena));
     add_arena(made, bg_host(), config->host_memory);
-    add_devices(made, BARGE_DEVICE_CUDA, num_gpus);
-    add_devices(made, BARGE_DEVICE_TEST, config->test_device ? BG_TEST_DEVICES : 0);
+    add_devices(made, BARGE_DEVICE_CUDA, num_gpus, config->gpu_memory);
+    add_devices(made, BARGE_DEVICE_TEST, config->test_device ? BG_TEST_DEVICES : 0,
+                config->gpu_memory);
+    made->reads = (bg_gate){.loop = made->loop, .limit = 2 * bg_store_batch_limit(made, bg_host())};
     *store = made;
     return BARGE_OK;
 }
 
 void bg_store_stop(bg_store *store)
 {
-    store->is_stopping = true;
+    store->slabs.is_stopping = true;
     for (size_t i = 0; i < store->num_arenas; i++) {
         bg_timer_stop(&store->arenas[i].idle_timer);
-        bg_room_wake(&store->arenas[i]);
+        bg_arena_wake(&store->arenas[i]);
     }
 }
 
@@ -57,7 +57,7 @@ void bg_store_destroy(bg_store *store)
         return;
     for (size_t i = 0; i < store->num_arenas; i++)
         bg_arena_destroy(&store->arenas[i]);
-    bg_map_clear(&store->slabs, NULL);
+    bg_map_clear(&store->slabs.by_id, NULL);
     bg_disk_close(&store->disk);
     free(store->arenas);
     free(store);
@@ -101,9 +101,18 @@ barge_status bg_store_match_device(const bg_store *store, barge_device theirs, b
     return BARGE_OK;
 }
 
+uint64_t bg_store_batch_limit(const bg_store *store, const bg_device *device)
+{
+    uint64_t limit = UINT64_MAX;
+    for (size_t i = 0; i < store->num_arenas; i++)
+        if (!device || store->arenas[i].device == device)
+            limit = bg_min(limit, bg_arena_limit(&store->arenas[i]) / 8 + 1);
+    return limit;
+}
+
 barge_status bg_store_admit(const bg_store *store, barge_error *err)
 {
-    uint64_t limit = bg_max(store->config.host_memory, LEAST_BOOKKEEPING);
+    uint64_t limit = bg_max(store->arenas->cap, LEAST_BOOKKEEPING);
     if (store->bookkeeping < limit)
         return BARGE_OK;
     return bg_fail(err, BARGE_NO_SPACE,

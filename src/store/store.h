@@ -4,37 +4,39 @@
 
 #include "store/arena.h"
 #include "store/disk.h"
+#include "store/gate.h"
+
+#define BG_MAX_SPILLS 4 /* at once, from one arena */
+
+struct bg_stored_table;
 
 /* Strings are borrowed for the call. */
 typedef struct bg_store_config {
     uint64_t host_memory, gpu_memory; /* as in bg_settings */
     bool test_device;
-    bg_time idle_release;
     const char *spill_dir, *daemon_name;
     uint64_t spill_limit;
-    void *owner;
-    /* An empty slab is about to go, once it has no holds. */
-    void (*retiring)(void *owner, bg_slab *slab);
+    bg_slabs slabs; /* with the fields up to `retiring` */
+    /* bg_spill_start. It is passed in because a spill to the host itself makes a reservation. */
+    bool (*spill)(struct bg_stored_table *table);
 } bg_store_config;
 
 typedef struct bg_store {
     uv_loop_t *loop;
-    bg_store_config config;
+    bool (*spill)(struct bg_stored_table *table);
     bg_arena *arenas; /* the host's first */
     size_t num_arenas;
     bg_disk disk;
-    bg_map slabs; /* by id, until they are retired */
-    uint64_t last_slab_id;
+    bg_slabs slabs;
+    bg_gate reads; /* bounds the working memory of slicers that read spilled tables */
     uint64_t bookkeeping; /* heap bytes that tables take: manifests and records */
-    bool is_stopping;
 } bg_store;
 
 /* Makes an arena for the host and for every device. The caller destroys `*store`. */
-barge_status bg_store_create(uv_loop_t *loop, const bg_store_config *config, bg_store **store,
-                             barge_error *err);
-/* Fails every request for room, and starts no more work, so that the loop can end. */
+barge_status bg_store_create(const bg_store_config *config, bg_store **store, barge_error *err);
+/* Fails every reservation, and starts no more work, so that the loop can end. */
 void bg_store_stop(bg_store *store);
-/* Once the loop has ended and every item is released. Accepts NULL. */
+/* Once the loop has ended and every table is released. Accepts NULL. */
 void bg_store_destroy(bg_store *store);
 
 /* `device` is one of the store's. */
@@ -47,6 +49,10 @@ barge_status bg_store_find_device(const bg_store *store, const uint8_t uuid[BG_U
  * if there are that many. */
 barge_status bg_store_match_device(const bg_store *store, barge_device theirs, bg_device **device,
                                    barge_error *err);
+
+/* The most that one batch of a shuffle should take on `device`, or on any device if that is NULL.
+ * A reader usually holds one batch while it asks for the next, and others read and put too. */
+uint64_t bg_store_batch_limit(const bg_store *store, const bg_device *device);
 
 /* Refuses a new table once the records of all tables, which no cap covers, take too much. */
 barge_status bg_store_admit(const bg_store *store, barge_error *err);

@@ -3,56 +3,25 @@
 #include "base/memory.h"
 
 #define GREETING_MAGIC 0x4c475242 /* "BRGL" */
+#define SHARE_SIZE (10 + BG_IPC_HANDLE_SIZE)
 
-static bool get_flag(bg_reader *in)
+void bg_code_greeting(bg_codec codec, bg_greeting *greeting, bool is_reply)
 {
-    return bg_get_u8(in) != 0;
-}
-
-static uint8_t get_choice(bg_reader *in, uint8_t last)
-{
-    uint8_t choice = bg_get_u8(in);
-    in->failed |= choice > last;
-    return in->failed ? 0 : choice;
-}
-
-void bg_put_status(bg_writer *out, const barge_error *error)
-{
-    bg_put_u32(out, error ? error->status : BARGE_OK);
-    if (error && error->status != BARGE_OK)
-        bg_put_text(out, error->message);
-}
-
-barge_status bg_get_status(bg_reader *in, barge_error *err)
-{
-    uint32_t status = bg_get_u32(in);
-    const char *message = status == BARGE_OK ? "" : bg_get_text(in);
-    if (in->failed)
-        return bg_fail(err, BARGE_INVALID_INPUT, "a daemon sent a malformed status");
-    if (status == BARGE_OK)
-        return BARGE_OK;
-    /* A newer daemon may know more statuses. */
-    barge_status known = status <= BARGE_SYSTEM_ERROR ? (barge_status)status : BARGE_SYSTEM_ERROR;
-    return bg_fail(err, known, "%s", message);
-}
-
-void bg_put_greeting(bg_writer *out)
-{
-    bg_put_u32(out, GREETING_MAGIC);
-    bg_put_u16(out, BG_LOCAL_MAJOR);
-    bg_put_u16(out, BG_LOCAL_MINOR);
-    bg_put_text(out, BARGE_VERSION);
-}
-
-bg_greeting bg_get_greeting(bg_reader *in)
-{
-    bg_greeting greeting;
-    if (bg_get_u32(in) != GREETING_MAGIC)
-        in->failed = true;
-    greeting.major = bg_get_u16(in);
-    greeting.minor = bg_get_u16(in);
-    greeting.version = bg_get_text(in);
-    return greeting;
+    uint32_t magic = GREETING_MAGIC;
+    BG_CODE(codec, magic);
+    bg_codec_require(codec, magic == GREETING_MAGIC);
+    BG_CODE(codec, greeting->major);
+    BG_CODE(codec, greeting->minor);
+    bg_code_text(codec, &greeting->version);
+    /* Only the fields above are the same in every major version. */
+    if (greeting->major != BG_LOCAL_MAJOR)
+        return;
+    if (is_reply) {
+        bg_code_text(codec, &greeting->daemon_name);
+        BG_CODE_CHOICE(codec, greeting->packer, UINT8_MAX);
+    }
+    if (bg_codec_has_more(codec))
+        BG_CODE(codec, greeting->features);
 }
 
 barge_status bg_check_greetings(bg_greeting client, bg_greeting daemon, barge_error *err)
@@ -79,195 +48,149 @@ barge_status bg_check_name(const char *name, barge_error *err)
     return BARGE_OK;
 }
 
-void bg_put_text_list(bg_writer *out, const char *const *texts, size_t count)
+void bg_code_placement(bg_codec codec, bg_placement *record)
 {
-    bg_put_u32(out, (uint32_t)count);
-    for (size_t i = 0; i < count; i++)
-        bg_put_text(out, texts[i]);
+    bg_code_flag(codec, &record->has_device);
+    BG_CODE(codec, record->uuid);
+    bg_code_flag(codec, &record->avoid_ipc);
 }
 
-bg_text_list bg_get_text_list(bg_reader *in)
+void bg_code_block_request(bg_codec codec, bg_block_request *record)
 {
-    bg_text_list list = {bg_get_count(in, sizeof(uint32_t) + 1)};
-    list.texts = *in;
-    for (uint32_t i = 0; i < list.count; i++)
-        bg_get_text(in);
-    return in->failed ? (bg_text_list){0} : list;
+    bg_code_text(codec, &record->peer);
+    BG_CODE(codec, record->size);
 }
 
-void bg_put_placement(bg_writer *out, const bg_placement *placement)
+void bg_code_reserve_request(bg_codec codec, bg_reserve_request *record)
 {
-    bg_put_u8(out, placement->has_device);
-    bg_put_raw(out, placement->uuid, BG_UUID_SIZE);
-    bg_put_u8(out, placement->avoid_ipc);
+    BG_CODE(codec, record->timeout);
+    bg_code_placement(codec, &record->placement);
+    bg_code_rest(codec, &record->blocks);
+    bg_reader blocks = bg_read(record->blocks);
+    for (record->num_blocks = 0; blocks.left && !blocks.failed; record->num_blocks++)
+        bg_get_block_request(&blocks);
+    bg_codec_require(codec, !blocks.failed && record->num_blocks &&
+                                record->num_blocks <= BG_MAX_DESTINATIONS);
 }
 
-bg_placement bg_get_placement(bg_reader *in)
+void bg_code_share(bg_codec codec, bg_share *record)
 {
-    bg_placement placement = {get_flag(in)};
-    bg_get_into(in, placement.uuid, BG_UUID_SIZE);
-    placement.avoid_ipc = get_flag(in);
-    return placement;
+    bool has_descriptor = record->fd >= 0;
+    BG_CODE_CHOICE(codec, record->sharing, BG_SHARE_IPC);
+    bg_code_flag(codec, &has_descriptor);
+    BG_CODE(codec, record->size);
+    BG_CODE(codec, record->handle);
+    record->fd = has_descriptor ? 0 : -1;
 }
 
-void bg_put_room_request(bg_writer *out, const bg_room_request *request)
+void bg_code_pack_request(bg_codec codec, bg_pack_request *record)
 {
-    bg_put_u64(out, request->timeout);
-    bg_put_placement(out, &request->placement);
-    bg_put_text(out, request->peer);
+    BG_CODE(codec, record->timeout);
+    bg_code_placement(codec, &record->placement);
+    bg_code_text(codec, &record->peer);
+    BG_CODE(codec, record->source_uuid);
+    bg_code_flag(codec, &record->validates_fully);
+    BG_CODE(codec, record->num_shares);
+    bg_codec_require(codec, record->num_shares <= BG_MAX_FRAME_FDS);
+    if (codec.out)
+        bg_code_rest(codec, &record->shares);
+    else
+        record->shares = bg_get_raw(codec.in, (size_t)record->num_shares * SHARE_SIZE);
+    bg_code_rest(codec, &record->source);
 }
 
-bg_room_request bg_get_room_request(bg_reader *in)
+void bg_code_grant(bg_codec codec, bg_grant *record)
 {
-    bg_room_request request = {bg_get_u64(in)};
-    request.placement = bg_get_placement(in);
-    request.peer = bg_get_text(in);
-    return request;
+    BG_CODE(codec, record->uuid);
+    BG_CODE_CHOICE(codec, record->sharing, BG_SHARE_IPC);
+    BG_CODE(codec, record->slab);
+    BG_CODE(codec, record->offset);
+    BG_CODE(codec, record->size);
 }
 
-void bg_put_grant(bg_writer *out, const bg_grant *grant)
+void bg_code_send_request(bg_codec codec, bg_send_request *request, bool is_inline)
 {
-    bg_put_raw(out, grant->uuid, BG_UUID_SIZE);
-    bg_put_u8(out, grant->sharing);
-    bg_put_u64(out, grant->slab);
-    bg_put_u64(out, grant->offset);
-    bg_put_u64(out, grant->size);
-}
-
-bg_grant bg_get_grant(bg_reader *in)
-{
-    bg_grant grant;
-    bg_get_into(in, grant.uuid, BG_UUID_SIZE);
-    grant.sharing = get_choice(in, BG_SHARE_IPC);
-    grant.slab = bg_get_u64(in);
-    grant.offset = bg_get_u64(in);
-    grant.size = bg_get_u64(in);
-    return grant;
-}
-
-void bg_put_share(bg_writer *out, const bg_share *share)
-{
-    bg_put_u8(out, share->sharing);
-    bg_put_u8(out, share->fd >= 0);
-    bg_put_u64(out, share->size);
-    bg_put_raw(out, share->handle, BG_IPC_HANDLE_SIZE);
-}
-
-bg_share bg_get_share(bg_reader *in)
-{
-    bg_share share = {get_choice(in, BG_SHARE_IPC)};
-    share.fd = get_flag(in) ? 0 : -1;
-    share.size = bg_get_u64(in);
-    bg_get_into(in, share.handle, BG_IPC_HANDLE_SIZE);
-    return share;
-}
-
-void bg_put_send_request(bg_writer *out, const bg_send_request *request)
-{
-    bg_put_u64(out, request->timeout);
-    bg_put_text(out, request->name);
-    bg_put_u64(out, request->keep);
-    bg_put_u8(out, request->wants_ticket);
-    bg_put_u8(out, request->is_pipelined);
-}
-
-bg_send_request bg_get_send_request(bg_reader *in)
-{
-    bg_send_request request = {bg_get_u64(in)};
-    request.name = bg_get_text(in);
-    request.keep = bg_get_u64(in);
-    request.wants_ticket = get_flag(in);
-    request.is_pipelined = get_flag(in);
-    return request;
-}
-
-void bg_put_ticket_news(bg_writer *out, const bg_ticket_news *news)
-{
-    bg_put_u64(out, news->version);
-    bg_put_text(out, news->path);
-    bg_put_u8(out, news->is_parked);
-}
-
-bg_ticket_news bg_get_ticket_news(bg_reader *in)
-{
-    bg_ticket_news news = {bg_get_u64(in)};
-    news.path = bg_get_text(in);
-    news.is_parked = get_flag(in);
-    return news;
-}
-
-static void put_selection(bg_writer *out, const barge_selection *selection)
-{
-    bg_put_u8(out, selection->has_rows);
-    bg_put_u64(out, selection->row_start);
-    bg_put_u64(out, selection->row_stop);
-    bg_put_u8(out, selection->columns != NULL);
-    if (selection->columns)
-        bg_put_text_list(out, selection->columns, selection->num_columns);
-}
-
-static barge_selection get_selection(bg_reader *in)
-{
-    barge_selection selection = {.has_rows = get_flag(in)};
-    selection.row_start = bg_get_u64(in);
-    selection.row_stop = bg_get_u64(in);
-    if (!get_flag(in))
-        return selection;
-    bg_text_list names = bg_get_text_list(in);
-    if (names.count > BG_MAX_COLUMNS) {
-        in->failed = true;
-        return selection;
+    BG_CODE(codec, request->timeout);
+    bg_code_text(codec, &request->name);
+    BG_CODE(codec, request->keep);
+    bg_code_flag(codec, &request->wants_ticket);
+    bg_code_flag(codec, &request->is_on_credit);
+    bg_code_text_list(codec, &request->destinations);
+    if (!is_inline)
+        BG_CODE(codec, request->lease);
+    bg_code_bytes(codec, &request->manifest);
+    if (is_inline) {
+        bg_code_bytes(codec, &request->body);
+        bg_codec_require(codec, request->manifest.size && request->body.size <= BG_MAX_INLINE);
     }
-    const char **columns = bg_alloc(names.count + 1, sizeof *columns);
-    for (uint32_t i = 0; i < names.count; i++)
-        columns[i] = bg_get_text(&names.texts);
-    selection.columns = columns;
-    selection.num_columns = names.count;
-    return selection;
+    /* No reply could tell the client what is wrong with a table on credit. */
+    if (codec.in && request->is_on_credit)
+        bg_codec_require(codec, is_inline && request->destinations.count == 1 &&
+                                    bg_check_name(request->name, NULL) == BARGE_OK);
 }
 
-void bg_put_fetch_request(bg_writer *out, const bg_fetch_request *request)
+void bg_code_ticket_news(bg_codec codec, bg_ticket_news *record)
 {
-    bg_put_u64(out, request->timeout);
-    bg_put_u8(out, request->mode);
-    bg_put_text(out, request->name);
-    bg_put_text(out, request->source);
-    bg_put_u64(out, request->version);
-    bg_put_placement(out, &request->placement);
-    put_selection(out, &request->selection);
+    BG_CODE(codec, record->version);
+    bg_code_text(codec, &record->path);
+    bg_code_flag(codec, &record->is_kept);
 }
 
-bg_fetch_request bg_get_fetch_request(bg_reader *in)
+static void code_selection(bg_codec codec, barge_selection *selection)
 {
-    bg_fetch_request request = {bg_get_u64(in)};
-    request.mode = get_choice(in, BG_FETCH_ACK);
-    request.name = bg_get_text(in);
-    request.source = bg_get_text(in);
-    request.version = bg_get_u64(in);
-    request.placement = bg_get_placement(in);
-    request.selection = get_selection(in);
-    return request;
+    bool has_columns = selection->columns != NULL;
+    bg_code_flag(codec, &selection->has_rows);
+    BG_CODE(codec, selection->row_start);
+    BG_CODE(codec, selection->row_stop);
+    bg_code_flag(codec, &has_columns);
+    if (!has_columns)
+        return;
+    bg_text_list names = {.count = (uint32_t)selection->num_columns, .items = selection->columns};
+    bg_code_text_list(codec, &names);
+    bg_codec_require(codec, names.count <= BG_MAX_COLUMNS);
+    if (codec.in && !codec.in->failed) {
+        selection->columns = bg_text_list_items(names);
+        selection->num_columns = names.count;
+    }
 }
 
-void bg_put_delivery(bg_writer *out, const bg_delivery *delivery)
+void bg_code_fetch_request(bg_codec codec, bg_fetch_request *record)
 {
-    bg_put_u64(out, delivery->version);
-    bg_put_u8(out, delivery->is_private);
-    bg_put_u8(out, delivery->is_inline);
-    bg_put_grant(out, &delivery->grant);
-    bg_put_bytes(out, delivery->manifest);
-    bg_put_bytes(out, delivery->body);
-    bg_put_u8(out, delivery->must_be_read);
+    BG_CODE(codec, record->timeout);
+    BG_CODE_CHOICE(codec, record->mode, BG_FETCH_ACK);
+    bg_code_text(codec, &record->name);
+    bg_code_text(codec, &record->source);
+    BG_CODE(codec, record->version);
+    bg_code_placement(codec, &record->placement);
+    code_selection(codec, &record->selection);
 }
 
-bg_delivery bg_get_delivery(bg_reader *in)
+/* One allocation holds the record, and after it the encoded form that it borrows from. */
+bg_fetch_request *bg_fetch_request_copy(const bg_fetch_request *request)
 {
-    bg_delivery delivery = {bg_get_u64(in)};
-    delivery.is_private = get_flag(in);
-    delivery.is_inline = get_flag(in);
-    delivery.grant = bg_get_grant(in);
-    delivery.manifest = bg_get_bytes(in);
-    delivery.body = bg_get_bytes(in);
-    delivery.must_be_read = get_flag(in);
-    return delivery;
+    bg_writer bytes = {0};
+    bg_put_space(&bytes, sizeof *request);
+    bg_put_fetch_request(&bytes, request);
+    bg_reader in = bg_read(bg_written(&bytes));
+    bg_get_raw(&in, sizeof *request);
+    bg_fetch_request *copy = (bg_fetch_request *)bytes.data;
+    *copy = bg_get_fetch_request(&in);
+    return copy;
+}
+
+void bg_fetch_request_free(bg_fetch_request *copy)
+{
+    free((void *)copy->selection.columns);
+    free(copy);
+}
+
+void bg_code_delivery(bg_codec codec, bg_delivery *record)
+{
+    BG_CODE(codec, record->version);
+    bg_code_flag(codec, &record->is_private);
+    bg_code_flag(codec, &record->is_inline);
+    bg_code_grant(codec, &record->grant);
+    bg_code_bytes(codec, &record->manifest);
+    bg_code_bytes(codec, &record->body);
+    bg_code_flag(codec, &record->must_be_read);
 }

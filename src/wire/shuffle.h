@@ -1,5 +1,5 @@
 /* The shuffle's records and messages, between daemons and from clients. docs/shuffle-protocol.md
- * is their specification. `put` and `get` behave as in local.h. Any thread. */
+ * is their specification. Any thread. */
 #ifndef BG_WIRE_SHUFFLE_H
 #define BG_WIRE_SHUFFLE_H
 
@@ -10,19 +10,8 @@
 #define BG_SHUFFLE_VERSION 1
 #define BG_MAX_SHUFFLE_NODES 65536
 
-/* A client's requests. The numbers never change. */
-enum {
-    BG_MESSAGE_SHUFFLE_JOIN = BG_MESSAGE_FIRST_SHUFFLE,
-    BG_MESSAGE_SHUFFLE_DROP,
-    BG_MESSAGE_SHUFFLE_WRITE,
-    BG_MESSAGE_SHUFFLE_PREPARE,
-    BG_MESSAGE_SHUFFLE_PUT,
-    BG_MESSAGE_SHUFFLE_COMMIT,
-    BG_MESSAGE_SHUFFLE_READ,
-    BG_MESSAGE_SHUFFLE_SIZES,
-};
-
-/* What a shuffle is. It never changes. */
+/* What a shuffle is. It never changes. The decoder checks the limits, and that the nodes differ and
+ * the owners are among them. */
 typedef struct bg_shuffle_spec {
     uint64_t id; /* random; tells it from earlier shuffles of the same name. 0 in a proposal */
     const char *name;
@@ -34,29 +23,22 @@ typedef struct bg_shuffle_spec {
     bg_text_list nodes; /* the first decides. A client's proposal may have none */
     bg_bytes owners; /* 32-bit indices of nodes, which repeat over the partitions */
 } bg_shuffle_spec;
-
-void bg_put_shuffle_spec(bg_writer *out, const bg_shuffle_spec *spec);
-/* Checks the limits, and that the nodes differ and the owners are among them. */
-bg_shuffle_spec bg_get_shuffle_spec(bg_reader *in);
+BG_RECORD(shuffle_spec)
 
 /* The index of a partition's node. The spec has nodes. */
 uint32_t bg_shuffle_owner(const bg_shuffle_spec *spec, uint32_t partition);
-
-/* A list's texts, borrowed, in an array that the caller frees. */
-const char **bg_text_list_items(bg_text_list list);
-/* A list of `count` texts that bg_put_text has appended to `texts`, which it borrows. */
-bg_text_list bg_text_list_of(const bg_writer *texts, size_t count);
 
 /* Rows of one partition. A run of pieces has no count, and is in ascending order of partitions. */
 typedef struct bg_shuffle_piece {
     uint32_t partition;
     uint64_t rows, bytes;
 } bg_shuffle_piece;
+BG_RECORD(shuffle_piece)
 
 #define BG_SHUFFLE_PIECE_SIZE 20
 
-void bg_put_shuffle_piece(bg_writer *out, bg_shuffle_piece piece);
-bg_shuffle_piece bg_get_shuffle_piece(bg_reader *in);
+/* Appends a piece for each partition that has rows. */
+void bg_put_shuffle_sizes(bg_writer *out, const barge_partition_size *sizes, uint32_t partitions);
 /* Whether a run is in order and in range, and no piece is empty. Gives the sum of its rows. */
 bool bg_shuffle_pieces_check(bg_bytes pieces, uint32_t partitions, uint64_t *rows);
 
@@ -89,9 +71,15 @@ typedef struct bg_note {
     bg_time timeout; /* how long the receiver may hold a question */
     bg_bytes payload;
 } bg_note;
+BG_RECORD(note)
 
-void bg_put_note(bg_writer *out, const bg_note *note);
-bg_note bg_get_note(bg_reader *in);
+/* The results in an answer to JOIN or FIND. */
+typedef struct bg_join_answer {
+    bg_shuffle_spec spec;
+    bool is_open; /* every owner has taken its share */
+    uint32_t lost_node; /* one that has lost its share, or all ones */
+} bg_join_answer;
+BG_RECORD(join_answer)
 
 /* What the receiver made of a note. The numbers never change. */
 typedef enum bg_verdict {
@@ -104,7 +92,7 @@ typedef enum bg_verdict {
     BG_VERDICT_BROKEN = 6, /* COMMIT: some node has lost its share */
 } bg_verdict;
 
-/* Opens each request of a client but JOIN. */
+/* Opens each request of a client. JOIN has the timeout alone. */
 typedef struct bg_shuffle_request {
     bg_time timeout;
     uint64_t target; /* the shuffle's id; for PREPARE, PUT and COMMIT that of the WRITE request */
@@ -112,9 +100,7 @@ typedef struct bg_shuffle_request {
     uint64_t first_row, bytes;
     bg_placement placement;
 } bg_shuffle_request;
-
-void bg_put_shuffle_request(bg_writer *out, const bg_shuffle_request *request);
-bg_shuffle_request bg_get_shuffle_request(bg_reader *in);
+BG_RECORD(shuffle_request)
 
 /* Opens the reply to PREPARE. The numbers never change. */
 typedef enum bg_clearance {
@@ -129,8 +115,6 @@ typedef struct bg_shuffle_group {
     uint64_t lease;
     bg_bytes manifest, pieces;
 } bg_shuffle_group;
-
-void bg_put_shuffle_group(bg_writer *out, const bg_shuffle_group *group);
-bg_shuffle_group bg_get_shuffle_group(bg_reader *in);
+BG_RECORD(shuffle_group)
 
 #endif

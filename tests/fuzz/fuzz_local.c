@@ -3,7 +3,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "base/checked.h"
-#include "daemon/session.h"
+#include "daemon/daemon.h"
 #include "ipc/socket.h"
 #include "pack/plan.h"
 #include "wire/report.h"
@@ -26,7 +26,7 @@ static void stop(void)
 {
     bg_daemon_stop(&node);
     bg_loop_close(&loop);
-    char *key = bg_duplicate_text(node.settings.key_file);
+    char *key = bg_duplicate_text(node.service.settings.key_file);
     bg_daemon_destroy(&node, false, NULL);
     unlink(key);
     *strrchr(key, '/') = '\0';
@@ -37,7 +37,7 @@ static void stop(void)
 
 static void start(void)
 {
-    if (node.loop)
+    if (node.service.loop)
         return;
     BG_ASSERT(mkdtemp(folder) && setenv("XDG_RUNTIME_DIR", folder, 1) == 0);
     char *flags[] = {"barged",        "--name",      "node",         "--listen", "127.0.0.1:0",
@@ -58,30 +58,29 @@ static void start(void)
 }
 
 /* Runs the daemon until it has no job left, and throws its replies away. */
-static void settle(bg_channel *client)
+static void settle(bg_framer *client)
 {
     for (int quiet = 0; quiet < 3; quiet = loop.active_reqs.count ? 0 : quiet + 1) {
-        bg_channel_flush(client);
+        bg_framer_flush(client);
         uv_run(&loop, UV_RUN_NOWAIT);
-        while (bg_channel_read(client))
-            for (bg_frame frame; bg_channel_take(client, &frame);)
+        while (bg_framer_read(client))
+            for (bg_frame frame; bg_framer_take(client, &frame);)
                 continue;
     }
 }
 
-static void play(bg_channel *client, bg_channel *holder, bg_reader *in)
+static void play(bg_framer *client, bg_framer *holder, bg_reader *in)
 {
     uint8_t type = bg_get_u8(in), id = bg_get_u8(in);
     bg_bytes payload = bg_get_raw(in, bg_get_u16(in));
     /* A new peer would be dialled, at whatever address the input holds. */
     if (in->failed || type == BG_MESSAGE_ADD_PEER)
         return;
-    bg_channel *channel =
-        type >= BG_MESSAGE_RELEASE && type <= BG_MESSAGE_RETIRED ? holder : client;
+    bg_framer *framer = type >= BG_MESSAGE_RELEASE && type <= BG_MESSAGE_RETIRED ? holder : client;
     int fd = type == BG_MESSAGE_PACK ? fcntl(exported.fd, F_DUPFD_CLOEXEC, 0) : -1;
-    bg_put_raw(bg_channel_begin(channel, type, id), payload.data, payload.size);
-    bg_channel_end(channel, &fd, fd >= 0);
-    bg_channel_flush(holder);
+    bg_put_raw(bg_framer_begin(framer, type, id), payload.data, payload.size);
+    bg_framer_end(framer, &fd, fd >= 0);
+    bg_framer_flush(holder);
     settle(client);
 }
 
@@ -95,30 +94,34 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     int session[2], leases[2];
     BG_ASSERT(socketpair(AF_UNIX, SOCK_STREAM, 0, session) == 0);
     BG_ASSERT(socketpair(AF_UNIX, SOCK_STREAM, 0, leases) == 0);
-    bg_channel client = {.fd = session[0]}, holder = {.fd = leases[0]};
-    bg_session_accept(&node, session[1]);
-    bg_put_greeting(bg_channel_begin(&client, BG_MESSAGE_HELLO, BG_GREETING_ID));
-    bg_channel_end(&client, &leases[1], 1);
+    bg_framer client = {.fd = session[0]}, holder = {.fd = leases[0]};
+    bg_session_accept(&node.sessions, session[1]);
+    bg_codec hello = {.out = bg_framer_begin(&client, BG_MESSAGE_HELLO, BG_GREETING_ID)};
+    bg_code_greeting(hello, &BG_OWN_GREETING, false);
+    bg_framer_end(&client, &leases[1], 1);
     settle(&client);
     for (bg_reader in = bg_read((bg_bytes){data, size}); in.left && !in.failed;)
         play(&client, &holder, &in);
-    bg_channel_free(&client);
-    bg_channel_free(&holder);
+    bg_framer_free(&client);
+    bg_framer_free(&holder);
     settle(&client);
-    BG_ASSERT(!node.sessions.count && !node.holders.count && !node.num_leases);
-    if (!node.late_sends.count)
-        bg_names_clear(&node.names);
-    node.state = BG_SERVING;
+    BG_ASSERT(!node.sessions.all.count && !node.sessions.holders.all.count &&
+              !node.sessions.holders.num_leases);
+    if (!node.commits.waiting.count)
+        bg_names_clear(&node.service.names);
+    node.service.state = BG_SERVING;
     return 0;
 }
 
-static void add_request(bg_writer *seed, bg_message type, uint8_t id, bg_writer *payload)
+static void add_request(bg_writer *seed, bg_message type, uint8_t id, bg_arguments args)
 {
+    bg_writer payload = {0};
+    bg_code_arguments((bg_codec){.out = &payload}, type, &args);
     bg_put_u8(seed, type);
     bg_put_u8(seed, id);
-    bg_put_u16(seed, (uint16_t)payload->size);
-    bg_put_raw(seed, payload->data, payload->size);
-    payload->size = 0;
+    bg_put_u16(seed, (uint16_t)payload.size);
+    bg_put_raw(seed, payload.data, payload.size);
+    bg_writer_free(&payload);
 }
 
 static void describe(bg_source *source, const uint8_t *values)
@@ -133,13 +136,36 @@ static void describe(bg_source *source, const uint8_t *values)
                                        NULL, NULL));
 }
 
-static void put_send(bg_writer *payload)
+static void add_send(bg_writer *seed, uint8_t id, bg_send_request send)
 {
-    bg_put_send_request(payload, &(bg_send_request){BG_SECOND, "t", .wants_ticket = true});
-    bg_put_text_list(payload, (const char *[]){"node"}, 1);
+    send.timeout = BG_SECOND;
+    send.name = "t";
+    send.wants_ticket = true;
+    send.destinations = (bg_text_list){.count = 1, .items = (const char *[]){"node"}};
+    add_request(seed, send.lease ? BG_MESSAGE_COMMIT : BG_MESSAGE_SEND_INLINE, id,
+                (bg_arguments){.send = send});
 }
 
-static void add_host_sends(bg_writer *seed, bg_writer *payload)
+/* The second block is left out if it is empty. */
+static void add_reserve(bg_writer *seed, uint8_t id, uint64_t first, uint64_t second)
+{
+    bg_writer blocks = {0};
+    bg_put_block_request(&blocks, &(bg_block_request){.size = first});
+    if (second)
+        bg_put_block_request(&blocks, &(bg_block_request){.size = second});
+    add_request(seed, BG_MESSAGE_RESERVE, id,
+                (bg_arguments){.reserve = {.timeout = BG_SECOND, .blocks = bg_written(&blocks)}});
+    bg_writer_free(&blocks);
+}
+
+static void add_fetch(bg_writer *seed, bg_fetch_mode mode, barge_selection selection)
+{
+    bg_fetch_request fetch = {
+        .timeout = BG_SECOND, .mode = mode, .name = "t", .selection = selection};
+    add_request(seed, BG_MESSAGE_FETCH, 7, (bg_arguments){.fetch = fetch});
+}
+
+static void add_host_sends(bg_writer *seed)
 {
     static _Alignas(BG_ALIGNMENT) uint8_t values[ROWS * sizeof(int64_t)], body[sizeof values];
     bg_source source = {bg_host()};
@@ -148,83 +174,62 @@ static void add_host_sends(bg_writer *seed, bg_writer *payload)
     describe(&source, values);
     BG_ASSERT(!bg_plan_create(&source, &plan, NULL) && bg_plan_size(plan) == sizeof body &&
               !bg_plan_run(plan, bg_host(), body, &manifest, NULL));
-    put_send(payload);
-    bg_put_bytes(payload, bg_written(&manifest));
-    bg_put_bytes(payload, (bg_bytes){body, sizeof body});
-    add_request(seed, BG_MESSAGE_SEND_INLINE, 2, payload);
-    bg_put_room_request(payload, &(bg_room_request){BG_SECOND});
-    bg_put_u64(payload, sizeof body);
-    add_request(seed, BG_MESSAGE_RESERVE, 3, payload);
-    put_send(payload);
-    bg_put_u64(payload, 3);
-    bg_put_bytes(payload, bg_written(&manifest));
-    add_request(seed, BG_MESSAGE_COMMIT, 4, payload);
+    add_send(seed, 2,
+             (bg_send_request){.manifest = bg_written(&manifest), .body = {body, sizeof body}});
+    add_reserve(seed, 3, sizeof body, 0);
+    add_send(seed, 4, (bg_send_request){.manifest = bg_written(&manifest), .lease = 3});
     bg_writer_free(&manifest);
     bg_plan_free(plan);
     bg_source_free(&source);
 }
 
-static void add_device_send(bg_writer *seed, bg_writer *payload)
+static void add_device_send(bg_writer *seed)
 {
     bg_source source = {allocation.device};
+    bg_writer shares = {0}, description = {0};
     describe(&source, allocation.base);
-    bg_put_room_request(payload, &(bg_room_request){BG_SECOND});
-    bg_put_raw(payload, allocation.device->uuid, BG_UUID_SIZE);
-    bg_put_u8(payload, true);
-    bg_put_u32(payload, 1);
-    bg_put_share(payload, &exported);
-    bg_put_source(payload, &source, &allocation, 1);
-    add_request(seed, BG_MESSAGE_PACK, 5, payload);
-    put_send(payload);
-    bg_put_u64(payload, 5);
-    bg_put_bytes(payload, (bg_bytes){0});
-    add_request(seed, BG_MESSAGE_COMMIT, 6, payload);
+    bg_put_share(&shares, &exported);
+    bg_put_source(&description, &source, &allocation, 1);
+    bg_pack_request pack = {.timeout = BG_SECOND,
+                            .validates_fully = true,
+                            .num_shares = 1,
+                            .shares = bg_written(&shares),
+                            .source = bg_written(&description)};
+    memcpy(pack.source_uuid, allocation.device->uuid, BG_UUID_SIZE);
+    add_request(seed, BG_MESSAGE_PACK, 5, (bg_arguments){.pack = pack});
+    add_send(seed, 6, (bg_send_request){.lease = 5});
+    bg_writer_free(&shares);
+    bg_writer_free(&description);
     bg_source_free(&source);
 }
 
-/* Reservations take all that two tables leave of the 4 MiB, so that rows must be read out. */
-static void add_readout(bg_writer *seed, bg_writer *payload)
+/* A reservation takes all that two tables leave of the 4 MiB, so that rows must be read out. */
+static void add_readout(bg_writer *seed)
 {
-    add_host_sends(seed, payload);
-    for (uint8_t i = 0; i < 2; i++) {
-        bg_put_room_request(payload, &(bg_room_request){BG_SECOND});
-        bg_put_u64(payload, BG_SLAB_STEP - (i ? 2 * ROWS * sizeof(int64_t) : 0));
-        add_request(seed, BG_MESSAGE_RESERVE, 5 + i, payload);
-    }
-    barge_selection rows = {.has_rows = true, .row_stop = 9};
-    bg_put_fetch_request(payload,
-                         &(bg_fetch_request){BG_SECOND, BG_FETCH_RECV, "t", .selection = rows});
-    add_request(seed, BG_MESSAGE_FETCH, 7, payload);
-    bg_put_u64(payload, 7);
-    bg_put_u64(payload, 0);
-    bg_put_u64(payload, ROWS * sizeof(int64_t));
-    add_request(seed, BG_MESSAGE_READ, 8, payload);
+    add_host_sends(seed);
+    add_reserve(seed, 5, BG_SLAB_STEP, BG_SLAB_STEP - 2 * ROWS * sizeof(int64_t));
+    add_fetch(seed, BG_FETCH_RECV, (barge_selection){.has_rows = true, .row_stop = 9});
+    add_request(seed, BG_MESSAGE_READ, 8,
+                (bg_arguments){.target = 7, .size = ROWS * sizeof(int64_t)});
 }
 
 void fuzz_make_seeds(void (*emit)(const void *, size_t))
 {
     start();
-    bg_writer seed = {0}, payload = {0};
-    add_readout(&seed, &payload);
+    bg_writer seed = {0};
+    add_readout(&seed);
     emit(seed.data, seed.size);
     for (bg_fetch_mode mode = BG_FETCH_GET; mode <= BG_FETCH_ACK; mode++) {
         seed.size = 0;
-        (mode == BG_FETCH_RECV ? add_device_send : add_host_sends)(&seed, &payload);
-        barge_selection part = {(const char *[]){"n"}, 1, mode != BG_FETCH_GET, 3, 9};
-        bg_put_fetch_request(&payload,
-                             &(bg_fetch_request){BG_SECOND, mode, "t", .selection = part});
-        add_request(&seed, BG_MESSAGE_FETCH, 7, &payload);
-        for (bg_message type = BG_MESSAGE_DROP; type <= BG_MESSAGE_PEERS; type++) {
-            bg_put_text(&payload, "t");
-            bg_put_u64(&payload, 1);
-            add_request(&seed, type, 8, &payload);
-        }
-        bg_put_u64(&payload, 7);
-        add_request(&seed, BG_MESSAGE_ACK, 9, &payload);
-        add_request(&seed, BG_MESSAGE_CONFIRM, 7, &payload);
-        add_request(&seed, BG_MESSAGE_RELEASE, 7, &payload);
+        (mode == BG_FETCH_RECV ? add_device_send : add_host_sends)(&seed);
+        add_fetch(&seed, mode,
+                  (barge_selection){(const char *[]){"n"}, 1, mode != BG_FETCH_GET, 3, 9});
+        for (bg_message type = BG_MESSAGE_DROP; type <= BG_MESSAGE_PEERS; type++)
+            add_request(&seed, type, 8, (bg_arguments){.name = "t", .version = 1});
+        add_request(&seed, BG_MESSAGE_ACK, 9, (bg_arguments){.target = 7});
+        add_request(&seed, BG_MESSAGE_CONFIRM, 7, (bg_arguments){0});
+        add_request(&seed, BG_MESSAGE_RELEASE, 7, (bg_arguments){0});
         emit(seed.data, seed.size);
     }
     bg_writer_free(&seed);
-    bg_writer_free(&payload);
 }

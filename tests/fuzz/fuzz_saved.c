@@ -31,9 +31,13 @@ static void start(void)
     /* A restore waits for the disk, which memory spares it. */
     snprintf(folder, sizeof folder, "%s/barge-fuzz-XXXXXX",
              access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp");
-    bg_store_config config = {BG_MIB, BG_MIB, .spill_dir = folder, .daemon_name = "node"};
+    bg_store_config config = {.host_memory = BG_MIB,
+                              .gpu_memory = BG_MIB,
+                              .slabs.loop = &loop,
+                              .spill_dir = folder,
+                              .daemon_name = "node"};
     BG_ASSERT(mkdtemp(folder) && uv_loop_init(&loop) == 0 &&
-              bg_store_create(&loop, &config, &store, NULL) == BARGE_OK);
+              bg_store_create(&config, &store, NULL) == BARGE_OK);
     snprintf(index_path, sizeof index_path, "%s/saved.index", store->disk.folder);
     BG_ASSERT((nowhere = fopen("/dev/null", "we")) != NULL);
     atexit(stop);
@@ -51,12 +55,12 @@ static void write_files(bg_bytes records, bg_bytes table)
     close(fd);
 }
 
-static void read_back(bg_item *item)
+static void read_back(bg_stored_table *table)
 {
-    uint8_t *bytes = bg_alloc(item->size + 1, 1);
-    bg_reading *reading = bg_reading_open(item);
-    barge_status status = bg_reading_read(reading, 0, item->size, bg_host(), bytes, NULL);
-    BG_ASSERT(status == BARGE_DATA_LOST || (status == BARGE_OK && bg_item_is_sealed(item)));
+    uint8_t *bytes = bg_alloc(table->size + 1, 1);
+    bg_reading *reading = bg_reading_open(table);
+    barge_status status = bg_reading_read(reading, 0, table->size, bg_host(), bytes, NULL);
+    BG_ASSERT(status == BARGE_DATA_LOST || (status == BARGE_OK && bg_stored_is_sealed(table)));
     bg_reading_close(reading);
     free(bytes);
 }
@@ -76,7 +80,7 @@ static void restore(bg_bytes records, bg_bytes table)
         BG_LIST_EACH (entry, &name->entries, bg_entry, link) {
             BG_ASSERT(entry->version > version && bg_name_entry(name, entry->version) == entry);
             version = entry->version;
-            read_back(entry->item);
+            read_back(entry->table);
         }
     }
     bg_names_clear(&names);

@@ -154,8 +154,8 @@ void fuzz_make_seeds(void (*emit)(const void *, size_t))
     bg_writer shared = {0}, own = {0}, pieces = {0}, commit = {0}, put = {0};
     put_spec(&shared, (const char *[]){"b", "a"}, 2);
     put_spec(&own, (const char *[]){"a"}, 1);
-    bg_put_shuffle_piece(&pieces, (bg_shuffle_piece){1, 1, 8});
-    bg_put_shuffle_piece(&pieces, (bg_shuffle_piece){3, 2, 16});
+    bg_put_shuffle_piece(&pieces, &(bg_shuffle_piece){1, 1, 8});
+    bg_put_shuffle_piece(&pieces, &(bg_shuffle_piece){3, 2, 16});
     const bg_note as_owner[] = {
         {BG_NOTE_ANNOUNCE, SHUFFLE, .payload = bg_written(&shared)},
         {BG_NOTE_GROUP, SHUFFLE, ATTEMPT, .payload = bg_written(&pieces)},

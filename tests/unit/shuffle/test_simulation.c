@@ -150,7 +150,7 @@ static void check_read(actor *self, const bg_shuffle_result *result)
 static void put_sizes(bg_writer *out, uint32_t partition, size_t bytes)
 {
     if (bytes)
-        bg_put_shuffle_piece(out, (bg_shuffle_piece){partition, bytes / 8, bytes});
+        bg_put_shuffle_piece(out, &(bg_shuffle_piece){partition, bytes / 8, bytes});
 }
 
 static void check_sizes(const actor *self, bg_bytes sizes)
@@ -228,7 +228,7 @@ static barge_status put(actor *self, barge_error *err)
         world_body *body = world_body_create(&job->world, (uint64_t *)values.data, values.size / 8);
         if (body->rows)
             status = bg_attempt_put(self->node->machine, &self->task, node, bg_written(&pieces),
-                                    body, self->task.deadline, err);
+                                    body, self->task.question.deadline, err);
         world_body_release(body);
         bg_writer_free(&values);
         bg_writer_free(&pieces);
@@ -291,7 +291,7 @@ static void begin_work(actor *self)
     } else if (bg_attempt_open(machine, &self->task, self->shuffle, self->index, &error)) {
         fail_actor(self, &error);
     } else {
-        self->attempt = bg_shuffle_task_id(&self->task);
+        self->attempt = self->task.question.id;
         proceed(self, WRITING);
     }
 }
@@ -301,7 +301,7 @@ static void act(world *in, void *arg)
     actor *self = arg;
     if (self->stage == OVER)
         return;
-    self->task.deadline = in->now + TIMEOUT;
+    self->task.question.deadline = in->now + TIMEOUT;
     self->task.done = done;
     if (self->stage == UNBORN)
         self->node = &in->nodes[world_random(in, in->num_nodes)];

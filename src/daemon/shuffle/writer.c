@@ -1,0 +1,159 @@
+#include "daemon/shuffle/writer.h"
+
+typedef struct shuffle_writer {
+    bg_shuffle_node *node;
+    bg_op op;
+    bg_shuffle_task task;
+    bg_op commit; /* begun once the client commits */
+} shuffle_writer;
+
+static void free_writer(shuffle_writer *writer)
+{
+    bg_shuffle_cancel(writer->node, &writer->task);
+    bg_op_end(&writer->op);
+    bg_op_end(&writer->commit);
+    free(writer);
+}
+
+static void writer_abandoned(bg_op *op)
+{
+    free_writer(BG_CONTAINER(op, shuffle_writer, op));
+}
+
+static void commit_abandoned(bg_op *op)
+{
+    free_writer(BG_CONTAINER(op, shuffle_writer, commit));
+}
+
+barge_status bg_handle_shuffle_write(bg_shuffle_node *node, bg_request *request, barge_error *err)
+{
+    const bg_shuffle_request *asked = &request->args.shuffle;
+    shuffle_writer *writer = BG_NEW(shuffle_writer);
+    writer->node = node;
+    barge_status status = bg_attempt_open(node, &writer->task, asked->target, asked->index, err);
+    if (status != BARGE_OK) {
+        free(writer);
+        return status;
+    }
+    bg_op_begin(&writer->op, request->from, writer_abandoned);
+    return bg_reply(request->from, NULL);
+}
+
+static barge_status find_writer(const bg_request *request, shuffle_writer **writer,
+                                barge_error *err)
+{
+    bg_op *op = bg_op_find(request->from.session, request->args.shuffle.target, writer_abandoned);
+    if (!op || BG_CONTAINER(op, shuffle_writer, op)->commit.from.session)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the attempt has ended");
+    *writer = BG_CONTAINER(op, shuffle_writer, op);
+    return BARGE_OK;
+}
+
+/* A client without BG_LOCAL_RESERVES_MANY reserves a put's blocks one by one, and so holds some
+ * while it waits for the next. Many such puts at once could each wait for the others for ever. So
+ * they pass a gate, from PREPARE until PUT or a cancel. */
+typedef struct gated_put {
+    bg_op op;
+    bg_pass pass;
+} gated_put;
+
+static void leave_gate(bg_op *op)
+{
+    gated_put *put = BG_CONTAINER(op, gated_put, op);
+    bg_op_end(op);
+    bg_gate_leave(&put->pass);
+    free(put);
+}
+
+static void passed_gate(bg_pass *pass, bool is_admitted)
+{
+    gated_put *put = BG_CONTAINER(pass, gated_put, pass);
+    if (is_admitted) {
+        bg_reply(put->op.from, &(bg_results){.clearance = BG_CLEARANCE_GO});
+        return;
+    }
+    barge_error error;
+    bg_error_set(&error, BARGE_NO_SPACE,
+                 "no room for a put of %s: earlier puts still wait for room",
+                 bg_size_text(pass->bytes).text);
+    bg_refuse(put->op.from, &error);
+    leave_gate(&put->op);
+}
+
+barge_status bg_handle_shuffle_prepare(bg_shuffler *shuffler, bg_request *request, barge_error *err)
+{
+    const bg_shuffle_request *asked = &request->args.shuffle;
+    const bg_store *store = request->service->store;
+    shuffle_writer *writer;
+    bool is_beaten;
+    bg_device *device;
+    BG_TRY(find_writer(request, &writer, err));
+    BG_TRY(bg_attempt_check(writer->node, &writer->task, &is_beaten, err));
+    BG_TRY(bg_store_find_device(store, asked->placement.uuid, &device, err));
+    bg_results results = {.clearance = BG_CLEARANCE_GO,
+                          .number = bg_store_batch_limit(store, device)};
+    if (is_beaten)
+        results.clearance = BG_CLEARANCE_BEATEN;
+    else if (request->args.may_split && asked->bytes > results.number)
+        results.clearance = BG_CLEARANCE_SPLIT;
+    if (results.clearance != BG_CLEARANCE_GO ||
+        request->from.session->features & BG_LOCAL_RESERVES_MANY)
+        return bg_reply(request->from, &results);
+    bg_gate *gate = &shuffler->put_gates[bg_store_arena(store, device) - store->arenas];
+    gated_put *put = BG_NEW(gated_put);
+    bg_op_begin(&put->op, request->from, leave_gate);
+    if (bg_gate_enter(gate, &put->pass, asked->bytes, bg_after(asked->timeout), passed_gate))
+        passed_gate(&put->pass, true);
+    return BARGE_OK;
+}
+
+static barge_status put_group(bg_request *request, shuffle_writer *writer, bg_shuffle_group group,
+                              barge_error *err)
+{
+    bg_stored_table *table;
+    BG_TRY(bg_holder_take(request->from.session->holder, group.lease, &table, err));
+    barge_status status = bg_stored_is_sealed(table) ? bg_fail(err, BARGE_INVALID_INPUT,
+                                                               "the reservation is filled already")
+                                                     : bg_stored_seal(table, group.manifest, err);
+    if (status == BARGE_OK)
+        status = bg_attempt_put(writer->node, &writer->task, group.node, group.pieces, table,
+                                bg_after(request->args.shuffle.timeout), err);
+    bg_stored_unpin(table);
+    return status;
+}
+
+barge_status bg_handle_shuffle_put(bg_request *request, barge_error *err)
+{
+    shuffle_writer *writer;
+    BG_TRY(find_writer(request, &writer, err));
+    bg_op *gated = bg_op_find(request->from.session, request->args.target, leave_gate);
+    if (gated)
+        leave_gate(gated);
+    for (bg_reader groups = bg_read(request->args.groups); groups.left;)
+        if (put_group(request, writer, bg_get_shuffle_group(&groups), err) != BARGE_OK) {
+            bg_attempt_fail(&writer->task, err);
+            return err->status;
+        }
+    return bg_reply(request->from, NULL);
+}
+
+static void committed(bg_shuffle_task *task, const bg_shuffle_result *result)
+{
+    shuffle_writer *writer = BG_CONTAINER(task, shuffle_writer, task);
+    if (result->error)
+        bg_refuse(writer->commit.from, result->error);
+    else
+        bg_reply(writer->commit.from, &(bg_results){.has_won = result->number});
+    free_writer(writer);
+}
+
+barge_status bg_handle_shuffle_commit(bg_request *request, barge_error *err)
+{
+    shuffle_writer *writer;
+    BG_TRY(find_writer(request, &writer, err));
+    writer->task.question.deadline = bg_after(request->args.shuffle.timeout);
+    writer->task.done = committed;
+    bg_op_begin(&writer->commit, request->from, commit_abandoned);
+    bg_attempt_commit(writer->node, &writer->task, request->args.pieces);
+    return BARGE_OK;
+}

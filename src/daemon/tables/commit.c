@@ -1,0 +1,206 @@
+#include "daemon/tables/commit.h"
+
+#include "base/checked.h"
+#include "daemon/tables/send.h"
+#include "interop/data.h"
+#include "store/reservation.h"
+
+/* Credit is given only while several times as much could be taken without waiting. */
+#define CREDIT BG_MIB
+#define CREDIT_COVER 4
+
+typedef enum commit_state {
+    ASKED, /* it lacks memory, and its client waits for the reply */
+    ON_CREDIT, /* it lacks memory, but its client has gone on, so later tables must wait for it */
+    READY, /* it has its table */
+} commit_state;
+
+/* A send that is not yet launched. */
+typedef struct pending_commit {
+    bg_commits *commits;
+    bg_service *service;
+    bg_link link;
+    commit_state state;
+    bg_op op; /* while it is ASKED */
+    bg_send *send;
+    bool wants_ticket;
+    bg_reservation reservation;
+    bg_reserved block;
+    bg_bytes manifest, body; /* of an inline table: the request's, or in `copy` if it must wait */
+    bg_writer copy;
+} pending_commit;
+
+static barge_status check_send(const bg_request *request, barge_error *err)
+{
+    const bg_send_request *asked = &request->args.send;
+    BG_TRY(bg_check_name(asked->name, err));
+    if (asked->destinations.count > BG_MAX_DESTINATIONS)
+        return bg_fail(err, BARGE_INVALID_INPUT, "a table can have at most %d destinations",
+                       BG_MAX_DESTINATIONS);
+    return bg_service_check_nodes(request->service, asked->destinations, err);
+}
+
+static barge_status seal(bg_stored_table *table, bg_bytes manifest, barge_error *err)
+{
+    BG_TRY(bg_stored_seal(table, manifest, err));
+    return bg_validate(&table->manifest, bg_stored_device(table), bg_stored_data(table),
+                       BARGE_VALIDATE_BOUNDS, err);
+}
+
+static pending_commit *create(bg_commits *commits, const bg_request *request)
+{
+    pending_commit *commit = BG_NEW(pending_commit);
+    commit->commits = commits;
+    commit->service = request->service;
+    commit->send = bg_send_create(request);
+    commit->wants_ticket = request->args.send.wants_ticket;
+    return commit;
+}
+
+/* Returns its send. */
+static bg_send *destroy(pending_commit *commit)
+{
+    bg_send *send = commit->send;
+    bg_op_end(&commit->op);
+    bg_reservation_cancel(&commit->reservation);
+    bg_list_remove(&commit->link);
+    bg_writer_free(&commit->copy);
+    free(commit);
+    return send;
+}
+
+/* The first waiting table of this name whose client believes it sent. */
+static pending_commit *first_in_line(const bg_commits *commits, const char *name)
+{
+    BG_LIST_EACH (commit, &commits->waiting, pending_commit, link)
+        if (commit->state != ASKED && strcmp(bg_send_name(commit->send), name) == 0)
+            return commit;
+    return NULL;
+}
+
+static void launch_ready(bg_commits *commits, const bg_send *of_name)
+{
+    /* A launch may free the send that the name belongs to. */
+    char name[BARGE_MAX_NAME + 1];
+    memcpy(name, bg_send_name(of_name), strlen(bg_send_name(of_name)) + 1);
+    for (pending_commit *first; (first = first_in_line(commits, name)) && first->state == READY;) {
+        bg_stored_table *table = first->block.table;
+        bg_send_launch(destroy(first), table);
+    }
+}
+
+static uint64_t give_credit(const pending_commit *commit)
+{
+    const bg_service *service = commit->service;
+    if (!bg_send_peer(commit->send) || service->state != BG_SERVING ||
+        commit->commits->waiting.count)
+        return 0;
+    commit->commits->credit_until = bg_after(2 * BG_CREDIT_LIFE);
+    return bg_min(CREDIT,
+                  bg_outbound_spare(bg_store_arena(service->store, bg_host())) / CREDIT_COVER);
+}
+
+/* Tells the client that the table is taken. Its place in line counts from that moment. */
+static void accept_table(pending_commit *commit, bg_requester from)
+{
+    bg_list_remove(&commit->link);
+    bg_reply(from, &(bg_results){.number = give_credit(commit)});
+    if (commit->wants_ticket)
+        bg_send_issue_ticket(commit->send, from);
+}
+
+static void launch_in_order(pending_commit *commit)
+{
+    commit->state = READY;
+    if (!commit->link.list)
+        bg_list_append(&commit->commits->waiting, &commit->link);
+    launch_ready(commit->commits, commit->send);
+}
+
+barge_status bg_handle_commit(bg_commits *commits, bg_request *request, barge_error *err)
+{
+    BG_TRY(check_send(request, err));
+    bg_stored_table *table;
+    BG_TRY(bg_holder_take(request->from.session->holder, request->args.send.lease, &table, err));
+    if (!bg_stored_is_sealed(table) && seal(table, request->args.send.manifest, err) != BARGE_OK) {
+        bg_stored_unpin(table);
+        return err->status;
+    }
+    pending_commit *commit = create(commits, request);
+    commit->block.table = table;
+    accept_table(commit, request->from);
+    launch_in_order(commit);
+    return BARGE_OK;
+}
+
+static void abandoned(bg_op *op)
+{
+    bg_send_discard(destroy(BG_CONTAINER(op, pending_commit, op)));
+}
+
+static void fail(pending_commit *commit, const barge_error *error)
+{
+    if (commit->state == ASKED) {
+        bg_refuse(commit->op.from, error);
+        abandoned(&commit->op);
+        return;
+    }
+    bg_commits *commits = commit->commits;
+    bg_send *send = destroy(commit);
+    launch_ready(commits, send);
+    bg_send_fail(send, error);
+}
+
+static void reserved(bg_reservation *reservation, const barge_error *error)
+{
+    pending_commit *commit = BG_CONTAINER(reservation, pending_commit, reservation);
+    bg_stored_table *table = commit->block.table;
+    barge_error unfit;
+    if (table && commit->body.size)
+        memcpy(bg_stored_data(table), commit->body.data, commit->body.size);
+    if (!table || seal(table, commit->manifest, &unfit) != BARGE_OK) {
+        bg_stored_unpin(table);
+        fail(commit, table ? &unfit : error);
+        return;
+    }
+    if (commit->state == ASKED)
+        accept_table(commit, bg_op_end(&commit->op));
+    launch_in_order(commit);
+}
+
+static void wait_for_memory(pending_commit *commit)
+{
+    bg_put_raw(&commit->copy, commit->manifest.data, commit->manifest.size);
+    bg_put_raw(&commit->copy, commit->body.data, commit->body.size);
+    commit->manifest.data = commit->copy.data;
+    commit->body.data = commit->copy.data + commit->manifest.size;
+    bg_list_append(&commit->commits->waiting, &commit->link);
+}
+
+barge_status bg_handle_send_inline(bg_commits *commits, bg_request *request, barge_error *err)
+{
+    const bg_send_request *asked = &request->args.send;
+    /* A table on credit is taken even during a drain, and any failure goes to its ticket. */
+    if (!asked->is_on_credit) {
+        BG_TRY(bg_service_admit(request->service, err));
+        BG_TRY(check_send(request, err));
+    }
+    pending_commit *commit = create(commits, request);
+    commit->state = asked->is_on_credit ? ON_CREDIT : ASKED;
+    if (!asked->is_on_credit)
+        bg_op_begin(&commit->op, request->from, abandoned);
+    else if (asked->wants_ticket)
+        bg_send_issue_ticket(commit->send, request->from);
+    commit->manifest = asked->manifest;
+    commit->body = asked->body;
+    commit->block =
+        (bg_reserved){.size = asked->body.size, .destination = bg_send_peer(commit->send)};
+    commit->reservation = (bg_reservation){.device = bg_host(),
+                                           .blocks = &commit->block,
+                                           .num_blocks = 1,
+                                           .deadline = bg_after(asked->timeout),
+                                           .done = reserved};
+    if (bg_reservation_start(request->service->store, &commit->reservation))
+        wait_for_memory(commit);
+    return BARGE_OK;
+}

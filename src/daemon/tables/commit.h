@@ -1,0 +1,18 @@
+/* The requests that hand the daemon a finished table to send, and the credit that lets a client
+ * send small ones without waiting for a reply. */
+#ifndef BG_DAEMON_TABLES_COMMIT_H
+#define BG_DAEMON_TABLES_COMMIT_H
+
+#include "daemon/session/session.h"
+
+/* Zeros are an empty queue. It outlives the loop. */
+typedef struct bg_commits {
+    /* Tables that wait for memory, and those of the same name that must not overtake them. */
+    bg_list waiting;
+    bg_time credit_until; /* by when every table that was sent on credit has been written */
+} bg_commits;
+
+barge_status bg_handle_commit(bg_commits *commits, bg_request *request, barge_error *err);
+barge_status bg_handle_send_inline(bg_commits *commits, bg_request *request, barge_error *err);
+
+#endif

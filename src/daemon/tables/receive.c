@@ -1,0 +1,208 @@
+#include "daemon/tables/receive.h"
+
+#include "daemon/tables/table_transfer.h"
+#include "interop/data.h"
+#include "store/reservation.h"
+
+typedef struct receiving {
+    bg_service *service;
+    bg_offer *offer;
+    const bg_offer_handler *handler;
+    void *owner;
+    bg_link held;
+    bg_timer patience;
+    bg_reservation reservation;
+    bg_reserved block;
+    bg_stored_table *table; /* pinned, once the offer is accepted */
+    bg_job check;
+    barge_error *verdict;
+} receiving;
+
+static barge_status admit_table(void *owner, const bg_offer *offer, bg_device **device,
+                                barge_error *err)
+{
+    (void)device;
+    bg_reader in = bg_read(offer->header.label);
+    bg_table_label label = bg_get_table_label(&in);
+    if (in.failed)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the table's label is malformed");
+    BG_TRY(bg_check_name(label.name, err));
+    if (!offer->header.manifest.size)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the table has no manifest");
+    return bg_store_admit(((bg_service *)owner)->store, err);
+}
+
+static void deliver_table(void *owner, bg_offer *offer, bg_stored_table *table)
+{
+    bg_service *service = owner;
+    if (offer->header.kind == BG_TRANSFER_TRIAL) {
+        bg_offer_finish(offer, 0);
+        return;
+    }
+    bg_reader in = bg_read(offer->header.label);
+    bg_table_label label = bg_get_table_label(&in);
+    service->totals.tables_received++;
+    service->totals.bytes_received += table->size;
+    bg_offer_finish(offer, bg_publish(&service->names, &label, table, offer->peer, 0));
+}
+
+const bg_offer_handler bg_table_handler = {.admit = admit_table, .deliver = deliver_table};
+
+static void end(receiving *incoming)
+{
+    bg_list_remove(&incoming->held);
+    bg_timer_stop(&incoming->patience);
+    bg_reservation_cancel(&incoming->reservation);
+    bg_stored_unpin(incoming->table);
+    if (incoming->table)
+        bg_service_count_down(incoming->service, &incoming->service->num_arriving);
+    free(incoming->verdict);
+    free(incoming);
+}
+
+static void refuse(receiving *incoming, const barge_error *why)
+{
+    bg_offer_refuse(incoming->offer, why);
+    end(incoming);
+}
+
+static void withdrawn(bg_offer *offer)
+{
+    end(offer->user);
+}
+
+static void hand_on(receiving *incoming, const barge_error *verdict)
+{
+    if (verdict->status != BARGE_OK) {
+        refuse(incoming, verdict);
+        return;
+    }
+    incoming->handler->deliver(incoming->owner, incoming->offer, incoming->table);
+    end(incoming);
+}
+
+static barge_status validate(const bg_stored_table *table, barge_validation level, barge_error *err)
+{
+    return bg_validate(&table->manifest, bg_stored_device(table), bg_stored_data(table), level,
+                       err);
+}
+
+static void check_content(bg_job *job)
+{
+    receiving *incoming = BG_CONTAINER(job, receiving, check);
+    incoming->verdict->status = validate(incoming->table, BARGE_VALIDATE_FULL, incoming->verdict);
+}
+
+static void content_checked(bg_job *job)
+{
+    receiving *incoming = BG_CONTAINER(job, receiving, check);
+    hand_on(incoming, incoming->verdict);
+}
+
+static void arrived(bg_offer *offer)
+{
+    receiving *incoming = offer->user;
+    const bg_stored_table *table = incoming->table;
+    if (table && incoming->service->settings.validate == BARGE_VALIDATE_FULL) {
+        incoming->verdict = BG_NEW(barge_error);
+        bg_job_start(incoming->service->loop, &incoming->check, check_content, content_checked);
+        return;
+    }
+    barge_error verdict;
+    verdict.status = table ? validate(table, BARGE_VALIDATE_BOUNDS, &verdict) : BARGE_OK;
+    hand_on(incoming, &verdict);
+}
+
+static void reserved(bg_reservation *reservation, const barge_error *error)
+{
+    receiving *incoming = BG_CONTAINER(reservation, receiving, reservation);
+    bg_stored_table *table = incoming->block.table;
+    barge_error unfit;
+    /* A daemon that is stopping does not refuse, so that the sender tries again when it is back. */
+    if (!table && !incoming->service->net)
+        return;
+    if (!table || bg_stored_seal(table, incoming->offer->header.manifest, &unfit) != BARGE_OK) {
+        bg_stored_unpin(table);
+        refuse(incoming, table ? &unfit : error);
+        return;
+    }
+    incoming->table = table;
+    incoming->service->num_arriving++;
+    bg_offer_accept(incoming->offer, bg_stored_place(table));
+}
+
+static barge_status reserve(receiving *incoming, barge_error *err)
+{
+    const bg_service *service = incoming->service;
+    bg_offer *offer = incoming->offer;
+    bg_device *device = NULL;
+    if (incoming->handler->admit)
+        BG_TRY(incoming->handler->admit(incoming->owner, offer, &device, err));
+    if (!offer->header.manifest.size && !offer->header.size) {
+        bg_offer_accept(offer, (bg_place){0});
+        return BARGE_OK;
+    }
+    if (!device)
+        BG_TRY(bg_store_match_device(service->store, offer->header.device, &device, err));
+    incoming->block =
+        (bg_reserved){.size = offer->header.size,
+                      .sharing = bg_service_sharing(service, device, offer->peer, false)};
+    incoming->reservation = (bg_reservation){.device = device,
+                                             .blocks = &incoming->block,
+                                             .num_blocks = 1,
+                                             .deadline = offer->deadline,
+                                             .done = reserved};
+    bg_reservation_start(service->store, &incoming->reservation);
+    return BARGE_OK;
+}
+
+static void take_up(receiving *incoming)
+{
+    barge_error error;
+    bg_list_remove(&incoming->held);
+    bg_timer_stop(&incoming->patience);
+    if (reserve(incoming, &error) != BARGE_OK)
+        refuse(incoming, &error);
+}
+
+static const barge_error draining = {.status = BARGE_PEER_UNAVAILABLE,
+                                     .message = "the peer is draining, and takes no tables"};
+
+static void held_too_long(bg_timer *timer)
+{
+    refuse(BG_CONTAINER(timer, receiving, patience), &draining);
+}
+
+static barge_status hindrance(bg_offer *offer, barge_error *err)
+{
+    const receiving *incoming = offer->user;
+    return incoming->held.list ? bg_error_copy(err, &draining)
+                               : bg_reservation_hindrance(&incoming->reservation, err);
+}
+
+void bg_receive(bg_receiver *receiver, bg_offer *offer, const bg_offer_handler *handler,
+                void *owner)
+{
+    bg_service *service = receiver->service;
+    receiving *incoming = BG_NEW(receiving);
+    *incoming = (receiving){.service = service, .offer = offer, .handler = handler, .owner = owner};
+    offer->user = incoming;
+    offer->arrived = arrived;
+    offer->withdrawn = withdrawn;
+    offer->hindrance = hindrance;
+    /* A draining daemon leaves a table with its sender, who can deliver it after the restart. But
+     * not while it has tables to send itself, or two of them would wait for each other. */
+    if (service->state == BG_SERVING || service->num_sends ||
+        offer->header.kind != BG_TRANSFER_TABLE) {
+        take_up(incoming);
+        return;
+    }
+    bg_list_append(&receiver->held, &incoming->held);
+    bg_timer_start(service->loop, &incoming->patience, offer->deadline, held_too_long);
+}
+
+void bg_receiver_resume(bg_receiver *receiver)
+{
+    while (receiver->held.first)
+        take_up(BG_ITEM(receiver->held.first, receiving, held));
+}

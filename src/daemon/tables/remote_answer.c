@@ -1,0 +1,127 @@
+#include "daemon/tables/remote_answer.h"
+
+#include "daemon/tables/lookup.h"
+#include "daemon/tables/table_transfer.h"
+#include "net/transfer/question.h"
+#include "store/slicer.h"
+
+typedef struct remote_answer {
+    bg_service *service;
+    bg_link link; /* while it waits for the table */
+    char *peer;
+    bg_incarnation incarnation;
+    bg_fetch_request *request;
+    bg_time deadline;
+    bg_lookup lookup;
+    bg_answer_label found;
+    bg_own_sequence sequence;
+    bg_writer label;
+    bg_table_transfer sent;
+} remote_answer;
+
+static void free_answer(remote_answer *answer)
+{
+    bg_lookup_cancel(&answer->lookup);
+    bg_list_remove(&answer->link);
+    bg_writer_free(&answer->label);
+    bg_fetch_request_free(answer->request);
+    free(answer->peer);
+    free(answer);
+}
+
+static void send_answer(remote_answer *answer, bg_stored_table *table, const barge_error *error);
+
+static void answer_sent(bg_transfer *transfer, const bg_outcome *outcome)
+{
+    remote_answer *answer = BG_CONTAINER(transfer, remote_answer, sent.transfer);
+    bool had_table = answer->sent.table != NULL;
+    barge_error error = outcome->error;
+    if (had_table && error.status == BARGE_OK) {
+        answer->service->totals.tables_sent++;
+        answer->service->totals.bytes_sent += answer->sent.table->size;
+    }
+    bg_table_transfer_release(&answer->sent);
+    /* The asker's client learns why the table could not come, such as a lack of memory there. */
+    if (had_table && error.status != BARGE_OK && error.status != BARGE_INTERRUPTED)
+        send_answer(answer, NULL, &error);
+    else
+        free_answer(answer);
+}
+
+static void send_answer(remote_answer *answer, bg_stored_table *table, const barge_error *error)
+{
+    if (!answer->service->net) {
+        free_answer(answer);
+        return;
+    }
+    answer->label.size = 0;
+    bg_put_answer_label(&answer->label, &answer->found);
+    bg_put_status(&answer->label, table ? NULL : error);
+    answer->sent = (bg_table_transfer){
+        .transfer = {.peer = answer->peer,
+                     .header = {.kind = BG_TRANSFER_GET_ANSWER,
+                                .sequence = BG_KEY(answer->sequence),
+                                .label = bg_written(&answer->label)},
+                     .deadline = table ? answer->deadline : bg_after(BG_ANSWER_GRACE),
+                     .done = answer_sent}};
+    bg_table_transfer_send(answer->service->net, &answer->sent, table);
+}
+
+static void sliced(void *owner, bg_stored_table *table, const barge_error *error)
+{
+    send_answer(owner, table, error);
+    bg_stored_unpin(table);
+}
+
+static void found(bg_lookup *lookup, bg_entry *entry, const barge_error *error)
+{
+    remote_answer *answer = BG_CONTAINER(lookup, remote_answer, lookup);
+    const barge_selection *selection = &answer->request->selection;
+    bg_list_remove(&answer->link);
+    answer->found.version = entry ? entry->version : 0;
+    /* A damaged table is not sealed. The slicer says what is wrong with it. */
+    if (!entry ||
+        (!selection->columns && !selection->has_rows && bg_stored_is_sealed(entry->table)))
+        send_answer(answer, entry ? entry->table : NULL, error);
+    else
+        bg_slicer_select(entry->table, selection,
+                         (bg_slicer_order){.device = entry->table->home,
+                                           .deadline = answer->deadline,
+                                           .done = sliced,
+                                           .owner = answer});
+}
+
+static void deliver_question(void *owner, bg_offer *offer, bg_stored_table *table)
+{
+    (void)table;
+    bg_remote_answers *answers = owner;
+    bg_reader in = bg_read(offer->header.label);
+    bg_remote_get_label asked = bg_get_remote_get_label(&in);
+    if (in.failed || !answers->service->net) {
+        bg_offer_refuse(offer, &(barge_error){.status = BARGE_INVALID_INPUT,
+                                              .message = "the pull cannot be served"});
+    } else {
+        remote_answer *answer = BG_NEW(remote_answer);
+        *answer = (remote_answer){.service = answers->service,
+                                  .peer = bg_duplicate_text(offer->peer),
+                                  .incarnation = offer->incarnation,
+                                  .request = bg_fetch_request_copy(&asked.request),
+                                  .deadline = bg_last_moment(bg_after(asked.request.timeout)),
+                                  .lookup.done = found,
+                                  .found.id = asked.id,
+                                  .sequence = bg_remote_get_sequence(asked.id)};
+        bg_offer_finish(offer, 0);
+        bg_list_append(&answers->waiting, &answer->link);
+        bg_lookup_start(answers->service, &answer->lookup, answer->request);
+    }
+    free((void *)asked.request.selection.columns);
+}
+
+const bg_offer_handler bg_get_handler = {.deliver = deliver_question};
+
+void bg_remote_answers_forget(bg_remote_answers *answers, const char *peer, bg_incarnation current)
+{
+    BG_LIST_EACH (answer, &answers->waiting, remote_answer, link)
+        if (!peer || (answer->incarnation != current && strcmp(answer->peer, peer) == 0))
+            free_answer(answer);
+}

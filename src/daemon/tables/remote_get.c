@@ -1,0 +1,162 @@
+#include "daemon/tables/remote_get.h"
+
+#include "daemon/tables/table_transfer.h"
+
+struct bg_remote_get {
+    bg_remote_gets *gets;
+    bg_question question; /* closed once the get has ended */
+    const bg_fetch_request *request;
+    bg_timer timer;
+    bg_remote_get_done *done;
+    void *owner;
+    /* The transfer that asks. The get lasts until that has ended too. */
+    bool is_sending;
+    bg_table_transfer sent;
+    bg_own_sequence sequence;
+    bg_writer label;
+    char peer[];
+};
+
+static void free_if_over(bg_remote_get *get)
+{
+    if (get->is_sending || get->question.id)
+        return;
+    bg_writer_free(&get->label);
+    free(get);
+}
+
+void bg_remote_get_cancel(bg_remote_get *get)
+{
+    bg_timer_stop(&get->timer);
+    bg_question_close(&get->gets->questions, &get->question);
+    if (get->is_sending)
+        bg_transfer_cancel(&get->sent.transfer);
+    free_if_over(get);
+}
+
+static void finish(bg_remote_get *get, bg_stored_table *table, uint64_t version, barge_error *error)
+{
+    bg_remote_get_done *done = get->done;
+    void *owner = get->owner;
+    if (!table)
+        bg_explain(error, error->status, "pulling from %s", bg_quote(get->peer).text);
+    bg_remote_get_cancel(get);
+    done(owner, table, version, error);
+}
+
+static void question_sent(bg_transfer *transfer, const bg_outcome *outcome)
+{
+    bg_remote_get *get = BG_CONTAINER(transfer, bg_remote_get, sent.transfer);
+    barge_error error = outcome->error;
+    get->is_sending = false;
+    bg_table_transfer_release(&get->sent);
+    if (!get->question.id)
+        free_if_over(get);
+    else if (error.status == BARGE_DATA_LOST)
+        bg_question_ask(&get->gets->questions, &get->question, get->peer, bg_now());
+    else if (error.status != BARGE_OK)
+        finish(get, NULL, 0, &error);
+}
+
+static void send_question(bg_questions *all, bg_question *question, bg_time timeout)
+{
+    bg_remote_get *get = BG_CONTAINER(question, bg_remote_get, question);
+    /* A transfer that is under way reaches the peer's new life, or ends and is then repeated. */
+    if (get->is_sending)
+        return;
+    bg_remote_get_label label = {.id = question->id, .request = *get->request};
+    label.request.timeout = timeout;
+    get->label.size = 0;
+    bg_put_remote_get_label(&get->label, &label);
+    get->sequence = bg_remote_get_sequence(question->id);
+    get->is_sending = true;
+    get->sent = (bg_table_transfer){.transfer = {.peer = get->peer,
+                                                 .header = {.kind = BG_TRANSFER_GET,
+                                                            .sequence = BG_KEY(get->sequence),
+                                                            .label = bg_written(&get->label)},
+                                                 .deadline = bg_last_moment(question->deadline),
+                                                 .done = question_sent}};
+    bg_table_transfer_send(BG_CONTAINER(all, bg_remote_gets, questions)->service->net, &get->sent,
+                           NULL);
+}
+
+static void timed_out(bg_timer *timer)
+{
+    bg_remote_get *get = BG_CONTAINER(timer, bg_remote_get, timer);
+    bg_peer_info peer = {.problem = "it was removed"};
+    barge_error error;
+    if (bg_net_find_peer(get->gets->service->net, get->peer, &peer) && peer.is_up)
+        bg_error_set(&error, BARGE_TIMEOUT, "the table did not arrive in time");
+    else
+        bg_error_set(&error, BARGE_PEER_UNAVAILABLE, "the peer is down: %s", peer.problem);
+    finish(get, NULL, 0, &error);
+}
+
+void bg_remote_gets_start(bg_remote_gets *gets, bg_service *service)
+{
+    *gets = (bg_remote_gets){
+        .service = service,
+        .questions = {.seed = bg_net_incarnation(service->net), .send = send_question}};
+}
+
+bg_remote_get *bg_remote_get_start(bg_remote_gets *gets, const bg_fetch_request *request,
+                                   bg_device *device, bg_remote_get_done *done, void *owner)
+{
+    size_t peer_size = strlen(request->source) + 1;
+    bg_remote_get *get = bg_alloc(1, sizeof *get + peer_size);
+    *get = (bg_remote_get){.gets = gets,
+                           .question = {.deadline = bg_after(request->timeout), .device = device},
+                           .request = request,
+                           .done = done,
+                           .owner = owner};
+    memcpy(get->peer, request->source, peer_size);
+    bg_question_open(&gets->questions, &get->question);
+    bg_question_ask(&gets->questions, &get->question, get->peer, bg_now());
+    bg_timer_start(gets->service->loop, &get->timer, bg_last_moment(get->question.deadline),
+                   timed_out);
+    return get;
+}
+
+static barge_status find_question(const bg_remote_gets *gets, const bg_offer *offer,
+                                  bg_question **question, barge_error *err)
+{
+    bg_reader in = bg_read(offer->header.label);
+    *question = bg_question_find(&gets->questions, bg_get_answer_label(&in).id);
+    if (!*question || strcmp((*question)->peer, offer->peer) != 0)
+        return bg_fail(err, BARGE_INTERRUPTED, "the table is no longer wanted");
+    return BARGE_OK;
+}
+
+static barge_status admit_answer(void *gets, const bg_offer *offer, bg_device **device,
+                                 barge_error *err)
+{
+    bg_question *question;
+    BG_TRY(find_question(gets, offer, &question, err));
+    *device = question->device;
+    return BARGE_OK;
+}
+
+static void deliver_answer(void *owner, bg_offer *offer, bg_stored_table *table)
+{
+    bg_remote_gets *gets = owner;
+    bg_question *question;
+    barge_error error;
+    if (find_question(gets, offer, &question, &error) != BARGE_OK) {
+        bg_offer_refuse(offer, &error);
+        return;
+    }
+    bg_reader in = bg_read(offer->header.label);
+    uint64_t version = bg_get_answer_label(&in).version;
+    barge_status status = bg_get_status(&in, &error);
+    if (status == BARGE_OK && !table)
+        status = bg_fail(&error, BARGE_INVALID_INPUT, "the answer has no table");
+    if (status == BARGE_OK) {
+        gets->service->totals.tables_received++;
+        gets->service->totals.bytes_received += table->size;
+    }
+    bg_offer_finish(offer, 0);
+    finish(BG_CONTAINER(question, bg_remote_get, question), status == BARGE_OK ? table : NULL,
+           version, &error);
+}
+
+const bg_offer_handler bg_get_answer_handler = {.admit = admit_answer, .deliver = deliver_answer};

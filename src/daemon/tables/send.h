@@ -1,0 +1,31 @@
+/* One sent table on its way to all its destinations, and the ticket that tells of it. */
+#ifndef BG_DAEMON_TABLES_SEND_H
+#define BG_DAEMON_TABLES_SEND_H
+
+#include "daemon/session/session.h"
+
+typedef struct bg_send bg_send;
+
+/* Copies the request's arguments, and checks nothing. The daemon counts it as under way from here
+ * on. The caller hands it to exactly one of the last three calls below, and it then frees itself.
+ */
+bg_send *bg_send_create(const bg_request *request);
+
+/* These last as long as it does. The peer is its first other node, or NULL. */
+const char *bg_send_name(const bg_send *send);
+const char *bg_send_peer(const bg_send *send);
+
+/* Its outcome will be told to the requester, unless the client lets go of the ticket first. */
+void bg_send_issue_ticket(bg_send *send, bg_requester to);
+
+/* Starts to deliver a sealed table, and takes over the caller's pin. */
+void bg_send_launch(bg_send *send, bg_stored_table *table);
+/* Tells its ticket that it could not be launched. */
+void bg_send_fail(bg_send *send, const barge_error *why);
+/* It has no ticket, and its client knows that it was not sent. */
+void bg_send_discard(bg_send *send);
+
+barge_status bg_handle_ticket_retry(bg_request *request, barge_error *err);
+barge_status bg_handle_ticket_cancel(bg_request *request);
+
+#endif

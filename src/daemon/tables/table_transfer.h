@@ -1,0 +1,24 @@
+/* A transfer whose body is a stored table, which may spill while it waits. */
+#ifndef BG_DAEMON_TABLES_TABLE_TRANSFER_H
+#define BG_DAEMON_TABLES_TABLE_TRANSFER_H
+
+#include "net/transfer/transfer.h"
+#include "store/stored.h"
+
+/* The owner zeroes it, and fills the transfer's peer, deadline and `done`, and its header's kind,
+ * sequence and label. */
+typedef struct bg_table_transfer {
+    bg_transfer transfer;
+    bg_stored_table *table; /* a reference, until it is released */
+    bg_reading *reading;
+} bg_table_transfer;
+
+/* `table` is sealed, or NULL for a label alone. */
+void bg_table_transfer_send(bg_net *net, bg_table_transfer *sent, bg_stored_table *table);
+/* As bg_transfer_release. */
+void bg_table_transfer_release(bg_table_transfer *sent);
+
+/* The memory of a pinned table. */
+bg_place bg_stored_place(const bg_stored_table *table);
+
+#endif

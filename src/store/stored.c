@@ -1,0 +1,201 @@
+#include "store/stored.h"
+
+#include "file/file.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <unistd.h>
+
+/* What a table's records take beside its manifest, roughly: itself, its block, its entry. */
+#define RECORD_BYTES 512
+
+bg_stored_table *bg_stored_create(bg_store *store, bg_device *home, uint64_t size, bg_block *block)
+{
+    bg_stored_table *table = BG_NEW(bg_stored_table);
+    *table = (bg_stored_table){
+        .store = store, .size = size, .home = home, .references = 1, .block = block};
+    store->bookkeeping += RECORD_BYTES;
+    return table;
+}
+
+barge_status bg_stored_seal(bg_stored_table *table, bg_bytes manifest, barge_error *err)
+{
+    BG_ASSERT(!bg_stored_is_sealed(table));
+    BG_TRY(bg_manifest_check_size(manifest.size, err));
+    uint8_t *copy = bg_duplicate(manifest.data, manifest.size);
+    bg_manifest parsed;
+    barge_status status =
+        bg_manifest_parse((bg_bytes){.data = copy, .size = manifest.size}, &parsed, err);
+    if (status == BARGE_OK && parsed.buffer_size != table->size)
+        status = bg_fail(err, BARGE_INVALID_INPUT,
+                         "the buffer has %" PRIu64 " bytes, but its manifest describes %" PRIu64,
+                         table->size, parsed.buffer_size);
+    if (status != BARGE_OK) {
+        free(copy);
+        return status;
+    }
+    table->manifest = parsed;
+    table->manifest.bytes = (bg_bytes){.data = copy, .size = manifest.size};
+    table->store->bookkeeping += manifest.size;
+    return BARGE_OK;
+}
+
+static void delete_file(bg_stored_table *table)
+{
+    /* Once the daemon stops, its last sweep decides which files stay. */
+    if (!table->store->slabs.is_stopping)
+        bg_disk_delete(table->store->loop, &table->store->disk, table->file, table->file_size);
+    table->file = table->file_size = 0;
+}
+
+void bg_stored_settle(bg_stored_table *table)
+{
+    bg_list_remove(&table->idle);
+    if (table->block && table->file && !table->file_readers)
+        delete_file(table);
+    if (!table->block || table->pins || table->is_spilling || table->file ||
+        !bg_stored_is_sealed(table))
+        return;
+    bg_arena *arena = table->block->slab->arena;
+    bg_list_append(table->account ? &arena->idle_outbound : &arena->idle_tables, &table->idle);
+    bg_arena_wake(arena);
+}
+
+void bg_stored_end_outbound(bg_stored_table *table)
+{
+    if (!table->account)
+        return;
+    if (!table->is_spilling)
+        table->account->moved_at = bg_now();
+    bg_account_refund(table->account, table->size);
+    table->account = NULL;
+    bg_stored_settle(table);
+}
+
+bg_stored_table *bg_stored_retain(bg_stored_table *table)
+{
+    table->references++;
+    return table;
+}
+
+void bg_stored_release(bg_stored_table *table)
+{
+    if (!table || --table->references)
+        return;
+    bg_stored_end_outbound(table);
+    bg_list_remove(&table->idle);
+    if (table->block)
+        bg_block_free(table->block);
+    if (table->file)
+        delete_file(table);
+    table->store->bookkeeping -= RECORD_BYTES + table->manifest.bytes.size;
+    free((void *)table->manifest.bytes.data);
+    free(table->damage);
+    free(table);
+}
+
+bg_stored_table *bg_stored_pin(bg_stored_table *table)
+{
+    BG_ASSERT(!bg_stored_is_on_disk(table));
+    table->pins++;
+    bg_list_remove(&table->idle);
+    return bg_stored_retain(table);
+}
+
+void bg_stored_unpin(bg_stored_table *table)
+{
+    if (!table)
+        return;
+    table->pins--;
+    bg_stored_settle(table);
+    bg_stored_release(table);
+}
+
+struct bg_reading {
+    bg_stored_table *table;
+    char *path; /* NULL if the table is in memory */
+    uint64_t number; /* of its file */
+    /* Opening blocks, so the first read does it. */
+    pthread_mutex_t lock;
+    bg_file *file;
+};
+
+bg_reading *bg_reading_open(bg_stored_table *table)
+{
+    bg_reading *reading = BG_NEW(bg_reading);
+    if (!bg_stored_is_on_disk(table)) {
+        reading->table = bg_stored_pin(table);
+        return reading;
+    }
+    reading->table = bg_stored_retain(table);
+    reading->path = bg_disk_path(&table->store->disk, table->file);
+    reading->number = table->file;
+    pthread_mutex_init(&reading->lock, NULL);
+    table->file_readers++;
+    return reading;
+}
+
+bool bg_reading_is_in_memory(const bg_reading *reading)
+{
+    return !reading->path;
+}
+
+static barge_status open_file(bg_reading *reading, barge_error *err)
+{
+    if (reading->table->damage)
+        return bg_fail(err, BARGE_DATA_LOST, "%s", reading->table->damage);
+    bg_file *file;
+    barge_error error;
+    if (bg_file_open(reading->path, &file, &error) != BARGE_OK) {
+        /* A lack of descriptors or of memory passes; anything wrong with the file does not. */
+        bool may_pass = error.status == BARGE_NO_SPACE ||
+                        (error.status == BARGE_SYSTEM_ERROR && access(reading->path, F_OK) == 0);
+        return bg_fail(err, may_pass ? error.status : BARGE_DATA_LOST, "%s", error.message);
+    }
+    if (!bg_bytes_equal(file->note, BG_KEY(reading->number)) ||
+        !bg_bytes_equal(file->manifest, reading->table->manifest.bytes) ||
+        file->buffer_size != reading->table->size) {
+        bg_file_close(file);
+        return bg_fail(err, BARGE_DATA_LOST, "%s holds another table", reading->path);
+    }
+    reading->file = file;
+    return BARGE_OK;
+}
+
+barge_status bg_reading_read(bg_reading *reading, uint64_t offset, uint64_t size, bg_device *device,
+                             void *to, barge_error *err)
+{
+    bg_stored_table *table = reading->table;
+    BG_ASSERT(offset <= table->size && size <= table->size - offset);
+    if (!reading->path)
+        return size ? bg_copy(device, to, bg_stored_device(table), bg_stored_data(table) + offset,
+                              size, err)
+                    : BARGE_OK;
+    pthread_mutex_lock(&reading->lock);
+    barge_status status = reading->file ? BARGE_OK : open_file(reading, err);
+    pthread_mutex_unlock(&reading->lock);
+    return status == BARGE_OK ? bg_file_read(reading->file, offset, size, device, to, err) : status;
+}
+
+barge_status bg_reading_read_to_host(void *reading, uint64_t offset, void *to, uint64_t size,
+                                     barge_error *err)
+{
+    return bg_reading_read(reading, offset, size, bg_host(), to, err);
+}
+
+void bg_reading_close(bg_reading *reading)
+{
+    if (!reading)
+        return;
+    if (reading->path) {
+        bg_file_close(reading->file);
+        pthread_mutex_destroy(&reading->lock);
+        reading->table->file_readers--;
+        bg_stored_settle(reading->table);
+        bg_stored_release(reading->table);
+    } else {
+        bg_stored_unpin(reading->table);
+    }
+    free(reading->path);
+    free(reading);
+}

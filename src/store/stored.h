@@ -1,0 +1,90 @@
+/* A packed table in the daemon: in a slab, or spilled. Calls are on the loop's thread unless they
+ * say not. */
+#ifndef BG_STORE_STORED_H
+#define BG_STORE_STORED_H
+
+#include "pack/manifest.h"
+#include "store/outbound.h"
+#include "store/store.h"
+
+/* Counted references keep it alive, and pins keep it in place. A table is made pinned; its maker
+ * fills it and seals it, and from then on its content never changes. */
+typedef struct bg_stored_table {
+    bg_store *store;
+    bg_manifest manifest; /* once it is sealed; any thread that has a reference may read it */
+    uint64_t size;
+    bg_device *home; /* where it is served by default, and returns to after a spill */
+    size_t references, pins;
+    size_t leases; /* counted by the daemon */
+    bg_block *block; /* NULL if it is empty or on disk */
+    /* The rest is private to the store. */
+    uint64_t file, file_size;
+    size_t file_readers;
+    char *damage; /* why its file cannot be read */
+    bg_account *account;
+    bg_link idle;
+    bool is_spilling;
+    bg_list loads;
+} bg_stored_table;
+
+/* Takes over `block`, which may be NULL. The table has one reference and no pin. */
+bg_stored_table *bg_stored_create(bg_store *store, bg_device *home, uint64_t size, bg_block *block);
+
+/* Copies `manifest`, and checks it against the table's size. */
+barge_status bg_stored_seal(bg_stored_table *table, bg_bytes manifest, barge_error *err);
+
+static inline bool bg_stored_is_sealed(const bg_stored_table *table)
+{
+    return table->manifest.bytes.size != 0;
+}
+
+static inline bool bg_stored_is_on_disk(const bg_stored_table *table)
+{
+    return table->file && !table->block;
+}
+
+/* For a table in memory. They hold while it is pinned, and any thread may then make these calls. */
+static inline bg_device *bg_stored_device(const bg_stored_table *table)
+{
+    return table->block ? table->block->slab->mapping.device : table->home;
+}
+
+static inline uint8_t *bg_stored_data(const bg_stored_table *table)
+{
+    return table->block ? bg_block_data(table->block) : NULL;
+}
+
+bg_stored_table *bg_stored_retain(bg_stored_table *table);
+/* Accepts NULL. */
+void bg_stored_release(bg_stored_table *table);
+
+/* A pin is also a reference. The table is in memory. */
+bg_stored_table *bg_stored_pin(bg_stored_table *table);
+/* Accepts NULL. */
+void bg_stored_unpin(bg_stored_table *table);
+
+/* The table no longer counts as outbound: it has been delivered, or has left its arena. */
+void bg_stored_end_outbound(bg_stored_table *table);
+
+/* For the store alone: puts a table on the list of those that may spill, or takes it off, and
+ * deletes a file that is no longer needed. Due after any change to its pins, place or account. */
+void bg_stored_settle(bg_stored_table *table);
+
+/* Access to a table's bytes wherever they are, without bringing them into memory. */
+typedef struct bg_reading bg_reading;
+
+/* Pins a table that is in memory, and else keeps its file. The caller closes the result. */
+bg_reading *bg_reading_open(bg_stored_table *table);
+/* Whether bg_stored_data held the bytes when it was opened, and so still does. */
+bool bg_reading_is_in_memory(const bg_reading *reading);
+/* Copies to `to`, which is on `device`. It blocks; any threads, several at once. A damaged file is
+ * BARGE_DATA_LOST. */
+barge_status bg_reading_read(bg_reading *reading, uint64_t offset, uint64_t size, bg_device *device,
+                             void *to, barge_error *err);
+/* The same for host memory, in the form that transfers and bg_table_read_selection call. */
+barge_status bg_reading_read_to_host(void *reading, uint64_t offset, void *to, uint64_t size,
+                                     barge_error *err);
+/* Accepts NULL. */
+void bg_reading_close(bg_reading *reading);
+
+#endif

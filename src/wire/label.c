@@ -1,0 +1,34 @@
+#include "wire/label.h"
+
+void bg_code_table_label(bg_codec codec, bg_table_label *record)
+{
+    bg_code_text(codec, &record->name);
+    BG_CODE(codec, record->keep);
+}
+
+void bg_code_remote_get_label(bg_codec codec, bg_remote_get_label *record)
+{
+    BG_CODE(codec, record->id);
+    bg_code_fetch_request(codec, &record->request);
+    bg_codec_require(codec, record->request.mode == BG_FETCH_GET &&
+                                bg_check_name(record->request.name, NULL) == BARGE_OK);
+}
+
+void bg_code_answer_label(bg_codec codec, bg_answer_label *record)
+{
+    BG_CODE(codec, record->id);
+    BG_CODE(codec, record->version);
+}
+
+void bg_code_saved_table(bg_codec codec, bg_saved_table *record)
+{
+    bg_code_text(codec, &record->name);
+    bg_code_text(codec, &record->sender);
+    BG_CODE(codec, record->version);
+    BG_CODE(codec, record->file);
+    BG_CODE(codec, record->home.type);
+    BG_CODE(codec, record->home.id);
+    bg_codec_require(codec, record->file && record->file <= INT64_MAX && record->version &&
+                                record->version <= INT64_MAX &&
+                                bg_check_name(record->name, NULL) == BARGE_OK);
+}

@@ -1,0 +1,59 @@
+/* What a daemon says about a table beside its manifest: to a peer, in the label of a transfer, and
+ * to its own next life, in the index of saved tables. Any thread. */
+#ifndef BG_WIRE_LABEL_H
+#define BG_WIRE_LABEL_H
+
+#include "wire/local.h"
+
+/* The numbers never change. */
+typedef enum bg_transfer_kind {
+    BG_TRANSFER_TABLE = 1,
+    BG_TRANSFER_GET = 2,
+    BG_TRANSFER_GET_ANSWER = 3,
+    BG_TRANSFER_TRIAL = 4, /* a table that only tries the path, and that its receiver drops */
+    BG_TRANSFER_SHUFFLE = 16, /* its label is a bg_note */
+} bg_transfer_kind;
+
+/* The sequence of a transfer that is not a named table. It opens with a NUL, as no name does. */
+typedef struct bg_own_sequence {
+    uint64_t prefix, id;
+} bg_own_sequence;
+
+/* Both transfers of a remote get. */
+static inline bg_own_sequence bg_remote_get_sequence(uint64_t id)
+{
+    return (bg_own_sequence){.id = id};
+}
+
+static inline bg_own_sequence bg_shuffle_sequence(uint64_t task)
+{
+    return (bg_own_sequence){.prefix = BG_TRANSFER_SHUFFLE << 8, .id = task};
+}
+
+/* How a table is to be published at each of its destinations. */
+typedef struct bg_table_label {
+    const char *name;
+    uint64_t keep; /* only so many of the name's newest versions stay; 0 for all */
+} bg_table_label;
+BG_RECORD(table_label)
+
+typedef struct bg_remote_get_label {
+    uint64_t id;
+    bg_fetch_request request;
+} bg_remote_get_label;
+BG_RECORD(remote_get_label)
+
+/* A status follows it. */
+typedef struct bg_answer_label {
+    uint64_t id, version;
+} bg_answer_label;
+BG_RECORD(answer_label)
+
+typedef struct bg_saved_table {
+    const char *name, *sender;
+    uint64_t version, file;
+    barge_device home;
+} bg_saved_table;
+BG_RECORD(saved_table)
+
+#endif

@@ -1,0 +1,108 @@
+#include "wire/request.h"
+
+static void code_shuffle_arguments(bg_codec codec, uint16_t type, bg_arguments *args)
+{
+    bg_code_shuffle_request(codec, &args->shuffle);
+    if (type == BG_MESSAGE_SHUFFLE_PREPARE) {
+        bg_code_flag(codec, &args->may_split);
+    } else if (type == BG_MESSAGE_SHUFFLE_COMMIT) {
+        bg_code_bytes(codec, &args->pieces);
+    } else if (type == BG_MESSAGE_SHUFFLE_PUT) {
+        BG_CODE(codec, args->target);
+        bg_code_rest(codec, &args->groups);
+        bg_reader groups = bg_read(args->groups);
+        while (groups.left && !groups.failed)
+            bg_get_shuffle_group(&groups);
+        bg_codec_require(codec, !groups.failed);
+    }
+}
+
+void bg_code_arguments(bg_codec codec, uint16_t type, bg_arguments *args)
+{
+    switch (type) {
+    case BG_MESSAGE_HELLO:
+        bg_code_greeting(codec, &args->greeting, false);
+        break;
+    case BG_MESSAGE_RESERVE:
+        bg_code_reserve_request(codec, &args->reserve);
+        break;
+    case BG_MESSAGE_PACK:
+        bg_code_pack_request(codec, &args->pack);
+        break;
+    case BG_MESSAGE_COMMIT:
+    case BG_MESSAGE_SEND_INLINE:
+        bg_code_send_request(codec, &args->send, type == BG_MESSAGE_SEND_INLINE);
+        break;
+    case BG_MESSAGE_FETCH:
+        bg_code_fetch_request(codec, &args->fetch);
+        break;
+    case BG_MESSAGE_READ:
+        BG_CODE(codec, args->target);
+        BG_CODE(codec, args->offset);
+        BG_CODE(codec, args->size);
+        break;
+    case BG_MESSAGE_ACK:
+    case BG_MESSAGE_MAP_SLAB:
+    case BG_MESSAGE_TICKET_CANCEL:
+        BG_CODE(codec, args->target);
+        break;
+    case BG_MESSAGE_TICKET_RETRY:
+        BG_CODE(codec, args->target);
+        /* fall through */
+    case BG_MESSAGE_DRAIN:
+        BG_CODE(codec, args->timeout);
+        break;
+    case BG_MESSAGE_DROP:
+    case BG_MESSAGE_DESCRIBE:
+        bg_code_text(codec, &args->name);
+        BG_CODE(codec, args->version);
+        break;
+    case BG_MESSAGE_LIST:
+    case BG_MESSAGE_REMOVE_PEER:
+        bg_code_text(codec, &args->name);
+        break;
+    case BG_MESSAGE_ADD_PEER:
+        bg_code_text(codec, &args->name);
+        bg_code_text(codec, &args->address);
+        break;
+    case BG_MESSAGE_SHUFFLE_JOIN:
+        BG_CODE(codec, args->shuffle.timeout);
+        bg_code_shuffle_spec(codec, &args->proposal);
+        break;
+    default:
+        if (type > BG_MESSAGE_SHUFFLE_JOIN && type <= BG_MESSAGE_SHUFFLE_SIZES)
+            code_shuffle_arguments(codec, type, args);
+    }
+}
+
+void bg_code_results(bg_codec codec, uint16_t type, bg_results *results)
+{
+    switch (type) {
+    case BG_MESSAGE_HELLO:
+        bg_code_greeting(codec, &results->greeting, true);
+        break;
+    case BG_MESSAGE_FETCH:
+    case BG_MESSAGE_SHUFFLE_READ:
+        bg_code_delivery(codec, &results->delivery);
+        break;
+    case BG_MESSAGE_MAP_SLAB:
+        bg_code_share(codec, &results->share);
+        break;
+    case BG_MESSAGE_READ:
+        bg_code_bytes(codec, &results->bytes);
+        break;
+    case BG_MESSAGE_SHUFFLE_PREPARE:
+        BG_CODE_CHOICE(codec, results->clearance, BG_CLEARANCE_BEATEN);
+        /* fall through */
+    case BG_MESSAGE_COMMIT:
+    case BG_MESSAGE_SEND_INLINE:
+    case BG_MESSAGE_DROP:
+        BG_CODE(codec, results->number);
+        break;
+    case BG_MESSAGE_SHUFFLE_COMMIT:
+        bg_code_flag(codec, &results->has_won);
+        break;
+    default:
+        bg_code_rest(codec, &results->bytes);
+    }
+}
