@@ -204,3 +204,19 @@ def test_a_second_daemon_says_who_holds_the_socket_or_the_port(site):
         assert second.process.wait(20) == 1
         assert f"process {first.pid}" in second.log()
     assert take_all(first.connect(), "t") == [1]
+
+
+@pytest.mark.parametrize("end", ["kill", "terminate"])
+def test_a_remote_get_asks_the_next_life_of_its_peer(site, end):
+    a, b = site.linked(2)
+    client = a.connect()
+    with ThreadPoolExecutor() as pool:
+        freeze(b.pid)
+        got = pool.submit(client.get, "t", 60, source=b.name)
+        eventually(lambda: client.peers()[0]["waiting"] == 1)
+        thaw(b.pid)
+        eventually(lambda: client.peers()[0]["waiting"] == 0)
+        getattr(b, end)()
+        b.start()
+        b.connect().send(numbered(1), "t")
+        assert number_of(got.result()) == 1

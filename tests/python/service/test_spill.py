@@ -2,6 +2,7 @@
 
 import stat
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -170,3 +171,22 @@ def test_two_full_daemons_send_to_each_other(site, spill_dir, sizes):
             producer.result()
     a.await_empty()
     b.await_empty()
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_rows_of_a_spilled_table_are_read_without_the_rest(site, is_remote):
+    a, b = site.linked(2, host_memory="16M")
+    client = a.connect()
+    for n in range(2):
+        client.send(numbered(n, 12 * MIB), "t")
+    assert places(client, "t") == ["disk", "memory"]
+
+    def bytes_read():
+        return int(Path(f"/proc/{a.pid}/io").read_text().split()[1])
+
+    before = bytes_read()
+    asker = b.connect() if is_remote else client
+    part = asker.get("t", version=1, rows=slice(1000, 1100), source=a.name)
+    assert np.from_dlpack(part["x"]).tolist() == list(range(1000, 1100))
+    assert bytes_read() - before < MIB
+    assert places(client, "t") == ["disk", "memory"]

@@ -1,0 +1,227 @@
+/* Rows of stored tables are the same wherever the tables lie, and few bytes are read for them. */
+#include "pack/slice.h"
+#include "store/load.h"
+#include "store/slicer.h"
+#include "store/spill.h"
+#include "tests/support/devices.h"
+#include "tests/unit/store/stores.h"
+
+#define SEEDS 60
+
+typedef struct outcome {
+    bool is_done;
+    bg_stored_table *table;
+    barge_error error;
+} outcome;
+
+static void done(void *owner, bg_stored_table *table, const barge_error *error)
+{
+    outcome *result = owner;
+    *result = (outcome){.is_done = true, .table = table};
+    if (!table)
+        result->error = *error;
+}
+
+static char *rows_of(bg_store *store, outcome *result)
+{
+    RUN_UNTIL(store, result->is_done);
+    assert_ok(result->table ? BARGE_OK : bg_error_copy(&err, &result->error));
+    bg_stored_table *table = result->table;
+    char *rows =
+        test_rows_of_packed(&table->manifest, bg_stored_device(table), bg_stored_data(table));
+    bg_stored_unpin(table);
+    return rows;
+}
+
+/* From a device to the host, or from there to disk. */
+static void spill(bg_stored_table *table)
+{
+    if (!table->block)
+        return;
+    assert_true(bg_spill_start(table));
+    RUN_UNTIL(table->store, !table->is_spilling);
+}
+
+static barge_selection random_rows(uint64_t *seed, uint64_t length)
+{
+    uint64_t a = test_random(seed) % (length + 1), b = test_random(seed) % (length + 1);
+    return (barge_selection){.has_rows = true, .row_start = bg_min(a, b), .row_stop = bg_max(a, b)};
+}
+
+static char *selected_rows(const bg_source *whole, const barge_selection *selection)
+{
+    bg_source part = {0};
+    assert_ok(bg_source_select(whole, selection, &part, &err));
+    char *rows = test_rows_of_source(&part);
+    bg_source_free(&part);
+    return rows;
+}
+
+DEVICE_TEST(a_selection_is_the_same_from_every_place)
+{
+    bg_store *store = test_store_open(true);
+    for (uint64_t round = 0; round < SEEDS; round++) {
+        uint64_t seed = round;
+        test_table host = test_table_random(seed, (test_shape){.max_rows = 1500, .max_depth = 2});
+        bg_stored_table *table = test_store_table(store, device, &host.source);
+        for (int place = 0; place < 3; place++, spill(table)) {
+            barge_selection selection = random_rows(&seed, table->manifest.nodes[0].length);
+            const char *first_column[] = {"c0"};
+            if (round % 2 && table->manifest.schema.num_fields > 1) {
+                selection.columns = first_column;
+                selection.num_columns = 1;
+                selection.has_rows = round % 4 == 1;
+            }
+            outcome result = {0};
+            bg_slicer_select(
+                table, &selection,
+                (bg_slicer_order){
+                    .device = device, .deadline = BG_NEVER, .done = done, .owner = &result});
+            assert_same_rows(selected_rows(&host.source, &selection), rows_of(store, &result));
+        }
+        assert_true(!table->size || bg_stored_is_on_disk(table));
+        bg_stored_release(table);
+        test_table_free(&host);
+    }
+    test_store_close(store);
+}
+
+DEVICE_TEST(a_join_takes_its_slices_from_wherever_they_are)
+{
+    bg_store *store = test_store_open(true);
+    for (uint64_t round = 0; round < SEEDS; round++) {
+        uint64_t seed = round;
+        test_table host = test_table_random(seed, (test_shape){.max_rows = 600, .max_depth = 2});
+        bg_slice slices[3];
+        bg_writer expected = {0};
+        for (size_t i = 0; i < BG_COUNT_OF(slices); i++) {
+            bg_stored_table *table = test_store_table(store, device, &host.source);
+            slices[i] = (bg_slice){
+                .table = table, .selection = random_rows(&seed, table->manifest.nodes[0].length)};
+            for (size_t times = 0; times < i; times++)
+                spill(table);
+            char *rows = selected_rows(&host.source, &slices[i].selection);
+            bg_put_format(&expected, "%s", rows);
+            free(rows);
+        }
+        outcome result = {0};
+        bg_slicer_start(store, &(bg_slicer_order){.slices = slices,
+                                                  .num_slices = BG_COUNT_OF(slices),
+                                                  .schema = &slices->table->manifest.schema,
+                                                  .device = device,
+                                                  .deadline = BG_NEVER,
+                                                  .done = done,
+                                                  .owner = &result});
+        for (size_t i = 0; i < BG_COUNT_OF(slices); i++)
+            bg_stored_release(slices[i].table);
+        assert_same_rows((char *)expected.data, rows_of(store, &result));
+        test_table_free(&host);
+    }
+    test_store_close(store);
+}
+
+typedef struct counting_reader {
+    bg_reading *reading;
+    uint64_t bytes;
+} counting_reader;
+
+static barge_status count_and_read(void *arg, uint64_t offset, void *to, uint64_t size,
+                                   barge_error *err)
+{
+    counting_reader *reader = arg;
+    reader->bytes += size;
+    return bg_reading_read_to_host(reader->reading, offset, to, size, err);
+}
+
+TEST(a_few_rows_cost_a_few_blocks)
+{
+    bg_store *store = test_store_open(true);
+    bg_stored_table *table = test_store_zeros(store, 8 * BG_MIB);
+    spill(table);
+    counting_reader reader = {.reading = bg_reading_open(table)};
+    barge_selection rows = {.has_rows = true, .row_start = BG_MIB - 50, .row_stop = BG_MIB + 50};
+    barge_table *image;
+    assert_ok(bg_table_read_selection(table->manifest.bytes, &rows, count_and_read, &reader, &image,
+                                      &err));
+    assert_int_equal(reader.bytes, 2 * 4096);
+    barge_table_release(image);
+    bg_reading_close(reader.reading);
+    bg_stored_release(table);
+    test_store_close(store);
+}
+
+/* The result fits only once the table that it comes from has spilled. */
+TEST(a_slicer_lets_its_own_source_spill)
+{
+    bg_store *store = test_store_open(true);
+    bg_stored_table *table = test_store_zeros(store, 12 * BG_MIB);
+    outcome result = {0};
+    bg_slicer_select(
+        table, &(barge_selection){.has_rows = true, .row_stop = 7 * BG_MIB},
+        (bg_slicer_order){
+            .device = bg_host(), .deadline = BG_NEVER, .done = done, .owner = &result});
+    RUN_UNTIL(store, result.is_done);
+    assert_int_equal(result.table->manifest.nodes[0].length, 7 * BG_MIB);
+    assert_true(bg_stored_is_on_disk(table));
+    bg_stored_unpin(result.table);
+    bg_stored_release(table);
+    test_store_close(store);
+}
+
+TEST(a_cancel_at_any_step_leaves_nothing)
+{
+    bg_store *store = test_store_open(true);
+    bg_stored_table *table = test_store_zeros(store, BG_MIB);
+    spill(table);
+    for (int steps = 0, was_cancelled = true; was_cancelled; steps++) {
+        outcome result = {0};
+        bg_slicer *slicer = bg_slicer_select(
+            table, &(barge_selection){.has_rows = true, .row_stop = 9},
+            (bg_slicer_order){
+                .device = bg_host(), .deadline = BG_NEVER, .done = done, .owner = &result});
+        for (int step = 0; step < steps && !result.is_done; step++)
+            uv_run(store->loop, UV_RUN_ONCE);
+        if ((was_cancelled = !result.is_done))
+            bg_slicer_cancel(slicer);
+        RUN_UNTIL(store, result.is_done);
+        assert_int_equal(result.error.status, was_cancelled ? BARGE_INTERRUPTED : BARGE_OK);
+        bg_stored_unpin(result.table);
+        assert_int_equal(table->references, 1);
+    }
+    bg_stored_release(table);
+    test_store_close(store);
+}
+
+TEST(two_loads_bring_a_table_home_once)
+{
+    bg_store *store = test_store_open(true);
+    bg_stored_table *table = test_store_zeros(store, BG_MIB);
+    spill(table);
+    outcome results[2] = {0};
+    for (size_t i = 0; i < 2; i++)
+        bg_load_start(table, &(bg_load_order){.device = bg_host(),
+                                              .deadline = BG_NEVER,
+                                              .done = done,
+                                              .owner = &results[i]});
+    RUN_UNTIL(store, results[1].is_done);
+    assert_int_equal(store->arenas->used, BG_MIB);
+    for (size_t i = 0; i < 2; i++) {
+        assert_ptr_equal(results[i].table, table);
+        bg_stored_unpin(table);
+    }
+    bg_stored_release(table);
+    test_store_close(store);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        ON_HOST_AND_TEST_DEVICE(a_selection_is_the_same_from_every_place),
+        ON_HOST_AND_TEST_DEVICE(a_join_takes_its_slices_from_wherever_they_are),
+        cmocka_unit_test(a_few_rows_cost_a_few_blocks),
+        cmocka_unit_test(a_slicer_lets_its_own_source_spill),
+        cmocka_unit_test(a_cancel_at_any_step_leaves_nothing),
+        cmocka_unit_test(two_loads_bring_a_table_home_once),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
