@@ -3,7 +3,7 @@
 #ifndef BG_KERNELS_PACK_ACCESS_H
 #define BG_KERNELS_PACK_ACCESS_H
 
-#include "kernels/pack.h"
+#include "kernels/pack_piece.h"
 
 /* `width` is 1, 2, 4 or 8. */
 BG_HD uint64_t bg_read_unsigned(const uint8_t *items, uint64_t index, uint32_t width)

@@ -2,7 +2,7 @@
 #ifndef BG_KERNELS_WARP_H
 #define BG_KERNELS_WARP_H
 
-#include "kernels/pack.h"
+#include "kernels/pack_piece.h"
 
 /* A longer run of bytes has the whole warp to itself. */
 constexpr uint32_t SHORT_RUN = 256;

@@ -3,7 +3,7 @@
 #define BG_PACK_PROGRAM_H
 
 #include "device/queue.h"
-#include "kernels/pack.h"
+#include "kernels/pack_piece.h"
 #include "table/source.h"
 
 /* All zeros, with a device and a schema, is an empty program. It borrows the schema. */

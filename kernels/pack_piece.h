@@ -1,7 +1,7 @@
 /* The pack engine's work, as both executors see it: a flat list of pieces, each cut into tiles.
  * The same pieces measure a source, write its packed form and validate a packed table. */
-#ifndef BG_KERNELS_PACK_H
-#define BG_KERNELS_PACK_H
+#ifndef BG_KERNELS_PACK_PIECE_H
+#define BG_KERNELS_PACK_PIECE_H
 
 #include "kernels/common.h"
 
