@@ -1,5 +1,6 @@
 """Tables that cross UCX's cuda_ipc: on a GPU, or else on the simulator, whose trace says more."""
 
+import contextlib
 import json
 import multiprocessing
 import re
@@ -9,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from gpu_support import HAS_GPU, use_gpu_or_simulator
 
 import barge
-from support import assert_same, data_file, eventually, libraries_first, on_device
+from support import assert_same, eventually, libraries_first, on_device
+from support.main_job import LENGTH, SOURCES, START, main_job_table
 from support.service import MIB, number_of, numbered
 
 simulated = pytest.mark.skipif(HAS_GPU, reason="needs the simulator's faults, trace or two GPUs")
@@ -47,13 +48,6 @@ def trace(monkeypatch, tmp_path):
     use_gpu_or_simulator(monkeypatch)
     monkeypatch.setenv("CUDA_SIM_TRACE", str(tmp_path / "trace"))
     return Trace(tmp_path / "trace")
-
-
-@pytest.fixture
-def client():
-    """client(function, ...) runs it in the one process that is the daemons' client."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        yield lambda function, *arguments: pool.submit(function, *arguments).result()
 
 
 @pytest.fixture
@@ -97,6 +91,12 @@ def finish():
     return _tickets.pop().wait().path
 
 
+def is_delivered_within(seconds):
+    with contextlib.suppress(barge.Timeout):
+        _tickets[-1].wait(seconds)
+    return _tickets[-1].done
+
+
 def send(socket, to, number, size):
     start(socket, to, number, size)
     return finish()
@@ -124,15 +124,15 @@ def read_partition(socket, number):
     return pa.table(_shuffle(socket).read(number).copy(device="cpu"))["x"].to_numpy()
 
 
-def send_slice(socket, to, path):
-    sliced = on_device(pq.read_table(path).combine_chunks(), "cuda:0", 3, 7000)
+def send_slice(socket, to, table):
+    sliced = on_device(table, "cuda:0", START, LENGTH)
     ticket = barge.connect(socket).send(sliced, "file", to=to, pack="daemon").wait()
     return ticket.packed_by, ticket.path
 
 
-def check_slice(socket, path):
+def check_slice(socket, whole):
     table = barge.connect(socket).recv("file", 20)
-    assert_same(pa.table(table.copy(device="cpu")), pq.read_table(path).slice(3, 7000))
+    assert_same(pa.table(table.copy(device="cpu")), whole.slice(START, LENGTH))
     return table.device
 
 
@@ -229,12 +229,13 @@ def test_the_pieces_of_a_shuffle_are_read_by_their_owners(client, trace):
 
 
 @pytest.mark.usefixtures("no_runtime")
-def test_the_daemon_packs_a_slice_and_sends_it_without_the_cuda_runtime(client):
-    path = data_file("parquet/alltypes_tiny_pages.parquet")
+@pytest.mark.parametrize("source", SOURCES)
+def test_the_daemon_packs_a_slice_and_sends_it_without_the_cuda_runtime(client, source):
+    table = main_job_table(source)
     with barge.local_cluster(2, require_gpu_direct=True) as (a, b):
-        assert client(send_slice, a.socket, b.name, path) == ("daemon", "cuda_ipc")
+        assert client(send_slice, a.socket, b.name, table) == ("daemon", "cuda_ipc")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as reader:
-            assert reader.submit(check_slice, b.socket, path).result() == "cuda:0"
+            assert reader.submit(check_slice, b.socket, table).result() == "cuda:0"
 
 
 @pytest.mark.usefixtures("no_runtime")
@@ -425,12 +426,15 @@ def test_a_refused_open_fails_require_gpu_direct(client, trace, monkeypatch):
 
 
 @simulated
-def test_a_slow_registration_is_a_stall_at_neither_end(client, monkeypatch):
-    with barge.local_cluster(1, peer_timeout="1s", gpu_sharing="ipc") as cluster:
-        with monkeypatch.context() as slow:
-            slow.setenv("CUDA_SIM_REGISTERS_IN", "7")
-            b, a = cluster[0], cluster.add_node()
-        assert client(send, a.socket, b.name, 1, 4 * MIB) == "cuda_ipc"
+def test_a_slow_registration_is_a_stall_at_neither_end(client, trace, monkeypatch, tmp_path):
+    monkeypatch.setenv("CUDA_SIM_STALLS_IF_EXISTS", str(tmp_path / "stall"))
+    with barge.local_cluster(2, peer_timeout="1s", gpu_sharing="ipc") as (a, b):
+        (tmp_path / "stall").touch()
+        client(start, a.socket, b.name, 1, 4 * MIB)
+        eventually(lambda: trace.sizes(a, "stall"))
+        assert not client(is_delivered_within, 7)  # a channel may be still for 5 s
+        (tmp_path / "stall").unlink()
+        assert client(finish) == "cuda_ipc"
         assert client(take, b.socket, 1) == 1
         assert "moved nothing" not in a.log() + b.log()
 

@@ -61,14 +61,18 @@ static void drop(resource *gone)
     free(gone);
 }
 
-/* UCX makes a handle as it registers a slab. On a channel's thread, that takes as many seconds as
- * CUDA_SIM_REGISTERS_IN says. */
+/* UCX makes a handle as it registers a slab. On a channel's thread, that waits for as long as the
+ * file CUDA_SIM_STALLS_IF_EXISTS exists. */
 static void delay_registration(void)
 {
-    const char *seconds = getenv("CUDA_SIM_REGISTERS_IN");
+    const char *trigger = getenv("CUDA_SIM_STALLS_IF_EXISTS");
     char thread[16] = "";
-    if (seconds && prctl(PR_GET_NAME, thread) == 0 && strcmp(thread, "barge-ucx") == 0)
-        sleep((unsigned)strtoul(seconds, NULL, 10));
+    if (!trigger || access(trigger, F_OK) != 0 || prctl(PR_GET_NAME, thread) != 0 ||
+        strcmp(thread, "barge-ucx") != 0)
+        return;
+    sim_trace("stall", 0);
+    while (access(trigger, F_OK) == 0)
+        usleep(10000);
 }
 
 CUresult cuIpcGetMemHandle(CUipcMemHandle *pHandle, CUdeviceptr dptr)

@@ -7,6 +7,7 @@
  *   peer_read, peer_write   a device-to-device copy from or to a daemon's memory, by another
  *   host_copy               a copy between the host and a device
  *   late_work               queued work runs in spite of CUDA_SIM_LAGS_IF_EXISTS
+ *   stall                   a registration begins to wait for CUDA_SIM_STALLS_IF_EXISTS
  *   host_register           host memory is pinned by cuMemHostRegister */
 #include "tests/support/cuda_sim/sim.h"
 
