@@ -56,6 +56,14 @@ static void drained(bg_drain *drain, const barge_error *error)
     stop_soon(BG_CONTAINER(drain, process, drain));
 }
 
+static void drain_and_stop(process *self)
+{
+    bg_supervisor_notify("STOPPING=1");
+    self->drain.done = drained;
+    bg_drain_start(&self->daemon.drains, &self->drain, BG_EXITING,
+                   bg_after(self->daemon.service.settings.drain_timeout));
+}
+
 static void reload(bg_call *call)
 {
     process *self = BG_CONTAINER(call, process, reload);
@@ -75,16 +83,12 @@ static void signalled(uv_signal_t *handle, int number)
     bg_daemon *daemon = &self->daemon;
     if (daemon->service.state == BG_STOPPING)
         return;
-    if (number == SIGHUP) {
+    if (number == SIGHUP)
         bg_call_soon(daemon->service.loop, &self->reload, reload);
-    } else if (daemon->service.state == BG_EXITING) {
+    else if (daemon->service.state == BG_EXITING)
         stop_soon(self);
-    } else {
-        bg_supervisor_notify("STOPPING=1");
-        self->drain.done = drained;
-        bg_drain_start(&daemon->drains, &self->drain, BG_EXITING,
-                       bg_after(daemon->service.settings.drain_timeout));
-    }
+    else
+        drain_and_stop(self);
 }
 
 /* A dead CUDA context is the daemon's end, and any job or transfer may be the one to meet it. So
@@ -98,7 +102,12 @@ static void watch_devices(uv_check_t *watch)
     bg_log(BG_LOG_ERROR, "gpu_failed", "%s; exiting, to be started again", why.message);
     uv_check_stop(watch);
     self->exit_status = 1;
-    stop_soon(self);
+    /* Sends get time to end, so that host tables arrive and GPU tables fail with their cause.
+     * Arrivals alone are not worth a wait: a copy to this GPU never ends, and peers keep theirs. */
+    if (!self->daemon.service.num_sends)
+        stop_soon(self);
+    else if (self->daemon.service.state < BG_EXITING)
+        drain_and_stop(self);
 }
 
 static void lifeline_stirred(uv_poll_t *poll, int status, int events)

@@ -115,6 +115,9 @@ void bg_pull_soon(bg_receiving *receiving);
 void bg_pull_register(bg_incoming *incoming);
 /* Whether a body has its path, and is not yet all there. */
 bool bg_pull_has_begun(const bg_receiving *receiving);
+/* UCX neither ends nor reports a copy whose GPU has failed. This starts a wait for each GPU that a
+ * chunk is bound for, which meets the error, so that bg_device_has_failed tells the daemon. */
+void bg_pull_check_devices(const bg_receiving *receiving);
 void bg_pull_heard(bg_receiving *receiving, const bg_peer_message *message);
 void bg_pull_link_down(bg_receiving *receiving);
 

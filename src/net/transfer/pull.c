@@ -239,6 +239,17 @@ static incoming_chunk *find_asked(bg_receiving *receiving, uint64_t number)
     return NULL;
 }
 
+static void do_nothing(void *arg)
+{
+    (void)arg;
+}
+
+void bg_pull_check_devices(const bg_receiving *receiving)
+{
+    BG_LIST_EACH (chunk, &receiving->asked, incoming_chunk, in_asked)
+        bg_device_when_idle(chunk->incoming->place.slab->device, do_nothing, NULL);
+}
+
 void bg_pull_heard(bg_receiving *receiving, const bg_peer_message *message)
 {
     incoming_chunk *chunk = find_asked(receiving, message->subject);

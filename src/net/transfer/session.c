@@ -58,7 +58,11 @@ static void on_message(bg_peer_link *link, const bg_peer_message *message)
 
 static bool on_beat(bg_peer_link *link)
 {
-    return bg_carrier_review(&((bg_peer_session *)link->owner)->carrier);
+    bg_peer_session *session = link->owner;
+    bool is_busy = bg_carrier_review(&session->carrier);
+    if (session->carrier.channel.still_beats)
+        bg_pull_check_devices(&session->receiving);
+    return is_busy;
 }
 
 static void tell_daemon(bg_peer *peer)

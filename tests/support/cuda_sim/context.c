@@ -110,10 +110,13 @@ CUresult cuGetErrorName(CUresult error, const char **pStr)
     static const struct {
         CUresult error;
         const char *name;
-    } names[] = {NAME(INVALID_VALUE),   NAME(OUT_OF_MEMORY),      NAME(NOT_INITIALIZED),
-                 NAME(NO_DEVICE),       NAME(INVALID_DEVICE),     NAME(INVALID_CONTEXT),
-                 NAME(INVALID_HANDLE),  NAME(INVALID_IMAGE),      NAME(NOT_FOUND),
-                 NAME(ILLEGAL_ADDRESS), NAME(MISALIGNED_ADDRESS), NAME(LAUNCH_FAILED)};
+    } names[] = {NAME(INVALID_VALUE),      NAME(OUT_OF_MEMORY),
+                 NAME(NOT_INITIALIZED),    NAME(NO_DEVICE),
+                 NAME(INVALID_DEVICE),     NAME(INVALID_CONTEXT),
+                 NAME(INVALID_HANDLE),     NAME(INVALID_IMAGE),
+                 NAME(NOT_FOUND),          NAME(ILLEGAL_ADDRESS),
+                 NAME(MISALIGNED_ADDRESS), NAME(LAUNCH_FAILED),
+                 NAME(ECC_UNCORRECTABLE),  NAME(UNKNOWN)};
     *pStr = NULL;
     for (size_t i = 0; i < BG_COUNT_OF(names); i++)
         if (names[i].error == error)

@@ -2,6 +2,7 @@
 #include "tests/support/cuda_sim/sim.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -13,6 +14,7 @@ typedef struct copy {
     CUdeviceptr to, from;
     size_t size;
     uint8_t byte;
+    CUresult outcome; /* anything but success ruins the context */
 } copy;
 
 static bool reach_ends(const copy *step, void **to, const void **from)
@@ -33,6 +35,27 @@ static CUresult run_copy(CUcontext context, void *arguments)
         memcpy(to, from, step->size);
     else
         memset(to, step->byte, step->size);
+    return step->outcome;
+}
+
+/* Fails one copy of a daemon, if the file CUDA_SIM_COPY_FAULT reads "refused WORD" or "fatal WORD"
+ * and the copy would move those eight bytes. A refused copy is never queued, and leaves the
+ * context usable. A fatal one stops just before WORD. The file is then removed. */
+static CUresult inject_fault(copy *step, const uint8_t *from)
+{
+    const char *path = getenv("CUDA_SIM_COPY_FAULT");
+    FILE *file = path && from && sim_is_daemon() ? fopen(path, "re") : NULL;
+    if (!file)
+        return CUDA_SUCCESS;
+    char kind[8], word[8];
+    bool is_read = fscanf(file, "%7s%*c%8c", kind, word) == 2;
+    fclose(file);
+    const uint8_t *found = is_read ? memmem(from, step->size, word, sizeof word) : NULL;
+    if (!found || unlink(path) != 0)
+        return CUDA_SUCCESS;
+    SIM_REQUIRE(strcmp(kind, "fatal") == 0, UNKNOWN);
+    step->size = (size_t)(found - from);
+    step->outcome = CUDA_ERROR_ECC_UNCORRECTABLE;
     return CUDA_SUCCESS;
 }
 
@@ -43,6 +66,7 @@ static CUresult enqueue_copy(CUstream stream, copy step)
     if (step.size == 0)
         return CUDA_SUCCESS;
     SIM_REQUIRE(reach_ends(&step, &to, &from), INVALID_VALUE);
+    SIM_TRY(inject_fault(&step, from));
     return sim_enqueue(stream, run_copy, &step, sizeof step);
 }
 
