@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "base/units.h"
 #include "net/link/address.h"
-#include "net/transfer/net.h"
+#include "wire/peer.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -43,9 +43,9 @@ static int choice_index(const char *choices, const char *word)
 
 static barge_status check_name(const char *name, barge_error *err)
 {
-    if (!*name || strlen(name) > BG_MAX_PEER_NAME || !bg_is_utf8(bg_text_bytes(name)))
+    if (!*name || strlen(name) > BG_PEER_MAX_NAME || !bg_is_utf8(bg_text_bytes(name)))
         return bg_fail(err, BARGE_INVALID_INPUT, "%s is not a name of 1 to %d bytes of UTF-8",
-                       bg_quote(name).text, BG_MAX_PEER_NAME);
+                       bg_quote(name).text, BG_PEER_MAX_NAME);
     return BARGE_OK;
 }
 

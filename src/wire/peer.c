@@ -1,237 +1,162 @@
 #include "wire/peer.h"
 
 #include "base/text.h"
+#include "wire/codec.h"
 
 #define HELLO_MAGIC 0x45475242u /* "BRGE" */
 
-static void put_hello(bg_writer *writer, const bg_peer_hello *hello)
+static void code_hello(bg_codec codec, bg_peer_hello *hello)
 {
-    bg_put_u32(writer, HELLO_MAGIC);
-    bg_put_u16(writer, hello->major);
-    bg_put_u16(writer, hello->minor);
-    bg_put_text(writer, hello->name);
-    bg_put_text(writer, hello->version);
-    bg_put_text(writer, hello->address);
-    bg_put_text(writer, hello->wanted);
-    bg_put_u64(writer, hello->incarnation);
-    bg_put_u64(writer, hello->serial);
-    bg_put_u64(writer, hello->host);
-    bg_put_u64(writer, hello->timeout);
-    bg_put_text(writer, hello->ucx_terms);
-    bg_put_u64(writer, hello->features);
+    uint32_t magic = HELLO_MAGIC;
+    BG_CODE(codec, magic);
+    BG_CODE(codec, hello->major);
+    BG_CODE(codec, hello->minor);
+    bg_codec_require(codec, magic == HELLO_MAGIC);
+    if (codec.in && hello->major != BG_PEER_MAJOR)
+        return;
+    bg_code_text(codec, &hello->name);
+    bg_code_text(codec, &hello->version);
+    bg_code_text(codec, &hello->address);
+    bg_code_text(codec, &hello->wanted);
+    BG_CODE(codec, hello->incarnation);
+    BG_CODE(codec, hello->serial);
+    BG_CODE(codec, hello->host);
+    BG_CODE(codec, hello->timeout);
+    bg_code_text(codec, &hello->ucx_terms);
+    if (bg_codec_has_more(codec))
+        BG_CODE(codec, hello->features);
+    if (codec.in)
+        bg_codec_require(codec, hello->name[0] && strlen(hello->name) <= BG_PEER_MAX_NAME &&
+                                    hello->incarnation != 0);
 }
 
-static bool get_hello(bg_reader *reader, bg_peer_hello *hello)
+static void code_at_most(bg_codec codec, bg_bytes *bytes, size_t limit)
 {
-    uint32_t magic = bg_get_u32(reader);
-    *hello = (bg_peer_hello){0};
-    hello->major = bg_get_u16(reader);
-    hello->minor = bg_get_u16(reader);
-    if (magic != HELLO_MAGIC || hello->major != BG_PEER_MAJOR)
-        return magic == HELLO_MAGIC;
-    hello->name = bg_get_text(reader);
-    hello->version = bg_get_text(reader);
-    hello->address = bg_get_text(reader);
-    hello->wanted = bg_get_text(reader);
-    hello->incarnation = bg_get_u64(reader);
-    hello->serial = bg_get_u64(reader);
-    hello->host = bg_get_u64(reader);
-    hello->timeout = bg_get_u64(reader);
-    hello->ucx_terms = bg_get_text(reader);
-    hello->features = reader->left ? bg_get_u64(reader) : 0;
-    return hello->name[0] && strlen(hello->name) <= BG_PEER_MAX_NAME && hello->incarnation != 0;
+    bg_code_bytes(codec, bytes);
+    bg_codec_require(codec, bytes->size <= limit);
 }
 
-static bool get_channel(bg_reader *reader, bg_peer_channel *channel)
+static void code_channel(bg_codec codec, bg_peer_channel *channel)
 {
-    channel->address = bg_get_bytes(reader);
-    channel->problem = reader->left ? bg_get_text(reader) : "";
-    return channel->address.size <= BG_PEER_MAX_UCX_BYTES;
+    code_at_most(codec, &channel->address, BG_PEER_MAX_UCX_BYTES);
+    if (bg_codec_has_more(codec))
+        bg_code_text(codec, &channel->problem);
+    else
+        channel->problem = "";
 }
 
-static void put_offer(bg_writer *writer, const bg_peer_offer *offer)
+static void code_offer(bg_codec codec, bg_peer_offer *offer)
 {
-    bg_put_u64(writer, offer->id);
-    bg_put_u32(writer, offer->round);
-    bg_put_u8(writer, offer->kind);
-    bg_put_u32(writer, (uint32_t)offer->device.type);
-    bg_put_u32(writer, (uint32_t)offer->device.id);
-    bg_put_u64(writer, offer->size);
-    bg_put_u64(writer, offer->time_left);
-    bg_put_bytes(writer, offer->sequence);
-    bg_put_bytes(writer, offer->label);
-    bg_put_bytes(writer, offer->manifest);
-    bg_put_bytes(writer, offer->body);
+    bg_transfer_header *header = &offer->header;
+    BG_CODE(codec, offer->id);
+    BG_CODE(codec, offer->round);
+    BG_CODE(codec, header->kind);
+    BG_CODE(codec, header->device.type);
+    BG_CODE(codec, header->device.id);
+    BG_CODE(codec, header->size);
+    BG_CODE(codec, offer->time_left);
+    code_at_most(codec, &header->sequence, BG_PEER_MAX_SEQUENCE);
+    code_at_most(codec, &header->label, BG_PEER_MAX_PART);
+    code_at_most(codec, &header->manifest, BG_PEER_MAX_PART);
+    code_at_most(codec, &offer->body, BG_PEER_MAX_INLINE);
+    bg_codec_require(codec, header->size <= INT64_MAX &&
+                                (offer->body.size == 0 || offer->body.size == header->size));
 }
 
-static bool get_offer(bg_reader *reader, bg_peer_offer *offer)
+static void code_end(bg_codec codec, bg_peer_end *end)
 {
-    offer->id = bg_get_u64(reader);
-    offer->round = bg_get_u32(reader);
-    offer->kind = bg_get_u8(reader);
-    offer->device.type = (int32_t)bg_get_u32(reader);
-    offer->device.id = (int32_t)bg_get_u32(reader);
-    offer->size = bg_get_u64(reader);
-    offer->time_left = bg_get_u64(reader);
-    offer->sequence = bg_get_bytes(reader);
-    offer->label = bg_get_bytes(reader);
-    offer->manifest = bg_get_bytes(reader);
-    offer->body = bg_get_bytes(reader);
-    return offer->sequence.size <= BG_PEER_MAX_SEQUENCE && offer->label.size <= BG_PEER_MAX_PART &&
-           offer->manifest.size <= BG_PEER_MAX_PART && offer->body.size <= BG_PEER_MAX_INLINE &&
-           (offer->body.size == 0 || offer->body.size == offer->size) && offer->size <= INT64_MAX;
+    uint8_t flags = end->can_cuda_ipc | end->can_rdma << 1 | end->requires_direct << 2;
+    BG_CODE_CHOICE(codec, end->memory, BG_MEMORY_DEVICE);
+    BG_CODE(codec, flags);
+    end->can_cuda_ipc = flags & 1;
+    end->can_rdma = flags & 2;
+    end->requires_direct = flags & 4;
+    if (bg_codec_has_more(codec))
+        BG_CODE(codec, end->slab);
 }
 
-static void put_end(bg_writer *writer, const bg_peer_end *end)
+static void code_share(bg_codec codec, bg_peer_share *share)
 {
-    bg_put_u8(writer, (uint8_t)end->memory);
-    bg_put_u8(writer, end->can_cuda_ipc | end->can_rdma << 1 | end->requires_direct << 2);
-    bg_put_u64(writer, end->slab);
+    bg_code_text(codec, &share->problem);
+    BG_CODE(codec, share->size);
+    bg_code_bytes(codec, &share->handle);
+    BG_CODE(codec, share->probe.address);
+    bg_code_bytes(codec, &share->probe.packed);
+    if (codec.in && !share->problem[0])
+        bg_codec_require(codec, share->handle.size == BG_PEER_IPC_HANDLE_SIZE &&
+                                    share->probe.packed.size > 0 &&
+                                    share->probe.packed.size <= BG_PEER_MAX_UCX_BYTES);
 }
 
-static bool get_end(bg_reader *reader, bg_peer_end *end)
+static void code_pull(bg_codec codec, bg_peer_pull *pull)
 {
-    uint8_t memory = bg_get_u8(reader), flags = bg_get_u8(reader);
-    *end = (bg_peer_end){.memory = memory,
-                         .can_cuda_ipc = flags & 1,
-                         .can_rdma = flags & 2,
-                         .requires_direct = flags & 4};
-    if (reader->left)
-        end->slab = bg_get_u64(reader);
-    return memory <= BG_MEMORY_DEVICE;
-}
-
-static void put_share(bg_writer *writer, const bg_peer_share *share)
-{
-    bg_put_text(writer, share->problem);
-    bg_put_u64(writer, share->size);
-    bg_put_bytes(writer, share->handle);
-    bg_put_u64(writer, share->probe.address);
-    bg_put_bytes(writer, share->probe.packed);
-}
-
-static bool get_share(bg_reader *reader, bg_peer_share *share)
-{
-    share->problem = bg_get_text(reader);
-    share->size = bg_get_u64(reader);
-    share->handle = bg_get_bytes(reader);
-    share->probe.address = bg_get_u64(reader);
-    share->probe.packed = bg_get_bytes(reader);
-    return share->problem[0] ||
-           (share->handle.size == BG_PEER_IPC_HANDLE_SIZE && share->probe.packed.size > 0 &&
-            share->probe.packed.size <= BG_PEER_MAX_UCX_BYTES);
-}
-
-static void put_pull(bg_writer *writer, const bg_peer_pull *pull)
-{
-    bg_put_u64(writer, pull->chunk);
-    bg_put_u64(writer, pull->offset);
-    bg_put_u64(writer, pull->size);
-    bg_put_u8(writer, pull->by_ucx | pull->is_staged << 1);
-}
-
-static bool get_pull(bg_reader *reader, bg_peer_pull *pull)
-{
-    pull->chunk = bg_get_u64(reader);
-    pull->offset = bg_get_u64(reader);
-    pull->size = bg_get_u64(reader);
-    uint8_t flags = bg_get_u8(reader);
+    uint8_t flags = pull->by_ucx | pull->is_staged << 1;
+    BG_CODE(codec, pull->chunk);
+    BG_CODE(codec, pull->offset);
+    BG_CODE(codec, pull->size);
+    BG_CODE(codec, flags);
     pull->by_ucx = flags & 1;
     pull->is_staged = flags & 2;
-    return pull->size > 0 &&
-           (pull->size <= BG_PEER_MAX_STAGED || (pull->by_ucx && !pull->is_staged));
+    bool is_direct = pull->by_ucx && !pull->is_staged;
+    bg_codec_require(codec, pull->size > 0 && (is_direct || pull->size <= BG_PEER_MAX_STAGED));
 }
 
-static bool get_result(bg_reader *reader, bg_peer_result *result)
+static void code_result(bg_codec codec, bg_peer_result *result)
 {
-    uint8_t status = bg_get_u8(reader);
-    result->status = status <= BARGE_SYSTEM_ERROR ? status : BARGE_SYSTEM_ERROR;
-    result->receipt = bg_get_u64(reader);
-    result->text = bg_get_text(reader);
-    return true;
+    /* A newer daemon may know more statuses. */
+    result->status = bg_min(bg_code_choice(codec, result->status, UINT8_MAX), BARGE_SYSTEM_ERROR);
+    BG_CODE(codec, result->receipt);
+    bg_code_text(codec, &result->text);
 }
 
-static void put_content(bg_writer *writer, const bg_peer_message *message)
+static void code_message(bg_codec codec, bg_peer_message *message)
 {
+    BG_CODE(codec, message->type);
+    BG_CODE(codec, message->subject);
     switch (message->type) {
     case BG_PEER_HELLO:
-        put_hello(writer, &message->hello);
+        code_hello(codec, &message->hello);
         break;
     case BG_PEER_REJECT:
-        bg_put_text(writer, message->reason);
+        bg_code_text(codec, &message->reason);
         break;
     case BG_PEER_CHANNEL:
-        bg_put_bytes(writer, message->channel.address);
-        bg_put_text(writer, message->channel.problem);
+        code_channel(codec, &message->channel);
         break;
     case BG_PEER_RESUME:
-        bg_put_bytes(writer, message->ids);
+        bg_code_bytes(codec, &message->ids);
+        bg_codec_require(codec, message->ids.size % sizeof(uint64_t) == 0);
         break;
     case BG_PEER_OFFER:
-        put_offer(writer, &message->offer);
+        code_offer(codec, &message->offer);
         break;
     case BG_PEER_READY:
-        put_end(writer, &message->ready);
+        code_end(codec, &message->ready);
         break;
     case BG_PEER_SHARE:
-        put_share(writer, &message->share);
+        code_share(codec, &message->share);
         break;
     case BG_PEER_DATA:
-        bg_put_u64(writer, message->data.checksum);
-        bg_put_bytes(writer, message->data.bytes);
+        BG_CODE(codec, message->data.checksum);
+        code_at_most(codec, &message->data.bytes, BG_PEER_MAX_STAGED);
         break;
     case BG_PEER_PULL:
-        put_pull(writer, &message->pull);
+        code_pull(codec, &message->pull);
         break;
     case BG_PEER_RESULT:
-        bg_put_u8(writer, (uint8_t)message->result.status);
-        bg_put_u64(writer, message->result.receipt);
-        bg_put_text(writer, message->result.text);
+        code_result(codec, &message->result);
         break;
     default:
         break;
-    }
-}
-
-static bool get_content(bg_reader *reader, bg_peer_message *message)
-{
-    switch (message->type) {
-    case BG_PEER_HELLO:
-        return get_hello(reader, &message->hello);
-    case BG_PEER_REJECT:
-        message->reason = bg_get_text(reader);
-        return true;
-    case BG_PEER_CHANNEL:
-        return get_channel(reader, &message->channel);
-    case BG_PEER_RESUME:
-        message->ids = bg_get_bytes(reader);
-        return message->ids.size % sizeof(uint64_t) == 0;
-    case BG_PEER_OFFER:
-        return get_offer(reader, &message->offer);
-    case BG_PEER_READY:
-        return get_end(reader, &message->ready);
-    case BG_PEER_SHARE:
-        return get_share(reader, &message->share);
-    case BG_PEER_DATA:
-        message->data.checksum = bg_get_u64(reader);
-        message->data.bytes = bg_get_bytes(reader);
-        return message->data.bytes.size <= BG_PEER_MAX_STAGED;
-    case BG_PEER_PULL:
-        return get_pull(reader, &message->pull);
-    case BG_PEER_RESULT:
-        return get_result(reader, &message->result);
-    default:
-        return true;
     }
 }
 
 void bg_peer_encode(bg_writer *writer, const bg_peer_message *message)
 {
+    bg_peer_message copy = *message;
     size_t start = writer->size;
     bg_put_u32(writer, 0);
-    bg_put_u8(writer, message->type);
-    bg_put_u64(writer, message->subject);
-    put_content(writer, message);
+    code_message((bg_codec){.out = writer}, &copy);
     uint32_t size = (uint32_t)(writer->size - start - sizeof size);
     memcpy(writer->data + start, &size, sizeof size);
 }
@@ -239,9 +164,9 @@ void bg_peer_encode(bg_writer *writer, const bg_peer_message *message)
 barge_status bg_peer_decode(bg_bytes frame, bg_peer_message *message, barge_error *err)
 {
     bg_reader reader = bg_read(frame);
-    message->type = bg_get_u8(&reader);
-    message->subject = bg_get_u64(&reader);
-    if (!get_content(&reader, message) || reader.failed)
+    memset(message, 0, sizeof *message);
+    code_message((bg_codec){.in = &reader}, message);
+    if (reader.failed)
         return bg_fail(err, BARGE_INVALID_INPUT, "a message of type %u and %zu bytes is malformed",
                        message->type, frame.size);
     return BARGE_OK;
@@ -249,8 +174,8 @@ barge_status bg_peer_decode(bg_bytes frame, bg_peer_message *message, barge_erro
 
 uint64_t bg_peer_offer_cost(const bg_peer_offer *offer)
 {
-    return BG_PEER_OFFER_OVERHEAD + offer->sequence.size + offer->label.size +
-           offer->manifest.size + offer->body.size;
+    return BG_PEER_OFFER_OVERHEAD + offer->header.sequence.size + offer->header.label.size +
+           offer->header.manifest.size + offer->body.size;
 }
 
 void bg_peer_card_encode(bg_writer *writer, const char *address, const char *name)

@@ -90,14 +90,22 @@ typedef struct bg_peer_channel {
     const char *problem; /* why it declines, or "" */
 } bg_peer_channel;
 
+/* All of a transfer but its body. The net gives no meaning to `kind`, `label` or `manifest`. */
+typedef struct bg_transfer_header {
+    uint8_t kind;
+    /* Transfers from one sender in one sequence are finished in the order in which they were sent.
+     * A transfer that waits for memory holds up its own sequence alone. At most 2 KiB. */
+    bg_bytes sequence;
+    bg_bytes label, manifest; /* at most BG_PEER_MAX_PART bytes each */
+    uint64_t size; /* of the body; may be 0 */
+    barge_device device; /* the body's home at the sender */
+} bg_transfer_header;
+
 typedef struct bg_peer_offer {
     uint64_t id; /* the same in each try, unlike the try's number */
     uint32_t round; /* how often its owner has sent it again */
-    uint8_t kind;
-    barge_device device;
-    uint64_t size;
     bg_time time_left;
-    bg_bytes sequence, label, manifest;
+    bg_transfer_header header;
     bg_bytes body; /* all of it, or nothing */
 } bg_peer_offer;
 

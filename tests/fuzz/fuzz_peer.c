@@ -6,7 +6,8 @@
 static void check_limits(const bg_peer_message *message)
 {
     if (message->type == BG_PEER_OFFER) {
-        BG_ASSERT(message->offer.body.size == 0 || message->offer.body.size == message->offer.size);
+        BG_ASSERT(message->offer.body.size == 0 ||
+                  message->offer.body.size == message->offer.header.size);
         BG_ASSERT(bg_peer_offer_cost(&message->offer) < BG_PEER_MAX_CREDIT);
     } else if (message->type == BG_PEER_PULL) {
         BG_ASSERT(message->pull.size > 0);
@@ -53,7 +54,7 @@ void fuzz_make_seeds(void (*emit)(const void *, size_t))
         {BG_PEER_CHANNEL, .channel = {some, ""}},
         {BG_PEER_CHANNEL, .channel.problem = "no"},
         {BG_PEER_RESUME, .ids = some},
-        {BG_PEER_OFFER, 1, .offer = {1, 0, 2, {BARGE_DEVICE_HOST}, 8, 9, some, some, some, some}},
+        {BG_PEER_OFFER, 1, .offer = {1, 0, 9, {2, some, some, some, 8, {BARGE_DEVICE_HOST}}, some}},
         {BG_PEER_READY, 1, .ready = {BG_MEMORY_DEVICE, true, .slab = 3}},
         {BG_PEER_SHARE, 3, .share = {"", 8, {handle, sizeof handle}, {9, some}}},
         {BG_PEER_SHARE, 3, .share = {"no"}},

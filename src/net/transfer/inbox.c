@@ -202,17 +202,17 @@ static bg_incoming *make_incoming(bg_inbox *inbox, const bg_peer_offer *offer)
         return NULL;
     uint8_t *space = incoming->bytes;
     bg_time left = offer->time_left;
-    *incoming = (bg_incoming){.sequence = sequence_of(inbox, offer->sequence)};
+    *incoming = (bg_incoming){.sequence = sequence_of(inbox, offer->header.sequence)};
     incoming->offer = (bg_offer){
         .peer = inbox->peer->name,
         .incarnation = inbox->incarnation,
         .is_same_host = inbox->peer->is_same_host,
-        .header = {.kind = offer->kind, .size = offer->size, .device = offer->device},
+        .header = offer->header,
         .deadline = bg_after(left == BG_NEVER ? left : left - bg_min(left / 8, LONGEST_MARGIN)),
     };
-    incoming->offer.header.sequence = keep(&space, offer->sequence);
-    incoming->offer.header.label = keep(&space, offer->label);
-    incoming->offer.header.manifest = keep(&space, offer->manifest);
+    incoming->offer.header.sequence = keep(&space, offer->header.sequence);
+    incoming->offer.header.label = keep(&space, offer->header.label);
+    incoming->offer.header.manifest = keep(&space, offer->header.manifest);
     incoming->body = keep(&space, offer->body);
     return incoming;
 }

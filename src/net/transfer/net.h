@@ -6,8 +6,6 @@
 
 #include <uv.h>
 
-#define BG_MAX_PEER_NAME BG_PEER_MAX_NAME
-
 /* Strings are copied. */
 typedef struct bg_net_config {
     const char *name;

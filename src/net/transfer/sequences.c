@@ -107,38 +107,23 @@ void bg_sequence_put_back(bg_outgoing *outgoing)
 static void send_offer(bg_outgoing *outgoing, bg_sending *sending, bg_peer_offer *offer)
 {
     bg_transfer *transfer = outgoing->transfer;
-    if (offer->size && offer->size <= BG_PEER_MAX_INLINE &&
-        offer->device.type == BARGE_DEVICE_HOST && sending->credit_used < INLINE_WINDOW) {
+    uint64_t size = offer->header.size;
+    if (size && size <= BG_PEER_MAX_INLINE && offer->header.device.type == BARGE_DEVICE_HOST &&
+        sending->credit_used < INLINE_WINDOW) {
         bg_body body = transfer->pin(transfer);
         outgoing->is_pinned = true;
         if (!body.read && bg_is_host(body.span.slab->device))
-            offer->body = bg_bytes_at(body.span.data, offer->size);
+            offer->body = bg_bytes_at(body.span.data, size);
     }
     if (!outgoing->error && !bg_peer_link_is_broken(sending->link)) {
         bg_try_begin(outgoing, sending, bg_peer_offer_cost(offer));
         outgoing->phase = BG_OUTGOING_OFFERED;
         outgoing->is_known = true;
-        outgoing->is_sent = offer->body.size == offer->size;
+        outgoing->is_sent = offer->body.size == size;
         BG_LINK_SEND(sending->link, BG_PEER_OFFER, .subject = outgoing->try_number,
                      .offer = *offer);
     }
     bg_outgoing_unpin(outgoing);
-}
-
-static bg_peer_offer offer_of(const bg_outgoing *outgoing)
-{
-    const bg_transfer_header *header = &outgoing->transfer->header;
-    return (bg_peer_offer){
-        .id = outgoing->id,
-        .round = outgoing->round,
-        .kind = header->kind,
-        .device = header->device,
-        .size = header->size,
-        .time_left = bg_until(outgoing->transfer->deadline),
-        .sequence = header->sequence,
-        .label = header->label,
-        .manifest = header->manifest,
-    };
 }
 
 static void offer_all(bg_call *call)
@@ -155,7 +140,10 @@ static void offer_all(bg_call *call)
             (queue->credit_used && used >= LINK_WINDOW))
             continue;
         bg_list_append(ready, &queue->in_ready);
-        bg_peer_offer offer = offer_of(next);
+        bg_peer_offer offer = {.id = next->id,
+                               .round = next->round,
+                               .time_left = bg_until(next->transfer->deadline),
+                               .header = next->transfer->header};
         if (next->doubt && next->doubt != outbox->peer->incarnation)
             bg_outgoing_declare_lost(next);
         else if (used + bg_peer_offer_cost(&offer) + BG_PEER_MAX_INLINE > BG_PEER_MAX_CREDIT)

@@ -9,19 +9,6 @@
 
 typedef struct bg_net bg_net;
 
-/* All of a transfer but its body. The net gives no meaning to `kind`, `label` or `manifest`. */
-typedef struct bg_transfer_header {
-    uint8_t kind;
-    /* Transfers from one sender in one sequence are finished in the order in which they were sent.
-     * A transfer that waits for memory holds up its own sequence alone. At most 2 KiB. */
-    bg_bytes sequence;
-    bg_bytes label, manifest; /* at most BG_MAX_HEADER_PART bytes each */
-    uint64_t size; /* of the body; may be 0 */
-    barge_device device; /* the body's home at the sender */
-} bg_transfer_header;
-
-#define BG_MAX_HEADER_PART BG_PEER_MAX_PART
-
 /* Memory to send from or receive into. `slab` holds it, and stays at the same address until
  * bg_net_forget_slab. */
 typedef struct bg_place {

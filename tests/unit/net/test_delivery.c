@@ -228,7 +228,7 @@ TEST(bad_transfers_fail_at_once)
     assert_failed(letter_send(a, NULL, mail), BARGE_PEER_UNAVAILABLE, "no such peer");
     bg_transfer_release(&mail->transfer);
     RUN_UNTIL(!bg_peer_find(&a->net->peers, "nobody"));
-    mail->transfer.header.manifest.size = BG_MAX_HEADER_PART + 1;
+    mail->transfer.header.manifest.size = BG_PEER_MAX_PART + 1;
     assert_failed(letter_send(a, b, mail), BARGE_INVALID_INPUT, "too big");
 }
 
