@@ -41,7 +41,7 @@ barge_status bg_address_parse(const char *text, bg_address *address, barge_error
 
 char *bg_address_text(const bg_address *address, char text[BG_ADDRESS_TEXT_SIZE])
 {
-    snprintf(text, BG_ADDRESS_TEXT_SIZE, strchr(address->host, ':') ? "[%s]:%u" : "%s:%u",
+    snprintf(text, BG_ADDRESS_TEXT_SIZE, strpbrk(address->host, ":%") ? "[%s]:%u" : "%s:%u",
              address->host, address->port);
     return text;
 }

@@ -43,7 +43,8 @@ TEST(a_key_file_is_private_and_kept)
 
 TEST(addresses_come_back_as_written)
 {
-    static const char *const good[] = {"node-7.x:7700", "10.0.0.7:0", "[fe80::1%eth0]:65535"};
+    static const char *const good[] = {"node-7.x:7700", "10.0.0.7:0", "[fe80::1%eth0]:65535",
+                                       "[fe80%eth0]:1"};
     static const char *const bad[] = {"node", ":1",    "a:",    "a:65536",
                                       "a:1x", "::1:7", "a b:1", "[::1]"};
     bg_address address;
