@@ -32,7 +32,6 @@ void bg_put_raw(bg_writer *writer, const void *bytes, size_t size)
         return value; \
     }
 DEFINE_INTEGER(8)
-DEFINE_INTEGER(16)
 DEFINE_INTEGER(32)
 DEFINE_INTEGER(64)
 

@@ -45,7 +45,6 @@ typedef struct bg_writer {
 uint8_t *bg_put_space(bg_writer *writer, size_t size);
 void bg_put_raw(bg_writer *writer, const void *bytes, size_t size);
 void bg_put_u8(bg_writer *writer, uint8_t value);
-void bg_put_u16(bg_writer *writer, uint16_t value);
 void bg_put_u32(bg_writer *writer, uint32_t value);
 void bg_put_u64(bg_writer *writer, uint64_t value);
 /* A 32-bit length, then the bytes. */
@@ -76,7 +75,6 @@ bg_bytes bg_get_raw(bg_reader *reader, size_t size);
 /* Copies `size` bytes out, or zeros. */
 void bg_get_into(bg_reader *reader, void *out, size_t size);
 uint8_t bg_get_u8(bg_reader *reader);
-uint16_t bg_get_u16(bg_reader *reader);
 uint32_t bg_get_u32(bg_reader *reader);
 uint64_t bg_get_u64(bg_reader *reader);
 bg_bytes bg_get_bytes(bg_reader *reader);

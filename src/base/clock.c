@@ -2,8 +2,6 @@
 
 #include "base/checked.h"
 
-#include <time.h>
-
 bg_time bg_now(void)
 {
     struct timespec now;

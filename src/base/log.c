@@ -38,7 +38,7 @@ void bg_log(bg_log_level level, const char *event, const char *format, ...)
     va_end(args);
 
     bool json = line_format == BG_LOG_JSON;
-    bg_writer line = {0};
+    BG_SCOPED(bg_writer_free) bg_writer line = {0};
     bg_put_format(&line, json ? "{\"time\":\"" : "time=");
     put_time(&line);
     bg_put_format(&line,
@@ -48,5 +48,4 @@ void bg_log(bg_log_level level, const char *event, const char *format, ...)
     bg_put_escaped(&line, message);
     bg_put_format(&line, json ? "\"}\n" : "\"\n");
     fwrite(line.data, 1, line.size, stderr);
-    bg_writer_free(&line);
 }

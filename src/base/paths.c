@@ -4,6 +4,7 @@
 #include "base/text.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,12 +12,9 @@
 char *bg_user_socket(void)
 {
     const char *runtime = getenv("XDG_RUNTIME_DIR");
-    bg_writer path = {0};
     if (runtime && runtime[0] == '/')
-        bg_put_format(&path, "%s/barge/barged.sock", runtime);
-    else
-        bg_put_format(&path, "/tmp/barge-%u/barged.sock", (unsigned)geteuid());
-    return (char *)path.data;
+        return bg_format("%s/barge/barged.sock", runtime);
+    return bg_format("/tmp/barge-%u/barged.sock", (unsigned)geteuid());
 }
 
 static barge_status make_with_parents(const char *folder, barge_error *err)
@@ -53,4 +51,19 @@ barge_status bg_make_folder_of(const char *file, barge_error *err)
 {
     BG_SCOPED(bg_free_at) char *scratch = bg_duplicate_text(file);
     return bg_make_folder(dirname(scratch), err);
+}
+
+char *bg_read_small_file(int folder, const char *path, char *text, size_t size)
+{
+    BG_SCOPED(bg_close_at)
+    int fd = openat(folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    ssize_t got = fd < 0 ? 0 : read(fd, text, size);
+    text[got > 0 && (size_t)got < size ? got : 0] = '\0';
+    return text;
+}
+
+void bg_close_at(const int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
 }

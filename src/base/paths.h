@@ -1,4 +1,5 @@
-/* Default places that the daemon and its clients agree on. Any thread. */
+/* Files and folders, and the default places that the daemon and its clients agree on. Any thread.
+ */
 #ifndef BG_BASE_PATHS_H
 #define BG_BASE_PATHS_H
 
@@ -15,5 +16,12 @@ barge_status bg_make_folder(const char *path, barge_error *err);
 
 /* The same for the folder that holds `file`. */
 barge_status bg_make_folder_of(const char *file, barge_error *err);
+
+/* Reads a file of fewer than `size` bytes into `text`, with a NUL after it. Gives "" for anything
+ * else, a symbolic link too. A relative `path` starts at the descriptor `folder`. */
+char *bg_read_small_file(int folder, const char *path, char *text, size_t size);
+
+/* Closes the descriptor at this address unless it is negative, for BG_SCOPED. */
+void bg_close_at(const int *fd);
 
 #endif

@@ -1,5 +1,8 @@
 #include "base/text.h"
 
+#include "base/checked.h"
+
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -97,12 +100,11 @@ void bg_put_escaped(bg_writer *writer, const char *text)
 bg_short_text bg_quote(const char *name)
 {
     bg_short_text out;
-    bg_writer writer = {0};
+    BG_SCOPED(bg_writer_free) bg_writer writer = {0};
     bg_put_u8(&writer, '"');
     bool whole = put_escaped_up_to(&writer, name, sizeof out.text - 16);
     bg_put_format(&writer, "%s\"", whole ? "" : "...");
     memcpy(out.text, writer.data, writer.size + 1);
-    bg_writer_free(&writer);
     return out;
 }
 
@@ -117,4 +119,54 @@ void bg_put_format(bg_writer *writer, const char *format, ...)
     vsnprintf((char *)bg_put_space(writer, (size_t)size + 1), (size_t)size + 1, format, args);
     va_end(args);
     writer->size--;
+}
+
+char *bg_format(const char *format, ...)
+{
+    char *text;
+    va_list args;
+    va_start(args, format);
+    BG_ASSERT(vasprintf(&text, format, args) >= 0);
+    va_end(args);
+    return text;
+}
+
+#define MAX_LETTERS 63
+
+static size_t letters_of(const char *text, char letters[MAX_LETTERS])
+{
+    size_t count = 0;
+    for (; *(text += bg_blank_span(text)) && count < MAX_LETTERS; text++)
+        if (!strchr("-_", *text))
+            letters[count++] = (char)tolower((unsigned char)*text);
+    return count;
+}
+
+/* Insertions, deletions, replacements and swaps of neighbours each count as one. */
+static size_t edit_distance(const char *from, const char *to)
+{
+    char a[MAX_LETTERS], b[MAX_LETTERS];
+    size_t rows = letters_of(from, a), columns = letters_of(to, b);
+    uint8_t cost[MAX_LETTERS + 1][MAX_LETTERS + 1];
+    for (size_t i = 0; i <= rows; i++) {
+        for (size_t j = 0; j <= columns; j++) {
+            uint64_t best = i + j;
+            if (i > 0 && j > 0)
+                best = bg_min(bg_min(cost[i - 1][j], cost[i][j - 1]) + 1,
+                              cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]));
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                best = bg_min(best, cost[i - 2][j - 2] + 1);
+            cost[i][j] = (uint8_t)best;
+        }
+    }
+    return cost[rows][columns];
+}
+
+void bg_nearest_offer(bg_nearest *nearest, const char *name)
+{
+    size_t distance = edit_distance(nearest->typed, name);
+    if (!nearest->name || distance < nearest->distance) {
+        nearest->name = name;
+        nearest->distance = distance;
+    }
 }

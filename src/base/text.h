@@ -22,10 +22,23 @@ void bg_put_escaped(bg_writer *writer, const char *text);
 /* Appends formatted text. A NUL follows it in the buffer, and is not counted. */
 void bg_put_format(bg_writer *writer, const char *format, ...) BG_PRINTF(2);
 
+/* Formats into a new string, which the caller frees. */
+char *bg_format(const char *format, ...) BG_PRINTF(1);
+
 bool bg_is_utf8(bg_bytes bytes);
 
 /* The number of bytes at the start of `text` that are spaces or tabs, or that an editor or a paste
  * leaves in their place and that cannot be seen, such as a no-break space or a byte order mark. */
 size_t bg_blank_span(const char *text);
+
+/* Finds the name that someone meant to type. Start with `typed` alone set, and offer each valid
+ * name. It borrows the strings. */
+typedef struct bg_nearest {
+    const char *typed;
+    const char *name; /* the best so far */
+    size_t distance; /* in edits; case, spaces, dashes and underscores cost none */
+} bg_nearest;
+
+void bg_nearest_offer(bg_nearest *nearest, const char *name);
 
 #endif

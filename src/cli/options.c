@@ -2,7 +2,6 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "base/spelling.h"
 #include "base/units.h"
 
 #define FIELD(field, type) .name = #field, .kind = CLI_##type, .offset = offsetof(cli_call, field)

@@ -1,16 +1,17 @@
 #include "ipc/framer.h"
 
 #include "base/checked.h"
+#include "base/paths.h"
 
 #include <errno.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #define SMALLEST_READ (4 * BG_KIB)
 #define LARGEST_READ (128 * BG_KIB)
 /* A buffer that grew beyond this is given back once it is empty. */
 #define KEPT_BUFFER (256 * BG_KIB)
-/* A frame's descriptors come with its first byte, so more than this many wait for no frame. */
+/* A frame's descriptors come with its first byte, so few batches can be ahead of their frames. More
+ * than this means that the other end sends descriptors that no frame claims. */
 #define MAX_WAITING_BATCHES 4
 
 /* The descriptors of one frame. */
@@ -41,8 +42,7 @@ static void free_batch(bg_fd_batch *batch)
     if (!batch)
         return;
     for (size_t i = 0; i < batch->count; i++)
-        if (batch->fds[i] >= 0)
-            close(batch->fds[i]);
+        bg_close_at(&batch->fds[i]);
     bg_list_remove(&batch->link);
     free(batch);
 }
@@ -91,7 +91,7 @@ bool bg_framer_read(bg_framer *framer)
     forget_frame(framer);
     compact(&framer->in, &framer->in_start);
     size_t room = bg_max(framer->read_size, SMALLEST_READ);
-    struct iovec space = {bg_put_space(&framer->in, room), room};
+    struct iovec space = {.iov_base = bg_put_space(&framer->in, room), .iov_len = room};
     control_space control;
     struct msghdr message = {.msg_iov = &space,
                              .msg_iovlen = 1,
@@ -136,7 +136,9 @@ bool bg_framer_take(bg_framer *framer, bg_frame *frame)
     bool is_sound = header.size <= BG_MAX_FRAME && header.num_fds <= BG_MAX_FRAME_FDS;
     if (is_sound && left - sizeof header < header.size)
         return false;
-    *frame = (bg_frame){header.type, header.id, {at + sizeof header, header.size}};
+    *frame = (bg_frame){.type = header.type,
+                        .id = header.id,
+                        .payload = bg_bytes_at(at + sizeof header, header.size)};
     if (!is_sound || (header.num_fds && !take_fds(framer, header.num_fds, frame))) {
         framer->is_malformed = framer->has_ended = true;
         return false;
@@ -211,7 +213,7 @@ static bool write_once(bg_framer *framer)
     if (due)
         next = BG_ITEM(due->link.next, bg_fd_batch, link);
     size_t size = next ? next->position - framer->bytes_written : bg_framer_unsent(framer);
-    struct iovec bytes = {framer->out.data + framer->out_start, size};
+    struct iovec bytes = {.iov_base = framer->out.data + framer->out_start, .iov_len = size};
     struct msghdr message = {.msg_iov = &bytes, .msg_iovlen = 1};
     control_space control;
     if (due)
@@ -241,8 +243,7 @@ void bg_framer_free(bg_framer *framer)
     free_batches(&framer->fds_in);
     bg_writer_free(&framer->in);
     discard_output(framer);
-    if (framer->fd >= 0)
-        close(framer->fd);
+    bg_close_at(&framer->fd);
     framer->fd = -1;
     framer->in_start = 0;
     framer->has_ended = true;

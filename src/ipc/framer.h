@@ -12,7 +12,7 @@ typedef struct bg_framer {
     bool has_ended; /* nothing more can be read, though frames may be left to take */
     bool is_malformed;
     bool is_broken; /* nothing more can be written; later output is thrown away */
-    bool hides_failure; /* the other end is not told when it breaks, as it otherwise is */
+    bool hides_failure; /* a failed write does not shut the socket down for the other end */
     uint64_t bytes_written;
     /* The rest is private. */
     bg_writer in, out;

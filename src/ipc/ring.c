@@ -22,7 +22,7 @@ static shared *shared_of(const bg_ring *ring)
 
 barge_status bg_ring_open(bg_ring *ring, int fd, barge_error *err)
 {
-    bg_share share = {BG_SHARE_DESCRIPTOR, fd, sizeof(shared)};
+    bg_share share = {.sharing = BG_SHARE_DESCRIPTOR, .fd = fd, .size = sizeof(shared)};
     return bg_share_open(bg_host(), &share, true, &ring->mapping, err);
 }
 
@@ -61,7 +61,7 @@ static void copy_out(const shared *from, uint64_t position, void *bytes, size_t 
 bool bg_ring_put(bg_ring *ring, uint16_t type, uint64_t id, bg_bytes payload)
 {
     shared *to = shared_of(ring);
-    bg_frame_header header = {(uint32_t)payload.size, type, .id = id};
+    bg_frame_header header = {.size = (uint32_t)payload.size, .type = type, .id = id};
     uint64_t start = ring->position, end = start + sizeof header + payload.size;
     if (!to || end - atomic_load(&to->taken) > CAPACITY)
         return false;
@@ -76,8 +76,8 @@ bool bg_ring_put(bg_ring *ring, uint16_t type, uint64_t id, bg_bytes payload)
 
 bool bg_ring_take_sleeper(bg_ring *ring)
 {
-    shared *of = shared_of(ring);
-    return atomic_load(&of->is_asleep) && atomic_exchange(&of->is_asleep, 0);
+    _Atomic uint32_t *is_asleep = &shared_of(ring)->is_asleep;
+    return atomic_load(is_asleep) && atomic_exchange(is_asleep, 0);
 }
 
 bool bg_ring_is_sealed(const bg_ring *ring)
@@ -106,7 +106,8 @@ bool bg_ring_take(bg_ring *ring, uint64_t end, bg_frame *frame)
     copy_out(from, ring->position + sizeof header, payload, header.size);
     ring->position += sizeof header + header.size;
     atomic_store_explicit(&from->taken, ring->position, memory_order_release);
-    *frame = (bg_frame){header.type, header.id, {payload, header.size}};
+    *frame = (bg_frame){
+        .type = header.type, .id = header.id, .payload = bg_bytes_at(payload, header.size)};
     return true;
 }
 

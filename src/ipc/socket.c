@@ -9,7 +9,7 @@
 
 barge_status bg_socket_address(const char *path, struct sockaddr_un *address, barge_error *err)
 {
-    *address = (struct sockaddr_un){AF_UNIX};
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     size_t size = strlen(path);
     if (!size || size >= sizeof address->sun_path)
         return bg_fail(err, BARGE_INVALID_INPUT,
@@ -21,7 +21,7 @@ barge_status bg_socket_address(const char *path, struct sockaddr_un *address, ba
 
 struct ucred bg_socket_peer(int fd)
 {
-    struct ucred peer = {0, (uid_t)-1, (gid_t)-1};
+    struct ucred peer = {.uid = (uid_t)-1, .gid = (gid_t)-1};
     socklen_t size = sizeof peer;
     getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
     return peer;
@@ -32,21 +32,17 @@ char *bg_socket_choose(const char *given)
     const char *path = given ? given : getenv("BARGE_SOCKET");
     if (given || (path && *path))
         return bg_duplicate_text(path);
-    char *own = bg_user_socket();
-    if (access(own, F_OK) == 0 || access(BG_SYSTEM_SOCKET, F_OK) != 0)
-        return own;
-    free(own);
-    return bg_duplicate_text(BG_SYSTEM_SOCKET);
+    BG_SCOPED(bg_free_at) char *own = bg_user_socket();
+    bool has_only_system = access(own, F_OK) != 0 && access(BG_SYSTEM_SOCKET, F_OK) == 0;
+    return bg_duplicate_text(has_only_system ? BG_SYSTEM_SOCKET : own);
 }
 
 /* The default folder may be in /tmp, where another user could have made it first. */
 static barge_status check_owner(const char *path, int fd, barge_error *err)
 {
-    char *own = bg_user_socket();
-    bool is_default = strcmp(path, own) == 0;
-    free(own);
+    BG_SCOPED(bg_free_at) char *own = bg_user_socket();
     uid_t owner = bg_socket_peer(fd).uid;
-    if (!is_default || owner == geteuid() || owner == 0)
+    if (strcmp(path, own) != 0 || owner == geteuid() || owner == 0)
         return BARGE_OK;
     return bg_fail(err, BARGE_DAEMON_UNAVAILABLE, "the socket %s belongs to another user, %u", path,
                    owner);

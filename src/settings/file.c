@@ -101,24 +101,22 @@ static barge_status split_line(char *line, const bg_setting **setting, char **re
                                barge_error *err)
 {
     size_t size = strcspn(line, "=#");
-    char *name = bg_duplicate(line, size);
-    bg_nearest nearest, ignored;
-    barge_status status = BARGE_OK;
+    if (line[size] != '=')
+        return bg_fail(err, BARGE_INVALID_INPUT, "%s is not NAME = VALUE", bg_quote(line).text);
+    BG_SCOPED(bg_free_at) char *name = bg_duplicate(line, size);
+    bg_nearest nearest;
     *setting = bg_setting_find(bg_trim(name), &nearest);
     *rest = line + size + 1;
-    bool is_short_peer = strncasecmp(line, "peer", 4) == 0 && bg_blank_span(line + 4) &&
-                         !*setting && strchr(line + size, ':');
-    if (line[size] != '=') {
-        status = bg_fail(err, BARGE_INVALID_INPUT, "%s is not NAME = VALUE", bg_quote(line).text);
-    } else if (is_short_peer) { /* peer NAME=HOST:PORT */
-        *setting = bg_setting_find("peer", &ignored);
+    /* The short form: peer NAME=HOST:PORT */
+    if (!*setting && strncasecmp(line, "peer", 4) == 0 && bg_blank_span(line + 4) &&
+        strchr(*rest, ':')) {
+        *setting = bg_setting_find("peer", &nearest);
         *rest = line + 4;
-    } else if (!*setting) {
-        status = bg_fail(err, BARGE_INVALID_INPUT, "unknown setting %s; did you mean %s?",
-                         bg_quote(nearest.typed).text, nearest.name);
     }
-    free(name);
-    return status;
+    if (!*setting)
+        return bg_fail(err, BARGE_INVALID_INPUT, "unknown setting %s; did you mean %s?",
+                       bg_quote(nearest.typed).text, nearest.name);
+    return BARGE_OK;
 }
 
 typedef struct file_reader {
@@ -154,27 +152,20 @@ static barge_status read_line(file_reader *reader, char *line, barge_error *err)
 barge_status bg_settings_parse(bg_bytes content, const char *path, bg_settings *settings,
                                barge_error *err)
 {
-    bg_writer text = {0};
+    BG_SCOPED(bg_writer_free) bg_writer text = {0};
     barge_status status = decode(content, &text, err);
-    if (status != BARGE_OK) {
-        bg_writer_free(&text);
+    if (status != BARGE_OK)
         return bg_explain(err, status, "%s", path);
-    }
-    char *scratch = bg_duplicate_text(path);
-    file_reader reader = {.path = path,
-                          .folder = strchr(path, '/') ? dirname(scratch) : NULL,
-                          .set_at = bg_alloc(bg_num_settings, sizeof(size_t)),
-                          .settings = settings};
+    BG_SCOPED(bg_free_at) char *scratch = bg_duplicate_text(path);
+    BG_SCOPED(bg_free_at) size_t *set_at = bg_alloc(bg_num_settings, sizeof *set_at);
+    const char *folder = strchr(path, '/') ? dirname(scratch) : NULL;
+    file_reader reader = {.path = path, .folder = folder, .set_at = set_at, .settings = settings};
     for (char *rest = (char *)text.data; rest && status == BARGE_OK;) {
         reader.line_number++;
         status = read_line(&reader, bg_trim(take_line(&rest)), err);
     }
-    if (status != BARGE_OK)
-        bg_explain(err, status, "%s:%zu", path, reader.line_number);
-    free(reader.set_at);
-    free(scratch);
-    bg_writer_free(&text);
-    return status;
+    return status == BARGE_OK ? status
+                              : bg_explain(err, status, "%s:%zu", path, reader.line_number);
 }
 
 barge_status bg_settings_read_file(const char *path, bg_settings *settings, barge_error *err)
@@ -182,7 +173,7 @@ barge_status bg_settings_read_file(const char *path, bg_settings *settings, barg
     FILE *file = fopen(path, "rbe");
     if (!file)
         return bg_fail_errno(err, "cannot read the settings file %s", path);
-    uint8_t *content = bg_alloc(MAX_FILE_SIZE + 1, 1);
+    BG_SCOPED(bg_free_at) uint8_t *content = bg_alloc(MAX_FILE_SIZE + 1, 1);
     size_t size = fread(content, 1, MAX_FILE_SIZE + 1, file);
     barge_status status;
     if (ferror(file))
@@ -191,8 +182,7 @@ barge_status bg_settings_read_file(const char *path, bg_settings *settings, barg
         status = bg_fail(err, BARGE_INVALID_INPUT, "%s is over %s, so it is no settings file", path,
                          bg_size_text(MAX_FILE_SIZE).text);
     else
-        status = bg_settings_parse((bg_bytes){.data = content, .size = size}, path, settings, err);
-    free(content);
+        status = bg_settings_parse(bg_bytes_at(content, size), path, settings, err);
     fclose(file);
     return status;
 }
@@ -200,20 +190,17 @@ barge_status bg_settings_read_file(const char *path, bg_settings *settings, barg
 /* Whether find_value would take `text` for anything but itself. */
 static bool needs_quotes(const char *text)
 {
-    char *copy = bg_duplicate_text(text);
-    bool is_cut = strchr(text, '#') || strlen(bg_trim(copy)) < strlen(text);
-    free(copy);
-    return is_cut || quotes_opening(text);
+    BG_SCOPED(bg_free_at) char *copy = bg_duplicate_text(text);
+    return strchr(text, '#') || strlen(bg_trim(copy)) < strlen(text) || quotes_opening(text);
 }
 
 void bg_settings_put(const bg_settings *settings, bg_writer *out)
 {
     for (size_t i = 0; i < bg_num_settings; i++) {
-        bg_writer value = {0};
+        BG_SCOPED(bg_writer_free) bg_writer value = {0};
         bg_setting_put(&bg_setting_table[i], settings, &value);
         const char *text = (char *)value.data;
         const char *mark = !needs_quotes(text) ? "" : strchr(text, '"') ? "'" : "\"";
         bg_put_format(out, "%s = %s%s%s\n", bg_setting_table[i].name, mark, text, mark);
-        bg_writer_free(&value);
     }
 }

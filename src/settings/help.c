@@ -139,10 +139,9 @@ static bool print_check(int argc, char **argv)
     bg_settings settings;
     if (bg_settings_load(argc, argv, &settings, NULL) != BARGE_OK)
         return false;
-    bg_writer text = {0};
+    BG_SCOPED(bg_writer_free) bg_writer text = {0};
     bg_settings_put(&settings, &text);
     fwrite(text.data, 1, text.size, stdout);
-    bg_writer_free(&text);
     bg_settings_free(&settings);
     return true;
 }

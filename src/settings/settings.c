@@ -50,10 +50,9 @@ static barge_status read_environment(bg_settings *settings, barge_error *err)
         const char *equals = strchr(*entry, '=');
         if (strncmp(*entry, VARIABLE_PREFIX, strlen(VARIABLE_PREFIX)) != 0 || !equals || !equals[1])
             continue;
-        char *value = bg_duplicate_text(*entry), *name = strsep(&value, "=");
-        barge_status status = read_variable(name, value, settings, err);
-        free(name);
-        BG_TRY(status);
+        BG_SCOPED(bg_free_at) char *name = bg_duplicate(*entry, (size_t)(equals - *entry));
+        BG_SCOPED(bg_free_at) char *value = bg_duplicate_text(equals + 1);
+        BG_TRY(read_variable(name, value, settings, err));
     }
     return BARGE_OK;
 }
@@ -91,14 +90,11 @@ static barge_status read_flags(int argc, char **argv, bg_settings *settings, bar
                            "unexpected argument %s; barged takes --config FILE and --SETTING VALUE",
                            bg_quote(argv[i]).text);
         bool is_pair = !strchr(argv[i], '=') && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0;
-        bg_writer flag = {0};
-        bg_put_format(&flag, "%s", argv[i] + 2);
-        if (is_pair)
-            bg_put_format(&flag, "=%s", argv[++i]);
-        char *value = (char *)flag.data, *name = strsep(&value, "=");
-        barge_status status = read_flag(name, value, settings, err);
-        free(name);
-        BG_TRY(status);
+        const char *given = argv[i] + 2;
+        BG_SCOPED(bg_free_at)
+        char *flag = is_pair ? bg_format("%s=%s", given, argv[++i]) : bg_duplicate_text(given);
+        char *value = flag, *name = strsep(&value, "=");
+        BG_TRY(read_flag(name, value, settings, err));
     }
     return BARGE_OK;
 }
@@ -107,36 +103,22 @@ static barge_status read_flags(int argc, char **argv, bg_settings *settings, bar
  * and again after it. */
 static barge_status find_config_file(int argc, char **argv, char **path, barge_error *err)
 {
-    bg_settings scratch;
-    bg_settings_init(&scratch);
-    barge_status status = read_flags(argc, argv, &scratch, err);
+    BG_SCOPED(bg_settings_free) bg_settings scratch = {0};
+    BG_TRY(read_flags(argc, argv, &scratch, err));
     const char *given = scratch.config_file ? scratch.config_file : getenv("BARGE_CONFIG");
     *path = bg_duplicate_text(given ? given : "");
-    bg_settings_free(&scratch);
-    return status;
-}
-
-char *bg_default_key_file(void)
-{
-    char *socket = bg_user_socket();
-    bg_writer path = {0};
-    bg_put_format(&path, "%s/key", dirname(socket));
-    free(socket);
-    return (char *)path.data;
+    return BARGE_OK;
 }
 
 /* /tmp may be in memory, where spilling would free nothing, so this is in /var/tmp. It is named for
  * the socket: no two daemons share that, and a daemon that restarts finds its files again. */
 static char *default_spill_dir(const char *socket)
 {
-    char *folder = socket[0] == '/' ? NULL : getcwd(NULL, 0);
-    bg_writer whole = {0}, path = {0};
-    bg_put_format(&whole, "%s%s%s", folder ? folder : "", folder ? "/" : "", socket);
-    bg_put_format(&path, "/var/tmp/barge-%u-%016" PRIx64, (unsigned)geteuid(),
-                  bg_checksum(whole.data, whole.size));
-    bg_writer_free(&whole);
-    free(folder);
-    return (char *)path.data;
+    BG_SCOPED(bg_free_at) char *folder = socket[0] == '/' ? NULL : getcwd(NULL, 0);
+    BG_SCOPED(bg_free_at)
+    char *whole = folder ? bg_format("%s/%s", folder, socket) : bg_duplicate_text(socket);
+    return bg_format("/var/tmp/barge-%u-%016" PRIx64, (unsigned)geteuid(),
+                     bg_checksum(whole, strlen(whole)));
 }
 
 static uint64_t default_host_memory(void)
@@ -152,11 +134,12 @@ static void work_out_defaults(bg_settings *settings)
         gethostname(host, sizeof host - 1);
         settings->name = bg_duplicate_text(*host ? host : "localhost");
     }
+    BG_SCOPED(bg_free_at) char *user_socket = bg_user_socket();
     if (!settings->socket)
-        settings->socket = bg_user_socket();
+        settings->socket = bg_duplicate_text(user_socket);
     settings->key_file_is_default = !settings->key_file;
     if (!settings->key_file)
-        settings->key_file = bg_default_key_file();
+        settings->key_file = bg_format("%s/key", dirname(user_socket));
     if (!settings->ucx_transports)
         settings->ucx_transports = bg_duplicate_text("");
     if (!settings->ucx_devices)
@@ -170,20 +153,15 @@ static void work_out_defaults(bg_settings *settings)
 
 barge_status bg_settings_load(int argc, char **argv, bg_settings *settings, barge_error *err)
 {
-    bg_settings loaded;
+    BG_SCOPED(bg_settings_free) bg_settings loaded = {0};
     bg_settings_init(&loaded);
-    barge_status status = find_config_file(argc, argv, &loaded.config_file, err);
-    if (status == BARGE_OK && *loaded.config_file)
-        status = bg_settings_read_file(loaded.config_file, &loaded, err);
-    if (status == BARGE_OK)
-        status = read_environment(&loaded, err);
-    if (status == BARGE_OK)
-        status = read_flags(argc, argv, &loaded, err);
-    if (status != BARGE_OK) {
-        bg_settings_free(&loaded);
-        return status;
-    }
+    BG_TRY(find_config_file(argc, argv, &loaded.config_file, err));
+    if (*loaded.config_file)
+        BG_TRY(bg_settings_read_file(loaded.config_file, &loaded, err));
+    BG_TRY(read_environment(&loaded, err));
+    BG_TRY(read_flags(argc, argv, &loaded, err));
     work_out_defaults(&loaded);
     *settings = loaded;
+    loaded = (bg_settings){0};
     return BARGE_OK;
 }

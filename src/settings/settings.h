@@ -65,9 +65,6 @@ typedef struct bg_settings {
 barge_status bg_settings_load(int argc, char **argv, bg_settings *settings, barge_error *err);
 void bg_settings_free(bg_settings *settings);
 
-/* Where the key is when `key_file` is not set. The caller frees it. */
-char *bg_default_key_file(void);
-
 /* Starts the line that `barged --probe-ucx` prints for `barge doctor`. The members of bg_ucx_facts
  * follow, between spaces, with the newest last. */
 #define BG_UCX_FACTS_MARK "ucx-facts "

@@ -2,7 +2,6 @@
 #ifndef BG_SETTINGS_TABLE_H
 #define BG_SETTINGS_TABLE_H
 
-#include "base/spelling.h"
 #include "base/text.h"
 #include "settings/settings.h"
 
@@ -44,7 +43,7 @@ extern const size_t bg_num_settings;
 const bg_setting *bg_setting_find(const char *name, bg_nearest *nearest);
 
 /* Sets a field from text. A relative path starts at `folder`, unless that is NULL. */
-barge_status bg_setting_set(const bg_setting *setting, const char *value, const char *folder,
+barge_status bg_setting_set(const bg_setting *setting, const char *text, const char *folder,
                             bg_settings *settings, barge_error *err);
 /* Appends a field's value, as bg_setting_set reads it. That is never empty. */
 void bg_setting_put(const bg_setting *setting, const bg_settings *settings, bg_writer *out);

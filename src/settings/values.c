@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <limits.h>
+#include <stdio.h>
 #include <strings.h>
 
 #define MAX_PEERS 65536
@@ -49,18 +50,19 @@ static barge_status check_name(const char *name, barge_error *err)
     return BARGE_OK;
 }
 
-static void set_path(char **field, const char *value, const char *folder)
+static barge_status set_path(char **field, const char *value, const char *folder, barge_error *err)
 {
-    bg_writer path = {0};
+    if (strcasecmp(value, "none") == 0)
+        return bg_fail(err, BARGE_INVALID_INPUT, "it cannot be none; the default is auto");
     const char *home = getenv("HOME");
-    if (home && strncmp(value, "~/", 2) == 0)
-        bg_put_format(&path, "%s%s", home, value + 1);
-    else if (folder && value[0] != '/')
-        bg_put_format(&path, "%s/%s", folder, value);
-    else
-        bg_put_format(&path, "%s", value);
     free(*field);
-    *field = (char *)path.data;
+    if (home && strncmp(value, "~/", 2) == 0)
+        *field = bg_format("%s%s", home, value + 1);
+    else if (folder && value[0] != '/')
+        *field = bg_format("%s/%s", folder, value);
+    else
+        *field = bg_duplicate_text(value);
+    return BARGE_OK;
 }
 
 static barge_status add_peer(bg_settings *settings, char *entry, barge_error *err)
@@ -225,10 +227,13 @@ static bool set_to_nothing(const bg_setting *setting, const char *value, bg_sett
     return true;
 }
 
-/* It may cut `value` up. */
-static barge_status set_field(const bg_setting *setting, char *value, const char *folder,
-                              bg_settings *settings, barge_error *err)
+barge_status bg_setting_set(const bg_setting *setting, const char *text, const char *folder,
+                            bg_settings *settings, barge_error *err)
 {
+    BG_SCOPED(bg_free_at) char *scratch = bg_duplicate_text(text);
+    /* A name or a path may start or end with a space, but around a number one means nothing. */
+    bool is_literal = setting->kind == BG_SETTING_NAME || setting->kind == BG_SETTING_PATH;
+    char *value = is_literal ? scratch : bg_trim(scratch);
     void *field = (char *)settings + setting->offset;
     bg_address address;
     if (set_to_nothing(setting, value, settings))
@@ -245,10 +250,7 @@ static barge_status set_field(const bg_setting *setting, char *value, const char
     case BG_SETTING_TEXT:
         break;
     case BG_SETTING_PATH:
-        if (strcasecmp(value, "none") == 0)
-            return bg_fail(err, BARGE_INVALID_INPUT, "it cannot be none; the default is auto");
-        set_path(field, value, folder);
-        return BARGE_OK;
+        return set_path(field, value, folder, err);
     case BG_SETTING_PEERS:
         return add_peers(settings, value, err);
     case BG_SETTING_PORTS:
@@ -268,18 +270,6 @@ static barge_status set_field(const bg_setting *setting, char *value, const char
     }
     replace_text(field, value);
     return BARGE_OK;
-}
-
-barge_status bg_setting_set(const bg_setting *setting, const char *value, const char *folder,
-                            bg_settings *settings, barge_error *err)
-{
-    char *scratch = bg_duplicate_text(value);
-    /* A name or a path may start or end with a space, but around a number one means nothing. */
-    bool is_literal = setting->kind == BG_SETTING_NAME || setting->kind == BG_SETTING_PATH;
-    barge_status status =
-        set_field(setting, is_literal ? scratch : bg_trim(scratch), folder, settings, err);
-    free(scratch);
-    return status;
 }
 
 static void put_choice(const char *choices, int index, bg_writer *out)

@@ -178,9 +178,9 @@ uint64_t bg_peer_offer_cost(const bg_peer_offer *offer)
            offer->header.manifest.size + offer->body.size;
 }
 
-void bg_peer_card_encode(bg_writer *writer, const char *address, const char *name)
+char *bg_peer_card_encode(const char *address, const char *name)
 {
-    bg_put_format(writer, "%s\n%s\n", address, name);
+    return bg_format("%s\n%s\n", address, name);
 }
 
 const char *bg_peer_card_split(char *card)

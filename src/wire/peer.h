@@ -180,9 +180,10 @@ typedef struct bg_peer_chunk_header {
     uint64_t number, checksum;
 } bg_peer_chunk_header;
 
-/* A card is a daemon's file in peer_dir. Splitting cuts `card` down to the address, and returns
- * the name, which lies in the same buffer. It returns NULL for text that is not a card. */
-void bg_peer_card_encode(bg_writer *writer, const char *address, const char *name);
+/* A card is a daemon's file in peer_dir. The caller frees one that it encodes. Splitting cuts
+ * `card` down to the address, and returns the name, in the same buffer, or NULL if it is not a
+ * card. */
+char *bg_peer_card_encode(const char *address, const char *name);
 const char *bg_peer_card_split(char *card);
 
 #endif

@@ -72,7 +72,9 @@ static void settle(bg_framer *client)
 static void play(bg_framer *client, bg_framer *holder, bg_reader *in)
 {
     uint8_t type = bg_get_u8(in), id = bg_get_u8(in);
-    bg_bytes payload = bg_get_raw(in, bg_get_u16(in));
+    uint16_t size;
+    bg_get_into(in, &size, sizeof size);
+    bg_bytes payload = bg_get_raw(in, size);
     /* A new peer would be dialled, at whatever address the input holds. */
     if (in->failed || type == BG_MESSAGE_ADD_PEER)
         return;
@@ -119,7 +121,7 @@ static void add_request(bg_writer *seed, bg_message type, uint8_t id, bg_argumen
     bg_code_arguments((bg_codec){.out = &payload}, type, &args);
     bg_put_u8(seed, type);
     bg_put_u8(seed, id);
-    bg_put_u16(seed, (uint16_t)payload.size);
+    bg_put_raw(seed, &(uint16_t){(uint16_t)payload.size}, sizeof(uint16_t));
     bg_put_raw(seed, payload.data, payload.size);
     bg_writer_free(&payload);
 }

@@ -1,8 +1,9 @@
-#include "net/link/directory.h"
-
+/* A shared folder in which each daemon keeps a card: a file with its address and its name. It is
+ * polled, because network file systems send no notice of another node's changes. */
 #include "base/checksum.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "net/link/peer.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -22,8 +23,7 @@
 struct bg_directory {
     bg_self *self;
     bg_peers *peers;
-    char *folder;
-    bg_writer own_path, own_card;
+    char *folder, *own_path, *own_card;
     bg_timer timer;
     bg_time pause;
     bg_job job;
@@ -35,34 +35,17 @@ struct bg_directory {
     bg_writer cards; /* texts */
 };
 
-/* Gives "" for anything that is not a small file. */
-static void read_card(int folder, const char *name, char card[MAX_CARD + 1])
-{
-    int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
-    ssize_t size = fd < 0 ? 0 : read(fd, card, MAX_CARD + 1);
-    card[size > 0 && size <= MAX_CARD ? size : 0] = 0;
-    if (fd >= 0)
-        close(fd);
-}
-
 static barge_status announce(const bg_directory *directory, barge_error *err)
 {
     BG_TRY(bg_make_folder(directory->folder, err));
-    const char *path = (const char *)directory->own_path.data;
-    bg_writer name = {0};
-    bg_put_format(&name, "%s.XXXXXX", path);
-    char *draft = (char *)name.data;
-    bg_bytes card = bg_written(&directory->own_card);
-    int fd = mkostemp(draft, O_CLOEXEC);
-    barge_status status = BARGE_OK;
-    if (fd < 0 || write(fd, card.data, card.size) != (ssize_t)card.size || fchmod(fd, 0644) != 0 ||
-        fsync(fd) != 0 || rename(draft, path) != 0)
-        status = bg_fail_errno(err, "cannot write to peer_dir %s", directory->folder);
+    BG_SCOPED(bg_free_at) char *draft = bg_format("%s.XXXXXX", directory->own_path);
+    BG_SCOPED(bg_close_at) int fd = mkostemp(draft, O_CLOEXEC);
+    if (fd >= 0 && dprintf(fd, "%s", directory->own_card) > 0 && fchmod(fd, 0644) == 0 &&
+        fsync(fd) == 0 && rename(draft, directory->own_path) == 0)
+        return BARGE_OK;
+    barge_status status = bg_fail_errno(err, "cannot write to peer_dir %s", directory->folder);
     if (fd >= 0)
-        close(fd);
-    if (fd >= 0 && status != BARGE_OK)
         unlink(draft);
-    bg_writer_free(&name);
     return status;
 }
 
@@ -74,7 +57,7 @@ static void read_cards(bg_directory *directory, DIR *folder)
         if (!suffix || strcmp(suffix, SUFFIX) != 0)
             continue;
         char card[MAX_CARD + 1];
-        read_card(dirfd(folder), entry->d_name, card);
+        bg_read_small_file(dirfd(folder), entry->d_name, card, sizeof card);
         bg_put_text(&directory->cards, card);
         count++;
     }
@@ -84,7 +67,7 @@ static void read_cards(bg_directory *directory, DIR *folder)
 static void scan(bg_job *job)
 {
     bg_directory *directory = BG_CONTAINER(job, bg_directory, job);
-    if (access((const char *)directory->own_path.data, F_OK) != 0)
+    if (access(directory->own_path, F_OK) != 0)
         announce(directory, NULL);
     DIR *folder = opendir(directory->folder);
     struct stat facts;
@@ -133,19 +116,18 @@ static void heed_cards(bg_directory *directory)
 static void retract(bg_job *job)
 {
     bg_directory *directory = BG_CONTAINER(job, bg_directory, job);
-    const char *path = (const char *)directory->own_path.data;
     char card[MAX_CARD + 1];
-    read_card(AT_FDCWD, path, card);
-    if (strcmp(card, (const char *)directory->own_card.data) == 0)
-        unlink(path);
+    bg_read_small_file(AT_FDCWD, directory->own_path, card, sizeof card);
+    if (strcmp(card, directory->own_card) == 0)
+        unlink(directory->own_path);
 }
 
 static void free_directory(bg_job *job)
 {
     bg_directory *directory = BG_CONTAINER(job, bg_directory, job);
     bg_self_release(directory->self);
-    bg_writer_free(&directory->own_path);
-    bg_writer_free(&directory->own_card);
+    free(directory->own_path);
+    free(directory->own_card);
     free(directory->folder);
     free(directory);
 }
@@ -183,10 +165,10 @@ barge_status bg_directory_open(bg_peers *peers, const char *folder, const bg_add
         .self = self, .peers = peers, .folder = bg_duplicate_text(folder), .pause = FIRST_PAUSE};
     self->num_references++;
     /* The file is named by a hash, because a daemon's name may hold slashes and dots. */
-    bg_put_format(&directory->own_path, "%s/%016" PRIx64 SUFFIX, folder,
-                  bg_checksum(self->name, strlen(self->name)));
+    directory->own_path =
+        bg_format("%s/%016" PRIx64 SUFFIX, folder, bg_checksum(self->name, strlen(self->name)));
     char address[BG_ADDRESS_TEXT_SIZE];
-    bg_peer_card_encode(&directory->own_card, bg_address_text(own, address), self->name);
+    directory->own_card = bg_peer_card_encode(bg_address_text(own, address), self->name);
     barge_status status = announce(directory, err);
     if (status != BARGE_OK) {
         free_directory(&directory->job);

@@ -1,7 +1,7 @@
-#include "net/link/hello.h"
-
+/* Decides whether a connection that has shown the key becomes the link to a peer. */
 #include "base/log.h"
 #include "base/text.h"
+#include "net/link/peer.h"
 
 #define STRANGER_WARNING_INTERVAL (10 * BG_SECOND)
 

@@ -7,6 +7,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <openssl/crypto.h>
 #include <stdio.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -55,19 +56,14 @@ barge_status bg_key_file_create(const char *path, bg_key_overwrite overwrite, ba
     if (overwrite == BG_KEY_KEEP_EXISTING && access(path, F_OK) == 0)
         return BARGE_OK;
     BG_TRY(bg_make_folder_of(path, err));
-    bg_writer name = {0};
-    bg_put_format(&name, "%s.XXXXXX", path);
-    char *draft = (char *)name.data;
-    int fd = mkostemp(draft, O_CLOEXEC);
-    barge_status status = fd < 0 ? bg_fail_errno(err, "cannot create the key file %s", path)
-                                 : write_new_key(fd, path, err);
+    BG_SCOPED(bg_free_at) char *draft = bg_format("%s.XXXXXX", path);
+    BG_SCOPED(bg_close_at) int fd = mkostemp(draft, O_CLOEXEC);
+    if (fd < 0)
+        return bg_fail_errno(err, "cannot create the key file %s", path);
+    barge_status status = write_new_key(fd, path, err);
     if (status == BARGE_OK)
         status = publish(draft, path, overwrite, err);
-    if (fd >= 0) {
-        close(fd);
-        unlink(draft);
-    }
-    bg_writer_free(&name);
+    unlink(draft);
     return status;
 }
 
@@ -89,10 +85,9 @@ static bool decode(bg_bytes digits, uint8_t key[BG_KEY_SIZE])
     if (digits.size != BG_KEY_TEXT_SIZE - 1)
         return false;
     for (size_t i = 0; i < digits.size; i++) {
-        int digit = digits.data[i];
-        if (!isxdigit(digit))
+        int value = OPENSSL_hexchar2int(digits.data[i]);
+        if (value < 0)
             return false;
-        int value = isdigit(digit) ? digit - '0' : tolower(digit) - 'a' + 10;
         key[i / 2] = (uint8_t)(key[i / 2] << 4 | value);
     }
     return true;
@@ -157,8 +152,16 @@ static barge_status check_access(int fd, const char *path, barge_error *err)
     return BARGE_OK;
 }
 
-static barge_status read_keys(int fd, const char *path, bg_cluster_keys *keys, barge_error *err)
+barge_status bg_cluster_keys_load(const char *path, bg_cluster_keys *keys, barge_error *err)
 {
+    BG_SCOPED(bg_close_at) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0 && errno == ENOENT)
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "the key file %s does not exist; make it with `barge keygen`, or copy it "
+                       "from another node",
+                       path);
+    if (fd < 0)
+        return bg_fail_errno(err, "cannot open the key file %s", path);
     BG_TRY(check_access(fd, path, err));
     uint8_t text[MAX_FILE_SIZE + 1];
     size_t size = 0;
@@ -172,19 +175,4 @@ static barge_status read_keys(int fd, const char *path, bg_cluster_keys *keys, b
                               : bg_cluster_keys_parse(bg_bytes_at(text, size), keys, err);
     explicit_bzero(text, size);
     return status == BARGE_OK ? status : bg_explain(err, status, "the key file %s", path);
-}
-
-barge_status bg_cluster_keys_load(const char *path, bg_cluster_keys *keys, barge_error *err)
-{
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0 && errno == ENOENT)
-        return bg_fail(err, BARGE_INVALID_INPUT,
-                       "the key file %s does not exist; make it with `barge keygen`, or copy it "
-                       "from another node",
-                       path);
-    if (fd < 0)
-        return bg_fail_errno(err, "cannot open the key file %s", path);
-    barge_status status = read_keys(fd, path, keys, err);
-    close(fd);
-    return status;
 }

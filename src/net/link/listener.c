@@ -1,8 +1,8 @@
-#include "net/link/listener.h"
-
+/* Accepts connections, and bounds what strangers can cost. */
 #include "base/log.h"
+#include "base/paths.h"
 #include "net/link/descriptors.h"
-#include "net/link/hello.h"
+#include "net/link/peer.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -81,8 +81,7 @@ barge_status bg_peer_listener_open(bg_peers *peers, struct sockaddr_storage *add
     int fd = socket(address->ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     barge_status status = listen_on(fd, address, err);
     if (status != BARGE_OK) {
-        if (fd >= 0)
-            close(fd);
+        bg_close_at(&fd);
         return status;
     }
     bg_peer_listener *listener = *opened = BG_NEW(bg_peer_listener);

@@ -1,12 +1,11 @@
 #include "net/link/peer.h"
 
 #include "base/log.h"
+#include "base/paths.h"
 #include "base/text.h"
 
 #include <errno.h>
-#include <netdb.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #define FIRST_BACKOFF (10 * BG_MILLISECOND)
 #define LONGEST_BACKOFF (2 * BG_SECOND)
@@ -142,12 +141,11 @@ static void connect_to(bg_peer *peer, const struct addrinfo *all)
     int fd = socket(to->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd >= 0 && (connect(fd, to->ai_addr, to->ai_addrlen) == 0 || errno == EINPROGRESS)) {
         SSL *ssl = bg_tls_dial(&peers->tls, peer->key_attempt);
-        peer->dialling = bg_peer_link_open(peers->self, fd, ssl, peers->events->dialling, peer);
+        peer->dialling = bg_peer_link_open(peers->self, fd, ssl, &bg_hello_as_dialler, peer);
         return;
     }
     dial_failed(peer, strerror(errno));
-    if (fd >= 0)
-        close(fd);
+    bg_close_at(&fd);
 }
 
 static void on_looked_up(uv_getaddrinfo_t *request, int status, struct addrinfo *all)

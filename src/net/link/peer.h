@@ -1,4 +1,5 @@
-/* The table of peers, and dialling them. Every call and callback is on the loop's thread. */
+/* The table of peers, and how they get into it: peer.c dials them, listener.c accepts them, hello.c
+ * greets them, and directory.c finds them. Every call and callback is on the loop's thread. */
 #ifndef BG_NET_LINK_PEER_H
 #define BG_NET_LINK_PEER_H
 
@@ -6,6 +7,8 @@
 #include "net/link/link.h"
 
 typedef struct bg_peers bg_peers;
+typedef struct bg_peer_listener bg_peer_listener;
+typedef struct bg_directory bg_directory;
 
 /* A peer that is removed is only unlisted: it may dial in again, and what it has delivered must
  * still be known then. */
@@ -43,8 +46,6 @@ typedef struct bg_peers_events {
     void (*free)(bg_peer *peer);
     /* The owner takes `peer->link` over, and calls bg_peer_unlinked when that has ended. */
     void (*linked)(bg_peer *peer, const bg_peer_hello *hello);
-    /* For a link that is being dialled, whose owner is the peer. */
-    const bg_peer_link_events *dialling;
 } bg_peers_events;
 
 /* Its owner fills the first group, and zeroes the rest. */
@@ -79,6 +80,22 @@ void bg_peer_hurry(bg_peer *peer);
 void bg_peer_remove(bg_peer *peer);
 /* Frees it later, if it was only ever a name that transfers waited for. */
 void bg_peer_tidy(bg_peer *peer);
+
+/* Binds `address`, and writes into it the port that it got. `peers` lasts until it is closed. */
+barge_status bg_peer_listener_open(bg_peers *peers, struct sockaddr_storage *address,
+                                   bg_peer_listener **opened, barge_error *err);
+/* Accepts NULL. */
+void bg_peer_listener_close(bg_peer_listener *listener);
+
+/* Writes this daemon's card, which blocks, and from then on adds the others' to `peers`. */
+barge_status bg_directory_open(bg_peers *peers, const char *folder, const bg_address *own,
+                               bg_directory **opened, barge_error *err);
+/* Once the daemon is stopping: removes the card, and frees the directory later. Accepts NULL. */
+void bg_directory_close(bg_directory *directory);
+
+/* In hello.c: for a link that this daemon dials, whose owner is the bg_peer, and for one that it
+ * has accepted, whose owner is the bg_peers. */
+extern const bg_peer_link_events bg_hello_as_dialler, bg_hello_as_listener;
 
 /* What became of a link. The first calls the table's owner. */
 void bg_peer_linked(bg_peer *peer, bg_peer_link *link, const bg_peer_hello *hello);

@@ -1,9 +1,9 @@
 #include "net/transfer/net.h"
 
 #include "base/checksum.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "net/transfer/session.h"
-#include "net/ucx/exports.h"
 
 #include <fcntl.h>
 #include <sys/random.h>
@@ -16,11 +16,8 @@
 static uint64_t identify_host(void)
 {
     char id[64];
-    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    ssize_t size = fd < 0 ? 0 : read(fd, id, sizeof id);
-    if (fd >= 0)
-        close(fd);
-    return size > 0 ? bg_checksum(id, (size_t)size) : 0;
+    bg_read_small_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", id, sizeof id);
+    return id[0] ? bg_checksum(id, strlen(id)) : 0;
 }
 
 static const char *or_empty(const char *text)

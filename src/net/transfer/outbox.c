@@ -211,12 +211,11 @@ void bg_outbox_link_up(bg_sending *sending, bg_outbox *outbox)
 {
     sending->outbox = outbox;
     outbox->sending = sending;
-    bg_writer ids = {0};
+    BG_SCOPED(bg_writer_free) bg_writer ids = {0};
     BG_LIST_EACH (outgoing, &outbox->transfers, bg_outgoing, in_outbox)
         if (outgoing->is_known)
             bg_put_u64(&ids, outgoing->id);
     BG_LINK_SEND(sending->link, BG_PEER_RESUME, .ids = bg_written(&ids));
-    bg_writer_free(&ids);
     bg_sequences_offer_soon(outbox);
 }
 

@@ -52,7 +52,7 @@ struct bg_transfer_state {
     uint64_t id;
     uint32_t round;
     bool is_known; /* the receiver may keep a record of `id` */
-    uint64_t doubt; /* the receiver that may hold it after an earlier try, or 0 */
+    uint64_t doubt; /* the receiver's incarnation, if an earlier try may have delivered it; or 0 */
 
     /* From a send until its `done`. */
     struct bg_out_sequence *sequence;
@@ -79,7 +79,7 @@ struct bg_transfer_state {
 
 /* See bg_transfer_send. */
 void bg_outbox_send(bg_outbox *outbox, bg_transfer *transfer);
-/* Hearing may call the net's owner. */
+/* A message from the receiver. This may call a transfer's `pin` or `unpin`. */
 void bg_outbox_heard(bg_sending *sending, const bg_peer_message *message);
 void bg_outbox_link_up(bg_sending *sending, bg_outbox *outbox);
 void bg_outbox_link_down(bg_sending *sending);

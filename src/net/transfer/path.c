@@ -2,7 +2,6 @@
  * would otherwise copy each segment on its own thread, slowly and silently. */
 #include "base/text.h"
 #include "net/transfer/inbox.h"
-#include "net/ucx/imports.h"
 
 #include <stdio.h>
 

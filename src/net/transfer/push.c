@@ -1,7 +1,6 @@
 /* Gives a receiver the chunks that it pulls. Each pull is answered once, by its bytes or a SKIP. */
 #include "base/checksum.h"
 #include "net/transfer/outbox.h"
-#include "net/ucx/exports.h"
 
 typedef struct outgoing_chunk {
     bg_outgoing *outgoing;

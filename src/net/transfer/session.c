@@ -1,9 +1,5 @@
 #include "net/transfer/session.h"
 
-#include "net/link/hello.h"
-#include "net/ucx/exports.h"
-#include "net/ucx/imports.h"
-
 static bool has_work(const bg_carrier *carrier, bg_carrier_work work)
 {
     const bg_peer_session *session = carrier->link->owner;
@@ -25,14 +21,6 @@ static bool has_work(const bg_carrier *carrier, bg_carrier_work work)
 static void wake(bg_carrier *carrier)
 {
     bg_pull_soon(&BG_CONTAINER(carrier, bg_peer_session, carrier)->receiving);
-}
-
-/* A body on a newer link to the same peer may have waited for this; see path.c. */
-static void on_channel_closed(bg_carrier *carrier)
-{
-    bg_imports_close_if_over(carrier);
-    if (carrier->peer->link)
-        bg_pull_soon(&bg_peer_session_of(carrier->peer)->receiving);
 }
 
 static void on_message(bg_peer_link *link, const bg_peer_message *message)
@@ -130,14 +118,11 @@ static void free_peer(bg_peer *peer)
 
 void bg_peer_sessions_connect(bg_net *net)
 {
-    static const bg_peers_events events = {.make = make_peer,
-                                           .free = free_peer,
-                                           .linked = on_linked,
-                                           .dialling = &bg_hello_as_dialler};
+    static const bg_peers_events events = {
+        .make = make_peer, .free = free_peer, .linked = on_linked};
     net->peers.events = &events;
     net->peers.ucx_terms = bg_ucx_terms(net->carriers.ucx);
     net->carriers.has = has_work;
     net->carriers.wake = wake;
-    net->carriers.closed = on_channel_closed;
     net->outbound = net->inbound = (bg_staging){.self = &net->self, .ucx = net->carriers.ucx};
 }

@@ -3,8 +3,6 @@
 #ifndef BG_NET_TRANSFER_SESSION_H
 #define BG_NET_TRANSFER_SESSION_H
 
-#include "net/link/directory.h"
-#include "net/link/listener.h"
 #include "net/transfer/inbox.h"
 #include "net/transfer/outbox.h"
 

@@ -131,7 +131,11 @@ static void on_closed(void *owner)
     carrier->num_channels--;
     carrier->history->num_channels--;
     carrier->all->num_channels--;
-    carrier->all->closed(carrier);
+    bg_imports_close_if_over(carrier);
+    /* A body on a newer link to the same peer may have waited for this; see path.c. */
+    BG_LIST_EACH (other, &carrier->all->linked, bg_carrier, in_linked)
+        if (other->peer == carrier->peer)
+            carrier->all->wake(other);
     bg_peer_link_release(carrier->link);
 }
 

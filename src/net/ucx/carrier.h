@@ -1,7 +1,7 @@
 /* What carries a link's chunks: a UCX channel that the two ends open when a body first needs it and
  * close when it idles, or else the link itself. carrier.c follows one channel's life, turns.c
- * shares out max_channels, and fallback.c reports slow paths. Every call and callback is on the
- * loop's thread. */
+ * shares out max_channels, fallback.c reports slow paths, and exports.c and imports.c keep the
+ * slabs that cuda_ipc needs open. Every call and callback is on the loop's thread. */
 #ifndef BG_NET_UCX_CARRIER_H
 #define BG_NET_UCX_CARRIER_H
 
@@ -27,7 +27,6 @@ typedef struct bg_carriers {
     size_t max_channels;
     bool (*has)(const bg_carrier *carrier, bg_carrier_work work);
     void (*wake)(bg_carrier *carrier); /* a body that had to wait may be able to go on */
-    void (*closed)(bg_carrier *carrier); /* one of its channels has been freed */
 
     size_t num_channels; /* here and below, this counts those that are still closing */
     bg_list linked, holding, waiting; /* carriers: all; those with a channel; those that want one */
@@ -69,7 +68,7 @@ struct bg_carrier {
     bool is_encrypted; /* either end has `encrypt` set */
     bool is_peer_busy; /* as its last heartbeat said */
     size_t num_channels;
-    bg_list exports, imports; /* see exports.h and imports.h */
+    bg_list exports, imports; /* this daemon's slabs that the peer knows, and the reverse */
     uint64_t last_export;
 
     /* This starts afresh each time that a channel closes. */
@@ -114,6 +113,22 @@ bg_peer_end bg_carrier_end(const bg_carrier *carrier, const bg_mapping *slab);
 void bg_fallback_note(bg_carrier *carrier, bg_fallback_kind kind, const char *why);
 /* The gravest, or "". It lasts until the loop next runs. */
 const char *bg_fallback_cause(const bg_ucx_history *history);
+
+/* The number by which the peer knows `slab` until it is forgotten. */
+uint64_t bg_export_id(bg_carrier *carrier, const bg_mapping *slab);
+void bg_exports_heard(bg_carrier *carrier, const bg_peer_message *message);
+void bg_exports_link_down(bg_carrier *carrier);
+/* See bg_net_forget_slab. */
+bool bg_exports_forget(bg_carriers *all, const bg_mapping *slab, void (*done)(void *arg),
+                       void *arg);
+
+/* How opening the peer's slab on `device` went, which lasts until the loop next runs. NULL while
+ * that is under way, at whose end the carrier's `wake` is called. The channel must be ready. */
+const barge_error *bg_import_open(bg_carrier *carrier, uint64_t id, bg_device *device);
+bool bg_imports_are_opening(const bg_carrier *carrier);
+void bg_imports_heard(bg_carrier *carrier, const bg_peer_message *message);
+/* Closes the peer's slabs, if the link has ended and so have its channels. */
+void bg_imports_close_if_over(bg_carrier *carrier);
 
 /* For turns.c. The first two end a wait. The third takes a yielding channel a step further. */
 void bg_carrier_open(bg_carrier *carrier);

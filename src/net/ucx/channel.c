@@ -1,14 +1,14 @@
 #include "net/ucx/channel_thread.h"
 
+#include "base/paths.h"
+
 #include <errno.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 static void free_channel(uv_handle_t *news)
 {
     bg_ucx_channel *channel = news->data;
-    if (channel->bell >= 0)
-        close(channel->bell);
+    bg_close_at(&channel->bell);
     bg_ucx_return(channel->ucx);
     pthread_mutex_destroy(&channel->lock);
     free((void *)channel->shared.own_address.data);

@@ -1,11 +1,12 @@
 #include "net/ucx/devices.h"
 
-#include "base/bytes.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "net/link/address.h"
 
+#include <fcntl.h>
 #include <glob.h>
 #include <ifaddrs.h>
 #include <limits.h>
@@ -32,6 +33,11 @@ typedef struct nic_list {
     nic *all;
     size_t count, capacity;
 } nic_list;
+
+static void free_nics(nic_list *nics)
+{
+    free(nics->all);
+}
 
 /* An interface is met once for each of its addresses. */
 static nic *entry_for(nic_list *nics, const char *name)
@@ -82,16 +88,6 @@ static barge_status find_interfaces(const struct sockaddr_storage *listen, nic_l
     return BARGE_OK;
 }
 
-static bool is_active(const char *state_file)
-{
-    char state[16] = "";
-    FILE *file = fopen(state_file, "re");
-    bool is_read = file && fgets(state, sizeof state, file);
-    if (file)
-        fclose(file);
-    return is_read && strncmp(state, "4:", 2) == 0;
-}
-
 /* Whether `device` has that link, and its target ends with `ending`. */
 static bool has_link(const char *folder, const char *device, const char *link, const char *ending)
 {
@@ -108,7 +104,7 @@ static void find_rdma_ports(const char *folder, nic_list *nics)
     glob_t found = {0};
     glob(pattern, 0, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
-        char device[64], port[4], name[BG_DEVICE_NAME_SIZE];
+        char device[64], port[4], name[BG_DEVICE_NAME_SIZE], state[64];
         if (sscanf(found.gl_pathv[i] + strlen(folder), "/%63[^/]/ports/%3[0-9]", device, port) != 2)
             continue;
         snprintf(name, sizeof name, "%s:%s", device, port);
@@ -116,7 +112,8 @@ static void find_rdma_ports(const char *folder, nic_list *nics)
         made->is_rdma = true;
         made->is_virtual_function = has_link(folder, device, "physfn", "");
         made->is_efa = has_link(folder, device, "driver", "/efa");
-        made->is_active = is_active(found.gl_pathv[i]);
+        bg_read_small_file(AT_FDCWD, found.gl_pathv[i], state, sizeof state);
+        made->is_active = strncmp(state, "4:", 2) == 0;
         made->is_default = !made->is_efa && made->is_active;
     }
     globfree(&found);
@@ -124,25 +121,22 @@ static void find_rdma_ports(const char *folder, nic_list *nics)
 
 size_t bg_count_rdma_ports(const char *rdma_folder)
 {
-    nic_list nics = {0};
+    BG_SCOPED(free_nics) nic_list nics = {0};
     find_rdma_ports(rdma_folder, &nics);
     size_t count = 0;
     for (size_t i = 0; i < nics.count; i++)
         count += nics.all[i].is_default;
-    free(nics.all);
     return count;
 }
 
 static barge_status refuse_name(const nic_list *nics, const char *name, barge_error *err)
 {
-    bg_writer known = {0};
+    BG_SCOPED(bg_writer_free) bg_writer known = {0};
     for (size_t i = 0; i < nics->count; i++)
         bg_put_format(&known, "%s%s", i ? ", " : "", nics->all[i].name);
-    bg_error_set(err, BARGE_INVALID_INPUT,
-                 "ucx_devices, or else UCX_NET_DEVICES, names %s, but this node has only %s",
-                 bg_quote(name).text, known.data);
-    bg_writer_free(&known);
-    return BARGE_INVALID_INPUT;
+    return bg_fail(err, BARGE_INVALID_INPUT,
+                   "ucx_devices, or else UCX_NET_DEVICES, names %s, but this node has only %s",
+                   bg_quote(name).text, known.data);
 }
 
 /* As for UCX, a device's name stands for all its ports. */
@@ -172,13 +166,10 @@ static barge_status mark_names(nic_list *nics, const char *wanted, barge_error *
     if (strcmp(wanted, "all") == 0)
         return BARGE_OK;
     bool is_excluded = wanted[0] == '^';
-    char *names = bg_duplicate_text(wanted + is_excluded), *rest;
-    barge_status status = BARGE_OK;
-    for (char *name = strtok_r(names, ", ", &rest); name && status == BARGE_OK;
-         name = strtok_r(NULL, ", ", &rest))
-        status = mark_name(nics, name, is_excluded, err);
-    free(names);
-    return status;
+    BG_SCOPED(bg_free_at) char *names = bg_duplicate_text(wanted + is_excluded);
+    for (char *name, *rest = names; (name = strtok_r(rest, ", ", &rest));)
+        BG_TRY(mark_name(nics, name, is_excluded, err));
+    return BARGE_OK;
 }
 
 static size_t count_named(const nic_list *nics, bool is_rdma)
@@ -241,8 +232,7 @@ static barge_status write_list(const nic_list *nics, bg_ucx_devices *chosen, bar
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "ucx_devices leaves %zu devices, and UCX takes from 1 to %d",
                        num_interfaces + num_ports, BG_MAX_UCX_DEVICES);
-    *chosen = (bg_ucx_devices){
-        .num_interfaces = num_interfaces, .num_rdma_ports = num_ports, .why_no_rdma = ""};
+    *chosen = (bg_ucx_devices){.num_interfaces = num_interfaces, .num_rdma_ports = num_ports};
     for (size_t i = 0; i < nics->count; i++)
         if (nics->all[i].is_named)
             used += (size_t)snprintf(chosen->list + used, sizeof chosen->list - used, "%s%s",
@@ -254,17 +244,12 @@ barge_status bg_ucx_devices_choose(const struct sockaddr_storage *listen, const 
                                    const char *rdma_folder, bg_ucx_devices *chosen,
                                    barge_error *err)
 {
-    nic_list nics = {0};
-    barge_status status = find_interfaces(listen, &nics, err);
+    BG_SCOPED(free_nics) nic_list nics = {0};
+    BG_TRY(find_interfaces(listen, &nics, err));
     find_rdma_ports(rdma_folder, &nics);
-    if (status == BARGE_OK)
-        status = mark_names(&nics, wanted, err);
-    if (status == BARGE_OK) {
-        complete_names(&nics, bg_is_loopback(listen));
-        status = write_list(&nics, chosen, err);
-    }
-    if (status == BARGE_OK && !bg_is_loopback(listen))
-        chosen->why_no_rdma = why_no_rdma(&nics);
-    free(nics.all);
-    return status;
+    BG_TRY(mark_names(&nics, wanted, err));
+    complete_names(&nics, bg_is_loopback(listen));
+    BG_TRY(write_list(&nics, chosen, err));
+    chosen->why_no_rdma = bg_is_loopback(listen) ? "" : why_no_rdma(&nics);
+    return BARGE_OK;
 }

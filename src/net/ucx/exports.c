@@ -1,4 +1,7 @@
-#include "net/ucx/exports.h"
+/* This daemon's slabs that peers open for cuda_ipc, and the end of any slab's use by UCX. Freeing
+ * cudaMalloc memory that another process has open is undefined, and gives none of it back, so such
+ * a slab is forgotten only once each peer has closed it or lost its link. */
+#include "net/ucx/carrier.h"
 
 typedef struct forgetting {
     bg_carriers *all;

@@ -1,4 +1,7 @@
-#include "net/ucx/imports.h"
+/* A peer's slabs that this daemon has open for cuda_ipc. Opening one proves that UCX can: where it
+ * cannot, it silently copies through the host. The driver counts the opens of a handle, so while a
+ * slab is open here, UCX's own open and close of it map and unmap nothing. */
+#include "net/ucx/carrier.h"
 
 _Static_assert(BG_PEER_IPC_HANDLE_SIZE == BG_IPC_HANDLE_SIZE, "SHARE carries one handle");
 

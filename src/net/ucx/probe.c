@@ -41,13 +41,6 @@ static void add_transport(bg_ucx_facts *facts, const char *name)
                  used ? "," : "", UCT_TL_NAME_MAX, name);
 }
 
-static void note_rdma_device(bg_ucx_facts *facts, const uct_md_attr_t *abilities)
-{
-    facts->has_rdma = true;
-    facts->has_peermem |= (abilities->cap.reg_mem_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
-    facts->has_dma_buf |= (abilities->cap.flags & UCT_MD_FLAG_REG_DMABUF) != 0;
-}
-
 static void survey_domain(bg_ucx_facts *facts, uct_md_h domain)
 {
     uct_md_attr_t abilities;
@@ -58,12 +51,14 @@ static void survey_domain(bg_ucx_facts *facts, uct_md_h domain)
         return;
     for (unsigned i = 0; i < count; i++) {
         const char *name = resources[i].tl_name;
-        bool is_rdma = strncmp(name, "rc_", 3) == 0;
         add_transport(facts, name);
         facts->has_cuda |= strcmp(name, "cuda_copy") == 0;
         facts->has_cuda_ipc |= strcmp(name, "cuda_ipc") == 0;
-        if (is_rdma)
-            note_rdma_device(facts, &abilities);
+        if (strncmp(name, "rc_", 3) != 0)
+            continue;
+        facts->has_rdma = true;
+        facts->has_peermem |= (abilities.cap.reg_mem_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
+        facts->has_dma_buf |= (abilities.cap.flags & UCT_MD_FLAG_REG_DMABUF) != 0;
     }
     uct_release_tl_resource_list(resources);
 }
@@ -114,19 +109,16 @@ barge_status bg_ucx_check_transports(const char *transports, barge_error *err)
         return BARGE_OK;
     bg_ucx_facts facts;
     BG_TRY(bg_ucx_probe(&facts, err));
-    char *names = bg_duplicate_text(transports), *rest;
-    barge_status status = BARGE_OK;
-    for (char *name = strtok_r(names, ",", &rest); name && status == BARGE_OK;
-         name = strtok_r(NULL, ",", &rest)) {
+    BG_SCOPED(bg_free_at) char *names = bg_duplicate_text(transports);
+    for (char *name, *rest = names; (name = strtok_r(rest, ",", &rest));) {
         /* UCX takes a backslash before a name, and ":aux" after it. */
         name[strcspn(name, ":")] = 0;
         if (!has_transport(&facts, name + (name[0] == '\\')))
-            status = bg_fail(err, BARGE_INVALID_INPUT,
-                             "ucx_transports = %s names %s, but this node has only %s",
-                             bg_quote(transports).text, bg_quote(name).text, facts.transports);
+            return bg_fail(err, BARGE_INVALID_INPUT,
+                           "ucx_transports = %s names %s, but this node has only %s",
+                           bg_quote(transports).text, bg_quote(name).text, facts.transports);
     }
-    free(names);
-    return status;
+    return BARGE_OK;
 }
 
 /* libibverbs looks for its providers at the path where it was built or first unpacked, which an

@@ -3,6 +3,7 @@
 #include "base/list.h"
 #include "base/log.h"
 #include "base/map.h"
+#include "base/paths.h"
 #include "net/link/address.h"
 #include "net/link/descriptors.h"
 #include "net/ucx/probe.h"
@@ -14,9 +15,8 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <ucs/debug/debug.h>
-#include <unistd.h>
 
-/* This header is written in GNU C. */
+/* This header uses `asm`, which is no keyword in standard C. */
 #define asm __asm__
 #include <ucs/debug/log_def.h>
 
@@ -103,7 +103,7 @@ static barge_status open_by_default(bg_ucx_options options, const bg_ucx_devices
     options.transports = UNUSED_TRANSPORTS ",sysv";
     BG_TRY(open_one(&options, devices, opened, err));
     bg_ucx *ucx = *opened;
-    /* Barge works without it. */
+    /* A failure here is ignored: nearby peers then go without shared memory. */
     options.transports = UNUSED_TRANSPORTS;
     open_one(&options, devices, &ucx->nearby, NULL);
     if (!ucx->why_no_ports[0] && devices->num_rdma_ports && !ucx->rdma_domains)
@@ -175,30 +175,32 @@ void bg_ucx_close(bg_ucx *ucx)
     free(ucx);
 }
 
-const char *bg_ucx_terms(const bg_ucx *ucx)
-{
-    return ucx ? "1 " BG_UCX_SHARED_SETTINGS : "";
-}
-
 /* UCX never returns from making a worker when its range has no port left. */
 static bool has_free_port(const bg_ucx *ucx)
 {
     for (uint32_t port = ucx->port_low; port <= ucx->port_high; port++) {
         struct sockaddr_storage any = {.ss_family = ucx->family};
         ((struct sockaddr_in *)&any)->sin_port = htons((uint16_t)port); /* IPv6 has it there too */
-        int fd = socket(any.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        BG_SCOPED(bg_close_at) int fd = socket(any.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
         if (fd < 0)
             return false;
-        bool is_free = bind(fd, (struct sockaddr *)&any, bg_socket_address_size(&any)) == 0;
-        close(fd);
-        if (is_free)
+        if (bind(fd, (struct sockaddr *)&any, bg_socket_address_size(&any)) == 0)
             return true;
     }
     return false;
 }
 
-static barge_status make_worker(bg_ucx *ucx, ucp_worker_h *worker, barge_error *err)
+static void unlock(pthread_mutex_t **held)
 {
+    pthread_mutex_unlock(*held);
+}
+
+barge_status bg_ucx_make_worker(bg_ucx *ucx, ucp_worker_h *worker, barge_error *err)
+{
+    /* Held from finding free descriptors and a free port until they are taken. */
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    BG_SCOPED(unlock) pthread_mutex_t *held = &lock;
+    pthread_mutex_lock(held);
     if (!bg_has_spare_descriptors(WORKER_DESCRIPTORS + DEVICE_DESCRIPTORS * ucx->num_devices))
         return bg_fail(err, BARGE_SYSTEM_ERROR,
                        "too few file descriptors are left; raise RLIMIT_NOFILE");
@@ -212,16 +214,6 @@ static barge_status make_worker(bg_ucx *ucx, ucp_worker_h *worker, barge_error *
         return bg_fail(err, BARGE_SYSTEM_ERROR, "UCX cannot make a worker: %s",
                        ucs_status_string(status));
     return BARGE_OK;
-}
-
-barge_status bg_ucx_make_worker(bg_ucx *ucx, ucp_worker_h *worker, barge_error *err)
-{
-    /* Held from finding free descriptors and a free port until they are taken. */
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
-    barge_status status = make_worker(ucx, worker, err);
-    pthread_mutex_unlock(&lock);
-    return status;
 }
 
 /* With the lock held. */
@@ -337,10 +329,12 @@ bool bg_ucx_is_registering(bg_ucx *ucx)
     return ucx && (atomic_load(&ucx->num_registering) || bg_ucx_is_registering(ucx->nearby));
 }
 
-/* With the lock of bg_ucx_probe_key held. */
 static barge_status get_probe_slab(bg_device *device, const bg_mapping **slab, barge_error *err)
 {
     static bg_map by_device;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    BG_SCOPED(unlock) pthread_mutex_t *held = &lock;
+    pthread_mutex_lock(held);
     uintptr_t key = (uintptr_t)device;
     if ((*slab = bg_map_get(&by_device, BG_KEY(key))))
         return BARGE_OK;
@@ -353,12 +347,8 @@ static barge_status get_probe_slab(bg_device *device, const bg_mapping **slab, b
 
 barge_status bg_ucx_probe_key(bg_ucx *ucx, bg_device *device, bg_peer_key *key, barge_error *err)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     const bg_mapping *slab;
-    pthread_mutex_lock(&lock);
-    barge_status status = get_probe_slab(device, &slab, err);
-    pthread_mutex_unlock(&lock);
-    BG_TRY(status);
+    BG_TRY(get_probe_slab(device, &slab, err));
     if (!bg_ucx_register(ucx, slab))
         return bg_fail(err, BARGE_UNSUPPORTED, "UCX cannot register GPU memory");
     *key = (bg_peer_key){.address = (uintptr_t)slab->base, .packed = look_up(ucx, slab)->key};

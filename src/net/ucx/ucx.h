@@ -3,16 +3,29 @@
 #define BG_NET_UCX_UCX_H
 
 #include "device/share.h"
-#include "net/ucx/ucx_settings.h"
+#include "net/ucx/devices.h"
 #include "wire/peer.h"
 
+#include <ucp/api/ucp.h>
+
 typedef struct bg_ucx bg_ucx;
+
+/* It borrows its strings. */
+typedef struct bg_ucx_options {
+    struct sockaddr_storage listen; /* UCX's TCP ports are on its interface, by default */
+    const char *transports; /* as UCX_TLS, or "" */
+    const char *devices; /* as UCX_NET_DEVICES, or "" */
+    uint16_t port_low, port_high; /* zeros: any port */
+} bg_ucx_options;
 
 /* It opens no port yet, and it blocks. The caller closes `*ucx`. */
 barge_status bg_ucx_open(const bg_ucx_options *options, bg_ucx **ucx, barge_error *err);
 /* After its last worker is destroyed. Accepts NULL. */
 void bg_ucx_close(bg_ucx *ucx);
 
+/* For ucx.c, which ends `*context` with ucp_cleanup. It blocks. */
+barge_status bg_ucx_start_context(const bg_ucx_options *options, const bg_ucx_devices *devices,
+                                  ucp_context_h *context, barge_error *err);
 /* The settings that must be equal at both ends of a connection. "" for NULL. */
 const char *bg_ucx_terms(const bg_ucx *ucx);
 

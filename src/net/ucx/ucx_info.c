@@ -89,18 +89,14 @@ static char *describe(ucp_context_h context, ucp_ep_h endpoint)
 
 bg_ucx_lanes bg_ucx_lanes_of(ucp_ep_h endpoint)
 {
-    char *text = describe(NULL, endpoint);
-    bg_ucx_lanes lanes = bg_ucx_lanes_parse(text);
-    free(text);
-    return lanes;
+    BG_SCOPED(bg_free_at) char *text = describe(NULL, endpoint);
+    return bg_ucx_lanes_parse(text);
 }
 
 uint64_t bg_ucx_rdma_domains_of(ucp_context_h context)
 {
-    char *text = describe(context, NULL);
-    uint64_t domains = bg_ucx_rdma_domains_parse(text);
-    free(text);
-    return domains;
+    BG_SCOPED(bg_free_at) char *text = describe(context, NULL);
+    return bg_ucx_rdma_domains_parse(text);
 }
 
 /* The domains are a key's first word in UCX's wire format, which its versions share. */

@@ -1,11 +1,14 @@
-#include "net/ucx/ucx_settings.h"
-
+/* How Barge sets UCX up. */
 #include "base/text.h"
 #include "net/link/address.h"
+#include "net/ucx/ucx.h"
 
 #include <stdio.h>
 
-/* Settings are written NAME=VALUE, with a space between two. */
+/* Settings are written NAME=VALUE, with a space between two. If two ends differ in these first
+ * ones, the receiver crashes or the connection fails. */
+#define SHARED_SETTINGS "TCP_TX_SEG_SIZE=256K TCP_RX_SEG_SIZE=256K MM_ERROR_HANDLING=y"
+
 static const char own_settings[] =
     "TCP_TX_BUFS_GROW=2 TCP_RX_BUFS_GROW=2 TCP_CONN_NB=y "
     "TCP_USER_TIMEOUT=10s TCP_KEEPIDLE=2s TCP_KEEPINTVL=1s "
@@ -30,6 +33,11 @@ static const char cuda_ipc_settings[] =
  * for thousands of peers, and take 70 MiB. UCX knows the names only where it has verbs. */
 static const char rdma_settings[] = "IB_RX_QUEUE_LEN=64 IB_RX_BUFS_GROW=40 IB_TX_BUFS_GROW=32";
 
+const char *bg_ucx_terms(const bg_ucx *ucx)
+{
+    return ucx ? "1 " SHARED_SETTINGS : "";
+}
+
 static barge_status set(ucp_config_t *config, const char *name, const char *value, barge_error *err)
 {
     ucs_status_t status = ucp_config_modify(config, name, value);
@@ -50,7 +58,7 @@ static barge_status set_all(ucp_config_t *config, const char *list, barge_error 
 static barge_status configure(ucp_config_t *config, const bg_ucx_options *options,
                               const bg_ucx_devices *devices, barge_error *err)
 {
-    BG_TRY(set_all(config, BG_UCX_SHARED_SETTINGS, err));
+    BG_TRY(set_all(config, SHARED_SETTINGS, err));
     BG_TRY(set_all(config, own_settings, err));
     set_all(config, cuda_ipc_settings, NULL);
     set_all(config, rdma_settings, NULL);
