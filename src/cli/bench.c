@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "interop/data.h"
 
 #include <inttypes.h>
 
@@ -49,17 +50,14 @@ static barge_status measure(barge_client *client, const cli_call *call, uint64_t
                             barge_device device, uint64_t rounds, timing *median, barge_error *err)
 {
     const uint64_t untimed = 2;
-    barge_data *data;
+    BG_SCOPED(bg_data_free_at) barge_data *data = NULL;
     BG_TRY(cli_make_data(size, device, &data, err));
-    timing *timings = bg_alloc(untimed + rounds, sizeof *timings);
-    barge_status status = BARGE_OK;
-    for (uint64_t round = 0; round < untimed + rounds && status == BARGE_OK; round++)
-        status = deliver(client, call, data, &timings[round], err);
+    BG_SCOPED(bg_free_at) timing *timings = bg_alloc(untimed + rounds, sizeof *timings);
+    for (uint64_t round = 0; round < untimed + rounds; round++)
+        BG_TRY(deliver(client, call, data, &timings[round], err));
     qsort(timings + untimed, rounds, sizeof *timings, by_total);
     *median = timings[untimed + rounds / 2];
-    free(timings);
-    barge_data_free(data);
-    return status;
+    return BARGE_OK;
 }
 
 static void print_result(const cli_call *call, const char *device, uint64_t size, uint64_t rounds,
@@ -68,10 +66,8 @@ static void print_result(const cli_call *call, const char *device, uint64_t size
     double gigabytes = (double)size / 1e9;
     double whole = gigabytes / large->total_seconds, pack = gigabytes / large->pack_seconds;
     if (call->json) {
-        printf("{\"peer\":");
-        cli_json_string(call->operand);
-        printf(",\"path\":");
-        cli_json_string(large->path);
+        cli_json_text('{', "peer", call->operand);
+        cli_json_text(',', "path", large->path);
         printf(",\"device\":\"%s\",\"bytes\":%" PRIu64 ",\"rounds\":%" PRIu64
                ",\"pack_seconds\":%.6g,\"total_seconds\":%.6g,\"gb_per_second\":%.6g"
                ",\"latency_seconds\":%.6g}\n",

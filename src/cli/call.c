@@ -1,5 +1,4 @@
 /* The course of one call, which `barge` and `python -m barge.files` share. */
-#include "cli/formats.h"
 #include "cli/options.h"
 #include "cli/output.h"
 

@@ -1,4 +1,5 @@
-#include "cli/child.h"
+/* Running another program to learn something from it. */
+#include "cli/cli.h"
 
 #include <fcntl.h>
 #include <spawn.h>

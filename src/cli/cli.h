@@ -5,7 +5,7 @@
 #ifndef BG_CLI_CLI_H
 #define BG_CLI_CLI_H
 
-#include "base/status.h"
+#include "base/bytes.h"
 
 #include <barge/barge.h>
 
@@ -88,5 +88,9 @@ barge_status cli_make_data(uint64_t size, barge_device device, barge_data **data
 
 /* The caller closes `*client`. */
 barge_status cli_connect(const cli_call *call, barge_client **client, barge_error *err);
+
+/* Runs `arguments`, which a NULL ends, and appends what it prints on both streams, then a NUL.
+ * Returns its wait status, which is 0 on success, or -1 if it could not be started. */
+int cli_run_child(const char *const *arguments, bg_writer *output);
 
 #endif

@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 
 #include "base/memory.h"
+#include "interop/data.h"
 
 #include <string.h>
 
@@ -18,13 +19,11 @@ static void free_tensor(DLManagedTensorVersioned *tensor)
 
 barge_status cli_make_data(uint64_t size, barge_device device, barge_data **data, barge_error *err)
 {
-    barge_data *source;
+    BG_SCOPED(bg_data_free_at) barge_data *source = NULL;
     BG_TRY(barge_data_new(&source, err));
     owned_tensor *owned = bg_try_alloc(sizeof *owned + size, 1, err);
-    if (!owned) {
-        barge_data_free(source);
+    if (!owned)
         return BARGE_NO_SPACE;
-    }
     memset(owned->bytes, 0x5a, size);
     owned->length = (int64_t)size;
     owned->tensor = (DLManagedTensorVersioned){
@@ -35,16 +34,10 @@ barge_status cli_make_data(uint64_t size, barge_device device, barge_data **data
                       .ndim = 1,
                       .dtype = {.code = kDLUInt, .bits = 8, .lanes = 1},
                       .shape = &owned->length}};
+    BG_TRY(barge_data_add_tensor(source, "bytes", &owned->tensor, BARGE_STREAM_NONE, err));
     barge_pack_options options = BARGE_PACK_OPTIONS;
     options.device = device;
-    barge_table *table = NULL;
-    barge_status status =
-        barge_data_add_tensor(source, "bytes", &owned->tensor, BARGE_STREAM_NONE, err);
-    if (status == BARGE_OK)
-        status = barge_pack(source, &options, &table, err);
-    if (status == BARGE_OK)
-        status = barge_data_from_table(table, data, err);
-    barge_table_release(table);
-    barge_data_free(source);
-    return status;
+    BG_SCOPED(bg_table_release_at) barge_table *table = NULL;
+    BG_TRY(barge_pack(source, &options, &table, err));
+    return barge_data_from_table(table, data, err);
 }

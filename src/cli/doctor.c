@@ -3,7 +3,6 @@
 #include "cli/output.h"
 
 #include "base/memory.h"
-#include "cli/child.h"
 #include "cli/trial.h"
 #include "device/device.h"
 #include "net/link/key.h"
@@ -37,11 +36,11 @@ static void report(examination *exam, const char *check, verdict result, const c
     vsnprintf(detail, sizeof detail, format, args);
     va_end(args);
     if (exam->json) {
-        printf("%s{\"check\":\"%s\",\"result\":\"%s\",\"detail\":", exam->num_findings ? "," : "",
-               check, words[result]);
-        cli_json_string(detail);
-        printf(",\"fix\":");
-        cli_json_string(fix);
+        fputs(exam->num_findings ? "," : "", stdout);
+        cli_json_text('{', "check", check);
+        cli_json_text(',', "result", words[result]);
+        cli_json_text(',', "detail", detail);
+        cli_json_text(',', "fix", fix);
         putchar('}');
     } else {
         printf("%-5s %-10s ", words[result], check);
@@ -62,8 +61,7 @@ static int cuda_driver_version(void)
     return get_version && get_version(&version) == 0 ? version : 0;
 }
 
-/* UCX asks only the first GPU, so this does the same. barge_gpu_count must have started the driver.
- */
+/* Like UCX, this asks only the first GPU. barge_gpu_count must have started the driver. */
 static bool gpu_has_dma_buf(void)
 {
     const int dma_buf_supported = 124; /* a CUdevice_attribute; this builds without cuda.h */
@@ -125,27 +123,24 @@ static void check_gpu_direct(examination *exam, const bg_ucx_facts *ucx)
  * take over SIGHUP. */
 static barge_status probe_ucx(bg_ucx_facts *ucx, barge_error *err)
 {
-    char *self = realpath("/proc/self/exe", NULL);
-    bg_writer beside = {0}, output = {0};
+    BG_SCOPED(bg_free_at) char *self = realpath("/proc/self/exe", NULL);
+    BG_SCOPED(bg_writer_free) bg_writer beside = {0};
+    BG_SCOPED(bg_writer_free) bg_writer output = {0};
     bg_put_format(&beside, "%s/barged", self ? dirname(self) : "");
     char *program = access((char *)beside.data, X_OK) == 0 ? (char *)beside.data : "barged";
     int ending = cli_run_child((const char *[]){program, "--probe-ucx", NULL}, &output);
     const char *line = strstr((char *)output.data, BG_UCX_FACTS_MARK);
-    barge_status status = BARGE_OK;
     int has[5] = {0};
     if (!line || sscanf(line, BG_UCX_FACTS_MARK "%31s %d %d %d %d %511s %d", ucx->version, &has[0],
                         &has[1], &has[2], &has[3], ucx->transports, &has[4]) < 6)
-        status = bg_fail(err, BARGE_SYSTEM_ERROR, "`%s --probe-ucx` found no transport: %s",
-                         program, ending == -1 ? "the program cannot be run" : (char *)output.data);
+        return bg_fail(err, BARGE_SYSTEM_ERROR, "`%s --probe-ucx` found no transport: %s", program,
+                       ending == -1 ? "the program cannot be run" : (char *)output.data);
     ucx->has_cuda = has[0];
     ucx->has_cuda_ipc = has[1];
     ucx->has_rdma = has[2];
     ucx->has_peermem = has[3];
     ucx->has_dma_buf = has[4];
-    bg_writer_free(&output);
-    bg_writer_free(&beside);
-    free(self);
-    return status;
+    return BARGE_OK;
 }
 
 /* Returns whether there is an RDMA device. */
@@ -243,8 +238,9 @@ static const cli_trial *trial_of(const char *name, const barge_report *tried,
 /* The peers are listed again after the trials, which may have brought a fallback to light. */
 static void check_peers(examination *exam, barge_client *client, bool may_send, double timeout)
 {
-    barge_report *before = NULL, *peers = NULL;
-    cli_trial *trials = NULL;
+    BG_SCOPED(cli_report_free_at) barge_report *before = NULL;
+    BG_SCOPED(cli_report_free_at) barge_report *peers = NULL;
+    BG_SCOPED(bg_free_at) cli_trial *trials = NULL;
     barge_error err;
     if (may_send && barge_peers(client, &before, NULL) == BARGE_OK)
         trials = cli_try_peers(client, before, timeout);
@@ -254,9 +250,6 @@ static void check_peers(examination *exam, barge_client *client, bool may_send, 
         report(exam, "peer", NOTE, "to reach other nodes, set peer or peer_dir", "none");
     for (size_t row = 0; peers && row < barge_report_num_rows(peers); row++)
         check_peer(exam, peers, row, trial_of(cli_text(peers, row, "name"), before, trials));
-    free(trials);
-    barge_report_free(peers);
-    barge_report_free(before);
 }
 
 static bool is_serving(const barge_report *stats)
@@ -305,13 +298,13 @@ static barge_status run_doctor(barge_client *client __attribute__((unused)), con
     check_gpus(&exam);
     bool has_rdma = check_ucx(&exam);
 
-    bg_settings settings = {0};
+    BG_SCOPED(bg_settings_free) bg_settings settings = {0};
     bool has_settings = check_settings(&exam, call->config, &settings);
     bool has_file = has_settings && *settings.config_file;
     cli_call connection = *call;
     if (has_file && !call->socket)
         connection.socket = settings.socket;
-    barge_report *stats = NULL;
+    BG_SCOPED(cli_report_free_at) barge_report *stats = NULL;
     barge_client *daemon = check_daemon(&exam, &connection, &stats);
     check_memlock(&exam, stats ? (pid_t)cli_integer(stats, 0, "pid") : 0, has_rdma);
     if (stats && !has_file)
@@ -323,8 +316,6 @@ static barge_status run_doctor(barge_client *client __attribute__((unused)), con
     fputs(call->json ? "]\n" : "", stdout);
 
     barge_close(daemon);
-    barge_report_free(stats);
-    bg_settings_free(&settings);
     if (exam.num_failures > 0)
         return bg_fail(err, BARGE_SYSTEM_ERROR, "%zu of %zu checks failed", exam.num_failures,
                        exam.num_findings);

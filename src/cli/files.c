@@ -1,11 +1,12 @@
 /* send and recv. */
 #include "cli/cli.h"
-#include "cli/formats.h"
+#include "cli/options.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 
 #include "base/memory.h"
 #include "file/draft.h"
+#include "interop/data.h"
 #include "interop/file_api.h"
 
 #include <ctype.h>
@@ -15,38 +16,32 @@
 
 #define MAX_STEM 200
 
-/* Leaves a JSON object open for the caller to add to. */
-static void begin_json(const char *name, uint64_t version, const barge_table *table)
+/* Prints what send and recv both say of a table. The caller ends the JSON object, or the line. */
+static void begin_result(const cli_call *call, const char *verb, const char *name, uint64_t version,
+                         const barge_table *table)
 {
     uint64_t size;
     barge_table_buffer(table, &size);
-    printf("{\"name\":");
-    cli_json_string(name);
-    printf(",\"version\":%" PRIu64 ",\"rows\":%" PRIu64 ",\"columns\":%u,\"bytes\":%" PRIu64,
-           version, barge_table_num_rows(table), barge_table_num_columns(table), size);
-}
-
-static void begin_line(const char *verb, const char *name, uint64_t version,
-                       const barge_table *table)
-{
-    uint64_t size;
-    barge_table_buffer(table, &size);
-    printf("%s %s version %" PRIu64 " (%" PRIu64 " rows, %u columns, %s)", verb,
-           bg_quote(name).text, version, barge_table_num_rows(table),
-           barge_table_num_columns(table), bg_size_text(size).text);
+    if (call->json) {
+        cli_json_text('{', "name", name);
+        printf(",\"version\":%" PRIu64 ",\"rows\":%" PRIu64 ",\"columns\":%u,\"bytes\":%" PRIu64,
+               version, barge_table_num_rows(table), barge_table_num_columns(table), size);
+    } else {
+        printf("%s %s version %" PRIu64 " (%" PRIu64 " rows, %u columns, %s)", verb,
+               bg_quote(name).text, version, barge_table_num_rows(table),
+               barge_table_num_columns(table), bg_size_text(size).text);
+    }
 }
 
 static void print_sent(const cli_call *call, const char *name, const barge_table *table,
                        barge_ticket *ticket)
 {
+    begin_result(call, "sent", name, barge_ticket_version(ticket), table);
     if (call->json) {
-        begin_json(name, barge_ticket_version(ticket), table);
-        printf(",\"path\":");
-        cli_json_string(barge_ticket_path(ticket));
+        cli_json_text(',', "path", barge_ticket_path(ticket));
         puts("}");
         return;
     }
-    begin_line("sent", name, barge_ticket_version(ticket), table);
     for (size_t i = 0; i < call->num_to; i++)
         printf("%s%s", i ? ", " : " to ", bg_quote(call->to[i]).text);
     printf(", path %s\n", barge_ticket_path(ticket));
@@ -84,21 +79,17 @@ static barge_status read_file(const cli_call *call, barge_table **table, barge_e
         return status == BARGE_OK ? status : bg_explain(err, status, "%s", call->file);
     }
     barge_file_options options = {.struct_size = sizeof options, .verify = true};
-    cli_progress progress;
+    BG_SCOPED(cli_progress_end) cli_progress progress = {0};
     cli_progress_begin(&progress, "reading");
-    barge_status status = bg_file_open_table(call->file, &options, &progress.work, table, err);
-    cli_progress_end(&progress);
-    return status;
+    return bg_file_open_table(call->file, &options, &progress.work, table, err);
 }
 
 static barge_status run_send(barge_client *client, const cli_call *call, barge_error *err)
 {
-    barge_table *table;
+    BG_SCOPED(bg_table_release_at) barge_table *table = NULL;
     BG_TRY(read_file(call, &table, err));
     const char *name = call->name ? call->name : call->stem;
-    barge_status status = call->dry_run ? BARGE_OK : send_table(client, call, table, name, err);
-    barge_table_release(table);
-    return status;
+    return call->dry_run ? BARGE_OK : send_table(client, call, table, name, err);
 }
 
 const cli_command cli_send = {
@@ -131,11 +122,9 @@ static char *unused_file_name(const char *name)
 
 static barge_status write_barge_file(barge_table *table, const char *path, barge_error *err)
 {
-    cli_progress progress;
+    BG_SCOPED(cli_progress_end) cli_progress progress = {0};
     cli_progress_begin(&progress, "writing");
-    barge_status status = bg_file_write_table(table, path, 0666, &progress.work, err);
-    cli_progress_end(&progress);
-    return status;
+    return bg_file_write_table(table, path, 0666, &progress.work, err);
 }
 
 /* A file that is replaced keeps its permissions. */
@@ -151,44 +140,25 @@ static barge_status write_converted(const cli_call *call, barge_table *table, bg
     return bg_draft_publish(draft, true, err);
 }
 
-static barge_status note_table_stays(barge_status status, barge_error *err)
+static barge_status note_table_stays(barge_error *err)
 {
     barge_error cause = *err;
-    return bg_fail(err, status, "%.980s; the table stays with the daemon", cause.message);
+    return bg_fail(err, cause.status, "%.980s; the table stays with the daemon", cause.message);
 }
 
 static void print_written(const cli_call *call, const barge_table *table, const char *path)
 {
+    begin_result(call, "wrote", call->operand, barge_table_version(table), table);
     if (call->json) {
-        begin_json(call->operand, barge_table_version(table), table);
-        printf(",\"file\":");
-        cli_json_string(path);
+        cli_json_text(',', "file", path);
         puts("}");
         return;
     }
-    begin_line("wrote", call->operand, barge_table_version(table), table);
     printf(" to ");
     cli_print_line(stdout, path);
 }
 
-/* The daemon keeps the table until the file is on disk, so that no failure can lose it. */
-static barge_status save(const cli_call *call, barge_table *table, const char *path,
-                         bg_draft *draft, barge_error *err)
-{
-    barge_status status =
-        draft ? write_converted(call, table, draft, err) : write_barge_file(table, path, err);
-    if (status != BARGE_OK)
-        return note_table_stays(status, err);
-    status = barge_ack(table, err);
-    if (status != BARGE_OK)
-        return bg_explain(err, status, "%s is written, but the daemon may still hold the table",
-                          path);
-    print_written(call, table, path);
-    return BARGE_OK;
-}
-
-/* `draft` is NULL for a .barge file. */
-static barge_status wait_and_save(barge_client *client, const cli_call *call, bg_draft *draft,
+static barge_status receive_table(barge_client *client, const cli_call *call, barge_table **table,
                                   barge_error *err)
 {
     barge_fetch_options options = BARGE_FETCH_OPTIONS;
@@ -198,30 +168,32 @@ static barge_status wait_and_save(barge_client *client, const cli_call *call, bg
         options.device.type = BARGE_DEVICE_HOST;
         options.validate = BARGE_VALIDATE_FULL;
     }
-    barge_table *table;
-    cli_progress progress;
+    BG_SCOPED(cli_progress_end) cli_progress progress = {0};
     cli_progress_begin(&progress, "waiting");
-    barge_status status = barge_recv(client, call->operand, &options, &table, err);
-    cli_progress_end(&progress);
-    BG_TRY(status);
-    char *path = call->file ? bg_duplicate_text(call->file) : unused_file_name(call->operand);
-    status = save(call, table, path, draft, err);
-    free(path);
-    barge_table_release(table);
-    return status;
+    return barge_recv(client, call->operand, &options, table, err);
 }
 
+/* The daemon keeps the table until the file is on disk, so that no failure can lose it. */
 static barge_status run_recv(barge_client *client, const cli_call *call, barge_error *err)
 {
-    if (!call->format)
-        return wait_and_save(client, call, NULL, err);
-    /* The file is opened first, so that a wrong path is reported without waiting for a table. */
-    bg_draft draft;
-    barge_status status = bg_draft_open(&draft, call->file, 0666, err);
-    status = status == BARGE_OK ? wait_and_save(client, call, &draft, err)
-                                : note_table_stays(status, err);
-    bg_draft_close(&draft);
-    return status;
+    /* The converter's file is opened first, so that a wrong path is reported without a wait. */
+    BG_SCOPED(bg_draft_close) bg_draft draft = BG_NO_DRAFT;
+    if (call->format && bg_draft_open(&draft, call->file, 0666, err) != BARGE_OK)
+        return note_table_stays(err);
+    BG_SCOPED(bg_table_release_at) barge_table *table = NULL;
+    BG_TRY(receive_table(client, call, &table, err));
+    BG_SCOPED(bg_free_at) char *chosen = call->file ? NULL : unused_file_name(call->operand);
+    const char *path = call->file ? call->file : chosen;
+    barge_status status = call->format ? write_converted(call, table, &draft, err)
+                                       : write_barge_file(table, path, err);
+    if (status != BARGE_OK)
+        return note_table_stays(err);
+    status = barge_ack(table, err);
+    if (status != BARGE_OK)
+        return bg_explain(err, status, "%s is written, but the daemon may still hold the table",
+                          path);
+    print_written(call, table, path);
+    return BARGE_OK;
 }
 
 const cli_command cli_recv = {.name = "recv",

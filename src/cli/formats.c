@@ -1,8 +1,8 @@
-#include "cli/formats.h"
+/* Which format the file of a send or recv has, and which options suit it. */
+#include "cli/options.h"
 
 #include "base/memory.h"
 #include "base/units.h"
-#include "cli/options.h"
 
 #include <ctype.h>
 #include <libgen.h>
@@ -58,7 +58,7 @@ static const char *split_file_name(cli_call *call)
         extension = strrchr(stem, '.');
     }
     const char *format = kind_with(formats, extension);
-    if (extension)
+    if (extension && extension != stem) /* a hidden file such as .trips keeps its whole name */
         *extension = '\0';
     call->stem = stem;
     return format;

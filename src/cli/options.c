@@ -197,16 +197,6 @@ static barge_status refuse_option(const cli_command *command, const char *typed,
                    bg_quote(typed).text, nearest.name);
 }
 
-static barge_status check_is_whole(const cli_call *call, barge_error *err)
-{
-    if (!call->command)
-        return bg_fail(err, BARGE_INVALID_INPUT, "a command is missing");
-    const char *operand = call->command->operand;
-    if (operand && *operand != '[' && !call->operand)
-        return bg_fail(err, BARGE_INVALID_INPUT, "%s needs a %s", call->command->name, operand);
-    return BARGE_OK;
-}
-
 barge_status cli_parse(int argc, char **argv, cli_call *call, barge_error *err)
 {
     call->arguments = argv + 1;
@@ -230,5 +220,12 @@ barge_status cli_parse(int argc, char **argv, cli_call *call, barge_error *err)
                 return bg_explain(err, BARGE_INVALID_INPUT, "--%s", option->name);
         }
     }
-    return call->help ? BARGE_OK : check_is_whole(call, err);
+    if (call->help)
+        return BARGE_OK;
+    if (!call->command)
+        return bg_fail(err, BARGE_INVALID_INPUT, "a command is missing");
+    const char *operand = call->command->operand;
+    if (operand && *operand != '[' && !call->operand)
+        return bg_fail(err, BARGE_INVALID_INPUT, "%s needs a %s", call->command->name, operand);
+    return BARGE_OK;
 }

@@ -4,6 +4,7 @@
 
 #include "cli/cli.h"
 
+#define CLI_BARGE_EXTENSION ".barge"
 #define CLI_DELIMITED_FORMATS "csv tsv"
 #define CLI_TEXT_FORMATS CLI_DELIMITED_FORMATS " jsonl json"
 
@@ -38,9 +39,11 @@ extern const size_t cli_num_options;
 bool cli_has_word(const char *list, const char *word);
 bool cli_takes(const cli_command *command, const cli_option *option);
 
-/* The parsing step of cli_accept. `call->command` is NULL only in a call for
- * help. Any failure is a wrong call. */
+/* The two steps of cli_accept, in which any failure is a wrong call. After the first,
+ * `call->command` is NULL only in a call for help. The second sets `file`, `stem`, `format` and
+ * `compression`, and checks the format's options. Without a `file` the format is Barge's own. */
 barge_status cli_parse(int argc, char **argv, cli_call *call, barge_error *err);
+barge_status cli_choose_format(cli_call *call, barge_error *err);
 
 /* These print to standard output. A call without a command gets the list of commands. */
 void cli_print_help(const cli_call *call);

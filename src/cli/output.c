@@ -27,7 +27,7 @@ char *cli_readable(const char *text)
     bg_put_escaped(&escaped, text);
     bg_put_u8(&escaped, '\0');
     char *to = (char *)escaped.data;
-    /* Quotes and backslashes lose their escapes again. */
+    /* Quotes and backslashes are harmless on a terminal, so their escapes are taken out again. */
     for (const char *from = to; *from; *to++ = *from++)
         from += *from == '\\' && strchr("\"\\", from[1]);
     *to = '\0';
@@ -36,9 +36,8 @@ char *cli_readable(const char *text)
 
 void cli_print_line(FILE *file, const char *text)
 {
-    char *readable = cli_readable(text);
+    BG_SCOPED(bg_free_at) char *readable = cli_readable(text);
     fprintf(file, "%s\n", readable);
-    free(readable);
 }
 
 barge_status cli_flush(barge_error *err)
@@ -48,26 +47,30 @@ barge_status cli_flush(barge_error *err)
     return BARGE_OK;
 }
 
-void cli_json_string(const char *text)
+static void print_json_string(const char *text)
 {
-    bg_writer quoted = {0};
-    bg_put_u8(&quoted, '"');
-    bg_put_escaped(&quoted, text);
-    bg_put_u8(&quoted, '"');
-    fwrite(quoted.data, 1, quoted.size, stdout);
-    bg_writer_free(&quoted);
+    BG_SCOPED(bg_writer_free) bg_writer escaped = {0};
+    bg_put_escaped(&escaped, text);
+    bg_put_u8(&escaped, '\0');
+    printf("\"%s\"", (char *)escaped.data);
 }
 
-void cli_json_members(const barge_report *report, size_t row)
+void cli_json_text(char lead, const char *key, const char *text)
+{
+    printf("%c\"%s\":", lead, key);
+    print_json_string(text);
+}
+
+static void print_json_members(const barge_report *report, size_t row)
 {
     size_t count = 0;
     const barge_value *values = barge_report_row(report, row, &count);
     for (size_t i = 0; i < count; i++) {
         fputs(i ? "," : "", stdout);
-        cli_json_string(values[i].key);
+        print_json_string(values[i].key);
         putchar(':');
         if (values[i].type == BARGE_VALUE_TEXT)
-            cli_json_string(values[i].text);
+            print_json_string(values[i].text);
         else if (values[i].type == BARGE_VALUE_BOOL)
             fputs(values[i].integer ? "true" : "false", stdout);
         else
@@ -80,23 +83,31 @@ void cli_json_rows(const barge_report *report)
     putchar('[');
     for (size_t row = 0; row < barge_report_num_rows(report); row++) {
         fputs(row ? ",{" : "{", stdout);
-        cli_json_members(report, row);
+        print_json_members(report, row);
         putchar('}');
     }
     putchar(']');
 }
 
+void cli_json_row_with(const barge_report *report, size_t row, const char *list_key,
+                       const barge_report *list)
+{
+    putchar('{');
+    print_json_members(report, row);
+    printf(",\"%s\":", list_key);
+    cli_json_rows(list);
+    puts("}");
+}
+
 void cli_cell(cli_grid *grid, const char *format, ...)
 {
-    char *text;
+    BG_SCOPED(bg_free_at) char *text = NULL;
     va_list args;
     va_start(args, format);
     BG_ASSERT(vasprintf(&text, format, args) >= 0);
     va_end(args);
-    char *readable = cli_readable(text);
+    BG_SCOPED(bg_free_at) char *readable = cli_readable(text);
     bg_put_raw(&grid->cells, readable, strlen(readable) + 1);
-    free(readable);
-    free(text);
 }
 
 static size_t display_width(const char *text)
@@ -120,7 +131,7 @@ void cli_grid_print(cli_grid *grid)
 {
     bool is_right[MAX_COLUMNS] = {0};
     size_t widths[MAX_COLUMNS] = {0}, num_columns = 0;
-    bg_writer all = {0};
+    BG_SCOPED(bg_writer_free) bg_writer all = {0}; /* the headings, and then the cells */
     for (const char *at = grid->headings; *at; at += *at == ' ') {
         BG_ASSERT(num_columns < MAX_COLUMNS);
         is_right[num_columns++] = *at == '>';
@@ -151,5 +162,4 @@ void cli_grid_print(cli_grid *grid)
             column = owed = 0;
         }
     }
-    bg_writer_free(&all);
 }

@@ -7,6 +7,12 @@
 #include <barge/report.h>
 #include <stdio.h>
 
+/* barge_report_free, for BG_SCOPED. */
+static inline void cli_report_free_at(barge_report **report)
+{
+    barge_report_free(*report);
+}
+
 /* 0 and "" for a value that the row lacks. The text lasts as long as the report. */
 int64_t cli_integer(const barge_report *report, size_t row, const char *key);
 const char *cli_text(const barge_report *report, size_t row, const char *key);
@@ -19,9 +25,11 @@ void cli_print_line(FILE *file, const char *text);
 /* Fails if any of the output could not be written. */
 barge_status cli_flush(barge_error *err);
 
-void cli_json_string(const char *text);
-/* A row's "key":value pairs, without braces. */
-void cli_json_members(const barge_report *report, size_t row);
+/* Prints "key":"text" after `lead`, which is { for an object's first member and else a comma. */
+void cli_json_text(char lead, const char *key, const char *text);
+/* An object with a row's values, and the rows of `list` under `list_key`. It ends the line. */
+void cli_json_row_with(const barge_report *report, size_t row, const char *list_key,
+                       const barge_report *list);
 /* An array with an object for each row. */
 void cli_json_rows(const barge_report *report);
 

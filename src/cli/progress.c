@@ -34,44 +34,37 @@ static void *keep_drawing(void *argument)
 {
     cli_progress *progress = argument;
     bg_time began = bg_now();
-    pthread_mutex_lock(&progress->lock);
-    while (progress->state == CLI_BAR_MOVING) {
+    struct timespec until;
+    do {
         draw(progress, bg_now() - began);
-        struct timespec until = bg_timespec(bg_after(REDRAW));
-        pthread_cond_clockwait(&progress->ended, &progress->lock, CLOCK_MONOTONIC, &until);
-    }
-    pthread_mutex_unlock(&progress->lock);
+        until = bg_timespec(bg_after(REDRAW));
+    } while (sem_clockwait(&progress->ended, CLOCK_MONOTONIC, &until) != 0);
     draw(progress, bg_now() - began);
     return NULL;
 }
 
 void cli_progress_begin(cli_progress *progress, const char *label)
 {
-    *progress =
-        (cli_progress){.lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER};
+    *progress = (cli_progress){0};
     snprintf(progress->label, sizeof progress->label, "%s", label);
     const char *terminal = getenv("TERM");
     if (!isatty(STDERR_FILENO) || (terminal && strcmp(terminal, "dumb") == 0))
         return;
-    progress->state = CLI_BAR_MOVING;
-    if (pthread_create(&progress->thread, NULL, keep_drawing, progress) != 0)
-        progress->state = CLI_BAR_HIDDEN;
+    sem_init(&progress->ended, 0, 0);
+    progress->is_shown = pthread_create(&progress->thread, NULL, keep_drawing, progress) == 0;
 }
 
 const char *cli_progress_eraser(const cli_progress *progress)
 {
-    return progress->state == CLI_BAR_HIDDEN ? "" : CLEAR_LINE;
+    return progress->is_shown ? CLEAR_LINE : "";
 }
 
 void cli_progress_end(cli_progress *progress)
 {
-    if (progress->state == CLI_BAR_HIDDEN)
+    if (!progress->is_shown)
         return;
-    pthread_mutex_lock(&progress->lock);
-    progress->state = CLI_BAR_ENDING;
-    pthread_cond_signal(&progress->ended);
-    pthread_mutex_unlock(&progress->lock);
+    sem_post(&progress->ended);
     pthread_join(progress->thread, NULL);
-    progress->state = CLI_BAR_HIDDEN;
+    progress->is_shown = false;
     fputs(CLEAR_LINE, stderr);
 }

@@ -6,15 +6,15 @@
 #include "file/file.h"
 
 #include <pthread.h>
+#include <semaphore.h>
 
 typedef struct cli_progress {
     /* The work may fill this in. Until it has a total, the bar sweeps and shows the seconds. */
     bg_file_progress work;
     char label[32];
-    enum { CLI_BAR_HIDDEN, CLI_BAR_MOVING, CLI_BAR_ENDING } state;
+    bool is_shown;
     pthread_t thread;
-    pthread_mutex_t lock;
-    pthread_cond_t ended;
+    sem_t ended;
 } cli_progress;
 
 /* `progress` stays in place until cli_progress_end. */

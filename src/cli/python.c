@@ -2,7 +2,6 @@
 #include "cli/cli.h"
 
 #include "base/memory.h"
-#include "cli/child.h"
 
 #include <unistd.h>
 
@@ -18,9 +17,8 @@ static barge_status find_python(const char **python, barge_error *err)
     const char *usual[] = {"python3", "python", NULL}, *named[] = {chosen, NULL};
     const char **candidates = chosen && *chosen ? named : usual;
     for (const char **each = candidates; *each; each++) {
-        bg_writer ignored = {0};
+        BG_SCOPED(bg_writer_free) bg_writer ignored = {0};
         int ending = cli_run_child((const char *[]){*each, "-c", probe, NULL}, &ignored);
-        bg_writer_free(&ignored);
         *python = *each;
         if (ending == 0)
             return BARGE_OK;
@@ -47,11 +45,9 @@ barge_status cli_run_python(const cli_call *call, barge_error *err)
     size_t num_prefix = sizeof prefix / sizeof *prefix, count = 0;
     while (call->arguments[count])
         count++;
-    char **arguments = bg_alloc(num_prefix + count + 1, sizeof *arguments);
+    BG_SCOPED(bg_free_at) char **arguments = bg_alloc(num_prefix + count + 1, sizeof *arguments);
     memcpy(arguments, prefix, sizeof prefix);
     memcpy(arguments + num_prefix, call->arguments, count * sizeof *arguments);
     execvp(python, arguments);
-    barge_status status = bg_fail_errno(err, "cannot run %s", python);
-    free(arguments);
-    return status;
+    return bg_fail_errno(err, "cannot run %s", python);
 }

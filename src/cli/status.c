@@ -23,7 +23,6 @@ static void sample_free(sample *taken)
 {
     barge_report_free(taken->stats);
     barge_report_free(taken->peers);
-    *taken = (sample){0};
 }
 
 /* The caller frees `taken`, even on failure. */
@@ -101,11 +100,7 @@ static void put_traffic(cli_grid *grid, const sample *now, const sample *before,
 static void print_sample(const sample *now, const sample *before, bool json)
 {
     if (json) {
-        putchar('{');
-        cli_json_members(now->stats, 0);
-        printf(",\"peer_list\":");
-        cli_json_rows(now->peers);
-        puts("}");
+        cli_json_row_with(now->stats, 0, "peer_list", now->peers);
         return;
     }
     print_daemon(now->stats);
@@ -128,12 +123,10 @@ static void print_sample(const sample *now, const sample *before, bool json)
 
 static barge_status run_status(barge_client *client, const cli_call *call, barge_error *err)
 {
-    sample now;
-    barge_status status = sample_take(client, &now, err);
-    if (status == BARGE_OK)
-        print_sample(&now, NULL, call->json);
-    sample_free(&now);
-    return status;
+    BG_SCOPED(sample_free) sample now = {0};
+    BG_TRY(sample_take(client, &now, err));
+    print_sample(&now, NULL, call->json);
+    return BARGE_OK;
 }
 
 const cli_command cli_status = {.name = "status",
@@ -194,7 +187,7 @@ static bool wait_for_next_frame(double seconds, bool on_screen)
 static barge_status print_frame(barge_client *client, const sample *now, const sample *before,
                                 bool on_screen, barge_error *err)
 {
-    barge_report *list;
+    BG_SCOPED(cli_report_free_at) barge_report *list = NULL;
     BG_TRY(barge_list(client, NULL, &list, err));
     struct winsize window = {0};
     ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
@@ -204,30 +197,30 @@ static barge_status print_frame(barge_client *client, const sample *now, const s
     print_sample(now, before, false);
     putchar('\n');
     cli_print_tables(list, lines > taken ? lines - taken : 0);
-    barge_report_free(list);
+    return BARGE_OK;
+}
+
+static barge_status print_frames(barge_client *client, const cli_call *call, bool on_screen,
+                                 barge_error *err)
+{
+    BG_SCOPED(sample_free) sample now = {0};
+    uint64_t frames = 0;
+    do {
+        BG_SCOPED(sample_free) sample before = now;
+        BG_TRY(sample_take(client, &now, err));
+        if (call->json)
+            print_sample(&now, NULL, true);
+        else
+            BG_TRY(print_frame(client, &now, &before, on_screen, err));
+        BG_TRY(cli_flush(err));
+    } while (++frames != call->count && wait_for_next_frame(call->interval, on_screen));
     return BARGE_OK;
 }
 
 static barge_status run_top(barge_client *client, const cli_call *call, barge_error *err)
 {
     bool on_screen = !call->json && !call->count && enter_screen();
-    sample now = {0}, before = {0};
-    barge_status status;
-    uint64_t frames = 0;
-    do {
-        sample_free(&before);
-        before = now;
-        status = sample_take(client, &now, err);
-        if (status == BARGE_OK && call->json)
-            print_sample(&now, NULL, true);
-        else if (status == BARGE_OK)
-            status = print_frame(client, &now, &before, on_screen, err);
-        if (status == BARGE_OK)
-            status = cli_flush(err);
-    } while (status == BARGE_OK && ++frames != call->count &&
-             wait_for_next_frame(call->interval, on_screen));
-    sample_free(&before);
-    sample_free(&now);
+    barge_status status = print_frames(client, call, on_screen, err);
     if (on_screen) {
         fflush(stdout);
         leave_screen();

@@ -34,7 +34,7 @@ void cli_print_tables(const barge_report *list, size_t limit)
 
 static barge_status run_ls(barge_client *client, const cli_call *call, barge_error *err)
 {
-    barge_report *list;
+    BG_SCOPED(cli_report_free_at) barge_report *list = NULL;
     BG_TRY(barge_list(client, call->operand, &list, err));
     if (call->json) {
         cli_json_rows(list);
@@ -42,7 +42,6 @@ static barge_status run_ls(barge_client *client, const cli_call *call, barge_err
     } else if (barge_report_num_rows(list) > 0) {
         cli_print_tables(list, SIZE_MAX);
     }
-    barge_report_free(list);
     return BARGE_OK;
 }
 
@@ -64,11 +63,10 @@ static barge_status no_such_table(const cli_call *call, barge_error *err)
 
 static void put_type(cli_grid *grid, const char *format, bool is_dictionary)
 {
-    bg_writer type = {0};
+    BG_SCOPED(bg_writer_free) bg_writer type = {0};
     bg_put_format(&type, "%s", is_dictionary ? "dictionary, indexed by " : "");
     bg_put_type_name(&type, format);
     cli_cell(grid, "%s", (const char *)type.data);
-    bg_writer_free(&type);
 }
 
 static void print_description(const barge_report *list, size_t row, const barge_report *columns)
@@ -91,37 +89,23 @@ static void print_description(const barge_report *list, size_t row, const barge_
     cli_grid_print(&grid);
 }
 
-static barge_status show_from(barge_client *client, const cli_call *call, const barge_report *list,
-                              barge_error *err)
+static barge_status run_show(barge_client *client, const cli_call *call, barge_error *err)
 {
+    BG_SCOPED(cli_report_free_at) barge_report *list = NULL;
+    BG_TRY(barge_list(client, call->operand, &list, err));
     size_t row = barge_report_num_rows(list);
     while (row > 0 && call->version &&
            (uint64_t)cli_integer(list, row - 1, "version") != call->version)
         row--;
     if (row-- == 0)
         return no_such_table(call, err);
-    barge_report *columns;
+    BG_SCOPED(cli_report_free_at) barge_report *columns = NULL;
     BG_TRY(barge_describe(client, call->operand, cli_integer(list, row, "version"), &columns, err));
-    if (call->json) {
-        putchar('{');
-        cli_json_members(list, row);
-        printf(",\"schema\":");
-        cli_json_rows(columns);
-        puts("}");
-    } else {
+    if (call->json)
+        cli_json_row_with(list, row, "schema", columns);
+    else
         print_description(list, row, columns);
-    }
-    barge_report_free(columns);
     return BARGE_OK;
-}
-
-static barge_status run_show(barge_client *client, const cli_call *call, barge_error *err)
-{
-    barge_report *list;
-    BG_TRY(barge_list(client, call->operand, &list, err));
-    barge_status status = show_from(client, call, list, err);
-    barge_report_free(list);
-    return status;
 }
 
 const cli_command cli_show = {.name = "show",

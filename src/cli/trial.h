@@ -1,4 +1,4 @@
-/* Sends each peer a table that is large enough to need UCX, as a link that is up proves little. */
+/* Sends each peer a table that is large enough to need UCX, which may fail while the link is up. */
 #ifndef BG_CLI_TRIAL_H
 #define BG_CLI_TRIAL_H
 

@@ -12,6 +12,9 @@ typedef struct bg_draft {
     char temporary[64]; /* its name in `folder`; empty while it has none */
 } bg_draft;
 
+/* A draft that is not open, and that may be closed. */
+#define BG_NO_DRAFT ((bg_draft){.folder = -1, .fd = -1})
+
 /* Opens `draft->fd` for writing. A symbolic link is followed, and nothing but a regular file is
  * ever replaced. The caller closes the draft, even if this fails. */
 barge_status bg_draft_open(bg_draft *draft, const char *path, uint32_t mode, barge_error *err);

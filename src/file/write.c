@@ -107,7 +107,7 @@ barge_status bg_file_write(const char *path, const bg_file_contents *contents, u
     if (!path || !*path)
         return bg_fail(err, BARGE_INVALID_INPUT, "the file's path is empty");
     BG_TRY(bg_manifest_check_size(contents->manifest.size, err));
-    BG_SCOPED(bg_draft_close) bg_draft file = {.folder = -1, .fd = -1};
+    BG_SCOPED(bg_draft_close) bg_draft file = BG_NO_DRAFT;
     BG_TRY(bg_draft_open(&file, path, mode, err));
     BG_TRY(write_contents(&file, contents, err));
     return bg_draft_publish(&file, durable, err);
