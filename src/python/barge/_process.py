@@ -1,4 +1,4 @@
-"""Runs barged as a child that never outlives this process."""
+"""Runs barged as a child process, for local clusters and for engines."""
 
 import contextlib
 import os
@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from barge.client import Client, connect
 from barge.errors import DaemonUnavailable, InvalidInput, PeerUnavailable, Timeout
@@ -16,6 +17,18 @@ from barge.errors import DaemonUnavailable, InvalidInput, PeerUnavailable, Timeo
 _START_TIMEOUT = 60.0
 _STOP_TIMEOUT = 10.0
 _WRONG_CALL = 2  # barged's exit status
+
+
+class Contact(NamedTuple):
+    """How a daemon is reached: by peers at `address`, and on its own node at `socket`."""
+
+    name: str
+    address: str
+    socket: str
+
+
+def address_of(host: str, port: int | str) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def polls(timeout: float) -> Iterator[None]:
@@ -70,9 +83,13 @@ def with_spill(settings: Mapping[str, object], spill: Path) -> Mapping[str, obje
 
 
 class Home:
-    """A private folder for the key, sockets and logs of some daemons, which end at `close`."""
+    """A private folder for the key, sockets and logs of some daemons, which end at `close`.
 
-    def __init__(self, key: str) -> None:
+    They also end when their lifeline has no writer left, so they never outlive a process that is
+    killed. The lifeline is a pipe that this process writes, unless `named_pipe` is given.
+    """
+
+    def __init__(self, key: str, named_pipe: Path | None = None) -> None:
         program = shutil.which("barged")
         if program is None:
             raise DaemonUnavailable(
@@ -89,8 +106,9 @@ class Home:
         self.key_file = self.folder / "key"
         self.key_file.touch(0o600)
         self.key_file.write_text(key + "\n")
-        # The daemons end when this pipe does, so they never outlive a process that is killed.
-        self.lifeline = os.pipe()
+        self.lifeline = (
+            (os.open(named_pipe, os.O_RDONLY | os.O_NONBLOCK),) if named_pipe else os.pipe()
+        )
 
     def close(self) -> None:
         if os.getpid() != self._owner:
@@ -112,7 +130,7 @@ class DaemonProcess:
     def __init__(self, home: Home, name: str, settings: Mapping[str, object]) -> None:
         self._home = home
         self._settings = dict(settings)
-        # A name is data, and may not fit a path.
+        # The daemon's name may be too long for a socket's path, or hold a slash.
         stem = home.folder / f"node{len(home.daemons)}"
         self._log = stem.with_suffix(".log")
         self._process: subprocess.Popen[bytes]
@@ -202,6 +220,17 @@ class DaemonProcess:
 
     def _last_words(self) -> str:
         return "\n".join(self.log().splitlines()[-10:])
+
+
+def start_on(host: str, home: Home, name: str, settings: Mapping[str, object]) -> DaemonProcess:
+    """Starts the one daemon of `home` on a free port of `host`. A failure closes `home`."""
+    try:
+        process = DaemonProcess(home, name, {"listen": address_of(host, 0), **settings})
+        process._await_socket()
+    except BaseException:
+        home.close()
+        raise
+    return process
 
 
 def await_peer(client: Client, peer: str, timeout: float = _START_TIMEOUT) -> None:

@@ -13,8 +13,8 @@ from barge.errors import InvalidInput, PeerUnavailable
 class Node(DaemonProcess):
     """One daemon of a cluster. Its name, socket and address last across restarts."""
 
-    def __init__(self, group: "_Group", name: str, settings: Mapping[str, object]) -> None:
-        super().__init__(group.home, name, settings)
+    def __init__(self, group: "Cluster", name: str, settings: Mapping[str, object]) -> None:
+        super().__init__(group._home, name, settings)
         self._group = group
 
     def restart(self, **settings: object) -> None:
@@ -23,50 +23,11 @@ class Node(DaemonProcess):
         self._settings.update(settings)
         self._spawn()
         self._await_socket()
-        self._group.link([self])
+        self._group._link([self])
 
     def __repr__(self) -> str:
         state = f"pid {self.pid}" if self.running else "stopped"
         return f"<barge.Node {self.name!r} at {self.address}, {state}>"
-
-
-class _Group:
-    """What the nodes of a cluster share."""
-
-    def __init__(self) -> None:
-        self.home = Home(new_key())
-        self.nodes: list[Node] = []
-
-    def start(self, count: int, settings: Mapping[str, object]) -> list[Node]:
-        first = len(self.nodes)
-        for number in range(first, first + count):
-            self.nodes.append(Node(self, f"node{number}", settings))
-        started = self.nodes[first:]
-        for node in started:
-            node._await_socket()
-        self.link(started)
-        return started
-
-    def link(self, newcomers: list[Node]) -> None:
-        """Introduces the newcomers and all others to each other."""
-        pairs = [
-            (node, peer)
-            for node, peer in itertools.permutations(self.nodes, 2)
-            if node in newcomers or peer in newcomers
-        ]
-        clients = {node: node.connect() for node in self.nodes if _answers(node)}
-        for node, peer in pairs:
-            if node in clients:
-                clients[node].add_peer(peer.name, peer.address)
-        for node, peer in pairs:
-            if node in clients and peer in clients:
-                try:
-                    await_peer(clients[node], peer.name)
-                except PeerUnavailable as error:
-                    raise PeerUnavailable(f"{error}: {node._last_words()}") from None
-
-    def close(self) -> None:
-        self.home.close()
 
 
 def _answers(node: Node) -> bool:
@@ -85,11 +46,12 @@ class Cluster(Sequence[Node]):
             raise InvalidInput(f"a cluster has 1 node or more, not {nodes}")
         check_settings(settings)
         self._settings = settings
-        self._group = _Group()
-        # It holds the group, so nodes that outlive this object run until the process exits.
-        self._close = weakref.finalize(self._group, self._group.close)
+        self._nodes: list[Node] = []
+        self._home = Home(new_key())
+        # The finalizer keeps the home alive, so a cluster that is dropped runs until the exit.
+        self._close = weakref.finalize(self._home, self._home.close)
         try:
-            self._group.start(nodes, settings)
+            self._start(nodes, settings)
         except BaseException:
             self.close()
             raise
@@ -97,11 +59,39 @@ class Cluster(Sequence[Node]):
     @property
     def key_file(self) -> Path:
         """The cluster key, for a daemon that is to join from outside."""
-        return Path(str(self._settings.get("key_file", self._group.home.key_file)))
+        return Path(str(self._settings.get("key_file", self._home.key_file)))
 
     def add_node(self, **settings: object) -> Node:
         """Starts one more node. Its settings are the cluster's, except for those given."""
-        return self._group.start(1, {**self._settings, **settings})[0]
+        return self._start(1, {**self._settings, **settings})[0]
+
+    def _start(self, count: int, settings: Mapping[str, object]) -> list[Node]:
+        first = len(self._nodes)
+        for number in range(first, first + count):
+            self._nodes.append(Node(self, f"node{number}", settings))
+        started = self._nodes[first:]
+        for node in started:
+            node._await_socket()
+        self._link(started)
+        return started
+
+    def _link(self, newcomers: list[Node]) -> None:
+        """Introduces the newcomers and all others to each other."""
+        pairs = [
+            (node, peer)
+            for node, peer in itertools.permutations(self._nodes, 2)
+            if node in newcomers or peer in newcomers
+        ]
+        clients = {node: node.connect() for node in self._nodes if _answers(node)}
+        for node, peer in pairs:
+            if node in clients:
+                clients[node].add_peer(peer.name, peer.address)
+        for node, peer in pairs:
+            if node in clients and peer in clients:
+                try:
+                    await_peer(clients[node], peer.name)
+                except PeerUnavailable as error:
+                    raise PeerUnavailable(f"{error}: {node._last_words()}") from None
 
     def close(self) -> None:
         self._close()
@@ -113,14 +103,14 @@ class Cluster(Sequence[Node]):
         self.close()
 
     def __len__(self) -> int:
-        return len(self._group.nodes)
+        return len(self._nodes)
 
     @overload
     def __getitem__(self, index: int) -> Node: ...
     @overload
     def __getitem__(self, index: slice) -> list[Node]: ...
     def __getitem__(self, index: int | slice) -> Node | list[Node]:
-        return self._group.nodes[index]
+        return self._nodes[index]
 
 
 def local_cluster(nodes: int = 2, **settings: object) -> Cluster:

@@ -47,13 +47,13 @@ class Tensor(_barge.Tensor):
     @property
     def dtype(self) -> str:
         """As in "int64", "bfloat16" and "bool"."""
-        _, code, bits, lanes = self._layout()
+        _, code, bits, lanes, _ = self._layout()
         name = dlpack.type_name(code, bits)
         return name if lanes == 1 else f"{name}_x{lanes}"
 
     @property
     def nbytes(self) -> int:
-        shape, _, bits, lanes = self._layout()
+        shape, _, bits, lanes, _ = self._layout()
         return math.prod(shape) * bits * lanes // 8
 
     def __len__(self) -> int:
@@ -88,7 +88,8 @@ class Tensor(_barge.Tensor):
             raise AttributeError(f"no __cuda_array_interface__: {error}") from None
 
     def __jax_array__(self) -> Any:
-        # JAX would else take the address from `__cuda_array_interface__`, and not keep the tensor.
+        # Without this, JAX would take the address from `__cuda_array_interface__`
+        # and not keep the tensor alive.
         return self.to_numpy()
 
     def __bytes__(self) -> bytes:
@@ -212,7 +213,7 @@ class Column(Tensor, ArrowExport):
             child._collect(f"{path}.{name}", found)
 
     def _is_tensor_member(self) -> bool:
-        """Whether DLPack says more of it than Arrow, whose arrays have rows."""
+        """Whether its shape does not start with its rows, so that only DLPack can carry it."""
         info = self._info
         is_plain_member = bool(self._handle.kind and info.parts >> VALUES & 1)
         return is_plain_member and self.shape[:1] != (info.length,)

@@ -29,7 +29,7 @@ def as_schema(schema: Any) -> object:
 
 
 def _in_range(kind: str, number: int, count: int) -> int:
-    """The extension would refuse a negative number without saying of what."""
+    """The extension's own error for a negative number would not say which argument it is."""
     if isinstance(number, Integral) and not 0 <= number < count:
         raise InvalidInput(f"{kind} {number} is out of range: the shuffle has {count} {kind}s")
     return number

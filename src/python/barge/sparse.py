@@ -144,7 +144,7 @@ def _from_scipy(array: Any) -> Sparse:
         return _from_coordinates(array.shape, coordinates, array.data)
     if array.format not in ("csr", "csc"):
         array = array.tocsr()
-    # SciPy's arrays may have room to spare.
+    # SciPy's arrays may be longer than its number of stored values.
     stored = slice(array.nnz)
     return _from_compressed(
         array.format.upper(), array.shape, array.indptr, array.indices[stored], array.data[stored]

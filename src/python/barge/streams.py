@@ -30,7 +30,7 @@ class ProducerFailed(Error):
 
 
 def name_for_rank(name: str, rank: int, ranks: int) -> str:
-    """Holds the number of ranks too, so that two sides that disagree on it never meet."""
+    """It includes `ranks`, so that a consumer with another count of ranks takes no table."""
     if not 0 <= rank < ranks:
         raise InvalidInput(f"rank {rank} is not one of {ranks} ranks")
     return name if ranks == 1 else f"{name}/{rank}of{ranks}"
@@ -76,7 +76,7 @@ def account_for(client: Client, name: str, table: Table, timeout: float | None) 
     return False
 
 
-class _Lane:
+class _Destination:
     """One producer's tables for one rank."""
 
     def __init__(self, client: Client, name: str, node: str, timeout: float | None) -> None:
@@ -85,7 +85,7 @@ class _Lane:
         self._tickets: deque[Ticket] = deque()
         self._sent = 0
 
-    def wait_for_room(self, prefetch: int) -> None:
+    def wait_for_consumer(self, prefetch: int) -> None:
         self.settle(keep=prefetch - 1)
         due = self._sent - prefetch + 1
         if due < 1:
@@ -142,8 +142,8 @@ class Producer:
         nodes = (client.name,) if to is None else _arguments.names(to)
         if not nodes or prefetch < 1:
             raise InvalidInput("a producer needs at least one rank, and a prefetch of 1 or more")
-        self._lanes = [
-            _Lane(client, name_for_rank(name, rank, len(nodes)), node, timeout)
+        self._destinations = [
+            _Destination(client, name_for_rank(name, rank, len(nodes)), node, timeout)
             for rank, node in enumerate(nodes)
         ]
         self._prefetch, self._device = prefetch, device
@@ -157,20 +157,20 @@ class Producer:
         """
         if self._has_ended:
             raise InvalidInput("the producer has ended")
-        for lane in self._lanes:
-            lane.wait_for_room(self._prefetch)
-        first, *others = zip(self._lanes, self._share_out(data), strict=True)
+        for destination in self._destinations:
+            destination.wait_for_consumer(self._prefetch)
+        first, *others = zip(self._destinations, self._share_out(data), strict=True)
         first[0].send(first[1], self._device)
         try:
-            for lane, share in others:
-                lane.send(share, self._device)
+            for destination, share in others:
+                destination.send(share, self._device)
         except BaseException as error:
             # Some ranks have their share, so the put can be neither repeated nor left out.
             self.fail(f"{type(error).__name__}: {error}")
             raise
 
     def _share_out(self, data: Any) -> list[Any]:
-        ranks = len(self._lanes)
+        ranks = len(self._destinations)
         if ranks == 1:
             return [data]
         table = data if isinstance(data, Table) else pack(data)
@@ -187,25 +187,25 @@ class Producer:
         if self._has_ended:
             return
         try:
-            for lane in self._lanes:
-                lane.settle()
+            for destination in self._destinations:
+                destination.settle()
         except Error as error:
             self.fail(str(error))
             raise
         self._has_ended = True
-        for lane in self._lanes:
-            lane.end()
-        for lane in self._lanes:
-            lane.settle()
+        for destination in self._destinations:
+            destination.end()
+        for destination in self._destinations:
+            destination.settle()
 
     def fail(self, reason: str) -> None:
         """Makes every rank raise `ProducerFailed`. One that cannot be told will time out."""
         if self._has_ended:
             return
         self._has_ended = True
-        for lane in self._lanes:
+        for destination in self._destinations:
             with contextlib.suppress(Error):
-                lane.end(ascii(reason)[1:-1] or "no reason was given")
+                destination.end(ascii(reason)[1:-1] or "no reason was given")
 
     def __enter__(self) -> Self:
         return self

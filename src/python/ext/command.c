@@ -52,21 +52,19 @@ static barge_status write_file(void *converter, barge_table *table, int fd, barg
 static PyObject *with_call(PyObject *words, const cli_converter *converter,
                            PyObject *(*use)(const cli_call *))
 {
-    int count = (int)PyTuple_Size(words), parsed = 0;
-    char **argv = bg_alloc(count + 2, sizeof *argv);
-    while (parsed < count && py_to_path(PyTuple_GetItem(words, parsed), argv + 1 + parsed))
-        parsed++;
-    cli_call call = {.commands = commands, .converter = converter};
+    int count = (int)PyTuple_Size(words);
+    BG_SCOPED(bg_free_at) char **argv = bg_alloc(count + 2, sizeof *argv);
+    for (int i = 0; i < count; i++)
+        if (!py_to_path(PyTuple_GetItem(words, i), argv + 1 + i))
+            return NULL;
+    BG_SCOPED(cli_call_free) cli_call call = {.commands = commands, .converter = converter};
     cli_exit_status ending;
-    PyObject *result = NULL, *code = NULL;
-    if (parsed == count && cli_accept(count + 1, argv, &call, &ending))
-        result = use(&call);
-    else if (parsed == count && (code = PyLong_FromLong(ending)))
-        PyErr_SetObject(PyExc_SystemExit, code);
+    if (cli_accept(count + 1, argv, &call, &ending))
+        return use(&call);
+    PyObject *code = PyLong_FromLong(ending);
+    PyErr_SetObject(PyExc_SystemExit, code);
     Py_XDECREF(code);
-    cli_call_free(&call);
-    free(argv);
-    return result;
+    return NULL;
 }
 
 static PyObject *describe(const cli_call *call)
@@ -86,11 +84,9 @@ static PyObject *execute(const cli_call *call)
     return py_none_if(PY_WAIT(cli_execute, call));
 }
 
-static PyObject *parse_command(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *parse_command(PyObject *Py_UNUSED(module), PyObject *words)
 {
-    PyObject *words;
-    return PyArg_ParseTuple(args, "O!", &PyTuple_Type, &words) ? with_call(words, NULL, describe)
-                                                               : NULL;
+    return with_call(words, NULL, describe);
 }
 
 static PyObject *run_command(PyObject *Py_UNUSED(module), PyObject *args)
@@ -127,11 +123,10 @@ static PyObject *advance_stage(PyObject *Py_UNUSED(module), PyObject *args)
 static PyObject *terminal_line(PyObject *Py_UNUSED(module), PyObject *argument)
 {
     const char *text = PyBytes_AsString(argument);
-    char *readable = text ? cli_readable(text) : NULL;
-    PyObject *line =
-        text ? PyUnicode_FromFormat("%s%s\n", cli_progress_eraser(&bar), readable) : NULL;
-    free(readable);
-    return line;
+    if (!text)
+        return NULL;
+    BG_SCOPED(bg_free_at) char *readable = cli_readable(text);
+    return PyUnicode_FromFormat("%s%s\n", cli_progress_eraser(&bar), readable);
 }
 
 PyMethodDef py_command_functions[] = {

@@ -1,19 +1,22 @@
 /* Tensor: one buffer of a table, with the DLPack protocol. The package derives from it, so that an
  * export runs no Python code.
  *
- * Buffer adds Python's buffer protocol. It is a type apart because torch.asarray prefers that
+ * Buffer adds Python's buffer protocol. It is a separate type because torch.asarray prefers that
  * protocol, and reads any buffer as float32. */
 #include "python/ext/ext.h"
 
 #include "interop/data.h"
 #include "interop/tensor_type.h"
 
+#include <structmember.h>
+
 /* In place of a barge_part: the whole packed buffer. */
 #define WHOLE_BUFFER (-1)
 
 typedef struct tensor_object {
     PyObject base;
-    barge_table *table;
+    PyObject *handle;
+    barge_table *table; /* borrowed from the handle */
     barge_column column;
     int part;
     bool may_copy; /* an export may be a conversion, which takes time */
@@ -32,7 +35,8 @@ static PyObject *tensor_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     tensor_object *self = (tensor_object *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
-    self->table = barge_table_retain(table);
+    self->handle = Py_NewRef(PyTuple_GetItem(args, 0));
+    self->table = table;
     self->column = column;
     self->part = part;
     self->may_copy = part == BARGE_PART_VALIDITY || info.format[0] == 'b' || info.format[0] == 'v';
@@ -41,7 +45,7 @@ static PyObject *tensor_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 
 static void tensor_dealloc(PyObject *self)
 {
-    barge_table_release(((tensor_object *)self)->table);
+    Py_DECREF(((tensor_object *)self)->handle);
     py_free_object(self);
 }
 
@@ -190,29 +194,20 @@ static PyObject *tuple_of(const int64_t *numbers, int32_t count)
     return tuple;
 }
 
+/* The last item is the address and the strides, or None if each export is a new copy. */
 static PyObject *layout(PyObject *self, PyObject *Py_UNUSED(args))
 {
     DLManagedTensorVersioned *managed = export((tensor_object *)self);
     if (!managed)
         return NULL;
     const DLTensor *tensor = &managed->dl_tensor;
-    PyObject *result = Py_BuildValue("Niii", tuple_of(tensor->shape, tensor->ndim),
-                                     tensor->dtype.code, tensor->dtype.bits, tensor->dtype.lanes);
-    bg_tensor_delete(managed);
-    return result;
-}
-
-/* The address and the strides in the table's buffer, or None if each export is a new copy. */
-static PyObject *place(PyObject *self, PyObject *Py_UNUSED(args))
-{
-    DLManagedTensorVersioned *managed = export((tensor_object *)self);
-    if (!managed)
-        return NULL;
-    const DLTensor *tensor = &managed->dl_tensor;
-    PyObject *result = managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED
-                           ? Py_NewRef(Py_None)
-                           : Py_BuildValue("NN", PyLong_FromVoidPtr(tensor->data),
-                                           tuple_of(tensor->strides, tensor->ndim));
+    PyObject *place = managed->flags & DLPACK_FLAG_BITMASK_IS_COPIED
+                          ? Py_NewRef(Py_None)
+                          : Py_BuildValue("NN", PyLong_FromVoidPtr(tensor->data),
+                                          tuple_of(tensor->strides, tensor->ndim));
+    PyObject *result =
+        Py_BuildValue("NiiiN", tuple_of(tensor->shape, tensor->ndim), tensor->dtype.code,
+                      tensor->dtype.bits, tensor->dtype.lanes, place);
     bg_tensor_delete(managed);
     return result;
 }
@@ -246,18 +241,17 @@ static void release_buffer(PyObject *Py_UNUSED(self), Py_buffer *view)
     bg_tensor_delete(view->internal);
 }
 
-static PyObject *get_handle(PyObject *self, void *Py_UNUSED(closure))
-{
-    return py_wrap(&py_table_class, barge_table_retain(((tensor_object *)self)->table));
-}
-
-static PyObject *get_column(PyObject *self, void *Py_UNUSED(closure))
-{
-    return PyLong_FromUnsignedLong(((tensor_object *)self)->column);
-}
-
-static PyGetSetDef properties[] = {
-    {.name = "_handle", .get = get_handle}, {.name = "_column", .get = get_column}, {0}};
+static PyMemberDef members[] = {
+    {.name = "_handle",
+     .type = T_OBJECT,
+     .offset = offsetof(tensor_object, handle),
+     .flags = READONLY},
+    {.name = "_column",
+     .type = T_UINT,
+     .offset = offsetof(tensor_object, column),
+     .flags = READONLY},
+    {0},
+};
 
 static PyMethodDef methods[] = {
     {.ml_name = "__dlpack__",
@@ -271,7 +265,6 @@ static PyMethodDef methods[] = {
      .ml_flags = METH_NOARGS,
      .ml_doc = "DLPack's device type and id."},
     {.ml_name = "_layout", .ml_meth = layout, .ml_flags = METH_NOARGS},
-    {.ml_name = "_place", .ml_meth = place, .ml_flags = METH_NOARGS},
     {0},
 };
 
@@ -287,7 +280,7 @@ bool py_tensor_init(PyObject *module)
         {.slot = Py_tp_new, .pfunc = tensor_new},
         {.slot = Py_tp_dealloc, .pfunc = tensor_dealloc},
         {.slot = Py_tp_methods, .pfunc = methods},
-        {.slot = Py_tp_getset, .pfunc = properties},
+        {.slot = Py_tp_members, .pfunc = members},
         {0},
     };
     PyTypeObject *tensor_type = py_add_type(module, "barge._barge.Tensor", sizeof(tensor_object),

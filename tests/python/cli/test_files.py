@@ -112,6 +112,14 @@ def test_a_file_gives_the_table_its_name_and_takes_options(cluster, tx, name, tm
     assert pa.table(tx.recv(name)).to_pylist() == [{"city": "Köln", "fare": 1250}]
 
 
+@pytest.mark.parametrize("ending", ["", ".gz"])
+def test_a_hidden_files_first_dot_starts_no_extension(cluster, tx, name, tmp_path, ending):
+    path = tmp_path / f".{name}{ending}"
+    path.write_bytes(gzip.compress(b"id\n7\n") if ending else b"id\n7\n")
+    cli(cluster[0], "send", path, "--format", "csv")
+    assert pa.table(tx.recv(f".{name}", 0)).to_pylist() == [{"id": 7}]
+
+
 def test_every_option_of_a_format_reaches_the_reader(cluster, tx, name, tmp_path):
     path = tmp_path / f"{name}.dat.gz"
     rows = "Trips\nid:day:word:fare\nno.:date:text:EUR\n1:01/02/2024:' a:b ':1,5\n\n2:-\nend\n"

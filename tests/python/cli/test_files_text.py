@@ -186,10 +186,16 @@ def test_a_choice_that_may_surprise_is_noted(read, capsys, content, noted):
     ("content", "cause"),
     [
         ("a\r\nb\r\nKöln\r\n".encode("cp1252"), "line 3 is not UTF-8 .invalid start byte"),
+        (b"\xef\xbb\xbfa\nb\nK\xf6ln\n", "line 3 is not UTF-8 .invalid start byte"),
         ("a\nb\n".encode("utf-16") + b"c", "line 3 is not UTF-16 .truncated data"),
         ("Город,id\nОмск,1\n".encode("utf-16-le"), "NUL"),
     ],
-    ids=["cp1252", "cut UTF-16", "UTF-16 with neither a mark nor ASCII first"],
+    ids=[
+        "cp1252",
+        "cp1252 after a mark",
+        "cut UTF-16",
+        "UTF-16 with neither a mark nor ASCII first",
+    ],
 )
 def test_text_that_does_not_decode_names_the_cause_and_the_option(read, content, cause):
     with pytest.raises(barge.InvalidInput, match=f"{cause}.*--encoding"):

@@ -14,7 +14,7 @@ def _refuse_unknown(options: dict[str, object]) -> None:
 class ArrowExport:
     """The host methods copy a GPU table to the host, and the device methods never copy.
 
-    `requested_schema` is a wish that a producer may pass over, and Barge does.
+    Barge ignores `requested_schema`, as the protocol allows.
     """
 
     __slots__ = ()

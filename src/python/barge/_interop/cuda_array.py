@@ -24,11 +24,10 @@ def describe(tensor: _barge.Tensor) -> dict[str, Any]:
     # PyTorch prefers this protocol to DLPack and refuses its read-only flag. CuPy ignores the flag.
     if tensor._handle.read_only:
         raise NotExportable("the table is read-only; use DLPack, or a copy of the table")
-    shape, code, bits, lanes = tensor._layout()
+    shape, code, bits, lanes, place = tensor._layout()
     typestr = _TYPESTRS.get(dlpack.type_name(code, bits))
     if typestr is None or lanes != 1:
         raise NotExportable("NumPy has no name for the type; use DLPack")
-    place = tensor._place()
     if place is None:
         raise NotExportable("the tensor is a copy, which nothing would keep alive; use DLPack")
     address, strides = place

@@ -139,6 +139,6 @@ def _objects(values: list[Any]) -> Any:
 
 
 def _copy(array: Any) -> Any:
-    """Concatenating would share the bytes of views, and dictionaries."""
+    """A deep copy. `pa.concat_arrays` would still share dictionaries and the bytes of views."""
     batch = pa.record_batch([array], ["values"])
     return batch.copy_to(pa.default_cpu_memory_manager()).column(0)

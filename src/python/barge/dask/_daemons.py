@@ -5,8 +5,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any, Self
 
-from barge._node_daemon import Contact
-from barge._process import check_settings, new_key
+from barge._process import Contact, check_settings, new_key
 from barge.dask._protocol import PLUGIN
 from barge.dask._scheduler import Coordinator
 from barge.dask._worker import Agent, Keeper, Setup

@@ -12,11 +12,11 @@ import json
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from barge._node_daemon import Contact, start_unowned
-from barge._process import polls, spill_folder_for, with_spill
+from barge._process import Contact, Home, polls, spill_folder_for, start_on, with_spill
 from barge.client import connect
 from barge.errors import DaemonUnavailable, SystemFailure
 
@@ -46,19 +46,22 @@ class Host:
                 _remove_home(contact)
                 name = contact.name
             else:
-                # Containers may share an address and not this folder.
+                # Containers with one address but separate folders must not choose one name.
                 name = f"{node}-{os.urandom(2).hex()}"
-            lifeline = os.open(self._pipe, os.O_RDONLY | os.O_NONBLOCK)
-            try:
-                contact = start_unowned(
-                    name, address, key, with_spill(settings, self._spill), lifeline
-                )
-            finally:
-                os.close(lifeline)
+            contact = self._start(name, address, key, settings)
             draft = record.with_suffix(".draft")
             draft.write_text(json.dumps(contact))
             draft.replace(record)
             return contact
+
+    def _start(self, name: str, address: str, key: str, settings: Mapping[str, object]) -> Contact:
+        """The daemon's lifeline is the named pipe, so it outlives this process."""
+        home = Home(key, self._pipe)
+        process = start_on(address, home, name, with_spill(settings, self._spill))
+        for end in home.lifeline:
+            os.close(end)
+        threading.Thread(target=process._process.wait, name="barged reaper", daemon=True).start()
+        return Contact(name, process.address, process.socket)
 
     def leave(self) -> None:
         """The last to leave waits for the daemons to end, and removes their files."""

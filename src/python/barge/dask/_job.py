@@ -127,7 +127,7 @@ def _barrier(pickled: bytes, *maps: tuple[str, Key]) -> Sealed:
 
 
 def _check_committed(shuffle: Shuffle) -> None:
-    """If every owner has restarted, joining has made an empty shuffle, whose reads would wait."""
+    """Fails soon if every owner has restarted, where reads of the empty shuffle would wait."""
     shuffle.sizes(_COMMITTED_TIMEOUT)
 
 

@@ -93,7 +93,7 @@ def _of_objects(objects: Any) -> list[Any]:
 
 
 def _of_object(value: Any) -> int | bytes | None:
-    """None for a type whose equality is its own affair, so that all its values meet."""
+    """None for an unknown type: its equality is unknown, so all its values must hash alike."""
     if isinstance(value, str):
         return value.encode(errors="surrogatepass")
     if isinstance(value, bytes):

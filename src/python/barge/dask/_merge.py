@@ -11,7 +11,7 @@ from pandas.api.types import is_object_dtype, is_string_dtype
 
 from barge.dask._job import build
 from barge.dask._pandas import union_of
-from barge.dask._shuffle import as_labels, find_keys, meta_of, optimised
+from barge.dask._shuffle import as_labels, find_keys, optimised
 from barge.dask._side import Level, Side, cast_key, index_keys, key_dtype
 from barge.errors import InvalidInput, WrongType
 
@@ -39,7 +39,7 @@ def merge(
     if how not in _KINDS:
         raise InvalidInput(f"`how` is one of {', '.join(_KINDS)}, not {how!r}")
     frames = [optimised(_as_dask(frame)) for frame in (left, right)]
-    metas = [meta_of(frame) for frame in frames]
+    metas = [dd.utils.make_meta(frame) for frame in frames]
     options = _key_options(metas, on, left_on, right_on, left_index, right_index)
     keys = [_keys(metas[0], "left", options), _keys(metas[1], "right", options)]
     if len(keys[0]) != len(keys[1]):

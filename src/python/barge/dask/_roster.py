@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from typing import Any
 
-from barge._node_daemon import Contact
+from barge._process import Contact
 from barge.dask._protocol import call
 from barge.errors import DaemonUnavailable, Error, InvalidInput
 
@@ -34,7 +34,7 @@ class Roster:
         async with self._lock:
             if not self.is_stale and (newcomer is None or newcomer in self.contacts):
                 return
-            # A link needs both ends, so a death at the wrong moment spoils one round.
+            # A worker that dies during a round fails its peers' links, so there is a second round.
             if await self._link() and (failure := await self._link()):
                 self.is_stale = True
                 raise failure

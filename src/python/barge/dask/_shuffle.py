@@ -25,7 +25,7 @@ def shuffle(
     `npartitions` defaults to the input's. `ignore_index` numbers each partition's rows from 0.
     """
     frame = optimised(frame)
-    meta = meta_of(frame)
+    meta = dd.utils.make_meta(frame)
     if on_index == (on is not None):
         raise InvalidInput("shuffle needs either `on` or on_index=True")
     keys = index_keys(meta) if on_index else find_keys(meta, on)
@@ -45,10 +45,6 @@ def optimised(frame: Any) -> Any:
     if not isinstance(frame, dd.DataFrame):
         raise WrongType(f"expected a Dask DataFrame, not {type(frame).__name__}")
     return frame.optimize()
-
-
-def meta_of(frame: Any) -> Any:
-    return dd.utils.make_meta(frame)
 
 
 def as_labels(meta: Any, on: Any) -> list[Hashable]:

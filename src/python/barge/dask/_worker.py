@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from distributed import NannyPlugin, WorkerPlugin, get_worker
 
-from barge._node_daemon import Contact
-from barge._process import await_peer
+from barge._process import Contact, address_of, await_peer
 from barge.client import Client, connect
 from barge.dask._host import Host
 from barge.dask._protocol import PLUGIN, Channel, Run, call, handler
@@ -182,9 +181,7 @@ class Agent(WorkerPlugin):  # type: ignore[misc]
 def _reachable(listen: str, host: str) -> str:
     """A daemon that listens on every interface is reached where its worker is."""
     interface, _, port = listen.rpartition(":")
-    if interface not in ("0.0.0.0", "[::]"):
-        return listen
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return address_of(host, port) if interface in ("0.0.0.0", "[::]") else listen
 
 
 def current_agent() -> tuple[Agent, Any]:

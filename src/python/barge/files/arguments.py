@@ -35,7 +35,7 @@ class Call:
 def parse(words: list[str]) -> Call:
     """A wrong call, or one for help, ends the process."""
     encoded = tuple(map(os.fsencode, words))
-    command, file, format, compression, dry_run, options = _barge.parse_command(encoded)
+    command, file, format, compression, dry_run, options = _barge.parse_command(*encoded)
     call = Call(encoded, command, os.fsdecode(file), format, compression, dry_run)
     for flag, value in options:
         name = flag.replace("-", "_")

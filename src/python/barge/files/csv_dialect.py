@@ -132,7 +132,7 @@ def _quoted_field(dialect: Dialect) -> str:
 
 
 def _without_padding(data: bytes, dialect: Dialect, most: int = 0) -> bytes:
-    """A space before a quote would make the quote a part of the value."""
+    """Removes the spaces around quoted fields, or their quotes would be read as text."""
     space = f" {dialect.quote}".encode()
     if not dialect.quote or dialect.delimiter == " " or not (space in data or space[::-1] in data):
         return data

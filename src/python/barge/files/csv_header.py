@@ -32,7 +32,7 @@ def _shown(row: Record) -> str:
 
 
 def _end_of_details(rows: list[Record]) -> int:
-    """Lines such as "Exported by,Ann" are told from the table by the blank row after them."""
+    """The first row below lines such as "Exported by,Ann" and a blank row; 0 without such."""
     for index, row in enumerate(rows[:_MOST_DETAILS]):
         if _filled(row) > 2:
             follows_gap = index and row.line > rows[index - 1].line + 1

@@ -126,7 +126,7 @@ class _Body:
     def columns(self, width: int) -> list[Any]:
         data, code, keeps_blanks = self._data, self._dialect.code, self._call.keep_blank_rows
         blank = rf"(^|[\r\n])[ \t{code}]+([\r\n]|$)"
-        # Nobody means an empty line as a row, except perhaps in a table of one column.
+        # An empty line is left out without a note, unless it could be a lone column's null.
         blank += r"|(^\r?\n|\n\r?\n|\r\r)[^\r\n]" if width == 1 else ""
         has_blanks = not keeps_blanks and text.found_in(data, blank)
         # pyarrow would take the spaces of such a blank row for a value.
@@ -169,7 +169,7 @@ def _name_columns(names: list[str], columns: list[Any], has_header: bool) -> lis
 
 
 def _note_quoted_blanks(table: Any, data: bytes, dialect: Dialect) -> None:
-    """Where even numbers are in quotes, "" does not tell empty text from a missing value."""
+    """A writer that quotes even its numbers may mean a missing value by "", so say so."""
     if not text.found_in(data[:_BLOCK], rf'(^|[\r\n{dialect.code}])"-?[1-9][\d.]*"'):
         return
     for name, column in zip(table.column_names, table.columns, strict=True):

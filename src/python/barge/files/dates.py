@@ -57,7 +57,7 @@ def _iso_hour(text: str) -> str:
 
 
 def _map_distinct(function: Callable[[str], str], values: Any) -> Any:
-    """Days and hours repeat so often that Python sees few of them."""
+    """Calls `function` once for each distinct value, which is fast as days and hours repeat."""
     distinct = pc.unique(values).drop_null()
     results = pa.array(map(function, distinct.to_pylist()), pa.string())
     return results.take(pc.index_in(values, distinct))

@@ -1,5 +1,6 @@
 """Reads JSON Lines, or one JSON array of objects. A string stays a string."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -39,7 +40,7 @@ def _without_timestamps(kind: Any) -> Any:
 
 
 def _read_plain(data: bytes) -> Any:
-    """With pyarrow, which is fast. None if it fails, or might not be exact."""
+    """Reads with pyarrow, which is fast. None if it fails, or might not be exact."""
     too_deep = r"[\[{][^\]}\n]*" * _DEEPEST
     if any(text.found_in(data, each) for each in (_LONG_INTEGER, _NO_OBJECT, too_deep)):
         return None
@@ -154,9 +155,7 @@ def _column(items: list[Any], lines: list[int], path: list[str], depth: int = 0)
         fields = [_column(each, lines, [*path, key], depth + 1) for key, each in members.items()]
         return pa.StructArray.from_arrays(fields, list(members), mask=nulls)
     if isinstance(sample, list):
-        offsets = [0]
-        for item in items:
-            offsets.append(offsets[-1] + len(item or ()))
+        offsets = list(itertools.accumulate((len(item or ()) for item in items), initial=0))
         inner = [each for item, _ in present for each in item]
         inner_lines = [line for item, line in present for _ in item]
         child = _column(inner, inner_lines, path, depth + 1)

@@ -1,11 +1,12 @@
 """Numbers as people write them. No digit is lost, and no mark is guessed."""
 
+import contextlib
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from barge.files.cells import Cells, can_cast, first
+from barge.files.cells import Cells, first
 from barge.files.display import note
 from barge.files.text import any_match, matches, may_hold
 
@@ -78,10 +79,11 @@ def _longest(values: Any, unwanted: str) -> int:
     return int(pc.max(pc.binary_length(pc.replace_substring_regex(values, unwanted, ""))).as_py())
 
 
-def _exact_type(spelled: Any) -> Any:
+def _to_decimals(spelled: Any) -> Any:
+    """None if no decimal type has enough digits."""
     scale = _longest(spelled, r"^[^.]*\.?")
     fits = _longest(spelled, r"^-|\..*") + scale <= _MOST_DIGITS
-    return pa.decimal128(_MOST_DIGITS, scale) if fits else None
+    return spelled.cast(pa.decimal128(_MOST_DIGITS, scale)) if fits else None
 
 
 def to_floats(cells: Cells, spelled: Any, kind: Any) -> Any:
@@ -97,17 +99,16 @@ def to_floats(cells: Cells, spelled: Any, kind: Any) -> Any:
 def convert(cells: Cells, spelled: Any) -> Any:
     """The narrowest of int64, uint64, float64 and decimal that is exact, or None if none is."""
     if not any_match(spelled, r"[^-\d]"):
-        kinds = (kind for kind in (pa.int64(), pa.uint64()) if can_cast(spelled, kind))
-        kind = next(kinds, None) or _exact_type(spelled)
-        return None if kind is None else spelled.cast(kind)
+        for kind in pa.int64(), pa.uint64():
+            with contextlib.suppress(pa.ArrowInvalid):
+                return spelled.cast(kind)
+        return _to_decimals(spelled)
     # An exponent or a NaN shows that the writer had floats, however many digits it printed.
     if any_match(spelled, _LONG) and not any_match(spelled, "[a-zA-Z]"):
-        kind = _exact_type(spelled)
-        return None if kind is None else spelled.cast(kind)
-    row = first(matches(spelled, r"-?\d{16,}"))
-    if row >= 0:
-        whole = pc.if_else(matches(spelled, r"-?\d{16,}"), spelled, None).to_pylist()
-        row = next((i for i, v in enumerate(whole) if v and int(v) != float(v)), -1)
-    if row >= 0:
-        raise cells.refusal(row, "would be rounded to match the column's floats")
+        return _to_decimals(spelled)
+    is_long = matches(spelled, r"-?\d{16,}")
+    if first(is_long) >= 0:
+        for row, whole in enumerate(pc.if_else(is_long, spelled, None).to_pylist()):
+            if whole and int(whole) != float(whole):
+                raise cells.refusal(row, "would be rounded to match the column's floats")
     return to_floats(cells, spelled, pa.float64())

@@ -39,7 +39,7 @@ def matches(values: Any, pattern: str) -> Any:
 
 
 def _growing_slices(values: Any) -> Iterator[Any]:
-    """So that a search which the first rows settle reads little else."""
+    """Slices that start small, so that a search can stop early if the first rows settle it."""
     start, length = 0, _FIRST_SLICE
     while start < len(values):
         yield values.slice(start, length)
@@ -82,8 +82,9 @@ def _decode(data: bytes, encoding: str) -> str:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(encoding, "replace").encode()
+        name = encoding.upper().removesuffix("-SIG")  # Python's name for UTF-8 with a mark
         raise InvalidInput(
-            f"line {line_at(before, len(before))} is not {encoding.upper()} ({error.reason}), so "
+            f"line {line_at(before, len(before))} is not {name} ({error.reason}), so "
             "name the file's encoding, as in --encoding cp1252 for Western European Windows or "
             "--encoding cp1251 for Cyrillic"
         ) from error

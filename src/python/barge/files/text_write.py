@@ -87,25 +87,26 @@ def _csv_cells(array: Any, name: str, delimiter: str) -> Any:
     return pc.if_else(needs_quotes, _csv_quoted(text), text) if needs_quotes.true_count else text
 
 
-def _write_csv(table: Table, file: BinaryIO, call: Call) -> None:
+def write_csv(table: Table, file: BinaryIO, call: Call) -> None:
     arrow = pa.table(table)
     output.require_columns("CSV", arrow)
     delimiter = call.delimiter or ("\t" if call.format == "tsv" else ",")
     names = arrow.column_names
     header = _csv_cells(pa.array(names, _TEXT), "", delimiter).to_pylist()
-    file.write(f"{delimiter.join(header)}\n".encode())
-    blank, num_blank = delimiter * (len(names) - 1), 0
-    for columns in _batches(arrow):
-        cells = [_csv_cells(*each, delimiter) for each in zip(columns, names, strict=True)]
-        rows = _join(*(each.fill_null("") for each in cells), separator=delimiter)
-        is_blank = pc.equal(rows, blank)
-        # Readers skip a blank row. Quotes keep it, and mean null where the column is no text.
-        typed = next((i for i, each in enumerate(columns) if not is_text(each.type)), None)
-        if typed is None:
-            num_blank += is_blank.true_count
-        else:
-            rows = pc.if_else(is_blank, _literal(f'{blank[:typed]}""{blank[typed:]}'), rows)
-        _write_rows(file, _join(rows, "\n"))
+    with _compressed(file, call) as sink:
+        sink.write(f"{delimiter.join(header)}\n".encode())
+        blank, num_blank = delimiter * (len(names) - 1), 0
+        for columns in _batches(arrow):
+            cells = [_csv_cells(*each, delimiter) for each in zip(columns, names, strict=True)]
+            rows = _join(*(each.fill_null("") for each in cells), separator=delimiter)
+            is_blank = pc.equal(rows, blank)
+            # Readers skip a blank row. Quotes keep it, and mean null where the column is no text.
+            typed = next((i for i, each in enumerate(columns) if not is_text(each.type)), None)
+            if typed is None:
+                num_blank += is_blank.true_count
+            else:
+                rows = pc.if_else(is_blank, _literal(f'{blank[:typed]}""{blank[typed:]}'), rows)
+            _write_rows(sink, _join(rows, "\n"))
     if num_blank:
         note(f"{num_blank} rows of nulls are blank in the file; send it with --keep-blank-rows")
 
@@ -155,28 +156,19 @@ def _json_values(array: Any, path: str) -> Any:
     return pc.if_else(array.is_valid(), text, _literal("null"))
 
 
-def _write_json(table: Table, file: BinaryIO, call: Call) -> None:
+def write_json(table: Table, file: BinaryIO, call: Call) -> None:
     """An object a line. A .json file has them in one array."""
     arrow = pa.table(table)
     output.require_columns("JSON", arrow)
     is_array, opening = call.format == "json", "["
-    for columns in _batches(arrow):
-        rows = _json_objects(arrow.column_names, columns, "")
-        if not is_array:
-            _write_rows(file, _join(rows, "\n"))
-        elif len(rows):
-            file.write(f"{opening}\n{rows[0].as_py()}".encode())
-            _write_rows(file, _join(",\n", rows[1:]))
-            opening = ","
-    if is_array:
-        file.write(b"\n]\n" if arrow.num_rows else b"[]\n")
-
-
-def write_csv(table: Table, file: BinaryIO, call: Call) -> None:
     with _compressed(file, call) as sink:
-        _write_csv(table, sink, call)
-
-
-def write_json(table: Table, file: BinaryIO, call: Call) -> None:
-    with _compressed(file, call) as sink:
-        _write_json(table, sink, call)
+        for columns in _batches(arrow):
+            rows = _json_objects(arrow.column_names, columns, "")
+            if not is_array:
+                _write_rows(sink, _join(rows, "\n"))
+            elif len(rows):
+                sink.write(f"{opening}\n{rows[0].as_py()}".encode())
+                _write_rows(sink, _join(",\n", rows[1:]))
+                opening = ","
+        if is_array:
+            sink.write(b"\n]\n" if arrow.num_rows else b"[]\n")

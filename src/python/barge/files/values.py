@@ -1,4 +1,4 @@
-"""Gives columns of text their types. Every value of a column has a say."""
+"""Gives columns of text their types. A type must suit every value, not only a sample."""
 
 import re
 from collections.abc import Callable
@@ -83,7 +83,7 @@ def _count(mask: Any) -> int:
 
 
 def _is_plainly_text(cells: Cells) -> bool:
-    """Values from all over a long column spare it the full search."""
+    """Whether a sample from all over a long column shows text, which spares a full search."""
     present = cells.values.drop_null()
     if len(present) <= _PROBES:
         return not len(present)

@@ -2,6 +2,7 @@
 
 import contextlib
 import uuid
+import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,8 +10,7 @@ import ray
 from ray.exceptions import RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from barge._node_daemon import Contact, NodeDaemon, add_peers, await_peers
-from barge._process import new_key
+from barge._process import Contact, Home, await_peer, new_key, start_on
 from barge.client import connect
 from barge.errors import DaemonUnavailable, Error
 
@@ -50,27 +50,32 @@ class Agent:
     def start(self, name: str, key: str | None, settings: Mapping[str, object]) -> Contact:
         """Without a key, it adopts the daemon that the node already runs."""
         self._name = name
-        self._daemon = None
         self._has_stopped = False
+        self._end_daemon = socket = None
         if key is not None:
-            self._daemon = NodeDaemon(name, ray.util.get_node_ip_address(), key, settings)
-        self._client = connect(None if self._daemon is None else self._daemon.contact.socket)
-        stats = self._client.stats()
-        self._contact = Contact(self._client.name, stats["listen"], self._client.socket)
-        return self._contact
+            home = Home(key)
+            socket = start_on(ray.util.get_node_ip_address(), home, name, settings).socket
+            self._end_daemon = weakref.finalize(self, home.close)
+        self._client = connect(socket)
+        return Contact(self._client.name, self._client.stats()["listen"], self._client.socket)
 
     def is_serving(self) -> bool:
         try:
-            connect(self._contact.socket).close()
+            connect(self._client.socket).close()
         except DaemonUnavailable:
             return False
         return not self._has_stopped
 
     def meet(self, others: list[Contact]) -> None:
-        add_peers(self._contact, others)
+        for other in others:
+            if other.name != self._name:
+                self._client.add_peer(other.name, other.address)
 
     def await_links(self, others: list[Contact]) -> None:
-        await_peers(self._contact, others)
+        """A link comes up only once the agents at both ends have had `meet`."""
+        for other in others:
+            if other.name != self._name:
+                await_peer(self._client, other.name)
 
     def forget(self, peer: str) -> None:
         with contextlib.suppress(Error):
@@ -84,8 +89,8 @@ class Agent:
 
     def stop(self) -> None:
         self._has_stopped = True
-        if self._daemon is not None:
-            self._daemon.close()
+        if self._end_daemon is not None:
+            self._end_daemon()
             return
         for name in {row["name"] for row in self._client.list()}:
             if name.startswith(f"{self._name}/"):
