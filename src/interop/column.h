@@ -48,6 +48,10 @@ uint32_t bg_column_parts(const barge_table *table, uint32_t field);
 barge_status bg_source_add_column(bg_source *source, const barge_table *table, uint32_t field,
                                   const char *name, barge_error *err);
 
+/* Exports a block, which it takes over, as a vector (in export_dlpack.c). The caller runs its
+ * deleter. */
+DLManagedTensorVersioned *bg_pooled_to_dlpack(bg_pooled *block, DLDataType dtype, uint64_t length);
+
 /* Fails with BARGE_UNSUPPORTED and "column PATH: it is TYPE, WHY". */
 barge_status bg_column_unsupported(const barge_table *table, uint32_t field, const char *why,
                                    barge_error *err);

@@ -36,6 +36,7 @@ static void delete_tensor(DLManagedTensorVersioned *tensor)
     free(owner);
 }
 
+/* `table` is not used if the tensor is a copy. */
 static DLManagedTensorVersioned *export_outline(barge_table *table, const outline *tensor)
 {
     exported_tensor *owner = malloc(sizeof *owner + 2 * tensor->rank * sizeof(int64_t));
@@ -53,6 +54,7 @@ static DLManagedTensorVersioned *export_outline(barge_table *table, const outlin
         shape[i] = tensor->shape[axis];
         strides[i] = (int64_t)steps[axis];
     }
+    const bg_device *device = tensor->copy ? tensor->copy->device : table->storage.device;
     owner->table = tensor->copy ? NULL : barge_table_retain(table);
     owner->copy = tensor->copy;
     owner->tensor = (DLManagedTensorVersioned){
@@ -63,7 +65,7 @@ static DLManagedTensorVersioned *export_outline(barge_table *table, const outlin
                  : table->storage.read_only ? DLPACK_FLAG_BITMASK_READ_ONLY
                                             : 0,
         .dl_tensor = {.data = is_empty ? NULL : tensor->data,
-                      .device = bg_dlpack_device(table->storage.device),
+                      .device = bg_dlpack_device(device),
                       .ndim = tensor->rank,
                       .dtype = tensor->dtype,
                       .shape = shape,
@@ -313,6 +315,15 @@ barge_status barge_table_buffer_to_dlpack(barge_table *table, DLManagedTensorVer
     set_vector(&whole, bg_dtype(kDLUInt, 8), table->manifest.buffer_size, table->storage.data);
     *tensor = export_outline(table, &whole);
     return BARGE_OK;
+}
+
+DLManagedTensorVersioned *bg_pooled_to_dlpack(bg_pooled *block, DLDataType dtype, uint64_t length)
+{
+    outline vector = {.copy = block};
+    set_vector(&vector, dtype, length, block->data);
+    DLManagedTensorVersioned *tensor = export_outline(NULL, &vector);
+    tensor->flags = 0; /* the block is a result, and not a copy of a column */
+    return tensor;
 }
 
 static void delete_legacy(DLManagedTensor *legacy)

@@ -3,26 +3,14 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "interop/convert.h"
+#include "interop/column.h"
 #include "interop/data.h"
+#include "interop/tensor_type.h"
 #include "interop/unpack.h"
 #include "partition/hash.h"
 #include "table/workspace.h"
 
 #define PREFETCH_DISTANCE 4096
-
-typedef struct hash_tensor {
-    DLManagedTensorVersioned tensor;
-    bg_pooled *block;
-    int64_t rows, stride;
-} hash_tensor;
-
-static void delete_hashes(DLManagedTensorVersioned *tensor)
-{
-    hash_tensor *owner = tensor->manager_ctx;
-    bg_pooled_release(owner->block);
-    free(owner);
-}
 
 barge_status barge_hash_rows(barge_data *data, const char *const *keys, size_t num_keys,
                              barge_hash hash, DLManagedTensorVersioned **hashes, barge_error *err)
@@ -33,24 +21,8 @@ barge_status barge_hash_rows(barge_data *data, const char *const *keys, size_t n
     uint64_t rows;
     BG_TRY(bg_hash_rows(source, &(bg_keys){.names = keys, .count = num_keys, .hash = hash}, &values,
                         &rows, err));
-    hash_tensor *owner = BG_NEW(hash_tensor);
-    owner->block = BG_NEW(bg_pooled);
-    *owner->block = (bg_pooled){.device = source->device, .data = (uint8_t *)values};
-    owner->rows = (int64_t)rows;
-    owner->stride = 1;
-    owner->tensor = (DLManagedTensorVersioned){
-        .version = {.major = DLPACK_MAJOR_VERSION, .minor = DLPACK_MINOR_VERSION},
-        .manager_ctx = owner,
-        .deleter = delete_hashes,
-        .dl_tensor = {.data = rows ? values : NULL,
-                      .device = {.device_type = (DLDeviceType)source->device->id.type,
-                                 .device_id = source->device->id.id},
-                      .ndim = 1,
-                      .dtype = {.code = kDLInt, .bits = 32, .lanes = 1},
-                      .shape = &owner->rows,
-                      .strides = &owner->stride},
-    };
-    *hashes = &owner->tensor;
+    bg_pooled block = {.device = source->device, .data = (uint8_t *)values};
+    *hashes = bg_pooled_to_dlpack(bg_duplicate(&block, sizeof block), bg_dtype(kDLInt, 32), rows);
     return BARGE_OK;
 }
 

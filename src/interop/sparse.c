@@ -153,16 +153,16 @@ barge_status barge_table_sparse(const barge_table *table, barge_sparse *sparse, 
     return BARGE_OK;
 }
 
-typedef struct matrix {
+typedef struct sparse_array {
     const bg_source *source;
     bg_schema schema;
     sparse_record descriptor;
     const struct format_facts *format;
     uint32_t fields[NUM_ARRAYS]; /* 0 for an array that the format lacks */
     uint64_t majors; /* the rows, or columns if the format is by column, that the pointers cover */
-} matrix;
+} sparse_array;
 
-static barge_status check_type(const matrix *m, int role, barge_error *err)
+static barge_status check_type(const sparse_array *m, int role, barge_error *err)
 {
     uint32_t field = m->fields[role];
     const bg_array *array = &m->source->arrays[field];
@@ -185,7 +185,7 @@ static barge_status check_type(const matrix *m, int role, barge_error *err)
     return BARGE_OK;
 }
 
-static barge_status find_arrays(matrix *m, barge_error *err)
+static barge_status find_arrays(sparse_array *m, barge_error *err)
 {
     unsigned wanted =
         1 << VALUES | m->format->index_arrays | (m->descriptor.flags & HAS_FILL ? 1 << FILL : 0);
@@ -201,7 +201,7 @@ static barge_status find_arrays(matrix *m, barge_error *err)
     return BARGE_OK;
 }
 
-static barge_status check_lengths(matrix *m, barge_error *err)
+static barge_status check_lengths(sparse_array *m, barge_error *err)
 {
     uint64_t entries = m->descriptor.num_stored;
     bool lists_majors = m->fields[POINTERS] && m->fields[INDICES_0];
@@ -222,7 +222,7 @@ static barge_status check_lengths(matrix *m, barge_error *err)
     return BARGE_OK;
 }
 
-static bg_integers integers_of(const matrix *m, int role)
+static bg_integers integers_of(const sparse_array *m, int role)
 {
     uint32_t field = m->fields[role];
     const bg_array *array = &m->source->arrays[field];
@@ -237,7 +237,7 @@ static bg_integers integers_of(const matrix *m, int role)
                          .is_signed = bg_format_is_signed(bg_field_format(&m->schema, field))};
 }
 
-static barge_status report_fault(const matrix *m, bg_flawed_item fault, barge_error *err)
+static barge_status report_fault(const sparse_array *m, bg_flawed_item fault, barge_error *err)
 {
     static const struct {
         int role;
@@ -261,7 +261,7 @@ static barge_status report_fault(const matrix *m, bg_flawed_item fault, barge_er
 
 /* The kernel has one item for each stored row. With no rows it would never look at the single
  * pointer, which must still be 0. */
-static barge_status check_lone_pointer(const matrix *m, barge_error *err)
+static barge_status check_lone_pointer(const sparse_array *m, barge_error *err)
 {
     bg_integers pointers = integers_of(m, POINTERS);
     uint64_t only = 0;
@@ -271,7 +271,7 @@ static barge_status check_lone_pointer(const matrix *m, barge_error *err)
                : BARGE_OK;
 }
 
-static barge_status check_indices(const matrix *m, barge_error *err)
+static barge_status check_indices(const sparse_array *m, barge_error *err)
 {
     const sparse_record *record = &m->descriptor;
     bool is_compressed = m->fields[POINTERS], by_column = m->format->is_by_column;
@@ -296,7 +296,7 @@ static barge_status check_indices(const matrix *m, barge_error *err)
 
 barge_status bg_sparse_check(const bg_source *source, barge_validation level, barge_error *err)
 {
-    matrix m = {.source = source, .schema = bg_source_schema(source)};
+    sparse_array m = {.source = source, .schema = bg_source_schema(source)};
     memcpy(&m.descriptor, source->descriptor, sizeof m.descriptor);
     BG_TRY(check_descriptor(&m.descriptor, err));
     m.format = &formats[m.descriptor.format];
