@@ -146,39 +146,32 @@ void *bg_kernel_address(const bg_device *device, const void *pointer)
     return device->ops->kernel_address(device, pointer);
 }
 
-/* One end is the host, or both are of one kind. */
+/* Exactly one end is the host, or both are GPUs, or both are test devices. */
 static barge_status copy_directly(bg_device *to_device, void *to, bg_device *from_device,
                                   const void *from, uint64_t size, barge_error *err)
 {
-    bg_queue *queue;
+    BG_SCOPED(bg_queue_release_at) bg_queue *queue = NULL;
     BG_TRY(bg_queue_acquire(bg_is_host(to_device) ? from_device : to_device, &queue, err));
-    if (to_device == from_device)
-        bg_queue_copy(queue, to, from, size);
-    else if (bg_is_host(from_device))
+    if (bg_is_host(from_device))
         bg_queue_upload(queue, to, from, size);
     else if (bg_is_host(to_device))
         bg_queue_download(queue, to, from, size);
     else
-        bg_queue_copy_from(queue, to, from_device, from, size);
-    barge_status status = bg_queue_finish(queue, err);
-    bg_queue_release(queue);
-    return status;
+        bg_queue_copy(queue, to, from_device, from, size);
+    return bg_queue_finish(queue, err);
 }
 
 static barge_status copy_through_host(bg_device *to_device, uint8_t *to, bg_device *from_device,
                                       const uint8_t *from, uint64_t size, barge_error *err)
 {
-    void *staging;
-    BG_TRY(bg_pool_alloc(bg_host(), bg_min(size, STAGING_SIZE), &staging, err));
-    barge_status status = BARGE_OK;
-    for (uint64_t done = 0; done < size && status == BARGE_OK; done += STAGING_SIZE) {
+    BG_SCOPED(bg_pooled_free_at) bg_pooled *staging = NULL;
+    BG_TRY(bg_pooled_create(bg_host(), bg_min(size, STAGING_SIZE), 1, &staging, err));
+    for (uint64_t done = 0; done < size; done += STAGING_SIZE) {
         uint64_t step = bg_min(size - done, STAGING_SIZE);
-        status = copy_directly(bg_host(), staging, from_device, from + done, step, err);
-        if (status == BARGE_OK)
-            status = copy_directly(to_device, to + done, bg_host(), staging, step, err);
+        BG_TRY(copy_directly(bg_host(), staging->data, from_device, from + done, step, err));
+        BG_TRY(copy_directly(to_device, to + done, bg_host(), staging->data, step, err));
     }
-    bg_pool_free(bg_host(), staging);
-    return status;
+    return BARGE_OK;
 }
 
 barge_status bg_copy(bg_device *to_device, void *to, bg_device *from_device, const void *from,

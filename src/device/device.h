@@ -53,6 +53,32 @@ void bg_pool_free(bg_device *device, void *memory);
 barge_status bg_pinned_alloc(bg_device *device, uint64_t size, void **memory, barge_error *err);
 void bg_pinned_free(bg_device *device, void *memory);
 
+/* A block of the pool that knows its device, so that one pointer can own it. */
+typedef struct bg_pooled {
+    bg_device *device;
+    uint8_t *data;
+} bg_pooled;
+
+typedef enum bg_memory_kind { BG_DEVICE_MEMORY, BG_PINNED_MEMORY, BG_MEMORY_KINDS } bg_memory_kind;
+
+/* As bg_pool_alloc or bg_pinned_alloc. The caller frees or releases the block. */
+barge_status bg_pooled_alloc(bg_device *device, bg_memory_kind kind, uint64_t size,
+                             bg_pooled **block, barge_error *err);
+/* The same for `count` items of `width` bytes of device memory, rounded up to BG_ALIGNMENT. */
+barge_status bg_pooled_create(bg_device *device, uint64_t count, uint64_t width, bg_pooled **block,
+                              barge_error *err);
+/* Frees it at once, so no work may be queued on it. Accepts NULL. */
+void bg_pooled_free(void *block);
+/* For a block that was exported, which a consumer's kernels may still be reading. Frees it once the
+ * device's queued work has finished, and does not wait. Accepts NULL. */
+void bg_pooled_release(bg_pooled *block);
+
+/* bg_pooled_free, for BG_SCOPED. */
+static inline void bg_pooled_free_at(bg_pooled **block)
+{
+    bg_pooled_free(*block);
+}
+
 /* Waits for the work that is now queued on a producer's stream. */
 barge_status bg_stream_wait(bg_device *device, barge_stream stream, barge_error *err);
 /* Waits for the event that an ArrowDeviceArray's `sync_event` points to. Accepts NULL. */

@@ -9,8 +9,6 @@
 /* More than any device has, and small enough that rounding it up cannot overflow. */
 #define BG_MAX_ALLOCATION (INT64_MAX / 4)
 
-typedef enum bg_memory_kind { BG_DEVICE_MEMORY, BG_PINNED_MEMORY, BG_MEMORY_KINDS } bg_memory_kind;
-
 typedef enum bg_work_kind {
     BG_WORK_UPLOAD,
     BG_WORK_DOWNLOAD,
@@ -85,9 +83,6 @@ bool bg_pool_drain(bg_device *device);
 
 /* Does the work at once, on host addresses. */
 void bg_work_run_on_host(const bg_work *work);
-/* Queues a copy from another device of the same kind. */
-void bg_queue_copy_from(bg_queue *queue, void *to, bg_device *from_device, const void *from,
-                        uint64_t size);
 
 /* Fails unless another process's memfd has the size claimed, and is sealed against shrinking.
  * Otherwise an access to it could fault. */

@@ -29,12 +29,12 @@ typedef struct pool {
     uint64_t idle_bytes;
 } pool;
 
-typedef struct block {
+typedef struct pool_block {
+    bg_pooled pooled; /* what its holder sees; it is first, so the two have one address */
     bg_link age_link, class_link;
     pool *pool;
-    void *memory;
     uint64_t size;
-} block;
+} pool_block;
 
 static bg_list pools;
 static bool has_set_limit;
@@ -82,7 +82,7 @@ static uint64_t limit_of(const pool *owner)
     return owner->kind == BG_PINNED_MEMORY ? bg_min(limit, PINNED_LIMIT) : limit;
 }
 
-static block *remove_idle(block *idle)
+static pool_block *remove_idle(pool_block *idle)
 {
     bg_list_remove(&idle->age_link);
     bg_list_remove(&idle->class_link);
@@ -93,25 +93,26 @@ static block *remove_idle(block *idle)
 static void trim(pool *owner, uint64_t limit, bg_list *doomed)
 {
     while (owner->idle_bytes > limit)
-        bg_list_append(doomed,
-                       &remove_idle(BG_ITEM(owner->idle_by_age.first, block, age_link))->age_link);
+        bg_list_append(
+            doomed,
+            &remove_idle(BG_ITEM(owner->idle_by_age.first, pool_block, age_link))->age_link);
 }
 
 /* Lets AddressSanitizer see overruns and use after free, which recycling would hide. */
-static void expose(const block *each, uint64_t size)
+static void expose(const pool_block *each, uint64_t size)
 {
     if (!bg_is_host(each->pool->device))
         return;
-    ASAN_UNPOISON_MEMORY_REGION(each->memory, size);
-    ASAN_POISON_MEMORY_REGION((char *)each->memory + size, each->size - size);
+    ASAN_UNPOISON_MEMORY_REGION(each->pooled.data, size);
+    ASAN_POISON_MEMORY_REGION(each->pooled.data + size, each->size - size);
 }
 
 static void free_blocks(bg_list *doomed)
 {
-    BG_LIST_EACH (each, doomed, block, age_link) {
+    BG_LIST_EACH (each, doomed, pool_block, age_link) {
         bg_device *device = each->pool->device;
         expose(each, each->size);
-        device->ops->free(device, each->pool->kind, each->memory, each->size);
+        device->ops->free(device, each->pool->kind, each->pooled.data, each->size);
         free(each);
     }
 }
@@ -143,7 +144,7 @@ void barge_set_pool_limit(uint64_t bytes)
     trim_pools(NULL, false);
 }
 
-static barge_status make_block(pool *owner, uint64_t size, block **made, barge_error *err)
+static barge_status make_block(pool *owner, uint64_t size, pool_block **made, barge_error *err)
 {
     bg_device *device = owner->device;
     void *memory;
@@ -156,16 +157,17 @@ static barge_status make_block(pool *owner, uint64_t size, block **made, barge_e
                           owner->kind == BG_PINNED_MEMORY ? "of pinned memory for" : "on",
                           barge_device_name(device->id, name));
     }
-    *made = BG_NEW(block);
-    **made = (block){.pool = owner, .memory = memory, .size = size};
+    *made = BG_NEW(pool_block);
+    **made =
+        (pool_block){.pooled = {.device = device, .data = memory}, .pool = owner, .size = size};
     bg_devices_lock();
     bg_map_put(&owner->blocks_in_use, BG_KEY(memory), *made);
     bg_devices_unlock();
     return BARGE_OK;
 }
 
-static barge_status take(bg_device *device, bg_memory_kind kind, uint64_t size, void **memory,
-                         barge_error *err)
+barge_status bg_pooled_alloc(bg_device *device, bg_memory_kind kind, uint64_t size,
+                             bg_pooled **block, barge_error *err)
 {
     if (size > BG_MAX_ALLOCATION)
         return bg_fail(err, BARGE_NO_SPACE, "no device holds %" PRIu64 " bytes", size);
@@ -173,16 +175,36 @@ static barge_status take(bg_device *device, bg_memory_kind kind, uint64_t size, 
     uint64_t rounded = class_size(size);
     bg_devices_lock();
     pool *owner = pool_of(device, kind);
-    block *found = BG_ITEM(class_list(owner, rounded)->last, block, class_link);
+    pool_block *found = BG_ITEM(class_list(owner, rounded)->last, pool_block, class_link);
     if (found)
-        bg_map_put(&owner->blocks_in_use, BG_KEY(found->memory), remove_idle(found));
+        bg_map_put(&owner->blocks_in_use, BG_KEY(found->pooled.data), remove_idle(found));
     else if (rounded > limit_of(owner)) /* too large to keep, so rounding would only waste */
         rounded = bg_max(size, 1);
     bg_devices_unlock();
     if (!found)
         BG_TRY(make_block(owner, rounded, &found, err));
     expose(found, size);
-    *memory = found->memory;
+    *block = &found->pooled;
+    return BARGE_OK;
+}
+
+barge_status bg_pooled_create(bg_device *device, uint64_t count, uint64_t width, bg_pooled **block,
+                              barge_error *err)
+{
+    uint64_t size;
+    if (!bg_multiply(count, width, &size) || size > INT64_MAX)
+        return bg_fail(err, BARGE_NO_SPACE, "no memory for %" PRIu64 " items of %" PRIu64 " bytes",
+                       count, width);
+    return bg_pooled_alloc(device, BG_DEVICE_MEMORY, bg_aligned(bg_max(size, 1), BG_ALIGNMENT),
+                           block, err);
+}
+
+static barge_status take(bg_device *device, bg_memory_kind kind, uint64_t size, void **memory,
+                         barge_error *err)
+{
+    bg_pooled *block;
+    BG_TRY(bg_pooled_alloc(device, kind, size, &block, err));
+    *memory = block->data;
     return BARGE_OK;
 }
 
@@ -193,7 +215,7 @@ static void give_back(bg_device *device, bg_memory_kind kind, void *memory)
     bg_list doomed = {0};
     bg_devices_lock();
     pool *owner = pool_of(device, kind);
-    block *freed = bg_map_remove(&owner->blocks_in_use, BG_KEY(memory));
+    pool_block *freed = bg_map_remove(&owner->blocks_in_use, BG_KEY(memory));
     BG_ASSERT(freed != NULL);
     if (freed->size > limit_of(owner) || freed->size != class_size(freed->size)) {
         bg_list_append(&doomed, &freed->age_link);
@@ -206,6 +228,19 @@ static void give_back(bg_device *device, bg_memory_kind kind, void *memory)
     }
     bg_devices_unlock();
     free_blocks(&doomed);
+}
+
+void bg_pooled_free(void *block)
+{
+    const pool_block *freed = block;
+    if (freed)
+        give_back(freed->pooled.device, freed->pool->kind, freed->pooled.data);
+}
+
+void bg_pooled_release(bg_pooled *block)
+{
+    if (block)
+        bg_device_when_idle(block->device, bg_pooled_free, block);
 }
 
 barge_status bg_pool_alloc(bg_device *device, uint64_t size, void **memory, barge_error *err)

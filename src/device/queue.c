@@ -9,9 +9,9 @@
 /* Scratch of one kind. Small requests share a block that the queue keeps, so that they cost no
  * allocation however low the pool's limit is. */
 typedef struct arena {
-    uint8_t *kept;
+    bg_pooled *kept;
     uint64_t used;
-    void **borrowed;
+    bg_pooled **borrowed;
     size_t num_borrowed, capacity;
 } arena;
 
@@ -29,14 +29,6 @@ struct bg_queue {
     uint64_t scratch_bytes;
     bool has_work;
     barge_error failure;
-};
-
-static const struct {
-    barge_status (*alloc)(bg_device *device, uint64_t size, void **memory, barge_error *err);
-    void (*free)(bg_device *device, void *memory);
-} allocators[BG_MEMORY_KINDS] = {
-    [BG_DEVICE_MEMORY] = {.alloc = bg_pool_alloc, .free = bg_pool_free},
-    [BG_PINNED_MEMORY] = {.alloc = bg_pinned_alloc, .free = bg_pinned_free},
 };
 
 static bg_list idle_queues;
@@ -96,8 +88,7 @@ void bg_queue_release(bg_queue *queue)
     for (int kind = 0; kind < BG_MEMORY_KINDS; kind++) {
         arena *scratch = &queue->arenas[kind];
         while (scratch->num_borrowed)
-            allocators[kind].free(queue->backend.device,
-                                  scratch->borrowed[--scratch->num_borrowed]);
+            bg_pooled_free(scratch->borrowed[--scratch->num_borrowed]);
         scratch->used = 0;
     }
     queue->staging = (staging_block){0};
@@ -114,16 +105,17 @@ static barge_status take_scratch(bg_queue *queue, bg_memory_kind kind, uint64_t 
     uint64_t kept_size = device->ops->queue_arena_size;
     if (size < kept_size - scratch->used) {
         if (!scratch->kept)
-            BG_TRY(allocators[kind].alloc(device, kept_size, (void **)&scratch->kept,
-                                          &queue->failure));
-        *memory = scratch->kept + scratch->used;
+            BG_TRY(bg_pooled_alloc(device, kind, kept_size, &scratch->kept, &queue->failure));
+        *memory = scratch->kept->data + scratch->used;
         scratch->used += bg_aligned(size, SCRATCH_ALIGNMENT);
         return BARGE_OK;
     }
     BG_TRY(bg_reserve(&scratch->borrowed, &scratch->capacity, scratch->num_borrowed + 1,
-                      sizeof *scratch->borrowed, &queue->failure));
-    BG_TRY(allocators[kind].alloc(device, size, memory, &queue->failure));
-    scratch->borrowed[scratch->num_borrowed++] = *memory;
+                      sizeof(bg_pooled *), &queue->failure));
+    bg_pooled **next = &scratch->borrowed[scratch->num_borrowed];
+    BG_TRY(bg_pooled_alloc(device, kind, size, next, &queue->failure));
+    scratch->num_borrowed++;
+    *memory = (*next)->data;
     return BARGE_OK;
 }
 
@@ -170,19 +162,15 @@ void bg_queue_download(bg_queue *queue, void *to_host, const void *from, uint64_
     submit(queue, (bg_work){.kind = BG_WORK_DOWNLOAD, .to = to_host, .from = from, .size = size});
 }
 
-void bg_queue_copy(bg_queue *queue, void *to, const void *from, uint64_t size)
+void bg_queue_copy(bg_queue *queue, void *to, bg_device *from_device, const void *from,
+                   uint64_t size)
 {
-    submit(queue, (bg_work){.kind = BG_WORK_COPY, .to = to, .from = from, .size = size});
-}
-
-void bg_queue_copy_from(bg_queue *queue, void *to, bg_device *from_device, const void *from,
-                        uint64_t size)
-{
-    submit(queue, (bg_work){.kind = BG_WORK_COPY,
-                            .to = to,
-                            .from = from,
-                            .size = size,
-                            .from_device = from_device});
+    submit(queue,
+           (bg_work){.kind = BG_WORK_COPY,
+                     .to = to,
+                     .from = from,
+                     .size = size,
+                     .from_device = from_device == queue->backend.device ? NULL : from_device});
 }
 
 void bg_queue_fill(bg_queue *queue, void *to, uint8_t byte, uint64_t size)
@@ -223,8 +211,7 @@ void bg_queue_launch(bg_queue *queue, const bg_kernel *kernel, bg_grid grid, con
 {
     if (grid.blocks == 0)
         return;
-    /* Every device checks this, so that tests without a GPU catch a grid that a GPU would refuse.
-     */
+    /* Checked on every device, so that tests without a GPU catch a grid that one would refuse. */
     BG_ASSERT(size > 0 && size <= BG_MAX_KERNEL_PARAMETERS);
     BG_ASSERT(grid.blocks <= INT32_MAX && grid.threads > 0 && grid.threads <= MAX_BLOCK_THREADS);
     BG_ASSERT(grid.shared_bytes <= queue->backend.max_shared_bytes);

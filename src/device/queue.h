@@ -17,6 +17,12 @@ void bg_queue_release(bg_queue *queue);
 /* Waits for all the work queued so far. The queue can be used again. */
 barge_status bg_queue_finish(bg_queue *queue, barge_error *err);
 
+/* bg_queue_release, for BG_SCOPED. */
+static inline void bg_queue_release_at(bg_queue **queue)
+{
+    bg_queue_release(*queue);
+}
+
 /* The address by which a kernel reaches device memory. Every pointer in a kernel's parameters, or
  * in a table that it reads, passes through here once: the test device's own pointers fault even in
  * a kernel. NULL stays NULL. */
@@ -42,14 +48,15 @@ void *bg_queue_stage(bg_queue *queue, uint64_t size, const void **address);
 /* Pointers are the device's own. Host memory stays valid and unchanged until bg_queue_finish. */
 void bg_queue_upload(bg_queue *queue, void *to, const void *from_host, uint64_t size);
 void bg_queue_download(bg_queue *queue, void *to_host, const void *from, uint64_t size);
-void bg_queue_copy(bg_queue *queue, void *to, const void *from, uint64_t size);
 void bg_queue_fill(bg_queue *queue, void *to, uint8_t byte, uint64_t size);
+/* `from_device` is the queue's own, or another of the same kind. */
+void bg_queue_copy(bg_queue *queue, void *to, bg_device *from_device, const void *from,
+                   uint64_t size);
 
 /* A kernel has two bodies that give the same bytes. It is static, and belongs to the folder that
  * launches it. */
 typedef struct bg_kernel {
-    /* An `extern "C" __global__` function in kernels/, whose one argument is the parameter struct.
-     */
+    /* An `extern "C" __global__` function in kernels/, which takes the parameter struct. */
     const char *name;
     /* Does the work of the whole grid, for the host and the test device. */
     void (*run_on_host)(const void *parameters);

@@ -46,30 +46,10 @@ bool bg_column_strings(const barge_table *table, uint32_t field, bg_strings *str
     if (fields[field].layout != BG_LAYOUT_BYTES)
         return false;
     strings->offsets = bg_column_integers(table, field, 1);
-    strings->size = bg_column_extent(table, field, 2).size;
+    strings->size = bg_field_extent(&table->manifest, field, 2).size;
     /* bg_string_at gives NULL for a null, so even a column of empty strings needs an address. */
     strings->bytes = strings->size ? bg_column_buffer(table, field, 2) : strings->offsets.data;
     return true;
-}
-
-barge_status bg_source_add_column(bg_source *source, const barge_table *table, uint32_t field,
-                                  const char *name, barge_error *err)
-{
-    BG_TRY(bg_schema_add_subtree(&source->fields, &table->manifest.schema, field, name, err));
-    for (uint32_t at = field; at < table->manifest.schema.fields[field].end; at++) {
-        const bg_node *node = &table->manifest.nodes[at];
-        BG_TRY(bg_source_reserve(source, 1, node->num_extents, err));
-        source->arrays[source->num_arrays++] =
-            (bg_array){.length = node->length,
-                       .null_count = (int64_t)node->null_count,
-                       .first_buffer = (uint32_t)source->num_buffers,
-                       .num_buffers = node->num_extents};
-        for (uint32_t slot = 0; slot < node->num_extents; slot++)
-            source->buffers[source->num_buffers++] =
-                (bg_buffer){.data = bg_column_buffer(table, at, slot),
-                            .size = bg_column_extent(table, at, slot).size};
-    }
-    return BARGE_OK;
 }
 
 barge_status barge_table_find(const barge_table *table, const char *name, barge_column *column,

@@ -16,18 +16,6 @@ static inline barge_status bg_column_check(const barge_table *table, barge_colum
     return bg_fail(err, BARGE_INVALID_INPUT, "the table has no column number %u", column);
 }
 
-static inline bg_extent bg_column_extent(const barge_table *table, uint32_t field, uint32_t slot)
-{
-    return table->manifest.extents[table->manifest.nodes[field].first_extent + slot];
-}
-
-/* NULL if the buffer is empty. */
-static inline uint8_t *bg_column_buffer(const barge_table *table, uint32_t field, uint32_t slot)
-{
-    bg_extent extent = bg_column_extent(table, field, slot);
-    return extent.size ? table->storage.data + extent.offset : NULL;
-}
-
 /* NULL unless the column has both nulls and a bitmap of them. */
 static inline uint8_t *bg_column_validity(const barge_table *table, uint32_t field)
 {
@@ -43,11 +31,6 @@ bool bg_column_strings(const barge_table *table, uint32_t field, bg_strings *str
 /* Bit 1 << part is set for each barge_part that the column has (in export_dlpack.c). */
 uint32_t bg_column_parts(const barge_table *table, uint32_t field);
 
-/* Appends the fields and the arrays of a column to `source`, which borrows its buffers. The column
- * keeps its name if `name` is NULL. */
-barge_status bg_source_add_column(bg_source *source, const barge_table *table, uint32_t field,
-                                  const char *name, barge_error *err);
-
 /* Exports a block, which it takes over, as a vector (in export_dlpack.c). The caller runs its
  * deleter. */
 DLManagedTensorVersioned *bg_pooled_to_dlpack(bg_pooled *block, DLDataType dtype, uint64_t length);
@@ -55,5 +38,23 @@ DLManagedTensorVersioned *bg_pooled_to_dlpack(bg_pooled *block, DLDataType dtype
 /* Fails with BARGE_UNSUPPORTED and "column PATH: it is TYPE, WHY". */
 barge_status bg_column_unsupported(const barge_table *table, uint32_t field, const char *why,
                                    barge_error *err);
+
+/* The rest lay out strings and lists anew (in flatten.c), and block until the device has finished.
+ * The caller releases each block that a call has set, even if the call fails. */
+
+/* Runs a step over a column, and refuses the column if the step finds fault with it. */
+barge_status bg_column_convert(const barge_table *table, uint32_t field,
+                               const bg_conversion *conversion, barge_error *err);
+
+/* Runs a step that gives sizes, and turns them into `count + 1` int64 offsets on the table's
+ * device, of which `*total` is the last. */
+barge_status bg_column_offsets(const barge_table *table, uint32_t field, bg_conversion sizes,
+                               bg_pooled **offsets, uint64_t *total, barge_error *err);
+
+/* Copies the strings at `count` rows (NULL: the first) into int64 offsets and `*size` bytes. With
+ * NULL `bytes`, makes the offsets alone. */
+barge_status bg_column_flatten(const barge_table *table, uint32_t field, const int64_t *rows,
+                               uint64_t count, bg_pooled **offsets, bg_pooled **bytes,
+                               uint64_t *size, barge_error *err);
 
 #endif

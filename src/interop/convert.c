@@ -1,10 +1,7 @@
 #include "interop/convert.h"
 
 #include "base/checked.h"
-#include "base/memory.h"
 #include "device/queue.h"
-
-#include <inttypes.h>
 
 #define THREADS 256
 #define BLOCKS_A_MULTIPROCESSOR 8
@@ -86,12 +83,10 @@ barge_status bg_convert(bg_device *device, const bg_conversion *conversion, bg_f
         p.fault = &found;
         run_on_host(&p);
     } else if (conversion->count) {
-        bg_queue *queue;
+        BG_SCOPED(bg_queue_release_at) bg_queue *queue = NULL;
         BG_TRY(bg_queue_acquire(device, &queue, err));
         launch(device, queue, *conversion, &found);
-        barge_status status = bg_queue_finish(queue, err);
-        bg_queue_release(queue);
-        BG_TRY(status);
+        BG_TRY(bg_queue_finish(queue, err));
     }
     BG_ASSERT(fault || found == BG_NO_FAULT);
     if (fault)
@@ -101,54 +96,13 @@ barge_status bg_convert(bg_device *device, const bg_conversion *conversion, bg_f
     return BARGE_OK;
 }
 
-barge_status bg_pooled_create(bg_device *device, uint64_t count, uint64_t width, bg_pooled **block,
-                              barge_error *err)
-{
-    uint64_t size;
-    if (!bg_multiply(count, width, &size) || size > INT64_MAX)
-        return bg_fail(err, BARGE_NO_SPACE, "no memory for %" PRIu64 " items of %" PRIu64 " bytes",
-                       count, width);
-    bg_pooled made = {.device = device};
-    BG_TRY(
-        bg_pool_alloc(device, bg_aligned(bg_max(size, 1), BG_ALIGNMENT), (void **)&made.data, err));
-    *block = bg_duplicate(&made, sizeof made);
-    return BARGE_OK;
-}
-
-barge_status bg_pooled_create_pinned(bg_device *device, uint64_t size, bg_pooled **block,
-                                     barge_error *err)
-{
-    bg_pooled made = {.device = device, .is_pinned = true};
-    BG_TRY(bg_pinned_alloc(device, bg_max(size, 1), (void **)&made.data, err));
-    *block = bg_duplicate(&made, sizeof made);
-    return BARGE_OK;
-}
-
-void bg_pooled_free(void *block)
-{
-    bg_pooled *freed = block;
-    if (freed && freed->is_pinned)
-        bg_pinned_free(freed->device, freed->data);
-    else if (freed)
-        bg_pool_free(freed->device, freed->data);
-    free(freed);
-}
-
-void bg_pooled_release(bg_pooled *block)
-{
-    if (block)
-        bg_device_when_idle(block->device, bg_pooled_free, block);
-}
-
 barge_status bg_zeros(bg_device *device, uint64_t size, bg_pooled **block, barge_error *err)
 {
     BG_TRY(bg_pooled_create(device, size, 1, block, err));
-    bg_queue *queue;
+    BG_SCOPED(bg_queue_release_at) bg_queue *queue = NULL;
     BG_TRY(bg_queue_acquire(device, &queue, err));
     bg_queue_fill(queue, (*block)->data, 0, size);
-    barge_status status = bg_queue_finish(queue, err);
-    bg_queue_release(queue);
-    return status;
+    return bg_queue_finish(queue, err);
 }
 
 barge_status bg_bits_to_bytes(bg_device *device, const uint8_t *bits, uint64_t count,

@@ -17,31 +17,6 @@ typedef struct bg_flawed_item {
 barge_status bg_convert(bg_device *device, const bg_conversion *conversion, bg_flawed_item *fault,
                         barge_error *err);
 
-/* A block of pool memory. Once it has been exported, a consumer's kernels may still be reading it
- * when the last reference goes, which is why there are two ways to free it. */
-typedef struct bg_pooled {
-    bg_device *device;
-    uint8_t *data;
-    bool is_pinned;
-} bg_pooled;
-
-/* Allocates `count` items of `width` bytes, rounded up to BG_ALIGNMENT. The caller releases it. */
-barge_status bg_pooled_create(bg_device *device, uint64_t count, uint64_t width, bg_pooled **block,
-                              barge_error *err);
-/* The same in host memory that the device can read too. */
-barge_status bg_pooled_create_pinned(bg_device *device, uint64_t size, bg_pooled **block,
-                                     barge_error *err);
-/* Frees it once the device's queued work has finished, and does not wait. Accepts NULL. */
-void bg_pooled_release(bg_pooled *block);
-/* Frees it at once, so no work may be queued on it. Accepts NULL. */
-void bg_pooled_free(void *block);
-
-/* The same for BG_SCOPED. */
-static inline void bg_pooled_free_at(bg_pooled **block)
-{
-    bg_pooled_free(*block);
-}
-
 /* These three make a block, which the caller releases even if the call fails. */
 
 barge_status bg_zeros(bg_device *device, uint64_t size, bg_pooled **block, barge_error *err);

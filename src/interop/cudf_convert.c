@@ -6,7 +6,6 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "interop/flatten.h"
 #include "interop/tensor_type.h"
 #include "interop/unpack.h"
 #include "table/format.h"
@@ -75,7 +74,7 @@ static barge_status find_what_suits(const rewriting *w)
     const bg_manifest *manifest = &w->table->manifest;
     for (uint32_t field = w->schema->num_fields; field--;) {
         uint64_t rows = manifest->nodes[field].length;
-        bg_extent mask = bg_column_extent(w->table, field, 0);
+        bg_extent mask = bg_field_extent(&w->table->manifest, field, 0);
         bool suits =
             rows <= MAX_ROWS && has_cudf_type(w, field) && mask.offset % 4 == 0 &&
             bg_within(mask.offset, mask.size ? bg_cudf_mask_size(rows) : 0, manifest->buffer_size);

@@ -36,9 +36,7 @@ enum {
     BG_CUDF_DICTIONARY = 22,
     BG_CUDF_STRING = 23,
     BG_CUDF_LIST = 24,
-    BG_CUDF_DECIMAL32 = 25,
-    BG_CUDF_DECIMAL64 = 26,
-    BG_CUDF_DECIMAL128 = 27,
+    BG_CUDF_DECIMAL32 = 25, /* those of 64 and 128 bits follow */
     BG_CUDF_STRUCT = 28,
 };
 

@@ -6,7 +6,7 @@
 
 static int64_t offset_of(const barge_table *table, uint32_t field, uint32_t slot)
 {
-    bg_extent extent = bg_column_extent(table, field, slot);
+    bg_extent extent = bg_field_extent(&table->manifest, field, slot);
     bool is_present = extent.size && table->manifest.nodes[field].length;
     return is_present ? (int64_t)extent.offset : BG_CUDF_ABSENT;
 }

@@ -218,7 +218,7 @@ static bool has_offsets(const bg_manifest *parts, uint32_t field)
 static barge_status read_ends(const bg_manifest *parts, const bg_storage *storage,
                               uint64_t (*ends)[2], barge_error *err)
 {
-    bg_queue *queue;
+    BG_SCOPED(bg_queue_release_at) bg_queue *queue = NULL;
     BG_TRY(bg_queue_acquire(storage->device, &queue, err));
     for (uint32_t field = 0; field < parts->schema.num_fields; field++) {
         if (!has_offsets(parts, field))
@@ -229,9 +229,7 @@ static barge_status read_ends(const bg_manifest *parts, const bg_storage *storag
         bg_queue_download(queue, &ends[field][0], offsets, width);
         bg_queue_download(queue, &ends[field][1], offsets + node->length * width, width);
     }
-    barge_status status = bg_queue_finish(queue, err);
-    bg_queue_release(queue);
-    return status;
+    return bg_queue_finish(queue, err);
 }
 
 /* The metadata does not say how many characters a string column has; its last offset does. */

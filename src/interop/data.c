@@ -3,9 +3,17 @@
 
 #include "base/memory.h"
 #include "interop/column.h"
-#include "interop/members.h"
 #include "interop/sparse.h"
 #include "table/metadata.h"
+
+void bg_data_forget_source(barge_data *data)
+{
+    bg_source_free(&data->source);
+    while (data->num_staged)
+        barge_table_release(data->staged[--data->num_staged]);
+    free(data->staged);
+    data->staged = NULL;
+}
 
 /* A schema cannot be changed in place, so it is built again under a root with the new metadata. */
 static barge_status merge_table_metadata(bg_source *source, bg_bytes added, barge_error *err)

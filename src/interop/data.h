@@ -6,9 +6,38 @@
 
 #include <barge/data.h>
 
+/* A producer's array or tensor, which the data keeps alive. Before it is read, the work that the
+ * producer queued must finish: up to `event` if there is one, or else on `stream`. */
+typedef struct bg_loan {
+    void (*release)(void *owner);
+    void *owner;
+    bg_device *device; /* that the event or the stream belongs to; NULL if there is neither */
+    void *event;
+    barge_stream stream;
+} bg_loan;
+
+/* Only this folder looks inside. */
+struct barge_data {
+    bool is_set; /* it came from barge_data_new */
+    bg_loan *loans;
+    size_t num_loans, loan_capacity;
+    size_t num_member_loans; /* the loans after these are those of a member that is being added */
+    bg_source *members; /* of a set: each has one column */
+    size_t num_members, member_capacity;
+    bg_writer metadata; /* a set's pairs, or those that a table's schema does not have yet */
+    bool is_sparse;
+    uint8_t descriptor[BG_DESCRIPTOR_SIZE];
+    bg_source source; /* for a set, made from its members when it is asked for */
+    barge_table **staged; /* members that had to be packed or moved to make `source` */
+    size_t num_staged;
+};
+
 /* Waits for the producer's streams and events, and describes the data on one device. `*source`
  * lasts until `data` is changed or freed, or this is called on it again. */
 barge_status bg_data_source(barge_data *data, const bg_source **source, barge_error *err);
+
+/* Frees the source, so that the next bg_data_source joins the members anew. */
+void bg_data_forget_source(barge_data *data);
 
 /* barge_data_free, for BG_SCOPED. */
 static inline void bg_data_free_at(barge_data **data)

@@ -1,14 +1,87 @@
-/* Taking Arrow arrays and streams, DLPack tensors, strings and packed tables into a barge_data. */
-#include "interop/members.h"
+/* Making a barge_data of Arrow arrays and streams, DLPack tensors, strings and packed tables. */
+#include "interop/data.h"
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "interop/convert.h"
-#include "interop/data.h"
 #include "interop/import.h"
 #include "interop/tensor_type.h"
 
 #include <inttypes.h>
+
+barge_status barge_data_new(barge_data **data, barge_error *err)
+{
+    if (!data)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the place for the data is NULL");
+    *data = BG_NEW(barge_data);
+    (*data)->is_set = true;
+    return BARGE_OK;
+}
+
+static void release_loans(barge_data *data, size_t first)
+{
+    while (data->num_loans > first) {
+        bg_loan *loan = &data->loans[--data->num_loans];
+        loan->release(loan->owner);
+    }
+}
+
+void barge_data_free(barge_data *data)
+{
+    if (!data)
+        return;
+    bg_data_forget_source(data);
+    for (size_t i = 0; i < data->num_members; i++)
+        bg_source_free(&data->members[i]);
+    release_loans(data, 0);
+    bg_writer_free(&data->metadata);
+    free(data->members);
+    free(data->loans);
+    free(data);
+}
+
+/* Takes over what `loan` owns, even on failure. */
+static barge_status add_loan(barge_data *data, bg_loan loan, barge_error *err)
+{
+    barge_status status =
+        bg_reserve(&data->loans, &data->loan_capacity, data->num_loans + 1, sizeof loan, err);
+    if (status == BARGE_OK)
+        data->loans[data->num_loans++] = loan;
+    else
+        loan.release(loan.owner);
+    return status;
+}
+
+/* Refuses a NULL name, and data that takes no more members. */
+static barge_status check_open(const barge_data *data, const char *name, barge_error *err)
+{
+    if (!data || !data->is_set)
+        return bg_fail(err, BARGE_INVALID_INPUT, "only data from barge_data_new takes members");
+    if (!name)
+        return bg_fail(err, BARGE_INVALID_INPUT, "a column's name is NULL");
+    if (data->num_members == BG_MAX_COLUMNS)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the table: it passes the limit of %d columns",
+                       BG_MAX_COLUMNS);
+    return BARGE_OK;
+}
+
+/* If `status` is BARGE_OK, adds `member`. Otherwise frees it and releases its loans, so that a
+ * failed call leaves the set as it was. */
+static barge_status finish_member(barge_data *data, barge_status status, bg_source *member,
+                                  barge_error *err)
+{
+    if (status == BARGE_OK)
+        status = bg_reserve(&data->members, &data->member_capacity, data->num_members + 1,
+                            sizeof *member, err);
+    if (status == BARGE_OK) {
+        data->members[data->num_members++] = *member;
+        data->num_member_loans = data->num_loans;
+        bg_data_forget_source(data);
+    } else {
+        bg_source_free(member);
+        release_loans(data, data->num_member_loans);
+    }
+    return status;
+}
 
 /* Maps a DLPack or Arrow device to two of ours. `reader` can read the memory: for pinned memory
  * that is the host. `producer` may still be writing to it, and is NULL if nothing is pending. */
@@ -57,7 +130,7 @@ static barge_status take_array(barge_data *data, struct ArrowDeviceArray *array,
     struct ArrowArray *moved = bg_duplicate(&array->array, sizeof *moved);
     array->array.release = NULL;
     bg_loan loan = {.release = free_array, .owner = moved, .event = array->sync_event};
-    BG_TRY(bg_data_add_loan(data, loan, err));
+    BG_TRY(add_loan(data, loan, err));
     bg_device *device;
     BG_TRY(find_devices(array->device_type, array->device_id, array->sync_event != NULL, &device,
                         &data->loans[data->num_loans - 1].device, err));
@@ -141,11 +214,9 @@ barge_status barge_data_from_table(barge_table *table, barge_data **data, barge_
     if (!table || !data)
         return bg_fail(err, BARGE_INVALID_INPUT, "the table, or the place for the data, is NULL");
     BG_SCOPED(bg_data_free_at) barge_data *made = BG_NEW(barge_data);
-    made->source.device = table->storage.device;
     bg_loan loan = {.release = bg_table_release_owner, .owner = barge_table_retain(table)};
-    BG_TRY(bg_data_add_loan(made, loan, err));
-    BG_TRY(bg_source_add_packed(&made->source, &table->manifest, table->storage.data, 0, UINT64_MAX,
-                                err));
+    BG_TRY(add_loan(made, loan, err));
+    BG_TRY(bg_source_add_table(&made->source, table, err));
     *data = BG_TAKE(made);
     return BARGE_OK;
 }
@@ -208,23 +279,23 @@ barge_status barge_data_add_arrow(barge_data *data, const char *name,
                                   const struct ArrowSchema *schema, struct ArrowDeviceArray *array,
                                   barge_error *err)
 {
-    barge_status status = bg_data_check_open(data, name, err);
+    barge_status status = check_open(data, name, err);
     if (status != BARGE_OK) {
         release_array(array ? &array->array : NULL);
         return status;
     }
     bg_source member = {0};
     status = take_typed_array(data, schema, array, name, &member, err);
-    return bg_data_finish_member(data, status, &member, err);
+    return finish_member(data, status, &member, err);
 }
 
 barge_status barge_data_add_arrow_stream(barge_data *data, const char *name,
                                          struct ArrowArrayStream *stream, barge_error *err)
 {
     BG_SCOPED(release_stream) batches taken = {.plain = stream};
-    BG_TRY(bg_data_check_open(data, name, err));
+    BG_TRY(check_open(data, name, err));
     bg_source member = {0};
-    return bg_data_finish_member(data, take_stream(data, taken, name, &member, err), &member, err);
+    return finish_member(data, take_stream(data, taken, name, &member, err), &member, err);
 }
 
 static barge_status describe_tensor(const DLTensor *tensor, const char *name, bg_loan *loan,
@@ -245,15 +316,15 @@ static barge_status describe_tensor(const DLTensor *tensor, const char *name, bg
 static barge_status add_tensor(barge_data *data, const char *name, const DLTensor *tensor,
                                bg_loan loan, barge_error *err)
 {
-    barge_status status = bg_data_check_open(data, name, err);
+    barge_status status = check_open(data, name, err);
     if (status != BARGE_OK) {
         loan.release(loan.owner);
         return status;
     }
     bg_source member = {0};
-    BG_TRY(bg_data_add_loan(data, loan, err));
+    BG_TRY(add_loan(data, loan, err));
     status = describe_tensor(tensor, name, &data->loans[data->num_loans - 1], &member, err);
-    return bg_data_finish_member(data, status, &member, err);
+    return finish_member(data, status, &member, err);
 }
 
 barge_status barge_data_add_tensor(barge_data *data, const char *name,
@@ -338,7 +409,7 @@ static barge_status take_strings(barge_data *data, const char *name, string_list
     uint64_t offsets_size = (list.count + 1) * width;
     bg_pooled *block;
     BG_TRY(bg_pooled_create(bg_host(), validity_size + offsets_size + size, 1, &block, err));
-    BG_TRY(bg_data_add_loan(data, (bg_loan){.release = bg_pooled_free, .owner = block}, err));
+    BG_TRY(add_loan(data, (bg_loan){.release = bg_pooled_free, .owner = block}, err));
     bg_buffer buffers[3] = {{.data = block->data, .size = validity_size},
                             {.data = block->data + validity_size, .size = offsets_size},
                             {.data = block->data + validity_size + offsets_size, .size = size}};
@@ -356,12 +427,12 @@ static barge_status take_strings(barge_data *data, const char *name, string_list
 barge_status barge_data_add_strings(barge_data *data, const char *name, const char *const *strings,
                                     const size_t *sizes, size_t count, barge_error *err)
 {
-    BG_TRY(bg_data_check_open(data, name, err));
+    BG_TRY(check_open(data, name, err));
     if (count && !strings)
         return bg_fail(err, BARGE_INVALID_INPUT, "column %s: its strings are NULL",
                        bg_quote(name).text);
     bg_source member = {.device = bg_host()};
     string_list list = {.strings = strings, .sizes = sizes, .count = count};
     barge_status status = take_strings(data, name, list, &member, err);
-    return bg_data_finish_member(data, status, &member, err);
+    return finish_member(data, status, &member, err);
 }

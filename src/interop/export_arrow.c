@@ -84,12 +84,12 @@ static barge_status add_view_sizes(array_node *node, uint32_t field, struct Arro
     uint32_t count = table->manifest.nodes[field].num_extents - 2;
     int64_t *sizes = (int64_t *)(array->buffers + array->n_buffers + 1);
     if (!bg_is_host(table->storage.device)) {
-        BG_TRY(bg_pooled_create_pinned(table->storage.device, count * sizeof *sizes, &node->copy,
-                                       err));
+        BG_TRY(bg_pooled_alloc(table->storage.device, BG_PINNED_MEMORY, count * sizeof *sizes,
+                               &node->copy, err));
         sizes = (int64_t *)node->copy->data;
     }
     for (uint32_t i = 0; i < count; i++)
-        sizes[i] = (int64_t)bg_column_extent(table, field, i + 2).size;
+        sizes[i] = (int64_t)bg_field_extent(&table->manifest, field, i + 2).size;
     array->buffers[array->n_buffers++] = sizes;
     return BARGE_OK;
 }
@@ -108,7 +108,7 @@ static barge_status add_buffers(array_node *node, uint32_t field, struct ArrowAr
         bool is_offsets =
             slot == 1 && (record->layout == BG_LAYOUT_BYTES || record->layout == BG_LAYOUT_LIST);
         bool is_empty =
-            bg_column_extent(table, field, slot).size < (is_offsets ? record->width : 1);
+            bg_field_extent(&table->manifest, field, slot).size < (is_offsets ? record->width : 1);
         array->buffers[array->n_buffers++] =
             is_empty ? empty : bg_column_buffer(table, field, slot);
     }

@@ -3,7 +3,6 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "interop/flatten.h"
 #include "interop/tensor_type.h"
 #include "table/format.h"
 
@@ -220,7 +219,7 @@ static barge_status outline_offsets(const barge_table *table, uint32_t column, b
     count += record->layout == BG_LAYOUT_BYTES || record->layout == BG_LAYOUT_LIST;
     set_vector(tensor, bg_dtype(kDLInt, width * 8), count, bg_column_buffer(table, column, slot));
     /* A column of no rows may lack its one offset. */
-    if (bg_column_extent(table, column, slot).size < count * width)
+    if (bg_field_extent(&table->manifest, column, slot).size < count * width)
         return bg_zeros(table->storage.device, width, &tensor->copy, err);
     return BARGE_OK;
 }
@@ -281,7 +280,7 @@ static barge_status outline_part(const barge_table *table, uint32_t column, barg
     if (part == BARGE_PART_TYPE_IDS)
         set_vector(tensor, bg_dtype(kDLInt, 8), rows, bg_column_buffer(table, column, 1));
     else if (layout == BG_LAYOUT_BYTES)
-        set_vector(tensor, bg_dtype(kDLUInt, 8), bg_column_extent(table, column, 2).size,
+        set_vector(tensor, bg_dtype(kDLUInt, 8), bg_field_extent(&table->manifest, column, 2).size,
                    bg_column_buffer(table, column, 2));
     else
         return outline_values(table, column, part, tensor, err);

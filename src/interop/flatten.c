@@ -1,4 +1,5 @@
-#include "interop/flatten.h"
+/* Reading strings, and laying out strings and lists anew. */
+#include "interop/column.h"
 
 #include "base/checked.h"
 #include "interop/data.h"

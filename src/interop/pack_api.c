@@ -10,9 +10,11 @@ static barge_status pack_source(const bg_source *source, const barge_pack_option
     BG_TRY(bg_options_read(&options, sizeof options, given, err));
     bg_device *device;
     BG_TRY(bg_device_or(options.device, source->device, &device, err));
-    barge_table *made;
+    BG_SCOPED(bg_table_release_at) barge_table *made = NULL;
     BG_TRY(bg_table_pack(source, device, &made, err));
-    return bg_table_accept(made, options.validate, table, err);
+    BG_TRY(bg_validate(&made->manifest, device, made->storage.data, options.validate, err));
+    *table = BG_TAKE(made);
+    return BARGE_OK;
 }
 
 barge_status barge_pack(barge_data *data, const barge_pack_options *options, barge_table **table,
@@ -28,8 +30,8 @@ barge_status barge_table_copy(barge_table *table, const barge_selection *selecti
                               barge_error *err)
 {
     BG_TRY(bg_column_check(table, BARGE_ROOT, err));
-    BG_SCOPED(bg_source_free) bg_source whole = {.device = table->storage.device}, part = {0};
-    BG_TRY(bg_source_add_packed(&whole, &table->manifest, table->storage.data, 0, UINT64_MAX, err));
+    BG_SCOPED(bg_source_free) bg_source whole = {0}, part = {0};
+    BG_TRY(bg_source_add_table(&whole, table, err));
     if (selection)
         BG_TRY(bg_source_select(&whole, selection, &part, err));
     return pack_source(selection ? &part : &whole, options, copy, err);

@@ -7,7 +7,7 @@
 #include "interop/data.h"
 #include "interop/tensor_type.h"
 #include "interop/unpack.h"
-#include "partition/hash.h"
+#include "partition/plan.h"
 #include "table/workspace.h"
 
 #define PREFETCH_DISTANCE 4096
@@ -17,12 +17,11 @@ barge_status barge_hash_rows(barge_data *data, const char *const *keys, size_t n
 {
     const bg_source *source;
     BG_TRY(bg_data_source(data, &source, err));
-    uint32_t *values;
+    bg_pooled *values;
     uint64_t rows;
     BG_TRY(bg_hash_rows(source, &(bg_keys){.names = keys, .count = num_keys, .hash = hash}, &values,
                         &rows, err));
-    bg_pooled block = {.device = source->device, .data = (uint8_t *)values};
-    *hashes = bg_pooled_to_dlpack(bg_duplicate(&block, sizeof block), bg_dtype(kDLInt, 32), rows);
+    *hashes = bg_pooled_to_dlpack(values, bg_dtype(kDLInt, 32), rows);
     return BARGE_OK;
 }
 
@@ -116,15 +115,13 @@ static barge_status fill_family(bg_partition_plan *plan, uint32_t count, bg_devi
     BG_TRY(bg_pooled_create(device, size, 1, &family->buffers, err));
     BG_TRY(bg_workspace_reserve(&family->records, &family->record_capacity, count * record_size, 1,
                                 err));
-    bg_group_target *targets = bg_try_alloc(count, sizeof *targets, err);
+    BG_SCOPED(bg_free_at) bg_group_target *targets = bg_try_alloc(count, sizeof *targets, err);
     if (!targets)
         return BARGE_NO_SPACE;
     uint8_t *next = family->buffers->data;
     for (uint32_t i = 0; i < count; next += bg_partition_group_size(plan, i++))
         targets[i] = (bg_group_target){.device = device, .buffer = next};
-    barge_status status = make_tables(plan, count, targets, family, tables, err);
-    free(targets);
-    return status;
+    return make_tables(plan, count, targets, family, tables, err);
 }
 
 static barge_status run_into_pool(bg_partition_plan *plan, bg_schema schema, uint32_t count,

@@ -1,8 +1,6 @@
 #include "interop/unpack.h"
 
-#include "interop/convert.h"
 #include "interop/sparse.h"
-#include "pack/validate.h"
 
 /* No element, and no load in a kernel, needs more alignment than this. */
 #define LEAST_ALIGNMENT 16
@@ -30,37 +28,9 @@ barge_status bg_device_or(barge_device id, bg_device *fallback, bg_device **devi
     return BARGE_OK;
 }
 
-barge_status bg_table_accept(barge_table *made, barge_validation level, barge_table **table,
-                             barge_error *err)
-{
-    barge_status status =
-        bg_validate(&made->manifest, made->storage.device, made->storage.data, level, err);
-    if (status == BARGE_OK)
-        *table = made;
-    else
-        barge_table_release(made);
-    return status;
-}
-
 void bg_table_release_owner(void *table)
 {
     barge_table_release(table);
-}
-
-void bg_storage_release(const bg_storage *storage)
-{
-    if (storage->release)
-        storage->release(storage->owner);
-}
-
-barge_status bg_storage_alloc(bg_storage *storage, barge_error *err)
-{
-    bg_pooled *block;
-    BG_TRY(bg_pooled_create(storage->device, storage->size, 1, &block, err));
-    storage->data = block->data;
-    storage->release = bg_pooled_free;
-    storage->owner = block;
-    return BARGE_OK;
 }
 
 static barge_status move_to_pool(bg_storage *storage, barge_error *err)
@@ -101,12 +71,15 @@ barge_status bg_storage_open(const void *buffer, uint64_t size, const barge_unpa
 barge_status bg_table_adopt(bg_bytes manifest, const bg_storage *storage, barge_validation level,
                             barge_table **table, barge_error *err)
 {
-    barge_table *made;
+    BG_SCOPED(bg_table_release_at) barge_table *made = NULL;
     barge_status status = bg_table_create(manifest, storage, &made, err);
-    if (status == BARGE_OK)
-        return bg_table_accept(made, level, table, err);
-    bg_storage_release(storage);
-    return status;
+    if (status != BARGE_OK) {
+        bg_storage_release(storage);
+        return status;
+    }
+    BG_TRY(bg_validate(&made->manifest, storage->device, storage->data, level, err));
+    *table = BG_TAKE(made);
+    return BARGE_OK;
 }
 
 barge_status barge_unpack(const void *manifest, size_t manifest_size, const void *buffer,

@@ -18,9 +18,6 @@ barge_status bg_device_or(barge_device id, bg_device *fallback, bg_device **devi
  * too. On success the caller passes `*storage` to bg_table_adopt or bg_storage_release. */
 barge_status bg_storage_open(const void *buffer, uint64_t size, const barge_unpack_options *given,
                              bg_storage *storage, barge_validation *level, barge_error *err);
-/* Allocates `storage->size` bytes from the pool of `storage->device`, and makes them its buffer. */
-barge_status bg_storage_alloc(bg_storage *storage, barge_error *err);
-void bg_storage_release(const bg_storage *storage);
 
 /* barge_table_release, for where a table is the `owner` of something else. */
 void bg_table_release_owner(void *table);
@@ -34,9 +31,5 @@ static inline void bg_table_release_at(barge_table **table)
 /* Makes and validates a table. Takes over `storage` even on failure. The caller releases it. */
 barge_status bg_table_adopt(bg_bytes manifest, const bg_storage *storage, barge_validation level,
                             barge_table **table, barge_error *err);
-
-/* Validates `made`, and moves the reference to `*table`. Releases it if it is invalid. */
-barge_status bg_table_accept(barge_table *made, barge_validation level, barge_table **table,
-                             barge_error *err);
 
 #endif

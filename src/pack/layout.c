@@ -344,11 +344,6 @@ static barge_status lay_out_indices(const cursor *c)
     return pad(c, to);
 }
 
-static bool holds_run_ends(const bg_schema *schema, uint32_t field)
-{
-    return field && schema->fields[field - 1].layout == BG_LAYOUT_RUN_END;
-}
-
 static barge_status lay_out_data(const cursor *c)
 {
     const bg_field *record = &c->plan->schema.fields[c->field];
@@ -357,8 +352,8 @@ static barge_status lay_out_data(const cursor *c)
     case BG_LAYOUT_BITS:
         return lay_out_bits(c, 1);
     case BG_LAYOUT_FIXED:
-        return holds_run_ends(&c->plan->schema, c->field) ? lay_out_run_ends(c)
-                                                          : lay_out_values(c, record->width);
+        return bg_field_is_run_ends(&c->plan->schema, c->field) ? lay_out_run_ends(c)
+                                                                : lay_out_values(c, record->width);
     case BG_LAYOUT_BYTES:
         return lay_out_bytes(c);
     case BG_LAYOUT_VIEW:
@@ -396,7 +391,7 @@ static barge_status lay_out_field(bg_plan *plan, uint32_t field, barge_error *er
     *node = (bg_node){.length = c.rows, .first_extent = (uint32_t)plan->num_extents};
     node->null_count = record->layout == BG_LAYOUT_NULL ? c.rows : 0;
     if (may_have_nulls && bg_layout_has_validity(record->layout) &&
-        !holds_run_ends(&plan->schema, field))
+        !bg_field_is_run_ends(&plan->schema, field))
         BG_TRY(lay_out_bits(&c, 0));
     else
         BG_TRY(add_extent(&c, (bg_extent){0}));

@@ -85,7 +85,7 @@ static barge_status check_header(bg_bytes bytes, barge_error *err)
 static inline barge_status check_extent(const bg_manifest *manifest, uint32_t field, uint32_t slot,
                                         uint64_t count, uint64_t width, barge_error *err)
 {
-    bg_extent extent = manifest->extents[manifest->nodes[field].first_extent + slot];
+    bg_extent extent = bg_field_extent(manifest, field, slot);
     uint64_t needed, misalignment = (width - 1) & ~width & 15;
     if (!bg_within(extent.offset, extent.size, manifest->buffer_size))
         return bg_fail_column(err, &manifest->schema, field,

@@ -37,6 +37,11 @@ typedef struct bg_manifest {
     uint64_t buffer_size;
 } bg_manifest;
 
+static inline bg_extent bg_field_extent(const bg_manifest *manifest, uint32_t field, uint32_t slot)
+{
+    return manifest->extents[manifest->nodes[field].first_extent + slot];
+}
+
 /* What a buffer must hold at least. */
 typedef struct bg_buffer_items {
     uint64_t count, width;
@@ -62,6 +67,11 @@ static inline bg_buffer_items bg_buffer_items_of(const bg_field *field, uint32_t
  * sparse unions have exactly the lengths that follow from their parents'. An array of no rows may
  * lack its one offset. Allocates nothing. `bytes` is 8-byte aligned. */
 barge_status bg_manifest_parse(bg_bytes bytes, bg_manifest *manifest, barge_error *err);
+
+/* The checks that BARGE_VALIDATE_FULL adds: offsets, views, dictionary indices, union ids, run
+ * ends, null counts and UTF-8. Blocks until the device has finished. */
+barge_status bg_validate_content(const bg_manifest *manifest, bg_device *device, const void *buffer,
+                                 barge_error *err);
 
 /* Appends the manifest that `parts` describes; its `bytes` are ignored. */
 barge_status bg_manifest_write(const bg_manifest *parts, bg_writer *out, barge_error *err);

@@ -1,5 +1,5 @@
 /* Parts of a packed table: some columns as a manifest, some rows as a source. */
-#include "pack/manifest.h"
+#include "pack/table.h"
 
 #include "base/checked.h"
 #include "base/memory.h"
@@ -76,6 +76,26 @@ static barge_status agree_on_schema(bg_source *source, const bg_manifest *manife
     return check_same_types(&ours, &manifest->schema, err);
 }
 
+/* Appends the arrays of a field and of its descendants. */
+static barge_status add_arrays(bg_source *source, const bg_manifest *manifest, const void *buffer,
+                               uint32_t field, barge_error *err)
+{
+    const bg_node *node = manifest->nodes + field;
+    const bg_node *last = manifest->nodes + manifest->schema.fields[field].end - 1;
+    uint32_t first = node->first_extent, end = last->first_extent + last->num_extents;
+    BG_TRY(bg_source_reserve(source, last - node + 1, end - first, err));
+    for (; node <= last; node++)
+        source->arrays[source->num_arrays++] = (bg_array){
+            .length = node->length,
+            .null_count = (int64_t)node->null_count,
+            .first_buffer = (uint32_t)source->num_buffers + node->first_extent - first,
+            .num_buffers = node->num_extents,
+        };
+    for (uint32_t i = first; i < end; i++)
+        source->buffers[source->num_buffers++] = bg_extent_in(buffer, manifest->extents[i]);
+    return BARGE_OK;
+}
+
 barge_status bg_source_add_packed(bg_source *source, const bg_manifest *manifest,
                                   const void *buffer, uint64_t start, uint64_t stop,
                                   barge_error *err)
@@ -83,27 +103,29 @@ barge_status bg_source_add_packed(bg_source *source, const bg_manifest *manifest
     if (start > stop)
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "the rows start at %" PRIu64 ", after they stop at %" PRIu64, start, stop);
-    BG_TRY(bg_source_reserve(source, manifest->schema.num_fields, manifest->num_extents, err));
     BG_TRY(agree_on_schema(source, manifest, err));
-    const bg_field *fields = bg_source_schema(source).fields;
-    bg_array *arrays = source->arrays + source->num_arrays;
-    for (uint32_t field = 0; field < manifest->schema.num_fields; field++) {
-        const bg_node *node = &manifest->nodes[field];
-        uint64_t width = manifest->schema.fields[field].width;
-        arrays[field] = (bg_array){
-            .length = node->length,
-            .null_count = (int64_t)node->null_count,
-            .first_buffer = (uint32_t)source->num_buffers + node->first_extent,
-            .num_buffers = node->num_extents,
-            .own_width = width == fields[field].width ? 0 : (uint32_t)width,
-        };
-    }
-    source->num_arrays += manifest->schema.num_fields;
-    for (uint32_t i = 0; i < manifest->num_extents; i++)
-        source->buffers[source->num_buffers++] = bg_extent_in(buffer, manifest->extents[i]);
+    BG_TRY(add_arrays(source, manifest, buffer, 0, err));
+    const bg_field *ours = bg_source_schema(source).fields, *theirs = manifest->schema.fields;
+    bg_array *arrays = source->arrays + source->num_arrays - manifest->schema.num_fields;
+    for (uint32_t field = 0; field < manifest->schema.num_fields; field++)
+        if (theirs[field].width != ours[field].width)
+            arrays[field].own_width = (uint32_t)theirs[field].width;
     stop = bg_min(stop, arrays->length);
     arrays->offset = bg_min(start, stop);
     arrays->length = stop - arrays->offset;
     arrays->null_count = arrays->null_count ? -1 : 0;
     return BARGE_OK;
+}
+
+barge_status bg_source_add_table(bg_source *source, const barge_table *table, barge_error *err)
+{
+    source->device = table->storage.device;
+    return bg_source_add_packed(source, &table->manifest, table->storage.data, 0, UINT64_MAX, err);
+}
+
+barge_status bg_source_add_column(bg_source *source, const barge_table *table, uint32_t field,
+                                  const char *name, barge_error *err)
+{
+    BG_TRY(bg_schema_add_subtree(&source->fields, &table->manifest.schema, field, name, err));
+    return add_arrays(source, &table->manifest, table->storage.data, field, err);
 }

@@ -3,7 +3,6 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "table/format.h"
 #include "table/workspace.h"
 
 bg_field *bg_plan_change_field(bg_plan *plan, uint32_t field)
@@ -12,19 +11,6 @@ bg_field *bg_plan_change_field(bg_plan *plan, uint32_t field)
         plan->changed =
             bg_duplicate(plan->schema.fields, plan->schema.num_fields * sizeof(bg_field));
     return &plan->changed[field];
-}
-
-barge_status bg_schema_add_changed(bg_schema_builder *builder, const bg_schema *schema,
-                                   const bg_field *changed, uint32_t field, barge_error *err)
-{
-    bg_field_spec spec = bg_field_spec_of(schema, field);
-    spec.flags = changed[field].flags;
-    if (changed[field].width != schema->fields[field].width)
-        spec.format = bg_field_format_at_width(schema, field, changed[field].width);
-    BG_TRY(bg_schema_open_field(builder, &spec, err));
-    BG_EACH_CHILD (child, schema, field)
-        BG_TRY(bg_schema_add_changed(builder, schema, changed, child, err));
-    return bg_schema_close_field(builder, err);
 }
 
 static bg_manifest parts_of(const bg_plan *plan)
@@ -45,7 +31,7 @@ static barge_status fill_plan(bg_plan *plan, barge_error *err)
     BG_TRY(bg_plan_measure(plan, err));
     BG_TRY(bg_plan_lay_out(plan, err));
     if (plan->changed)
-        BG_TRY(bg_schema_add_changed(&plan->changed_schema, &plan->schema, plan->changed, 0, err));
+        BG_TRY(bg_schema_copy_changed(&plan->changed_schema, &plan->schema, plan->changed, err));
     bg_manifest parts = parts_of(plan);
     return bg_manifest_check_size(bg_manifest_size(&parts), err);
 }

@@ -24,20 +24,4 @@ barge_status bg_plan_run(bg_plan *plan, bg_device *device, void *buffer, bg_writ
 /* Accepts NULL. */
 void bg_plan_free(bg_plan *plan);
 
-/* The partition engine shares the rest. The caller frees what they fill, even after a failure. */
-
-/* Copies `field` and its descendants, giving each the width and flags that it has in `changed`. */
-barge_status bg_schema_add_changed(bg_schema_builder *builder, const bg_schema *schema,
-                                   const bg_field *changed, uint32_t field, barge_error *err);
-/* Gives an empty source these fields of `schema` as its columns. */
-barge_status bg_source_open_columns(bg_source *part, const bg_schema *schema,
-                                    const uint32_t *fields, size_t count, barge_error *err);
-/* Appends rows of `array`, which is in `from`, as a chunk of a source that has just that column. */
-barge_status bg_source_add_column_rows(bg_source *column, const bg_source *from,
-                                       const bg_array *array, uint64_t first, uint64_t count,
-                                       barge_error *err);
-/* Whether two arrays, leaving out their children, are the same memory. */
-bool bg_is_same_array(const bg_source *a_source, const bg_array *a, const bg_source *b_source,
-                      const bg_array *b);
-
 #endif

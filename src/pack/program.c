@@ -164,7 +164,7 @@ static bool send_program(const bg_program *program, bg_queue *queue, bg_pack_par
 static barge_status run_on_device(bg_program *program, void *buffer, barge_error *err)
 {
     static const bg_kernel kernel = {.name = "bg_pack", .run_on_host = bg_pack_on_host};
-    bg_queue *queue;
+    BG_SCOPED(bg_queue_release_at) bg_queue *queue = NULL;
     BG_TRY(bg_queue_acquire(program->device, &queue, err));
     size_t tally_bytes = program->num_tallies * sizeof(bg_tally);
     bg_pack_parameters parameters = {
@@ -179,11 +179,10 @@ static barge_status run_on_device(bg_program *program, void *buffer, barge_error
             queue, &kernel,
             (bg_grid){.blocks = (uint32_t)program->num_tiles, .threads = BG_PACK_THREADS},
             &parameters, sizeof parameters);
-    barge_status status = bg_queue_finish(queue, err);
-    if (status == BARGE_OK && parameters.tallies)
+    BG_TRY(bg_queue_finish(queue, err));
+    if (parameters.tallies)
         memcpy(program->tallies, parameters.tallies, tally_bytes);
-    bg_queue_release(queue);
-    return status;
+    return BARGE_OK;
 }
 
 static void run_on_host(bg_program *program, void *buffer, uint64_t size)

@@ -9,38 +9,15 @@
 /* Bounds the memory that such a plan takes. */
 #define MOST_GATHERED_BUFFERS ((uint64_t)1 << 22)
 
-barge_status bg_source_open_columns(bg_source *part, const bg_schema *schema,
-                                    const uint32_t *fields, size_t count, barge_error *err)
-{
-    BG_TRY(bg_schema_open_root(&part->fields, (bg_bytes){0}, err));
-    for (size_t i = 0; i < count; i++)
-        BG_TRY(bg_schema_add_subtree(&part->fields, schema, fields[i], NULL, err));
-    return bg_schema_close_field(&part->fields, err);
-}
-
-barge_status bg_source_add_column_rows(bg_source *column, const bg_source *from,
-                                       const bg_array *array, uint64_t first, uint64_t count,
-                                       barge_error *err)
-{
-    BG_TRY(bg_source_add_array(column, &(bg_array){.length = count, .offset = first}, NULL, NULL,
-                               err));
-    for (uint32_t left = bg_source_schema(column).num_fields - 1; left; left--, array++)
-        BG_TRY(bg_source_add_array(column, array,
-                                   array->num_buffers ? from->buffers + array->first_buffer : NULL,
-                                   array->rank ? from->axes + array->first_axis : NULL, err));
-    return BARGE_OK;
-}
-
 barge_status bg_repack(bg_plan *plan, uint32_t field, const bg_source *column, bg_span *span,
                        barge_error *err)
 {
     bg_repacked *kept = BG_NEW(bg_repacked);
-    *kept = (bg_repacked){.next = plan->repacked, .source.device = plan->source->device};
+    kept->next = plan->repacked;
     plan->repacked = kept;
     BG_TRY(bg_table_pack(column, plan->source->device, &kept->table, err));
     const bg_manifest *manifest = &kept->table->manifest;
-    BG_TRY(bg_source_add_packed(&kept->source, manifest, kept->table->storage.data, 0, UINT64_MAX,
-                                err));
+    BG_TRY(bg_source_add_table(&kept->source, kept->table, err));
     for (uint32_t i = 1; i < manifest->schema.num_fields; i++) {
         const bg_field *made = &manifest->schema.fields[i];
         const bg_field *given = &plan->schema.fields[field + i - 1];

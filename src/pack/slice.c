@@ -21,8 +21,7 @@ typedef struct image {
 static barge_status fetch(const image *buffer, uint32_t field, uint32_t slot, uint64_t start,
                           uint64_t stop)
 {
-    bg_extent extent =
-        buffer->manifest->extents[buffer->manifest->nodes[field].first_extent + slot];
+    bg_extent extent = bg_field_extent(buffer->manifest, field, slot);
     stop = bg_min(stop, extent.size);
     if (start >= stop)
         return BARGE_OK;
@@ -50,9 +49,8 @@ static barge_status fetch_whole(const image *buffer, uint32_t first, uint32_t en
 
 static uint64_t offset_at(const image *buffer, uint32_t field, uint64_t row)
 {
-    const bg_manifest *manifest = buffer->manifest;
-    uint64_t width = manifest->schema.fields[field].width, offset = 0;
-    bg_extent offsets = manifest->extents[manifest->nodes[field].first_extent + 1];
+    uint64_t width = buffer->manifest->schema.fields[field].width, offset = 0;
+    bg_extent offsets = bg_field_extent(buffer->manifest, field, 1);
     memcpy(&offset, buffer->bytes + offsets.offset + row * width, width);
     return offset;
 }
@@ -121,39 +119,23 @@ static barge_status fetch_selection(const image *buffer, const barge_selection *
     return status;
 }
 
-static void free_image(void *bytes)
-{
-    bg_pool_free(bg_host(), bytes);
-}
-
-static barge_status read_image(image *buffer, const barge_selection *selection, barge_table **table)
-{
-    uint64_t size = buffer->manifest->buffer_size;
-    void *bytes;
-    BG_TRY(bg_pool_alloc(bg_host(), bg_max(size, 1), &bytes, buffer->err));
-    buffer->bytes = bytes;
-    buffer->has_block = bg_alloc(size / BLOCK + 1, sizeof(bool));
-    bg_storage storage = {
-        .device = bg_host(), .data = bytes, .size = size, .release = free_image, .owner = bytes};
-    barge_status status = fetch_selection(buffer, selection);
-    if (status == BARGE_OK)
-        status = bg_table_create(buffer->manifest->bytes, &storage, table, buffer->err);
-    if (status != BARGE_OK)
-        free_image(bytes);
-    free(buffer->has_block);
-    return status;
-}
-
 barge_status bg_table_read_selection(bg_bytes manifest, const barge_selection *selection,
                                      bg_read_bytes *read, void *arg, barge_table **table,
                                      barge_error *err)
 {
-    bg_bytes aligned = {.data = bg_duplicate(manifest.data, manifest.size), .size = manifest.size};
+    BG_SCOPED(bg_free_at) void *aligned = bg_duplicate(manifest.data, manifest.size);
     bg_manifest parsed;
-    barge_status status = bg_manifest_parse(aligned, &parsed, err);
+    BG_TRY(bg_manifest_parse(bg_bytes_at(aligned, manifest.size), &parsed, err));
+    bg_storage storage = {.device = bg_host(), .size = parsed.buffer_size};
+    BG_TRY(bg_storage_alloc(&storage, err));
+    image buffer = {
+        .read = read, .arg = arg, .manifest = &parsed, .bytes = storage.data, .err = err};
+    buffer.has_block = bg_alloc(storage.size / BLOCK + 1, sizeof(bool));
+    barge_status status = fetch_selection(&buffer, selection);
+    free(buffer.has_block);
     if (status == BARGE_OK)
-        status = read_image(&(image){.read = read, .arg = arg, .manifest = &parsed, .err = err},
-                            selection, table);
-    free((void *)aligned.data);
+        status = bg_table_create(manifest, &storage, table, err);
+    if (status != BARGE_OK)
+        bg_storage_release(&storage);
     return status;
 }

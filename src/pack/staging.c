@@ -6,11 +6,6 @@
 #include "base/checked.h"
 #include "table/workspace.h"
 
-typedef struct staged {
-    void *memory;
-    bool is_pinned;
-} staged;
-
 typedef struct staging {
     bg_program *whole;
     bg_device *target;
@@ -21,7 +16,7 @@ typedef struct staging {
     uint64_t start; /* of the window, in the result */
     size_t tallies_done;
     bg_queue *uploads; /* NULL unless the source is on the host */
-    staged uploading;
+    bg_pooled *uploading;
 } staging;
 
 /* Whether all that earlier pieces write lies before this one, and all that later ones do after. */
@@ -53,26 +48,17 @@ static barge_status add_to_window(staging *s, bg_piece piece)
     return bg_program_add(&s->window, &piece, NULL, s->err);
 }
 
-static void give_back(const staging *s, staged *block)
-{
-    if (block->is_pinned)
-        bg_pinned_free(s->target, block->memory);
-    else
-        bg_pool_free(s->whole->device, block->memory);
-    *block = (staged){0};
-}
-
-/* Takes over `*block` if its upload is under way. */
-static barge_status send_window(staging *s, staged *block, uint64_t size)
+/* A block must outlive its upload, so this swaps `*block` for the last window's, which is done. */
+static barge_status send_window(staging *s, bg_pooled **block, uint64_t size)
 {
     uint64_t skew = s->start % BG_ALIGNMENT;
-    const uint8_t *bytes = (const uint8_t *)block->memory + skew;
-    BG_TRY(bg_program_run(&s->window, block->memory, skew + size, s->err));
+    const uint8_t *bytes = (*block)->data + skew;
+    BG_TRY(bg_program_run(&s->window, (*block)->data, skew + size, s->err));
     if (!s->uploads)
         return bg_copy(s->target, s->buffer + s->start, s->whole->device, bytes, size, s->err);
     BG_TRY(bg_queue_finish(s->uploads, s->err));
     bg_queue_upload(s->uploads, s->buffer + s->start, bytes, size);
-    staged finished = s->uploading;
+    bg_pooled *finished = s->uploading;
     s->uploading = *block;
     *block = finished;
     return BARGE_OK;
@@ -82,18 +68,18 @@ static barge_status close_window(staging *s, uint64_t end)
 {
     uint64_t size = end - s->start + BG_ALIGNMENT;
     /* A piece that cannot be cut may make a window too large to be worth pinning. */
-    staged block = {.is_pinned = s->uploads && size <= 4 * BG_STAGING_WINDOW};
-    BG_TRY(block.is_pinned ? bg_pinned_alloc(s->target, size, &block.memory, s->err)
-                           : bg_pool_alloc(s->whole->device, size, &block.memory, s->err));
+    bool pins = s->uploads && size <= 4 * BG_STAGING_WINDOW;
+    BG_SCOPED(bg_pooled_free_at) bg_pooled *block = NULL;
+    BG_TRY(bg_pooled_alloc(pins ? s->target : s->whole->device,
+                           pins ? BG_PINNED_MEMORY : BG_DEVICE_MEMORY, size, &block, s->err));
     s->window.tables = s->whole->tables;
     s->window.num_words = s->whole->num_words;
-    barge_status status = send_window(s, &block, end - s->start);
-    give_back(s, &block);
-    for (size_t i = 0; status == BARGE_OK && i < s->window.num_tallies; i++)
+    BG_TRY(send_window(s, &block, end - s->start));
+    for (size_t i = 0; i < s->window.num_tallies; i++)
         s->whole->tallies[s->tallies_done++] = s->window.tallies[i];
     bg_program_clear(&s->window);
     s->start = end;
-    return status;
+    return BARGE_OK;
 }
 
 static barge_status stage_piece(staging *s, const bg_piece *next)
@@ -143,7 +129,7 @@ barge_status bg_program_run_staged(bg_program *program, bg_device *target, void 
     s.window = (bg_program){.device = program->device, .schema = program->schema};
     barge_status status = stage_all(&s, size);
     bg_queue_release(s.uploads);
-    give_back(&s, &s.uploading);
+    bg_pooled_free(s.uploading);
     s.window.tables = NULL;
     bg_program_free(&s.window);
     return status;

@@ -18,6 +18,10 @@ typedef struct bg_storage {
     void *owner;
 } bg_storage;
 
+/* Allocates `storage->size` bytes from the pool of `storage->device`, and makes them its buffer. */
+barge_status bg_storage_alloc(bg_storage *storage, barge_error *err);
+void bg_storage_release(const bg_storage *storage);
+
 typedef struct bg_table_index bg_table_index;
 
 struct barge_table {
@@ -31,6 +35,13 @@ struct barge_table {
     bool is_embedded; /* it and `columns` lie in memory that `storage.release` frees */
 };
 
+/* NULL if the buffer is empty. */
+static inline uint8_t *bg_column_buffer(const barge_table *table, uint32_t field, uint32_t slot)
+{
+    bg_extent extent = bg_field_extent(&table->manifest, field, slot);
+    return extent.size ? table->storage.data + extent.offset : NULL;
+}
+
 /* Copies and checks `manifest`. Takes over `storage` only on success. The caller releases
  * `*table`. Any thread. */
 barge_status bg_table_create(bg_bytes manifest, const bg_storage *storage, barge_table **table,
@@ -43,12 +54,18 @@ void bg_table_list_columns(const bg_schema *schema, uint32_t *columns);
 barge_status bg_table_pack(const bg_source *source, bg_device *device, barge_table **table,
                            barge_error *err);
 
+/* Appends the fields and the arrays of a column to `source`, which borrows its buffers. The column
+ * keeps its name if `name` is NULL. */
+barge_status bg_source_add_column(bg_source *source, const barge_table *table, uint32_t field,
+                                  const char *name, barge_error *err);
+
+/* As bg_source_add_packed, for all the rows of a table. The source takes the table's device. */
+barge_status bg_source_add_table(bg_source *source, const barge_table *table, barge_error *err);
+
 /* As bg_schema_find, in constant time when it is called often. Any thread. */
 barge_status bg_table_find(const barge_table *table, const char *name, uint32_t *field,
                            barge_error *err);
 /* The field of a child that `parent` has. Any thread. */
 uint32_t bg_table_child(const barge_table *table, uint32_t parent, uint32_t position);
-/* Accepts NULL. */
-void bg_table_index_free(bg_table_index *index);
 
 #endif

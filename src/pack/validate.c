@@ -1,5 +1,5 @@
 /* Validation runs the pack engine's own pieces over a packed buffer, with nowhere to write. */
-#include "pack/validate.h"
+#include "pack/manifest.h"
 
 #include "base/memory.h"
 #include "pack/program.h"
@@ -16,10 +16,9 @@ typedef struct inspection {
 
 static bg_buffer buffer_of(const inspection *in, uint32_t field, uint32_t slot)
 {
-    const bg_node *node = &in->manifest->nodes[field];
-    return slot < node->num_extents
-               ? bg_extent_in(in->buffer, in->manifest->extents[node->first_extent + slot])
-               : (bg_buffer){0};
+    if (slot >= in->manifest->nodes[field].num_extents)
+        return (bg_buffer){0};
+    return bg_extent_in(in->buffer, bg_field_extent(in->manifest, field, slot));
 }
 
 static const uint8_t *address_of(const inspection *in, uint32_t field, uint32_t slot)

@@ -64,8 +64,8 @@ static barge_status fit_largest(bg_partition_plan *plan, barge_error *err)
     return BARGE_OK;
 }
 
-/* Puts an output at the end of every group. The GPU idles meanwhile, so this is bg_part_output_size
- * without its branches, and without the checks that fit_largest has made. */
+/* Puts an output at the end of every group. The GPU waits for this loop, so it works out the size
+ * itself: bg_part_output_size has branches, and overflow checks that fit_largest has made. */
 static void append_output(const bg_partition_plan *plan, bg_part_output output,
                           bg_part_target *places)
 {

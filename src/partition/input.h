@@ -3,7 +3,6 @@
 #ifndef BG_PARTITION_INPUT_H
 #define BG_PARTITION_INPUT_H
 
-#include "pack/plan.h"
 #include "pack/table.h"
 #include "partition/kernels.h"
 

@@ -5,10 +5,9 @@
 
 #include "device/queue.h"
 #include "kernels/partition_read.h"
-#include "partition/hash.h"
+#include "partition/plan.h"
 
-/* A GPU has several builds of the kernels that read rows. They differ in the stack that they need.
- */
+/* A GPU has several builds of the kernels that read rows, which differ in the stack they need. */
 typedef enum bg_part_variant {
     BG_PART_USUAL, /* for fields nested up to BG_PART_USUAL_DEPTH */
     BG_PART_DEEP,
@@ -17,9 +16,9 @@ typedef enum bg_part_variant {
 
 /* These take a block for each stripe. They are indexed by variant; the hash has no flat one. */
 extern const bg_kernel bg_hash_kernels[2], bg_count_kernels[3], bg_scatter_kernels[3];
-/* These take any grid. The scan turns counts into positions and totals. Before the scatter, the
- * next writes what it does not: padding and dictionaries. After it, the last checks that every
- * cell was used up, and counts the valid rows. */
+/* These take any grid. "Scan" turns counts into positions and totals. "Prepare" runs before the
+ * scatter, and writes the padding and the dictionaries. "Review" runs after it, checks that it
+ * wrote as many items as were counted, and counts the valid rows. */
 extern const bg_kernel bg_scan_kernel, bg_prepare_kernel, bg_review_kernel;
 
 /* The most rows in a tile of the host. */
@@ -35,8 +34,12 @@ uint64_t bg_host_work_size(const bg_part_job *job);
 void bg_host_partitions(const bg_part_job *job, const bg_part_tile *tile, uint32_t first,
                         uint32_t count, uint32_t *ids);
 
+typedef enum bg_vectors { BG_VECTORS_BASELINE, BG_VECTORS_AVX2, BG_VECTORS_AVX512 } bg_vectors;
+
 /* The widest instructions that may be used. */
 bg_vectors bg_host_vectors(void);
+/* Keeps the host's code from using wider instructions than these, so that tests reach each kind. */
+void bg_partition_limit_vectors(bg_vectors widest);
 
 #ifdef __x86_64__
 #define BG_FOR_AVX2 __attribute__((target("avx2,bmi2")))

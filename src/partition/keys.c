@@ -1,10 +1,12 @@
-/* Which types can be keys, and how each is read. */
+/* Which types can be keys, how each is read, and hashing rows without partitioning them. */
 #include "partition/input.h"
 
+#include "base/checked.h"
 #include "base/memory.h"
 #include "table/format.h"
 
 #define SHORT_DECIMAL_DIGITS 18
+#define MAX_HASH_BLOCKS 65536
 
 static bg_part_value value_of_fixed(const bg_field *field, const char *format)
 {
@@ -75,4 +77,30 @@ barge_status bg_keys_check(const bg_schema *schema, const bg_keys *keys, barge_e
 {
     BG_SCOPED(bg_free_at) uint32_t *fields = NULL;
     return bg_keys_find(schema, keys, &fields, err);
+}
+
+barge_status bg_hash_rows(const bg_source *source, const bg_keys *keys, bg_pooled **hashes,
+                          uint64_t *rows, barge_error *err)
+{
+    bg_schema schema = bg_source_schema(source);
+    BG_SCOPED(bg_free_at) uint32_t *fields = NULL;
+    BG_SCOPED(bg_source_free) bg_source columns = {0};
+    BG_SCOPED(bg_part_input_free) bg_part_input input = {0};
+    BG_TRY(bg_keys_find(&schema, keys, &fields, err));
+    BG_TRY(bg_part_take_columns(source, fields, keys->count, &columns, err));
+    BG_TRY(bg_part_input_open(&input, &columns, err));
+    bg_table_list_columns(&input.schema, fields);
+    bg_part_input_set_keys(&input, BG_TAKE(fields), keys->count, keys->hash);
+    bg_part_job *job = &input.job;
+    BG_SCOPED(bg_pooled_free_at) bg_pooled *block = NULL;
+    BG_TRY(bg_pooled_create(source->device, job->num_rows, sizeof(uint32_t), &block, err));
+    job->hashes = bg_kernel_address(source->device, block->data);
+    job->tile_rows = BG_PART_TILE;
+    job->stripe_rows = bg_aligned(job->num_rows / MAX_HASH_BLOCKS + 1, BG_PART_TILE);
+    job->num_stripes = (uint32_t)((job->num_rows + job->stripe_rows - 1) / job->stripe_rows);
+    bg_part_launch(&input, &bg_hash_kernels[input.variant], job->num_stripes, 0);
+    BG_TRY(bg_part_finish(&input, err));
+    *rows = job->num_rows;
+    *hashes = BG_TAKE(block);
+    return BARGE_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "kernels/partition_hash.h"
+#include "table/format.h"
 
 #include <inttypes.h>
 
@@ -54,14 +55,92 @@ static barge_status use_splits(bg_partition_plan *plan, const uint64_t *splits, 
     return BARGE_OK;
 }
 
-static barge_status use_rule(bg_partition_plan *plan, const bg_partition_rule *rule,
-                             bg_part_ids *ids, barge_error *err)
+/* The caller's ids while they are counted. All zeros holds nothing. */
+typedef struct given_ids {
+    barge_table *packed; /* a copy, if the kernels cannot read them as they are */
+    const uint8_t *values; /* by the device's own pointer */
+} given_ids;
+
+/* Finds the ids where they lie, if they are plainly sound and contiguous on `device`. */
+static bool find_in_place(const bg_source *source, const bg_device *device, const uint8_t **values,
+                          uint64_t *count)
+{
+    if (source->device != device || source->num_arrays != 2)
+        return false;
+    const bg_array *root = source->arrays, *column = root + 1;
+    if (column->rank || column->num_buffers < 2 || root->null_count || column->null_count)
+        return false;
+    bool is_table = source->kind == BARGE_KIND_TABLE;
+    uint64_t skip = is_table ? root->offset : 0, width = bg_source_schema(source).fields[1].width;
+    bg_buffer buffer = source->buffers[column->first_buffer + 1];
+    *count = is_table ? root->length : column->length;
+    if (!buffer.data || !bg_within(skip, *count, column->length) ||
+        !bg_within(column->offset, column->length, buffer.size / width))
+        return false;
+    *values = buffer.data + (column->offset + skip) * width;
+    return true;
+}
+
+/* Checks `source` and makes the job read it. The caller releases `ids->packed` in any case. */
+static barge_status use_ids(bg_part_input *input, const bg_source *source, given_ids *ids,
+                            barge_error *err)
+{
+    bg_schema schema = bg_source_schema(source);
+    bg_device *device = input->source->device;
+    if (!schema.num_fields || schema.fields->num_children != 1)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the partition ids must be exactly one column");
+    const char *format = bg_field_format(&schema, 1);
+    if (schema.fields[1].layout != BG_LAYOUT_FIXED || schema.fields[1].flags & BG_FIELD_BYTE_BOOL ||
+        !(bg_format_is_signed(format) || bg_format_is_unsigned(format)))
+        return bg_fail(err, BARGE_INVALID_INPUT, "the partition ids must be integers, and are %s",
+                       bg_field_type_text(&schema, 1).text);
+    uint64_t count;
+    if (!find_in_place(source, device, &ids->values, &count)) {
+        barge_status status = bg_table_pack(source, device, &ids->packed, err);
+        if (status != BARGE_OK)
+            return bg_explain(err, status, "the partition ids");
+        const bg_manifest *manifest = &ids->packed->manifest;
+        if (manifest->nodes[0].null_count || manifest->nodes[1].null_count)
+            return bg_fail(err, BARGE_INVALID_INPUT, "the partition ids have nulls");
+        count = manifest->nodes[1].length;
+        ids->values = bg_column_buffer(ids->packed, 1, 1);
+        input->copied_bytes += manifest->buffer_size;
+    }
+    if (count != input->job.num_rows)
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "there are %" PRIu64 " partition ids for %" PRIu64 " rows", count,
+                       input->job.num_rows);
+    input->job.rule = BG_BY_IDS;
+    input->job.ids = bg_kernel_address(device, ids->values);
+    input->job.id_width = (uint32_t)schema.fields[1].width;
+    input->job.ids_are_signed = bg_format_is_signed(format);
+    return BARGE_OK;
+}
+
+/* The error for a BG_PART_FAULT_ID. */
+static barge_status fail_id(const bg_part_input *input, const given_ids *ids, barge_error *err)
+{
+    const bg_part_job *job = &input->job;
+    uint64_t row = *job->fault >> 8;
+    uint8_t bytes[sizeof(uint64_t)];
+    BG_TRY(bg_copy(bg_host(), bytes, input->source->device, ids->values + row * job->id_width,
+                   job->id_width, err));
+    uint64_t id = bg_part_integer(bytes, 0, job->id_width, job->ids_are_signed);
+    bool is_negative = job->ids_are_signed && id > INT64_MAX;
+    return bg_fail(err, BARGE_INVALID_INPUT,
+                   "row %" PRIu64 " has the partition id %s%" PRIu64
+                   ", which is out of range for %u partitions",
+                   row, is_negative ? "-" : "", is_negative ? -id : id, job->num_partitions);
+}
+
+static barge_status use_rule(bg_partition_plan *plan, const bg_partition_rule *rule, given_ids *ids,
+                             barge_error *err)
 {
     bg_part_input *input = &plan->input;
     input->job.num_partitions = rule->num_partitions;
     input->job.num_groups = rule->group_of ? rule->num_groups : rule->num_partitions;
     if (rule->ids)
-        return bg_part_use_ids(input, rule->ids, ids, err);
+        return use_ids(input, rule->ids, ids, err);
     if (!rule->keys.count)
         return use_splits(plan, rule->splits, err);
     uint32_t *fields;
@@ -86,7 +165,7 @@ static uint32_t scan_segments(const bg_partition_plan *plan)
     return segments;
 }
 
-static barge_status run_count(bg_partition_plan *plan, const bg_part_ids *ids, barge_error *err)
+static barge_status run_count(bg_partition_plan *plan, const given_ids *ids, barge_error *err)
 {
     bg_part_input *input = &plan->input;
     bg_part_job *job = &input->job;
@@ -97,10 +176,10 @@ static barge_status run_count(bg_partition_plan *plan, const bg_part_ids *ids, b
     bg_part_launch(input, &bg_scan_kernel, bg_part_blocks_for(input, threads / BG_WARP_SIZE + 1),
                    0);
     BG_TRY(bg_part_finish(input, err));
-    return *job->fault ? bg_part_fail_id(input, ids, err) : BARGE_OK;
+    return *job->fault ? fail_id(input, ids, err) : BARGE_OK;
 }
 
-static barge_status count(bg_partition_plan *plan, const bg_part_ids *ids, barge_error *err)
+static barge_status count(bg_partition_plan *plan, const given_ids *ids, barge_error *err)
 {
     bg_part_input *input = &plan->input;
     bg_part_job *job = &input->job;
@@ -124,7 +203,7 @@ static barge_status count(bg_partition_plan *plan, const bg_part_ids *ids, barge
 }
 
 static barge_status make(bg_partition_plan *plan, const bg_source *source,
-                         const bg_partition_rule *rule, bg_part_ids *ids, barge_error *err)
+                         const bg_partition_rule *rule, given_ids *ids, barge_error *err)
 {
     BG_TRY(check_rule(rule, err));
     BG_TRY(bg_part_input_open(&plan->input, source, err));
@@ -138,7 +217,7 @@ barge_status bg_partition_plan_create(const bg_source *source, const bg_partitio
                                       bg_partition_plan **plan, barge_error *err)
 {
     bg_partition_plan *made = BG_NEW(bg_partition_plan);
-    bg_part_ids ids = {0};
+    given_ids ids = {0};
     barge_status status = make(made, source, rule, &ids, err);
     if (status == BARGE_OK)
         *plan = made;

@@ -36,6 +36,11 @@ typedef struct bg_partition_rule {
 /* Whether tables of this schema can be hashed by these keys. Any thread. */
 barge_status bg_keys_check(const bg_schema *schema, const bg_keys *keys, barge_error *err);
 
+/* Gives a 32-bit hash for each of `*rows` rows, on the source's device. The caller frees the block.
+ * The producer's work on the data must have ended. Any thread. */
+barge_status bg_hash_rows(const bg_source *source, const bg_keys *keys, bg_pooled **hashes,
+                          uint64_t *rows, barge_error *err);
+
 typedef struct bg_partition_plan bg_partition_plan;
 
 /* Checks `source` and `rule`, and counts. The producer's work on the data must have ended. The plan

@@ -116,7 +116,7 @@ static void add_nested(bg_part_program *program, uint32_t field)
     uint32_t counter = recipes[field].counter;
     uint64_t scale = keeps_scale(record->layout) ? recipes[field].scale : 1;
     if (record->layout == BG_LAYOUT_FIXED_LIST && !bg_multiply(scale, record->width, &scale))
-        scale = UINT64_MAX; /* unused, as input.c refuses a chunk with that many items */
+        scale = UINT64_MAX; /* input.c refuses any row that has so many items */
     if (record->layout == BG_LAYOUT_SPARSE_UNION || record->layout == BG_LAYOUT_DENSE_UNION)
         add_copy(program, field, 1, BG_COPY_FIXED, BG_OUTPUT_PLAIN, 1);
     if (record->layout == BG_LAYOUT_LIST)
@@ -176,8 +176,7 @@ barge_status bg_part_program_make(bg_part_program *program, bg_part_input *input
     for (uint32_t field = 0, next; field < schema->num_fields; field = next) {
         const bg_field *record = &schema->fields[field];
         next = record->layout == BG_LAYOUT_DICTIONARY ? record->end : field + 1;
-        if (schema->fields[record->parent].layout == BG_LAYOUT_RUN_END &&
-            field == record->parent + 1)
+        if (bg_field_is_run_ends(schema, field))
             continue;
         if (may_have_nulls(input, field)) {
             program->bitmap_fields[program->num_bitmaps] = field;
@@ -294,7 +293,7 @@ barge_status bg_part_widen(bg_part_program *program, const uint64_t *largest, ba
         BG_TRY(widen_task(program, &program->tasks[i], largest, changed, err));
     if (memcmp(changed, schema->fields, size) == 0)
         return BARGE_OK;
-    BG_TRY(bg_schema_add_changed(&program->widened, schema, changed, 0, err));
+    BG_TRY(bg_schema_copy_changed(&program->widened, schema, changed, err));
     program->schema = bg_schema_built(&program->widened);
     upload_tasks(program);
     return BARGE_OK;

@@ -109,15 +109,6 @@ static barge_status splice(const bg_source *source, const bg_source *packed,
     return BARGE_OK;
 }
 
-static barge_status repack(const bg_source *source, bg_source *packed, barge_table **table,
-                           barge_error *err)
-{
-    BG_TRY(bg_table_pack(source, source->device, table, err));
-    packed->device = source->device;
-    return bg_source_add_packed(packed, &(*table)->manifest, (*table)->storage.data, 0, UINT64_MAX,
-                                err);
-}
-
 barge_status bg_part_make_regular(const bg_source *source, bg_source *regular,
                                   barge_table **repacked, barge_error *err)
 {
@@ -135,10 +126,13 @@ barge_status bg_part_make_regular(const bg_source *source, bg_source *regular,
     if (!count)
         return BARGE_OK;
     /* The root's bitmap ties the columns to its offset, so none can be replaced alone. */
-    if (has_null_rows(source))
-        return repack(source, regular, repacked, err);
+    if (has_null_rows(source)) {
+        BG_TRY(bg_table_pack(source, source->device, repacked, err));
+        return bg_source_add_table(regular, *repacked, err);
+    }
     BG_SCOPED(bg_source_free) bg_source part = {0}, packed = {0};
     BG_TRY(bg_part_take_columns(source, irregular, count, &part, err));
-    BG_TRY(repack(&part, &packed, repacked, err));
+    BG_TRY(bg_table_pack(&part, source->device, repacked, err));
+    BG_TRY(bg_source_add_table(&packed, *repacked, err));
     return splice(source, &packed, stand_ins, regular, err);
 }

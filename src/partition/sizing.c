@@ -83,7 +83,8 @@ barge_status bg_part_size_job(bg_partition_plan *plan, barge_error *err)
             bg_kernel_address(device, bg_queue_scratch(input->queue, bg_host_work_size(job)));
     }
     choose_stripes(input, size);
-    /* Keeping the ids saves hashing twice. The caller's must be kept, as they are not borrowed. */
+    /* Keeping each row's partition id saves hashing twice. Ids that the caller gave are always
+     * kept, because the caller may free them once the plan is made. */
     job->kept_width = job->num_partitions <= 1u << 8 ? 1 : job->num_partitions <= 1u << 16 ? 2 : 4;
     uint64_t kept = job->num_rows * job->kept_width;
     if (job->rule == BG_BY_IDS || (job->rule == BG_BY_HASH && kept <= size / KEPT_IDS_SHARE))

@@ -42,16 +42,4 @@ bg_part_variant bg_part_choose_variant(const bg_partition_plan *plan, bool for_c
 /* Enough blocks for `warps` warps, within reason: a kernel that takes any grid loops. */
 uint64_t bg_part_blocks_for(const bg_part_input *input, uint64_t warps);
 
-/* The caller's ids while they are counted. All zeros holds nothing. */
-typedef struct bg_part_ids {
-    barge_table *packed; /* a copy, if the kernels cannot read them as they are */
-    const uint8_t *values; /* by the device's own pointer */
-} bg_part_ids;
-
-/* Checks `source` and makes the job read it. The caller releases `ids->packed` in any case. */
-barge_status bg_part_use_ids(bg_part_input *input, const bg_source *source, bg_part_ids *ids,
-                             barge_error *err);
-/* The error for a BG_PART_FAULT_ID. */
-barge_status bg_part_fail_id(const bg_part_input *input, const bg_part_ids *ids, barge_error *err);
-
 #endif

@@ -1,5 +1,95 @@
 #include "table/format.h"
 
+#include "base/checked.h"
+
+const bg_type bg_format_letters[256] = {
+    ['n'] = {.name = "null", .layout = BG_LAYOUT_NULL},
+    ['b'] = {.name = "bool", .layout = BG_LAYOUT_BITS},
+    ['c'] = {.name = "int8", .layout = BG_LAYOUT_FIXED, .width = 1},
+    ['C'] = {.name = "uint8", .layout = BG_LAYOUT_FIXED, .width = 1},
+    ['s'] = {.name = "int16", .layout = BG_LAYOUT_FIXED, .width = 2},
+    ['S'] = {.name = "uint16", .layout = BG_LAYOUT_FIXED, .width = 2},
+    ['i'] = {.name = "int32", .layout = BG_LAYOUT_FIXED, .width = 4},
+    ['I'] = {.name = "uint32", .layout = BG_LAYOUT_FIXED, .width = 4},
+    ['l'] = {.name = "int64", .layout = BG_LAYOUT_FIXED, .width = 8},
+    ['L'] = {.name = "uint64", .layout = BG_LAYOUT_FIXED, .width = 8},
+    ['e'] = {.name = "float16", .layout = BG_LAYOUT_FIXED, .width = 2},
+    ['f'] = {.name = "float32", .layout = BG_LAYOUT_FIXED, .width = 4},
+    ['g'] = {.name = "float64", .layout = BG_LAYOUT_FIXED, .width = 8},
+    ['z'] = {.name = "binary", .layout = BG_LAYOUT_BYTES, .width = 4},
+    ['Z'] = {.name = "large_binary", .layout = BG_LAYOUT_BYTES, .width = 8},
+    ['u'] = {.name = "string", .layout = BG_LAYOUT_BYTES, .width = 4},
+    ['U'] = {.name = "large_string", .layout = BG_LAYOUT_BYTES, .width = 8},
+};
+
+/* The formats of several letters, with the commonest first. One that ends with a colon is followed
+ * by the type's parameters. The last two are polars' own. */
+static const bg_type longer_formats[] = {
+    {.format = "+s", .name = "struct", .layout = BG_LAYOUT_STRUCT},
+    {.format = "tsu:", .name = "timestamp[us]", .layout = BG_LAYOUT_FIXED, .width = 8},
+    {.format = "tsn:", .name = "timestamp[ns]", .layout = BG_LAYOUT_FIXED, .width = 8},
+    {.format = "tsm:", .name = "timestamp[ms]", .layout = BG_LAYOUT_FIXED, .width = 8},
+    {.format = "tss:", .name = "timestamp[s]", .layout = BG_LAYOUT_FIXED, .width = 8},
+    {.format = "d:", .name = "decimal", .layout = BG_LAYOUT_FIXED},
+    {.format = "tdD", .name = "date32", .layout = BG_LAYOUT_FIXED, .width = 4},
+    {.format = "vu", .name = "string_view", .layout = BG_LAYOUT_VIEW, .width = 16},
+    {.format = "vz", .name = "binary_view", .layout = BG_LAYOUT_VIEW, .width = 16},
+    {.format = "+l", .name = "list", .layout = BG_LAYOUT_LIST, .width = 4},
+    {.format = "+L", .name = "large_list", .layout = BG_LAYOUT_LIST, .width = 8},
+    {.format = "+w:", .name = "fixed_size_list", .layout = BG_LAYOUT_FIXED_LIST},
+    {.format = "w:", .name = "fixed_size_binary", .layout = BG_LAYOUT_FIXED},
+    {.format = "+m", .name = "map", .layout = BG_LAYOUT_LIST, .width = 4},
+    {.format = "tdm", .name = "date64", .layout = BG_LAYOUT_FIXED, .width = 8},
+    {.format = "tts", .name = "time32[s]", .layout = BG_LAYOUT_FIXED, .width = 4},
+    {.format = "ttm", .name = "time32[ms]", .layout = BG_LAYOUT_FIXED, .width = 4},
+    {.format = "ttu", .name = "time64[us]", .layout = BG_LAYOUT_FIXED, .width = 8},
+    {.format = "ttn", .name = "time64[ns]", .layout = BG_LAYOUT_FIXED, .width = 8},
+    {.format = "tDs", .name = "duration[s]", .layout = BG_LAYOUT_FIXED, .width = 8},
+    {.format = "tDm", .name = "duration[ms]", .layout = BG_LAYOUT_FIXED, .width = 8},
+    {.format = "tDu", .name = "duration[us]", .layout = BG_LAYOUT_FIXED, .width = 8},
+    {.format = "tDn", .name = "duration[ns]", .layout = BG_LAYOUT_FIXED, .width = 8},
+    {.format = "tiM", .name = "month_interval", .layout = BG_LAYOUT_FIXED, .width = 4},
+    {.format = "tiD", .name = "day_time_interval", .layout = BG_LAYOUT_FIXED, .width = 8},
+    {.format = "tin", .name = "month_day_nano_interval", .layout = BG_LAYOUT_FIXED, .width = 16},
+    {.format = "+vl", .name = "list_view", .layout = BG_LAYOUT_LIST_VIEW, .width = 4},
+    {.format = "+vL", .name = "large_list_view", .layout = BG_LAYOUT_LIST_VIEW, .width = 8},
+    {.format = "+ud:", .name = "dense_union", .layout = BG_LAYOUT_DENSE_UNION},
+    {.format = "+us:", .name = "sparse_union", .layout = BG_LAYOUT_SPARSE_UNION},
+    {.format = "+r", .name = "run_end_encoded", .layout = BG_LAYOUT_RUN_END},
+    {.format = "_pli128", .name = "int128", .layout = BG_LAYOUT_FIXED, .width = 16},
+    {.format = "_plu128", .name = "uint128", .layout = BG_LAYOUT_FIXED, .width = 16},
+};
+
+/* NULL if `format` is unknown. Otherwise `*parameters` is what follows the part that was found. */
+static const bg_type *find_type(const char *format, const char **parameters)
+{
+    if (!format[0] || !format[1]) {
+        *parameters = "";
+        const bg_type *type = &bg_format_letters[(uint8_t)*format];
+        return type->name ? type : NULL;
+    }
+    for (size_t i = 0; i < BG_COUNT_OF(longer_formats); i++) {
+        const char *known = longer_formats[i].format, *at = format;
+        if (memcmp(known, format, 2) != 0)
+            continue; /* one comparison rules out most */
+        for (; *known && *known == *at; known++)
+            at++;
+        *parameters = at;
+        if (!*known && (!*at || known[-1] == ':'))
+            return &longer_formats[i];
+    }
+    return NULL;
+}
+
+void bg_put_type_name(bg_writer *out, const char *format)
+{
+    const char *parameters;
+    const bg_type *type = find_type(format, &parameters);
+    bg_put_format(out, "%.100s", type ? type->name : format);
+    if (type && *parameters)
+        bg_put_format(out, "(%.100s)", parameters);
+}
+
 /* Reads a number in [0, INT32_MAX] and steps past it. */
 static bool read_number(const char **at, uint64_t *number)
 {
@@ -9,21 +99,11 @@ static bool read_number(const char **at, uint64_t *number)
     return *at != start && *number <= INT32_MAX;
 }
 
-static bool read_size(const char *at, uint64_t *size)
-{
-    return *at++ == ':' && read_number(&at, size) && !*at;
-}
-
-static bool is_one_of(char letter, const char *letters)
-{
-    return letter && strchr(letters, letter);
-}
-
-/* These two give 0 for a malformed format. */
+/* Reads "PRECISION,SCALE[,BITS]". Gives 0 if that is malformed. */
 static uint64_t decimal_width(const char *at)
 {
     uint64_t precision, scale, bits = 128;
-    if (*at++ != ':' || !read_number(&at, &precision) || *at++ != ',')
+    if (!read_number(&at, &precision) || *at++ != ',')
         return 0;
     at += *at == '-';
     if (!read_number(&at, &scale))
@@ -34,29 +114,6 @@ static uint64_t decimal_width(const char *at)
             return 0;
     }
     return !*at && (bits == 32 || bits == 64 || bits == 128 || bits == 256) ? bits / 8 : 0;
-}
-
-static uint64_t temporal_width(const char *at)
-{
-    if (!at[0] || !at[1])
-        return 0;
-    char unit = at[1];
-    if (at[0] == 's')
-        return is_one_of(unit, "smun") && at[2] == ':' ? 8 : 0;
-    if (at[2])
-        return 0;
-    switch (at[0]) {
-    case 'd':
-        return unit == 'D' ? 4 : unit == 'm' ? 8 : 0;
-    case 't':
-        return is_one_of(unit, "sm") ? 4 : is_one_of(unit, "un") ? 8 : 0;
-    case 'D':
-        return is_one_of(unit, "smun") ? 8 : 0;
-    case 'i':
-        return unit == 'M' ? 4 : unit == 'D' ? 8 : unit == 'n' ? 16 : 0;
-    default:
-        return 0;
-    }
 }
 
 int bg_format_union_children(const char *format, uint8_t child_of_id[BG_UNION_IDS])
@@ -75,88 +132,22 @@ int bg_format_union_children(const char *format, uint8_t child_of_id[BG_UNION_ID
     return count;
 }
 
-static bool parse_nested(const char *format, bg_layout *layout, uint64_t *width)
-{
-    uint8_t children[BG_UNION_IDS];
-    *width = 0;
-    switch (format[1]) {
-    case 's':
-    case 'r':
-        *layout = format[1] == 's' ? BG_LAYOUT_STRUCT : BG_LAYOUT_RUN_END;
-        return !format[2];
-    case 'l':
-    case 'L':
-    case 'm':
-        *layout = BG_LAYOUT_LIST;
-        *width = format[1] == 'L' ? 8 : 4;
-        return !format[2];
-    case 'v':
-        *layout = BG_LAYOUT_LIST_VIEW;
-        *width = format[2] == 'L' ? 8 : 4;
-        return is_one_of(format[2], "lL") && !format[3];
-    case 'w':
-        *layout = BG_LAYOUT_FIXED_LIST;
-        return read_size(format + 2, width);
-    case 'u':
-        *layout = format[2] == 'd' ? BG_LAYOUT_DENSE_UNION : BG_LAYOUT_SPARSE_UNION;
-        return bg_format_union_children(format, children) >= 0;
-    default:
-        return false;
-    }
-}
-
-static bool parse_long(const char *format, bg_layout *layout, uint64_t *width)
-{
-    *layout = BG_LAYOUT_FIXED;
-    switch (format[0]) {
-    case '+':
-        return parse_nested(format, layout, width);
-    case 'v':
-        *layout = BG_LAYOUT_VIEW;
-        *width = 16;
-        return is_one_of(format[1], "uz") && !format[2];
-    case 'w':
-        return read_size(format + 1, width);
-    case 'd':
-        *width = decimal_width(format + 1);
-        return *width != 0;
-    case 't':
-        *width = temporal_width(format + 1);
-        return *width != 0;
-    default:
-        *width = 16; /* polars' 128-bit integers */
-        return strcmp(format, "_pli128") == 0 || strcmp(format, "_plu128") == 0;
-    }
-}
-
-const bg_letter bg_format_letters[256] = {
-    ['b'] = {.layout = BG_LAYOUT_BITS, .width = 0},
-    ['c'] = {.layout = BG_LAYOUT_FIXED, .width = 1},
-    ['C'] = {.layout = BG_LAYOUT_FIXED, .width = 1},
-    ['s'] = {.layout = BG_LAYOUT_FIXED, .width = 2},
-    ['S'] = {.layout = BG_LAYOUT_FIXED, .width = 2},
-    ['i'] = {.layout = BG_LAYOUT_FIXED, .width = 4},
-    ['I'] = {.layout = BG_LAYOUT_FIXED, .width = 4},
-    ['l'] = {.layout = BG_LAYOUT_FIXED, .width = 8},
-    ['L'] = {.layout = BG_LAYOUT_FIXED, .width = 8},
-    ['e'] = {.layout = BG_LAYOUT_FIXED, .width = 2},
-    ['f'] = {.layout = BG_LAYOUT_FIXED, .width = 4},
-    ['g'] = {.layout = BG_LAYOUT_FIXED, .width = 8},
-    ['z'] = {.layout = BG_LAYOUT_BYTES, .width = 4},
-    ['Z'] = {.layout = BG_LAYOUT_BYTES, .width = 8},
-    ['u'] = {.layout = BG_LAYOUT_BYTES, .width = 4},
-    ['U'] = {.layout = BG_LAYOUT_BYTES, .width = 8},
-};
-
 bool bg_format_parse(const char *format, bg_layout *layout, uint64_t *width)
 {
-    if (!format[0])
+    const char *parameters;
+    const bg_type *type = find_type(format, &parameters);
+    if (!type)
         return false;
-    if (format[1])
-        return parse_long(format, layout, width);
-    *layout = bg_format_letters[(uint8_t)*format].layout;
-    *width = bg_format_letters[(uint8_t)*format].width;
-    return *layout != BG_LAYOUT_NULL || *format == 'n';
+    *layout = type->layout;
+    *width = type->width;
+    uint8_t child_of_id[BG_UNION_IDS];
+    if (*layout == BG_LAYOUT_SPARSE_UNION || *layout == BG_LAYOUT_DENSE_UNION)
+        return bg_format_union_children(format, child_of_id) >= 0;
+    if (*layout == BG_LAYOUT_FIXED_LIST || *format == 'w')
+        return read_number(&parameters, width) && !*parameters;
+    if (*format == 'd')
+        *width = decimal_width(parameters);
+    return *format != 'd' || *width != 0;
 }
 
 const char *bg_field_format_at_width(const bg_schema *schema, uint32_t field, uint64_t width)
@@ -169,13 +160,13 @@ const char *bg_field_format_at_width(const bg_schema *schema, uint32_t field, ui
         return NULL;
     if (record->layout == BG_LAYOUT_DICTIONARY)
         return bg_format_is_signed(format) ? signed_formats[width] : unsigned_formats[width];
-    if (schema->fields[record->parent].layout == BG_LAYOUT_RUN_END && field == record->parent + 1)
+    if (bg_field_is_run_ends(schema, field))
         return width > 1 ? signed_formats[width] : NULL;
     if (width != 4 && width != 8)
         return NULL;
     bool large = width == 8;
     if (record->layout == BG_LAYOUT_BYTES)
-        return is_one_of(*format, "uU") ? (large ? "U" : "u") : (large ? "Z" : "z");
+        return strpbrk(format, "uU") ? (large ? "U" : "u") : (large ? "Z" : "z");
     if (record->layout == BG_LAYOUT_LIST && format[1] != 'm')
         return large ? "+L" : "+l";
     if (record->layout == BG_LAYOUT_LIST_VIEW)

@@ -8,11 +8,15 @@
  * indices, so this never gives BG_LAYOUT_DICTIONARY. */
 bool bg_format_parse(const char *format, bg_layout *layout, uint64_t *width);
 
-/* What a format of one letter means. Zeros are the null type, or an unknown letter. */
-typedef struct bg_letter {
+/* What a format means. Where the format's parameters give the width, it is 0 here. */
+typedef struct bg_type {
+    const char *name;
+    char format[8]; /* empty in bg_format_letters */
     uint8_t layout, width;
-} bg_letter;
-extern const bg_letter bg_format_letters[256];
+} bg_type;
+
+/* The formats of one letter. An unknown letter has all zeros. */
+extern const bg_type bg_format_letters[256];
 
 static inline bool bg_format_is_signed(const char *format)
 {

@@ -150,7 +150,7 @@ static inline bool is_plain_leaf(const bg_schema *schema, const bg_field *record
         !is_text(schema, record->name) || !is_text(schema, record->format) ||
         !is_text(schema, record->metadata) || used > schema->text_size)
         return false;
-    bg_letter letter = bg_format_letters[(uint8_t)schema->text[record->format.offset]];
+    bg_type letter = bg_format_letters[(uint8_t)schema->text[record->format.offset]];
     if (letter.layout == BG_LAYOUT_NULL || letter.layout != record->layout ||
         letter.width != record->width)
         return false;
@@ -295,16 +295,31 @@ bg_field_spec bg_field_spec_of(const bg_schema *schema, uint32_t field)
                            .is_dictionary = record->layout == BG_LAYOUT_DICTIONARY};
 }
 
+static barge_status copy_fields(bg_schema_builder *builder, const bg_schema *from,
+                                const bg_field *changed, uint32_t field, const char *name,
+                                barge_error *err)
+{
+    bg_field_spec spec = bg_field_spec_of(from, field);
+    spec.name = name ? name : spec.name;
+    spec.flags = changed[field].flags;
+    if (changed[field].width != from->fields[field].width)
+        spec.format = bg_field_format_at_width(from, field, changed[field].width);
+    BG_TRY(bg_schema_open_field(builder, &spec, err));
+    BG_EACH_CHILD (child, from, field)
+        BG_TRY(copy_fields(builder, from, changed, child, NULL, err));
+    return bg_schema_close_field(builder, err);
+}
+
 barge_status bg_schema_add_subtree(bg_schema_builder *builder, const bg_schema *from,
                                    uint32_t field, const char *name, barge_error *err)
 {
-    bg_field_spec spec = bg_field_spec_of(from, field);
-    if (name)
-        spec.name = name;
-    BG_TRY(bg_schema_open_field(builder, &spec, err));
-    BG_EACH_CHILD (child, from, field)
-        BG_TRY(bg_schema_add_subtree(builder, from, child, NULL, err));
-    return bg_schema_close_field(builder, err);
+    return copy_fields(builder, from, from->fields, field, name, err);
+}
+
+barge_status bg_schema_copy_changed(bg_schema_builder *builder, const bg_schema *from,
+                                    const bg_field *changed, barge_error *err)
+{
+    return copy_fields(builder, from, changed, 0, NULL, err);
 }
 
 void bg_schema_copy(bg_schema_builder *builder, const bg_schema *from)

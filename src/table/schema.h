@@ -82,6 +82,12 @@ static inline bg_bytes bg_field_metadata(const bg_schema *schema, uint32_t field
     return bg_bytes_at(schema->text + range.offset, range.size);
 }
 
+/* Whether the field is the first child of a run-end encoded one. */
+static inline bool bg_field_is_run_ends(const bg_schema *schema, uint32_t field)
+{
+    return field && schema->fields[field - 1].layout == BG_LAYOUT_RUN_END;
+}
+
 /* Looks up one metadata key; `value` borrows from the schema. */
 bool bg_field_metadata_find(const bg_schema *schema, uint32_t field, const char *key,
                             bg_bytes *value);
@@ -142,6 +148,9 @@ barge_status bg_schema_add_subtree(bg_schema_builder *builder, const bg_schema *
                                    uint32_t field, const char *name, barge_error *err);
 /* Fills an empty builder with a schema that has been checked. */
 void bg_schema_copy(bg_schema_builder *builder, const bg_schema *from);
+/* The same, giving each field the width and the flags that it has in `changed`. */
+barge_status bg_schema_copy_changed(bg_schema_builder *builder, const bg_schema *from,
+                                    const bg_field *changed, barge_error *err);
 /* Fills an empty builder with the root of `from` and the named columns; with NULL `names`, all.
  * `*origins` tells which field of `from` each new one was. The caller frees it. */
 barge_status bg_schema_select(const bg_schema *from, const char *const *names, size_t count,

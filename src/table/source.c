@@ -72,6 +72,39 @@ barge_status bg_source_add_subtree(bg_source *source, const bg_source *from, siz
     return BARGE_OK;
 }
 
+barge_status bg_source_open_columns(bg_source *part, const bg_schema *schema,
+                                    const uint32_t *fields, size_t count, barge_error *err)
+{
+    BG_TRY(bg_schema_open_root(&part->fields, (bg_bytes){0}, err));
+    for (size_t i = 0; i < count; i++)
+        BG_TRY(bg_schema_add_subtree(&part->fields, schema, fields[i], NULL, err));
+    return bg_schema_close_field(&part->fields, err);
+}
+
+barge_status bg_source_add_column_rows(bg_source *column, const bg_source *from,
+                                       const bg_array *array, uint64_t first, uint64_t count,
+                                       barge_error *err)
+{
+    BG_TRY(bg_source_add_array(column, &(bg_array){.length = count, .offset = first}, NULL, NULL,
+                               err));
+    for (uint32_t left = bg_source_schema(column).num_fields - 1; left; left--, array++)
+        BG_TRY(copy_array(column, from, array, err));
+    return BARGE_OK;
+}
+
+bool bg_is_same_array(const bg_source *a_source, const bg_array *a, const bg_source *b_source,
+                      const bg_array *b)
+{
+    if (a->length != b->length || a->offset != b->offset || a->num_buffers != b->num_buffers ||
+        a->own_width != b->own_width || !a->null_count != !b->null_count || a->rank || b->rank)
+        return false;
+    for (uint32_t i = 0; i < a->num_buffers; i++)
+        if (a_source->buffers[a->first_buffer + i].data !=
+            b_source->buffers[b->first_buffer + i].data)
+            return false;
+    return true;
+}
+
 /* Appends rows [start, start + length) of a chunk. */
 static barge_status add_chunk_part(const bg_source *source, const bg_array *chunk,
                                    const uint32_t *origins, uint64_t start, uint64_t length,

@@ -80,6 +80,17 @@ barge_status bg_source_add_root(bg_source *source, uint64_t rows, barge_error *e
 barge_status bg_source_add_subtree(bg_source *source, const bg_source *from, size_t chunk,
                                    uint32_t field, barge_error *err);
 
+/* Gives an empty source these fields of `schema` as its columns. */
+barge_status bg_source_open_columns(bg_source *part, const bg_schema *schema,
+                                    const uint32_t *fields, size_t count, barge_error *err);
+/* Appends rows of `array`, which is in `from`, as a chunk of a source that has just that column. */
+barge_status bg_source_add_column_rows(bg_source *column, const bg_source *from,
+                                       const bg_array *array, uint64_t first, uint64_t count,
+                                       barge_error *err);
+/* Whether two arrays, leaving out their children, are the same memory. */
+bool bg_is_same_array(const bg_source *a_source, const bg_array *a, const bg_source *b_source,
+                      const bg_array *b);
+
 /* Appends a chunk of no rows to a source that has its fields, which makes an empty table. */
 barge_status bg_import_nothing(bg_source *source, barge_error *err);
 

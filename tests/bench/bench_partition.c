@@ -2,7 +2,7 @@
  * count, the scatter and every manifest. */
 #include "base/checked.h"
 #include "base/memory.h"
-#include "partition/hash.h"
+#include "partition/plan.h"
 #include "tests/bench/bench.h"
 #include "tests/bench/sample.h"
 
@@ -53,10 +53,11 @@ static void copy(void *arg)
 
 static uint32_t *expected_ids(const subject *s)
 {
-    uint32_t *ids;
+    bg_pooled *hashes;
     uint64_t rows;
     int64_t count = s->rule.num_partitions;
-    BENCH_OK(bg_hash_rows(&s->sample.host.source, &FIRST_COLUMN, &ids, &rows, &err));
+    BENCH_OK(bg_hash_rows(&s->sample.host.source, &FIRST_COLUMN, &hashes, &rows, &err));
+    uint32_t *ids = (uint32_t *)hashes->data;
     for (uint32_t row = 0, part = 0; row < rows; row++) {
         while (s->rule.splits && s->rule.splits[part] <= row)
             part++;

@@ -3,7 +3,6 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "pack/plan.h"
-#include "pack/validate.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/tables.h"
 

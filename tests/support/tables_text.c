@@ -3,7 +3,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "pack/validate.h"
+#include "pack/manifest.h"
 #include "table/format.h"
 #include "tests/support/devices.h"
 

@@ -72,7 +72,7 @@ DEVICE_TEST(a_queue_keeps_its_order)
     assert_true(((uintptr_t)small | (uintptr_t)large | (uintptr_t)result) % 16 == 0);
     bg_queue_upload(queue, small, "barge", 5);
     bg_queue_fill(queue, large, '.', 4 * BG_MIB);
-    bg_queue_copy(queue, large + 2, small, 5);
+    bg_queue_copy(queue, large + 2, device, small, 5);
     bg_queue_download(queue, result, large, 9);
     assert_ok(bg_queue_finish(queue, &err));
     assert_memory_equal(result, "..barge..", 9);

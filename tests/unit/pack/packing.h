@@ -5,7 +5,6 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "pack/plan.h"
-#include "pack/validate.h"
 #include "tests/support/devices.h"
 #include "tests/support/tables.h"
 

@@ -168,12 +168,12 @@ void assert_not_parted(test_table *host, const bg_partition_rule *rule, bg_devic
 uint32_t *hashes_on(const test_table *host, bg_keys keys, bg_device *device)
 {
     test_table there = test_table_on(host, device);
-    uint32_t *hashes;
+    bg_pooled *hashes;
     uint64_t rows;
     assert_ok(bg_hash_rows(&there.source, &keys, &hashes, &rows, &err));
     assert_int_equal(rows, count_rows(host));
-    uint32_t *copy = test_download(device, hashes, rows * sizeof *hashes);
-    bg_pool_free(device, hashes);
+    uint32_t *copy = test_download(device, hashes->data, rows * sizeof *copy);
+    bg_pooled_free(hashes);
     test_table_free(&there);
     return copy;
 }

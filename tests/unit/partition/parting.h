@@ -4,7 +4,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
-#include "partition/hash.h"
+#include "partition/kernels.h"
 #include "tests/support/devices.h"
 #include "tests/support/tables.h"
 
