@@ -6,6 +6,8 @@
 #include "pack/table.h"
 #include "partition/kernels.h"
 
+#include <barge/partition.h>
+
 /* All zeros may be freed. It must not move once it is open. */
 typedef struct bg_part_input {
     const bg_source *source; /* the caller's, or `regular` */
@@ -45,9 +47,7 @@ void bg_part_launch(bg_part_input *input, const bg_kernel *kernel, uint64_t bloc
 barge_status bg_part_finish(bg_part_input *input, barge_error *err);
 barge_status bg_part_fail_changed(barge_error *err);
 
-/* Checks the keys and finds their fields. The caller frees `*fields`. */
-barge_status bg_keys_find(const bg_schema *schema, const bg_keys *keys, uint32_t **fields,
-                          barge_error *err);
+/* How the kernels read a field as a key (in keys.c). */
 bg_part_value bg_part_value_of(const bg_schema *schema, uint32_t field);
 
 /* Fills an empty source with some of the top-level columns of `source`, given by field. */

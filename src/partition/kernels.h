@@ -5,7 +5,6 @@
 
 #include "device/queue.h"
 #include "kernels/partition_read.h"
-#include "partition/plan.h"
 
 /* A GPU has several builds of the kernels that read rows, which differ in the stack they need. */
 typedef enum bg_part_variant {

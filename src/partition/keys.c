@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
+#include "partition/plan.h"
 #include "table/format.h"
 
 #define SHORT_DECIMAL_DIGITS 18

@@ -35,6 +35,9 @@ typedef struct bg_partition_rule {
 
 /* Whether tables of this schema can be hashed by these keys. Any thread. */
 barge_status bg_keys_check(const bg_schema *schema, const bg_keys *keys, barge_error *err);
+/* The same, and finds their fields. The caller frees `*fields`. */
+barge_status bg_keys_find(const bg_schema *schema, const bg_keys *keys, uint32_t **fields,
+                          barge_error *err);
 
 /* Gives a 32-bit hash for each of `*rows` rows, on the source's device. The caller frees the block.
  * The producer's work on the data must have ended. Any thread. */

@@ -2,6 +2,7 @@
 #ifndef BG_PARTITION_STATE_H
 #define BG_PARTITION_STATE_H
 
+#include "partition/plan.h"
 #include "partition/program.h"
 
 /* Every array is on the host. `totals`, `places` and `valid_counts` belong to the input's queue,

@@ -1,5 +1,5 @@
 /* Fields and types as text, for messages. */
-#include "table/format.h"
+#include "table/schema.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "partition/kernels.h"
+#include "partition/plan.h"
 #include "tests/support/devices.h"
 #include "tests/support/tables.h"
 
