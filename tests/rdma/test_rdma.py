@@ -11,14 +11,27 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
-from verbs import MTU, counter, pair, registrations, start
+from verbs import DEVICE, MTU, as_released, counter, link_down, pair, registrations, start
 
 import barge
-from support import assert_same, data_file, eventually
+from support import assert_same, data_file, eventually, on_device
+from support.main_job import LENGTH, START, main_job_table
 from support.programs import report
-from support.service import MIB, Daemon, Site, freeze, link, number_of, numbered, status_bytes, thaw
+from support.service import (
+    MIB,
+    Daemon,
+    Site,
+    freeze,
+    link,
+    number_of,
+    numbered,
+    status_bytes,
+    take_all,
+    thaw,
+)
 
 DRIVER = os.environ.get("BARGE_CUDA_DRIVER", "")
+VERBS_SIM = os.path.join(os.path.dirname(DRIVER), "libverbs_sim.so")
 simulated = pytest.mark.skipif(not DRIVER, reason="no CUDA simulator")
 
 
@@ -60,6 +73,16 @@ def test_no_completion_is_slept_through(site: Site) -> None:
     tx, table = a.connect(), numbered(1, 20 * MIB)
     for _ in range(20):
         assert tx.send(table, "t", b.name, keep=1).wait().path == "rc_verbs"
+
+
+@simulated
+def test_work_that_completes_just_before_a_thread_arms_is_seen(site: Site) -> None:
+    late = {"LD_PRELOAD": VERBS_SIM, "VERBS_SIM_ARMS_AFTER": "300000"}
+    # UCX's keepalive would wake a thread that slept through a completion, and so hide the fault.
+    a, b = pair(site, variables=late | {"UCX_KEEPALIVE_INTERVAL": "inf"})
+    for number in range(3):
+        assert cross(a, b, number, MIB) == "rc_verbs"
+    assert "peer_down" not in a.log() + b.log()
 
 
 def test_on_one_host_the_path_names_the_lane_that_was_taken(site: Site) -> None:
@@ -157,10 +180,18 @@ def test_ucx_devices_chooses_the_nic(site: Site) -> None:
     assert "rxe0:1" in b.log().splitlines()[-1]
 
 
+def test_ucx_net_devices_chooses_the_nic(site: Site) -> None:
+    a, b = pair(site, variables={"UCX_NET_DEVICES": "v0"})
+    assert cross(a, b, 1, MIB) == "tcp"
+
+
 def test_datagrams_carry_tables_from_a_registered_slab(site: Site) -> None:
+    """If ud were taken for shared memory, the slab would not stay registered."""
     a, b = pair(site, ucx_transports="ud_verbs")
-    assert cross(a, b, 1, 8 * MIB) == "ud_verbs"
-    assert status_bytes(a.pid, "VmPin") >= 8 * MIB
+    assert cross(a, b, 1, MIB) == "ud_verbs"
+    before = status_bytes(a.pid, "VmPin")
+    assert cross(a, b, 2, 16 * MIB) == "ud_verbs"
+    assert status_bytes(a.pid, "VmPin") - before >= 16 * MIB
 
 
 def mounted(*commands: str) -> tuple[str, ...]:
@@ -176,6 +207,37 @@ def test_ports_that_ucx_cannot_open_are_said(site: Site) -> None:
     doctor = [*no_nodes, "barge", "doctor", "--socket", a.socket]
     lines = subprocess.run(doctor, capture_output=True, text=True, check=True).stdout.splitlines()
     assert sum(line.startswith("warn") and "open none of them" in line for line in lines) == 2
+
+
+def with_sysfs(folder: Path) -> tuple[str, ...]:
+    """A prefix for a program that finds its RDMA devices described in `folder`."""
+    return mounted(f"mount --bind {folder} {DEVICE.parent}")
+
+
+def test_virtual_functions_past_ucxs_limit_leave_the_nic_usable(site: Site) -> None:
+    sysfs = site.folder / "sysfs"
+    for number in range(70):
+        function = sysfs / f"mlx5_{number}"
+        for part in "device", "ports/1":
+            (function / part).mkdir(parents=True)
+        (function / "device/physfn").symlink_to("..")
+        (function / "ports/1/state").write_text("4: ACTIVE\n")
+    (sysfs / DEVICE.name).symlink_to(DEVICE.resolve())
+    a, b = pair(site, prefix=with_sysfs(sysfs))
+    assert cross(a, b, 1, MIB) == "rc_verbs"
+    assert "the first 16 of 71 RDMA ports" in a.log()
+
+
+def test_an_efa_device_is_left_out(site: Site) -> None:
+    """Soft-RoCE poses as one. A real one would have given UCX the transport srd."""
+    efa = site.folder / "sysfs" / DEVICE.name
+    (efa / "device").mkdir(parents=True)
+    (efa / "device/driver").symlink_to("../efa")
+    for entry in DEVICE.resolve().iterdir():
+        if entry.name != "device":
+            (efa / entry.name).symlink_to(entry)
+    a, b = pair(site, prefix=with_sysfs(efa.parent))
+    assert cross(a, b, 1, MIB, "test:0") == "tcp+staged"
 
 
 def test_the_rdma_daemonsets_command_locks_memory_without_root(site: Site) -> None:
@@ -194,11 +256,10 @@ def test_the_rdma_daemonsets_command_locks_memory_without_root(site: Site) -> No
 
 
 def on_simulator(site: Site, dma_buf: str) -> dict[str, str]:
-    folder = os.path.dirname(DRIVER)
     variables = {"CUDA_VISIBLE_DEVICES": "0", "CUDA_SIM_TRACE": str(site.folder / "trace")}
-    variables["LD_LIBRARY_PATH"] = folder
+    variables["LD_LIBRARY_PATH"] = os.path.dirname(DRIVER)
     if dma_buf:
-        variables |= {"CUDA_SIM_DMA_BUF": dma_buf, "LD_PRELOAD": f"{folder}/libverbs_sim.so"}
+        variables |= {"CUDA_SIM_DMA_BUF": dma_buf, "LD_PRELOAD": VERBS_SIM}
     return variables
 
 
@@ -226,6 +287,58 @@ def test_gpu_tables_cross_by_dma_buf_and_never_reach_the_host(site: Site) -> Non
 
 
 @simulated
+def test_the_daemon_packs_a_gpu_slice_and_the_nic_reads_it(site: Site) -> None:
+    table = main_job_table("parquet")
+    variables = on_simulator(site, "works")
+    a, b = pair(site, variables=variables, gpu_sharing="vmm", require_gpu_direct="yes")
+    packets, receives = counter("rcvd_pkts"), counter("rdma_recvs")
+    sliced = on_device(table, "cuda:0", START, LENGTH)
+    ticket = a.connect().send(sliced, "t", b.name, pack="daemon").wait()
+    assert (ticket.packed_by, ticket.path) == ("daemon", "rc_verbs")
+    arrived = b.connect().recv("t", 20)
+    assert arrived.device == "cuda:0"
+    assert counter("rcvd_pkts") - packets >= arrived.nbytes // MTU
+    assert counter("rdma_recvs") - receives < 20, "the bytes were sent, and not read"
+    assert_same(pa.table(arrived.copy(device="cpu")), table.slice(START, LENGTH))
+
+
+@simulated
+def test_a_nic_that_fails_in_mid_transfer_damages_no_table(site: Site) -> None:
+    variables = on_simulator(site, "works")
+    settings = {"gpu_sharing": "vmm", "require_gpu_direct": "yes", "retry_window": "1s"}
+    a, b = pair(site, variables=variables, **settings)
+    tx, size = a.connect(), 16 * MIB
+    held = [(node, device) for node in (a, b) for device in ("cpu", "cuda:0")]
+    for number, (node, device) in enumerate(held):
+        tx.send(numbered(number), f"held{number}", node.name, device=device).wait()
+
+    freeze(b.pid)
+    on_gpu = tx.send(numbered(10, size), "gpu", b.name, 120, device="cuda:0")
+    on_host = tx.send(numbered(11, size), "host", b.name, 120)
+    before = counter("rcvd_pkts")
+    thaw(b.pid)
+    eventually(lambda: counter("rcvd_pkts") - before > MIB // MTU)
+    with link_down():
+        with pytest.raises(barge.Unsupported, match=r"require_gpu_direct.*tls\+staged"):
+            on_gpu.wait()
+        assert on_host.wait().path == "tls"
+        assert counter("rcvd_pkts") - before < size // MTU
+        # These take the memory of the reads that were cut off, which must not resume.
+        for number, device in (20, "cpu"), (21, "cuda:0"):
+            b.connect().send(numbered(number, size), "later", device=device).wait()
+
+    assert "ucx_unusable" in b.log()
+    assert findings(b, "peer")[0]["result"] == "warn"
+    assert not b.connect().list("gpu")
+    assert take_all(b.connect(), "host") == [11]
+    assert take_all(b.connect(), "later") == [20, 21]
+    for number, (node, _) in enumerate(held):
+        assert take_all(node.connect(), f"held{number}") == [number]
+    for node in a, b:
+        node.await_empty()
+
+
+@simulated
 @pytest.mark.parametrize("dma_buf", ["", "fails"], ids=["it is refused", "it skips the NIC"])
 def test_gpu_memory_whose_registration_misses_is_staged_and_said(site: Site, dma_buf: str) -> None:
     module = "/sys/module/nvidia_peermem"
@@ -243,10 +356,7 @@ def test_gpu_memory_whose_registration_misses_is_staged_and_said(site: Site, dma
 
 
 def test_a_released_daemon_is_a_peer(site: Site) -> None:
-    released = Path(os.environ["RELEASED"], "build/bin/barged")
-    if not released.exists():
-        pytest.skip("this checkout has no history back to the released commit")
-    new, old = link(start(site), start(site, program=released))
+    old, new = link(start(site, **as_released()), start(site))
     for a, b in (old, new), (new, old):
         assert cross(a, b, 1, 20 * MIB) == "rc_verbs"
         assert cross(a, b, 2, 8 * MIB, "test:0") == "rc_verbs+staged"

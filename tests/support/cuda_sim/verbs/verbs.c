@@ -1,8 +1,8 @@
-/* On LD_PRELOAD, this lets Soft-RoCE register the simulator's dma-buf, so that the device reads and
- * writes GPU memory at its device addresses, where the host faults. */
+/* What the tests on Soft-RoCE put on a daemon's LD_PRELOAD. */
 #include <dlfcn.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 typedef void *register_at(void *domain, void *memory, size_t size, uint64_t address, int access);
@@ -10,7 +10,9 @@ typedef void *register_at(void *domain, void *memory, size_t size, uint64_t addr
 __attribute__((visibility("default"))) void *
 ibv_reg_dmabuf_mr(void *domain, uint64_t offset, size_t size, uint64_t address, int fd, int access);
 
-/* UCX learns that dma-buf is supported from the EBADF that a bad descriptor gives. */
+/* Registers the simulator's dma-buf, so that the device reads and writes GPU memory at its device
+ * addresses, where the host faults. UCX learns that dma-buf is supported from the EBADF that a bad
+ * descriptor gives. */
 void *ibv_reg_dmabuf_mr(void *domain, uint64_t offset, size_t size, uint64_t address, int fd,
                         int access)
 {
@@ -20,4 +22,18 @@ void *ibv_reg_dmabuf_mr(void *domain, uint64_t offset, size_t size, uint64_t add
     void *verbs = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD);
     register_at *function = (register_at *)dlsym(verbs, "ibv_reg_mr_iova2");
     return function(domain, memory + offset, size, address, access);
+}
+
+typedef int8_t arm_worker(void *worker);
+
+__attribute__((visibility("default"))) arm_worker ucp_worker_arm;
+
+/* Verbs signals nothing for work that completes between a thread's last poll and its arming.
+ * VERBS_SIM_ARMS_AFTER stretches that gap to so many microseconds. */
+int8_t ucp_worker_arm(void *worker)
+{
+    const char *delay = getenv("VERBS_SIM_ARMS_AFTER");
+    if (delay)
+        usleep((useconds_t)strtoul(delay, NULL, 10));
+    return ((arm_worker *)dlsym(RTLD_NEXT, "ucp_worker_arm"))(worker);
 }
