@@ -3,6 +3,7 @@
 import contextlib
 import json
 import multiprocessing
+import os
 import re
 import subprocess
 from concurrent.futures import ProcessPoolExecutor
@@ -437,6 +438,25 @@ def test_a_slow_registration_is_a_stall_at_neither_end(client, trace, monkeypatc
         assert client(finish) == "cuda_ipc"
         assert client(take, b.socket, 1) == 1
         assert "moved nothing" not in a.log() + b.log()
+
+
+@simulated
+def test_the_daemon_serves_while_ucx_unmaps_a_slab(client, monkeypatch, tmp_path):
+    hold = tmp_path / "hold"
+    monkeypatch.setenv("VERBS_SIM_HOLDS_UNMAP", str(hold))
+    monkeypatch.setenv("LD_PRELOAD", str(Path(os.environ["CUDA_SIM"]).with_name("libverbs_sim.so")))
+    with barge.local_cluster(2, idle_release="100ms", gpu_sharing="ipc") as (a, b):
+        client(send, a.socket, None, 1, 20 * MIB)
+        assert client(pull, b.socket, a.name, 1) == 1
+        hold.touch()
+        try:
+            a.connect().drop("t1")
+            eventually(lambda: str(a.pid) in hold.read_text().split())
+            b.connect().send(numbered(2, 64), "t2", a.name, 10).wait()
+        finally:
+            hold.unlink()
+        await_no_slabs(a)
+        assert client(take, a.socket, 2) == 2
 
 
 def test_vmm_slabs_are_staged_and_said(client):

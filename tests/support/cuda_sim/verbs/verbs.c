@@ -1,7 +1,9 @@
-/* What the tests on Soft-RoCE put on a daemon's LD_PRELOAD. */
+/* On a daemon's LD_PRELOAD, this adds the ways of a real NIC that the stand-ins lack. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -36,4 +38,23 @@ int8_t ucp_worker_arm(void *worker)
     if (delay)
         usleep((useconds_t)strtoul(delay, NULL, 10));
     return ((arm_worker *)dlsym(RTLD_NEXT, "ucp_worker_arm"))(worker);
+}
+
+typedef int8_t unmap_memory(void *context, void *handle);
+
+__attribute__((visibility("default"))) unmap_memory ucp_mem_unmap;
+
+/* An unmap waits for any registration with a NIC, which can take seconds. If the file
+ * VERBS_SIM_HOLDS_UNMAP exists, this adds its process id to it, and waits until it is gone. */
+int8_t ucp_mem_unmap(void *context, void *handle)
+{
+    const char *path = getenv("VERBS_SIM_HOLDS_UNMAP");
+    int fd = path ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
+    if (fd >= 0) {
+        dprintf(fd, "%d\n", getpid());
+        close(fd);
+        while (access(path, F_OK) == 0)
+            usleep(10000);
+    }
+    return ((unmap_memory *)dlsym(RTLD_NEXT, "ucp_mem_unmap"))(context, handle);
 }
