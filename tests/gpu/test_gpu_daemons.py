@@ -8,7 +8,7 @@ import barge
 
 
 @pytest.fixture(autouse=True)
-def _cuda(monkeypatch):
+def _gpu_or_simulator(monkeypatch):
     use_gpu_or_simulator(monkeypatch)
 
 
