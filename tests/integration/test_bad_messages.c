@@ -1,10 +1,13 @@
-/* A bad message costs its sender the connection, and nobody else anything. */
+/* Clients that speak the local protocol by hand. A bad message costs its sender the connection, and
+ * nobody else anything. */
 #include "ipc/ring.h"
 #include "ipc/socket.h"
 #include "tests/integration/numbers.h"
 #include "wire/request.h"
 
 #include <poll.h>
+#include <signal.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static test_daemon node;
@@ -104,6 +107,16 @@ TEST(a_broken_connection_keeps_its_lease_and_gives_back_its_claim)
     test_daemon_await(&node, "host_bytes_used", 0);
 }
 
+static bg_ring open_ring(bg_framer *framer)
+{
+    bg_framer_notify(framer, BG_MESSAGE_RING, 2);
+    bg_frame frame;
+    assert_true(next_frame(framer, &frame) && frame.num_fds == 1);
+    bg_ring ring = {0};
+    assert_ok(bg_ring_open(&ring, frame.fds[0], &err));
+    return ring;
+}
+
 TEST(a_ring_is_read_before_the_socket_and_is_not_trusted)
 {
     /* Where the ring says that it ends, and the size that its one frame claims. */
@@ -112,11 +125,7 @@ TEST(a_ring_is_read_before_the_socket_and_is_not_trusted)
         bg_framer framer = dial();
         int holder = greet(&framer, BG_LOCAL_MAJOR);
         assert_ok(next_status(&framer, &err));
-        bg_framer_notify(&framer, BG_MESSAGE_RING, 2);
-        bg_frame frame;
-        assert_true(next_frame(&framer, &frame) && frame.num_fds == 1);
-        bg_ring ring = {0};
-        assert_ok(bg_ring_open(&ring, frame.fds[0], &err));
+        bg_ring ring = open_ring(&framer);
 
         assert_true(bg_ring_put(&ring, BG_MESSAGE_RING, 3, (bg_bytes){0}));
         bg_framer_notify(&framer, BG_MESSAGE_STATS, 4);
@@ -133,6 +142,66 @@ TEST(a_ring_is_read_before_the_socket_and_is_not_trusted)
         bg_ring_free(&ring);
         close(holder);
     }
+}
+
+/* A drain looks for unread tables once the last credit has lapsed, even if the drain has ended by
+ * then. This leaves the node stopped, with that look overdue. It returns false, with the node
+ * running, if the machine was so busy that the look may have come first. */
+static bool stop_with_a_drains_look_overdue(const test_daemon *peer)
+{
+    barge_send_options options = BARGE_SEND_OPTIONS;
+    options.to = peer->name;
+    bg_time earliest = bg_after(2 * BG_CREDIT_LIFE);
+    assert_ok(send_numbers(node.client, (barge_device){0}, "credit", 0, 1, &options, NULL, &err));
+    bg_time latest = bg_after(2 * BG_CREDIT_LIFE);
+    test_daemon_await(&node, "sends_pending", 0);
+    assert_ok(barge_drain(node.client, 0, &err));
+    assert_ok(barge_resume(node.client, &err));
+    kill(node.pid, SIGSTOP);
+    assert_int_equal(waitpid(node.pid, NULL, WUNTRACED), node.pid);
+    bool is_in_time = bg_now() < earliest;
+    if (is_in_time)
+        usleep((useconds_t)(bg_until(latest + 2 * BG_MILLISECOND) / 1000));
+    else
+        kill(node.pid, SIGCONT);
+    return is_in_time;
+}
+
+/* Puts a frame in the ring as a client does. Returns whether the daemon had to be woken. */
+static bool post(bg_framer *framer, bg_ring *ring, uint16_t type, uint64_t id)
+{
+    assert_true(bg_ring_put(ring, type, id, (bg_bytes){0}));
+    bool was_asleep = bg_ring_take_sleeper(ring);
+    if (was_asleep)
+        bg_framer_notify(framer, BG_MESSAGE_WAKE, 0);
+    bg_framer_flush(framer);
+    return was_asleep;
+}
+
+TEST(a_ring_still_wakes_a_daemon_whose_drain_has_read_a_wake)
+{
+    test_daemon peer;
+    test_daemon_start(&peer, "peer", NULL, &node);
+    bg_framer framer = dial();
+    int holder = greet(&framer, BG_LOCAL_MAJOR);
+    assert_ok(next_status(&framer, &err));
+    bg_ring ring = open_ring(&framer);
+    while (!stop_with_a_drains_look_overdue(&peer))
+        continue;
+
+    /* A notice, because sending a reply would make the daemon ask for the next wake anyway. */
+    bool was_asleep = post(&framer, &ring, BG_MESSAGE_CANCEL, 3);
+    kill(node.pid, SIGCONT);
+    assert_true(was_asleep);
+    /* An overdue timer runs before this request is read. */
+    test_daemon_stat(&node, "clients");
+
+    post(&framer, &ring, BG_MESSAGE_STATS, 4);
+    assert_ok(next_status(&framer, &err));
+    bg_ring_free(&ring);
+    bg_framer_free(&framer);
+    close(holder);
+    test_daemon_stop(&peer);
 }
 
 static int start(void **state __attribute__((unused)))
@@ -155,6 +224,7 @@ int main(void)
         cmocka_unit_test(an_unknown_request_is_answered_and_a_truncated_one_is_not_forgiven),
         cmocka_unit_test(a_broken_connection_keeps_its_lease_and_gives_back_its_claim),
         cmocka_unit_test(a_ring_is_read_before_the_socket_and_is_not_trusted),
+        cmocka_unit_test(a_ring_still_wakes_a_daemon_whose_drain_has_read_a_wake),
         cmocka_unit_test(the_daemon_stops_cleanly),
     };
     return cmocka_run_group_tests(tests, start, NULL);

@@ -1,10 +1,8 @@
 /* The C client against two real daemons. */
-#include "base/clock.h"
 #include "tests/integration/numbers.h"
 #include "tests/support/devices.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -192,46 +190,6 @@ TEST(threads_share_a_client)
     assert_nothing_is_left();
 }
 
-static void sleep_until(bg_time moment)
-{
-    usleep((useconds_t)(bg_until(moment) / 1000));
-}
-
-/* A drain looks for unread tables 100 ms after the last credit, even if it has ended by then. On a
- * machine too busy for these times, the test passes without showing anything. */
-TEST(a_ring_still_wakes_a_daemon_that_a_drain_has_woken)
-{
-    barge_send_options options = to_b();
-    for (int64_t i = 0; i < 500; i++)
-        assert_ok(send_numbers(a.client, host, "woken", i, 1, &options, NULL, &err));
-    for (int64_t i = 0; i < 500; i++)
-        expect_numbers(b.client, "woken", i, 1);
-    assert_ok(send_numbers(a.client, host, "woken", 0, 9000, &options, NULL, &err));
-    bg_time began = bg_now();
-    test_daemon_await(&a, "sends_pending", 0);
-    assert_ok(barge_drain(a.client, 0, &err));
-    assert_ok(barge_resume(a.client, &err));
-
-    sleep_until(began + 80 * BG_MILLISECOND);
-    assert_ok(send_numbers(a.client, host, "woken", 1, 1, &options, NULL, &err));
-    sleep_until(began + 90 * BG_MILLISECOND);
-    kill(a.pid, SIGSTOP);
-    waitpid(a.pid, NULL, WUNTRACED);
-    options.timeout = 1;
-    barge_status status = send_numbers(a.client, host, "woken", 2, 1, &options, NULL, NULL);
-    sleep_until(began + 105 * BG_MILLISECOND);
-    kill(a.pid, SIGCONT);
-    sleep_until(began + 115 * BG_MILLISECOND);
-    options = to_b();
-    assert_ok(send_numbers(a.client, host, "after", 3, 1, &options, NULL, &err));
-
-    expect_numbers(b.client, "after", 3, 1);
-    expect_numbers(b.client, "woken", 0, 9000);
-    expect_numbers(b.client, "woken", 1, 1);
-    if (status == BARGE_OK)
-        expect_numbers(b.client, "woken", 2, 1);
-}
-
 static int start(void **state __attribute__((unused)))
 {
     test_daemon_start(&a, "a", NULL, NULL);
@@ -256,7 +214,6 @@ int main(void)
         cmocka_unit_test(a_failed_recv_leaves_the_table),
         cmocka_unit_test(a_forked_child_keeps_its_table),
         cmocka_unit_test(threads_share_a_client),
-        cmocka_unit_test(a_ring_still_wakes_a_daemon_that_a_drain_has_woken),
         cmocka_unit_test(the_daemons_stop_cleanly),
     };
     return cmocka_run_group_tests(tests, start, NULL);
