@@ -8,12 +8,10 @@
 static barge_status ask(barge_client *client, double timeout, bg_query *query,
                         barge_report **report, barge_error *err)
 {
-    bg_caller caller;
+    BG_SCOPED(bg_caller_end) bg_caller caller = {0};
     BG_TRY(bg_caller_begin(client, timeout, &caller, err));
-    barge_status status = bg_query_make(&caller, query, err);
-    bg_caller_end(&caller);
-    if (status == BARGE_OK && report)
-        status = bg_report_parse(query->results.bytes, report, err);
+    BG_TRY(bg_query_make(&caller, query, err));
+    barge_status status = report ? bg_report_parse(query->results.bytes, report, err) : BARGE_OK;
     bg_query_free(query);
     return status;
 }

@@ -25,7 +25,8 @@ barge_status bg_deadline_after(double timeout, bg_time *deadline, barge_error *e
 /* The daemon enforces deadlines, so its answer is awaited a little longer than that. */
 bg_time bg_with_grace(bg_time deadline);
 
-/* Connects anew if the client's connection has ended. On success, end the caller. */
+/* Connects anew if the client's connection has ended, even if nothing has read that news yet. A
+ * caller that is zeroed, or that failed to begin, may be ended too. */
 barge_status bg_caller_begin(barge_client *client, double timeout, bg_caller *caller,
                              barge_error *err);
 void bg_caller_end(bg_caller *caller);
@@ -64,6 +65,9 @@ barge_status bg_fail_malformed_reply(barge_error *err);
 
 /* Undoes a request: its wait, its lease and its claim. Never waits. */
 void bg_query_cancel(bg_connection *connection, uint64_t id);
+
+/* With the connection's lock held, once the daemon has hung up: takes in its last words. */
+void bg_connection_read_to_end(bg_connection *connection);
 
 /* With the connection's lock held: serves the connection until `is_over`, which is called with the
  * lock. It looks at least once. BARGE_TIMEOUT leaves `err` for the caller to fill. */

@@ -2,6 +2,7 @@
 #include "client/caller.h"
 #include "ipc/socket.h"
 
+#include <poll.h>
 #include <unistd.h>
 
 /* Longer than this is without end. */
@@ -44,6 +45,7 @@ static barge_status dial(bg_caller *caller, barge_error *err)
         return status;
     }
     caller->connection = bg_connection_create(socket, fd, holder[0]);
+    BG_SCOPED(bg_query_free)
     bg_query query = {.type = BG_MESSAGE_HELLO,
                       .args.greeting = BG_OWN_GREETING,
                       .fds = &holder[1],
@@ -52,7 +54,6 @@ static barge_status dial(bg_caller *caller, barge_error *err)
     BG_ASSERT(query.id == BG_GREETING_ID);
     if (status == BARGE_OK)
         status = take_greeting(caller->connection, query.results.greeting, err);
-    bg_query_free(&query);
     if (status != BARGE_OK)
         bg_caller_end(caller);
     return status;
@@ -73,6 +74,19 @@ static void adopt(bg_caller *caller)
     bg_connection_release(spare);
 }
 
+/* An idle client has not yet read that its daemon is gone. Its next request would fail although a
+ * new daemon is there, and its ring would go on taking tables that nobody reads. */
+static bool is_alive(bg_connection *connection)
+{
+    struct pollfd socket = {.fd = connection->framer.fd, .events = POLLRDHUP};
+    if (!connection->has_ended && poll(&socket, 1, 0) > 0) {
+        pthread_mutex_lock(&connection->lock);
+        bg_connection_read_to_end(connection);
+        pthread_mutex_unlock(&connection->lock);
+    }
+    return !connection->has_ended;
+}
+
 barge_status bg_caller_begin(barge_client *client, double timeout, bg_caller *caller,
                              barge_error *err)
 {
@@ -81,11 +95,12 @@ barge_status bg_caller_begin(barge_client *client, double timeout, bg_caller *ca
     *caller = (bg_caller){.client = client};
     BG_TRY(bg_deadline_after(timeout, &caller->deadline, err));
     bg_connections_lock();
-    if (client->connection && !client->connection->has_ended)
+    if (client->connection)
         caller->connection = bg_connection_retain(client->connection);
     bg_connections_unlock();
-    if (caller->connection)
+    if (caller->connection && is_alive(caller->connection))
         return BARGE_OK;
+    bg_caller_end(caller);
     BG_TRY(dial(caller, err));
     adopt(caller);
     return BARGE_OK;
@@ -106,14 +121,13 @@ barge_status barge_connect(const char *socket, const barge_connect_options *opti
         return bg_fail(err, BARGE_INVALID_INPUT, "the place for the client is NULL");
     barge_client *made = BG_NEW(barge_client);
     *made = (barge_client){.references = 1, .options = chosen, .socket = bg_socket_choose(socket)};
-    bg_caller caller;
+    BG_SCOPED(bg_caller_end) bg_caller caller = {0};
     barge_status status = bg_caller_begin(made, chosen.timeout, &caller, err);
     if (status != BARGE_OK) {
         barge_close(made);
         return status;
     }
     made->daemon_name = bg_duplicate_text(caller.connection->daemon_name);
-    bg_caller_end(&caller);
     *client = made;
     return BARGE_OK;
 }

@@ -1,6 +1,5 @@
 #include "client/credit.h"
 
-#include <poll.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -31,19 +30,6 @@ static barge_status ask_for_ring(bg_caller *caller, barge_error *err)
     return query.was_abandoned ? status : BARGE_OK;
 }
 
-static bool never(const void *arg)
-{
-    (void)arg;
-    return false;
-}
-
-/* The ring itself would go on taking tables after its reader had died. */
-static bool is_connected(const bg_framer *framer)
-{
-    return !framer->is_broken &&
-           poll(&(struct pollfd){.fd = framer->fd, .events = POLLRDHUP}, 1, 0) == 0;
-}
-
 /* With the lock held. False, with nothing sent, if the ring is full or closed. */
 static bool put_in_ring(bg_connection *connection, const bg_query *query)
 {
@@ -51,7 +37,7 @@ static bool put_in_ring(bg_connection *connection, const bg_query *query)
     send.is_on_credit = true;
     connection->encoded.size = 0;
     bg_code_send_request((bg_codec){.out = &connection->encoded}, &send, true);
-    return is_connected(&connection->framer) &&
+    return !connection->framer.is_broken &&
            bg_ring_put(&connection->ring, query->type, query->id, bg_written(&connection->encoded));
 }
 
@@ -68,8 +54,7 @@ static barge_status wake_daemon(bg_caller *caller, bg_query *query, barge_error 
     if (!connection->framer.is_broken || bg_ring_is_sealed(&connection->ring))
         return BARGE_OK;
     query->was_abandoned = true;
-    bg_caller_wait(caller, bg_with_grace(0), never, NULL, NULL);
-    connection->has_ended = true;
+    bg_connection_read_to_end(connection);
     return bg_connection_fail(connection, err);
 }
 

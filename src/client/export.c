@@ -14,7 +14,6 @@ typedef struct exports {
     size_t count, num_fds;
     bg_mapping allocations[BG_MAX_FRAME_FDS];
     int fds[BG_MAX_FRAME_FDS];
-    bg_writer shares;
 } exports;
 
 static size_t most_allocations(const bg_source *source, barge_packer packer)
@@ -27,7 +26,8 @@ static size_t most_allocations(const bg_source *source, barge_packer packer)
     return size < LARGE_TABLE ? 0 : bg_min(size / BYTES_PER_ALLOCATION, BG_MAX_FRAME_FDS);
 }
 
-static bool export_buffers(const bg_source *source, size_t limit, exports *exported)
+static bool export_buffers(const bg_source *source, size_t limit, exports *exported,
+                           bg_writer *shares)
 {
     for (size_t i = 0; i < source->num_buffers; i++) {
         bg_buffer buffer = source->buffers[i];
@@ -43,7 +43,7 @@ static bool export_buffers(const bg_source *source, size_t limit, exports *expor
             (bg_mapping){.device = source->device, .base = (uint8_t *)base, .size = share.size};
         if (share.fd >= 0)
             exported->fds[exported->num_fds++] = share.fd;
-        bg_put_share(&exported->shares, &share);
+        bg_put_share(shares, &share);
     }
     return true;
 }
@@ -54,27 +54,23 @@ barge_status bg_pack_in_daemon(bg_caller *caller, const bg_source *source, barge
     size_t limit = most_allocations(source, packer);
     if (!limit)
         return BARGE_UNSUPPORTED;
-    exports *exported = BG_NEW(exports);
-    barge_status status = BARGE_UNSUPPORTED;
-    if (export_buffers(source, limit, exported)) {
-        bg_writer description = {0};
-        bg_put_source(&description, source, exported->allocations, exported->count);
-        memcpy(request.source_uuid, source->device->uuid, BG_UUID_SIZE);
-        request.num_shares = (uint32_t)exported->count;
-        request.shares = bg_written(&exported->shares);
-        request.source = bg_written(&description);
-        bg_query query = {.type = BG_MESSAGE_PACK,
-                          .args.pack = request,
-                          .fds = exported->fds,
-                          .num_fds = exported->num_fds};
-        status = bg_query_run(caller, &query, err);
-        *lease = query.id;
-        bg_writer_free(&description);
-    } else {
-        for (size_t i = 0; i < exported->num_fds; i++)
-            close(exported->fds[i]);
+    BG_SCOPED(bg_free_at) exports *exported = BG_NEW(exports);
+    BG_SCOPED(bg_writer_free) bg_writer shares = {0}, description = {0};
+    if (!export_buffers(source, limit, exported, &shares)) {
+        BG_EACH (fd, exported->fds, exported->num_fds)
+            close(*fd);
+        return BARGE_UNSUPPORTED;
     }
-    bg_writer_free(&exported->shares);
-    free(exported);
-    return status;
+    bg_put_source(&description, source, exported->allocations, exported->count);
+    memcpy(request.source_uuid, source->device->uuid, BG_UUID_SIZE);
+    request.num_shares = (uint32_t)exported->count;
+    request.shares = bg_written(&shares);
+    request.source = bg_written(&description);
+    *lease = bg_new_ids(caller, 1);
+    bg_query query = {.type = BG_MESSAGE_PACK,
+                      .id = *lease,
+                      .args.pack = request,
+                      .fds = exported->fds,
+                      .num_fds = exported->num_fds};
+    return bg_query_run(caller, &query, err);
 }

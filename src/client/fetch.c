@@ -93,19 +93,16 @@ static barge_status fetch_once(bg_caller *caller, const bg_fetch_request *reques
                                const barge_fetch_options *options, barge_table **table,
                                bool *try_again, barge_error *err)
 {
-    bg_query query = {.type = BG_MESSAGE_FETCH, .args.fetch = *request};
+    BG_SCOPED(bg_query_free) bg_query query = {.type = BG_MESSAGE_FETCH, .args.fetch = *request};
     BG_TRY(bg_query_make(caller, &query, err));
     const bg_delivery *delivery = &query.results.delivery;
     bool writable = request->mode == BG_FETCH_RECV || options->copy;
     barge_table *opened = NULL;
-    barge_status status =
-        delivery->must_be_read
-            ? read_out(caller, query.id, request, delivery, writable, &opened, err)
-            : bg_open_delivery(caller, &query, writable, &opened, try_again, err);
-    bg_query_free(&query);
-    BG_TRY(status);
+    BG_TRY(delivery->must_be_read
+               ? read_out(caller, query.id, request, delivery, writable, &opened, err)
+               : bg_open_delivery(caller, &query, writable, &opened, try_again, err));
     opened->version = delivery->version;
-    status = take(caller, query.id, options, request->mode, &opened, err);
+    barge_status status = take(caller, query.id, options, request->mode, &opened, err);
     if (status == BARGE_OK) {
         *table = opened;
         return BARGE_OK;
@@ -113,25 +110,6 @@ static barge_status fetch_once(bg_caller *caller, const bg_fetch_request *reques
     barge_table_release(opened);
     bg_query_cancel(caller->connection, query.id);
     return status;
-}
-
-static barge_status fetch_with(bg_caller *caller, const char *name,
-                               const barge_fetch_options *options, bg_fetch_mode mode,
-                               barge_table **table, barge_error *err)
-{
-    bg_fetch_request request = {.mode = mode,
-                                .name = name,
-                                .source = options->source,
-                                .version = options->version,
-                                .selection = options->selection};
-    for (;;) {
-        request.timeout = bg_until(caller->deadline);
-        BG_TRY(bg_placement_for(caller, options->device, &request.placement, err));
-        bool try_again = false;
-        barge_status status = fetch_once(caller, &request, options, table, &try_again, err);
-        if (!try_again || request.placement.avoid_ipc)
-            return status;
-    }
 }
 
 static barge_status fetch(barge_client *client, const char *name, const barge_fetch_options *given,
@@ -143,11 +121,21 @@ static barge_status fetch(barge_client *client, const char *name, const barge_fe
     BG_TRY(check_options(name, &options, mode, err));
     if (!table)
         return bg_fail(err, BARGE_INVALID_INPUT, "the place for the table is NULL");
-    bg_caller caller;
+    BG_SCOPED(bg_caller_end) bg_caller caller = {0};
     BG_TRY(bg_caller_begin(client, options.timeout, &caller, err));
-    barge_status status = fetch_with(&caller, name, &options, mode, table, err);
-    bg_caller_end(&caller);
-    return status;
+    bg_fetch_request request = {.mode = mode,
+                                .name = name,
+                                .source = options.source,
+                                .version = options.version,
+                                .selection = options.selection};
+    for (;;) {
+        request.timeout = bg_until(caller.deadline);
+        BG_TRY(bg_placement_for(&caller, options.device, &request.placement, err));
+        bool try_again = false;
+        barge_status status = fetch_once(&caller, &request, &options, table, &try_again, err);
+        if (!try_again || request.placement.avoid_ipc)
+            return status;
+    }
 }
 
 barge_status barge_get(barge_client *client, const char *name, const barge_fetch_options *options,

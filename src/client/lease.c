@@ -147,7 +147,7 @@ static barge_status reserve(bg_caller *caller, bg_device *device, bg_leased_bloc
                             size_t count, barge_error *err)
 {
     bg_query query = {.type = BG_MESSAGE_RESERVE, .id = bg_new_ids(caller, count)};
-    bg_writer wanted = {0};
+    BG_SCOPED(bg_writer_free) bg_writer wanted = {0};
     for (size_t i = 0; i < count; i++) {
         blocks[i].lease = query.id + i;
         bg_put_block_request(&wanted, &blocks[i].wanted);
@@ -156,7 +156,6 @@ static barge_status reserve(bg_caller *caller, bg_device *device, bg_leased_bloc
                                               .placement = bg_placement_on(caller, device),
                                               .blocks = bg_written(&wanted)};
     barge_status status = bg_query_make(caller, &query, err);
-    bg_writer_free(&wanted);
     bool try_again = false;
     bg_reader grants = bg_read(query.results.bytes);
     for (size_t i = 0; i < count && status == BARGE_OK; i++)

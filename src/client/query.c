@@ -24,8 +24,7 @@ static void take_reply(bg_connection *connection, bg_frame *frame)
         if (query->id != frame->id)
             continue;
         bg_list_remove(&query->link);
-        query->answer = (bg_bytes){.data = bg_duplicate(frame->payload.data, frame->payload.size),
-                                   .size = frame->payload.size};
+        query->answer = bg_duplicate_bytes(frame->payload);
         query->is_answered = true;
         query->lost_fd = frame->lost_fds;
         if (frame->num_fds) {
@@ -109,6 +108,18 @@ barge_status bg_caller_wait(bg_caller *caller, bg_time deadline, bool (*is_over)
     return BARGE_OK;
 }
 
+static bool never(const void *arg)
+{
+    (void)arg;
+    return false;
+}
+
+void bg_connection_read_to_end(bg_connection *connection)
+{
+    bg_caller_wait(&(bg_caller){.connection = connection}, bg_with_grace(0), never, NULL, NULL);
+    connection->has_ended = true;
+}
+
 uint64_t bg_new_ids(const bg_caller *caller, size_t count)
 {
     return atomic_fetch_add(&caller->connection->last_id, count) + 1;
@@ -120,22 +131,19 @@ static barge_status enqueue(bg_caller *caller, bg_query *query, barge_error *err
     if (!query->id)
         query->id = bg_new_ids(caller, 1);
     query->reply_fd = -1;
-    bg_writer body = {0};
+    BG_SCOPED(bg_writer_free) bg_writer body = {0};
     bg_code_arguments((bg_codec){.out = &body}, query->type, &query->args);
-    barge_status status = BARGE_OK;
     if (body.size > BG_MAX_FRAME) {
-        for (size_t i = 0; i < query->num_fds; i++)
-            close(query->fds[i]);
-        status = bg_fail(err, BARGE_INVALID_INPUT, "the request takes %s, and the limit is %s",
-                         bg_size_text(body.size).text, bg_size_text(BG_MAX_FRAME).text);
-    } else {
-        bg_framer *framer = &caller->connection->framer;
-        pthread_mutex_lock(&caller->connection->lock);
-        bg_put_raw(bg_framer_begin(framer, query->type, query->id), body.data, body.size);
-        bg_framer_end(framer, query->fds, query->num_fds);
+        BG_EACH (fd, query->fds, query->num_fds)
+            close(*fd);
+        return bg_fail(err, BARGE_INVALID_INPUT, "the request takes %s, and the limit is %s",
+                       bg_size_text(body.size).text, bg_size_text(BG_MAX_FRAME).text);
     }
-    bg_writer_free(&body);
-    return status;
+    bg_framer *framer = &caller->connection->framer;
+    pthread_mutex_lock(&caller->connection->lock);
+    bg_put_raw(bg_framer_begin(framer, query->type, query->id), body.data, body.size);
+    bg_framer_end(framer, query->fds, query->num_fds);
+    return BARGE_OK;
 }
 
 static barge_status fail_unresponsive(const bg_connection *connection, barge_error *err)

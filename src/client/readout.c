@@ -26,18 +26,16 @@ static barge_status read_bytes(void *arg, uint64_t offset, void *to, uint64_t si
 {
     const table_reader *reader = arg;
     for (uint64_t at = 0; at < size; at += BG_MAX_READ) {
+        BG_SCOPED(bg_query_free)
         bg_query query = {.type = BG_MESSAGE_READ,
                           .args = {.target = reader->id,
                                    .offset = offset + at,
                                    .size = bg_min(size - at, BG_MAX_READ)}};
         BG_TRY(bg_query_make(reader->caller, &query, err));
         bg_bytes piece = query.results.bytes;
-        barge_status status = piece.size == query.args.size
-                                  ? bg_copy(reader->device, (uint8_t *)to + at, bg_host(),
-                                            piece.data, piece.size, err)
-                                  : bg_fail_malformed_reply(err);
-        bg_query_free(&query);
-        BG_TRY(status);
+        if (piece.size != query.args.size)
+            return bg_fail_malformed_reply(err);
+        BG_TRY(bg_copy(reader->device, (uint8_t *)to + at, bg_host(), piece.data, piece.size, err));
         if (bg_client_is_interrupted(reader->caller->client))
             return bg_fail(err, BARGE_INTERRUPTED, "the call was interrupted");
     }

@@ -17,12 +17,6 @@ struct barge_shuffle {
     bg_manifest empty; /* the schema, over its own copy of the bytes */
 };
 
-/* Runs `call`, which is safe to repeat. A client learns that its daemon has restarted only by using
- * the old connection, and should hear what the new daemon says: so it is then run again. */
-barge_status bg_shuffle_call(barge_client *client, double timeout,
-                             barge_status (*call)(bg_caller *caller, void *arg, barge_error *err),
-                             void *arg, barge_error *err);
-
 /* A put's table under the shuffle's schema. */
 typedef struct bg_conformed {
     bg_source source;

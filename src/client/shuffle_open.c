@@ -8,21 +8,27 @@
 
 /* The shuffle as this caller describes it. */
 typedef struct proposal {
-    barge_shuffle *shuffle; /* gets the answer */
     bg_shuffle_spec spec;
     barge_table *empty;
     bg_writer keys, nodes, owners;
 } proposal;
+
+static void free_proposal(proposal *made)
+{
+    barge_table_release(made->empty);
+    bg_writer_free(&made->keys);
+    bg_writer_free(&made->nodes);
+    bg_writer_free(&made->owners);
+}
 
 static barge_status pack_schema(const barge_shuffle_options *options, barge_table **empty,
                                 barge_error *err)
 {
     if (!options->schema == !options->like)
         return bg_fail(err, BARGE_INVALID_INPUT, "a shuffle needs a schema or a table that has it");
-    bg_source source = {.device = bg_host()};
-    barge_status status = BARGE_OK;
+    BG_SCOPED(bg_source_free) bg_source source = {.device = bg_host()};
     if (options->schema) {
-        status = bg_import_schema(options->schema, NULL, &source, err);
+        BG_TRY(bg_import_schema(options->schema, NULL, &source, err));
     } else {
         const bg_source *like;
         BG_TRY(bg_data_source(options->like, &like, err));
@@ -31,19 +37,15 @@ static barge_status pack_schema(const barge_shuffle_options *options, barge_tabl
         bg_schema schema = bg_source_schema(like);
         bg_schema_copy(&source.fields, &schema);
     }
-    if (status == BARGE_OK)
-        status = bg_import_nothing(&source, err);
-    if (status == BARGE_OK)
-        status = bg_table_pack(&source, bg_host(), empty, err);
-    bg_source_free(&source);
-    return status;
+    BG_TRY(bg_import_nothing(&source, err));
+    return bg_table_pack(&source, bg_host(), empty, err);
 }
 
 static barge_status list_owners(const barge_shuffle_options *options, proposal *made,
                                 barge_error *err)
 {
     size_t count = options->owners ? bg_min(options->num_owners, options->partitions) : 0;
-    uint32_t *indices = bg_alloc(count + 1, sizeof *indices);
+    BG_SCOPED(bg_free_at) uint32_t *indices = bg_alloc(count + 1, sizeof *indices);
     bg_map seen = {0};
     size_t at = 0;
     for (; at < count && options->owners[at] && *options->owners[at]; at++) {
@@ -60,7 +62,6 @@ static barge_status list_owners(const barge_shuffle_options *options, proposal *
     made->spec.nodes = bg_text_list_of(&made->nodes, seen.count);
     made->spec.owners = bg_written(&made->owners);
     bg_map_clear(&seen, NULL);
-    free(indices);
     if (at < count)
         return bg_fail(err, BARGE_INVALID_INPUT, "owner %zu has no name", at);
     if (made->spec.nodes.count > BG_MAX_SHUFFLE_NODES)
@@ -122,14 +123,11 @@ static barge_status compare_keys(const barge_shuffle *shuffle, const barge_shuff
         are_same = strcmp(options->keys[i], shuffle->keys[i]) == 0;
     if (are_same)
         return BARGE_OK;
-    bg_writer theirs = {0}, ours = {0};
+    BG_SCOPED(bg_writer_free) bg_writer theirs = {0}, ours = {0};
     put_keys(&theirs, shuffle->keys, shuffle->spec.keys.count);
     put_keys(&ours, options->keys, options->num_keys);
-    bg_error_set(err, BARGE_INVALID_INPUT, "its keys are %.400s, not %.400s", theirs.data,
-                 ours.data);
-    bg_writer_free(&theirs);
-    bg_writer_free(&ours);
-    return BARGE_INVALID_INPUT;
+    return bg_fail(err, BARGE_INVALID_INPUT, "its keys are %.400s, not %.400s", theirs.data,
+                   ours.data);
 }
 
 static barge_status compare(const barge_shuffle *shuffle, const barge_shuffle_options *options,
@@ -169,36 +167,27 @@ static barge_status adopt(barge_shuffle *shuffle, bg_bytes reply, barge_error *e
     shuffle->owners = bg_alloc(spec.partitions, sizeof *shuffle->owners);
     for (uint32_t partition = 0; partition < spec.partitions; partition++)
         shuffle->owners[partition] = bg_shuffle_owner(&spec, partition);
-    shuffle->empty.bytes = (bg_bytes){.data = bg_duplicate(spec.schema.data, spec.schema.size),
-                                      .size = spec.schema.size};
+    shuffle->empty.bytes = bg_duplicate_bytes(spec.schema);
     return bg_manifest_parse(shuffle->empty.bytes, &shuffle->empty, err);
 }
 
-barge_status bg_shuffle_call(barge_client *client, double timeout,
-                             barge_status (*call)(bg_caller *caller, void *arg, barge_error *err),
-                             void *arg, barge_error *err)
+static barge_status join(barge_shuffle *shuffle, const char *name,
+                         const barge_shuffle_options *options, barge_error *err)
 {
-    for (bool is_last = false;; is_last = true) {
-        bg_caller caller;
-        BG_TRY(bg_caller_begin(client, timeout, &caller, err));
-        barge_status status = call(&caller, arg, err);
-        bool was_stale = status == BARGE_DAEMON_UNAVAILABLE && caller.connection->has_ended;
-        bg_caller_end(&caller);
-        if (is_last || !was_stale)
-            return status;
-    }
-}
-
-static barge_status join(bg_caller *caller, void *arg, barge_error *err)
-{
-    const proposal *made = arg;
+    BG_SCOPED(free_proposal) proposal made = {0};
+    BG_SCOPED(bg_caller_end) bg_caller caller = {0};
+    BG_TRY(propose(name, options, &made, err));
+    BG_TRY(bg_caller_begin(shuffle->client, options->timeout, &caller, err));
+    BG_SCOPED(bg_query_free)
     bg_query query = {
         .type = BG_MESSAGE_SHUFFLE_JOIN,
-        .args = {.shuffle.timeout = bg_until(caller->deadline), .proposal = made->spec}};
-    BG_TRY(bg_query_make(caller, &query, err));
-    barge_status status = adopt(made->shuffle, query.results.bytes, err);
-    bg_query_free(&query);
-    return status;
+        .args = {.shuffle.timeout = bg_until(caller.deadline), .proposal = made.spec}};
+    BG_TRY(bg_query_make(&caller, &query, err));
+    BG_TRY(adopt(shuffle, query.results.bytes, err));
+    if (compare(shuffle, options, &made.empty->manifest.schema, err) != BARGE_OK)
+        return bg_explain(err, BARGE_INVALID_INPUT, "shuffle %s exists with other parameters",
+                          bg_quote(name).text);
+    return BARGE_OK;
 }
 
 barge_status barge_shuffle_open(barge_client *client, const char *name,
@@ -212,17 +201,7 @@ barge_status barge_shuffle_open(barge_client *client, const char *name,
     barge_shuffle *opened = BG_NEW(barge_shuffle);
     atomic_init(&opened->references, 1);
     opened->client = bg_client_retain(client);
-    proposal made = {.shuffle = opened};
-    barge_status status = propose(name, &chosen, &made, err);
-    if (status == BARGE_OK)
-        status = bg_shuffle_call(client, chosen.timeout, join, &made, err);
-    if (status == BARGE_OK && compare(opened, &chosen, &made.empty->manifest.schema, err))
-        status = bg_explain(err, BARGE_INVALID_INPUT, "shuffle %s exists with other parameters",
-                            bg_quote(name).text);
-    barge_table_release(made.empty);
-    bg_writer_free(&made.keys);
-    bg_writer_free(&made.nodes);
-    bg_writer_free(&made.owners);
+    barge_status status = join(opened, name, &chosen, err);
     if (status == BARGE_OK)
         *shuffle = opened;
     else

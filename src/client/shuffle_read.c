@@ -3,48 +3,31 @@
 
 #include "client/lease.h"
 
-typedef struct partition_read {
-    bg_shuffle_request request;
-    barge_device device;
-    barge_table **table;
-    uint64_t partition_rows;
-} partition_read;
-
-static barge_status read_once(bg_caller *caller, partition_read *read, bool *try_again,
-                              barge_error *err)
-{
-    BG_TRY(bg_placement_for(caller, read->device, &read->request.placement, err));
-    read->request.timeout = bg_until(caller->deadline);
-    bg_query query = {.type = BG_MESSAGE_SHUFFLE_READ, .args.shuffle = read->request};
-    BG_TRY(bg_query_make(caller, &query, err));
-    barge_status status = bg_open_delivery(caller, &query, true, read->table, try_again, err);
-    read->partition_rows = query.results.delivery.partition_rows;
-    bg_query_free(&query);
-    return status;
-}
-
-static barge_status read_table(bg_caller *caller, void *read, barge_error *err)
-{
-    bool try_again = false;
-    barge_status status = read_once(caller, read, &try_again, err);
-    return status != BARGE_OK && try_again ? read_once(caller, read, &try_again, err) : status;
-}
-
 static barge_status read_rows(barge_shuffle *shuffle, uint32_t partition, uint64_t max_bytes,
                               barge_shuffle_cursor *cursor, const barge_read_options *options,
                               barge_table **table, barge_error *err)
 {
     barge_read_options chosen = BARGE_READ_OPTIONS;
     BG_TRY(bg_options_read(&chosen, sizeof chosen, options, err));
-    partition_read read = {.request = {.target = shuffle->spec.id,
+    BG_SCOPED(bg_caller_end) bg_caller caller = {0};
+    BG_TRY(bg_caller_begin(shuffle->client, chosen.timeout, &caller, err));
+    BG_SCOPED(bg_query_free)
+    bg_query query = {.type = BG_MESSAGE_SHUFFLE_READ,
+                      .args.shuffle = {.timeout = bg_until(caller.deadline),
+                                       .target = shuffle->spec.id,
                                        .index = partition,
                                        .first_row = cursor->row,
-                                       .bytes = max_bytes},
-                           .device = chosen.device,
-                           .table = table};
-    BG_TRY(bg_shuffle_call(shuffle->client, chosen.timeout, read_table, &read, err));
+                                       .bytes = max_bytes}};
+    bg_placement *placement = &query.args.shuffle.placement;
+    BG_TRY(bg_placement_for(&caller, chosen.device, placement, err));
+    BG_TRY(bg_query_make(&caller, &query, err));
+    bool try_again = false;
+    barge_status status = bg_open_delivery(&caller, &query, true, table, &try_again, err);
+    if (try_again && !placement->avoid_ipc)
+        return read_rows(shuffle, partition, max_bytes, cursor, options, table, err);
+    BG_TRY(status);
     cursor->row += barge_table_num_rows(*table);
-    cursor->is_at_end = cursor->row >= read.partition_rows;
+    cursor->is_at_end = cursor->row >= query.results.delivery.partition_rows;
     return BARGE_OK;
 }
 
@@ -65,11 +48,6 @@ barge_status barge_shuffle_read_batch(barge_shuffle *shuffle, uint32_t partition
     return read_rows(shuffle, partition, max_bytes, cursor, options, table, err);
 }
 
-typedef struct sizes_or_drop {
-    const barge_shuffle *shuffle;
-    barge_partition_size *sizes; /* NULL for a drop */
-} sizes_or_drop;
-
 static barge_status read_sizes(bg_bytes pieces, uint32_t partitions, barge_partition_size *sizes,
                                barge_error *err)
 {
@@ -84,17 +62,13 @@ static barge_status read_sizes(bg_bytes pieces, uint32_t partitions, barge_parti
     return BARGE_OK;
 }
 
-static barge_status ask(bg_caller *caller, void *arg, barge_error *err)
+static barge_status ask(barge_shuffle *shuffle, double timeout, bg_query *query, barge_error *err)
 {
-    const sizes_or_drop *asked = arg;
-    const bg_shuffle_spec *spec = &asked->shuffle->spec;
-    bg_query query = {.type = asked->sizes ? BG_MESSAGE_SHUFFLE_SIZES : BG_MESSAGE_SHUFFLE_DROP,
-                      .args.shuffle = {.timeout = bg_until(caller->deadline), .target = spec->id}};
-    barge_status status = bg_query_make(caller, &query, err);
-    if (status == BARGE_OK && asked->sizes)
-        status = read_sizes(query.results.bytes, spec->partitions, asked->sizes, err);
-    bg_query_free(&query);
-    return status;
+    BG_SCOPED(bg_caller_end) bg_caller caller = {0};
+    BG_TRY(bg_caller_begin(shuffle->client, timeout, &caller, err));
+    query->args.shuffle =
+        (bg_shuffle_request){.timeout = bg_until(caller.deadline), .target = shuffle->spec.id};
+    return bg_query_make(&caller, query, err);
 }
 
 barge_status barge_shuffle_sizes(barge_shuffle *shuffle, double timeout,
@@ -102,12 +76,13 @@ barge_status barge_shuffle_sizes(barge_shuffle *shuffle, double timeout,
 {
     if (!sizes)
         return bg_fail(err, BARGE_INVALID_INPUT, "the place for the sizes is NULL");
-    return bg_shuffle_call(shuffle->client, timeout, ask,
-                           &(sizes_or_drop){.shuffle = shuffle, .sizes = sizes}, err);
+    BG_SCOPED(bg_query_free) bg_query query = {.type = BG_MESSAGE_SHUFFLE_SIZES};
+    BG_TRY(ask(shuffle, timeout, &query, err));
+    return read_sizes(query.results.bytes, shuffle->spec.partitions, sizes, err);
 }
 
 barge_status barge_shuffle_drop(barge_shuffle *shuffle, barge_error *err)
 {
-    return bg_shuffle_call(shuffle->client, bg_client_timeout(shuffle->client), ask,
-                           &(sizes_or_drop){.shuffle = shuffle}, err);
+    BG_SCOPED(bg_query_free) bg_query query = {.type = BG_MESSAGE_SHUFFLE_DROP};
+    return ask(shuffle, bg_client_timeout(shuffle->client), &query, err);
 }

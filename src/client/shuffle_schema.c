@@ -179,19 +179,16 @@ barge_status bg_conform(const bg_schema *wanted, const bg_source *given, bg_conf
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "a shuffle takes tables, and these columns differ in length");
     bg_schema schema = bg_source_schema(given);
+    BG_SCOPED(bg_free_at) uint32_t *origins = bg_alloc(wanted->num_fields, sizeof *origins);
+    BG_SCOPED(bg_free_at) bool *is_promoted = bg_alloc(wanted->num_fields, sizeof *is_promoted);
     matching match = {.wanted = wanted,
                       .given = &schema,
                       .source = given,
-                      .origins = bg_alloc(wanted->num_fields, sizeof(uint32_t)),
-                      .is_promoted = bg_alloc(wanted->num_fields, sizeof(bool))};
-    barge_status status = match_columns(&match, err);
-    if (status == BARGE_OK) {
-        bg_schema_copy(&conformed->source.fields, wanted);
-        status = add_chunks(&match, conformed, err);
-    }
-    free(match.origins);
-    free(match.is_promoted);
-    return status;
+                      .origins = origins,
+                      .is_promoted = is_promoted};
+    BG_TRY(match_columns(&match, err));
+    bg_schema_copy(&conformed->source.fields, wanted);
+    return add_chunks(&match, conformed, err);
 }
 
 void bg_conformed_free(bg_conformed *conformed)

@@ -22,24 +22,21 @@ struct barge_shuffle_writer {
     barge_error ending; /* why it has ended */
 };
 
-static barge_status open_attempt(bg_caller *caller, void *arg, barge_error *err)
-{
-    barge_shuffle_writer *writer = arg;
-    bg_query query = {.type = BG_MESSAGE_SHUFFLE_WRITE,
-                      .args.shuffle = {.target = writer->shuffle->spec.id, .index = writer->map}};
-    BG_TRY(bg_query_run(caller, &query, err));
-    writer->id = query.id;
-    writer->connection = bg_connection_retain(caller->connection);
-    return BARGE_OK;
-}
-
 barge_status barge_shuffle_writer_open(barge_shuffle *shuffle, uint32_t map, uint32_t attempt,
                                        barge_shuffle_writer **writer, barge_error *err)
 {
-    barge_shuffle_writer opened = {.shuffle = shuffle, .map = map, .attempt = attempt};
-    BG_TRY(bg_shuffle_call(shuffle->client, bg_client_timeout(shuffle->client), open_attempt,
-                           &opened, err));
-    opened.sizes = bg_alloc(shuffle->spec.partitions, sizeof *opened.sizes);
+    BG_SCOPED(bg_caller_end) bg_caller caller = {0};
+    BG_TRY(bg_caller_begin(shuffle->client, bg_client_timeout(shuffle->client), &caller, err));
+    bg_query query = {.type = BG_MESSAGE_SHUFFLE_WRITE,
+                      .args.shuffle = {.target = shuffle->spec.id, .index = map}};
+    BG_TRY(bg_query_run(&caller, &query, err));
+    barge_shuffle_writer opened = {.shuffle = shuffle,
+                                   .connection = BG_TAKE(caller.connection),
+                                   .id = query.id,
+                                   .map = map,
+                                   .attempt = attempt,
+                                   .sizes =
+                                       bg_alloc(shuffle->spec.partitions, sizeof *opened.sizes)};
     atomic_fetch_add(&shuffle->references, 1);
     *writer = bg_duplicate(&opened, sizeof opened);
     return BARGE_OK;
@@ -104,19 +101,18 @@ static barge_status reserve_groups(put *call, const bg_partition_plan *plan, uin
 {
     const barge_shuffle *shuffle = call->writer->shuffle;
     uint32_t num_nodes = shuffle->spec.nodes.count, count = 0;
-    bg_leased_block *blocks = bg_alloc(num_nodes, sizeof *blocks);
+    BG_SCOPED(bg_free_at) bg_leased_block *blocks = bg_alloc(num_nodes, sizeof *blocks);
     for (uint32_t node = 0; node < num_nodes; node++)
         if (needs_block(plan, node))
             blocks[count++].wanted = (bg_block_request){
                 .peer = shuffle->nodes[node], .size = bg_partition_group_size(plan, node)};
-    barge_status status = bg_lease_blocks(&call->caller, call->device, blocks, count, err);
-    for (uint32_t node = 0, at = 0; status == BARGE_OK && node < num_nodes; node++) {
+    BG_TRY(bg_lease_blocks(&call->caller, call->device, blocks, count, err));
+    for (uint32_t node = 0, at = 0; node < num_nodes; node++) {
         bg_leased_block block = needs_block(plan, node) ? blocks[at++] : (bg_leased_block){0};
         leases[node] = block.lease;
         targets[node] = (bg_group_target){.device = call->device, .buffer = block.data};
     }
-    free(blocks);
-    return status;
+    return BARGE_OK;
 }
 
 static barge_status put_groups(const barge_shuffle *shuffle, bg_partition_plan *plan,
@@ -153,31 +149,28 @@ static barge_status hand_over(put *call, bg_partition_plan *plan, const uint64_t
                               uint64_t prepare_id, barge_error *err)
 {
     barge_shuffle_writer *writer = call->writer;
-    bg_writer groups = {0};
-    barge_status status = put_groups(writer->shuffle, plan, leases, &groups, err);
-    if (status == BARGE_OK) {
-        bg_query query = {
-            .type = BG_MESSAGE_SHUFFLE_PUT,
-            .args = {.shuffle = {.timeout = bg_until(call->caller.deadline), .target = writer->id},
-                     .target = prepare_id,
-                     .groups = bg_written(&groups)}};
-        writer->sends++;
-        status = bg_query_run(&call->caller, &query, err);
-    }
-    bg_writer_free(&groups);
-    for (uint32_t i = 0; status == BARGE_OK && i < writer->shuffle->spec.partitions; i++) {
+    BG_SCOPED(bg_writer_free) bg_writer groups = {0};
+    BG_TRY(put_groups(writer->shuffle, plan, leases, &groups, err));
+    bg_query query = {
+        .type = BG_MESSAGE_SHUFFLE_PUT,
+        .args = {.shuffle = {.timeout = bg_until(call->caller.deadline), .target = writer->id},
+                 .target = prepare_id,
+                 .groups = bg_written(&groups)}};
+    writer->sends++;
+    BG_TRY(bg_query_run(&call->caller, &query, err));
+    for (uint32_t i = 0; i < writer->shuffle->spec.partitions; i++) {
         writer->sizes[i].rows += bg_partition_rows(plan, i);
         writer->sizes[i].bytes += bg_partition_bytes(plan, i);
     }
-    return status;
+    return BARGE_OK;
 }
 
 static barge_status send_groups(put *call, bg_partition_plan *plan, uint64_t prepare_id,
                                 barge_error *err)
 {
     uint32_t count = call->writer->shuffle->spec.nodes.count;
-    uint64_t *leases = bg_alloc(count, sizeof *leases);
-    bg_group_target *targets = bg_alloc(count, sizeof *targets);
+    BG_SCOPED(bg_free_at) uint64_t *leases = bg_alloc(count, sizeof *leases);
+    BG_SCOPED(bg_free_at) bg_group_target *targets = bg_alloc(count, sizeof *targets);
     barge_status status = reserve_groups(call, plan, leases, targets, err);
     if (status == BARGE_OK)
         status = bg_partition_plan_run(plan, targets, err);
@@ -188,8 +181,6 @@ static barge_status send_groups(put *call, bg_partition_plan *plan, uint64_t pre
             bg_query_cancel(call->caller.connection, leases[node]);
     if (status != BARGE_OK)
         bg_query_cancel(call->caller.connection, prepare_id);
-    free(leases);
-    free(targets);
     return status;
 }
 
@@ -238,11 +229,11 @@ static barge_status put_part(put *call, const bg_source *source, bg_partition_ru
                              uint64_t start, uint64_t stop, int splits_left, barge_error *err)
 {
     barge_selection rows = {.has_rows = true, .row_start = start, .row_stop = stop};
-    bg_source part = {0}, ids = {0};
-    uint64_t *splits = NULL;
-    barge_status status = bg_source_select(source, &rows, &part, err);
-    if (status == BARGE_OK && rule.ids) {
-        status = bg_source_select(rule.ids, &rows, &ids, err);
+    BG_SCOPED(bg_source_free) bg_source part = {0}, ids = {0};
+    BG_SCOPED(bg_free_at) uint64_t *splits = NULL;
+    BG_TRY(bg_source_select(source, &rows, &part, err));
+    if (rule.ids) {
+        BG_TRY(bg_source_select(rule.ids, &rows, &ids, err));
         rule.ids = &ids;
     }
     if (rule.splits) {
@@ -251,12 +242,7 @@ static barge_status put_part(put *call, const bg_source *source, bg_partition_ru
             splits[i] = bg_min(bg_max(rule.splits[i], start), stop) - start;
         rule.splits = splits;
     }
-    if (status == BARGE_OK)
-        status = put_rows(call, &part, &rule, splits_left, err);
-    free(splits);
-    bg_source_free(&part);
-    bg_source_free(&ids);
-    return status;
+    return put_rows(call, &part, &rule, splits_left, err);
 }
 
 static barge_status put_rows(put *call, const bg_source *source, const bg_partition_rule *rule,
@@ -291,12 +277,9 @@ static barge_status put_data(put *call, barge_data *data, const barge_put_option
         rule.keys = (bg_keys){
             .names = shuffle->keys, .count = shuffle->spec.keys.count, .hash = shuffle->spec.hash};
     BG_TRY(bg_device_or(options->device, source->device, &call->device, err));
-    bg_conformed conformed;
-    barge_status status = bg_conform(&shuffle->empty.schema, source, &conformed, err);
-    if (status == BARGE_OK)
-        status = put_rows(call, &conformed.source, &rule, MOST_SPLITS, err);
-    bg_conformed_free(&conformed);
-    return status;
+    BG_SCOPED(bg_conformed_free) bg_conformed conformed = {0};
+    BG_TRY(bg_conform(&shuffle->empty.schema, source, &conformed, err));
+    return put_rows(call, &conformed.source, &rule, MOST_SPLITS, err);
 }
 
 barge_status barge_shuffle_put(barge_shuffle_writer *writer, barge_data *data,
@@ -320,25 +303,21 @@ barge_status barge_shuffle_put(barge_shuffle_writer *writer, barge_data *data,
 barge_status barge_shuffle_commit(barge_shuffle_writer *writer, double timeout, bool *won,
                                   barge_error *err)
 {
-    bg_caller caller;
+    BG_SCOPED(bg_caller_end) bg_caller caller = {0};
     BG_TRY(begin(writer, timeout, &caller, err));
-    bg_writer sizes = {0};
+    BG_SCOPED(bg_writer_free) bg_writer sizes = {0};
     bg_put_shuffle_sizes(&sizes, writer->sizes, writer->shuffle->spec.partitions);
     bg_query query = {
         .type = BG_MESSAGE_SHUFFLE_COMMIT,
         .args = {.shuffle = {.timeout = bg_until(caller.deadline), .target = writer->id},
                  .pieces = bg_written(&sizes)}};
     barge_error error;
-    barge_status status = bg_query_run(&caller, &query, &error);
-    if (status == BARGE_OK) {
-        if (won)
-            *won = query.results.has_won;
-        end(writer, BARGE_INVALID_INPUT, "has been committed", "");
-    } else {
-        end(writer, status, "failed to commit: ", error.message);
-        bg_error_copy(err, &writer->ending);
+    if (bg_query_run(&caller, &query, &error) != BARGE_OK) {
+        end(writer, error.status, "failed to commit: ", error.message);
+        return bg_error_copy(err, &writer->ending);
     }
-    bg_writer_free(&sizes);
-    bg_caller_end(&caller);
-    return status;
+    if (won)
+        *won = query.results.has_won;
+    end(writer, BARGE_INVALID_INPUT, "has been committed", "");
+    return BARGE_OK;
 }

@@ -50,12 +50,12 @@ static void list_candidates(const bg_shuffle_node *node, const bg_shuffle_spec *
 /* Appends the proposal with its nodes in order of rank. */
 static void put_ranked(const bg_shuffle_node *node, bg_shuffle_spec proposal, bg_writer *out)
 {
-    bg_writer listed = {0}, names = {0}, owners = {0};
+    BG_SCOPED(bg_writer_free) bg_writer listed = {0}, names = {0}, owners = {0};
     list_candidates(node, &proposal, &listed);
     candidate *candidates = (candidate *)listed.data;
     size_t count = listed.size / sizeof *candidates;
     qsort(candidates, count, sizeof *candidates, by_rank);
-    uint32_t *place_of = bg_alloc(count, sizeof *place_of);
+    BG_SCOPED(bg_free_at) uint32_t *place_of = bg_alloc(count, sizeof *place_of);
     if (proposal.nodes.count == 0)
         count = bg_min(count, bg_min(proposal.partitions, BG_MAX_SHUFFLE_NODES));
     for (uint32_t i = 0; i < count; i++) {
@@ -69,10 +69,6 @@ static void put_ranked(const bg_shuffle_node *node, bg_shuffle_spec proposal, bg
     proposal.nodes = bg_text_list_of(&names, count);
     proposal.owners = bg_written(&owners);
     bg_put_shuffle_spec(out, &proposal);
-    free(place_of);
-    bg_writer_free(&listed);
-    bg_writer_free(&names);
-    bg_writer_free(&owners);
 }
 
 static bg_record *find_named(const bg_shuffle_node *node, const char *name)
@@ -151,7 +147,7 @@ bg_verdict bg_on_join(const bg_received_note *received)
 void bg_join_reply(bg_shuffle_node *node, const bg_record *record, const char *peer,
                    const bg_note *question)
 {
-    bg_writer results = {0};
+    BG_SCOPED(bg_writer_free) bg_writer results = {0};
     bg_join_answer answer = {
         .spec = record->spec, .is_open = record->is_open, .lost_node = record->first_lost};
     bg_time now = bg_node_now(node);
@@ -159,7 +155,6 @@ void bg_join_reply(bg_shuffle_node *node, const bg_record *record, const char *p
         answer.spec.ttl = bg_max(record->expires, now) - now;
     bg_put_join_answer(&results, &answer);
     bg_reply_to_question(node, peer, question, bg_written(&results), NULL);
-    bg_writer_free(&results);
 }
 
 void bg_join_answered(bg_shuffle_node *node, bg_shuffle_task *task, bg_reader *results)
@@ -237,7 +232,7 @@ static void abandon(bg_shuffle_node *node, bg_record *record, const barge_error 
 
 static void refer_joins(bg_shuffle_node *node, bg_record *record, const char *peer)
 {
-    bg_writer name = {0};
+    BG_SCOPED(bg_writer_free) bg_writer name = {0};
     bg_put_text(&name, peer);
     BG_LIST_EACH (question, &record->questions, bg_held_question, link) {
         bg_node_tell(node, question->peer,
@@ -246,7 +241,6 @@ static void refer_joins(bg_shuffle_node *node, bg_record *record, const char *pe
                                 .payload = bg_written(&name)});
         bg_held_question_free(question);
     }
-    bg_writer_free(&name);
 }
 
 void bg_announce_settled(bg_shuffle_node *node, bg_record *record, const char *peer,

@@ -73,10 +73,9 @@ bg_verdict bg_on_sizes(const bg_received_note *received)
 void bg_sizes_reply(bg_shuffle_node *node, const bg_record *record, const char *peer,
                     const bg_note *question)
 {
-    bg_writer pieces = {0};
+    BG_SCOPED(bg_writer_free) bg_writer pieces = {0};
     bg_put_shuffle_sizes(&pieces, record->sizes, record->spec.partitions);
     bg_reply_to_question(node, peer, question, bg_written(&pieces), NULL);
-    bg_writer_free(&pieces);
 }
 
 static bool find_slice(const bg_group *group, uint32_t partition, bg_shuffle_slice *slice)
@@ -192,7 +191,7 @@ void bg_shuffle_answer(bg_shuffle_node *node, const char *peer, const bg_note *a
     /* bg_read_serve has put the reader's deadline in `timeout`, which an answer has no other use
      * for. */
     bg_time deadline = bg_max(answer->timeout, bg_node_after(node, BG_ANSWER_GRACE));
-    bg_writer status = {0};
+    BG_SCOPED(bg_writer_free) bg_writer status = {0};
     bg_put_status(&status, NULL);
     bg_note note = {.kind = BG_NOTE_ANSWER,
                     .shuffle = answer->shuffle,
@@ -202,5 +201,4 @@ void bg_shuffle_answer(bg_shuffle_node *node, const char *peer, const bg_note *a
                     .payload = bg_written(&status)};
     node->host.send(node->host.owner, peer, &note, body,
                     bg_min(deadline, bg_node_after(node, BG_NOTE_LIFE)));
-    bg_writer_free(&status);
 }

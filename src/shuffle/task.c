@@ -132,7 +132,7 @@ void bg_held_question_free(bg_held_question *question)
 void bg_reply_to_question(bg_shuffle_node *node, const char *peer, const bg_note *question,
                           bg_bytes results, const barge_error *error)
 {
-    bg_writer payload = {0};
+    BG_SCOPED(bg_writer_free) bg_writer payload = {0};
     bg_put_status(&payload, error);
     bg_put_raw(&payload, results.data, results.size);
     bg_node_tell(node, peer,
@@ -140,7 +140,6 @@ void bg_reply_to_question(bg_shuffle_node *node, const char *peer, const bg_note
                             .shuffle = question->shuffle,
                             .task = question->task,
                             .payload = bg_written(&payload)});
-    bg_writer_free(&payload);
 }
 
 /* Whether it has answered. */

@@ -10,10 +10,6 @@
 /* So many tables that have nowhere to spill are passed over, in search of a smaller one. */
 #define MOST_PASSED_OVER 64
 
-#define EACH_BLOCK(block, reservation) \
-    for (bg_reserved * (block) = (reservation)->blocks; \
-         (block) < (reservation)->blocks + (reservation)->num_blocks; (block)++)
-
 typedef enum progress {
     TAKEN,
     SOON, /* a slab is being made or destroyed, which is quick and depends on nobody */
@@ -29,8 +25,7 @@ static bool never_fits(const bg_reservation *reservation)
 /* The account of a destination that already has as much waiting as it may, or NULL. */
 static bg_account *full_account(const bg_reservation *reservation)
 {
-    EACH_BLOCK(block, reservation)
-    {
+    BG_EACH (block, reservation->blocks, reservation->num_blocks) {
         bg_account *account = bg_account_find(reservation->arena, block->destination);
         if (block->size && !bg_account_allows(account, block->size))
             return account;
@@ -41,8 +36,8 @@ static bg_account *full_account(const bg_reservation *reservation)
 static bool is_allowed_out(const bg_reservation *reservation)
 {
     uint64_t size = 0;
-    EACH_BLOCK(block, reservation)
-    size += block->destination ? block->size : 0;
+    BG_EACH (block, reservation->blocks, reservation->num_blocks)
+        size += block->destination ? block->size : 0;
     return bg_outbound_allows(reservation->arena, size) && !full_account(reservation);
 }
 
@@ -52,8 +47,7 @@ static bool must_yield(const bg_reservation *reservation)
     const bg_arena *arena = reservation->arena;
     if (reservation->size <= SMALL)
         return false;
-    EACH_BLOCK(block, reservation)
-    {
+    BG_EACH (block, reservation->blocks, reservation->num_blocks) {
         const bg_account *account = bg_account_find(arena, block->destination);
         if (account && account->queued_in == arena->rounds)
             return true;
@@ -70,8 +64,7 @@ static bool take(bg_arena *arena, bg_reserved *block, bool anywhere)
 
 static void put_back(bg_reservation *reservation)
 {
-    EACH_BLOCK(block, reservation)
-    {
+    BG_EACH (block, reservation->blocks, reservation->num_blocks) {
         if (block->taken)
             bg_block_put_back(block->taken);
         block->taken = NULL;
@@ -80,8 +73,7 @@ static void put_back(bg_reservation *reservation)
 
 static void grant(bg_reservation *reservation)
 {
-    EACH_BLOCK(block, reservation)
-    {
+    BG_EACH (block, reservation->blocks, reservation->num_blocks) {
         block->table =
             bg_stored_create(reservation->store, reservation->device, block->size, block->taken);
         block->table->pins = 1;
@@ -107,7 +99,7 @@ static barge_status fail_for_memory(const bg_reservation *reservation, barge_err
 {
     const bg_arena *arena = reservation->arena;
     char device[BARGE_DEVICE_NAME_SIZE];
-    bg_writer why = {0};
+    BG_SCOPED(bg_writer_free) bg_writer why = {0};
     bg_put_format(&why, "no room for a table of %s on %s: ", bg_size_text(reservation->size).text,
                   barge_device_name(arena->device->id, device));
     if (never_fits(reservation)) {
@@ -122,10 +114,8 @@ static barge_status fail_for_memory(const bg_reservation *reservation, barge_err
             bg_put_format(&why, "%s; ", arena->growth_error.message);
         explain_spill(&reservation->store->disk, &why);
     }
-    bg_error_set(err, BARGE_NO_SPACE, "%s; raise %s", why.data,
-                 bg_is_host(arena->device) ? "host_memory" : "gpu_memory");
-    bg_writer_free(&why);
-    return BARGE_NO_SPACE;
+    return bg_fail(err, BARGE_NO_SPACE, "%s; raise %s", why.data,
+                   bg_is_host(arena->device) ? "host_memory" : "gpu_memory");
 }
 
 static void refuse(bg_reservation *reservation)
@@ -197,13 +187,12 @@ static progress find_blocks(bg_reservation *reservation)
 {
     bg_arena *arena = reservation->arena;
     uint64_t missing = 0;
-    EACH_BLOCK(block, reservation)
-    missing += block->taken ? 0 : block->size;
+    BG_EACH (block, reservation->blocks, reservation->num_blocks)
+        missing += block->taken ? 0 : block->size;
     /* Slabs made for the first blocks would be in vain if the last cannot follow. */
     if (reservation->num_blocks > 1 && !bg_within(arena->used, missing, arena->cap))
         return STUCK;
-    EACH_BLOCK(block, reservation)
-    {
+    BG_EACH (block, reservation->blocks, reservation->num_blocks) {
         progress found = find_block(arena, block);
         if (found != TAKEN)
             return found;
@@ -284,11 +273,11 @@ static bool take_at_once(bg_reservation *reservation)
 {
     if (never_fits(reservation) || !is_allowed_out(reservation) || must_yield(reservation))
         return false;
-    EACH_BLOCK(block, reservation)
-    if (!take(reservation->arena, block, false)) {
-        put_back(reservation);
-        return false;
-    }
+    BG_EACH (block, reservation->blocks, reservation->num_blocks)
+        if (!take(reservation->arena, block, false)) {
+            put_back(reservation);
+            return false;
+        }
     return true;
 }
 
@@ -298,8 +287,7 @@ bool bg_reservation_start(bg_store *store, bg_reservation *reservation)
     bg_arena *arena = reservation->arena = bg_store_arena(store, reservation->device);
     reservation->store = store;
     reservation->size = 0;
-    EACH_BLOCK(block, reservation)
-    {
+    BG_EACH (block, reservation->blocks, reservation->num_blocks) {
         block->table = NULL;
         if (!bg_add(reservation->size, block->size, &reservation->size))
             reservation->size = UINT64_MAX;
@@ -328,8 +316,7 @@ bool bg_reservation_cancel(bg_reservation *reservation)
         return false;
     bg_list_remove(&reservation->link);
     put_back(reservation);
-    EACH_BLOCK(block, reservation)
-    {
+    BG_EACH (block, reservation->blocks, reservation->num_blocks) {
         bg_stored_unpin(block->table);
         block->table = NULL;
     }

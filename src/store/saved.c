@@ -83,7 +83,7 @@ static size_t give_up_files(const bg_disk *disk, const bg_names *names, uint64_t
 static barge_status write_index(const bg_disk *disk, const bg_names *names, size_t *lost,
                                 barge_error *err)
 {
-    bg_writer records = {0};
+    BG_SCOPED(bg_writer_free) bg_writer records = {0};
     put_records(disk, names, &records);
     bg_file_contents contents = {.note = bg_text_bytes(INDEX_NOTE),
                                  .device = bg_host(),
@@ -97,7 +97,6 @@ static barge_status write_index(const bg_disk *disk, const bg_names *names, size
         status = bg_file_write(path, &contents, 0600, true, err);
     }
     free(path);
-    bg_writer_free(&records);
     return status;
 }
 
@@ -177,7 +176,7 @@ static barge_status read_index(const char *path, bg_writer *records, barge_error
 static barge_status restore_from(const char *path, bg_store *store, bg_names *names,
                                  barge_error *err)
 {
-    bg_writer records = {0};
+    BG_SCOPED(bg_writer_free) bg_writer records = {0};
     barge_status status = read_index(path, &records, err);
     if (status == BARGE_OK && (unlink(path) != 0 || fsync(store->disk.lock_fd) != 0))
         status = bg_fail_errno(err, "cannot delete %s", path);
@@ -185,7 +184,6 @@ static barge_status restore_from(const char *path, bg_store *store, bg_names *na
         bg_saved_table saved = bg_get_saved_table(&in);
         restore_record(store, names, &saved);
     }
-    bg_writer_free(&records);
     if (status != BARGE_OK)
         return bg_explain(err, status,
                           "cannot restore the saved tables (to start without them, move %s away)",

@@ -17,10 +17,6 @@ typedef struct part {
     const uint8_t *data; /* while it is pinned */
 } part;
 
-#define EACH_PART(each, slicer) \
-    for (part * (each) = (slicer)->parts; (each) < (slicer)->parts + (slicer)->order.num_slices; \
-         (each)++)
-
 struct bg_slicer {
     bg_store *store;
     bg_slicer_order order;
@@ -48,8 +44,7 @@ static void drop_plan(bg_slicer *slicer)
 static void unpin_parts(bg_slicer *slicer)
 {
     drop_plan(slicer);
-    EACH_PART(each, slicer)
-    {
+    BG_EACH (each, slicer->parts, slicer->order.num_slices) {
         bg_reading_close(each->reading);
         each->reading = NULL;
     }
@@ -58,8 +53,7 @@ static void unpin_parts(bg_slicer *slicer)
 static void finish(bg_slicer *slicer)
 {
     unpin_parts(slicer);
-    EACH_PART(each, slicer)
-    {
+    BG_EACH (each, slicer->parts, slicer->order.num_slices) {
         bg_stored_release(each->slice.table);
         barge_table_release(each->copy);
     }
@@ -120,9 +114,9 @@ static barge_status read_part(const bg_slicer *slicer, part *each, barge_error *
 static void run_reads(bg_job *job)
 {
     bg_slicer *slicer = BG_CONTAINER(job, bg_slicer, job);
-    EACH_PART(each, slicer)
-    if (each->reading && slicer->error.status == BARGE_OK)
-        slicer->error.status = read_part(slicer, each, &slicer->error);
+    BG_EACH (each, slicer->parts, slicer->order.num_slices)
+        if (each->reading && slicer->error.status == BARGE_OK)
+            slicer->error.status = read_part(slicer, each, &slicer->error);
 }
 
 static void parts_read(bg_job *job)
@@ -150,22 +144,19 @@ static barge_status add_part(bg_source *source, const part *each, uint64_t start
 
 static barge_status describe_selection(bg_slicer *slicer, barge_error *err)
 {
-    bg_source whole = {.device = slicer->source.device};
-    barge_status status = add_part(&whole, slicer->parts, 0, UINT64_MAX, err);
-    if (status == BARGE_OK)
-        status = bg_source_select(&whole, &slicer->parts->slice.selection, &slicer->source, err);
-    bg_source_free(&whole);
-    return status;
+    BG_SCOPED(bg_source_free) bg_source whole = {.device = slicer->source.device};
+    BG_TRY(add_part(&whole, slicer->parts, 0, UINT64_MAX, err));
+    return bg_source_select(&whole, &slicer->parts->slice.selection, &slicer->source, err);
 }
 
 static barge_status describe_join(bg_slicer *slicer, barge_error *err)
 {
     bg_schema schema = bg_schema_built(&slicer->schema);
     bg_schema_copy(&slicer->source.fields, &schema);
-    EACH_PART(each, slicer)
-    if (!is_left_out(slicer, each))
-        BG_TRY(add_part(&slicer->source, each, each->slice.selection.row_start,
-                        each->slice.selection.row_stop, err));
+    BG_EACH (each, slicer->parts, slicer->order.num_slices)
+        if (!is_left_out(slicer, each))
+            BG_TRY(add_part(&slicer->source, each, each->slice.selection.row_start,
+                            each->slice.selection.row_stop, err));
     return slicer->source.num_arrays ? BARGE_OK : bg_import_nothing(&slicer->source, err);
 }
 
@@ -180,8 +171,7 @@ static barge_status make_plan(bg_slicer *slicer, barge_error *err)
 static uint64_t keep_rows(bg_slicer *slicer, uint64_t most)
 {
     uint64_t kept = 0;
-    EACH_PART(each, slicer)
-    {
+    BG_EACH (each, slicer->parts, slicer->order.num_slices) {
         barge_selection *rows = &each->slice.selection;
         rows->row_stop = rows->row_start + bg_min(rows->row_stop - rows->row_start, most - kept);
         kept += rows->row_stop - rows->row_start;
@@ -320,8 +310,7 @@ static void advance(bg_slicer *slicer)
         finish(slicer);
         return;
     }
-    EACH_PART(each, slicer)
-    {
+    BG_EACH (each, slicer->parts, slicer->order.num_slices) {
         if (reads == READS_AT_ONCE || !must_be_read(slicer, each))
             continue;
         /* A slicer that has its memory skips the gate. Those inside may be waiting for that very
@@ -337,8 +326,7 @@ static void advance(bg_slicer *slicer)
         work(slicer, run_reads, parts_read);
         return;
     }
-    EACH_PART(each, slicer)
-    {
+    BG_EACH (each, slicer->parts, slicer->order.num_slices) {
         if (each->copy || is_left_out(slicer, each))
             continue;
         each->reading = bg_reading_open(each->slice.table);

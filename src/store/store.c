@@ -45,9 +45,9 @@ barge_status bg_store_create(const bg_store_config *config, bg_store **store, ba
 void bg_store_stop(bg_store *store)
 {
     store->slabs.is_stopping = true;
-    for (size_t i = 0; i < store->num_arenas; i++) {
-        bg_timer_stop(&store->arenas[i].idle_timer);
-        bg_arena_wake(&store->arenas[i]);
+    BG_EACH (arena, store->arenas, store->num_arenas) {
+        bg_timer_stop(&arena->idle_timer);
+        bg_arena_wake(arena);
     }
 }
 

@@ -48,7 +48,7 @@ static void read_next(bg_reader *in, barge_report *report)
         return;
     }
     in->failed |= type > BARGE_VALUE_BOOL;
-    barge_value value = {bg_get_text(in), type, 0, ""};
+    barge_value value = {.key = bg_get_text(in), .type = type, .text = ""};
     if (type == BARGE_VALUE_TEXT)
         value.text = bg_get_text(in);
     else
@@ -61,7 +61,7 @@ barge_status bg_report_parse(bg_bytes bytes, barge_report **report, barge_error 
     barge_report *made = BG_NEW(barge_report);
     made->bytes = bg_duplicate(bytes.data, bytes.size);
     bg_put_space(&made->values, 0); /* so that a row with no values is not NULL */
-    bg_reader in = bg_read((bg_bytes){made->bytes, bytes.size});
+    bg_reader in = bg_read(bg_bytes_at(made->bytes, bytes.size));
     while (in.left && !in.failed)
         read_next(&in, made);
     if (in.failed) {

@@ -15,7 +15,7 @@ static void put_type(bg_writer *page, const char *prefix, const char *key)
 static void put_label(bg_writer *page, const char *opening, const char *label,
                       const barge_value *value)
 {
-    bg_writer escaped = {0};
+    BG_SCOPED(bg_writer_free) bg_writer escaped = {0};
     bg_put_escaped(&escaped, value ? value->text : "");
     bg_put_format(page, "%s%s=\"", opening, label);
     for (size_t i = 0; i < escaped.size; i++) {
@@ -24,7 +24,6 @@ static void put_label(bg_writer *page, const char *opening, const char *label,
         bg_put_u8(page, escaped.data[i]);
     }
     bg_put_u8(page, '"');
-    bg_writer_free(&escaped);
 }
 
 static void put_stats(bg_writer *page, const barge_report *stats)

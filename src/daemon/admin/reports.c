@@ -202,7 +202,7 @@ static barge_status put_description(bg_writer *out, const bg_names *names, const
 barge_status bg_handle_report(const bg_reports *reports, bg_request *request, barge_error *err)
 {
     const bg_names *names = &request->service->names;
-    bg_writer report = {0};
+    BG_SCOPED(bg_writer_free) bg_writer report = {0};
     /* The leases that this client has just let go of must not be counted. */
     bg_session_catch_up(request->from.session);
     if (request->from.type == BG_MESSAGE_LIST)
@@ -211,20 +211,17 @@ barge_status bg_handle_report(const bg_reports *reports, bg_request *request, ba
         BG_TRY(put_description(&report, names, request->args.name, request->args.version, err));
     else
         (request->from.type == BG_MESSAGE_STATS ? put_stats : put_peers)(&report, reports);
-    barge_status status =
-        is_full(&report) ? bg_fail(err, BARGE_NO_SPACE, "the report is too long; ask for one name")
-                         : bg_reply(request->from, &(bg_results){.bytes = bg_written(&report)});
-    bg_writer_free(&report);
-    return status;
+    if (is_full(&report))
+        return bg_fail(err, BARGE_NO_SPACE, "the report is too long; ask for one name");
+    return bg_reply(request->from, &(bg_results){.bytes = bg_written(&report)});
 }
 
 static barge_report *make_report(void (*put)(bg_writer *, const bg_reports *), void *reports)
 {
-    bg_writer bytes = {0};
+    BG_SCOPED(bg_writer_free) bg_writer bytes = {0};
     barge_report *report;
     put(&bytes, reports);
     BG_ASSERT(bg_report_parse(bg_written(&bytes), &report, NULL) == BARGE_OK);
-    bg_writer_free(&bytes);
     return report;
 }
 

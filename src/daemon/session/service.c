@@ -29,17 +29,15 @@ barge_status bg_service_check_node(const bg_service *service, const char *node, 
     if (bg_service_is_self(service, node) || bg_net_find_peer(service->net, node, &info))
         return BARGE_OK;
     size_t count = bg_net_num_peers(service->net);
-    bg_writer known = {0};
+    BG_SCOPED(bg_writer_free) bg_writer known = {0};
     bg_put_format(&known, "%s", count ? "its peers are " : "it has no peers");
     for (size_t i = 0; i < count && i < PEERS_TO_NAME; i++)
         bg_put_format(&known, "%s%s", i ? ", " : "",
                       bg_quote(bg_net_peer_at(service->net, i).name).text);
-    bg_error_set(err, BARGE_PEER_UNAVAILABLE,
-                 "the daemon %s knows no peer named %s: %s%s; add one with `peer NAME=HOST:PORT`",
-                 bg_quote(service->settings.name).text, bg_quote(node).text, known.data,
-                 count > PEERS_TO_NAME ? " and more" : "");
-    bg_writer_free(&known);
-    return BARGE_PEER_UNAVAILABLE;
+    return bg_fail(err, BARGE_PEER_UNAVAILABLE,
+                   "the daemon %s knows no peer named %s: %s%s; add one with `peer NAME=HOST:PORT`",
+                   bg_quote(service->settings.name).text, bg_quote(node).text, known.data,
+                   count > PEERS_TO_NAME ? " and more" : "");
 }
 
 barge_status bg_service_check_nodes(const bg_service *service, bg_text_list nodes, barge_error *err)

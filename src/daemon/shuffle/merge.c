@@ -77,7 +77,7 @@ void bg_merge_start(bg_list *merges, bg_service *service, bg_shuffle_node *node,
                        .is_batch = order->max_bytes};
     bg_list_append(merges, &merge->link);
     bg_manifest empty;
-    bg_slice *slices = bg_alloc(order->num_slices + 1, sizeof *slices);
+    BG_SCOPED(bg_free_at) bg_slice *slices = bg_alloc(order->num_slices + 1, sizeof *slices);
     bg_slicer_order join = {.slices = slices,
                             .num_slices = order->num_slices,
                             .schema = &empty.schema,
@@ -95,15 +95,13 @@ void bg_merge_start(bg_list *merges, bg_service *service, bg_shuffle_node *node,
         join.estimate += bg_min(slice->bytes, slices[i].table->size);
     }
     /* A manifest is parsed in place, so it needs a copy that is aligned. */
-    bg_bytes schema = order->spec->schema;
-    schema.data = bg_duplicate(schema.data, schema.size);
+    bg_bytes schema = bg_duplicate_bytes(order->spec->schema);
     if (parse_schema(schema, &empty, &merge->error) == BARGE_OK &&
         place_result(service, order->device, &join, &merge->error) == BARGE_OK)
         merge->slicer = bg_slicer_start(service->store, &join);
     else
         bg_call_soon(service->loop, &merge->fail, fail);
     free((void *)schema.data);
-    free(slices);
 }
 
 void bg_merges_stop(bg_list *merges)

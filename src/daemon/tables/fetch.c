@@ -87,7 +87,6 @@ static bool project(fetching *fetch, const bg_stored_table *table, bg_writer *pr
     if (!selection->columns || selection->has_rows ||
         bg_manifest_project(&table->manifest, selection, projected, &error) == BARGE_OK)
         return true;
-    bg_writer_free(projected);
     fail(fetch, &error);
     return false;
 }
@@ -106,7 +105,7 @@ static bool can_be_read_out(const fetching *fetch)
 /* The fetch keeps the table until the client confirms, acknowledges or cancels. */
 static void offer_readout(fetching *fetch)
 {
-    bg_writer projected = {0};
+    BG_SCOPED(bg_writer_free) bg_writer projected = {0};
     if (!project(fetch, fetch->table, &projected))
         return;
     bg_delivery delivery = {.version = fetch->version,
@@ -116,14 +115,13 @@ static void offer_readout(fetching *fetch)
                             .must_be_read = true};
     memcpy(delivery.grant.uuid, wanted_device(fetch)->uuid, BG_UUID_SIZE);
     bg_reply(fetch->op.from, &(bg_results){.delivery = delivery});
-    bg_writer_free(&projected);
     fetch->state = DELIVERED;
 }
 
 /* Takes over the pin on `table`, which is the table or a copy of it. */
 static void deliver(fetching *fetch, bg_stored_table *table)
 {
-    bg_writer projected = {0};
+    BG_SCOPED(bg_writer_free) bg_writer projected = {0};
     if (!project(fetch, table, &projected)) {
         bg_stored_unpin(table);
         return;
@@ -138,7 +136,6 @@ static void deliver(fetching *fetch, bg_stored_table *table)
                                  .is_private = table->references == own_references,
                                  .is_inline = is_taken,
                                  .manifest = bg_written(&projected)});
-    bg_writer_free(&projected);
     fetch->state = DELIVERED;
     if (!fetch->claimed)
         free_fetch(fetch);

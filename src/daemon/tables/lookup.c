@@ -44,7 +44,7 @@ static void timed_out(bg_timer *timer)
 {
     bg_lookup *lookup = BG_CONTAINER(timer, bg_lookup, timer);
     const bg_fetch_request *request = lookup->request;
-    bg_writer wanted = {0};
+    BG_SCOPED(bg_writer_free) bg_writer wanted = {0};
     if (request->mode == BG_FETCH_GET && request->version)
         bg_put_format(&wanted, "version %" PRIu64 " of", request->version);
     else
@@ -53,7 +53,6 @@ static void timed_out(bg_timer *timer)
     bg_error_set(&error, BARGE_TIMEOUT, "no %s %s came to %s within %.3g s", wanted.data,
                  bg_quote(request->name).text, bg_quote(lookup->service->settings.name).text,
                  (double)request->timeout / BG_SECOND);
-    bg_writer_free(&wanted);
     finish(lookup, NULL, &error);
 }
 

@@ -31,7 +31,7 @@ static void grant(bg_op *op, const bg_reserved *blocks, size_t count)
     bool can_lease = to.session != NULL;
     for (size_t i = 0; can_lease && i < count; i++)
         can_lease = !bg_session_uses_id(to.session, to.id + i);
-    bg_writer grants = {0};
+    BG_SCOPED(bg_writer_free) bg_writer grants = {0};
     for (size_t i = 0; i < count; i++) {
         bg_grant granted = bg_grant_for(blocks[i].table);
         bg_put_grant(&grants, &granted);
@@ -45,7 +45,6 @@ static void grant(bg_op *op, const bg_reserved *blocks, size_t count)
     else
         bg_refuse(
             to, &(barge_error){.status = BARGE_INVALID_INPUT, .message = "a lease's id is in use"});
-    bg_writer_free(&grants);
 }
 
 typedef struct reserving {

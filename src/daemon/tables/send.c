@@ -38,10 +38,6 @@ struct bg_send {
     destination destinations[];
 };
 
-#define EACH_DESTINATION(to, send) \
-    for (destination * (to) = (destination *)(send)->destinations; \
-         (to) < (send)->destinations + (send)->num_destinations; (to)++)
-
 /* A destination that is named twice gets the table once. With none, it stays on this node. */
 static void add_destinations(bg_send *send, bg_reader names, uint32_t count)
 {
@@ -87,9 +83,9 @@ const char *bg_send_name(const bg_send *send)
 
 const char *bg_send_peer(const bg_send *send)
 {
-    EACH_DESTINATION(to, send)
-    if (to->peer)
-        return to->peer;
+    BG_EACH (to, send->destinations, send->num_destinations)
+        if (to->peer)
+            return to->peer;
     return NULL;
 }
 
@@ -97,9 +93,9 @@ static void destroy(bg_send *send)
 {
     bg_op_end(&send->ticket);
     bg_timer_stop(&send->expiry);
-    EACH_DESTINATION(to, send)
-    if (to->peer && to->state != UNSENT)
-        bg_table_transfer_release(&to->sent);
+    BG_EACH (to, send->destinations, send->num_destinations)
+        if (to->peer && to->state != UNSENT)
+            bg_table_transfer_release(&to->sent);
     if (send->table)
         bg_stored_end_outbound(send->table);
     bg_stored_release(send->table);
@@ -197,16 +193,17 @@ static void start_transfer(destination *to)
 static void start_try(bg_send *send)
 {
     bg_service *service = send->service;
-    EACH_DESTINATION(to, send)
-    if (to->peer && to->state != DELIVERED)
-        start_transfer(to);
+    BG_EACH (to, send->destinations, send->num_destinations)
+        if (to->peer && to->state != DELIVERED)
+            start_transfer(to);
     /* This node comes last. A receiver here then sees that the transfers share the table, and does
      * not write to it while they read. */
-    EACH_DESTINATION(to, send)
-    if (!to->peer && to->state != DELIVERED)
-        note_delivery(
-            to, bg_publish(&service->names, &send->label, send->table, service->settings.name, 0),
-            "local");
+    BG_EACH (to, send->destinations, send->num_destinations)
+        if (!to->peer && to->state != DELIVERED)
+            note_delivery(
+                to,
+                bg_publish(&service->names, &send->label, send->table, service->settings.name, 0),
+                "local");
     if (!send->num_under_way)
         end_try(send);
 }
@@ -279,9 +276,9 @@ barge_status bg_handle_ticket_cancel(bg_request *request)
         destroy(send);
     } else if (send) {
         send->state = CANCELLED;
-        EACH_DESTINATION(to, send)
-        if (to->state == UNDER_WAY)
-            bg_transfer_cancel(&to->sent.transfer);
+        BG_EACH (to, send->destinations, send->num_destinations)
+            if (to->state == UNDER_WAY)
+                bg_transfer_cancel(&to->sent.transfer);
     }
     return bg_reply(request->from, NULL);
 }

@@ -220,3 +220,25 @@ def test_a_remote_get_asks_the_next_life_of_its_peer(site, end):
         b.start()
         b.connect().send(numbered(1), "t")
         assert number_of(got.result()) == 1
+
+
+FIRST_CALLS = {
+    "stats": lambda client: client.stats(),
+    "list": lambda client: client.list(),
+    "get": lambda client: client.get("t"),
+    "recv": lambda client: client.recv("t"),
+    "send": lambda client: client.send(numbered(2, KIB), "t").wait(),
+    "large send": lambda client: client.send(numbered(3), "t", to="b").wait(),
+    "shuffle": lambda client: client.shuffle("s", numbered(0, 8), partitions=1, maps=1),
+}
+
+
+def test_the_first_call_of_a_client_that_was_idle_through_a_restart_works(site):
+    a, _ = site.linked(2)
+    clients = {name: a.connect() for name in FIRST_CALLS}
+    ticket = clients["stats"].send(numbered(1), "t")
+    a.restart()
+    for name, call in FIRST_CALLS.items():
+        call(clients[name])
+    assert ticket.wait().version == 1, "the news that the old daemon left unread still counts"
+    assert take_all(a.connect(), "t") == [2]
