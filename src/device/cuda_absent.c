@@ -1,4 +1,5 @@
 /* What a build without the CUDA Toolkit answers. */
+#include "device/device.h"
 #include "device/ops.h"
 
 #ifndef BG_WITH_CUDA

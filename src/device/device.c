@@ -1,12 +1,11 @@
 /* Naming and finding devices, and the calls that only pass through to one. */
-#include "base/checked.h"
+#include "device/device.h"
+
 #include "base/text.h"
 #include "device/ops.h"
 
 #include <stdio.h>
 #include <string.h>
-
-#define STAGING_SIZE (8 * BG_MIB)
 
 static bool parse_ordinal(const char *text, const char *prefix, int32_t *ordinal)
 {
@@ -137,53 +136,4 @@ barge_status bg_event_wait(bg_device *device, void *sync_event, barge_error *err
     if (!sync_event || !device->ops->event_wait)
         return BARGE_OK;
     return device->ops->event_wait(device, sync_event, err);
-}
-
-void *bg_kernel_address(const bg_device *device, const void *pointer)
-{
-    if (!pointer || !device->ops->kernel_address)
-        return (void *)pointer;
-    return device->ops->kernel_address(device, pointer);
-}
-
-/* Exactly one end is the host, or both are GPUs, or both are test devices. */
-static barge_status copy_directly(bg_device *to_device, void *to, bg_device *from_device,
-                                  const void *from, uint64_t size, barge_error *err)
-{
-    BG_SCOPED(bg_queue_release_at) bg_queue *queue = NULL;
-    BG_TRY(bg_queue_acquire(bg_is_host(to_device) ? from_device : to_device, &queue, err));
-    if (bg_is_host(from_device))
-        bg_queue_upload(queue, to, from, size);
-    else if (bg_is_host(to_device))
-        bg_queue_download(queue, to, from, size);
-    else
-        bg_queue_copy(queue, to, from_device, from, size);
-    return bg_queue_finish(queue, err);
-}
-
-static barge_status copy_through_host(bg_device *to_device, uint8_t *to, bg_device *from_device,
-                                      const uint8_t *from, uint64_t size, barge_error *err)
-{
-    BG_SCOPED(bg_pooled_free_at) bg_pooled *staging = NULL;
-    BG_TRY(bg_pooled_create(bg_host(), bg_min(size, STAGING_SIZE), 1, &staging, err));
-    for (uint64_t done = 0; done < size; done += STAGING_SIZE) {
-        uint64_t step = bg_min(size - done, STAGING_SIZE);
-        BG_TRY(copy_directly(bg_host(), staging->data, from_device, from + done, step, err));
-        BG_TRY(copy_directly(to_device, to + done, bg_host(), staging->data, step, err));
-    }
-    return BARGE_OK;
-}
-
-barge_status bg_copy(bg_device *to_device, void *to, bg_device *from_device, const void *from,
-                     uint64_t size, barge_error *err)
-{
-    if (size == 0)
-        return BARGE_OK;
-    if (bg_is_host(to_device) && bg_is_host(from_device)) {
-        memcpy(to, from, size);
-        return BARGE_OK;
-    }
-    if (bg_is_host(to_device) || bg_is_host(from_device) || to_device->ops == from_device->ops)
-        return copy_directly(to_device, to, from_device, from, size, err);
-    return copy_through_host(to_device, to, from_device, from, size, err);
 }

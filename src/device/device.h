@@ -4,22 +4,7 @@
 #ifndef BG_DEVICE_DEVICE_H
 #define BG_DEVICE_DEVICE_H
 
-#include "base/status.h"
-
-#include <barge/device.h>
-
-#define BG_UUID_SIZE 16
-
-/* One for each device, which lasts as long as the process, so pointers to it can be compared. */
-typedef struct bg_device {
-    const struct bg_device_ops *ops;
-    barge_device id;
-    uint8_t uuid[BG_UUID_SIZE]; /* the same in every process; all zeros for the host */
-    char model[96];
-    uint64_t total_memory;
-} bg_device;
-
-#define BG_TEST_DEVICES 2
+#include "device/types.h"
 
 bg_device *bg_host(void);
 
@@ -58,8 +43,6 @@ typedef struct bg_pooled {
     bg_device *device;
     uint8_t *data;
 } bg_pooled;
-
-typedef enum bg_memory_kind { BG_DEVICE_MEMORY, BG_PINNED_MEMORY, BG_MEMORY_KINDS } bg_memory_kind;
 
 /* As bg_pool_alloc or bg_pinned_alloc. The caller frees or releases the block. */
 barge_status bg_pooled_alloc(bg_device *device, bg_memory_kind kind, uint64_t size,

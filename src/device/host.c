@@ -1,6 +1,7 @@
 /* Host memory as a device. Its work runs at once, on the calling thread. */
 #include "base/checked.h"
 #include "device/ops.h"
+#include "device/share.h"
 
 #include <pthread.h>
 #include <string.h>

@@ -1,5 +1,6 @@
 /* bg_device_when_idle. Each device has a thread of its own, so a busy one holds up no other. One
  * wait serves every request that came before it began. */
+#include "device/device.h"
 #include "device/ops.h"
 
 #include <pthread.h>

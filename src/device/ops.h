@@ -3,8 +3,7 @@
 #define BG_DEVICE_OPS_H
 
 #include "base/list.h"
-#include "device/queue.h"
-#include "device/share.h"
+#include "device/types.h"
 
 /* More than any device has, and small enough that rounding it up cannot overflow. */
 #define BG_MAX_ALLOCATION (INT64_MAX / 4)

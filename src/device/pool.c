@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/map.h"
 #include "base/text.h"
+#include "device/device.h"
 #include "device/ops.h"
 
 #include <inttypes.h>

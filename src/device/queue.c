@@ -1,10 +1,15 @@
+#include "device/queue.h"
+
 #include "base/checked.h"
 #include "device/ops.h"
+
+#include <string.h>
 
 #define SCRATCH_ALIGNMENT 16
 /* A block for staging has this much to spare, so that small tables share it. */
 #define STAGING_SLACK (16 * BG_KIB)
 #define MAX_BLOCK_THREADS 1024
+#define HOST_COPY_STEP (8 * BG_MIB)
 
 /* Scratch of one kind. Small requests share a block that the queue keeps, so that they cost no
  * allocation however low the pool's limit is. */
@@ -231,4 +236,53 @@ uint32_t bg_queue_multiprocessors(const bg_queue *queue)
 uint32_t bg_queue_max_shared_bytes(const bg_queue *queue)
 {
     return queue->backend.max_shared_bytes;
+}
+
+void *bg_kernel_address(const bg_device *device, const void *pointer)
+{
+    if (!pointer || !device->ops->kernel_address)
+        return (void *)pointer;
+    return device->ops->kernel_address(device, pointer);
+}
+
+/* Exactly one end is the host, or both are GPUs, or both are test devices. */
+static barge_status copy_directly(bg_device *to_device, void *to, bg_device *from_device,
+                                  const void *from, uint64_t size, barge_error *err)
+{
+    BG_SCOPED(bg_queue_release_at) bg_queue *queue = NULL;
+    BG_TRY(bg_queue_acquire(bg_is_host(to_device) ? from_device : to_device, &queue, err));
+    if (bg_is_host(from_device))
+        bg_queue_upload(queue, to, from, size);
+    else if (bg_is_host(to_device))
+        bg_queue_download(queue, to, from, size);
+    else
+        bg_queue_copy(queue, to, from_device, from, size);
+    return bg_queue_finish(queue, err);
+}
+
+static barge_status copy_through_host(bg_device *to_device, uint8_t *to, bg_device *from_device,
+                                      const uint8_t *from, uint64_t size, barge_error *err)
+{
+    BG_SCOPED(bg_pooled_free_at) bg_pooled *staging = NULL;
+    BG_TRY(bg_pooled_create(bg_host(), bg_min(size, HOST_COPY_STEP), 1, &staging, err));
+    for (uint64_t done = 0; done < size; done += HOST_COPY_STEP) {
+        uint64_t step = bg_min(size - done, HOST_COPY_STEP);
+        BG_TRY(copy_directly(bg_host(), staging->data, from_device, from + done, step, err));
+        BG_TRY(copy_directly(to_device, to + done, bg_host(), staging->data, step, err));
+    }
+    return BARGE_OK;
+}
+
+barge_status bg_copy(bg_device *to_device, void *to, bg_device *from_device, const void *from,
+                     uint64_t size, barge_error *err)
+{
+    if (size == 0)
+        return BARGE_OK;
+    if (bg_is_host(to_device) && bg_is_host(from_device)) {
+        memcpy(to, from, size);
+        return BARGE_OK;
+    }
+    if (bg_is_host(to_device) || bg_is_host(from_device) || to_device->ops == from_device->ops)
+        return copy_directly(to_device, to, from_device, from, size, err);
+    return copy_through_host(to_device, to, from_device, from, size, err);
 }

@@ -53,22 +53,6 @@ void bg_queue_fill(bg_queue *queue, void *to, uint8_t byte, uint64_t size);
 void bg_queue_copy(bg_queue *queue, void *to, bg_device *from_device, const void *from,
                    uint64_t size);
 
-/* A kernel has two bodies that give the same bytes. It is static, and belongs to the folder that
- * launches it. */
-typedef struct bg_kernel {
-    /* An `extern "C" __global__` function in kernels/, which takes the parameter struct. */
-    const char *name;
-    /* Does the work of the whole grid, for the host and the test device. */
-    void (*run_on_host)(const void *parameters);
-} bg_kernel;
-
-typedef struct bg_grid {
-    uint32_t blocks, threads;
-    uint32_t shared_bytes; /* dynamic shared memory of a block; may exceed 48 KiB */
-} bg_grid;
-
-#define BG_MAX_KERNEL_PARAMETERS 4096
-
 /* Copies `parameters`. A grid of no blocks does nothing. */
 void bg_queue_launch(bg_queue *queue, const bg_kernel *kernel, bg_grid grid, const void *parameters,
                      size_t size);

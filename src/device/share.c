@@ -1,3 +1,5 @@
+#include "device/share.h"
+
 #include "base/checked.h"
 #include "base/text.h"
 #include "device/ops.h"

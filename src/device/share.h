@@ -4,29 +4,6 @@
 
 #include "device/device.h"
 
-/* The numbers travel on the local socket. */
-typedef enum bg_sharing {
-    BG_SHARE_DESCRIPTOR = 0, /* a sealed memfd, or CUDA VMM; can be mapped read-only */
-    BG_SHARE_IPC = 1, /* cudaMalloc memory; always writable. The test device mimics it */
-} bg_sharing;
-
-#define BG_IPC_HANDLE_SIZE 64
-
-/* What another process needs in order to map an allocation. */
-typedef struct bg_share {
-    bg_sharing sharing;
-    int fd; /* passed beside the rest, or -1. Only CUDA IPC has none */
-    uint64_t size;
-    uint8_t handle[BG_IPC_HANDLE_SIZE];
-} bg_share;
-
-typedef struct bg_mapping {
-    bg_device *device;
-    uint8_t *base;
-    uint64_t size;
-    bg_sharing sharing;
-} bg_mapping;
-
 /* Every slab's size is a multiple of this. */
 #define BG_SLAB_STEP ((uint64_t)2 << 20)
 

@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "device/ops.h"
+#include "device/share.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

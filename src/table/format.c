@@ -149,27 +149,3 @@ bool bg_format_parse(const char *format, bg_layout *layout, uint64_t *width)
         *width = decimal_width(parameters);
     return *format != 'd' || *width != 0;
 }
-
-const char *bg_field_format_at_width(const bg_schema *schema, uint32_t field, uint64_t width)
-{
-    static const char *const signed_formats[9] = {[1] = "c", [2] = "s", [4] = "i", [8] = "l"};
-    static const char *const unsigned_formats[9] = {[1] = "C", [2] = "S", [4] = "I", [8] = "L"};
-    const bg_field *record = &schema->fields[field];
-    const char *format = bg_field_format(schema, field);
-    if (width > 8)
-        return NULL;
-    if (record->layout == BG_LAYOUT_DICTIONARY)
-        return bg_format_is_signed(format) ? signed_formats[width] : unsigned_formats[width];
-    if (bg_field_is_run_ends(schema, field))
-        return width > 1 ? signed_formats[width] : NULL;
-    if (width != 4 && width != 8)
-        return NULL;
-    bool large = width == 8;
-    if (record->layout == BG_LAYOUT_BYTES)
-        return strpbrk(format, "uU") ? (large ? "U" : "u") : (large ? "Z" : "z");
-    if (record->layout == BG_LAYOUT_LIST && format[1] != 'm')
-        return large ? "+L" : "+l";
-    if (record->layout == BG_LAYOUT_LIST_VIEW)
-        return large ? "+vL" : "+vl";
-    return NULL;
-}

@@ -4,29 +4,11 @@
 
 #include "base/bytes.h"
 #include "base/map.h"
-#include "base/text.h"
+#include "table/format.h"
 
 #define BG_MAX_DEPTH 64
 #define BG_MAX_COLUMNS 100000
 #define BG_MAX_MANIFEST ((size_t)64 << 20)
-
-/* How a type lies in memory, with its buffers in order. Slot 0 is always validity, which the
- * layouts marked "-" leave empty. The numbers are stored in manifests. */
-typedef enum bg_layout {
-    BG_LAYOUT_NULL = 0, /* - */
-    BG_LAYOUT_BITS = 1, /* validity, bits */
-    BG_LAYOUT_FIXED = 2, /* validity, values of `width` bytes */
-    BG_LAYOUT_BYTES = 3, /* validity, offsets of `width` bytes, bytes */
-    BG_LAYOUT_VIEW = 4, /* validity, 16-byte views, any number of data buffers */
-    BG_LAYOUT_LIST = 5, /* validity, offsets of `width` bytes; one child. Maps too */
-    BG_LAYOUT_LIST_VIEW = 6, /* validity, offsets and sizes of `width` bytes; one child */
-    BG_LAYOUT_FIXED_LIST = 7, /* validity; one child with `width` items a row */
-    BG_LAYOUT_STRUCT = 8, /* validity */
-    BG_LAYOUT_SPARSE_UNION = 9, /* -, type ids */
-    BG_LAYOUT_DENSE_UNION = 10, /* -, type ids, 4-byte offsets */
-    BG_LAYOUT_RUN_END = 11, /* -; two children: run ends, values */
-    BG_LAYOUT_DICTIONARY = 12, /* validity, indices of `width` bytes; one child: the values */
-} bg_layout;
 
 /* The low three flags are Arrow's own. */
 enum {
@@ -88,6 +70,10 @@ static inline bool bg_field_is_run_ends(const bg_schema *schema, uint32_t field)
     return field && schema->fields[field - 1].layout == BG_LAYOUT_RUN_END;
 }
 
+/* The static format that `field` has with offsets, indices or run ends of `width` bytes. NULL if it
+ * has no such form. */
+const char *bg_field_format_at_width(const bg_schema *schema, uint32_t field, uint64_t width);
+
 /* Looks up one metadata key; `value` borrows from the schema. */
 bool bg_field_metadata_find(const bg_schema *schema, uint32_t field, const char *key,
                             bg_bytes *value);
@@ -98,8 +84,6 @@ bool bg_field_metadata_is(const bg_schema *schema, uint32_t field, const char *k
 /* For messages: the quoted path, as in "trip.stops.item", and the type, as in list<int32>. */
 bg_short_text bg_field_path(const bg_schema *schema, uint32_t field);
 bg_short_text bg_field_type_text(const bg_schema *schema, uint32_t field);
-/* Appends the name of an Arrow format, unescaped and without children. */
-void bg_put_type_name(bg_writer *out, const char *format);
 
 /* Fails with BARGE_INVALID_INPUT and "column PATH: CAUSE". */
 barge_status bg_fail_column(barge_error *err, const bg_schema *schema, uint32_t field,

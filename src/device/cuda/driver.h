@@ -3,6 +3,7 @@
 #ifndef BG_DEVICE_CUDA_DRIVER_H
 #define BG_DEVICE_CUDA_DRIVER_H
 
+#include "device/device.h"
 #include "device/ops.h"
 
 #include <cuda.h>

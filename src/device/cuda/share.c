@@ -1,5 +1,6 @@
 /* GPU memory that crosses processes: VMM allocations by descriptor, and cuMemAlloc's by IPC handle.
  * The static functions run with the device's context current. */
+#include "device/share.h"
 #include "base/checked.h"
 #include "device/cuda/driver.h"
 

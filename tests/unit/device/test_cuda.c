@@ -5,6 +5,7 @@
 
 #ifdef BG_WITH_CUDA
 #include "device/cuda/driver.h"
+#include "device/queue.h"
 
 #include <dlfcn.h>
 #include <semaphore.h>
