@@ -64,7 +64,8 @@ def set_fault(node: Daemon, kind: str, number: int) -> None:
 
 def pair(site: Site, client: Client, path: str, **variables: str) -> tuple[Daemon, Daemon]:
     """A sender and a receiver whose GPU tables take `path`. Each stores two tables."""
-    settings = {"gpu_sharing": "ipc"}
+    # Releasing an idle slab would meet a fatal error too, and hide a transfer that had missed it.
+    settings = {"gpu_sharing": "ipc", "idle_release": "600s"}
     if path == STAGED:
         settings["ucx_transports"] = "tcp"
     for name in "ab":
