@@ -303,6 +303,16 @@ def test_the_daemon_packs_a_gpu_slice_and_the_nic_reads_it(site: Site) -> None:
 
 
 @simulated
+def test_a_channel_with_a_cuda_context_pins_no_host_slab_through_cuda(site: Site) -> None:
+    transports = "rc_verbs,ud_verbs,cuda_ipc,cuda_copy"
+    variables = on_simulator(site, "")
+    a, b = pair(site, variables=variables, gpu_sharing="ipc", ucx_transports=transports)
+    assert cross(a, b, 1, MIB, "cuda:0") == "cuda_ipc"
+    assert cross(a, b, 2, 16 * MIB) == "rc_verbs"
+    assert "host_register" not in (site.folder / "trace").read_text()
+
+
+@simulated
 def test_a_nic_that_fails_in_mid_transfer_damages_no_table(site: Site) -> None:
     variables = on_simulator(site, "works")
     settings = {"gpu_sharing": "vmm", "require_gpu_direct": "yes", "retry_window": "1s"}
