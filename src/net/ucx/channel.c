@@ -1,6 +1,7 @@
-#include "net/ucx/channel_thread.h"
+#include "net/ucx/channel.h"
 
 #include "base/paths.h"
+#include "net/ucx/channel_thread.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>

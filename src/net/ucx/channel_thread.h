@@ -2,7 +2,7 @@
 #ifndef BG_NET_UCX_CHANNEL_THREAD_H
 #define BG_NET_UCX_CHANNEL_THREAD_H
 
-#include "net/ucx/channel.h"
+#include "net/ucx/channel_types.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
