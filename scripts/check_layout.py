@@ -1,10 +1,9 @@
 """Checks that includes point down the list of folders, that they form no cycle, and that no folder
 holds too many modules. A module is a source file together with the header of the same name."""
 
-import graphlib
 import re
 import sys
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -43,15 +42,32 @@ def upward_includes(root: Path) -> Iterator[str]:
             yield f"{path} includes {header}, which is above it"
 
 
+def shortest_way(needs: dict[Path, set[Path]], start: Path, goal: Path) -> list[Path]:
+    """The modules from `start` to `goal`, or none if no includes lead there."""
+    ways, seen = deque([[start]]), {start}
+    while ways:
+        way = ways.popleft()
+        if way[-1] == goal:
+            return way
+        further = needs.get(way[-1], set()) - seen
+        seen |= further
+        ways.extend([*way, module] for module in sorted(further))
+    return []
+
+
 def cycles(root: Path) -> Iterator[str]:
+    """For every include that is part of a cycle, the shortest cycle through it."""
     needs = defaultdict(set)
     for path, header in includes(root):
         if path.with_suffix("") != header.with_suffix(""):
             needs[path.with_suffix("")].add(header.with_suffix(""))
-    try:
-        graphlib.TopologicalSorter(needs).prepare()
-    except graphlib.CycleError as error:
-        yield "these include each other: " + " -> ".join(map(str, reversed(error.args[1])))
+    found = set()
+    for module, needed in needs.items():
+        for way in filter(None, (shortest_way(needs, other, module) for other in needed)):
+            first = way.index(min(way))
+            found.add((*way[first:], *way[: first + 1]))
+    for cycle in sorted(found):
+        yield "these include each other: " + " -> ".join(map(str, cycle))
 
 
 def crowded_folders(root: Path) -> Iterator[str]:

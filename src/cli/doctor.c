@@ -8,7 +8,7 @@
 #include "net/link/key.h"
 #include "net/ucx/devices.h"
 #include "net/ucx/probe.h"
-#include "settings/settings.h"
+#include "settings/load.h"
 
 #include <dlfcn.h>
 #include <libgen.h>

@@ -4,6 +4,7 @@
 #include "daemon/dispatch.h"
 #include "store/saved.h"
 #include "store/spill.h"
+#include "settings/load.h"
 
 #include <unistd.h>
 

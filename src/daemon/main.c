@@ -3,6 +3,7 @@
 #include "daemon/daemon.h"
 #include "daemon/supervisor.h"
 #include "net/ucx/ucx.h"
+#include "settings/load.h"
 
 #include <errno.h>
 #include <signal.h>

@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "net/ucx/probe.h"
+#include "settings/load.h"
 
 #include <stdio.h>
 

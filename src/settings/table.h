@@ -53,9 +53,6 @@ void bg_setting_clear(const bg_setting *setting, bg_settings *settings);
 /* Cuts the blanks (see bg_blank_span) from both ends of `text`, in place. */
 char *bg_trim(char *text);
 
-/* Fills `settings` with each fallback. The caller frees it with bg_settings_free. */
-void bg_settings_init(bg_settings *settings);
-
 /* Lays a file's content over `settings`. `path` is for messages and relative paths. */
 barge_status bg_settings_parse(bg_bytes content, const char *path, bg_settings *settings,
                                barge_error *err);

@@ -8,6 +8,7 @@
 #include "pack/plan.h"
 #include "wire/report.h"
 #include "wire/source.h"
+#include "settings/load.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "settings/table.h"
+#include "settings/load.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

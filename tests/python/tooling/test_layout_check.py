@@ -42,6 +42,17 @@ def test_a_cycle_through_a_source_file_is_named(tmp_path: Path) -> None:
     assert set(modules.split(" -> ")) == {"src/pack/piece", "src/pack/plan"}
 
 
+def test_every_cycle_is_named_once(tmp_path: Path) -> None:
+    needs = {"a": "b", "b": "ac", "c": "a", "x": "y", "y": "x", "z": "ax"}
+    files = {
+        f"src/store/{name}.h": "".join(f'#include "{other}.h"\n' for other in others)
+        for name, others in needs.items()
+    }
+    faults = [fault.replace("src/store/", "") for fault in check(tmp_path, files, status=1)]
+    cycles = ["a -> b -> a", "a -> b -> c -> a", "x -> y -> x"]
+    assert faults == [f"these include each other: {cycle}" for cycle in cycles]
+
+
 def test_a_folder_that_has_no_place_in_the_list_is_named(tmp_path: Path) -> None:
     faults = check(tmp_path, {"src/misc/odds.c": ""}, status=1)
     assert faults == ["src/misc is not in the list of folders"]

@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/units.h"
 #include "settings/table.h"
+#include "settings/load.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,10 +1,11 @@
 /* Lays the file, the environment and the flags over the defaults. */
-#include "settings/table.h"
+#include "settings/load.h"
 
 #include "base/checked.h"
 #include "base/checksum.h"
 #include "base/memory.h"
 #include "base/paths.h"
+#include "settings/table.h"
 
 #include <inttypes.h>
 #include <libgen.h>
