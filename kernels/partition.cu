@@ -9,12 +9,12 @@ BG_PART_KERNEL(bg_partition_hash)
 
 BG_PART_KERNEL(bg_partition_count)
 {
-    count_stripe<false>(job);
+    count_stripe<WALKS>(job);
 }
 
 BG_PART_KERNEL(bg_partition_count_flat)
 {
-    count_stripe<true>(job);
+    count_stripe<FLAT>(job);
 }
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): `index` is a name */

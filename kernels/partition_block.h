@@ -10,6 +10,10 @@
     extern "C" __global__ void __launch_bounds__(BG_PART_THREADS, 2) \
         name(const __grid_constant__ bg_part_job job)
 
+/* What a build of a kernel can do; see bg_part_variant. Each can do all that those before it can.
+ */
+enum reach { FLAT, LEAVES, WALKS };
+
 /* The partition of a row that is past its tile's end. */
 constexpr uint32_t NO_PARTITION = UINT32_MAX;
 constexpr uint32_t PER_THREAD = BG_PART_ROWS_PER_THREAD;
@@ -50,20 +54,38 @@ static __noinline__ __device__ uint32_t hash_row(const bg_part_job *job,
     return hash;
 }
 
-static __noinline__ __device__ uint32_t partition_of_row(const bg_part_job *job,
-                                                         const bg_part_array *arrays,
-                                                         uint64_t in_chunk, uint64_t in_table)
+template <reach REACH>
+static __forceinline__ __device__ uint32_t partition_of_row(const bg_part_job &job,
+                                                            const bg_part_tile &tile, uint32_t row)
 {
-    if (job->rule == BG_BY_IDS)
-        return bg_partition_of_id(job, in_table);
-    return bg_partition_of_hash(job->modulus, hash_row(job, arrays, in_chunk));
+    if (job.rule == BG_BY_IDS)
+        return bg_partition_of_id(&job, tile.start + row);
+    if constexpr (REACH == WALKS)
+        return bg_partition_of_hash(job.modulus, hash_row(&job, tile.arrays, tile.in_chunk + row));
+    uint32_t hash = BG_SPARK_SEED;
+#pragma unroll 1
+    for (uint32_t key = 0; key < job.num_keys; key++)
+        hash = bg_hash_leaf_key(&job, tile.arrays, key, tile.in_chunk + row, hash);
+    return bg_partition_of_hash(job.modulus, hash);
 }
 
-static __noinline__ __device__ bg_part_size measure_row(const bg_part_job *job,
-                                                        const bg_part_array *arrays,
-                                                        const bg_part_task *task, uint64_t row)
+static __noinline__ __device__ bg_part_size measure_any_row(const bg_part_job *job,
+                                                            const bg_part_array *arrays,
+                                                            const bg_part_task *task, uint64_t row)
 {
     return bg_part_measure_row(job, arrays, task, row);
+}
+
+template <reach REACH>
+static __forceinline__ __device__ bg_part_size measure_row(const bg_part_job *job,
+                                                           const bg_part_array *arrays,
+                                                           const bg_part_task *task, uint64_t row)
+{
+    if constexpr (REACH == WALKS)
+        return measure_any_row(job, arrays, task, row);
+    return bg_part_size{1, bg_part_add(job, 0,
+                                       bg_part_string_payload(job, arrays, task,
+                                                              bg_part_item_of(arrays, task, row)))};
 }
 
 /* Calls `use(step, load(step))` for each of a thread's steps. The loads go in batches, each of
@@ -182,10 +204,26 @@ template <class Offset> struct flat_strings {
     }
 };
 
-template <bool IS_FLAT>
+/* Takes a row at a time. The ids wait in shared memory, which leaves the registers to the hash. */
+template <reach REACH>
+static __forceinline__ __device__ void
+find_one_by_one(const bg_part_job &job, const bg_part_tile &tile, thread_rows rows,
+                uint32_t *waiting, uint32_t (&ids)[PER_THREAD])
+{
+    __syncthreads();
+#pragma unroll 1
+    for (uint32_t i = 0; rows.has(i); i++)
+        waiting[rows[i]] = partition_of_row<REACH>(job, tile, rows[i]);
+#pragma unroll
+    for (uint32_t i = 0; i < PER_THREAD; i++)
+        ids[i] = rows.has(i) ? waiting[rows[i]] : 0;
+}
+
+/* May overwrite `spare`, which is shared memory with an entry for each row of the tile. */
+template <reach REACH>
 static __forceinline__ __device__ void find_partitions(const bg_part_job &job,
                                                        const bg_part_tile &tile, thread_rows rows,
-                                                       uint32_t (&ids)[PER_THREAD])
+                                                       uint32_t *spare, uint32_t (&ids)[PER_THREAD])
 {
     if (job.rule == BG_BY_SPLITS) {
 #pragma unroll
@@ -205,10 +243,9 @@ static __forceinline__ __device__ void find_partitions(const bg_part_job &job,
     } else if (job.rule == BG_BY_IDS || !try_integer_key(job, tile, rows, ids)) {
 #pragma unroll
         for (uint32_t i = 0; i < PER_THREAD; i++)
-            ids[i] = !IS_FLAT && rows.has(i)
-                         ? partition_of_row(&job, tile.arrays, tile.in_chunk + rows[i],
-                                            tile.start + rows[i])
-                         : 0;
+            ids[i] = 0;
+        if constexpr (REACH != FLAT)
+            find_one_by_one<REACH>(job, tile, rows, spare, ids);
     }
 #pragma unroll
     for (uint32_t i = 0; i < PER_THREAD; i++)

@@ -135,19 +135,31 @@ BG_HD void bg_part_copy_bits(uint8_t *to, uint64_t at, const uint8_t *from, bg_p
     }
 }
 
+BG_HD bool bg_part_copies_strings(const bg_part_task *task)
+{
+    return task->action == BG_COPY_BYTES || task->action == BG_COPY_VIEWS;
+}
+
+/* bg_part_payload for a task that copies strings. */
+BG_HD bg_part_range bg_part_string_payload(const bg_part_job *job, const bg_part_array *arrays,
+                                           const bg_part_task *task, bg_part_range items)
+{
+    const bg_part_array *array = &arrays[task->field];
+    if (task->action == BG_COPY_BYTES)
+        return bg_part_string_range(job, array, task->field, job->fields[task->field].width, items);
+    uint64_t size = bg_part_view(job, array, task->field, items.lo).size;
+    bg_part_range bytes = {0, size > BG_PART_INLINE_VIEW ? size : 0};
+    return bytes;
+}
+
 /* The payload of some items, as a range of its source. Views, list views and unions have no such
  * range for more than one item. */
 BG_HD bg_part_range bg_part_payload(const bg_part_job *job, const bg_part_array *arrays,
                                     const bg_part_task *task, bg_part_range items)
 {
-    const bg_part_array *array = &arrays[task->field];
-    if (task->action == BG_COPY_BYTES)
-        return bg_part_string_range(job, array, task->field, job->fields[task->field].width, items);
-    if (task->action != BG_COPY_VIEWS)
-        return bg_part_descend(job, arrays, task->field, task->child, items);
-    uint64_t size = bg_part_view(job, array, task->field, items.lo).size;
-    bg_part_range bytes = {0, size > BG_PART_INLINE_VIEW ? size : 0};
-    return bytes;
+    return bg_part_copies_strings(task)
+               ? bg_part_string_payload(job, arrays, task, items)
+               : bg_part_descend(job, arrays, task->field, task->child, items);
 }
 
 BG_HD bool bg_part_goes_by_item(const bg_part_task *task)

@@ -45,6 +45,7 @@ struct tally {
 };
 
 /* `ids` has the partition of each row of the tile, from the thread that now reads it. */
+template <reach REACH>
 static __device__ void count_task(const bg_part_job &job, const bg_part_tile &tile,
                                   const bg_part_task *task, const uint32_t *ids, uint32_t *sums)
 {
@@ -52,7 +53,7 @@ static __device__ void count_task(const bg_part_job &job, const bg_part_tile &ti
     tally payload = {job, tile, task->payload, sums + BG_PART_BUCKETS};
     thread_rows rows(tile.rows);
     for (uint32_t i = 0; rows.has(i); i++) {
-        bg_part_size size = measure_row(&job, tile.arrays, task, tile.in_chunk + rows[i]);
+        bg_part_size size = measure_row<REACH>(&job, tile.arrays, task, tile.in_chunk + rows[i]);
         if (items.counter)
             items.add(ids[rows[i]], size.items);
         if (payload.counter)
@@ -80,7 +81,7 @@ count_strings(const bg_part_job &job, const bg_part_tile &tile, const bg_part_ta
     bytes.flush();
 }
 
-template <bool IS_FLAT> static __forceinline__ __device__ void count_stripe(const bg_part_job &job)
+template <reach REACH> static __forceinline__ __device__ void count_stripe(const bg_part_job &job)
 {
     __shared__ uint32_t sums[2 * BG_PART_BUCKETS], tile_ids[BG_PART_TILE];
     for (uint32_t i = threadIdx.x; i < 2 * BG_PART_BUCKETS; i += BG_PART_THREADS)
@@ -88,7 +89,7 @@ template <bool IS_FLAT> static __forceinline__ __device__ void count_stripe(cons
     BG_EACH_TILE (tile, &job, blockIdx.x) {
         thread_rows rows(tile.rows);
         uint32_t ids[PER_THREAD];
-        find_partitions<IS_FLAT>(job, tile, rows, ids);
+        find_partitions<REACH>(job, tile, rows, tile_ids, ids);
         __syncthreads();
         tally all_rows = {job, tile, 0, sums};
 #pragma unroll
@@ -109,8 +110,8 @@ template <bool IS_FLAT> static __forceinline__ __device__ void count_stripe(cons
                 count_strings<int32_t>(job, tile, task, tile_ids, sums);
             else if (task.is_flat && task.payload)
                 count_strings<int64_t>(job, tile, task, tile_ids, sums);
-            else if (!IS_FLAT && (task.items || task.payload))
-                count_task(job, tile, &task, tile_ids, sums);
+            else if (REACH != FLAT && (task.items || task.payload))
+                count_task<REACH>(job, tile, &task, tile_ids, sums);
         }
     }
 }

@@ -227,6 +227,16 @@ BG_HD uint32_t bg_hash_nested(const bg_part_job *job, const bg_part_array *array
     }
 }
 
+/* Adds the leaf that bg_find_value found for key number `key`, or the null, to `hash`. */
+BG_HD uint32_t bg_hash_found(const bg_part_job *job, const bg_part_array *arrays, uint32_t key,
+                             bool has_value, uint32_t field, uint64_t at, uint32_t hash)
+{
+    uint32_t own = job->is_cudf ? BG_CUDF_NULL : hash;
+    if (has_value)
+        own = bg_hash_leaf(job, &arrays[field], field, at, job->is_cudf ? 0 : hash);
+    return job->is_cudf && key ? bg_cudf_fold(hash, own) : own;
+}
+
 /* Adds key number `key` of a chunk's row to `hash`, which starts as BG_SPARK_SEED. */
 BG_HD uint32_t bg_hash_key(const bg_part_job *job, const bg_part_array *arrays, uint32_t key,
                            uint64_t row, uint32_t hash)
@@ -236,10 +246,17 @@ BG_HD uint32_t bg_hash_key(const bg_part_job *job, const bg_part_array *arrays, 
     bool has_value = bg_find_value(job, arrays, &field, &at);
     if (has_value && job->fields[field].shape != BG_SHAPE_LEAF)
         return bg_hash_nested(job, arrays, field, at, hash);
-    uint32_t own = job->is_cudf ? BG_CUDF_NULL : hash;
-    if (has_value)
-        own = bg_hash_leaf(job, &arrays[field], field, at, job->is_cudf ? 0 : hash);
-    return job->is_cudf && key ? bg_cudf_fold(hash, own) : own;
+    return bg_hash_found(job, arrays, key, has_value, field, at, hash);
+}
+
+/* The same for a key that holds no list and no struct, which takes no stack. */
+BG_HD uint32_t bg_hash_leaf_key(const bg_part_job *job, const bg_part_array *arrays, uint32_t key,
+                                uint64_t row, uint32_t hash)
+{
+    uint32_t field = job->keys[key];
+    uint64_t at = arrays[field].first + row;
+    bool has_value = bg_find_value(job, arrays, &field, &at);
+    return bg_hash_found(job, arrays, key, has_value, field, at, hash);
 }
 
 BG_HD bg_part_modulus bg_part_modulus_of(uint32_t count, bool is_signed)

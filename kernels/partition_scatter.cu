@@ -4,10 +4,10 @@
 
 BG_PART_KERNEL(bg_partition_scatter)
 {
-    scatter_stripe<false>(job);
+    scatter_stripe<WALKS>(job);
 }
 
 BG_PART_KERNEL(bg_partition_scatter_flat)
 {
-    scatter_stripe<true>(job);
+    scatter_stripe<FLAT>(job);
 }

@@ -182,7 +182,31 @@ static __noinline__ __device__ bg_part_move copy_row(const bg_part_job *job,
     return cursor.pending;
 }
 
-/* Any task, with a thread for each row. */
+/* copy_row for a row that has one string. The other cases would make the kernel spill. */
+static __forceinline__ __device__ bg_part_move copy_string(const bg_part_job *job,
+                                                           const bg_part_array *arrays,
+                                                           const bg_part_task *task, uint64_t row,
+                                                           bg_part_cursor &cursor)
+{
+    const bg_part_array *array = &arrays[task->field];
+    bg_part_range item = bg_part_item_of(arrays, task, row);
+    if (task->action == BG_COPY_VIEWS) {
+        if (bg_part_copy_view(job, array, task->field, item.lo, &cursor) &&
+            cursor.payload.lo == cursor.payload.hi)
+            return cursor.pending;
+    } else {
+        bg_part_range bytes = bg_part_string_payload(job, arrays, task, item);
+        uint64_t size = bytes.hi - bytes.lo;
+        bg_write_integer(cursor.first, cursor.items.lo + 1, task->width, cursor.payload.hi);
+        if (size == cursor.payload.hi - cursor.payload.lo)
+            return bg_part_move{cursor.second + cursor.payload.lo, array->data + bytes.lo, size};
+    }
+    bg_part_report(job, BG_PART_FAULT_CHANGED, 0);
+    return bg_part_move{};
+}
+
+/* Any task within reach, with a thread for each row. */
+template <reach REACH>
 static __device__ bool copy_any(const workspace &work, const bg_part_task *task)
 {
     const bg_part_tile &tile = work.tile;
@@ -193,30 +217,34 @@ static __device__ bool copy_any(const workspace &work, const bg_part_task *task)
         bg_part_size size = {0, 0};
         bg_part_cursor cursor = {};
         if (has_row) {
-            size = measure_row(&work.job, tile.arrays, task, row);
+            size = measure_row<REACH>(&work.job, tile.arrays, task, row);
             cursor = bg_part_cursor_of(&work.job, task, work.buckets->partition[bucket]);
             cursor.items.lo = (work.buckets->row[bucket] + slot) * task->scale;
             cursor.items.hi = cursor.items.lo + task->scale;
         }
-        if (task->items && !claim_slots(work, task->items, slot, size.items, &cursor.items))
+        if (REACH == WALKS && task->items &&
+            !claim_slots(work, task->items, slot, size.items, &cursor.items))
             return false;
         if (task->payload && !claim_slots(work, task->payload, slot, size.payload, &cursor.payload))
             return false;
-        bg_part_move move =
-            has_row ? copy_row(&work.job, tile.arrays, task, row, cursor) : cursor.pending;
+        bg_part_move move = cursor.pending;
+        if (has_row && REACH == WALKS)
+            move = copy_row(&work.job, tile.arrays, task, row, cursor);
+        else if (has_row)
+            move = copy_string(&work.job, tile.arrays, task, row, cursor);
         copy_together(move.to, move.from, move.size);
     }
     return true;
 }
 
 /* Does a task that was not staged. */
-template <bool IS_FLAT>
+template <reach REACH>
 static __device__ bool copy_gathered(const workspace &work, const bg_part_task *task)
 {
     flat_column column(work.tile, *task);
     __syncthreads();
-    if (!IS_FLAT && !task->is_flat)
-        return copy_any(work, task);
+    if (REACH != FLAT && !task->is_flat)
+        return copy_any<REACH>(work, task);
     aim_buckets(work, task->output, column.width);
     __syncthreads();
     if (column.unit() == 16)
@@ -234,12 +262,12 @@ static inline __device__ bool is_staged(const bg_part_tile &tile, const bg_part_
            (task.action != BG_COPY_FIXED || flat_column(tile, task).can_be_staged());
 }
 
-template <bool IS_FLAT> static __forceinline__ __device__ bool scatter_tile(const workspace &work)
+template <reach REACH> static __forceinline__ __device__ bool scatter_tile(const workspace &work)
 {
     const bg_part_job &job = work.job;
     thread_rows rows(work.tile.rows);
     uint32_t places[PER_THREAD];
-    find_partitions<IS_FLAT>(job, work.tile, rows, places);
+    find_partitions<REACH>(job, work.tile, rows, reinterpret_cast<uint32_t *>(work.stage), places);
     __syncthreads();
     if (job.rule == BG_BY_SPLITS)
         cut_rows(work, rows, places);
@@ -268,13 +296,12 @@ template <bool IS_FLAT> static __forceinline__ __device__ bool scatter_tile(cons
         if (rows.has(i))
             work.row_of()[slots[i]] = (uint16_t)rows[i];
     for (const bg_part_task *task = job.tasks; task != job.tasks + job.num_tasks; task++)
-        if (!is_staged(work.tile, *task) && !copy_gathered<IS_FLAT>(work, task))
+        if (!is_staged(work.tile, *task) && !copy_gathered<REACH>(work, task))
             return false;
     return true;
 }
 
-template <bool IS_FLAT>
-static __forceinline__ __device__ void scatter_stripe(const bg_part_job &job)
+template <reach REACH> static __forceinline__ __device__ void scatter_stripe(const bg_part_job &job)
 {
     BG_DYNAMIC_SHARED(bg_part_buckets, buckets);
     uint16_t *bucket_of = reinterpret_cast<uint16_t *>(buckets + 1);
@@ -283,7 +310,7 @@ static __forceinline__ __device__ void scatter_stripe(const bg_part_job &job)
     if (threadIdx.x == 0)
         buckets->tile = bg_part_tile_at(&job, blockIdx.x, blockIdx.x * job.stripe_rows);
     __syncthreads();
-    while (work.tile.rows && scatter_tile<IS_FLAT>(work)) {
+    while (work.tile.rows && scatter_tile<REACH>(work)) {
         __syncthreads();
         if (threadIdx.x == 0)
             buckets->tile = bg_part_tile_at(&job, blockIdx.x, work.tile.start + work.tile.rows);

@@ -10,10 +10,10 @@ BG_PART_KERNEL(bg_partition_hash_deep)
 
 BG_PART_KERNEL(bg_partition_count_deep)
 {
-    count_stripe<false>(job);
+    count_stripe<WALKS>(job);
 }
 
 BG_PART_KERNEL(bg_partition_scatter_deep)
 {
-    scatter_stripe<false>(job);
+    scatter_stripe<WALKS>(job);
 }

@@ -2,9 +2,9 @@
 
 #include "base/checked.h"
 #include "daemon/dispatch.h"
+#include "settings/load.h"
 #include "store/saved.h"
 #include "store/spill.h"
-#include "settings/load.h"
 
 #include <unistd.h>
 

@@ -168,6 +168,7 @@ const bg_kernel bg_count_kernels[] = {
     [BG_PART_USUAL] = {.name = "bg_partition_count", .run_on_host = count_on_host},
     [BG_PART_DEEP] = {.name = "bg_partition_count_deep", .run_on_host = count_on_host},
     [BG_PART_FLAT] = {.name = "bg_partition_count_flat", .run_on_host = count_on_host},
+    [BG_PART_LEAVES] = {.name = "bg_partition_count_leaves", .run_on_host = count_on_host},
 };
 const bg_kernel bg_scan_kernel = {.name = "bg_partition_scan", .run_on_host = scan_on_host};
 const bg_kernel bg_prepare_kernel = {.name = "bg_partition_prepare",

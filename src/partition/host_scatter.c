@@ -221,4 +221,5 @@ const bg_kernel bg_scatter_kernels[] = {
     [BG_PART_USUAL] = {.name = "bg_partition_scatter", .run_on_host = scatter_on_host},
     [BG_PART_DEEP] = {.name = "bg_partition_scatter_deep", .run_on_host = scatter_on_host},
     [BG_PART_FLAT] = {.name = "bg_partition_scatter_flat", .run_on_host = scatter_on_host},
+    [BG_PART_LEAVES] = {.name = "bg_partition_scatter_leaves", .run_on_host = scatter_on_host},
 };

@@ -11,10 +11,13 @@ typedef enum bg_part_variant {
     BG_PART_USUAL, /* for fields nested up to BG_PART_USUAL_DEPTH */
     BG_PART_DEEP,
     BG_PART_FLAT, /* for jobs that never walk a row: it has no stack, and keeps rows in registers */
+    /* For the other jobs without nested columns, which have keys or strings that must be taken a
+     * row at a time. It has no stack either. */
+    BG_PART_LEAVES,
 } bg_part_variant;
 
-/* These take a block for each stripe. They are indexed by variant; the hash has no flat one. */
-extern const bg_kernel bg_hash_kernels[2], bg_count_kernels[3], bg_scatter_kernels[3];
+/* These take a block for each stripe. They are indexed by variant; the hash has the first two. */
+extern const bg_kernel bg_hash_kernels[2], bg_count_kernels[4], bg_scatter_kernels[4];
 /* These take any grid. "Scan" turns counts into positions and totals. "Prepare" runs before the
  * scatter, and writes the padding and the dictionaries. "Review" runs after it, checks that it
  * wrote as many items as were counted, and counts the valid rows. */

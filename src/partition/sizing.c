@@ -1,6 +1,7 @@
 /* How the work is cut, within the scratch that a plan may take. */
 #include "partition/state.h"
 
+#include "kernels/partition_copy.h"
 #include "kernels/partition_hash.h"
 
 /* Shares of the input's size, which together stay under 15%. */
@@ -110,14 +111,32 @@ static bool has_flat_rule(const bg_part_input *input)
     return job->num_keys == 1;
 }
 
+static bool has_nested_key(const bg_part_input *input)
+{
+    for (uint32_t i = 0; input->job.rule == BG_BY_HASH && i < input->job.num_keys; i++) {
+        uint32_t key = input->keys[i];
+        for (uint32_t field = key; field < input->fields[key].end; field++)
+            if (input->fields[field].shape != BG_SHAPE_LEAF &&
+                input->fields[field].shape < BG_SHAPE_SPARSE_UNION)
+                return true;
+    }
+    return false;
+}
+
 bg_part_variant bg_part_choose_variant(const bg_partition_plan *plan, bool for_count)
 {
+    bool is_flat = has_flat_rule(&plan->input);
     for (uint32_t i = 0; i < plan->program.num_tasks; i++) {
         const bg_part_task *task = &plan->program.tasks[i];
-        if (!task->is_flat && (!for_count || task->items || task->payload))
+        if (task->is_flat || (for_count && !task->items && !task->payload))
+            continue;
+        if (!bg_part_copies_strings(task) || !bg_part_is_one_a_row(task))
             return plan->input.variant;
+        is_flat = false;
     }
-    return has_flat_rule(&plan->input) ? BG_PART_FLAT : plan->input.variant;
+    if (has_nested_key(&plan->input))
+        return plan->input.variant;
+    return is_flat ? BG_PART_FLAT : BG_PART_LEAVES;
 }
 
 uint64_t bg_part_blocks_for(const bg_part_input *input, uint64_t warps)

@@ -6,9 +6,9 @@
 #include "daemon/daemon.h"
 #include "ipc/socket.h"
 #include "pack/plan.h"
+#include "settings/load.h"
 #include "wire/report.h"
 #include "wire/source.h"
-#include "settings/load.h"
 
 #include <fcntl.h>
 #include <stdio.h>

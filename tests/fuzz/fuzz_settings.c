@@ -2,8 +2,8 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "base/checked.h"
-#include "settings/table.h"
 #include "settings/load.h"
+#include "settings/table.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

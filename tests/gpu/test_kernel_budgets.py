@@ -15,12 +15,15 @@ REGISTERS = 64
 # Bytes of stack, and of spilled registers. A kernel that is not here may have neither.
 WALKS_ROWS = {
     "bg_partition_hash": (256, 0),
-    "bg_partition_count": (320, 448),
-    "bg_partition_scatter": (320, 256),
+    "bg_partition_count": (320, 256),
+    "bg_partition_scatter": (320, 128),
     "bg_partition_hash_deep": (1344, 0),
-    "bg_partition_count_deep": (1408, 448),
-    "bg_partition_scatter_deep": (1408, 256),
+    "bg_partition_count_deep": (1408, 256),
+    "bg_partition_scatter_deep": (1408, 128),
 }
+FOR_FLAT_TABLES = [
+    f"bg_partition_{step}_{build}" for step in ("count", "scatter") for build in ("flat", "leaves")
+]
 USAGE = re.compile(
     r"entry function '(\w+)' for 'sm_(?:80|90)'\n.*\n"
     r" +(\d+) bytes stack frame, (\d+) bytes spill stores.*\n.*Used (\d+) registers"
@@ -32,7 +35,7 @@ def test_kernels_keep_to_their_budgets():
     found = [usage for log in logs for usage in USAGE.findall(log.read_text())]
     if not found:
         pytest.skip("this build has no kernels for Ampere or Hopper")
-    assert {"bg_pack", "bg_partition_scatter_flat", *WALKS_ROWS} <= {name for name, *_ in found}
+    assert {"bg_pack", *FOR_FLAT_TABLES, *WALKS_ROWS} <= {name for name, *_ in found}
     for name, stack, spills, registers in found:
         most_stack, most_spills = WALKS_ROWS.get(name, (0, 0))
         assert int(registers) <= REGISTERS, name

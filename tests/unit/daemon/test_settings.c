@@ -3,8 +3,8 @@
 
 #include "base/checked.h"
 #include "base/units.h"
-#include "settings/table.h"
 #include "settings/load.h"
+#include "settings/table.h"
 
 #include <stdio.h>
 #include <stdlib.h>

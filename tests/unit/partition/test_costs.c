@@ -14,12 +14,15 @@ typedef struct cost {
 static const bg_device_ops *real_ops;
 static cost spent;
 static uint32_t most_shared_bytes;
-static int deep_launches;
+static int deep_launches, walking_launches, leaves_launches;
 
 static barge_status count_work(bg_queue_backend *backend, const bg_work *work, barge_error *err)
 {
     spent.launches += work->kind == BG_WORK_LAUNCH;
     deep_launches += work->kernel && strstr(work->kernel->name, "_deep");
+    leaves_launches += work->kernel && strstr(work->kernel->name, "_leaves");
+    walking_launches += work->kernel && (strcmp(work->kernel->name, "bg_partition_count") == 0 ||
+                                         strcmp(work->kernel->name, "bg_partition_scatter") == 0);
     most_shared_bytes = (uint32_t)bg_max(most_shared_bytes, work->grid.shared_bytes);
     spent.copies += work->kind != BG_WORK_LAUNCH;
     return real_ops->queue_submit(backend, work, err);
@@ -40,7 +43,7 @@ static void start_counting(bg_device *device)
     counting.queue_finish = count_wait;
     device->ops = &counting;
     spent = (cost){0};
-    most_shared_bytes = deep_launches = 0;
+    most_shared_bytes = deep_launches = walking_launches = leaves_launches = 0;
 }
 
 static void assert_spent(bg_device *device, cost budget)
@@ -116,6 +119,10 @@ DEVICE_TEST(a_hash_partition_waits_twice)
     bg_partition_rule rule = {64, KEYS(BARGE_HASH_SPARK, "a")};
     assert_partition_costs(device, false, rule, (cost){.launches = 4, .copies = 3, .waits = 2});
     assert_partition_costs(device, true, rule, (cost){.launches = 5, .copies = 3, .waits = 2});
+    assert_int_equal(leaves_launches + walking_launches, 0);
+    bg_partition_rule by_two = {64, KEYS(BARGE_HASH_SPARK, "s", "a")};
+    assert_partition_costs(device, true, by_two, (cost){.launches = 5, .copies = 3, .waits = 2});
+    assert_int_equal(leaves_launches, 1); /* the scatter has the ids that the count kept */
 }
 
 DEVICE_TEST(the_tile_is_the_largest_that_fits)
@@ -146,6 +153,63 @@ DEVICE_TEST(only_a_very_deep_schema_takes_the_large_stacks)
     }
 }
 
+/* Compares the parts with the host's, and leaves the launches counted. Frees `host`. */
+static void part_and_count(test_table host, bg_keys keys, uint32_t parts, bg_device *device)
+{
+    uint32_t *ids = ids_by_hash(&host, keys, parts);
+    start_counting(device);
+    assert_parts(&host, &(bg_partition_rule){parts, keys}, ids, device, device);
+    device->ops = real_ops;
+    free(ids);
+    test_table_free(&host);
+}
+
+/* The kernels that walk rows are the ones that spill. */
+DEVICE_TEST(a_flat_table_walks_no_rows_whatever_its_key)
+{
+    static const char *const formats[] = {"u", "U", "vu", "g", "e", "b", "s", "l", "d:30,2", "w:3"};
+    const uint32_t layouts =
+        1u << BG_LAYOUT_NULL | 1u << BG_LAYOUT_BITS | 1u << BG_LAYOUT_BYTES | 1u << BG_LAYOUT_VIEW;
+    for (uint32_t i = 0; i < 2 * BG_COUNT_OF(formats); i++) {
+        const char *keys[] = {formats[i / 2], "i", NULL};
+        test_shape shape = {.max_depth = 1, .layouts = layouts, .keys = keys, .is_aligned = i % 3};
+        barge_hash hash = i % 4 == 3 ? BARGE_HASH_CUDF : BARGE_HASH_SPARK;
+        part_and_count(test_table_random(i, shape),
+                       i % 2 ? KEYS(hash, "k0", "k1") : KEYS(hash, "k0"), i % 5 ? 7 : 1500, device);
+        assert_int_equal(walking_launches + deep_launches, 0);
+        assert_true(leaves_launches || i % 2 == 0);
+    }
+}
+
+/* Too narrow for its ids to be kept, so that the scatter hashes too, in whole tiles and a part. */
+DEVICE_TEST(a_narrow_table_is_hashed_by_both_passes)
+{
+    enum { MANY = 2 * BG_PART_TILE + 77 };
+    static float numbers[MANY];
+    for (int row = 0; row < MANY; row++)
+        numbers[row] = (float)row / 4;
+    part_and_count(column_of("f", numbers, MANY, sizeof *numbers), KEYS(BARGE_HASH_SPARK, "k"), 5,
+                   device);
+    assert_int_equal(leaves_launches, 2);
+    assert_int_equal(walking_launches, 0);
+}
+
+DEVICE_TEST(a_key_is_walked_only_if_it_is_nested)
+{
+    for (int is_nested = 0; is_nested < 2; is_nested++) {
+        test_table host = test_table_with(is_nested ? "k=+s(x=i)" : "k=c{i}");
+        TEST_ARRAY(&host, (.length = 2), {0});
+        if (is_nested)
+            TEST_ARRAY(&host, (.length = 2), {0});
+        else
+            TEST_ARRAY(&host, (.length = 2), {0}, TEST_ITEMS(int8_t, 1, 0));
+        TEST_ARRAY(&host, (.length = 2), {0}, TEST_ITEMS(int32_t, 5, 6));
+        part_and_count(host, KEYS(BARGE_HASH_SPARK, "k"), 3, device);
+        assert_int_equal(walking_launches, is_nested ? 2 : 0);
+        assert_int_equal(leaves_launches, is_nested ? 0 : 2);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -155,6 +219,11 @@ int main(void)
         ON_DEVICE(the_tile_is_the_largest_that_fits, "cuda"),
         ON_DEVICE(the_tile_is_the_largest_that_fits, "cuda:1"),
         ON_DEVICE(only_a_very_deep_schema_takes_the_large_stacks, "cuda"),
+        ON_DEVICE(a_flat_table_walks_no_rows_whatever_its_key, "cuda"),
+        ON_DEVICE(a_flat_table_walks_no_rows_whatever_its_key, "cuda:1"),
+        ON_DEVICE(a_narrow_table_is_hashed_by_both_passes, "cuda"),
+        ON_DEVICE(a_narrow_table_is_hashed_by_both_passes, "cuda:1"),
+        ON_DEVICE(a_key_is_walked_only_if_it_is_nested, "cuda"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
