@@ -14,7 +14,8 @@ typedef struct barge_data barge_data;
 typedef struct barge_table barge_table;
 
 /* A table from one struct array (a record batch), or from every batch of a stream. Any other
- * type makes a table of one column. */
+ * type makes a table of one column. A struct array with null rows is refused when it is sent,
+ * packed or partitioned: add it as a member instead. */
 BARGE_API barge_status barge_data_from_arrow(const struct ArrowSchema *schema,
                                              struct ArrowArray *array, barge_data **data,
                                              barge_error *err);

@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "interop/data.h"
 #include "interop/import.h"
+#include "partition/labels.h"
 #include "partition/plan.h"
 
 /* The shuffle as this caller describes it. */
@@ -27,18 +28,22 @@ static barge_status pack_schema(const barge_shuffle_options *options, barge_tabl
     if (!options->schema == !options->like)
         return bg_fail(err, BARGE_INVALID_INPUT, "a shuffle needs a schema or a table that has it");
     BG_SCOPED(bg_source_free) bg_source source = {.device = bg_host()};
+    const bg_source *like = &source;
     if (options->schema) {
         BG_TRY(bg_import_schema(options->schema, NULL, &source, err));
     } else {
-        const bg_source *like;
         BG_TRY(bg_data_source(options->like, &like, err));
         if (like->kind != BARGE_KIND_TABLE)
             return bg_fail(err, BARGE_INVALID_INPUT, "a shuffle takes tables, not sets of tensors");
         bg_schema schema = bg_source_schema(like);
         bg_schema_copy(&source.fields, &schema);
     }
+    bool keeps_labels = bg_has_own_labels(like);
     BG_TRY(bg_import_nothing(&source, err));
-    return bg_table_pack(&source, bg_host(), empty, err);
+    BG_SCOPED(bg_labelled_free) bg_labelled labelled = {0};
+    const bg_source *schema = &source;
+    BG_TRY(bg_label_rows(&schema, keeps_labels, &labelled, err));
+    return bg_table_pack(schema, bg_host(), empty, err);
 }
 
 static barge_status list_owners(const barge_shuffle_options *options, proposal *made,

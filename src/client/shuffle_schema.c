@@ -4,6 +4,7 @@
 
 #include "base/checked.h"
 #include "device/queue.h"
+#include "partition/labels.h"
 #include "table/format.h"
 
 typedef struct matching {
@@ -75,11 +76,20 @@ static bool match_field(const matching *match, uint32_t ours, uint32_t theirs)
     return has_same_type(match, ours, theirs) || promote(match, ours, theirs);
 }
 
+/* Slices of one pandas frame differ in whether their labels need a column, yet may join the same
+ * shuffle. */
+static bool may_be_missing(const matching *match, const bg_schema *schema, uint32_t column)
+{
+    return !match->source && column == schema->num_fields - 1 && bg_has_label_column(schema);
+}
+
 static barge_status match_columns(const matching *match, barge_error *err)
 {
     const bg_schema *wanted = match->wanted, *given = match->given;
     uint32_t theirs = 1, position = 0;
     BG_EACH_CHILD (ours, wanted, 0) {
+        if (theirs == given->num_fields && may_be_missing(match, wanted, ours))
+            break;
         if (theirs == given->num_fields)
             return bg_fail_column(err, wanted, ours, "the shuffle has it, as %s, but it is missing",
                                   bg_field_type_text(wanted, ours).text);
@@ -96,7 +106,7 @@ static barge_status match_columns(const matching *match, barge_error *err)
         theirs = given->fields[theirs].end;
         position++;
     }
-    if (theirs < given->num_fields)
+    if (theirs < given->num_fields && !may_be_missing(match, given, theirs))
         return bg_fail_column(err, given, theirs, "it is %s, but the shuffle has no such column",
                               bg_field_type_text(given, theirs).text);
     return BARGE_OK;

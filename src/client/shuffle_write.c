@@ -6,6 +6,7 @@
 #include "client/lease.h"
 #include "interop/data.h"
 #include "interop/unpack.h"
+#include "partition/labels.h"
 #include "partition/plan.h"
 
 /* Parts of a large put are cut again if their rows are uneven, but only so often. */
@@ -277,6 +278,9 @@ static barge_status put_data(put *call, barge_data *data, const barge_put_option
         rule.keys = (bg_keys){
             .names = shuffle->keys, .count = shuffle->spec.keys.count, .hash = shuffle->spec.hash};
     BG_TRY(bg_device_or(options->device, source->device, &call->device, err));
+    BG_SCOPED(bg_labelled_free) bg_labelled labelled = {0};
+    if (bg_has_label_column(&shuffle->empty.schema))
+        BG_TRY(bg_label_rows(&source, true, &labelled, err));
     BG_SCOPED(bg_conformed_free) bg_conformed conformed = {0};
     BG_TRY(bg_conform(&shuffle->empty.schema, source, &conformed, err));
     return put_rows(call, &conformed.source, &rule, MOST_SPLITS, err);

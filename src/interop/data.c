@@ -1,6 +1,7 @@
 /* Turning a barge_data into one source: joining the members of a set, and adding metadata. */
 #include "interop/data.h"
 
+#include "base/checked.h"
 #include "base/memory.h"
 #include "interop/column.h"
 #include "interop/sparse.h"
@@ -13,25 +14,6 @@ void bg_data_forget_source(barge_data *data)
         barge_table_release(data->staged[--data->num_staged]);
     free(data->staged);
     data->staged = NULL;
-}
-
-/* A schema cannot be changed in place, so it is built again under a root with the new metadata. */
-static barge_status merge_table_metadata(bg_source *source, bg_bytes added, barge_error *err)
-{
-    bg_schema schema = bg_source_schema(source);
-    bg_field_spec root = bg_field_spec_of(&schema, 0);
-    BG_SCOPED(bg_writer_free) bg_writer metadata = {0};
-    bg_metadata_merge(root.metadata, added, &metadata);
-    root.metadata = bg_written(&metadata);
-    BG_SCOPED(bg_schema_builder_free) bg_schema_builder builder = {0};
-    BG_TRY(bg_schema_open_field(&builder, &root, err));
-    BG_EACH_CHILD (column, &schema, 0)
-        BG_TRY(bg_schema_add_subtree(&builder, &schema, column, NULL, err));
-    BG_TRY(bg_schema_close_field(&builder, err));
-    bg_schema_builder_free(&source->fields);
-    source->fields = builder;
-    builder = (bg_schema_builder){0};
-    return BARGE_OK;
 }
 
 barge_status barge_data_add_metadata(barge_data *data, const char *key, const void *value,
@@ -52,14 +34,6 @@ static uint64_t chunk_rows(const bg_source *member, size_t chunk)
     return member->arrays[chunk * bg_source_schema(member).num_fields].length;
 }
 
-static uint64_t member_rows(const bg_source *member)
-{
-    uint64_t rows = 0;
-    for (size_t chunk = 0; chunk < bg_source_num_chunks(member); chunk++)
-        rows += chunk_rows(member, chunk);
-    return rows;
-}
-
 static bool has_same_chunks(const bg_source *a, const bg_source *b)
 {
     size_t chunks = bg_source_num_chunks(a);
@@ -76,12 +50,12 @@ static bool survey_members(barge_data *data)
 {
     bg_source *source = &data->source;
     const bg_source *first = data->members;
-    uint64_t rows = data->num_members ? member_rows(first) : 0;
+    uint64_t rows = data->num_members ? bg_source_rows(first) : 0;
     bool is_table = !data->is_sparse, keeps_chunks = data->num_members > 0;
     source->device = data->num_members ? first->device : bg_host();
     for (size_t i = 0; i < data->num_members; i++) {
         const bg_source *member = &data->members[i];
-        is_table &= member->kind == BARGE_KIND_TABLE && member_rows(member) == rows;
+        is_table &= member->kind == BARGE_KIND_TABLE && bg_source_rows(member) == rows;
         keeps_chunks &= member->device == first->device && has_same_chunks(member, first);
         if (bg_is_host(source->device))
             source->device = member->device;
@@ -116,7 +90,7 @@ static barge_status join_members(barge_data *data, barge_error *err)
     const bg_source *first = data->members;
     bool keeps_chunks = survey_members(data);
     bool has_rows = source->kind == BARGE_KIND_TABLE && data->num_members;
-    uint64_t rows = keeps_chunks ? chunk_rows(first, 0) : has_rows ? member_rows(first) : 0;
+    uint64_t rows = keeps_chunks ? chunk_rows(first, 0) : has_rows ? bg_source_rows(first) : 0;
     bg_writer metadata = {0};
     bg_metadata_merge((bg_bytes){0}, bg_written(&data->metadata), &metadata);
     bg_writer_free(&data->metadata);
@@ -154,13 +128,47 @@ static barge_status wait_for_producers(const barge_data *data, barge_error *err)
     return BARGE_OK;
 }
 
+/* Reads the root's bitmap only if the producer has not counted its nulls. */
+static barge_status find_null_row(const bg_source *source, const bg_array *root, bool *has_null,
+                                  barge_error *err)
+{
+    bg_buffer bitmap = root->num_buffers ? source->buffers[root->first_buffer] : (bg_buffer){0};
+    *has_null = bitmap.data && root->null_count > 0;
+    if (!bitmap.data || root->null_count >= 0 || !root->length)
+        return BARGE_OK;
+    uint64_t first = root->offset % 8, size = (first + root->length + 7) / 8;
+    BG_SCOPED(bg_free_at) uint8_t *bits = bg_try_alloc(size, 1, err);
+    if (!bits)
+        return BARGE_NO_SPACE;
+    BG_TRY(bg_copy(bg_host(), bits, source->device, bitmap.data + root->offset / 8, size, err));
+    for (uint64_t at = first; at < first + root->length && !*has_null; at++)
+        *has_null = !(bits[at / 8] >> at % 8 & 1);
+    return BARGE_OK;
+}
+
+/* A struct's fields hold any value under its nulls, and as columns they would show it. */
+static barge_status refuse_null_rows(const bg_source *source, barge_error *err)
+{
+    bool has_null = false;
+    uint32_t num_fields = bg_source_schema(source).num_fields;
+    for (size_t at = 0; at < source->num_arrays && !has_null; at += num_fields)
+        BG_TRY(find_null_row(source, &source->arrays[at], &has_null, err));
+    if (!has_null)
+        return BARGE_OK;
+    return bg_fail(err, BARGE_INVALID_INPUT,
+                   "the struct array has null rows, which a table cannot have; give it a name to "
+                   "make it one column, or flatten it to make its fields null in those rows");
+}
+
 barge_status bg_data_source(barge_data *data, const bg_source **source, barge_error *err)
 {
     if (!data)
         return bg_fail(err, BARGE_INVALID_INPUT, "the data is NULL");
     BG_TRY(wait_for_producers(data, err));
+    if (!data->is_set)
+        BG_TRY(refuse_null_rows(&data->source, err));
     if (!data->is_set && data->metadata.size) {
-        BG_TRY(merge_table_metadata(&data->source, bg_written(&data->metadata), err));
+        BG_TRY(bg_source_merge_metadata(&data->source, bg_written(&data->metadata), err));
         data->metadata.size = 0;
     }
     /* The source of a set is kept for the next call, unless it has staged members. Those are

@@ -7,6 +7,7 @@
 #include "interop/data.h"
 #include "interop/tensor_type.h"
 #include "interop/unpack.h"
+#include "partition/labels.h"
 #include "partition/plan.h"
 #include "table/workspace.h"
 
@@ -158,6 +159,8 @@ barge_status barge_partition(barge_data *data, uint32_t num_partitions,
     };
     const bg_source *source;
     BG_TRY(bg_data_source(data, &source, err));
+    BG_SCOPED(bg_labelled_free) bg_labelled labelled = {0};
+    BG_TRY(bg_label_rows(&source, bg_has_own_labels(source), &labelled, err));
     if (chosen.ids)
         BG_TRY(bg_data_source(chosen.ids, &rule.ids, err));
     bg_device *device;

@@ -3,6 +3,8 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "table/format.h"
+#include "table/metadata.h"
+#include "table/pandas.h"
 #include "table/workspace.h"
 
 #include <inttypes.h>
@@ -105,6 +107,50 @@ bool bg_is_same_array(const bg_source *a_source, const bg_array *a, const bg_sou
     return true;
 }
 
+/* A schema cannot be changed in place, so it is built again under a root with the new metadata. */
+barge_status bg_source_merge_metadata(bg_source *source, bg_bytes added, barge_error *err)
+{
+    bg_schema schema = bg_source_schema(source);
+    bg_field_spec root = bg_field_spec_of(&schema, 0);
+    BG_SCOPED(bg_writer_free) bg_writer metadata = {0};
+    bg_metadata_merge(root.metadata, added, &metadata);
+    root.metadata = bg_written(&metadata);
+    BG_SCOPED(bg_schema_builder_free) bg_schema_builder builder = {0};
+    BG_TRY(bg_schema_open_field(&builder, &root, err));
+    BG_EACH_CHILD (column, &schema, 0)
+        BG_TRY(bg_schema_add_subtree(&builder, &schema, column, NULL, err));
+    BG_TRY(bg_schema_close_field(&builder, err));
+    bg_schema_builder_free(&source->fields);
+    source->fields = builder;
+    builder = (bg_schema_builder){0};
+    return BARGE_OK;
+}
+
+uint64_t bg_source_rows(const bg_source *source)
+{
+    uint64_t rows = 0, num_fields = bg_source_schema(source).num_fields;
+    for (size_t at = 0; at < source->num_arrays; at += num_fields)
+        rows += source->arrays[at].length;
+    return rows;
+}
+
+/* Gives `part`, which has the rows of `whole` from `first` on, their pandas labels. */
+static barge_status select_labels(const bg_source *whole, uint64_t first, bg_source *part,
+                                  barge_error *err)
+{
+    bg_schema schema = bg_source_schema(whole);
+    bg_label_range range;
+    if (!bg_label_range_find(&schema, &range))
+        return BARGE_OK;
+    BG_SCOPED(bg_writer_free) bg_writer metadata = {0};
+    uint64_t rows = bg_source_rows(part);
+    if (range.count != bg_source_rows(whole))
+        bg_pandas_put_unlabelled(&range, &metadata);
+    else if (rows != range.count)
+        bg_pandas_put_rows(&range, first, rows, &metadata);
+    return bg_source_merge_metadata(part, bg_written(&metadata), err);
+}
+
 /* Appends rows [start, start + length) of a chunk. */
 static barge_status add_chunk_part(const bg_source *source, const bg_array *chunk,
                                    const uint32_t *origins, uint64_t start, uint64_t length,
@@ -167,6 +213,8 @@ barge_status bg_source_select(const bg_source *source, const barge_selection *se
     BG_TRY(bg_schema_select(&schema, selection->columns, selection->num_columns, &made.fields,
                             &origins, err));
     BG_TRY(add_rows(source, selection, origins, &made, err));
+    if (selection->has_rows)
+        BG_TRY(select_labels(source, selection->row_start, &made, err));
     *part = made;
     made = (bg_source){0};
     return BARGE_OK;

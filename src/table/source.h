@@ -69,6 +69,12 @@ static inline size_t bg_source_num_chunks(const bg_source *source)
     return source->num_arrays / bg_source_schema(source).num_fields;
 }
 
+/* Of all its chunks. */
+uint64_t bg_source_rows(const bg_source *source);
+
+/* Adds pairs to the table's metadata, as bg_metadata_merge does. */
+barge_status bg_source_merge_metadata(bg_source *source, bg_bytes added, barge_error *err);
+
 /* Appends the next array, copying `array->num_buffers` buffers and `array->rank` axes. It sets
  * `first_buffer` and `first_axis` itself. */
 barge_status bg_source_add_array(bg_source *source, const bg_array *array, const bg_buffer *buffers,

@@ -43,6 +43,7 @@ def _describe(source: Any, stream: int | None) -> _barge.Data:
         return _from_members(source, stream)
     if isinstance(source, Table):
         return _barge.data_from_table(source._handle)
+    _refuse_addresses(source)
     if hasattr(source, "__arrow_c_device_array__"):
         return _barge.data_from_array(*source.__arrow_c_device_array__())
     if hasattr(source, "__arrow_c_device_stream__"):
@@ -60,6 +61,25 @@ def _describe(source: Any, stream: int | None) -> _barge.Data:
         "expected an Arrow table, a dict of columns or a sparse array, "
         f"not {type(source).__name__}{hint}"
     )
+
+
+def _refuse_addresses(source: Any, name: str | None = None) -> None:
+    """polars exports an Object as its address, in a type that is nothing but fixed-size binary."""
+    polars = sys.modules.get("polars")
+    if polars is None:
+        return
+    if isinstance(source, polars.Series):
+        types = {source.name if name is None else name: source.dtype}
+    elif isinstance(source, polars.DataFrame):
+        types = source.schema
+    else:
+        return
+    for column, dtype in types.items():
+        if dtype == polars.Object:
+            raise WrongType(
+                f'column "{column}": a polars Object column holds addresses in this process; '
+                "convert it to another type"
+            )
 
 
 def _from_sparse(source: Any, stream: int | None) -> _barge.Data:
@@ -96,6 +116,7 @@ def _from_members(members: Mapping[str, Any], stream: int | None) -> _barge.Data
 
 
 def _add_member(data: _barge.Data, name: str, member: Any, stream: int | None) -> None:
+    _refuse_addresses(member, name)
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(member, numpy.ndarray | numpy.generic):
         _add_numpy(data, name, member, numpy)
@@ -127,7 +148,11 @@ def _add_numpy(data: _barge.Data, name: str, array: Any, numpy: Any) -> None:
     is_masked = type(array) is not numpy.ndarray and hasattr(array, "mask")
     if kind in "OUT" and array.ndim == 1:
         data.add_strings(name, tuple(array.tolist()))
-    elif is_masked or kind in "MmS":
+    elif kind in "Mm":
+        from barge._interop import numpy_times
+
+        data.add_array(name, *numpy_times.to_arrow(array, name).__arrow_c_array__())
+    elif is_masked or kind == "S":
         import pyarrow
 
         # From an array of bytes, pyarrow would end each value at its first NUL.

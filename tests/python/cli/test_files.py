@@ -101,6 +101,14 @@ def test_npy(cross, tmp_path, array):
     assert np.array_equal(arrived, array)
 
 
+def test_npy_times_in_a_multiple_of_a_unit(cross, tmp_path):
+    array = np.array([("2025-06-01T08:00:00", 3), ("NaT", "NaT")], "M8[30s], >m8[2h]")
+    np.save(tmp_path / "in.npy", array)
+    arrived = np.load(cross(tmp_path / "in.npy"))
+    assert arrived.dtype == np.dtype("M8[s], m8[s]")
+    assert arrived.tolist() == array.tolist()
+
+
 def test_a_file_gives_the_table_its_name_and_takes_options(cluster, tx, name, tmp_path):
     path = tmp_path / f"{name}.csv"
     path.write_bytes("city;fare\nKöln;1.250\n".encode("cp1252"))

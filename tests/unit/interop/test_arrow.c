@@ -317,6 +317,38 @@ TEST(unpack_shares_an_aligned_buffer_and_always_gives_it_back)
     barge_table_release(packed);
 }
 
+/* Rows 8 to 10 of 11 are cut out of a struct whose only null is `null_row`, and is not counted. */
+DEVICE_TEST(a_struct_is_a_table_only_without_null_rows)
+{
+    for (int null_row = 7; null_row <= 10; null_row++) {
+        barge_data *data = new_set();
+        add_vector(data, "a", device, INT32, ITEMS(int32_t, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10));
+        barge_table *table = pack_data(data), *again;
+        struct ArrowSchema schema;
+        struct ArrowDeviceArray array;
+        assert_ok(barge_column_to_arrow(table, BARGE_ROOT, &schema, &array, &err));
+        uint16_t bits = (uint16_t) ~(1u << null_row);
+        void *bitmap = test_device_alloc(device, sizeof bits);
+        assert_ok(bg_copy(device, bitmap, bg_host(), &bits, sizeof bits, &err));
+        array.array.buffers[0] = bitmap;
+        array.array.null_count = -1;
+        array.array.offset = 8;
+        array.array.length = 3;
+        assert_ok(barge_data_from_arrow_device(&schema, &array, &data, &err));
+        if (null_row == 7) {
+            assert_ok(barge_pack(data, NULL, &again, &err));
+            assert_rows(again, "{8}\n{9}\n{10}\n");
+            barge_table_release(again);
+        } else {
+            assert_fails(barge_pack(data, NULL, &again, &err), BARGE_INVALID_INPUT, "null rows");
+        }
+        barge_data_free(data);
+        schema.release(&schema);
+        bg_pool_free(device, bitmap);
+        barge_table_release(table);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -324,6 +356,7 @@ int main(void)
         ON_EACH_DEVICE(a_child_outlives_its_parent_and_the_table),
         ON_EACH_DEVICE(columns_and_rows_are_copied_out),
         ON_EACH_DEVICE(members_join_however_they_are_chunked),
+        ON_EACH_DEVICE(a_struct_is_a_table_only_without_null_rows),
         cmocka_unit_test(metadata_is_added_and_replaced),
         cmocka_unit_test(a_stream_without_batches_keeps_its_schema),
         cmocka_unit_test(malformed_arrays_are_refused_and_released),
