@@ -4,22 +4,12 @@
 
 #include <string.h>
 
-static barge_column find_column(barge_table *table, const char *name)
+/* The values lie in the daemon's memory, which stays in place while `table` is held. */
+static const void *values_of(barge_table *table, const char *name, barge_type type)
 {
-    barge_column column;
-    CHECK(barge_table_find(table, name, &column, &err));
-    return column;
-}
-
-/* The tensor points into the daemon's memory, which stays in place while `table` is held. */
-static const void *values_of(barge_table *table, const char *name)
-{
-    DLManagedTensorVersioned *tensor;
-    CHECK(
-        barge_column_to_dlpack(table, find_column(table, name), BARGE_PART_VALUES, &tensor, &err));
-    const char *values = (char *)tensor->dl_tensor.data + tensor->dl_tensor.byte_offset;
-    tensor->deleter(tensor);
-    return values;
+    barge_array array;
+    CHECK(barge_table_array(table, name, type, &array, &err));
+    return array.values;
 }
 
 static bool has_city(barge_table *table, barge_column cities, int64_t row, const char *expected)
@@ -34,10 +24,11 @@ static bool has_city(barge_table *table, barge_column cities, int64_t row, const
 
 static int64_t count_right_rows(barge_table *table)
 {
-    const int64_t *ids = values_of(table, "id");
-    const double *fares = values_of(table, "fare");
-    const uint8_t *seats = values_of(table, "seats");
-    barge_column cities = find_column(table, "city");
+    const int64_t *ids = values_of(table, "id", BARGE_TYPE_INT64);
+    const double *fares = values_of(table, "fare", BARGE_TYPE_FLOAT64);
+    const uint8_t *seats = values_of(table, "seats", BARGE_TYPE_UINT8);
+    barge_column cities;
+    CHECK(barge_table_find(table, "city", &cities, &err));
     int64_t right = 0;
     for (int64_t row = 0; row < ROWS; row++)
         right += ids[row] == trip_id(row) && fares[row] == trip_fare(row) &&
@@ -45,7 +36,7 @@ static int64_t count_right_rows(barge_table *table)
     return right;
 }
 
-/* A real consumer would hand the tensors to its kernels. This one compares on the host. */
+/* A real consumer would hand the values to its kernels. This one compares on the host. */
 static barge_table *move_to_host(barge_table *table)
 {
     barge_pack_options options = BARGE_PACK_OPTIONS;

@@ -4,32 +4,13 @@
 
 #include <time.h>
 
-static void free_tensor(DLManagedTensorVersioned *tensor)
-{
-    free(tensor->dl_tensor.data);
-    free(tensor);
-}
-
-/* Adds a column, and returns its values for the caller to fill. Barge frees them with `data`. */
-static void *add_column(barge_data *data, const char *name, DLDataType type)
-{
-    static int64_t shape[] = {ROWS};
-    DLManagedTensorVersioned *tensor = allocate(sizeof *tensor);
-    void *values = allocate((size_t)ROWS * type.bits / 8);
-    tensor->version = (DLPackVersion){DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
-    tensor->dl_tensor = (DLTensor){values, {kDLCPU, 0}, 1, type, shape, NULL, 0};
-    tensor->deleter = free_tensor;
-    CHECK(barge_data_add_tensor(data, name, tensor, BARGE_STREAM_NONE, &err));
-    return values;
-}
+/* Barge reads these where they lie, each time that the data is sent or packed. */
+static int64_t ids[ROWS];
+static double fares[ROWS];
+static uint8_t seats[ROWS];
 
 static barge_data *make_trips(void)
 {
-    barge_data *data;
-    CHECK(barge_data_new(&data, &err));
-    int64_t *ids = add_column(data, "id", (DLDataType){kDLInt, 64, 1});
-    double *fares = add_column(data, "fare", (DLDataType){kDLFloat, 64, 1});
-    uint8_t *seats = add_column(data, "seats", (DLDataType){kDLUInt, 8, 1});
     const char **cities = allocate(ROWS * sizeof *cities);
     for (int64_t row = 0; row < ROWS; row++) {
         ids[row] = trip_id(row);
@@ -37,6 +18,11 @@ static barge_data *make_trips(void)
         seats[row] = trip_seats(row);
         cities[row] = trip_city(row);
     }
+    barge_data *data;
+    CHECK(barge_data_new(&data, &err));
+    CHECK(barge_data_add_array(data, "id", BARGE_TYPE_INT64, ids, ROWS, NULL, &err));
+    CHECK(barge_data_add_array(data, "fare", BARGE_TYPE_FLOAT64, fares, ROWS, NULL, &err));
+    CHECK(barge_data_add_array(data, "seats", BARGE_TYPE_UINT8, seats, ROWS, NULL, &err));
     CHECK(barge_data_add_strings(data, "city", cities, NULL, ROWS, &err));
     free(cities);
     return data;

@@ -2,6 +2,7 @@
 #ifndef BARGE_H
 #define BARGE_H
 
+#include <barge/array.h>
 #include <barge/client.h>
 #include <barge/cudf.h>
 #include <barge/data.h>

@@ -63,7 +63,7 @@ def test_c_examples(site, tmp_path):
         (tmp_path / "example.c").write_text(program)
         run(["cc", "example.c", *flags, "-o", "example"], node, tmp_path)
         outputs.append(run(["./example"], node, tmp_path))
-    assert outputs == ["sent\n", "Rio\n"]
+    assert outputs == ["sent\n", "Rio\n", "3\n"]
 
 
 def test_the_c_reference_names_every_call():
