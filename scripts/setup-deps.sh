@@ -16,7 +16,7 @@ log=$deps/setup.log
 python=${PYTHON:-python3}
 
 conda_pins=(ucx=1.22.0 dlpack=1.3 libuv=1.52.1 cmocka=2.0.1 openssl=3.6.5 xxhash=0.8.3
-    libevent=2.1.12)
+    libevent=2.1.12 libsqlite=3.54.1)
 ucx_wheel=libucx-cu13==1.22.0
 dlpack_wheel=apache-tvm-ffi==0.1.16
 
@@ -26,6 +26,7 @@ libraries=(
     "libuv 1.44 libuv1-dev libuv-devel"
     "openssl 3.0 libssl-dev openssl-devel"
     "libevent_extra 2.1.12 libevent-dev libevent-devel"
+    "sqlite3 3.34 libsqlite3-dev sqlite-devel"
     "libxxhash 0.8 libxxhash-dev xxhash-devel"
     "cmocka 1.1.5 libcmocka-dev libcmocka-devel"
 )

@@ -15,6 +15,7 @@ typedef struct barge_ticket barge_ticket;
 
 #define BARGE_DEFAULT_TIMEOUT 60.0
 #define BARGE_MAX_NAME 1024 /* bytes in a table's name, which is UTF-8 and not empty */
+#define BARGE_MAX_VERSION INT64_MAX
 
 typedef struct barge_connect_options {
     size_t struct_size;
@@ -46,7 +47,7 @@ typedef enum barge_packer {
 
 typedef struct barge_send_options {
     size_t struct_size;
-    double timeout; /* for this call, and the deadline for delivery */
+    double timeout; /* for this call */
     const char *to; /* a peer's name; NULL keeps the table on this node */
     const char *const *to_many; /* or several names: the table is packed once */
     size_t num_to_many;
@@ -54,6 +55,12 @@ typedef struct barge_send_options {
     barge_device device; /* where the packed table goes; default: where the data is */
     barge_packer packer;
     barge_validation validate;
+    /* 0 leaves each of the rest out. */
+    uint64_t version; /* the same at every destination, where it must exceed the name's newest */
+    uint64_t max_depth; /* each destination takes the table once the name holds fewer there */
+    bool durable; /* the ticket succeeds once each destination's disk has the table */
+    double ttl; /* it is dropped this long after it arrives; whoever holds it keeps it */
+    double deadline; /* for delivery. By default `timeout`, or BARGE_DEFAULT_TIMEOUT if that is 0 */
 } barge_send_options;
 #define BARGE_SEND_OPTIONS \
     { \
@@ -76,8 +83,9 @@ BARGE_API bool barge_ticket_is_done(barge_ticket *ticket);
 BARGE_API barge_status barge_ticket_retry(barge_ticket *ticket, double timeout, barge_error *err);
 /* Stops a delivery and frees the table. barge_ticket_wait then tells whether it was in time. */
 BARGE_API barge_status barge_ticket_cancel(barge_ticket *ticket, barge_error *err);
-/* "local", "tcp", "cuda_ipc", "tcp+staged" and so on, or "" until the table is delivered. It
- * lasts as long as the ticket. */
+/* "local", "tcp", "cuda_ipc", "tcp+staged" and so on, or "" until the table is delivered. It is
+ * "superseded" if newer versions took its place while it waited for a slow peer. It lasts as long
+ * as the ticket. */
 BARGE_API const char *barge_ticket_path(barge_ticket *ticket);
 BARGE_API barge_packer barge_ticket_packed_by(const barge_ticket *ticket);
 /* The table's version at its first destination, or 0 until it is delivered. */
@@ -95,6 +103,7 @@ typedef struct barge_fetch_options {
     const char *source; /* get: fetch it from this peer */
     bool copy; /* get: a private copy that may be written */
     bool ack; /* recv: read-only, and offered again unless barge_ack is called */
+    uint64_t after; /* get: waits for a version above this one, and gives the newest */
 } barge_fetch_options;
 #define BARGE_FETCH_OPTIONS \
     { \
@@ -117,9 +126,30 @@ BARGE_API barge_status barge_ack(barge_table *table, barge_error *err);
 BARGE_API barge_status barge_drop(barge_client *client, const char *name, uint64_t version,
                                   uint64_t *dropped, barge_error *err);
 
+/* Which tables to list or to drop. The strings are borrowed for the call. */
+typedef struct barge_match {
+    size_t struct_size;
+    const char *name; /* one name, */
+    const char *prefix; /* or every name that starts with this. A list with neither gives all */
+    uint64_t version; /* drop: only this version of each name */
+    bool everywhere; /* on every peer too. The call fails if one does, after doing the rest */
+} barge_match;
+#define BARGE_MATCH \
+    { \
+        sizeof(barge_match) \
+    }
+
+/* As barge_drop and barge_list. A drop refuses an empty prefix. A list from everywhere has the key
+ * `node` too. */
+BARGE_API barge_status barge_drop_matching(barge_client *client, const barge_match *match,
+                                           uint64_t *dropped, barge_error *err);
+BARGE_API barge_status barge_list_matching(barge_client *client, const barge_match *match,
+                                           barge_report **report, barge_error *err);
+
 /* The caller frees each report.
  * list: a row a table, oldest first within a name, of `name` or of all if that is NULL. Keys: name,
- *   version, kind, rows, columns, bytes, device, place (memory or disk), leases, sender.
+ *   version, kind, rows, columns, bytes, device, place (memory or disk), leases, sender, durable,
+ *   arrived_unix_ms, expires_unix_ms (0 for never).
  * describe: a row a column, at any depth, of one version (0: the newest). Keys: name, depth,
  *   format, dictionary, length, nulls, bytes.
  * stats: one row. docs/operating.md lists its keys.

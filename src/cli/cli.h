@@ -42,13 +42,13 @@ typedef struct cli_call {
     const struct cli_command *command;
     char **arguments; /* all but the subcommand; a NULL ends them */
     const char *operand;
-    const char *socket, *name, *output, *config;
+    const char *socket, *name, *output, *config, *prefix;
     const char *to[CLI_MAX_DESTINATIONS];
     size_t num_to;
-    uint64_t keep, version, count, size;
-    double timeout, interval;
+    uint64_t keep, version, max_depth, count, size;
+    double timeout, interval, ttl, deadline;
     barge_device device;
-    bool json, force, resume, dry_run, help;
+    bool json, force, resume, dry_run, durable, everywhere, help;
 
     /* The file of send or recv. `format` is NULL for a .barge file. */
     const char *file, *format, *compression;

@@ -56,15 +56,23 @@ static barge_status send_table(barge_client *client, const cli_call *call, barge
     options.num_to_many = call->num_to;
     options.keep = call->keep;
     options.device = call->device;
+    options.version = call->version;
+    options.max_depth = call->max_depth;
+    options.durable = call->durable;
+    options.ttl = call->ttl;
+    options.deadline = call->deadline;
     barge_data *data;
     barge_ticket *ticket = NULL;
+    double deadline = call->deadline > 0  ? call->deadline
+                      : call->timeout > 0 ? call->timeout
+                                          : BARGE_DEFAULT_TIMEOUT;
     BG_TRY(barge_data_from_table(table, &data, err));
     cli_progress progress;
     cli_progress_begin(&progress, "sending");
     barge_status status = barge_send(client, data, name, &options, &ticket, err);
     barge_data_free(data);
     if (status == BARGE_OK)
-        status = barge_ticket_wait(ticket, call->timeout + CLI_GRACE_SECONDS, err);
+        status = barge_ticket_wait(ticket, deadline + CLI_GRACE_SECONDS, err);
     cli_progress_end(&progress);
     if (status == BARGE_OK)
         print_sent(call, name, table, ticket);
@@ -95,7 +103,8 @@ static barge_status run_send(barge_client *client, const cli_call *call, barge_e
 const cli_command cli_send = {
     .name = "send",
     .operand = "FILE",
-    .options = "to name keep device json timeout format dry-run encoding type decimal dates "
+    .options = "to name keep version ttl max-depth durable deadline device json timeout format "
+               "dry-run encoding type decimal dates "
                "delimiter quote skip header-rows footer null text trim pad keep-blank-rows",
     .summary = "Send a file as a table, and wait for delivery.",
     .run = run_send,

@@ -15,7 +15,18 @@ const cli_option cli_options[] = {
      .help = "The table's name. Default: the file's, less its extension."},
     {FIELD(keep, COUNT), .value_name = "N", .help = "Keep only the newest N versions of the name."},
     {FIELD(output, TEXT), .value_name = "FILE", .help = "The file to write.", .letter = 'o'},
-    {FIELD(version, COUNT), .value_name = "N", .help = "Only this version."},
+    {FIELD(version, COUNT), .value_name = "N", .help = "The table's version."},
+    {FIELD(ttl, TIME), .value_name = "TIME", .help = "Drop the table this long after it arrives."},
+    {.name = "max-depth",
+     .kind = CLI_COUNT,
+     .offset = offsetof(cli_call, max_depth),
+     .value_name = "N",
+     .help = "Wait until the name holds fewer than N tables."},
+    {FIELD(durable, SWITCH), .help = "Succeed once the table is on the receiver's disk."},
+    {FIELD(deadline, TIME), .value_name = "TIME",
+     .help = "The time for delivery. Default: the timeout."},
+    {FIELD(prefix, TEXT), .value_name = "TEXT", .help = "Every name that starts with this."},
+    {FIELD(everywhere, SWITCH), .help = "On every peer too."},
     {FIELD(size, SIZE), .value_name = "SIZE", .help = "The size of each table. Default: 256M."},
     {FIELD(count, COUNT), .value_name = "N", .help = "Stop after N rounds.", .letter = 'n'},
     {FIELD(interval, TIME), .value_name = "TIME", .help = "The time between rounds. Default: 1s."},
@@ -138,7 +149,10 @@ static barge_status set_option(cli_call *call, const cli_option *option, const c
             return bg_fail(err, BARGE_INVALID_INPUT, "it must be at least 1");
         break;
     case CLI_TIME:
-        return parse_seconds(value, field, err);
+        BG_TRY(parse_seconds(value, field, err));
+        if (*(double *)field == 0 && (field == &call->ttl || field == &call->deadline))
+            return bg_fail(err, BARGE_INVALID_INPUT, "it must be above zero");
+        break;
     case CLI_DEVICE:
         return barge_device_parse(value, field, err);
     default:
@@ -225,7 +239,9 @@ barge_status cli_parse(int argc, char **argv, cli_call *call, barge_error *err)
     if (!call->command)
         return bg_fail(err, BARGE_INVALID_INPUT, "a command is missing");
     const char *operand = call->command->operand;
-    if (operand && *operand != '[' && !call->operand)
+    if (call->operand && call->prefix)
+        return bg_fail(err, BARGE_INVALID_INPUT, "give a NAME or --prefix, not both");
+    if (operand && *operand != '[' && !call->operand && !call->prefix)
         return bg_fail(err, BARGE_INVALID_INPUT, "%s needs a %s", call->command->name, operand);
     return BARGE_OK;
 }

@@ -6,6 +6,9 @@
 #include "client/connection.h"
 #include "wire/request.h"
 
+/* Longer than this is without end. */
+#define BG_MAX_SECONDS 1e9
+
 typedef struct bg_caller {
     barge_client *client; /* NULL for a wait that nothing interrupts */
     bg_connection *connection;
@@ -30,6 +33,12 @@ bg_time bg_with_grace(bg_time deadline);
 barge_status bg_caller_begin(barge_client *client, double timeout, bg_caller *caller,
                              barge_error *err);
 void bg_caller_end(bg_caller *caller);
+
+/* Refuses options that the daemon, being of the first release, would ignore. */
+barge_status bg_require_terms(const bg_caller *caller, const char *options, barge_error *err);
+
+/* When a table that is sent now, with this timeout in seconds, must have been delivered. */
+barge_status bg_delivery_deadline(double timeout, bg_time *deadline, barge_error *err);
 
 /* Zeros, a type and its arguments make a request. */
 typedef struct bg_query {

@@ -5,9 +5,6 @@
 #include <poll.h>
 #include <unistd.h>
 
-/* Longer than this is without end. */
-#define MAX_SECONDS 1e9
-
 struct barge_client {
     atomic_size_t references;
     barge_connect_options options;
@@ -20,8 +17,21 @@ barge_status bg_deadline_after(double timeout, bg_time *deadline, barge_error *e
     if (!(timeout >= 0))
         return bg_fail(err, BARGE_INVALID_INPUT, "the timeout is %g, and must be 0 or more",
                        timeout);
-    *deadline = timeout > MAX_SECONDS ? BG_NEVER : bg_after((bg_time)(timeout * BG_SECOND));
+    *deadline = timeout > BG_MAX_SECONDS ? BG_NEVER : bg_after((bg_time)(timeout * BG_SECOND));
     return BARGE_OK;
+}
+
+barge_status bg_delivery_deadline(double timeout, bg_time *deadline, barge_error *err)
+{
+    return bg_deadline_after(timeout == 0 ? BARGE_DEFAULT_TIMEOUT : timeout, deadline, err);
+}
+
+barge_status bg_require_terms(const bg_caller *caller, const char *options, barge_error *err)
+{
+    if (caller->connection->features & BG_LOCAL_KNOWS_TERMS)
+        return BARGE_OK;
+    return bg_fail(err, BARGE_UNSUPPORTED, "the daemon %s is too old for %s; upgrade it",
+                   bg_quote(caller->connection->daemon_name).text, options);
 }
 
 static barge_status take_greeting(bg_connection *connection, bg_greeting theirs, barge_error *err)

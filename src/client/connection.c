@@ -1,5 +1,7 @@
 #include "client/connection.h"
 
+#include <sys/mman.h>
+
 static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
 static bg_list registry;
 
@@ -98,6 +100,8 @@ void bg_connection_release(bg_connection *connection)
     bg_ring_free(&connection->ring);
     bg_holder_socket_close(&connection->holder);
     bg_writer_free(&connection->encoded);
+    if (connection->marks)
+        munmap(connection->marks, sizeof *connection->marks);
     bg_map_clear(&connection->tickets, NULL);
     pthread_cond_destroy(&connection->changed);
     pthread_mutex_destroy(&connection->lock);

@@ -4,6 +4,7 @@
 #define BG_CLIENT_CONNECTION_H
 
 #include "client/holder.h"
+#include "ipc/marks.h"
 #include "ipc/ring.h"
 
 #include <stdatomic.h>
@@ -21,6 +22,7 @@ typedef struct bg_connection {
     atomic_uint_least64_t last_id;
     atomic_bool has_ended;
     atomic_bool avoids_ipc; /* an IPC handle has failed to open */
+    bg_marks_file *_Atomic marks; /* mapped by the first recv that needs it */
     bg_link link;
     char *socket;
     /* These three are fixed once the greeting is over. */

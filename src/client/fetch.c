@@ -1,10 +1,13 @@
 /* get, recv and ack. */
+#include "base/paths.h"
 #include "client/lease.h"
 #include "client/readout.h"
 #include "interop/data.h"
 #include "pack/table.h"
 
 #include <inttypes.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 static barge_status check_options(const char *name, const barge_fetch_options *options,
                                   bg_fetch_mode mode, barge_error *err)
@@ -47,9 +50,41 @@ static barge_status acknowledge(bg_caller *caller, uint64_t id, barge_error *err
     return bg_query_run(caller, &(bg_query){.type = BG_MESSAGE_ACK, .args.target = id}, err);
 }
 
+static barge_status map_marks(bg_caller *caller, barge_error *err)
+{
+    bg_query query = {.type = BG_MESSAGE_MAP_MARKS};
+    BG_TRY(bg_query_run(caller, &query, err));
+    BG_SCOPED(bg_close_at) int fd = query.reply_fd;
+    bg_marks_file *none = NULL;
+    void *marks = mmap(NULL, sizeof *none, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (marks == MAP_FAILED)
+        return bg_fail_errno(err, "cannot map the daemon's file of marks");
+    if (!atomic_compare_exchange_strong(&caller->connection->marks, &none, marks))
+        munmap(marks, sizeof *none);
+    return BARGE_OK;
+}
+
+/* Once the mark is set the table is this process's, whatever becomes of the daemon. So nothing
+ * after that may fail the call, not even the sync that makes the mark outlast a power cut. */
+static barge_status mark_as_taken(bg_caller *caller, uint64_t id, bg_offered_mark mark,
+                                  barge_error *err)
+{
+    if (mark.slot >= BG_NUM_MARKS)
+        return bg_fail_malformed_reply(err);
+    if (!caller->connection->marks)
+        BG_TRY(map_marks(caller, err));
+    bg_marks_file *marks = caller->connection->marks;
+    if (!bg_mark_take(marks, mark.slot, mark.entry))
+        return bg_connection_fail(caller->connection, err);
+    msync(marks, sizeof *marks, MS_SYNC);
+    confirm(caller, id, NULL);
+    return BARGE_OK;
+}
+
 /* The table stays in its name until all that could fail has been done. */
-static barge_status take(bg_caller *caller, uint64_t id, const barge_fetch_options *options,
-                         bg_fetch_mode mode, barge_table **table, barge_error *err)
+static barge_status take(bg_caller *caller, const bg_query *query,
+                         const barge_fetch_options *options, bg_fetch_mode mode,
+                         barge_table **table, barge_error *err)
 {
     const bg_storage *storage = &(*table)->storage;
     BG_TRY(
@@ -58,7 +93,11 @@ static barge_status take(bg_caller *caller, uint64_t id, const barge_fetch_optio
         BG_TRY(make_writable(table, err));
     if (mode == BG_FETCH_ACK && bg_table_lease(*table))
         bg_table_lease(*table)->timeout = bg_client_timeout(caller->client);
-    return mode == BG_FETCH_RECV ? confirm(caller, id, err) : BARGE_OK;
+    if (mode != BG_FETCH_RECV)
+        return BARGE_OK;
+    bg_offered_mark mark = query->results.delivery.mark;
+    return mark.entry ? mark_as_taken(caller, query->id, mark, err)
+                      : confirm(caller, query->id, err);
 }
 
 /* The receiver is told, and the tables behind this one must not wait on it. */
@@ -102,7 +141,7 @@ static barge_status fetch_once(bg_caller *caller, const bg_fetch_request *reques
                ? read_out(caller, query.id, request, delivery, writable, &opened, err)
                : bg_open_delivery(caller, &query, writable, &opened, try_again, err));
     opened->version = delivery->version;
-    barge_status status = take(caller, query.id, options, request->mode, &opened, err);
+    barge_status status = take(caller, &query, options, request->mode, &opened, err);
     if (status == BARGE_OK) {
         *table = opened;
         return BARGE_OK;
@@ -123,11 +162,14 @@ static barge_status fetch(barge_client *client, const char *name, const barge_fe
         return bg_fail(err, BARGE_INVALID_INPUT, "the place for the table is NULL");
     BG_SCOPED(bg_caller_end) bg_caller caller = {0};
     BG_TRY(bg_caller_begin(client, options.timeout, &caller, err));
+    if (options.after)
+        BG_TRY(bg_require_terms(&caller, "after", err));
     bg_fetch_request request = {.mode = mode,
                                 .name = name,
                                 .source = options.source,
                                 .version = options.version,
-                                .selection = options.selection};
+                                .selection = options.selection,
+                                .after = options.after};
     for (;;) {
         request.timeout = bg_until(caller.deadline);
         BG_TRY(bg_placement_for(&caller, options.device, &request.placement, err));

@@ -7,11 +7,15 @@
 #include "interop/data.h"
 #include "pack/plan.h"
 
+#include <inttypes.h>
+
 typedef struct sending {
     bg_caller caller;
     const char *name;
     barge_send_options options; /* with every destination in `to_many` */
     const char *peer; /* the first other node, or NULL */
+    bg_terms terms;
+    bg_time deadline; /* for delivery */
     bg_device *device;
     barge_ticket **ticket;
     bg_writer manifest;
@@ -34,6 +38,24 @@ static barge_status read_destinations(barge_send_options *options, barge_error *
     return BARGE_OK;
 }
 
+static barge_status read_terms(sending *send, barge_error *err)
+{
+    const barge_send_options *options = &send->options;
+    if (options->version > BARGE_MAX_VERSION)
+        return bg_fail(err, BARGE_INVALID_INPUT, "a version is at most %" PRId64,
+                       BARGE_MAX_VERSION);
+    if (!(options->ttl >= 0) || !(options->deadline >= 0))
+        return bg_fail(err, BARGE_INVALID_INPUT, "%s must be above zero",
+                       options->ttl >= 0 ? "the deadline" : "ttl");
+    send->terms = (bg_terms){.version = options->version,
+                             .max_depth = options->max_depth,
+                             .is_durable = options->durable};
+    if (options->ttl > 0 && options->ttl <= BG_MAX_SECONDS)
+        send->terms.ttl = bg_max((bg_time)(options->ttl * BG_SECOND), 1);
+    return bg_delivery_deadline(options->deadline > 0 ? options->deadline : options->timeout,
+                                &send->deadline, err);
+}
+
 static const char *first_peer(const sending *send)
 {
     for (size_t i = 0; i < send->options.num_to_many; i++)
@@ -46,7 +68,9 @@ static bg_query make_query(const sending *send, uint16_t type)
 {
     return (bg_query){.type = type,
                       .id = bg_new_ids(&send->caller, 1),
-                      .args.send = {.timeout = bg_until(send->caller.deadline),
+                      .args.send = {.timeout = bg_until(send->deadline),
+                                    .memory_timeout = bg_until(send->caller.deadline),
+                                    .terms = send->terms,
                                     .name = send->name,
                                     .keep = send->options.keep,
                                     .wants_ticket = send->ticket != NULL,
@@ -59,7 +83,7 @@ static barge_status hand_over(sending *send, bg_query *query, barge_packer packe
                               barge_error *err)
 {
     barge_ticket *ticket =
-        send->ticket ? bg_ticket_create(&send->caller, query->id, packed_by) : NULL;
+        send->ticket ? bg_ticket_create(&send->caller, query->id, send->deadline, packed_by) : NULL;
     barge_status status = bg_send_or_post(&send->caller, query, send->peer, err);
     if (status == BARGE_OK && ticket)
         *send->ticket = ticket;
@@ -113,6 +137,8 @@ static barge_status send_source(sending *send, const bg_source *source, barge_er
 {
     barge_packer packer =
         send->options.packer ? send->options.packer : send->caller.connection->packer;
+    if (bg_has_terms(&send->terms))
+        BG_TRY(bg_require_terms(&send->caller, "version, ttl, max_depth and durable", err));
     send->peer = first_peer(send);
     bg_pack_request request = {.timeout = bg_until(send->caller.deadline),
                                .placement = bg_placement_on(&send->caller, send->device),
@@ -137,6 +163,7 @@ barge_status barge_send(barge_client *client, barge_data *data, const char *name
     BG_TRY(bg_options_read(&send.options, sizeof send.options, options, err));
     BG_TRY(bg_check_name(name, err));
     BG_TRY(read_destinations(&send.options, err));
+    BG_TRY(read_terms(&send, err));
     if (!data || (unsigned)send.options.packer > BARGE_PACKER_CLIENT)
         return bg_fail(err, BARGE_INVALID_INPUT,
                        data ? "the packer is unknown" : "the data is NULL");

@@ -18,7 +18,8 @@ struct barge_ticket {
     char path[32];
 };
 
-barge_ticket *bg_ticket_create(const bg_caller *caller, uint64_t id, barge_packer packed_by)
+barge_ticket *bg_ticket_create(const bg_caller *caller, uint64_t id, bg_time deadline,
+                               barge_packer packed_by)
 {
     bg_connection *connection = bg_connection_retain(caller->connection);
     barge_ticket *ticket = BG_NEW(barge_ticket);
@@ -26,7 +27,7 @@ barge_ticket *bg_ticket_create(const bg_caller *caller, uint64_t id, barge_packe
                              .connection = connection,
                              .id = id,
                              .packed_by = packed_by,
-                             .deadline = caller->deadline,
+                             .deadline = deadline,
                              .times_tried = 1};
     pthread_mutex_lock(&connection->lock);
     bg_map_put(&connection->tickets, BG_KEY(id), ticket);
@@ -146,12 +147,14 @@ barge_status barge_ticket_retry(barge_ticket *ticket, double timeout, barge_erro
         return bg_fail(err, BARGE_INVALID_INPUT, "the ticket is NULL");
     bg_caller caller = caller_of(ticket);
     BG_TRY(bg_deadline_after(timeout, &caller.deadline, err));
+    bg_time deadline;
+    BG_TRY(bg_delivery_deadline(timeout, &deadline, err));
     catch_up(ticket);
-    barge_status status = begin_try(ticket, caller.deadline, err);
+    barge_status status = begin_try(ticket, deadline, err);
     pthread_mutex_unlock(&ticket->connection->lock);
     BG_TRY(status);
     bg_query query = {.type = BG_MESSAGE_TICKET_RETRY,
-                      .args = {.target = ticket->id, .timeout = bg_until(caller.deadline)}};
+                      .args = {.target = ticket->id, .timeout = bg_until(deadline)}};
     status = bg_query_run(&caller, &query, err);
     if (status != BARGE_OK && !query.was_abandoned) {
         pthread_mutex_lock(&ticket->connection->lock);

@@ -3,7 +3,6 @@
 #include "base/checked.h"
 #include "daemon/dispatch.h"
 #include "settings/load.h"
-#include "store/saved.h"
 #include "store/spill.h"
 
 #include <unistd.h>
@@ -95,9 +94,7 @@ barge_status bg_daemon_start(bg_daemon *daemon, uv_loop_t *loop, bg_settings *se
     bg_remote_gets_start(&daemon->remote_gets, service);
     bg_shuffler_start(&daemon->shuffler, service);
     /* Last, so that a start which fails leaves the saved tables as they were. */
-    BG_TRY(bg_restore_tables(daemon->service.store, &daemon->service.names, err));
-    daemon->has_restored = true;
-    return BARGE_OK;
+    return bg_restore_tables(service->store, &service->names, &service->restored, err);
 }
 
 static bool lists_peer(const bg_settings *settings, const char *name)
@@ -157,6 +154,8 @@ void bg_daemon_stop(bg_daemon *daemon)
     daemon->reports.metrics = NULL;
     if (daemon->service.store)
         bg_store_stop(daemon->service.store);
+    bg_names_stop(&daemon->service.names);
+    bg_sends_stop(&daemon->commits.sends);
     bg_holders_close(&daemon->sessions.holders);
     bg_remote_answers_forget(&daemon->remote_answers, NULL, 0);
     bg_shuffler_stop(&daemon->shuffler);
@@ -169,15 +168,16 @@ void bg_daemon_stop(bg_daemon *daemon)
 
 barge_status bg_daemon_destroy(bg_daemon *daemon, bool save, barge_error *err)
 {
-    if (!save)
-        bg_names_clear(&daemon->service.names);
-    barge_status status = daemon->has_restored
-                              ? bg_save_tables(daemon->service.store, &daemon->service.names, err)
-                              : BARGE_OK;
+    bg_store *store = daemon->service.store;
+    /* Only then is the spill folder this life's to clear. */
+    bool has_restored = store && store->disk.is_restored;
+    barge_status status =
+        has_restored ? bg_save_tables(store, &daemon->service.names, save, err) : BARGE_OK;
+    bg_map_clear(&daemon->commits.sends.backlogs, NULL);
     bg_names_clear(&daemon->service.names);
     bg_questions_free(&daemon->remote_gets.questions);
-    bg_store_destroy(daemon->service.store);
-    if (daemon->has_restored && daemon->service.settings.spill_dir_is_default)
+    bg_store_destroy(store);
+    if (has_restored && daemon->service.settings.spill_dir_is_default)
         rmdir(daemon->service.settings.spill_dir); /* unless tables are saved there */
     bg_settings_free(&daemon->service.settings);
     return status;

@@ -12,7 +12,8 @@ barge_status bg_daemon_start(bg_daemon *daemon, uv_loop_t *loop, bg_settings *se
 void bg_daemon_reload(bg_daemon *daemon, bg_settings *fresh);
 /* Ends every connection and transfer. */
 void bg_daemon_stop(bg_daemon *daemon);
-/* With `save`, first writes the named tables for the next start. Blocks. */
+/* With `save`, first writes the named tables for the next start. Those on disk stay anyway. Blocks.
+ */
 barge_status bg_daemon_destroy(bg_daemon *daemon, bool save, barge_error *err);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "daemon/shuffle/requests.h"
 #include "daemon/shuffle/writer.h"
+#include "daemon/tables/everywhere.h"
 #include "daemon/tables/fetch.h"
 #include "daemon/tables/readout.h"
 #include "daemon/tables/reserve.h"
@@ -32,11 +33,9 @@ barge_status bg_dispatch_request(bg_sessions *sessions, bg_request *request, bar
         return bg_handle_confirm(request);
     case BG_MESSAGE_ACK:
         return bg_handle_ack(request, err);
-    case BG_MESSAGE_DROP:
-        return bg_reply(request->from,
-                        &(bg_results){.number = bg_names_drop(&daemon->service.names, args->name,
-                                                              args->version)});
     case BG_MESSAGE_LIST:
+    case BG_MESSAGE_DROP:
+        return bg_handle_list_or_drop(&daemon->remote_gets, request, err);
     case BG_MESSAGE_DESCRIBE:
     case BG_MESSAGE_STATS:
     case BG_MESSAGE_PEERS:
@@ -79,8 +78,10 @@ static void offered(void *owner, bg_offer *offer)
     barge_error error;
     switch (offer->header.kind) {
     case BG_TRANSFER_TABLE:
-    case BG_TRANSFER_TRIAL:
         bg_receive(&daemon->receiver, offer, &bg_table_handler, &daemon->service);
+        break;
+    case BG_TRANSFER_TRIAL:
+        bg_receive(&daemon->receiver, offer, &bg_trial_handler, &daemon->service);
         break;
     case BG_TRANSFER_GET:
         bg_receive(&daemon->receiver, offer, &bg_get_handler, &daemon->remote_answers);

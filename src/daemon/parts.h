@@ -19,7 +19,6 @@ typedef struct bg_daemon {
     bg_shuffler shuffler;
     bg_drains drains;
     bg_reports reports;
-    bool has_restored; /* the spill folder is this life's to clear */
 } bg_daemon;
 
 #endif

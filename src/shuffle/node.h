@@ -46,6 +46,8 @@ typedef struct bg_shuffle_host {
     void (*recall)(void *owner, uint64_t id);
     /* Joins the slices into a body. One bg_shuffle_answer follows. */
     void (*serve)(void *owner, const bg_shuffle_order *order);
+    /* May be NULL: the node now knows so many shuffles. */
+    void (*counted)(void *owner, size_t shuffles);
     void (*retain)(void *body);
     void (*release)(void *body);
     uint64_t (*rows)(const void *body);

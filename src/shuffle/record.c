@@ -14,6 +14,12 @@ uint32_t bg_record_index(const bg_record *record, const char *peer)
     return BG_NO_NODE;
 }
 
+static void tell_count(const bg_shuffle_node *node)
+{
+    if (node->host.counted)
+        node->host.counted(node->host.owner, node->records.count);
+}
+
 bg_record *bg_record_add(bg_shuffle_node *node, const bg_shuffle_spec *spec)
 {
     bg_record *record = BG_NEW(bg_record);
@@ -27,6 +33,7 @@ bg_record *bg_record_add(bg_shuffle_node *node, const bg_shuffle_spec *spec)
     record->is_lost = bg_alloc(spec->nodes.count, sizeof *record->is_lost);
     record->first_lost = BG_NO_NODE;
     bg_list_append(&node->records, &record->link);
+    tell_count(node);
     bg_map_put(&node->by_name, bg_text_bytes(spec->name), record);
     bg_map_put(&node->by_id, BG_KEY(spec->id), record);
     bg_node_wake_by(node, record->expires);
@@ -57,6 +64,7 @@ static void free_share(bg_shuffle_node *node, bg_record *record)
 void bg_record_free(bg_shuffle_node *node, bg_record *record)
 {
     bg_list_remove(&record->link);
+    tell_count(node);
     bg_map_remove(&node->by_name, bg_text_bytes(record->spec.name));
     bg_map_remove(&node->by_id, BG_KEY(record->spec.id));
     BG_LIST_EACH (question, &record->questions, bg_held_question, link)

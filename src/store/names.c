@@ -4,12 +4,24 @@
 
 #define MAX_VACANT_NAMES 16384
 
+typedef struct version_key {
+    const bg_name *name;
+    uint64_t version;
+} version_key;
+
+uint64_t bg_wall_clock(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * BG_SECOND + (uint64_t)now.tv_nsec;
+}
+
 bg_name *bg_names_find(const bg_names *names, const char *name)
 {
     return bg_map_get(&names->by_text, bg_text_bytes(name));
 }
 
-static bg_name *find_or_add(bg_names *names, const char *text)
+bg_name *bg_names_add(bg_names *names, const char *text)
 {
     bg_name *name = bg_names_find(names, text);
     if (name)
@@ -24,10 +36,10 @@ static bg_name *find_or_add(bg_names *names, const char *text)
 
 /* Moves a name to the list that suits it now. That may free the oldest vacant name, but never this
  * one, so the caller can go on using it. */
-static void file_name(bg_name *name)
+void bg_name_file(bg_name *name)
 {
     bg_names *names = name->names;
-    bool is_watched = name->readers.count || name->takers.count;
+    bool is_watched = name->readers.count || name->takers.count || name->arrivals;
     bg_list *list = name->entries.count ? &names->filled : is_watched ? NULL : &names->vacant;
     if (name->link.list == list)
         return;
@@ -58,33 +70,80 @@ static void free_entry(bg_entry *entry)
     free(entry);
 }
 
-static void drop_entry(bg_entry *entry)
+/* Removes it from the index, if it is there. */
+static void forget(bg_entry *entry, uint32_t mark)
 {
-    bg_name *name = entry->name;
-    bg_list_remove(&entry->link);
-    name->names->num_tables--;
-    entry->name = NULL;
-    if (entry->claim == BG_UNCLAIMED)
-        free_entry(entry);
-    file_name(name);
+    if (!entry->id)
+        return;
+    bg_disk_remove_entry(&entry->table->store->disk, entry->id, mark);
+    entry->table->is_saved = false;
+    bg_stored_settle(entry->table);
 }
 
-uint64_t bg_publish(bg_names *names, const bg_table_label *label, bg_stored_table *table,
-                    const char *sender, uint64_t version)
+/* Takes it out of its name. */
+static void detach(bg_entry *entry)
 {
-    bg_name *to = find_or_add(names, label->name);
-    version = to->last_version = bg_max(version, to->last_version + 1);
-    size_t size = strlen(sender) + 1;
+    bg_name *name = BG_TAKE(entry->name);
+    bg_store *store = entry->table->store;
+    version_key key = {.name = name, .version = entry->version};
+    bg_map_remove(&name->names->by_version, BG_KEY(key));
+    bg_list_remove(&entry->link);
+    bg_list_remove(&entry->in_unclaimed);
+    bg_timer_stop(&entry->expiry);
+    name->names->num_tables--;
+    store->disk.marks->tables -= !entry->id;
+    if (name->has_space)
+        bg_call_soon(store->loop, name->has_space, name->has_space->run);
+    bg_name_file(name);
+}
+
+static void drop_entry(bg_entry *entry)
+{
+    detach(entry);
+    forget(entry, BG_NO_MARK);
+    if (entry->claim == BG_UNCLAIMED)
+        free_entry(entry);
+}
+
+static void expire(bg_timer *timer)
+{
+    bg_entry *entry = BG_CONTAINER(timer, bg_entry, expiry);
+    bg_name *name = entry->name;
+    name->names->num_expired++;
+    drop_entry(entry);
+    tell_watchers(name);
+}
+
+void bg_name_append(bg_name *name, const bg_saved_entry *record, uint64_t id,
+                    bg_stored_table *table)
+{
+    BG_ASSERT(record->table.version > name->last_version);
+    size_t size = strlen(record->table.sender) + 1;
     bg_entry *entry = bg_alloc(1, sizeof *entry + size);
-    *entry = (bg_entry){.name = to, .version = version, .table = bg_stored_retain(table)};
-    memcpy(entry->sender, sender, size);
-    bg_list_append(&to->entries, &entry->link);
-    names->num_tables++;
-    file_name(to);
-    while (label->keep && to->entries.count > label->keep)
-        drop_entry(BG_ITEM(to->entries.first, bg_entry, link));
-    tell_watchers(to);
-    return version;
+    *entry = (bg_entry){.name = name,
+                        .version = record->table.version,
+                        .table = bg_stored_retain(table),
+                        .id = id,
+                        .is_durable = record->is_durable,
+                        .mark = BG_NO_MARK,
+                        .arrived_at = record->arrived_at,
+                        .expires_at = record->expires_at};
+    memcpy(entry->sender, record->table.sender, size);
+    version_key key = {.name = name, .version = entry->version};
+    bg_map_put(&name->names->by_version, BG_KEY(key), entry);
+    bg_list_append(&name->entries, &entry->link);
+    bg_list_append(&name->unclaimed, &entry->in_unclaimed);
+    name->last_version = entry->version;
+    name->names->num_tables++;
+    table->store->disk.marks->tables += !id;
+    if (entry->expires_at && !table->store->slabs.is_stopping)
+        bg_timer_start(table->store->loop, &entry->expiry,
+                       bg_after(entry->expires_at - bg_min(entry->expires_at, bg_wall_clock())),
+                       expire);
+    bg_name_file(name);
+    while (record->keep && name->entries.count > record->keep)
+        drop_entry(BG_ITEM(name->entries.first, bg_entry, link));
+    tell_watchers(name);
 }
 
 uint64_t bg_names_drop(bg_names *names, const char *name, uint64_t version)
@@ -93,16 +152,20 @@ uint64_t bg_names_drop(bg_names *names, const char *name, uint64_t version)
     if (!from)
         return 0;
     uint64_t dropped = 0;
-    BG_LIST_EACH (entry, &from->entries, bg_entry, link) {
-        if (version && entry->version > version)
-            break;
-        if (!version || entry->version == version) {
-            dropped += entry->claim != BG_CLAIM_EXCLUSIVE;
-            drop_entry(entry);
-        }
+    for (bg_entry *entry; (entry = version ? bg_name_entry(from, version)
+                                           : BG_ITEM(from->entries.first, bg_entry, link));) {
+        dropped += entry->claim != BG_CLAIM_EXCLUSIVE;
+        drop_entry(entry);
     }
     tell_watchers(from);
     return dropped;
+}
+
+void bg_names_stop(bg_names *names)
+{
+    BG_LIST_EACH (name, &names->filled, bg_name, link)
+        BG_LIST_EACH (entry, &name->entries, bg_entry, link)
+            bg_timer_stop(&entry->expiry);
 }
 
 static void free_name(void *value)
@@ -115,69 +178,105 @@ static void free_name(void *value)
 
 void bg_names_clear(bg_names *names)
 {
+    bg_names_stop(names);
     bg_map_clear(&names->by_text, free_name);
+    bg_map_clear(&names->by_version, NULL);
+    bg_map_clear(&names->deliveries, free);
     *names = (bg_names){0};
 }
 
 bg_entry *bg_name_entry(const bg_name *name, uint64_t version)
 {
-    if (!name || !name->entries.count)
+    if (!name)
         return NULL;
-    /* Versions rise along the list, so the search starts from the nearer end. */
-    uint64_t oldest = BG_ITEM(name->entries.first, bg_entry, link)->version;
-    bool goes_forward = version && version <= oldest + (name->last_version - oldest) / 2;
-    for (bg_link *link = goes_forward ? name->entries.first : name->entries.last; link;
-         link = goes_forward ? link->next : link->previous) {
-        bg_entry *entry = BG_ITEM(link, bg_entry, link);
-        if (version ? entry->version == version : entry->claim != BG_CLAIM_EXCLUSIVE)
-            return entry;
-        if (version && (entry->version > version) == goes_forward)
-            break;
-    }
-    return NULL;
+    version_key key = {.name = name, .version = version};
+    if (version)
+        return bg_map_get(&name->names->by_version, BG_KEY(key));
+    bg_entry *entry = BG_ITEM(name->entries.last, bg_entry, link);
+    while (entry && entry->claim == BG_CLAIM_EXCLUSIVE)
+        entry = BG_ITEM(entry->link.previous, bg_entry, link);
+    return entry;
 }
 
 bg_entry *bg_name_oldest_unclaimed(const bg_name *name)
 {
-    if (name)
-        BG_LIST_EACH (entry, &name->entries, bg_entry, link)
-            if (entry->claim == BG_UNCLAIMED)
-                return entry;
-    return NULL;
+    return name ? BG_ITEM(name->unclaimed.first, bg_entry, in_unclaimed) : NULL;
 }
 
 void bg_entry_claim(bg_entry *entry, bg_claim claim)
 {
     BG_ASSERT(entry->claim == BG_UNCLAIMED);
     entry->claim = claim;
+    bg_list_remove(&entry->in_unclaimed);
+}
+
+/* A released client cannot set a mark, so for it the table counts as taken from the start. A crash
+ * may then lose the table, but cannot bring it back. */
+bg_offered_mark bg_entry_offer(bg_entry *entry, bool client_marks)
+{
+    bg_disk *disk = &entry->table->store->disk;
+    if (!entry->id)
+        return (bg_offered_mark){0};
+    client_marks &= disk->marks_fd >= 0;
+    entry->mark =
+        bg_disk_set_mark(disk, (client_marks ? bg_mark_offered : bg_mark_taken)(entry->id));
+    entry->is_marked_by_client = client_marks && entry->mark != BG_NO_MARK;
+    return (bg_offered_mark){.entry = entry->is_marked_by_client ? entry->id : 0,
+                             .slot = entry->mark};
+}
+
+/* The unclaimed entry that an entry goes before, or NULL. It looks both ways at once, so giving a
+ * long run of claims back takes N log N steps in any order. */
+static bg_link *next_unclaimed(const bg_entry *entry)
+{
+    for (const bg_entry *older = entry, *newer = entry;;) {
+        older = BG_ITEM(older->link.previous, bg_entry, link);
+        newer = BG_ITEM(newer->link.next, bg_entry, link);
+        if (!older || older->claim == BG_UNCLAIMED)
+            return older ? older->in_unclaimed.next : entry->name->unclaimed.first;
+        if (!newer || newer->claim == BG_UNCLAIMED)
+            return newer ? (bg_link *)&newer->in_unclaimed : NULL;
+    }
 }
 
 void bg_entry_unclaim(bg_entry *entry)
 {
+    bg_marks_file *marks = entry->table->store->disk.marks;
+    if (entry->is_marked_by_client && bg_mark_withdraw(marks, entry->mark)) {
+        bg_entry_consume(entry);
+        return;
+    }
+    if (entry->mark != BG_NO_MARK)
+        marks->marks[entry->mark] = 0;
+    entry->mark = BG_NO_MARK;
+    entry->is_marked_by_client = false;
     entry->claim = BG_UNCLAIMED;
-    if (entry->name)
-        tell_watchers(entry->name);
-    else
+    if (!entry->name) {
         free_entry(entry);
+        return;
+    }
+    bg_list_insert(&entry->name->unclaimed, &entry->in_unclaimed, next_unclaimed(entry));
+    tell_watchers(entry->name);
 }
 
 void bg_entry_consume(bg_entry *entry)
 {
     bg_name *name = entry->name;
-    entry->claim = BG_UNCLAIMED;
-    if (name) {
-        drop_entry(entry);
+    if (name)
+        detach(entry);
+    if (entry->mark != BG_NO_MARK)
+        entry->table->store->disk.marks->marks[entry->mark] = bg_mark_taken(entry->id);
+    forget(entry, entry->mark);
+    free_entry(entry);
+    if (name)
         tell_watchers(name);
-    } else {
-        free_entry(entry);
-    }
 }
 
 void bg_watch_start(bg_names *names, const char *name, bool is_taker, bg_watch *watch)
 {
-    watch->name = find_or_add(names, name);
+    watch->name = bg_names_add(names, name);
     bg_list_append(is_taker ? &watch->name->takers : &watch->name->readers, &watch->link);
-    file_name(watch->name);
+    bg_name_file(watch->name);
 }
 
 void bg_watch_stop(bg_watch *watch)
@@ -185,6 +284,6 @@ void bg_watch_stop(bg_watch *watch)
     if (!watch->name)
         return;
     bg_list_remove(&watch->link);
-    file_name(watch->name);
+    bg_name_file(watch->name);
     watch->name = NULL;
 }

@@ -9,17 +9,22 @@
 /* All zeros is an empty set. */
 typedef struct bg_names {
     bg_map by_text;
+    bg_map by_version; /* entries, by their name's address and their version */
     bg_list filled; /* names that have tables */
     bg_list vacant; /* unused names, kept for a while so that their versions go on rising */
     size_t num_tables;
+    uint64_t num_expired;
+    bg_map deliveries; /* the versions of durable sends that earlier lives took; see publish.c */
 } bg_names;
 
 typedef struct bg_name {
     bg_names *names;
     bg_link link;
     uint64_t last_version;
-    bg_list entries; /* oldest first */
+    bg_list entries, unclaimed; /* oldest first */
     bg_list readers, takers;
+    struct bg_arrivals *arrivals; /* tables on their way in, or NULL; see publish.c */
+    bg_call *has_space; /* is made whenever a table goes, if it is set */
     char text[];
 } bg_name;
 
@@ -32,26 +37,39 @@ typedef enum bg_claim {
 /* Its name owns it; but while it is claimed, it lasts until the claim ends. */
 typedef struct bg_entry {
     bg_name *name; /* NULL once it has been dropped */
-    bg_link link;
+    bg_link link, in_unclaimed;
     uint64_t version;
     bg_stored_table *table;
     bg_claim claim;
+    uint64_t id; /* in the index, or 0 if a crash would lose it */
+    bool is_durable;
+    bool is_marked_by_client;
+    uint32_t mark; /* its slot while it is offered, or BG_NO_MARK */
+    uint64_t arrived_at, expires_at; /* by bg_wall_clock; the second is 0 for never */
+    bg_timer expiry;
     char sender[];
 } bg_entry;
 
 /* NULL if the name is unknown. The result lasts until the set next changes. */
 bg_name *bg_names_find(const bg_names *names, const char *name);
 
-/* The one step that makes a table visible, whether it was sent here, received or restored. Appends
- * it to the label's name, with a reference of its own, and wakes those who wait for it. Returns its
- * version: the next one, or `version` if that is higher. */
-uint64_t bg_publish(bg_names *names, const bg_table_label *label, bg_stored_table *table,
-                    const char *sender, uint64_t version);
+/* Nanoseconds since 1970, for what must outlast the machine's own uptime. */
+uint64_t bg_wall_clock(void);
+
+/* For store/publish.c and store/saved.c. A name that is added or changed must then be filed, which
+ * may free others. The last call appends a table to its name, with a reference of its own, and
+ * wakes those who wait for it. Its version is above the name's last. `id` is as in bg_entry. */
+bg_name *bg_names_add(bg_names *names, const char *name);
+void bg_name_file(bg_name *name);
+void bg_name_append(bg_name *name, const bg_saved_entry *record, uint64_t id,
+                    bg_stored_table *table);
 
 /* Drops one version, or all for 0, and returns how many went. */
 uint64_t bg_names_drop(bg_names *names, const char *name, uint64_t version);
 
-/* No claim or watch is left. */
+/* Lets the loop end: no table expires any more. */
+void bg_names_stop(bg_names *names);
+/* No claim, watch or publication is left. The index keeps its entries. */
 void bg_names_clear(bg_names *names);
 
 /* These accept a NULL name, and give NULL if there is no such entry. Version 0 is the newest that
@@ -60,7 +78,11 @@ bg_entry *bg_name_entry(const bg_name *name, uint64_t version);
 bg_entry *bg_name_oldest_unclaimed(const bg_name *name);
 
 void bg_entry_claim(bg_entry *entry, bg_claim claim);
-/* Each ends a claim: the first gives the entry back to its name, and the second removes it. */
+/* Before a table that is claimed exclusively goes to its client. If the table is in the index, it
+ * gets a mark (see ipc/marks.h), which is returned if the client can set it. */
+bg_offered_mark bg_entry_offer(bg_entry *entry, bool client_marks);
+/* Each ends a claim. The first gives the entry back to its name, unless its client has marked it as
+ * taken. The second removes it. */
 void bg_entry_unclaim(bg_entry *entry);
 void bg_entry_consume(bg_entry *entry);
 

@@ -27,7 +27,8 @@ static void add_devices(bg_store *store, barge_device_type type, int count, uint
 barge_status bg_store_create(const bg_store_config *config, bg_store **store, barge_error *err)
 {
     bg_disk disk;
-    BG_TRY(bg_disk_open(&disk, config->spill_dir, config->daemon_name, config->spill_limit, err));
+    BG_TRY(bg_disk_open(&disk, config->slabs.loop, config->spill_dir, config->daemon_name,
+                        config->spill_limit, err));
     bg_store *made = BG_NEW(bg_store);
     *made = (bg_store){
         .loop = config->slabs.loop, .spill = config->spill, .disk = disk, .slabs = config->slabs};
@@ -45,6 +46,7 @@ barge_status bg_store_create(const bg_store_config *config, bg_store **store, ba
 void bg_store_stop(bg_store *store)
 {
     store->slabs.is_stopping = true;
+    bg_disk_stop(&store->disk);
     BG_EACH (arena, store->arenas, store->num_arenas) {
         bg_timer_stop(&arena->idle_timer);
         bg_arena_wake(arena);

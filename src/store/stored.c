@@ -44,16 +44,16 @@ static void delete_file(bg_stored_table *table)
 {
     /* Once the daemon stops, its last sweep decides which files stay. */
     if (!table->store->slabs.is_stopping)
-        bg_disk_delete(table->store->loop, &table->store->disk, table->file, table->file_size);
+        bg_disk_delete(&table->store->disk, table->file, table->is_in_index, table->file_size);
     table->file = table->file_size = 0;
 }
 
 void bg_stored_settle(bg_stored_table *table)
 {
     bg_list_remove(&table->idle);
-    if (table->block && table->file && !table->file_readers)
+    if (table->block && table->file && !table->file_readers && !table->is_saved)
         delete_file(table);
-    if (!table->block || table->pins || table->is_spilling || table->file ||
+    if (!table->block || table->pins || table->is_spilling || (table->file && !table->is_saved) ||
         !bg_stored_is_sealed(table))
         return;
     bg_arena *arena = table->block->slab->arena;
@@ -70,6 +70,16 @@ void bg_stored_end_outbound(bg_stored_table *table)
     bg_account_refund(table->account, table->size);
     table->account = NULL;
     bg_stored_settle(table);
+}
+
+void bg_stored_wait_for(bg_stored_table *table, const char *peer)
+{
+    if (!table->account)
+        return;
+    bg_arena *arena = table->account->arena;
+    table->account->moved_at = bg_now();
+    bg_account_refund(table->account, table->size);
+    table->account = bg_account_charge(arena, peer, table->size);
 }
 
 bg_stored_table *bg_stored_retain(bg_stored_table *table)
@@ -118,6 +128,7 @@ struct bg_reading {
     /* Opening blocks, so the first read does it. */
     pthread_mutex_t lock;
     bg_file *file;
+    uint8_t *body; /* instead, all of a table that is in the index */
 };
 
 bg_reading *bg_reading_open(bg_stored_table *table)
@@ -140,10 +151,24 @@ bool bg_reading_is_in_memory(const bg_reading *reading)
     return !reading->path;
 }
 
+static barge_status read_body(bg_reading *reading, barge_error *err)
+{
+    const bg_stored_table *table = reading->table;
+    BG_SCOPED(bg_free_at) uint8_t *body = bg_try_alloc(table->size + 1, 1, err);
+    if (!body)
+        return BARGE_NO_SPACE;
+    BG_TRY(bg_index_read_body(table->store->disk.changes.index, reading->number,
+                              table->manifest.bytes, body, table->size, err));
+    reading->body = BG_TAKE(body);
+    return BARGE_OK;
+}
+
 static barge_status open_file(bg_reading *reading, barge_error *err)
 {
     if (reading->table->damage)
         return bg_fail(err, BARGE_DATA_LOST, "%s", reading->table->damage);
+    if (reading->table->is_in_index)
+        return read_body(reading, err);
     bg_file *file;
     barge_error error;
     if (bg_file_open(reading->path, &file, &error) != BARGE_OK) {
@@ -172,9 +197,12 @@ barge_status bg_reading_read(bg_reading *reading, uint64_t offset, uint64_t size
                               size, err)
                     : BARGE_OK;
     pthread_mutex_lock(&reading->lock);
-    barge_status status = reading->file ? BARGE_OK : open_file(reading, err);
+    barge_status status = reading->file || reading->body ? BARGE_OK : open_file(reading, err);
     pthread_mutex_unlock(&reading->lock);
-    return status == BARGE_OK ? bg_file_read(reading->file, offset, size, device, to, err) : status;
+    BG_TRY(status);
+    if (reading->file)
+        return bg_file_read(reading->file, offset, size, device, to, err);
+    return size ? bg_copy(device, to, bg_host(), reading->body + offset, size, err) : BARGE_OK;
 }
 
 barge_status bg_reading_read_to_host(void *reading, uint64_t offset, void *to, uint64_t size,
@@ -196,6 +224,7 @@ void bg_reading_close(bg_reading *reading)
     } else {
         bg_stored_unpin(reading->table);
     }
+    free(reading->body);
     free(reading->path);
     free(reading);
 }

@@ -18,12 +18,15 @@ typedef struct bg_stored_table {
     size_t leases; /* counted by the daemon */
     bg_block *block; /* NULL if it is empty or on disk */
     /* The rest is private to the store. */
-    uint64_t file, file_size;
+    uint64_t file, file_size; /* the number of its copy on disk, or 0 */
+    bool is_in_index; /* that copy is a body in the index, and not a file */
+    bool is_saved; /* an entry of the index needs that copy, even while the table is in memory */
     size_t file_readers;
     char *damage; /* why its file cannot be read */
     bg_account *account;
     bg_link idle;
     bool is_spilling;
+    bg_call *after_spill; /* is made when the spill has ended, if it is set */
     bg_list loads;
 } bg_stored_table;
 
@@ -65,6 +68,9 @@ void bg_stored_unpin(bg_stored_table *table);
 
 /* The table no longer counts as outbound: it has been delivered, or has left its arena. */
 void bg_stored_end_outbound(bg_stored_table *table);
+
+/* An outbound table counts against this peer from now on, as it waits for no earlier one. */
+void bg_stored_wait_for(bg_stored_table *table, const char *peer);
 
 /* For the store alone: puts a table on the list of those that may spill, or takes it off, and
  * deletes a file that is no longer needed. Due after any change to its pins, place or account. */

@@ -4,14 +4,23 @@ void bg_code_table_label(bg_codec codec, bg_table_label *record)
 {
     bg_code_text(codec, &record->name);
     BG_CODE(codec, record->keep);
+    if (codec.out ? bg_has_terms(&record->terms) : codec.in->left != 0)
+        bg_code_terms(codec, &record->terms);
+    if (record->terms.is_durable)
+        BG_CODE(codec, record->identity);
 }
 
 void bg_code_remote_get_label(bg_codec codec, bg_remote_get_label *record)
 {
     BG_CODE(codec, record->id);
     bg_code_fetch_request(codec, &record->request);
+    if (bg_codec_has_more(codec)) {
+        BG_CODE_CHOICE(codec, record->action, BG_REMOTE_DROP);
+        bg_code_flag(codec, &record->is_prefix);
+    }
     bg_codec_require(codec, record->request.mode == BG_FETCH_GET &&
-                                bg_check_name(record->request.name, NULL) == BARGE_OK);
+                                (record->action == BG_REMOTE_LIST ||
+                                 bg_check_name(record->request.name, NULL) == BARGE_OK));
 }
 
 void bg_code_answer_label(bg_codec codec, bg_answer_label *record)
@@ -31,4 +40,13 @@ void bg_code_saved_table(bg_codec codec, bg_saved_table *record)
     bg_codec_require(codec, record->file && record->file <= INT64_MAX && record->version &&
                                 record->version <= INT64_MAX &&
                                 bg_check_name(record->name, NULL) == BARGE_OK);
+}
+
+void bg_code_saved_entry(bg_codec codec, bg_saved_entry *record)
+{
+    bg_code_saved_table(codec, &record->table);
+    BG_CODE(codec, record->arrived_at);
+    BG_CODE(codec, record->expires_at);
+    BG_CODE(codec, record->keep);
+    bg_code_flag(codec, &record->is_durable);
 }

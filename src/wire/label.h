@@ -30,20 +30,34 @@ static inline bg_own_sequence bg_shuffle_sequence(uint64_t task)
     return (bg_own_sequence){.prefix = BG_TRANSFER_SHUFFLE << 8, .id = task};
 }
 
+/* Tells a durable send from every other of its sender's, across restarts of the receiver. */
+typedef struct bg_send_identity {
+    uint64_t incarnation; /* the sender's */
+    uint64_t serial; /* never 0. It rises across the sender's lives too, as its clock does */
+    uint64_t oldest_serial; /* no send with a lower one will be offered again */
+} bg_send_identity;
+
 /* How a table is to be published at each of its destinations. */
 typedef struct bg_table_label {
     const char *name;
     uint64_t keep; /* only so many of the name's newest versions stay; 0 for all */
+    bg_terms terms;
+    bg_send_identity identity; /* of a durable table */
 } bg_table_label;
 BG_RECORD(table_label)
 
+/* What is to be done with the tables that a question names. The numbers never change. */
+typedef enum bg_remote_action { BG_REMOTE_GET, BG_REMOTE_LIST, BG_REMOTE_DROP } bg_remote_action;
+
 typedef struct bg_remote_get_label {
     uint64_t id;
-    bg_fetch_request request;
+    bg_fetch_request request; /* of a list or a drop, only the timeout, name and version count */
+    bg_remote_action action;
+    bool is_prefix;
 } bg_remote_get_label;
 BG_RECORD(remote_get_label)
 
-/* A status follows it. */
+/* A status follows it, and then the report of a list. For a drop, `version` is how many went. */
 typedef struct bg_answer_label {
     uint64_t id, version;
 } bg_answer_label;
@@ -55,5 +69,14 @@ typedef struct bg_saved_table {
     barge_device home;
 } bg_saved_table;
 BG_RECORD(saved_table)
+
+/* Times are nanoseconds since 1970. */
+typedef struct bg_saved_entry {
+    bg_saved_table table;
+    uint64_t arrived_at, expires_at; /* the second is 0 for never */
+    uint64_t keep;
+    bool is_durable;
+} bg_saved_entry;
+BG_RECORD(saved_entry)
 
 #endif

@@ -108,6 +108,14 @@ void bg_code_grant(bg_codec codec, bg_grant *record)
     BG_CODE(codec, record->size);
 }
 
+void bg_code_terms(bg_codec codec, bg_terms *record)
+{
+    BG_CODE(codec, record->version);
+    BG_CODE(codec, record->max_depth);
+    BG_CODE(codec, record->ttl);
+    bg_code_flag(codec, &record->is_durable);
+}
+
 void bg_code_send_request(bg_codec codec, bg_send_request *request, bool is_inline)
 {
     BG_CODE(codec, request->timeout);
@@ -122,6 +130,13 @@ void bg_code_send_request(bg_codec codec, bg_send_request *request, bool is_inli
     if (is_inline) {
         bg_code_bytes(codec, &request->body);
         bg_codec_require(codec, request->manifest.size && request->body.size <= BG_MAX_INLINE);
+    }
+    if (bg_codec_has_more(codec)) {
+        BG_CODE(codec, request->memory_timeout);
+        bg_code_terms(codec, &request->terms);
+    } else {
+        request->memory_timeout = request->timeout;
+        request->timeout = request->timeout ? request->timeout : BG_DEFAULT_DELIVERY;
     }
     /* No reply could tell the client what is wrong with a table on credit. */
     if (codec.in && request->is_on_credit)
@@ -163,6 +178,8 @@ void bg_code_fetch_request(bg_codec codec, bg_fetch_request *record)
     BG_CODE(codec, record->version);
     bg_code_placement(codec, &record->placement);
     code_selection(codec, &record->selection);
+    if (bg_codec_has_more(codec))
+        BG_CODE(codec, record->after);
 }
 
 /* One allocation holds the record, and after it the encoded form that it borrows from. */
@@ -193,4 +210,8 @@ void bg_code_delivery(bg_codec codec, bg_delivery *record)
     bg_code_bytes(codec, &record->manifest);
     bg_code_bytes(codec, &record->body);
     bg_code_flag(codec, &record->must_be_read);
+    if (bg_codec_has_more(codec)) {
+        BG_CODE(codec, record->mark.entry);
+        BG_CODE(codec, record->mark.slot);
+    }
 }

@@ -16,7 +16,9 @@
 /* What an end can do beyond the first release. A bit never changes its meaning. */
 enum {
     BG_LOCAL_RESERVES_MANY = 1 << 0, /* one RESERVE may ask for several blocks */
-    BG_LOCAL_FEATURES = BG_LOCAL_RESERVES_MANY,
+    BG_LOCAL_KNOWS_TERMS = 1 << 1, /* a send's terms, `after`, prefixes and `everywhere` */
+    BG_LOCAL_MARKS_TAKEN = 1 << 2, /* a recv sets the mark in its delivery */
+    BG_LOCAL_FEATURES = (1 << 3) - 1,
 };
 
 #define BG_MAX_FRAME ((size_t)256 << 20)
@@ -100,8 +102,24 @@ typedef struct bg_grant {
 } bg_grant;
 BG_RECORD(grant)
 
+/* What a sender asks of each destination, beyond the first release. Zeros ask nothing. */
+typedef struct bg_terms {
+    uint64_t version, max_depth;
+    bg_time ttl;
+    bool is_durable;
+} bg_terms;
+BG_RECORD(terms)
+
+static inline bool bg_has_terms(const bg_terms *terms)
+{
+    return terms->version || terms->max_depth || terms->ttl || terms->is_durable;
+}
+
+/* How long a table that is sent with a timeout of 0 has for its delivery. */
+#define BG_DEFAULT_DELIVERY ((bg_time)BARGE_DEFAULT_TIMEOUT * BG_SECOND)
+
 typedef struct bg_send_request {
-    bg_time timeout;
+    bg_time timeout; /* for delivery */
     const char *name;
     uint64_t keep;
     bool wants_ticket;
@@ -110,6 +128,8 @@ typedef struct bg_send_request {
     uint64_t lease; /* of the block that holds the table, unless it is inline */
     bg_bytes manifest; /* empty if the daemon packed the table */
     bg_bytes body; /* of an inline table */
+    bg_time memory_timeout; /* how long the client waits for an inline table to be taken */
+    bg_terms terms;
 } bg_send_request;
 
 void bg_code_send_request(bg_codec codec, bg_send_request *request, bool is_inline);
@@ -137,12 +157,19 @@ typedef struct bg_fetch_request {
     uint64_t version;
     bg_placement placement;
     barge_selection selection;
+    uint64_t after; /* only a higher version will do */
 } bg_fetch_request;
 BG_RECORD(fetch_request)
 
 /* A copy that owns its texts, until the second call. */
 bg_fetch_request *bg_fetch_request_copy(const bg_fetch_request *request);
 void bg_fetch_request_free(bg_fetch_request *copy);
+
+/* Where a client marks a table as taken; see ipc/marks.h. */
+typedef struct bg_offered_mark {
+    uint64_t entry; /* 0 if the table needs no mark */
+    uint32_t slot;
+} bg_offered_mark;
 
 /* A table for a client. */
 typedef struct bg_delivery {
@@ -157,6 +184,7 @@ typedef struct bg_delivery {
     /* The daemon has no memory to share the table in, so there is no lease. The client READs what
      * it needs of the `grant.size` bytes, and puts the result on the device of `grant.uuid`. */
     bool must_be_read;
+    bg_offered_mark mark;
 } bg_delivery;
 BG_RECORD(delivery)
 

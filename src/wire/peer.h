@@ -18,7 +18,8 @@ enum {
     BG_PEER_YIELDS_CHANNELS = 1 << 1, /* CHANNEL_IDLE can ask for a channel that is in use */
     BG_PEER_HEEDS_BUSY = 1 << 2, /* HEARTBEAT can say that its sender is busy */
     BG_PEER_TAKES_TRIALS = 1 << 3, /* it knows the kind of transfer that `barge doctor` sends */
-    BG_PEER_OWN_FEATURES = (1 << 4) - 1,
+    BG_PEER_KNOWS_TERMS = 1 << 4, /* a label's terms, and questions with `after`, to list or drop */
+    BG_PEER_OWN_FEATURES = (1 << 5) - 1,
 };
 
 #define BG_PEER_MAX_NAME 255

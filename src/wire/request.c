@@ -17,6 +17,18 @@ static void code_shuffle_arguments(bg_codec codec, uint16_t type, bg_arguments *
     }
 }
 
+static void code_match(bg_codec codec, uint16_t type, bg_arguments *args)
+{
+    bg_code_text(codec, &args->name);
+    if (type == BG_MESSAGE_DROP)
+        BG_CODE(codec, args->version);
+    if (bg_codec_has_more(codec)) {
+        bg_code_flag(codec, &args->is_prefix);
+        bg_code_flag(codec, &args->is_everywhere);
+        BG_CODE(codec, args->timeout);
+    }
+}
+
 void bg_code_arguments(bg_codec codec, uint16_t type, bg_arguments *args)
 {
     switch (type) {
@@ -52,12 +64,14 @@ void bg_code_arguments(bg_codec codec, uint16_t type, bg_arguments *args)
     case BG_MESSAGE_DRAIN:
         BG_CODE(codec, args->timeout);
         break;
+    case BG_MESSAGE_LIST:
     case BG_MESSAGE_DROP:
+        code_match(codec, type, args);
+        break;
     case BG_MESSAGE_DESCRIBE:
         bg_code_text(codec, &args->name);
         BG_CODE(codec, args->version);
         break;
-    case BG_MESSAGE_LIST:
     case BG_MESSAGE_REMOVE_PEER:
         bg_code_text(codec, &args->name);
         break;

@@ -33,6 +33,7 @@ typedef enum bg_message {
     BG_MESSAGE_READ = 22,
     BG_MESSAGE_RING = 23,
     BG_MESSAGE_BEGIN_TRIALS = 24,
+    BG_MESSAGE_MAP_MARKS = 25,
     /* Notices, which get no reply. Their id is that of the request that they concern. */
     BG_MESSAGE_CANCEL = 32,
     BG_MESSAGE_CONFIRM = 33,
@@ -71,7 +72,7 @@ typedef struct bg_arguments {
     uint64_t target; /* the id of a slab, or of an earlier request */
     uint64_t version, offset, size;
     bg_time timeout;
-    bool may_split;
+    bool may_split, is_prefix, is_everywhere;
     bg_bytes groups; /* a run of bg_shuffle_group */
     bg_bytes pieces; /* a run of bg_shuffle_piece */
 } bg_arguments;

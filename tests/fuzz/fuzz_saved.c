@@ -1,5 +1,6 @@
-/* What a stop leaves in spill_dir. An input is the records of an index, as bytes, and then one
- * spill file. They are refused, or restored as tables that each read whole or report their loss. */
+/* What a stop of the first release leaves in spill_dir. An input is the records of an index, as
+ * bytes, and then one spill file. They are refused, or restored as tables that each read whole or
+ * report their loss. */
 #include "tests/fuzz/fuzz.h"
 
 #include "base/checked.h"
@@ -16,31 +17,34 @@ static bg_store *store;
 static FILE *nowhere;
 static char folder[32], index_path[256];
 
-static void stop(void)
+static void remove_folder(void)
 {
-    bg_store_stop(store);
-    bg_loop_close(&loop);
-    bg_store_destroy(store);
     rmdir(folder);
 }
 
-static void start(void)
+static void open_store(void)
 {
-    if (store)
-        return;
-    /* A restore waits for the disk, which memory spares it. */
-    snprintf(folder, sizeof folder, "%s/barge-fuzz-XXXXXX",
-             access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp");
+    if (!*folder) {
+        /* A restore waits for the disk, which memory spares it. */
+        snprintf(folder, sizeof folder, "%s/barge-fuzz-XXXXXX",
+                 access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp");
+        BG_ASSERT(mkdtemp(folder) && (nowhere = fopen("/dev/null", "we")) != NULL);
+        atexit(remove_folder);
+    }
     bg_store_config config = {.host_memory = BG_MIB,
                               .gpu_memory = BG_MIB,
                               .slabs.loop = &loop,
                               .spill_dir = folder,
                               .daemon_name = "node"};
-    BG_ASSERT(mkdtemp(folder) && uv_loop_init(&loop) == 0 &&
-              bg_store_create(&config, &store, NULL) == BARGE_OK);
+    BG_ASSERT(uv_loop_init(&loop) == 0 && bg_store_create(&config, &store, NULL) == BARGE_OK);
     snprintf(index_path, sizeof index_path, "%s/saved.index", store->disk.folder);
-    BG_ASSERT((nowhere = fopen("/dev/null", "we")) != NULL);
-    atexit(stop);
+}
+
+static void close_store(void)
+{
+    bg_store_stop(store);
+    BG_ASSERT(bg_loop_close(&loop));
+    bg_store_destroy(store);
 }
 
 static void write_files(bg_bytes records, bg_bytes table)
@@ -67,12 +71,13 @@ static void read_back(bg_stored_table *table)
 
 static void restore(bg_bytes records, bg_bytes table)
 {
+    open_store();
     write_files(records, table);
     bg_names names = {0};
     /* Each damaged table is logged as an error, which would flood the fuzzer's log. */
     FILE *log = stderr;
     stderr = nowhere;
-    barge_status status = bg_restore_tables(store, &names, NULL);
+    barge_status status = bg_restore_tables(store, &names, &(bg_restored){0}, NULL);
     stderr = log;
     BG_ASSERT((status == BARGE_OK) == (access(index_path, F_OK) != 0));
     BG_LIST_EACH (name, &names.filled, bg_name, link) {
@@ -82,17 +87,18 @@ static void restore(bg_bytes records, bg_bytes table)
             version = entry->version;
             read_back(entry->table);
         }
+        bg_names_drop(&names, name->text, 0);
     }
     bg_names_clear(&names);
     uv_run(&loop, UV_RUN_DEFAULT);
     BG_ASSERT(!store->disk.used && !store->bookkeeping && store->disk.last_file < UINT64_MAX);
     unlink(index_path);
     unlinkat(store->disk.lock_fd, "1.spill", 0);
+    close_store();
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    start();
     bg_reader in = bg_read((bg_bytes){data, size});
     bg_bytes records = bg_get_bytes(&in);
     if (in.failed)

@@ -1,6 +1,7 @@
 #include "daemon/admin/reports.h"
 
 #include "base/checked.h"
+#include "daemon/tables/catalog.h"
 #include "wire/report.h"
 
 #include <inttypes.h>
@@ -92,6 +93,13 @@ static void put_stats(bg_writer *out, const bg_reports *reports)
     bg_report_integer(out, "tables_sent_total", service->totals.tables_sent);
     bg_report_integer(out, "tables_received_total", service->totals.tables_received);
     bg_report_integer(out, "tables_failed_total", service->totals.tables_failed);
+    bg_report_integer(out, "tables_superseded_total", service->totals.tables_superseded);
+    bg_report_integer(out, "tables_expired_total", service->names.num_expired);
+    bg_report_integer(out, "tables_restored_total", service->restored.tables);
+    bg_report_integer(out, "tables_lost_total", service->restored.lost_tables);
+    bg_report_integer(out, "sends_lost_total", service->restored.lost_sends);
+    bg_report_integer(out, "shuffles_lost_total", service->restored.lost_shuffles);
+    bg_report_integer(out, "index_syncs_total", service->store->disk.changes.num_syncs);
     bg_report_integer(out, "bytes_sent_total", service->totals.bytes_sent);
     bg_report_integer(out, "bytes_received_total", service->totals.bytes_received);
     bg_report_end_row(out);
@@ -117,46 +125,11 @@ static void put_peers(bg_writer *out, const bg_reports *reports)
     }
 }
 
-static void put_entry(bg_writer *out, const bg_entry *entry)
-{
-    static const char *const kinds[] = {"table", "tensor_set", "sparse"};
-    const bg_stored_table *table = entry->table;
-    const bg_manifest *manifest = bg_stored_is_sealed(table) ? &table->manifest : NULL;
-    char device[BARGE_DEVICE_NAME_SIZE];
-    bg_report_text(out, "name", entry->name->text);
-    bg_report_integer(out, "version", entry->version);
-    bg_report_text(out, "kind", manifest ? kinds[manifest->kind] : "damaged");
-    bg_report_integer(out, "rows", manifest ? manifest->nodes[0].length : 0);
-    bg_report_integer(out, "columns", manifest ? manifest->schema.fields[0].num_children : 0);
-    bg_report_integer(out, "bytes", table->size);
-    bg_report_text(out, "device", barge_device_name(table->home->id, device));
-    bg_report_text(out, "place",
-                   bg_stored_is_on_disk(table)              ? "disk"
-                   : bg_stored_device(table) == table->home ? "memory"
-                                                            : "host");
-    bg_report_integer(out, "leases", table->leases);
-    bg_report_text(out, "sender", entry->sender);
-    bg_report_end_row(out);
-}
-
-/* Leaves space for the frame's own parts and one more row. */
-static bool is_full(const bg_writer *report)
-{
-    return report->size > BG_MAX_FRAME - 2 * BG_MAX_MANIFEST;
-}
-
-static void put_name(bg_writer *out, const bg_name *name)
-{
-    BG_LIST_EACH (entry, &name->entries, bg_entry, link)
-        if (entry->claim != BG_CLAIM_EXCLUSIVE && !is_full(out))
-            put_entry(out, entry);
-}
-
 static void put_fields(bg_writer *out, const bg_manifest *manifest, uint32_t parent, uint64_t depth)
 {
     const bg_schema *schema = &manifest->schema;
     BG_EACH_CHILD (field, schema, parent) {
-        if (is_full(out))
+        if (!bg_report_has_space(out))
             return;
         const bg_node *node = &manifest->nodes[field];
         uint64_t bytes = 0;
@@ -173,15 +146,6 @@ static void put_fields(bg_writer *out, const bg_manifest *manifest, uint32_t par
         bg_report_end_row(out);
         put_fields(out, manifest, field, depth + 1);
     }
-}
-
-static void put_list(bg_writer *out, const bg_names *names, const char *wanted)
-{
-    if (!*wanted)
-        BG_LIST_EACH (name, &names->filled, bg_name, link)
-            put_name(out, name);
-    else if (bg_names_find(names, wanted))
-        put_name(out, bg_names_find(names, wanted));
 }
 
 static barge_status put_description(bg_writer *out, const bg_names *names, const char *name,
@@ -205,14 +169,12 @@ barge_status bg_handle_report(const bg_reports *reports, bg_request *request, ba
     BG_SCOPED(bg_writer_free) bg_writer report = {0};
     /* The leases that this client has just let go of must not be counted. */
     bg_session_catch_up(request->from.session);
-    if (request->from.type == BG_MESSAGE_LIST)
-        put_list(&report, names, request->args.name);
-    else if (request->from.type == BG_MESSAGE_DESCRIBE)
+    if (request->from.type == BG_MESSAGE_DESCRIBE)
         BG_TRY(put_description(&report, names, request->args.name, request->args.version, err));
     else
         (request->from.type == BG_MESSAGE_STATS ? put_stats : put_peers)(&report, reports);
-    if (is_full(&report))
-        return bg_fail(err, BARGE_NO_SPACE, "the report is too long; ask for one name");
+    if (!bg_report_has_space(&report))
+        return bg_fail(err, BARGE_NO_SPACE, "the report is too long");
     return bg_reply(request->from, &(bg_results){.bytes = bg_written(&report)});
 }
 

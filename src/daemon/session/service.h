@@ -5,7 +5,7 @@
 
 #include "net/transfer/net.h"
 #include "settings/settings.h"
-#include "store/names.h"
+#include "store/saved.h"
 
 /* Each comes later in a daemon's life than the one before. */
 typedef enum bg_service_state {
@@ -17,6 +17,7 @@ typedef enum bg_service_state {
 
 typedef struct bg_totals {
     uint64_t tables_sent, tables_received, tables_failed, bytes_sent, bytes_received;
+    uint64_t tables_superseded;
 } bg_totals;
 
 /* The daemon owns it, and it outlives every part. */
@@ -28,6 +29,7 @@ typedef struct bg_service {
     bg_names names;
     bg_net *net; /* NULL once the daemon is stopping */
     bg_totals totals;
+    bg_restored restored;
     size_t num_sends, num_arriving; /* under way */
     void (*went_quiet)(struct bg_service *service);
 } bg_service;

@@ -90,6 +90,11 @@ void bg_op_begin(bg_op *op, bg_requester from, void (*abandoned)(bg_op *op))
     bg_list_append(&op->from.session->op_list, &op->link);
 }
 
+void bg_op_carry_on(bg_op *op)
+{
+    (void)op;
+}
+
 bg_requester bg_op_end(bg_op *op)
 {
     bg_requester from = op->from;
@@ -217,6 +222,15 @@ static barge_status share_slab(bg_request *request, barge_error *err)
     return BARGE_OK;
 }
 
+static barge_status share_marks(bg_request *request, barge_error *err)
+{
+    int fd = fcntl(request->service->store->disk.marks_fd, F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        return bg_fail_errno(err, "the daemon cannot share its file of marks");
+    reply(request->from, NULL, NULL, fd);
+    return BARGE_OK;
+}
+
 static barge_status serve(bg_request *request, barge_error *err)
 {
     bg_requester from = request->from;
@@ -235,6 +249,8 @@ static barge_status serve(bg_request *request, barge_error *err)
         return make_ring(from, err);
     case BG_MESSAGE_MAP_SLAB:
         return share_slab(request, err);
+    case BG_MESSAGE_MAP_MARKS:
+        return share_marks(request, err);
     case BG_MESSAGE_BEGIN_TRIALS:
         session->sends_trials = true;
         return bg_reply(from, NULL);

@@ -88,6 +88,8 @@ struct bg_op {
 };
 
 void bg_op_begin(bg_op *op, bg_requester from, void (*abandoned)(bg_op *op));
+/* The `abandoned` of an op that cannot be stopped, and frees itself when it ends. */
+void bg_op_carry_on(bg_op *op);
 /* Returns the requester as it was. Does nothing to an op that has ended. */
 bg_requester bg_op_end(bg_op *op);
 /* The op with this id, if `abandoned` shows it to be of the kind that is wanted; else NULL. */

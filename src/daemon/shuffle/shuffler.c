@@ -137,6 +137,11 @@ static void serve(void *owner, const bg_shuffle_order *order)
     bg_merge_start(&shuffler->merges, shuffler->service, shuffler->node, order);
 }
 
+static void counted(void *owner, size_t shuffles)
+{
+    ((bg_shuffler *)owner)->service->store->disk.marks->shuffles = shuffles;
+}
+
 static void retain(void *body)
 {
     bg_stored_retain(body);
@@ -182,6 +187,7 @@ void bg_shuffler_start(bg_shuffler *shuffler, bg_service *service)
                             .send = send_note,
                             .recall = recall,
                             .serve = serve,
+                            .counted = counted,
                             .retain = retain,
                             .release = release,
                             .rows = rows,

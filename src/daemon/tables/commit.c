@@ -1,7 +1,6 @@
 #include "daemon/tables/commit.h"
 
 #include "base/checked.h"
-#include "daemon/tables/send.h"
 #include "interop/data.h"
 #include "store/reservation.h"
 
@@ -52,7 +51,7 @@ static pending_commit *create(bg_commits *commits, const bg_request *request)
     pending_commit *commit = BG_NEW(pending_commit);
     commit->commits = commits;
     commit->service = request->service;
-    commit->send = bg_send_create(request);
+    commit->send = bg_send_create(&commits->sends, request);
     commit->wants_ticket = request->args.send.wants_ticket;
     return commit;
 }
@@ -195,11 +194,12 @@ barge_status bg_handle_send_inline(bg_commits *commits, bg_request *request, bar
     commit->body = asked->body;
     commit->block =
         (bg_reserved){.size = asked->body.size, .destination = bg_send_peer(commit->send)};
-    commit->reservation = (bg_reservation){.device = bg_host(),
-                                           .blocks = &commit->block,
-                                           .num_blocks = 1,
-                                           .deadline = bg_after(asked->timeout),
-                                           .done = reserved};
+    commit->reservation = (bg_reservation){
+        .device = bg_host(),
+        .blocks = &commit->block,
+        .num_blocks = 1,
+        .deadline = bg_after(asked->is_on_credit ? asked->timeout : asked->memory_timeout),
+        .done = reserved};
     if (bg_reservation_start(request->service->store, &commit->reservation))
         wait_for_memory(commit);
     return BARGE_OK;

@@ -3,12 +3,13 @@
 #ifndef BG_DAEMON_TABLES_COMMIT_H
 #define BG_DAEMON_TABLES_COMMIT_H
 
-#include "daemon/session/session.h"
+#include "daemon/tables/send.h"
 
 /* Zeros are an empty queue. It outlives the loop. */
 typedef struct bg_commits {
     /* Tables that wait for memory, and those of the same name that must not overtake them. */
     bg_list waiting;
+    bg_sends sends;
     bg_time credit_until; /* by when every table that was sent on credit has been written */
 } bg_commits;
 

@@ -1,5 +1,6 @@
 #include "daemon/tables/fetch.h"
 
+#include "daemon/tables/catalog.h"
 #include "daemon/tables/lookup.h"
 #include "store/load.h"
 #include "store/slicer.h"
@@ -102,6 +103,13 @@ static bool can_be_read_out(const fetching *fetch)
     return bg_service_is_self(fetch->service, fetch->request->source);
 }
 
+static bg_offered_mark offer_mark(const fetching *fetch)
+{
+    if (fetch->request->mode != BG_FETCH_RECV)
+        return (bg_offered_mark){0};
+    return bg_entry_offer(fetch->claimed, fetch->op.from.session->features & BG_LOCAL_MARKS_TAKEN);
+}
+
 /* The fetch keeps the table until the client confirms, acknowledges or cancels. */
 static void offer_readout(fetching *fetch)
 {
@@ -112,7 +120,8 @@ static void offer_readout(fetching *fetch)
                             .grant.size = fetch->table->size,
                             .manifest = projected.size ? bg_written(&projected)
                                                        : fetch->table->manifest.bytes,
-                            .must_be_read = true};
+                            .must_be_read = true,
+                            .mark = offer_mark(fetch)};
     memcpy(delivery.grant.uuid, wanted_device(fetch)->uuid, BG_UUID_SIZE);
     bg_reply(fetch->op.from, &(bg_results){.delivery = delivery});
     fetch->state = DELIVERED;
@@ -135,6 +144,7 @@ static void deliver(fetching *fetch, bg_stored_table *table)
                    (bg_delivery){.version = fetch->version,
                                  .is_private = table->references == own_references,
                                  .is_inline = is_taken,
+                                 .mark = offer_mark(fetch),
                                  .manifest = bg_written(&projected)});
     fetch->state = DELIVERED;
     if (!fetch->claimed)
@@ -216,15 +226,14 @@ static void found(bg_lookup *lookup, bg_entry *entry, const barge_error *error)
 }
 
 /* The peer has made the selection. */
-static void came_from_peer(void *owner, bg_stored_table *table, uint64_t version,
-                           const barge_error *error)
+static void came_from_peer(void *owner, const bg_remote_result *result)
 {
     fetching *fetch = owner;
     fetch->remote_get = NULL;
-    if (table)
-        bring_soon(fetch, table, version);
+    if (result->error)
+        fail(fetch, result->error);
     else
-        fail(fetch, error);
+        bring_soon(fetch, result->table, result->version);
 }
 
 /* A table that is let go of without its acknowledgement goes back to its name. */
@@ -244,10 +253,12 @@ barge_status bg_handle_fetch(bg_remote_gets *gets, bg_request *request, barge_er
     if (asked->placement.has_device)
         BG_TRY(bg_store_find_device(service->store, asked->placement.uuid, &device, err));
     bool is_remote = !bg_service_is_self(service, asked->source);
-    if (asked->mode != BG_FETCH_GET && (is_remote || asked->version))
+    if (asked->mode != BG_FETCH_GET && (is_remote || asked->version || asked->after))
         return bg_fail(
             err, BARGE_INVALID_INPUT,
             "recv takes the oldest table on this node; use get for a version or a source");
+    if (asked->version && asked->after)
+        return bg_fail(err, BARGE_INVALID_INPUT, "give `version` or `after`, not both");
     BG_TRY(bg_service_check_node(service, asked->source, err));
     /* A table that this client has just let go of must be back in its place, and not be shared. */
     if (asked->mode != BG_FETCH_GET)
@@ -262,7 +273,8 @@ barge_status bg_handle_fetch(bg_remote_gets *gets, bg_request *request, barge_er
     fetch->op.released = released;
     if (is_remote)
         fetch->remote_get =
-            bg_remote_get_start(gets, fetch->request, device, came_from_peer, fetch);
+            bg_remote_get_start(gets, &(bg_remote_get_label){.request = *fetch->request}, device,
+                                came_from_peer, fetch);
     else
         bg_lookup_start(service, &fetch->lookup, fetch->request);
     return BARGE_OK;
@@ -289,11 +301,34 @@ barge_status bg_handle_confirm(bg_request *request)
     return BARGE_OK;
 }
 
+/* The acknowledgement of a table that is in the index, until the disk has it. */
+typedef struct acknowledgement {
+    bg_op op;
+    bg_forgetting forgetting;
+} acknowledgement;
+
+static void forgotten(bg_forgetting *forgetting, const barge_error *error)
+{
+    acknowledgement *ack = BG_CONTAINER(forgetting, acknowledgement, forgetting);
+    if (error)
+        bg_refuse(bg_op_end(&ack->op), error);
+    else
+        bg_reply(bg_op_end(&ack->op), NULL);
+    free(ack);
+}
+
 barge_status bg_handle_ack(bg_request *request, barge_error *err)
 {
     fetching *fetch = find_delivered(request->from.session, request->args.target);
     if (!fetch || fetch->request->mode != BG_FETCH_ACK)
         return bg_fail(err, BARGE_INVALID_INPUT, "the table was not received with ack");
+    bool is_in_index = fetch->claimed->id;
     consume(fetch);
-    return bg_reply(request->from, NULL);
+    if (!is_in_index)
+        return bg_reply(request->from, NULL);
+    acknowledgement *ack = BG_NEW(acknowledgement);
+    ack->forgetting.done = forgotten;
+    bg_op_begin(&ack->op, request->from, bg_op_carry_on);
+    bg_await_forgetting(request->service, &ack->forgetting);
+    return BARGE_OK;
 }

@@ -21,7 +21,7 @@ static bool look(bg_lookup *lookup, const bg_name *name)
     bool is_get = request->mode == BG_FETCH_GET;
     bg_entry *entry =
         is_get ? bg_name_entry(name, request->version) : bg_name_oldest_unclaimed(name);
-    if (entry && entry->claim != BG_CLAIM_EXCLUSIVE) {
+    if (entry && entry->claim != BG_CLAIM_EXCLUSIVE && entry->version > request->after) {
         finish(lookup, entry, NULL);
         return true;
     }
@@ -47,6 +47,8 @@ static void timed_out(bg_timer *timer)
     BG_SCOPED(bg_writer_free) bg_writer wanted = {0};
     if (request->mode == BG_FETCH_GET && request->version)
         bg_put_format(&wanted, "version %" PRIu64 " of", request->version);
+    else if (request->after)
+        bg_put_format(&wanted, "version after %" PRIu64 " of", request->after);
     else
         bg_put_format(&wanted, "table named");
     barge_error error;

@@ -31,12 +31,6 @@ static void piece_read(bg_job *job)
     free(piece);
 }
 
-/* The job cannot be stopped, and frees the readout when it ends. */
-static void abandoned(bg_op *op)
-{
-    (void)op;
-}
-
 barge_status bg_handle_read(bg_request *request, barge_error *err)
 {
     bg_stored_table *table = bg_fetch_readable(request->from.session, request->args.target);
@@ -45,7 +39,7 @@ barge_status bg_handle_read(bg_request *request, barge_error *err)
         return bg_fail(err, BARGE_INVALID_INPUT, "those bytes are not on offer");
     readout *piece = bg_alloc(1, sizeof *piece + size);
     *piece = (readout){.reading = bg_reading_open(table), .offset = offset, .size = size};
-    bg_op_begin(&piece->op, request->from, abandoned);
+    bg_op_begin(&piece->op, request->from, bg_op_carry_on);
     bg_job_start(request->service->loop, &piece->job, read_piece, piece_read);
     return BARGE_OK;
 }

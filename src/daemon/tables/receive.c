@@ -2,6 +2,7 @@
 
 #include "daemon/tables/table_transfer.h"
 #include "interop/data.h"
+#include "store/publish.h"
 #include "store/reservation.h"
 
 typedef struct receiving {
@@ -10,7 +11,9 @@ typedef struct receiving {
     const bg_offer_handler *handler;
     void *owner;
     bg_link held;
-    bg_timer patience;
+    bg_timer patience; /* while it is held, or waits for a place in its name */
+    bg_device *device;
+    bg_publication publication;
     bg_reservation reservation;
     bg_reserved block;
     bg_stored_table *table; /* pinned, once the offer is accepted */
@@ -29,30 +32,26 @@ static barge_status admit_table(void *owner, const bg_offer *offer, bg_device **
     BG_TRY(bg_check_name(label.name, err));
     if (!offer->header.manifest.size)
         return bg_fail(err, BARGE_INVALID_INPUT, "the table has no manifest");
-    return bg_store_admit(((bg_service *)owner)->store, err);
+    const bg_store *store = ((bg_service *)owner)->store;
+    BG_TRY(bg_publication_check(store, &label, err));
+    return bg_store_admit(store, err);
 }
 
-static void deliver_table(void *owner, bg_offer *offer, bg_stored_table *table)
+static void deliver_trial(void *owner, bg_offer *offer, bg_stored_table *table)
 {
-    bg_service *service = owner;
-    if (offer->header.kind == BG_TRANSFER_TRIAL) {
-        bg_offer_finish(offer, 0);
-        return;
-    }
-    bg_reader in = bg_read(offer->header.label);
-    bg_table_label label = bg_get_table_label(&in);
-    service->totals.tables_received++;
-    service->totals.bytes_received += table->size;
-    bg_offer_finish(offer, bg_publish(&service->names, &label, table, offer->peer, 0));
+    (void)owner, (void)table;
+    bg_offer_finish(offer, 0);
 }
 
-const bg_offer_handler bg_table_handler = {.admit = admit_table, .deliver = deliver_table};
+const bg_offer_handler bg_table_handler = {.admit = admit_table};
+const bg_offer_handler bg_trial_handler = {.admit = admit_table, .deliver = deliver_trial};
 
 static void end(receiving *incoming)
 {
     bg_list_remove(&incoming->held);
     bg_timer_stop(&incoming->patience);
     bg_reservation_cancel(&incoming->reservation);
+    bg_publication_cancel(&incoming->publication);
     bg_stored_unpin(incoming->table);
     if (incoming->table)
         bg_service_count_down(incoming->service, &incoming->service->num_arriving);
@@ -71,14 +70,30 @@ static void withdrawn(bg_offer *offer)
     end(offer->user);
 }
 
+static void published(bg_publication *publication, uint64_t version, const barge_error *error)
+{
+    receiving *incoming = BG_CONTAINER(publication, receiving, publication);
+    if (error) {
+        refuse(incoming, error);
+        return;
+    }
+    incoming->service->totals.tables_received++;
+    incoming->service->totals.bytes_received += incoming->table->size;
+    bg_offer_finish(incoming->offer, version);
+    end(incoming);
+}
+
 static void hand_on(receiving *incoming, const barge_error *verdict)
 {
     if (verdict->status != BARGE_OK) {
         refuse(incoming, verdict);
-        return;
+    } else if (incoming->handler->deliver) {
+        incoming->handler->deliver(incoming->owner, incoming->offer, incoming->table);
+        end(incoming);
+    } else if (bg_publish(&incoming->publication, incoming->table)) {
+        /* The tables behind it can then share its sync. */
+        bg_offer_step_aside(incoming->offer);
     }
-    incoming->handler->deliver(incoming->owner, incoming->offer, incoming->table);
-    end(incoming);
 }
 
 static barge_status validate(const bg_stored_table *table, barge_validation level, barge_error *err)
@@ -131,19 +146,21 @@ static void reserved(bg_reservation *reservation, const barge_error *error)
     bg_offer_accept(incoming->offer, bg_stored_place(table));
 }
 
-static barge_status reserve(receiving *incoming, barge_error *err)
+static void reserve(receiving *incoming)
 {
     const bg_service *service = incoming->service;
     bg_offer *offer = incoming->offer;
-    bg_device *device = NULL;
-    if (incoming->handler->admit)
-        BG_TRY(incoming->handler->admit(incoming->owner, offer, &device, err));
+    bg_device *device = incoming->device;
+    barge_error error;
+    bg_timer_stop(&incoming->patience);
     if (!offer->header.manifest.size && !offer->header.size) {
         bg_offer_accept(offer, (bg_place){0});
-        return BARGE_OK;
+        return;
     }
-    if (!device)
-        BG_TRY(bg_store_match_device(service->store, offer->header.device, &device, err));
+    if (!device && bg_store_match_device(service->store, offer->header.device, &device, &error)) {
+        refuse(incoming, &error);
+        return;
+    }
     incoming->block =
         (bg_reserved){.size = offer->header.size,
                       .sharing = bg_service_sharing(service, device, offer->peer, false)};
@@ -153,31 +170,58 @@ static barge_status reserve(receiving *incoming, barge_error *err)
                                              .deadline = offer->deadline,
                                              .done = reserved};
     bg_reservation_start(service->store, &incoming->reservation);
-    return BARGE_OK;
 }
 
-static void take_up(receiving *incoming)
+static void admitted(bg_publication *publication)
 {
-    barge_error error;
-    bg_list_remove(&incoming->held);
-    bg_timer_stop(&incoming->patience);
-    if (reserve(incoming, &error) != BARGE_OK)
-        refuse(incoming, &error);
+    reserve(BG_CONTAINER(publication, receiving, publication));
 }
 
 static const barge_error draining = {.status = BARGE_PEER_UNAVAILABLE,
                                      .message = "the peer is draining, and takes no tables"};
 
-static void held_too_long(bg_timer *timer)
-{
-    refuse(BG_CONTAINER(timer, receiving, patience), &draining);
-}
-
 static barge_status hindrance(bg_offer *offer, barge_error *err)
 {
     const receiving *incoming = offer->user;
-    return incoming->held.list ? bg_error_copy(err, &draining)
-                               : bg_reservation_hindrance(&incoming->reservation, err);
+    if (incoming->held.list)
+        return bg_error_copy(err, &draining);
+    BG_TRY(bg_publication_hindrance(&incoming->publication, err));
+    return bg_reservation_hindrance(&incoming->reservation, err);
+}
+
+static void waited_too_long(bg_timer *timer)
+{
+    receiving *incoming = BG_CONTAINER(timer, receiving, patience);
+    barge_error why;
+    hindrance(incoming->offer, &why);
+    refuse(incoming, &why);
+}
+
+/* A table stays with its sender until its name has a place for it, and takes no memory here. */
+static bool find_place(receiving *incoming)
+{
+    bg_service *service = incoming->service;
+    bg_reader in = bg_read(incoming->offer->header.label);
+    incoming->publication = (bg_publication){.label = bg_get_table_label(&in),
+                                             .sender = incoming->offer->peer,
+                                             .admitted = admitted,
+                                             .done = published};
+    return bg_publication_start(service->store, &service->names, &incoming->publication);
+}
+
+static void take_up(receiving *incoming)
+{
+    const bg_offer_handler *handler = incoming->handler;
+    barge_error error;
+    bg_list_remove(&incoming->held);
+    if (handler->admit &&
+        handler->admit(incoming->owner, incoming->offer, &incoming->device, &error))
+        refuse(incoming, &error);
+    else if (handler->deliver || find_place(incoming))
+        reserve(incoming);
+    else
+        bg_timer_start(incoming->service->loop, &incoming->patience, incoming->offer->deadline,
+                       waited_too_long);
 }
 
 void bg_receive(bg_receiver *receiver, bg_offer *offer, const bg_offer_handler *handler,
@@ -198,7 +242,7 @@ void bg_receive(bg_receiver *receiver, bg_offer *offer, const bg_offer_handler *
         return;
     }
     bg_list_append(&receiver->held, &incoming->held);
-    bg_timer_start(service->loop, &incoming->patience, offer->deadline, held_too_long);
+    bg_timer_start(service->loop, &incoming->patience, offer->deadline, waited_too_long);
 }
 
 void bg_receiver_resume(bg_receiver *receiver)

@@ -16,12 +16,12 @@ typedef struct bg_offer_handler {
      * for the counterpart of the sender's. May be NULL. */
     barge_status (*admit)(void *owner, const bg_offer *offer, bg_device **device, barge_error *err);
     /* Finishes or refuses the offer. `table` is sealed, checked and borrowed; it is NULL for a
-     * label alone. */
+     * label alone. If this is NULL, the table is published as its bg_table_label says. */
     void (*deliver)(void *owner, bg_offer *offer, bg_stored_table *table);
 } bg_offer_handler;
 
 /* For sent tables and for trials. Their owner is the service. */
-extern const bg_offer_handler bg_table_handler;
+extern const bg_offer_handler bg_table_handler, bg_trial_handler;
 
 /* Sees the offer to its end. `handler` is static, and `owner` outlives the loop. */
 void bg_receive(bg_receiver *receiver, bg_offer *offer, const bg_offer_handler *handler,

@@ -1,5 +1,6 @@
 #include "daemon/tables/remote_answer.h"
 
+#include "daemon/tables/catalog.h"
 #include "daemon/tables/lookup.h"
 #include "daemon/tables/table_transfer.h"
 #include "net/transfer/question.h"
@@ -13,7 +14,9 @@ typedef struct remote_answer {
     bg_fetch_request *request;
     bg_time deadline;
     bg_lookup lookup;
+    bg_forgetting forgetting;
     bg_answer_label found;
+    bg_writer report;
     bg_own_sequence sequence;
     bg_writer label;
     bg_table_transfer sent;
@@ -24,6 +27,7 @@ static void free_answer(remote_answer *answer)
     bg_lookup_cancel(&answer->lookup);
     bg_list_remove(&answer->link);
     bg_writer_free(&answer->label);
+    bg_writer_free(&answer->report);
     bg_fetch_request_free(answer->request);
     free(answer->peer);
     free(answer);
@@ -34,7 +38,7 @@ static void send_answer(remote_answer *answer, bg_stored_table *table, const bar
 static void answer_sent(bg_transfer *transfer, const bg_outcome *outcome)
 {
     remote_answer *answer = BG_CONTAINER(transfer, remote_answer, sent.transfer);
-    bool had_table = answer->sent.table != NULL;
+    bool had_table = answer->sent.table != NULL, had_result = had_table || answer->report.size;
     barge_error error = outcome->error;
     if (had_table && error.status == BARGE_OK) {
         answer->service->totals.tables_sent++;
@@ -42,7 +46,8 @@ static void answer_sent(bg_transfer *transfer, const bg_outcome *outcome)
     }
     bg_table_transfer_release(&answer->sent);
     /* The asker's client learns why the table could not come, such as a lack of memory there. */
-    if (had_table && error.status != BARGE_OK && error.status != BARGE_INTERRUPTED)
+    answer->report.size = 0;
+    if (had_result && error.status != BARGE_OK && error.status != BARGE_INTERRUPTED)
         send_answer(answer, NULL, &error);
     else
         free_answer(answer);
@@ -57,12 +62,14 @@ static void send_answer(remote_answer *answer, bg_stored_table *table, const bar
     answer->label.size = 0;
     bg_put_answer_label(&answer->label, &answer->found);
     bg_put_status(&answer->label, table ? NULL : error);
+    if (!error && answer->report.size)
+        bg_put_raw(&answer->label, answer->report.data, answer->report.size);
     answer->sent = (bg_table_transfer){
         .transfer = {.peer = answer->peer,
                      .header = {.kind = BG_TRANSFER_GET_ANSWER,
                                 .sequence = BG_KEY(answer->sequence),
                                 .label = bg_written(&answer->label)},
-                     .deadline = table ? answer->deadline : bg_after(BG_ANSWER_GRACE),
+                     .deadline = table || !error ? answer->deadline : bg_after(BG_ANSWER_GRACE),
                      .done = answer_sent}};
     bg_table_transfer_send(answer->service->net, &answer->sent, table);
 }
@@ -91,6 +98,28 @@ static void found(bg_lookup *lookup, bg_entry *entry, const barge_error *error)
                                            .owner = answer});
 }
 
+static void forgotten(bg_forgetting *forgetting, const barge_error *error)
+{
+    send_answer(BG_CONTAINER(forgetting, remote_answer, forgetting), NULL, error);
+}
+
+static void serve(bg_remote_answers *answers, remote_answer *answer,
+                  const bg_remote_get_label *asked)
+{
+    barge_error error;
+    if (asked->action == BG_REMOTE_GET) {
+        bg_list_append(&answers->waiting, &answer->link);
+        bg_lookup_start(answers->service, &answer->lookup, answer->request);
+    } else if (asked->action == BG_REMOTE_DROP) {
+        answer->found.version = bg_catalog_drop(answers->service, asked);
+        answer->forgetting.done = forgotten;
+        bg_await_forgetting(answers->service, &answer->forgetting);
+    } else {
+        bool has_failed = bg_catalog_list(answers->service, asked, true, &answer->report, &error);
+        send_answer(answer, NULL, has_failed ? &error : NULL);
+    }
+}
+
 static void deliver_question(void *owner, bg_offer *offer, bg_stored_table *table)
 {
     (void)table;
@@ -110,9 +139,8 @@ static void deliver_question(void *owner, bg_offer *offer, bg_stored_table *tabl
                                   .lookup.done = found,
                                   .found.id = asked.id,
                                   .sequence = bg_remote_get_sequence(asked.id)};
+        serve(answers, answer, &asked);
         bg_offer_finish(offer, 0);
-        bg_list_append(&answers->waiting, &answer->link);
-        bg_lookup_start(answers->service, &answer->lookup, answer->request);
     }
     free((void *)asked.request.selection.columns);
 }

@@ -5,7 +5,7 @@
 struct bg_remote_get {
     bg_remote_gets *gets;
     bg_question question; /* closed once the get has ended */
-    const bg_fetch_request *request;
+    bg_remote_get_label asked;
     bg_timer timer;
     bg_remote_get_done *done;
     void *owner;
@@ -34,14 +34,21 @@ void bg_remote_get_cancel(bg_remote_get *get)
     free_if_over(get);
 }
 
-static void finish(bg_remote_get *get, bg_stored_table *table, uint64_t version, barge_error *error)
+static void finish(bg_remote_get *get, const bg_remote_result *result)
 {
     bg_remote_get_done *done = get->done;
     void *owner = get->owner;
-    if (!table)
-        bg_explain(error, error->status, "pulling from %s", bg_quote(get->peer).text);
     bg_remote_get_cancel(get);
-    done(owner, table, version, error);
+    done(owner, result);
+}
+
+static void fail(bg_remote_get *get, barge_error *error)
+{
+    static const char *const doings[] = {[BG_REMOTE_GET] = "pulling from",
+                                         [BG_REMOTE_LIST] = "listing on",
+                                         [BG_REMOTE_DROP] = "dropping on"};
+    bg_explain(error, error->status, "%s %s", doings[get->asked.action], bg_quote(get->peer).text);
+    finish(get, &(bg_remote_result){.error = error});
 }
 
 static void question_sent(bg_transfer *transfer, const bg_outcome *outcome)
@@ -55,7 +62,7 @@ static void question_sent(bg_transfer *transfer, const bg_outcome *outcome)
     else if (error.status == BARGE_DATA_LOST)
         bg_question_ask(&get->gets->questions, &get->question, get->peer, bg_now());
     else if (error.status != BARGE_OK)
-        finish(get, NULL, 0, &error);
+        fail(get, &error);
 }
 
 static void send_question(bg_questions *all, bg_question *question, bg_time timeout)
@@ -64,18 +71,22 @@ static void send_question(bg_questions *all, bg_question *question, bg_time time
     /* A transfer that is under way reaches the peer's new life, or ends and is then repeated. */
     if (get->is_sending)
         return;
-    bg_remote_get_label label = {.id = question->id, .request = *get->request};
+    bg_remote_get_label label = get->asked;
+    label.id = question->id;
     label.request.timeout = timeout;
     get->label.size = 0;
     bg_put_remote_get_label(&get->label, &label);
     get->sequence = bg_remote_get_sequence(question->id);
     get->is_sending = true;
-    get->sent = (bg_table_transfer){.transfer = {.peer = get->peer,
-                                                 .header = {.kind = BG_TRANSFER_GET,
-                                                            .sequence = BG_KEY(get->sequence),
-                                                            .label = bg_written(&get->label)},
-                                                 .deadline = bg_last_moment(question->deadline),
-                                                 .done = question_sent}};
+    get->sent = (bg_table_transfer){
+        .transfer = {.peer = get->peer,
+                     .header = {.kind = BG_TRANSFER_GET,
+                                .sequence = BG_KEY(get->sequence),
+                                .label = bg_written(&get->label)},
+                     .deadline = bg_last_moment(question->deadline),
+                     .features = label.action || label.request.after ? BG_PEER_KNOWS_TERMS : 0,
+                     .needs = "after and everywhere",
+                     .done = question_sent}};
     bg_table_transfer_send(BG_CONTAINER(all, bg_remote_gets, questions)->service->net, &get->sent,
                            NULL);
 }
@@ -86,10 +97,10 @@ static void timed_out(bg_timer *timer)
     bg_peer_info peer = {.problem = "it was removed"};
     barge_error error;
     if (bg_net_find_peer(get->gets->service->net, get->peer, &peer) && peer.is_up)
-        bg_error_set(&error, BARGE_TIMEOUT, "the table did not arrive in time");
+        bg_error_set(&error, BARGE_TIMEOUT, "its answer did not arrive in time");
     else
         bg_error_set(&error, BARGE_PEER_UNAVAILABLE, "the peer is down: %s", peer.problem);
-    finish(get, NULL, 0, &error);
+    fail(get, &error);
 }
 
 void bg_remote_gets_start(bg_remote_gets *gets, bg_service *service)
@@ -99,17 +110,19 @@ void bg_remote_gets_start(bg_remote_gets *gets, bg_service *service)
         .questions = {.seed = bg_net_incarnation(service->net), .send = send_question}};
 }
 
-bg_remote_get *bg_remote_get_start(bg_remote_gets *gets, const bg_fetch_request *request,
+bg_remote_get *bg_remote_get_start(bg_remote_gets *gets, const bg_remote_get_label *asked,
                                    bg_device *device, bg_remote_get_done *done, void *owner)
 {
+    const bg_fetch_request *request = &asked->request;
     size_t peer_size = strlen(request->source) + 1;
     bg_remote_get *get = bg_alloc(1, sizeof *get + peer_size);
     *get = (bg_remote_get){.gets = gets,
                            .question = {.deadline = bg_after(request->timeout), .device = device},
-                           .request = request,
+                           .asked = *asked,
                            .done = done,
                            .owner = owner};
     memcpy(get->peer, request->source, peer_size);
+    get->asked.request.source = get->peer;
     bg_question_open(&gets->questions, &get->question);
     bg_question_ask(&gets->questions, &get->question, get->peer, bg_now());
     bg_timer_start(gets->service->loop, &get->timer, bg_last_moment(get->question.deadline),
@@ -145,18 +158,22 @@ static void deliver_answer(void *owner, bg_offer *offer, bg_stored_table *table)
         bg_offer_refuse(offer, &error);
         return;
     }
+    bg_remote_get *get = BG_CONTAINER(question, bg_remote_get, question);
     bg_reader in = bg_read(offer->header.label);
-    uint64_t version = bg_get_answer_label(&in).version;
+    bg_remote_result result = {.table = table, .version = bg_get_answer_label(&in).version};
     barge_status status = bg_get_status(&in, &error);
-    if (status == BARGE_OK && !table)
+    result.report = bg_get_raw(&in, in.left);
+    if (status == BARGE_OK && !table && get->asked.action == BG_REMOTE_GET)
         status = bg_fail(&error, BARGE_INVALID_INPUT, "the answer has no table");
-    if (status == BARGE_OK) {
+    if (status == BARGE_OK && table) {
         gets->service->totals.tables_received++;
         gets->service->totals.bytes_received += table->size;
     }
+    if (status == BARGE_OK)
+        finish(get, &result);
+    else
+        fail(get, &error);
     bg_offer_finish(offer, 0);
-    finish(BG_CONTAINER(question, bg_remote_get, question), status == BARGE_OK ? table : NULL,
-           version, &error);
 }
 
 const bg_offer_handler bg_get_answer_handler = {.admit = admit_answer, .deliver = deliver_answer};

@@ -1,5 +1,5 @@
-/* The asking side of a get from another node. One transfer asks, and another brings the table or
- * the reason why not. */
+/* The asking side of a get from another node, and of a list or a drop there. One transfer asks, and
+ * another brings the result or the reason why not. */
 #ifndef BG_DAEMON_TABLES_REMOTE_GET_H
 #define BG_DAEMON_TABLES_REMOTE_GET_H
 
@@ -14,16 +14,23 @@ typedef struct bg_remote_gets {
 
 typedef struct bg_remote_get bg_remote_get;
 
-/* `table` is borrowed, or NULL with `error`. */
-typedef void bg_remote_get_done(void *owner, bg_stored_table *table, uint64_t version,
-                                const barge_error *error);
+/* All borrowed for the call. */
+typedef struct bg_remote_result {
+    const barge_error *error; /* NULL after success */
+    bg_stored_table *table; /* of a get */
+    uint64_t version; /* as in bg_answer_label */
+    bg_bytes report; /* of a list */
+} bg_remote_result;
+
+typedef void bg_remote_get_done(void *owner, const bg_remote_result *result);
 
 /* Once the service has its net. */
 void bg_remote_gets_start(bg_remote_gets *gets, bg_service *service);
 
-/* Borrows `request` until its end. `device` may be NULL. `done` is called once, never inside this
- * call, unless it is cancelled. It frees itself. */
-bg_remote_get *bg_remote_get_start(bg_remote_gets *gets, const bg_fetch_request *request,
+/* Asks the request's source. It copies `asked`, and borrows its name and columns until its end.
+ * `device` may be NULL. `done` is called once, never inside this call, unless it is cancelled. It
+ * frees itself. */
+bg_remote_get *bg_remote_get_start(bg_remote_gets *gets, const bg_remote_get_label *asked,
                                    bg_device *device, bg_remote_get_done *done, void *owner);
 void bg_remote_get_cancel(bg_remote_get *get);
 

@@ -1,16 +1,26 @@
 #include "daemon/tables/send.h"
 
+#include "base/checked.h"
 #include "base/log.h"
+#include "daemon/tables/backlog.h"
 #include "daemon/tables/table_transfer.h"
+#include "store/publish.h"
 
 #include <stdio.h>
 
-typedef enum destination_state { UNSENT, UNDER_WAY, FAILED, DELIVERED } destination_state;
+typedef enum destination_state {
+    UNSENT,
+    UNDER_WAY,
+    FAILED,
+    SUPERSEDED, /* and its transfer is ending. From here on it does not need the table */
+    DELIVERED,
+} destination_state;
 
 typedef struct destination {
     bg_send *send;
     const char *peer; /* NULL for this node */
     bg_table_transfer sent;
+    bg_queued queued;
     destination_state state;
 } destination;
 
@@ -22,6 +32,8 @@ typedef enum send_state {
 
 struct bg_send {
     bg_service *service;
+    bg_sends *sends;
+    bg_link in_durable, in_waiting_here;
     send_state state;
     bg_op ticket;
     bg_stored_table *table;
@@ -29,11 +41,13 @@ struct bg_send {
     bg_transfer_kind kind;
     bg_writer texts; /* the label, then the destinations */
     size_t label_size;
-    bg_table_label label;
+    bg_publication publication; /* has the label, and serves the destination `here` */
+    destination *here; /* or NULL */
     barge_error *error; /* the first of this try */
     uint64_t version;
     char path[BG_PATH_SIZE];
-    bg_timer expiry;
+    bg_timer timer; /* ends its wait for a place here, or for a retry */
+    size_t num_served; /* so many of the first destinations no longer keep it outbound */
     size_t num_destinations, num_under_way;
     destination destinations[];
 };
@@ -50,35 +64,58 @@ static void add_destinations(bg_send *send, bg_reader names, uint32_t count)
             continue;
         if (count > 1)
             bg_map_put(&seen, key, send);
-        send->destinations[send->num_destinations++] =
-            (destination){.send = send, .peer = is_self ? NULL : node};
+        destination *to = &send->destinations[send->num_destinations++];
+        *to = (destination){.send = send, .peer = is_self ? NULL : node};
+        send->here = is_self ? to : send->here;
     }
     bg_map_clear(&seen, NULL);
 }
 
-bg_send *bg_send_create(const bg_request *request)
+static bg_send_identity identify(bg_send *send)
+{
+    bg_sends *sends = send->sends;
+    const bg_send *oldest = BG_ITEM(sends->durable.first, bg_send, in_durable);
+    sends->last_serial = bg_max(sends->last_serial + 1, bg_wall_clock());
+    bg_list_append(&sends->durable, &send->in_durable);
+    return (bg_send_identity){.incarnation = bg_net_incarnation(send->service->net),
+                              .serial = sends->last_serial,
+                              .oldest_serial = oldest ? oldest->publication.label.identity.serial
+                                                      : sends->last_serial};
+}
+
+static void count_start(bg_service *service)
+{
+    service->store->disk.marks->sends = ++service->num_sends;
+}
+
+bg_send *bg_send_create(bg_sends *sends, const bg_request *request)
 {
     const bg_send_request *asked = &request->args.send;
     bg_text_list nodes = asked->destinations;
     bg_send *send =
         bg_alloc(1, sizeof *send + (nodes.count ? nodes.count : 1) * sizeof(destination));
     send->service = request->service;
+    send->sends = sends;
     send->deadline = bg_after(asked->timeout);
     send->kind = request->from.session->sends_trials ? BG_TRANSFER_TRIAL : BG_TRANSFER_TABLE;
-    bg_put_table_label(&send->texts, &(bg_table_label){.name = asked->name, .keep = asked->keep});
+    bg_table_label label = {.name = asked->name, .keep = asked->keep, .terms = asked->terms};
+    if (label.terms.is_durable)
+        label.identity = identify(send);
+    bg_put_table_label(&send->texts, &label);
     send->label_size = send->texts.size;
     for (uint32_t i = 0; i < nodes.count; i++)
         bg_put_text(&send->texts, bg_get_text(&nodes.texts));
     bg_reader texts = bg_read(bg_written(&send->texts));
-    send->label = bg_get_table_label(&texts);
+    bg_reader encoded = bg_read(bg_get_raw(&texts, send->label_size));
+    send->publication.label = bg_get_table_label(&encoded);
     add_destinations(send, texts, nodes.count);
-    send->service->num_sends++;
+    count_start(send->service);
     return send;
 }
 
 const char *bg_send_name(const bg_send *send)
 {
-    return send->label.name;
+    return send->publication.label.name;
 }
 
 const char *bg_send_peer(const bg_send *send)
@@ -92,7 +129,8 @@ const char *bg_send_peer(const bg_send *send)
 static void destroy(bg_send *send)
 {
     bg_op_end(&send->ticket);
-    bg_timer_stop(&send->expiry);
+    bg_list_remove(&send->in_durable);
+    bg_timer_stop(&send->timer);
     BG_EACH (to, send->destinations, send->num_destinations)
         if (to->peer && to->state != UNSENT)
             bg_table_transfer_release(&to->sent);
@@ -106,7 +144,7 @@ static void destroy(bg_send *send)
 
 static void expire(bg_timer *timer)
 {
-    destroy(BG_CONTAINER(timer, bg_send, expiry));
+    destroy(BG_CONTAINER(timer, bg_send, timer));
 }
 
 static void end_try(bg_send *send)
@@ -121,9 +159,10 @@ static void end_try(bg_send *send)
     bg_ticket_news news = {
         .version = send->version, .path = send->path, .is_kept = send->state == KEPT};
     bg_tell_ticket(send->ticket.from, &news, send->error);
+    service->store->disk.marks->sends = service->num_sends - 1;
     bg_service_count_down(service, &service->num_sends);
     if (send->state == KEPT)
-        bg_timer_start(service->loop, &send->expiry, bg_after(service->settings.retry_window),
+        bg_timer_start(service->loop, &send->timer, bg_after(service->settings.retry_window),
                        expire);
     else
         destroy(send);
@@ -135,11 +174,30 @@ static void note_failure(bg_send *send, const char *peer, const barge_error *why
         return;
     send->error = BG_NEW(barge_error);
     bg_error_set(send->error, why->status, "sending %s to %s: %s%s",
-                 bg_quote(send->label.name).text,
+                 bg_quote(send->publication.label.name).text,
                  bg_quote(peer ? peer : send->service->settings.name).text, why->message,
                  in_doubt && why->status != BARGE_DATA_LOST
                      ? "; the peer may hold the table, and a retry of this ticket cannot double it"
                      : "");
+}
+
+/* A table that one peer has taken counts against the next that it waits for, so that the first
+ * peer's share is free for other tables. Once no destination needs the table, it goes. */
+static void let_go_if_served(bg_send *send)
+{
+    size_t before = send->num_served;
+    destination *next = send->destinations + before,
+                *end = send->destinations + send->num_destinations;
+    while (next < end && (!next->peer || next->state >= SUPERSEDED))
+        next++;
+    send->num_served = (size_t)(next - send->destinations);
+    if (next < end && send->num_served != before)
+        bg_stored_wait_for(send->table, next->peer);
+    if (next < end || !send->table)
+        return;
+    bg_stored_end_outbound(send->table);
+    if (!send->here || send->here->state == DELIVERED)
+        bg_stored_release(BG_TAKE(send->table));
 }
 
 /* The ticket gives the version at the first destination, and the path to the first peer. */
@@ -151,70 +209,165 @@ static void note_delivery(destination *to, uint64_t version, const char *path)
         send->version = version;
     if (to->peer == bg_send_peer(send))
         snprintf(send->path, sizeof send->path, "%s", path);
+    let_go_if_served(send);
+}
+
+static void count_down(bg_send *send)
+{
+    if (--send->num_under_way == 0)
+        end_try(send);
 }
 
 static void transfer_ended(bg_transfer *transfer, const bg_outcome *outcome)
 {
     destination *to = BG_CONTAINER(transfer, destination, sent.transfer);
-    bg_send *send = to->send;
+    bg_totals *totals = &to->send->service->totals;
+    bg_backlog_leave(&to->queued, outcome->error.status == BARGE_OK);
     if (outcome->error.status == BARGE_OK) {
         note_delivery(to, outcome->receipt, outcome->path);
-        send->service->totals.tables_sent++;
-        send->service->totals.bytes_sent += send->table->size;
+        totals->tables_sent++;
+        totals->bytes_sent += transfer->header.size;
+    } else if (to->state == SUPERSEDED) {
+        note_delivery(to, 0, "superseded");
+        totals->tables_superseded++;
     } else {
         to->state = FAILED;
-        note_failure(send, to->peer, &outcome->error, outcome->in_doubt);
+        note_failure(to->send, to->peer, &outcome->error, outcome->in_doubt);
     }
-    if (--send->num_under_way == 0)
-        end_try(send);
+    if (to->state == DELIVERED)
+        bg_table_transfer_release(&to->sent);
+    count_down(to->send);
+}
+
+static bool is_moving(const bg_queued *queued)
+{
+    return BG_CONTAINER(queued, const destination, queued)->sent.reading != NULL;
+}
+
+static void superseded(bg_queued *queued)
+{
+    destination *to = BG_CONTAINER(queued, destination, queued);
+    to->state = SUPERSEDED;
+    bg_table_transfer_withdraw(&to->sent);
+    let_go_if_served(to->send);
 }
 
 static void start_transfer(destination *to)
 {
     bg_send *send = to->send;
-    bg_transfer *transfer = &to->sent.transfer;
+    const bg_table_label *label = &send->publication.label;
     bool is_retry = to->state == FAILED;
     send->num_under_way++;
     to->state = UNDER_WAY;
-    transfer->deadline = send->deadline;
     if (is_retry) {
-        bg_transfer_resend(transfer);
+        to->sent.transfer.deadline = send->deadline;
+        bg_transfer_resend(&to->sent.transfer);
         return;
     }
-    transfer->peer = to->peer;
-    transfer->done = transfer_ended;
-    transfer->header =
-        (bg_transfer_header){.kind = send->kind,
-                             .sequence = bg_text_bytes(send->label.name),
-                             .label = {.data = send->texts.data, .size = send->label_size}};
+    to->sent.transfer =
+        (bg_transfer){.peer = to->peer,
+                      .header = {.kind = send->kind,
+                                 .sequence = bg_text_bytes(label->name),
+                                 .label = bg_bytes_at(send->texts.data, send->label_size)},
+                      .deadline = send->deadline,
+                      .features = bg_has_terms(&label->terms) ? BG_PEER_KNOWS_TERMS : 0,
+                      .needs = "version, ttl, max_depth and durable",
+                      .outlasts_restart = label->terms.is_durable,
+                      .done = transfer_ended};
     bg_table_transfer_send(send->service->net, &to->sent, send->table);
+    to->queued = (bg_queued){.is_moving = is_moving, .superseded = superseded};
+    bg_backlog_join(&send->sends->backlogs, send->service->loop, to->peer, label, &to->queued);
+}
+
+static void published(bg_publication *publication, uint64_t version, const barge_error *error)
+{
+    bg_send *send = BG_CONTAINER(publication, bg_send, publication);
+    if (error) {
+        send->here->state = FAILED;
+        note_failure(send, NULL, error, false);
+    } else {
+        note_delivery(send->here, version, "local");
+    }
+    count_down(send);
+}
+
+static void stop_waiting_here(bg_send *send)
+{
+    bg_list_remove(&send->in_waiting_here);
+    bg_timer_stop(&send->timer);
+}
+
+static void admitted(bg_publication *publication)
+{
+    bg_send *send = BG_CONTAINER(publication, bg_send, publication);
+    stop_waiting_here(send);
+    bg_publish(publication, send->table);
+}
+
+static void give_up_here(bg_send *send, const barge_error *why)
+{
+    stop_waiting_here(send);
+    bg_publication_cancel(&send->publication);
+    published(&send->publication, 0, why);
+}
+
+static void waited_too_long(bg_timer *timer)
+{
+    bg_send *send = BG_CONTAINER(timer, bg_send, timer);
+    barge_error why;
+    bg_publication_hindrance(&send->publication, &why);
+    give_up_here(send, &why);
+}
+
+static void start_here(bg_send *send)
+{
+    bg_service *service = send->service;
+    bg_publication *publication = &send->publication;
+    barge_error error;
+    send->num_under_way++;
+    send->here->state = UNDER_WAY;
+    publication->sender = service->settings.name;
+    publication->is_local = true;
+    publication->admitted = admitted;
+    publication->done = published;
+    if (bg_publication_check(service->store, &publication->label, &error) != BARGE_OK) {
+        published(publication, 0, &error);
+    } else if (bg_publication_start(service->store, &service->names, publication)) {
+        bg_publish(publication, send->table);
+    } else {
+        bg_list_append(&send->sends->waiting_here, &send->in_waiting_here);
+        bg_timer_start(service->loop, &send->timer, send->deadline, waited_too_long);
+    }
 }
 
 static void start_try(bg_send *send)
 {
-    bg_service *service = send->service;
+    send->num_under_way++; /* so that it does not end before every destination has begun */
     BG_EACH (to, send->destinations, send->num_destinations)
         if (to->peer && to->state != DELIVERED)
             start_transfer(to);
     /* This node comes last. A receiver here then sees that the transfers share the table, and does
      * not write to it while they read. */
-    BG_EACH (to, send->destinations, send->num_destinations)
-        if (!to->peer && to->state != DELIVERED)
-            note_delivery(
-                to,
-                bg_publish(&service->names, &send->label, send->table, service->settings.name, 0),
-                "local");
-    if (!send->num_under_way)
-        end_try(send);
+    if (send->here && send->here->state != DELIVERED)
+        start_here(send);
+    count_down(send);
 }
+
+void bg_sends_stop(bg_sends *sends)
+{
+    BG_LIST_EACH (send, &sends->waiting_here, bg_send, in_waiting_here)
+        give_up_here(send, &(barge_error){.status = BARGE_DAEMON_UNAVAILABLE,
+                                          .message = "this daemon is stopping"});
+}
+
+static const barge_error cancelled = {.status = BARGE_INTERRUPTED, .message = "it was cancelled"};
 
 void bg_send_launch(bg_send *send, bg_stored_table *table)
 {
     send->table = bg_stored_retain(table);
     bg_stored_unpin(table);
     if (send->state == CANCELLED || !send->service->net)
-        bg_send_fail(send,
-                     &(barge_error){.status = BARGE_INTERRUPTED, .message = "it was cancelled"});
+        bg_send_fail(send, &cancelled);
     else
         start_try(send);
 }
@@ -258,12 +411,12 @@ barge_status bg_handle_ticket_retry(bg_request *request, barge_error *err)
     if (send->state != KEPT)
         return bg_fail(err, BARGE_INVALID_INPUT, "the table is still under way");
     BG_TRY(bg_service_admit(send->service, err));
-    bg_timer_stop(&send->expiry);
+    bg_timer_stop(&send->timer);
     free(send->error);
     send->error = NULL;
     send->state = TRYING;
     send->deadline = bg_after(request->args.timeout);
-    send->service->num_sends++;
+    count_start(send->service);
     bg_reply(request->from, NULL);
     start_try(send);
     return BARGE_OK;
@@ -277,8 +430,12 @@ barge_status bg_handle_ticket_cancel(bg_request *request)
     } else if (send) {
         send->state = CANCELLED;
         BG_EACH (to, send->destinations, send->num_destinations)
-            if (to->state == UNDER_WAY)
+            if (to->peer && to->state == UNDER_WAY) {
+                bg_backlog_leave(&to->queued, false);
                 bg_transfer_cancel(&to->sent.transfer);
+            }
+        if (send->in_waiting_here.list)
+            give_up_here(send, &cancelled);
     }
     return bg_reply(request->from, NULL);
 }

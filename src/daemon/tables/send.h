@@ -6,10 +6,21 @@
 
 typedef struct bg_send bg_send;
 
+/* What all sends share. Zeros make one, and it outlives the loop. */
+typedef struct bg_sends {
+    bg_map backlogs;
+    bg_list durable; /* those that may yet be offered, by their serial numbers */
+    uint64_t last_serial;
+    bg_list waiting_here; /* for a place in a name of this node */
+} bg_sends;
+
+/* Fails those that wait for this node. The net ends the others. */
+void bg_sends_stop(bg_sends *sends);
+
 /* Copies the request's arguments, and checks nothing. The daemon counts it as under way from here
  * on. The caller hands it to exactly one of the last three calls below, and it then frees itself.
  */
-bg_send *bg_send_create(const bg_request *request);
+bg_send *bg_send_create(bg_sends *sends, const bg_request *request);
 
 /* These last as long as it does. The peer is its first other node, or NULL. */
 const char *bg_send_name(const bg_send *send);

@@ -36,6 +36,14 @@ void bg_table_transfer_send(bg_net *net, bg_table_transfer *sent, bg_stored_tabl
     bg_transfer_send(net, transfer);
 }
 
+void bg_table_transfer_withdraw(bg_table_transfer *sent)
+{
+    BG_ASSERT(!sent->reading);
+    bg_transfer_cancel(&sent->transfer);
+    sent->transfer.header.manifest = (bg_bytes){0};
+    bg_stored_release(BG_TAKE(sent->table));
+}
+
 void bg_table_transfer_release(bg_table_transfer *sent)
 {
     bg_transfer_release(&sent->transfer);

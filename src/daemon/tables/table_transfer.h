@@ -15,6 +15,9 @@ typedef struct bg_table_transfer {
 
 /* `table` is sealed, or NULL for a label alone. */
 void bg_table_transfer_send(bg_net *net, bg_table_transfer *sent, bg_stored_table *table);
+/* Cancels a transfer whose bytes are not moving, and lets go of its table at once. It cannot be
+ * sent again. */
+void bg_table_transfer_withdraw(bg_table_transfer *sent);
 /* As bg_transfer_release. */
 void bg_table_transfer_release(bg_table_transfer *sent);
 

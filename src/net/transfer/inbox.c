@@ -8,6 +8,7 @@
 typedef struct bg_in_sequence {
     bg_inbox *inbox;
     bg_list offers, accepted;
+    bg_list aside; /* offers that have arrived, and that the next do not wait for */
     bg_incoming *undecided; /* the first that is not accepted */
     bg_call stepping;
     size_t key_size;
@@ -166,7 +167,7 @@ static void step(bg_call *call)
     while (advance(queue))
         continue;
     bg_call_cancel(call);
-    if (queue->offers.first)
+    if (queue->offers.first || queue->aside.first)
         return;
     bg_self_release(queue->inbox->receiver->self);
     free(bg_map_remove(&queue->inbox->sequences, bg_bytes_at(queue->key, queue->key_size)));
@@ -362,6 +363,15 @@ void bg_offer_refuse(bg_offer *offer, const barge_error *why)
     BG_ASSERT(why->status != BARGE_OK);
     answer(incoming, &(bg_peer_result){.status = why->status, .text = why->message});
     free_incoming(incoming);
+}
+
+void bg_offer_step_aside(bg_offer *offer)
+{
+    bg_incoming *incoming = BG_CONTAINER(offer, bg_incoming, offer);
+    BG_ASSERT(incoming->phase == BG_INCOMING_ARRIVED);
+    bg_list_remove(&incoming->in_sequence);
+    bg_list_append(&incoming->sequence->aside, &incoming->in_sequence);
+    wake(incoming->sequence);
 }
 
 void bg_offer_finish(bg_offer *offer, uint64_t receipt)

@@ -40,7 +40,7 @@ static void finish(bg_call *call)
     outcome.error.message[0] = 0;
     if (outgoing->error)
         outcome.error = *outgoing->error;
-    outcome.in_doubt = outgoing->doubt != 0;
+    outcome.in_doubt = outgoing->doubt || (outgoing->doubts_earlier_life && outgoing->error);
     outcome.receipt = outgoing->receipt;
     outcome.incarnation = outgoing->delivered_to;
     memcpy(outcome.path, outgoing->path, sizeof outcome.path);
@@ -164,6 +164,14 @@ void bg_outgoing_declare_lost(bg_outgoing *outgoing)
                  "unknown: it may have been read there",
                  bg_quote(outgoing->outbox->peer->name).text);
     outgoing->doubt = 0;
+    conclude(outgoing);
+}
+
+void bg_outgoing_declare_unsupported(bg_outgoing *outgoing)
+{
+    bg_error_set(error_of(outgoing), BARGE_UNSUPPORTED,
+                 "the daemon of %s is too old for %s; upgrade it",
+                 bg_quote(outgoing->outbox->peer->name).text, outgoing->transfer->needs);
     conclude(outgoing);
 }
 

@@ -53,6 +53,7 @@ struct bg_transfer_state {
     uint32_t round;
     bool is_known; /* the receiver may keep a record of `id` */
     uint64_t doubt; /* the receiver's incarnation, if an earlier try may have delivered it; or 0 */
+    bool doubts_earlier_life; /* which only its delivery can settle */
 
     /* From a send until its `done`. */
     struct bg_out_sequence *sequence;
@@ -87,6 +88,7 @@ void bg_outbox_fail_all(bg_outbox *outbox, barge_status status, const char *why)
 void bg_outbox_free(bg_outbox *outbox);
 
 /* For sequences.c and push.c. */
+void bg_outgoing_declare_unsupported(bg_outgoing *outgoing);
 void bg_outgoing_declare_lost(bg_outgoing *outgoing);
 void bg_outgoing_give_up(bg_outgoing *outgoing, const barge_error *why);
 /* Its last chunk has ended. */

@@ -144,7 +144,11 @@ static void offer_all(bg_call *call)
                                .round = next->round,
                                .time_left = bg_until(next->transfer->deadline),
                                .header = next->transfer->header};
-        if (next->doubt && next->doubt != outbox->peer->incarnation)
+        bool has_restarted = next->doubt && next->doubt != outbox->peer->incarnation;
+        next->doubts_earlier_life |= has_restarted && next->transfer->outlasts_restart;
+        if (next->transfer->features & ~outbox->peer->features)
+            bg_outgoing_declare_unsupported(next);
+        else if (has_restarted && !next->transfer->outlasts_restart)
             bg_outgoing_declare_lost(next);
         else if (used + bg_peer_offer_cost(&offer) + BG_PEER_MAX_INLINE > BG_PEER_MAX_CREDIT)
             return;

@@ -43,6 +43,13 @@ struct bg_transfer {
     const char *peer;
     bg_transfer_header header;
     bg_time deadline;
+    /* A peer that lacks one of these bits fails it with BARGE_UNSUPPORTED. `needs` is static, and
+     * says for the message what they allow. */
+    uint64_t features;
+    const char *needs;
+    /* The receiver knows a repeat even after a restart, so it is then offered again, in its place,
+     * instead of ending with BARGE_DATA_LOST. */
+    bool outlasts_restart;
     /* Called when the bytes are about to move, and again for each new try. The body stays in place
      * until `unpin`. In between it may spill. Neither is called for an empty body. */
     bg_body (*pin)(bg_transfer *transfer);
@@ -90,6 +97,9 @@ struct bg_offer {
 void bg_offer_accept(bg_offer *offer, bg_place place);
 /* Instead of accepting, or after `arrived` instead of finishing. The sender gets `why`. */
 void bg_offer_refuse(bg_offer *offer, const barge_error *why);
+/* After `arrived`: lets the next of its sequence arrive before this one has ended. The owner then
+ * keeps their order itself. */
+void bg_offer_step_aside(bg_offer *offer);
 /* After `arrived`, at once or later: the transfer is delivered. */
 void bg_offer_finish(bg_offer *offer, uint64_t receipt);
 

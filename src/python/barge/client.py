@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from barge import _arguments, _barge
 from barge._arguments import DEFAULT_TIMEOUT, Hash, Names, Path, Rows, Validation
 from barge._data import Metadata, as_data
-from barge.errors import InvalidInput
+from barge.errors import InvalidInput, WrongType
 from barge.shuffling import DEFAULT_TTL, Shuffle, as_schema
 from barge.table import Table
 
@@ -45,7 +45,10 @@ class Ticket:
 
     @property
     def path(self) -> str:
-        """As in "local", "tcp", "cuda_ipc" and "tcp+staged"; empty until it is delivered."""
+        """As in "local", "tcp", "cuda_ipc" and "tcp+staged"; empty until it is delivered.
+
+        It is "superseded" if newer versions took its place while it waited for a slow peer.
+        """
         return self._handle.path
 
     @property
@@ -66,6 +69,14 @@ def _version(given: int | None) -> int:
     if given == 0:
         raise InvalidInput("versions start at 1")
     return given or 0
+
+
+def _span(what: str, seconds: float | None) -> float:
+    if seconds is None:
+        return 0
+    if isinstance(seconds, int | float) and not seconds > 0:
+        raise InvalidInput(f"{what} must be above zero, or None")
+    return seconds
 
 
 class Client:
@@ -108,23 +119,37 @@ class Client:
         pack: Literal["auto", "daemon", "client"] = "auto",
         validate: Validation = "bounds",
         stream: int | None = None,
+        version: int | None = None,
+        deadline: float | None = None,
+        ttl: float | None = None,
+        max_depth: int | None = None,
+        durable: bool = False,
     ) -> Ticket:
         """Appends a table to `name`, here or on the peers `to`. Returns once `data` may be reused.
 
         `data` has an Arrow capsule method, or is a sparse array, or a dict of DLPack tensors, Arrow
-        arrays and lists of `str`. `timeout` is also the deadline for delivery. `keep` drops all but
-        the newest N versions. GPU tensors are read after the work on their library's current
+        arrays and lists of `str`. GPU tensors are read after the work on their library's current
         stream, or on the CUDA stream whose handle is `stream`.
+
+        `deadline` is for delivery: by default `timeout`, or 60 s if that is 0. At each destination:
+
+        - `version` is the table's number, and must exceed the name's newest there.
+        - `keep` drops all but the newest N versions, even those that still wait for a slow peer.
+        - `ttl` drops the table so long after it arrives. Whoever holds it keeps it.
+        - `max_depth` keeps the table out, and its ticket open, until the name holds fewer.
+        - `durable` keeps the ticket open until the table is on disk, where it outlasts a crash.
         """
         if keep == 0:
             raise InvalidInput("keep must be 1 or more, or None to keep every version")
+        if max_depth == 0:
+            raise InvalidInput("max_depth must be 1 or more, or None for no limit")
         peers = to if to is None or type(to) is str else _arguments.names(to)
         if peers == ():
             raise InvalidInput("`to` names no peer; None keeps the table on this node")
         described = as_data(data, metadata, stream)
-        return Ticket(
-            self._handle.send(described, name, peers, timeout, keep or 0, device, pack, validate)
-        )
+        how = keep or 0, device, pack, validate, _version(version), max_depth or 0, durable
+        times = _span("ttl", ttl), _span("deadline", deadline)
+        return Ticket(self._handle.send(described, name, peers, timeout, *how, *times))
 
     def get(
         self,
@@ -132,6 +157,7 @@ class Client:
         timeout: float | None = DEFAULT_TIMEOUT,
         *,
         version: int | None = None,
+        after: int | None = None,
         columns: Names | None = None,
         rows: Rows | None = None,
         source: str | None = None,
@@ -141,15 +167,12 @@ class Client:
     ) -> Table:
         """Shares the newest table of `name`, read-only, waiting for one if there is none.
 
-        `source` pulls from that peer, which sends only the `columns` and `rows` asked for. `copy`
-        gives a private table that may be written.
+        `after` waits for a version above that one. `source` pulls from that peer, which sends only
+        the `columns` and `rows` asked for. `copy` gives a private table that may be written.
         """
         part = _arguments.names(columns), _arguments.rows(rows)
-        return Table(
-            self._handle.get(
-                name, timeout, device, validate, *part, _version(version), source, copy, False
-            )
-        )
+        how = _version(version), source, copy, False, after or 0
+        return Table(self._handle.get(name, timeout, device, validate, *part, *how))
 
     def recv(
         self,
@@ -167,7 +190,8 @@ class Client:
         With `ack` it is read-only, and goes back to its place unless `Table.ack` is called.
         """
         part = _arguments.names(columns), _arguments.rows(rows)
-        return Table(self._handle.recv(name, timeout, device, validate, *part, 0, None, False, ack))
+        how = 0, None, False, ack, 0
+        return Table(self._handle.recv(name, timeout, device, validate, *part, *how))
 
     def shuffle(
         self,
@@ -196,13 +220,31 @@ class Client:
         handle = _barge.open_shuffle(self._handle, name, as_schema(schema), *shape, ttl, timeout)
         return Shuffle(handle, name, partitions, maps)
 
-    def drop(self, name: str, version: int | None = None) -> int:
-        """Removes one version or all, and returns how many. Whoever holds a table keeps it."""
-        return self._handle.drop(name, _version(version))
+    def drop(
+        self,
+        name: str | None = None,
+        version: int | None = None,
+        *,
+        prefix: str | None = None,
+        everywhere: bool = False,
+    ) -> int:
+        """Removes one version or all, and returns how many. Whoever holds a table keeps it.
 
-    def list(self, name: str | None = None) -> builtins.list[Row]:
-        """A dict for each table on this node, or of one name, oldest first within a name."""
-        return self._handle.list(name)
+        It takes one name, or every name that starts with `prefix`. `everywhere` drops on every peer
+        too. If one of them fails, it raises that error after dropping on the rest.
+        """
+        if name is None and prefix is None:
+            raise WrongType("drop needs a name or a prefix")
+        return self._handle.drop(name, prefix, _version(version), everywhere)
+
+    def list(
+        self, name: str | None = None, *, prefix: str | None = None, everywhere: bool = False
+    ) -> builtins.list[Row]:
+        """A dict for each table of one name, of a prefix or of all, oldest first within a name.
+
+        `everywhere` adds the tables of every peer, and gives each row a `node`.
+        """
+        return self._handle.list(name, prefix, 0, everywhere)
 
     def describe(self, name: str, version: int | None = None) -> builtins.list[Row]:
         """A dict for each column of a table, at any depth, without mapping it."""

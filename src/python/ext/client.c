@@ -22,12 +22,16 @@ static PyObject *send_table(PyObject *self, PyObject *args)
     barge_data *data;
     const char *name;
     PyObject *to;
+    int durable;
     barge_send_options options = BARGE_SEND_OPTIONS;
-    if (!PyArg_ParseTuple(args, "O&O&OO&O&O&O&O&", py_to_data, &data, py_to_text, &name, &to,
-                          py_to_timeout, &options.timeout, py_to_u64, &options.keep, py_to_device,
-                          &options.device, py_to_packer, &options.packer, py_to_validation,
-                          &options.validate))
+    if (!PyArg_ParseTuple(args, "O&O&OO&O&O&O&O&O&O&pO&O&", py_to_data, &data, py_to_text, &name,
+                          &to, py_to_timeout, &options.timeout, py_to_u64, &options.keep,
+                          py_to_device, &options.device, py_to_packer, &options.packer,
+                          py_to_validation, &options.validate, py_to_u64, &options.version,
+                          py_to_u64, &options.max_depth, &durable, py_to_timeout, &options.ttl,
+                          py_to_timeout, &options.deadline))
         return NULL;
+    options.durable = durable;
     PY_NAMES(peers);
     if (PyTuple_Check(to) ? !py_to_names(to, &peers)
                           : !py_to_optional_text(to, (void *)&options.to))
@@ -48,11 +52,11 @@ static PyObject *fetch(fetch_call *call, PyObject *self, PyObject *args)
     PY_NAMES(columns);
     int copy, ack;
     barge_fetch_options options = BARGE_FETCH_OPTIONS;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&O&O&O&pp", py_to_text, &name, py_to_timeout,
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&O&O&O&ppO&", py_to_text, &name, py_to_timeout,
                           &options.timeout, py_to_device, &options.device, py_to_validation,
                           &options.validate, py_to_names, &columns, py_to_rows, &options.selection,
                           py_to_u64, &options.version, py_to_optional_text, &options.source, &copy,
-                          &ack))
+                          &ack, py_to_u64, &options.after))
         return NULL;
     options.copy = copy;
     options.ack = ack;
@@ -71,23 +75,32 @@ static PyObject *recv_table(PyObject *self, PyObject *args)
     return fetch(barge_recv, self, args);
 }
 
+static bool parse_match(PyObject *args, barge_match *match)
+{
+    int everywhere;
+    if (!PyArg_ParseTuple(args, "O&O&O&p", py_to_optional_text, &match->name, py_to_optional_text,
+                          &match->prefix, py_to_u64, &match->version, &everywhere))
+        return false;
+    match->everywhere = everywhere;
+    return true;
+}
+
 static PyObject *drop(PyObject *self, PyObject *args)
 {
-    const char *name;
-    uint64_t version, dropped = 0;
-    if (!PyArg_ParseTuple(args, "O&O&", py_to_text, &name, py_to_u64, &version))
-        return NULL;
-    return PY_WAIT(barge_drop, py_owned(self), name, version, &dropped)
+    barge_match match = BARGE_MATCH;
+    uint64_t dropped = 0;
+    return parse_match(args, &match) &&
+                   PY_WAIT(barge_drop_matching, py_owned(self), &match, &dropped)
                ? PyLong_FromUnsignedLongLong(dropped)
                : NULL;
 }
 
-static PyObject *list(PyObject *self, PyObject *argument)
+static PyObject *list(PyObject *self, PyObject *args)
 {
-    const char *name;
-    if (!py_to_optional_text(argument, (void *)&name))
+    barge_match match = BARGE_MATCH;
+    if (!parse_match(args, &match))
         return NULL;
-    return py_from_report(PY_MAKE(barge_report, barge_list, py_owned(self), name));
+    return py_from_report(PY_MAKE(barge_report, barge_list_matching, py_owned(self), &match));
 }
 
 static PyObject *describe(PyObject *self, PyObject *args)
@@ -156,7 +169,7 @@ static PyMethodDef methods[] = {
     {.ml_name = "get", .ml_meth = get_table, .ml_flags = METH_VARARGS},
     {.ml_name = "recv", .ml_meth = recv_table, .ml_flags = METH_VARARGS},
     {.ml_name = "drop", .ml_meth = drop, .ml_flags = METH_VARARGS},
-    {.ml_name = "list", .ml_meth = list, .ml_flags = METH_O},
+    {.ml_name = "list", .ml_meth = list, .ml_flags = METH_VARARGS},
     {.ml_name = "describe", .ml_meth = describe, .ml_flags = METH_VARARGS},
     {.ml_name = "stats", .ml_meth = stats, .ml_flags = METH_NOARGS},
     {.ml_name = "peers", .ml_meth = peers, .ml_flags = METH_NOARGS},

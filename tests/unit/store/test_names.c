@@ -1,5 +1,5 @@
 /* Publishing tables under names: versions, claims, and those who wait. */
-#include "store/names.h"
+#include "store/publish.h"
 #include "tests/unit/store/stores.h"
 
 static bg_store *store;
@@ -22,10 +22,24 @@ static int tear_down(void **state __attribute__((unused)))
     return 0;
 }
 
+static uint64_t last_published;
+
+static void published(bg_publication *publication, uint64_t version, const barge_error *error)
+{
+    (void)publication;
+    assert_int_equal(version == 0, error != NULL);
+    last_published = version;
+}
+
+/* Gives 0 if the table is refused. */
 static uint64_t publish(uint64_t keep, uint64_t version)
 {
-    return bg_publish(&names, &(bg_table_label){.name = "t", .keep = keep}, table, "sender",
-                      version);
+    bg_publication publication = {.label = {.name = "t", .keep = keep, .terms.version = version},
+                                  .sender = "sender",
+                                  .done = published};
+    assert_true(bg_publication_start(store, &names, &publication));
+    assert_false(bg_publish(&publication, table));
+    return last_published;
 }
 
 static bg_name *the_name(void)
@@ -37,7 +51,9 @@ TEST(versions_rise_even_after_a_drop)
 {
     assert_int_equal(publish(0, 0), 1);
     assert_int_equal(publish(0, 7), 7);
-    assert_int_equal(publish(0, 3), 8);
+    assert_int_equal(publish(0, 3), 0);
+    assert_int_equal(publish(0, 7), 0);
+    assert_int_equal(publish(0, 0), 8);
     assert_null(bg_name_entry(the_name(), 3));
     assert_int_equal(bg_name_entry(the_name(), 7)->version, 7);
     assert_int_equal(bg_names_drop(&names, "t", 0), 3);
@@ -70,6 +86,29 @@ TEST(a_table_that_is_given_back_keeps_its_place)
     bg_entry_unclaim(second);
     bg_entry_unclaim(first);
     assert_ptr_equal(bg_name_oldest_unclaimed(the_name()), first);
+}
+
+TEST(claims_that_end_in_any_order_leave_the_unclaimed_in_order)
+{
+    enum { COUNT = 200 };
+    for (int i = 0; i < COUNT; i++)
+        publish(0, 0);
+    unsigned seed = 1;
+    for (int step = 0; step < 20000; step++) {
+        bg_entry *entry = bg_name_entry(the_name(), 1 + (uint64_t)rand_r(&seed) % COUNT);
+        /* Phases in which nearly all are claimed alternate with those in which few are. */
+        if (entry->claim == BG_UNCLAIMED)
+            bg_entry_claim(entry, BG_CLAIM_SHARED);
+        else if (step / 2000 % 2 || rand_r(&seed) % 16 == 0)
+            bg_entry_unclaim(entry);
+        const bg_link *expected = the_name()->unclaimed.first;
+        BG_LIST_EACH (each, &the_name()->entries, bg_entry, link)
+            if (each->claim == BG_UNCLAIMED) {
+                assert_ptr_equal(&each->in_unclaimed, expected);
+                expected = each->in_unclaimed.next;
+            }
+        assert_null(expected);
+    }
 }
 
 typedef struct waiter {
@@ -114,6 +153,7 @@ int main(void)
         WITH_NAMES(versions_rise_even_after_a_drop),
         WITH_NAMES(keep_drops_the_oldest_but_a_claimed_table_lives_on),
         WITH_NAMES(a_table_that_is_given_back_keeps_its_place),
+        WITH_NAMES(claims_that_end_in_any_order_leave_the_unclaimed_in_order),
         WITH_NAMES(a_reader_sees_the_table_and_takers_get_one_each_in_turn),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,103 @@
+#include "daemon/tables/backlog.h"
+
+#include "base/checked.h"
+
+/* A peer that takes no table for this long is slow. It is less than a sender waits before it spills
+ * such tables. */
+#define PATIENCE (50 * BG_MILLISECOND)
+#define MOST_PATIENCE (10 * BG_SECOND)
+
+typedef struct bg_backlog {
+    bg_map *backlogs;
+    uv_loop_t *loop;
+    bg_writer key;
+    bg_list queue; /* oldest first */
+    uint64_t keep, version; /* of the newest */
+    bg_time delivered_at;
+    /* A producer that is quicker than a round trip would supersede every table before the peer
+     * could accept it. So the first in the queue gets longer each time, until one is delivered. */
+    bg_time first_since, first_patience;
+    bg_timer timer;
+    bool is_reviewing;
+} bg_backlog;
+
+static void review(bg_timer *timer);
+
+static void settle(bg_backlog *backlog, bg_time not_before)
+{
+    if (backlog->is_reviewing)
+        return;
+    bg_time at = bg_max(backlog->delivered_at + PATIENCE, not_before);
+    bg_timer_start(backlog->loop, &backlog->timer,
+                   backlog->queue.count > backlog->keep ? at : BG_NEVER, review);
+    if (backlog->queue.count)
+        return;
+    bg_map_remove(backlog->backlogs, bg_written(&backlog->key));
+    bg_writer_free(&backlog->key);
+    free(backlog);
+}
+
+static void review(bg_timer *timer)
+{
+    bg_backlog *backlog = BG_CONTAINER(timer, bg_backlog, timer);
+    size_t left = backlog->queue.count;
+    bool spares_first = bg_now() < backlog->first_since + backlog->first_patience;
+    bg_link *first = backlog->queue.first;
+    backlog->is_reviewing = true;
+    BG_LIST_EACH (queued, &backlog->queue, bg_queued, link) {
+        if (left-- <= backlog->keep)
+            break;
+        if ((&queued->link == first && spares_first) || queued->is_moving(queued))
+            continue;
+        if (&queued->link == first)
+            backlog->first_patience = bg_min(2 * backlog->first_patience, MOST_PATIENCE);
+        bg_backlog_leave(queued, false);
+        queued->superseded(queued);
+    }
+    backlog->is_reviewing = false;
+    settle(backlog, bg_after(PATIENCE));
+}
+
+void bg_backlog_join(bg_map *backlogs, uv_loop_t *loop, const char *peer,
+                     const bg_table_label *label, bg_queued *queued)
+{
+    if (!label->keep || label->terms.is_durable)
+        return;
+    BG_SCOPED(bg_writer_free) bg_writer key = {0};
+    bg_put_text(&key, peer);
+    bg_put_text(&key, label->name);
+    bg_backlog *backlog = bg_map_get(backlogs, bg_written(&key));
+    if (!backlog) {
+        backlog = BG_NEW(bg_backlog);
+        *backlog = (bg_backlog){.backlogs = backlogs,
+                                .loop = loop,
+                                .delivered_at = bg_now(),
+                                .first_since = bg_now(),
+                                .first_patience = PATIENCE};
+        bg_put_raw(&backlog->key, key.data, key.size);
+        bg_map_put(backlogs, bg_written(&key), backlog);
+    }
+    /* The peer will refuse a version that does not rise, so that one replaces nothing. */
+    if (label->terms.version && label->terms.version <= backlog->version)
+        return;
+    backlog->keep = label->keep;
+    backlog->version = bg_max(backlog->version, label->terms.version);
+    queued->backlog = backlog;
+    bg_list_append(&backlog->queue, &queued->link);
+    settle(backlog, 0);
+}
+
+void bg_backlog_leave(bg_queued *queued, bool was_delivered)
+{
+    bg_backlog *backlog = BG_TAKE(queued->backlog);
+    if (!backlog)
+        return;
+    if (backlog->queue.first == &queued->link)
+        backlog->first_since = bg_now();
+    if (was_delivered) {
+        backlog->delivered_at = bg_now();
+        backlog->first_patience = PATIENCE;
+    }
+    bg_list_remove(&queued->link);
+    settle(backlog, 0);
+}
