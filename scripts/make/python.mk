@@ -44,7 +44,11 @@ RUN_PYTHON = PATH="$(abspath $(BUILD)/bin):$$PATH" BUILD="$(abspath $(BUILD))" \
 	PYTHONPATH="$(abspath $(PYTHON_BUILD)):$(abspath tests/python)" $(VENV_PYTHON)
 
 .PHONY: python-ready test-python lint-python
-python-ready: python venv $(PROGRAMS)
+python-ready: python venv $(PROGRAMS) $(BUILD)/tests/disk_faults.so
+
+$(BUILD)/tests/disk_faults.so: $(BUILD)/obj/tests/support/disk_faults/disk_faults.o
+	@mkdir -p $(@D)
+	$(Q)$(CC) -shared $< $(SYSTEM_LIBS) -o $@
 
 # ARGS="-k sparse -n 0" passes arguments to pytest.
 test: test-python

@@ -37,7 +37,7 @@ test-c: $(C_TESTS) $(CUDA_SIM) $(if $(findstring /integration/,$(C_TESTS)),$(PRO
 # The C suite under ASan and UBSan, and then the Python tests of faults against that barged. Python
 # itself is not sanitized, so they use the ordinary package. ARGS chooses other Python tests.
 SANITIZED_BARGED := $(abspath $(BUILD))/address-undefined/bin/barged
-FAULT_TESTS := $(addprefix tests/python/,service shuffle api/test_bad_input.py tooling/test_harness.py)
+FAULT_TESTS := $(addprefix tests/python/,service tables shuffle api/test_bad_input.py tooling/test_harness.py)
 
 test-sanitized:
 	@$(MAKE) SANITIZE=address,undefined test-c

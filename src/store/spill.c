@@ -38,7 +38,7 @@ static void replace_block(bg_stored_table *table, bg_block *block)
 
 static void written(bg_write *write, const barge_error *error)
 {
-    if (!error && !write->table->pins && write->table->file)
+    if (!error && !write->table->pins)
         replace_block(write->table, NULL);
     finish(BG_CONTAINER(write, spill, to_disk), error != NULL);
 }

@@ -51,7 +51,8 @@ static void delete_file(bg_stored_table *table)
 void bg_stored_settle(bg_stored_table *table)
 {
     bg_list_remove(&table->idle);
-    if (table->block && table->file && !table->file_readers && !table->is_saved)
+    if (table->block && table->file && !table->file_readers && !table->is_saved &&
+        !table->is_spilling)
         delete_file(table);
     if (!table->block || table->pins || table->is_spilling || (table->file && !table->is_saved) ||
         !bg_stored_is_sealed(table))

@@ -1,5 +1,6 @@
 """Three daemons carry numbered tables while seeded faults strike them, their clients and their
-disks. Afterwards no table may be wrong, doubled or silently missing, and nothing may hang.
+disks. Afterwards no table may be wrong, doubled or silently missing, and nothing may hang. A
+crash is no excuse for the loss of a durable table.
 
     make chaos FAULTS=1000 SEED=1
 
@@ -13,6 +14,7 @@ import random
 import re
 import resource
 import signal
+import subprocess
 import sys
 import time
 from collections import Counter
@@ -23,7 +25,8 @@ import barge
 import chaos_workers
 from chaos_audit import LIFE, audit
 from support import eventually
-from support.service import KIB, Daemon, Site, descriptors, freeze, thaw
+from support.disk_faults import DiskFaults
+from support.service import KIB, Daemon, Site, descriptors, freeze, link, thaw
 
 SETTINGS = {
     "host_memory": "12M",
@@ -36,6 +39,9 @@ SETTINGS = {
     "retry_window": "3s",
 }
 ROUTES = ["ab", "ba", "ac", "cb", "bc", "cc"]
+DURABLE_ROUTES = ["ab", "cb", "ca"]
+# Only this daemon's files are damaged, so no durable table may be lost on the others.
+DAMAGED = "a"
 # This daemon is never killed and its disk never harmed, so it has no excuse for any loss.
 SPARED = "c"
 
@@ -70,6 +76,7 @@ class Stream:
     name: str
     receiver: Daemon
     ack: bool
+    durable: bool
     producer: Worker
     consumer: Worker
 
@@ -85,27 +92,33 @@ class Chaos:
         self.site = site
         self.seed = seed
         self.rng = random.Random(seed)
-        self.daemons = site.linked(3, **SETTINGS)
+        self.daemons = [site.add(**SETTINGS) for _ in range(3)]
+        self.disks = {daemon: DiskFaults(daemon) for daemon in self.daemons}
+        for daemon in self.daemons:
+            daemon.start()
+        link(*self.daemons)
         self.mortal = [daemon for daemon in self.daemons if daemon.name != SPARED]
         self.kills = {daemon: [] for daemon in self.daemons}
         self.harmed_disks = set()
         self.lasting = {}  # for each victim of a fault that lasts: when it ends, and how
         self.streams = []
+        self.hits = Counter()  # what the faults of syncs have struck
 
-    def start_stream(self, route, ack):
+    def start_stream(self, route, ack, durable):
         sender, receiver = (self.daemons["abc".index(name)] for name in route)
-        folder = self.site.folder
+        folder, name = self.site.folder, f"durable {route}" if durable else route
 
         def produce(journal, life):
-            seed, stop = f"{self.seed} {route} {life}", folder / "producers stop"
-            chaos_workers.produce(journal, sender.socket, route, route[1], seed, life * LIFE, stop)
+            seed, stop = f"{self.seed} {name} {life}", folder / "producers stop"
+            options = {"name": name, "to": route[1], "durable": durable}
+            chaos_workers.produce(journal, sender.socket, options, seed, life * LIFE, stop)
 
         def consume(journal, life):
-            seed, stop = f"{self.seed} {route} {-life}", folder / "consumers stop"
-            chaos_workers.consume(journal, receiver.socket, route, ack, seed, stop)
+            seed, stop = f"{self.seed} {name} {-life}", folder / "consumers stop"
+            chaos_workers.consume(journal, receiver.socket, name, ack, seed, stop)
 
-        workers = [Worker(folder / f"{route}.{task.__name__}", task) for task in (produce, consume)]
-        self.streams.append(Stream(route, receiver, ack, *workers))
+        workers = [Worker(folder / f"{name}.{task.__name__}", task) for task in (produce, consume)]
+        self.streams.append(Stream(name, receiver, ack, durable, *workers))
 
     def workers(self):
         return [worker for each in self.streams for worker in (each.producer, each.consumer)]
@@ -129,6 +142,29 @@ class Chaos:
         daemon.kill()
         self.kills[daemon].append((began, time.monotonic()))
         self.for_a_while(daemon, daemon.start)
+
+    def kill_inside_commit(self):
+        daemon = self.pick(self.mortal)
+        began = time.monotonic()
+        self.disks[daemon].set("kill")
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            daemon.process.wait(0.3)
+        self.hits["kills inside a sync"] += daemon.process.poll() is not None
+        daemon.kill()
+        self.disks[daemon].set("")
+        self.kills[daemon].append((began, time.monotonic()))
+        self.for_a_while(daemon, daemon.start)
+
+    def fail_syncs(self):
+        daemon = self.pick(self.daemons)
+        disk, before = self.disks[daemon], self.disks[daemon].strikes
+        disk.set("fail")
+
+        def mend():
+            disk.set("")
+            self.hits["failed syncs"] += disk.strikes - before
+
+        self.for_a_while(daemon, mend)
 
     def terminate_daemon(self):
         daemon = self.pick(self.daemons)
@@ -183,7 +219,7 @@ class Chaos:
         self.restrict(daemon, resource.RLIMIT_NOFILE, limit)
 
     def damage_spill_file(self):
-        daemon, where = self.rng.choice(self.mortal), self.rng.random()
+        daemon, where = self.daemons["abc".index(DAMAGED)], self.rng.random()
         self.harmed_disks.add(daemon)
         for path in daemon.spill_files()[-1:]:
             with contextlib.suppress(FileNotFoundError), path.open("r+b") as file:
@@ -195,6 +231,7 @@ class Chaos:
         faults = [self.kill_daemon, self.terminate_daemon, self.freeze_daemon, self.kill_client]
         faults += [self.freeze_client, self.cut_link, self.drain, self.reload, self.fail_writes]
         faults += [self.run_out_of_descriptors, self.damage_spill_file]
+        faults += [self.kill_inside_commit, self.fail_syncs]
         fault = self.rng.choice(faults)
         fault()
         time.sleep(self.rng.uniform(0, 0.25))
@@ -226,10 +263,12 @@ class Chaos:
         for stream in self.streams:
             produced, consumed = stream.producer.journal.read(), stream.consumer.journal.read()
             receiver = stream.receiver
-            found = audit(produced, consumed, self.kills[receiver], receiver in self.harmed_disks)
+            kills = [] if stream.durable else self.kills[receiver]
+            found = audit(produced, consumed, kills, receiver in self.harmed_disks, stream.durable)
             breaches += [f"{stream.name}: {with_history(b, produced + consumed)}" for b in found]
-            events.update(line["event"] for line in produced + consumed)
-        return breaches, events
+            kind = "durable " if stream.durable else ""
+            events.update(kind + line["event"] for line in produced + consumed)
+        return breaches, events + self.hits
 
 
 def run(num_faults, seed):
@@ -238,7 +277,9 @@ def run(num_faults, seed):
         chaos = Chaos(site, seed)
         try:
             for index, route in enumerate(ROUTES):
-                chaos.start_stream(route, ack=index % 2 == 0)
+                chaos.start_stream(route, ack=index % 2 == 0, durable=False)
+            for index, route in enumerate(DURABLE_ROUTES):
+                chaos.start_stream(route, ack=index == 1, durable=True)
             faults = Counter(chaos.strike() for _ in range(num_faults))
             chaos.wind_down()
         finally:

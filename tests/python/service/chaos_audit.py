@@ -67,11 +67,14 @@ def _missing(sent, read, kills):
         yield f"tables {missing} are missing, and only {len(read['lost'])} were reported lost"
 
 
-def audit(produced, consumed, kills, may_lose):
-    """Every breach in one stream. `kills` has the time span of each kill of its receiver, and
-    `may_lose` says whether that one's disk was harmed."""
+def audit(produced, consumed, kills, may_lose, durable=False):
+    """Every breach in one stream. `kills` has the time span of each kill of its receiver that
+    excuses a loss, and `may_lose` says whether that one's disk was harmed."""
     sent, read = _by_event(produced), _by_event(consumed)
     breaches = [*_wrong(sent, read), *_doubled(consumed), *_out_of_order(sent, read)]
     if read["lost"] and not may_lose:
         breaches.append(f"a table was lost for no reason: {read['lost'][0]['why']}")
+    if durable:
+        doubted = (line for line in sent["failed"] if "outcome is unknown" in line["why"])
+        breaches += [f"a crash left table {line['number']} in doubt" for line in doubted]
     return breaches + list(_missing(sent, read, kills))

@@ -67,7 +67,7 @@ def _settle(journal, number, ticket, rng):
         return
 
 
-def produce(journal, socket, name, to, seed, first_number, stop):
+def produce(journal, socket, route, seed, first_number, stop):
     rng = random.Random(seed)
     client = _connect(socket)
     pending = []
@@ -75,12 +75,12 @@ def produce(journal, socket, name, to, seed, first_number, stop):
     while not stop.exists():
         number += 1
         size = rng.choice(SIZES)
-        options = {"device": "test:0"} if rng.random() < 0.25 else {}
+        options = route | ({"device": "test:0"} if rng.random() < 0.25 else {})
         journal.write("sending", number=number, size=size)
         try:
             timeout = rng.choice([0.05, 0.5, 2, 2])
             pending.append(
-                (number, client.send(numbered(number, size), name, to, timeout, **options))
+                (number, client.send(numbered(number, size), timeout=timeout, **options))
             )
         except barge.Error as error:
             may_arrive = "may or may not" in str(error)

@@ -11,6 +11,7 @@ def test_a_short_run_breaks_no_promise():
     breaches, events, _ = chaos.run(num_faults=50, seed=1)
     assert breaches == []
     assert events["taken"] > 50
+    assert events["durable taken"] > 20
 
 
 def lines(*events):

@@ -70,25 +70,24 @@ def test_tables_larger_than_a_new_cap_can_still_be_received(site):
     assert take_all(daemon.connect(), "t") == [1]
 
 
-def test_a_kill_loses_every_table_and_the_next_start_clears_up(site):
+def test_a_kill_loses_tables_that_only_spilled_and_the_next_start_says_so(site):
     daemon = site.one(host_memory="4M")
     for n in range(4):
         daemon.connect().send(numbered(n, 2 * MIB), "t")
-    daemon.restart()
-    assert number_of(daemon.connect().recv("t")) == 0
     daemon.kill()
-    assert daemon.spill_files()
+    files = len(daemon.spill_files())
     daemon.start()
+    assert files and re.search(f"lost 4 tables .*; {files} spill files are deleted", daemon.log())
     assert "event=stale_socket" in daemon.log()
     daemon.await_empty()
 
 
 def test_a_kill_while_saving_loses_no_table_silently(site):
-    daemon = site.one()
+    daemon = site.one(host_memory="256M")
     client = daemon.connect()
     count = 3000
     for n in range(count):
-        client.send(numbered(n, KIB), "t")
+        client.send(numbered(n, 40 * KIB), "t")
     (folder,) = daemon.spill_dir.iterdir()
     daemon.process.terminate()
     while not (folder / "2.spill").exists():
@@ -114,10 +113,9 @@ def test_no_number_of_signals_cuts_the_saving_short(site):
     assert take_all(daemon.connect(), "t") == list(range(6))
 
 
-def test_a_damaged_index_stops_the_start_and_deletes_nothing(site):
-    daemon = site.one()
-    daemon.connect().send(numbered(1), "t")
-    assert daemon.terminate() == 0
+def test_a_damaged_index_of_format_1_stops_the_start_and_deletes_nothing(site):
+    daemon = site.add(name="fixture")
+    shutil.copytree(ROOT / "tests/fixtures/saved-v1", daemon.spill_dir)
     (index,) = daemon.spill_dir.glob("*/saved.index")
     whole = index.read_bytes()
     index.write_bytes(whole[:-1] + b"?")
@@ -126,7 +124,7 @@ def test_a_damaged_index_stops_the_start_and_deletes_nothing(site):
     assert "to start without them" in daemon.log()
     index.write_bytes(whole)
     daemon.start()
-    assert take_all(daemon.connect(), "t") == [1]
+    assert take_all(daemon.connect(), "née") == [5]
 
 
 def test_sigterm_waits_for_deliveries_under_way(site):

@@ -137,9 +137,9 @@ class Daemon:
             "exit_with_fd": site.lifeline[0],
         } | settings
         self._prefix = prefix
-        self._variables = site.variables | variables
+        self.variables = site.variables | variables
         self._log = site.folder / f"{name}.log"
-        self._lifeline = site.lifeline[0]
+        self.lifeline = site.lifeline[0]
 
     @property
     def pid(self):
@@ -164,8 +164,8 @@ class Daemon:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=[self._lifeline],
-                env=os.environ | self._variables,
+                pass_fds=[self.lifeline],
+                env=os.environ | self.variables,
             )
 
     def start(self, **settings):
