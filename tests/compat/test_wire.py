@@ -3,6 +3,9 @@
 import pytest
 import scenarios
 
+import barge
+from support.service import numbered, take_all
+
 PAIRINGS = [
     pytest.param(client, first, second, id=f"{client} client, {first} to {second}")
     for client, first, second in [
@@ -38,3 +41,33 @@ def test_old_and_new_clients_share_a_shuffle(old, daemons, first, second):
     assert scenarios.write_map(shuffle, 1)
     old.call(scenarios.write_first_map_and_read, b.socket, "job")
     scenarios.check_partitions(shuffle)
+
+
+NEW_OPTIONS = {
+    "version": lambda client, node: client.send(numbered(1), "t", node, version=5).wait(),
+    "ttl": lambda client, node: client.send(numbered(1, 8), "t", node, ttl=5).wait(),
+    "max_depth": lambda client, node: client.send(numbered(1), "t", node, max_depth=5).wait(),
+    "durable": lambda client, node: client.send(numbered(1), "t", node, durable=True).wait(),
+    "after": lambda client, node: client.get("t", source=node, after=1),
+    "everywhere": lambda client, _: client.drop(prefix="t", everywhere=True),
+}
+
+
+def test_options_that_a_released_daemon_would_ignore_are_refused_with_its_name(daemons):
+    new, old = daemons("new", "old")
+    old.connect().send(numbered(0), "t").wait()
+    for option, call in NEW_OPTIONS.items():
+        for daemon in new, old:
+            with pytest.raises(barge.Unsupported, match=f'"{old.name}" is too old for .*{option}'):
+                call(daemon.connect(), old.name)
+    assert take_all(old.connect(), "t") == [0]
+
+
+def test_a_durable_table_that_a_released_client_took_stays_taken(old, daemons):
+    (daemon,) = daemons("new")
+    for n in range(2):
+        daemon.connect().send(numbered(n), "t", durable=True).wait()
+    old.python("-c", "import barge; barge.connect().recv('t')", BARGE_SOCKET=daemon.socket)
+    daemon.kill()
+    daemon.start()
+    assert take_all(daemon.connect(), "t") == [1]

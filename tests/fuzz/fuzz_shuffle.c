@@ -113,8 +113,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     bg_reader in = bg_read((bg_bytes){data, size});
     check_requests(in);
-    bg_shuffle_host host = {NULL,  now,    wake,    peer_at, send_note, wake,
-                            serve, retain, release, rows,    device,    batch_limit};
+    bg_shuffle_host host = {.now = now,
+                            .wake = wake,
+                            .peer_at = peer_at,
+                            .send = send_note,
+                            .recall = wake,
+                            .serve = serve,
+                            .retain = retain,
+                            .release = release,
+                            .rows = rows,
+                            .device = device,
+                            .batch_limit = batch_limit};
     bg_shuffle_node *node = bg_shuffle_node_create("a", 0, &host);
     for (clock_now = 0; in.left; clock_now += BG_SECOND) {
         bg_note note = bg_get_note(&in);

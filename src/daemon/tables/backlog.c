@@ -2,8 +2,10 @@
 
 #include "base/checked.h"
 
-/* A peer that takes no table for this long is slow. It is less than a sender waits before it spills
- * such tables. */
+/* A healthy peer gets every version, even if its channel takes a moment to open. */
+#define LONG_WAIT BG_SECOND
+/* A table that is costly to keep goes as soon as its peer has taken none for this long. It is less
+ * than a sender waits before it spills such tables. */
 #define PATIENCE (50 * BG_MILLISECOND)
 #define MOST_PATIENCE (10 * BG_SECOND)
 
@@ -23,13 +25,14 @@ typedef struct bg_backlog {
 
 static void review(bg_timer *timer);
 
-static void settle(bg_backlog *backlog, bg_time not_before)
+static void settle(bg_backlog *backlog)
 {
     if (backlog->is_reviewing)
         return;
-    bg_time at = bg_max(backlog->delivered_at + PATIENCE, not_before);
-    bg_timer_start(backlog->loop, &backlog->timer,
-                   backlog->queue.count > backlog->keep ? at : BG_NEVER, review);
+    if (backlog->queue.count <= backlog->keep)
+        bg_timer_stop(&backlog->timer);
+    else if (!backlog->timer.schedule)
+        bg_timer_start(backlog->loop, &backlog->timer, bg_after(PATIENCE / 2), review);
     if (backlog->queue.count)
         return;
     bg_map_remove(backlog->backlogs, bg_written(&backlog->key));
@@ -37,17 +40,25 @@ static void settle(bg_backlog *backlog, bg_time not_before)
     free(backlog);
 }
 
+static bool has_waited_enough(const bg_backlog *backlog, const bg_queued *queued, bg_time now)
+{
+    return now >= queued->since + LONG_WAIT ||
+           (now >= backlog->delivered_at + PATIENCE && queued->is_costly(queued));
+}
+
 static void review(bg_timer *timer)
 {
     bg_backlog *backlog = BG_CONTAINER(timer, bg_backlog, timer);
     size_t left = backlog->queue.count;
-    bool spares_first = bg_now() < backlog->first_since + backlog->first_patience;
+    bg_time now = bg_now();
     bg_link *first = backlog->queue.first;
+    const bg_link *spared = now < backlog->first_since + backlog->first_patience ? first : NULL;
     backlog->is_reviewing = true;
     BG_LIST_EACH (queued, &backlog->queue, bg_queued, link) {
         if (left-- <= backlog->keep)
             break;
-        if ((&queued->link == first && spares_first) || queued->is_moving(queued))
+        if (&queued->link == spared || !has_waited_enough(backlog, queued, now) ||
+            queued->is_moving(queued))
             continue;
         if (&queued->link == first)
             backlog->first_patience = bg_min(2 * backlog->first_patience, MOST_PATIENCE);
@@ -55,7 +66,7 @@ static void review(bg_timer *timer)
         queued->superseded(queued);
     }
     backlog->is_reviewing = false;
-    settle(backlog, bg_after(PATIENCE));
+    settle(backlog);
 }
 
 void bg_backlog_join(bg_map *backlogs, uv_loop_t *loop, const char *peer,
@@ -83,8 +94,9 @@ void bg_backlog_join(bg_map *backlogs, uv_loop_t *loop, const char *peer,
     backlog->keep = label->keep;
     backlog->version = bg_max(backlog->version, label->terms.version);
     queued->backlog = backlog;
+    queued->since = bg_now();
     bg_list_append(&backlog->queue, &queued->link);
-    settle(backlog, 0);
+    settle(backlog);
 }
 
 void bg_backlog_leave(bg_queued *queued, bool was_delivered)
@@ -99,5 +111,5 @@ void bg_backlog_leave(bg_queued *queued, bool was_delivered)
         backlog->first_patience = PATIENCE;
     }
     bg_list_remove(&queued->link);
-    settle(backlog, 0);
+    settle(backlog);
 }

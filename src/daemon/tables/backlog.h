@@ -11,10 +11,12 @@
 typedef struct bg_queued bg_queued;
 struct bg_queued {
     bool (*is_moving)(const bg_queued *queued); /* it is then let through */
+    bool (*is_costly)(const bg_queued *queued); /* it then waits less long */
     void (*superseded)(bg_queued *queued); /* it has left. Never inside a call on a backlog */
     /* The rest is private. */
     struct bg_backlog *backlog;
     bg_link link;
+    bg_time since;
 };
 
 /* `backlogs` starts as zeros, and is empty again when all have left. Does nothing for a table that

@@ -241,7 +241,13 @@ static void transfer_ended(bg_transfer *transfer, const bg_outcome *outcome)
 
 static bool is_moving(const bg_queued *queued)
 {
-    return BG_CONTAINER(queued, const destination, queued)->sent.reading != NULL;
+    return bg_transfer_is_moving(&BG_CONTAINER(queued, const destination, queued)->sent.transfer);
+}
+
+static bool is_costly(const bg_queued *queued)
+{
+    const bg_stored_table *table = BG_CONTAINER(queued, const destination, queued)->sent.table;
+    return table->size >= BG_MIB || bg_store_arena(table->store, table->home)->waiting.count;
 }
 
 static void superseded(bg_queued *queued)
@@ -275,7 +281,8 @@ static void start_transfer(destination *to)
                       .outlasts_restart = label->terms.is_durable,
                       .done = transfer_ended};
     bg_table_transfer_send(send->service->net, &to->sent, send->table);
-    to->queued = (bg_queued){.is_moving = is_moving, .superseded = superseded};
+    to->queued =
+        (bg_queued){.is_moving = is_moving, .is_costly = is_costly, .superseded = superseded};
     bg_backlog_join(&send->sends->backlogs, send->service->loop, to->peer, label, &to->queued);
 }
 

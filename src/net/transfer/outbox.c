@@ -309,6 +309,12 @@ void bg_transfer_resend(bg_transfer *transfer)
     activate(transfer->state);
 }
 
+bool bg_transfer_is_moving(const bg_transfer *transfer)
+{
+    const bg_outgoing *outgoing = transfer->state;
+    return outgoing->is_pinned || outgoing->is_sent || outgoing->phase >= BG_OUTGOING_ACCEPTED;
+}
+
 void bg_transfer_cancel(bg_transfer *transfer)
 {
     barge_error why;

@@ -62,6 +62,8 @@ struct bg_transfer {
 void bg_transfer_send(bg_net *net, bg_transfer *transfer);
 /* After `done` with a failure: tries again, at the end of its sequence, by a new `deadline`. */
 void bg_transfer_resend(bg_transfer *transfer);
+/* Before `done`: whether its body is on its way, or all sent. */
+bool bg_transfer_is_moving(const bg_transfer *transfer);
 /* Before `done`: hastens it, with BARGE_INTERRUPTED unless it was delivered all the same. */
 void bg_transfer_cancel(bg_transfer *transfer);
 /* After `done`, or inside it, and also after bg_net_stop: the transfer will not be sent again. */

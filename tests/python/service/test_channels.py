@@ -60,7 +60,7 @@ def test_peers_that_never_pause_yield_their_channels(site: Site) -> None:
     clients, table, queue = [node.connect() for node in busy], numbered(0, 4 * MIB), []
 
     def keep_busy() -> None:
-        queue.extend(client.send(table, "busy", hub.name, keep=1) for client in clients)
+        queue.extend(client.send(table, "busy", hub.name, ttl=0.001) for client in clients)
         while len(queue) > 16:
             assert queue.pop(0).wait().path == "tcp"
 

@@ -245,9 +245,18 @@ static void spread_news(world_node *node)
 
 void world_revive(world_node *node)
 {
-    bg_shuffle_host host = {
-        node, now,    wake,       peer_at, send_note, recall, serve, retain, world_body_release,
-        rows, device, batch_limit};
+    bg_shuffle_host host = {.owner = node,
+                            .now = now,
+                            .wake = wake,
+                            .peer_at = peer_at,
+                            .send = send_note,
+                            .recall = recall,
+                            .serve = serve,
+                            .retain = retain,
+                            .release = world_body_release,
+                            .rows = rows,
+                            .device = device,
+                            .batch_limit = batch_limit};
     node->life++;
     node->wake_at = BG_NEVER;
     memset(node->known_life, 0, sizeof node->known_life);
