@@ -3,6 +3,9 @@
 
 /* How often waits are looked at while some peer is down. */
 #define WATCH_INTERVAL (250 * BG_MILLISECOND)
+/* A tick looks at every shuffle, task and question. The node then rests this long for each, so that
+ * however many of them end one after another, ticks take a small share of its time. */
+#define REST_PER_ITEM (BG_MILLISECOND / 500)
 
 bg_shuffle_node *bg_shuffle_node_create(const char *name, uint64_t seed,
                                         const bg_shuffle_host *host)
@@ -55,6 +58,7 @@ bg_time bg_node_after(const bg_shuffle_node *node, bg_time span)
 
 static void wake_at(bg_shuffle_node *node, bg_time at)
 {
+    at = bg_max(at, node->rests_until);
     if (at >= node->wake_at)
         return;
     node->wake_at = at;
@@ -74,6 +78,10 @@ void bg_node_tell(bg_shuffle_node *node, const char *peer, const bg_note *note)
 
 void bg_shuffle_tick(bg_shuffle_node *node)
 {
+    size_t num_items = node->questions.open.count;
+    BG_LIST_EACH (record, &node->records, bg_record, link)
+        num_items += 1 + record->questions.count;
+    node->rests_until = bg_node_after(node, num_items * REST_PER_ITEM);
     node->wake_at = BG_NEVER;
     BG_LIST_EACH (record, &node->records, bg_record, link) {
         if (bg_node_now(node) >= record->expires) {
@@ -122,9 +130,10 @@ static bg_verdict on_lost(const bg_received_note *received)
 
 static bg_verdict on_forget(const bg_received_note *received)
 {
-    BG_LIST_EACH (question, &received->record->questions, bg_held_question, link)
-        if (question->note.task == received->note->task)
-            bg_held_question_free(question);
+    bg_held_question *question =
+        bg_map_get(&received->record->questions_by_task, BG_KEY(received->note->task));
+    if (question)
+        bg_held_question_free(received->record, question);
     return BG_VERDICT_TAKEN;
 }
 

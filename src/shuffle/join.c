@@ -239,7 +239,7 @@ static void refer_joins(bg_shuffle_node *node, bg_record *record, const char *pe
                      &(bg_note){.kind = BG_NOTE_REFER,
                                 .task = question->note.task,
                                 .payload = bg_written(&name)});
-        bg_held_question_free(question);
+        bg_held_question_free(record, question);
     }
 }
 

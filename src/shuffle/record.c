@@ -68,7 +68,8 @@ void bg_record_free(bg_shuffle_node *node, bg_record *record)
     bg_map_remove(&node->by_name, bg_text_bytes(record->spec.name));
     bg_map_remove(&node->by_id, BG_KEY(record->spec.id));
     BG_LIST_EACH (question, &record->questions, bg_held_question, link)
-        bg_held_question_free(question);
+        bg_held_question_free(record, question);
+    bg_map_clear(&record->questions_by_task, NULL);
     free_share(node, record);
     bg_writer_free(&record->encoded);
     free((void *)record->nodes);

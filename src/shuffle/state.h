@@ -50,6 +50,7 @@ typedef struct bg_record {
     bool *is_lost; /* for each node */
     uint32_t first_lost; /* or BG_NO_NODE */
     bg_list questions;
+    bg_map questions_by_task;
 
     /* On an owner that has had its share from the start; else NULL. */
     bg_map_state *maps;
@@ -71,6 +72,7 @@ struct bg_shuffle_node {
     bg_list records;
     bg_map by_name, by_id;
     bg_time wake_at;
+    bg_time rests_until; /* no tick comes before this */
     uint64_t dropped[BG_REMEMBERED_DROPS];
     size_t num_dropped;
     bg_shuffle_stats stats;
@@ -100,7 +102,7 @@ void bg_task_tick(bg_shuffle_node *node, bg_shuffle_task *task);
 /* Keeps a question until bg_held_question_free, unless it is held already. */
 void bg_hold_question(bg_shuffle_node *node, bg_record *record, const char *peer,
                       const bg_note *note);
-void bg_held_question_free(bg_held_question *question);
+void bg_held_question_free(bg_record *record, bg_held_question *question);
 /* Answers with success and `results`, or with `error`. */
 void bg_reply_to_question(bg_shuffle_node *node, const char *peer, const bg_note *question,
                           bg_bytes results, const barge_error *error);

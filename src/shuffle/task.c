@@ -122,8 +122,9 @@ void bg_task_tick(bg_shuffle_node *node, bg_shuffle_task *task)
         bg_task_fail(node, task, &error);
 }
 
-void bg_held_question_free(bg_held_question *question)
+void bg_held_question_free(bg_record *record, bg_held_question *question)
 {
+    bg_map_remove(&record->questions_by_task, BG_KEY(question->note.task));
     bg_list_remove(&question->link);
     free(question->peer);
     free(question);
@@ -178,24 +179,25 @@ static bool try_to_answer(bg_shuffle_node *node, bg_record *record,
 void bg_hold_question(bg_shuffle_node *node, bg_record *record, const char *peer,
                       const bg_note *note)
 {
-    BG_LIST_EACH (held, &record->questions, bg_held_question, link)
-        if (held->note.task == note->task)
-            return;
+    if (bg_map_get(&record->questions_by_task, BG_KEY(note->task)))
+        return;
     bg_held_question *question = BG_NEW(bg_held_question);
     *question = (bg_held_question){.peer = bg_duplicate_text(peer),
                                    .note = *note,
                                    .since = bg_node_now(node),
                                    .deadline = bg_node_after(node, note->timeout)};
     question->note.payload = (bg_bytes){0};
-    if (try_to_answer(node, record, question))
-        bg_held_question_free(question);
-    else
-        bg_list_append(&record->questions, &question->link);
+    if (try_to_answer(node, record, question)) {
+        bg_held_question_free(record, question);
+        return;
+    }
+    bg_list_append(&record->questions, &question->link);
+    bg_map_put(&record->questions_by_task, BG_KEY(note->task), question);
 }
 
 void bg_held_questions_review(bg_shuffle_node *node, bg_record *record)
 {
     BG_LIST_EACH (question, &record->questions, bg_held_question, link)
         if (try_to_answer(node, record, question))
-            bg_held_question_free(question);
+            bg_held_question_free(record, question);
 }

@@ -19,7 +19,8 @@ enum {
     BG_PEER_HEEDS_BUSY = 1 << 2, /* HEARTBEAT can say that its sender is busy */
     BG_PEER_TAKES_TRIALS = 1 << 3, /* it knows the kind of transfer that `barge doctor` sends */
     BG_PEER_KNOWS_TERMS = 1 << 4, /* a label's terms, and questions with `after`, to list or drop */
-    BG_PEER_OWN_FEATURES = (1 << 5) - 1,
+    BG_PEER_RECALLS = 1 << 5, /* it knows WAITS and RECALL */
+    BG_PEER_OWN_FEATURES = (1 << 6) - 1,
 };
 
 #define BG_PEER_MAX_NAME 255
@@ -36,7 +37,9 @@ enum {
 /* Offers without a result may cost this much together; each costs its bytes and the overhead. */
 #define BG_PEER_MAX_CREDIT (160 * BG_MIB)
 #define BG_PEER_OFFER_OVERHEAD 512
-#define BG_PEER_MAX_PULLS 64
+/* A body this small weighs about as much as the rest of its offer, so it always stays inside. */
+#define BG_PEER_TINY_BODY BG_KIB
+#define BG_PEER_LEAST_CHUNK (64 * BG_KIB) /* but for the last of a body */
 
 typedef enum bg_peer_type {
     BG_PEER_HELLO = 1,
@@ -57,6 +60,7 @@ typedef enum bg_peer_type {
     BG_PEER_FORGET = 23,
     BG_PEER_SHARE = 24,
     BG_PEER_RETIRE = 25,
+    BG_PEER_RECALL = 26,
     /* From its receiver. */
     BG_PEER_ACCEPT = 32,
     BG_PEER_PULL = 33,
@@ -64,6 +68,7 @@ typedef enum bg_peer_type {
     BG_PEER_WITHDRAWN = 35,
     BG_PEER_OPEN = 36,
     BG_PEER_RETIRED = 37,
+    BG_PEER_WAITS = 38,
 } bg_peer_type;
 
 /* Where one end of a body lies. */

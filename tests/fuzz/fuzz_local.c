@@ -110,7 +110,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     settle(&client);
     BG_ASSERT(!node.sessions.all.count && !node.sessions.holders.all.count &&
               !node.sessions.holders.num_leases);
-    if (!node.commits.waiting.count)
+    if (!node.commits.lines.count)
         bg_names_clear(&node.service.names);
     node.service.state = BG_SERVING;
     return 0;

@@ -148,6 +148,7 @@ static void close_session(void *owner)
         bg_holder_detach(session->holder);
     bg_timer_stop(&session->greeting_timer);
     bg_list_remove(&session->link);
+    session->sessions->num_rings -= bg_ring_exists(&session->socket.ring);
     bg_loop_socket_close(&session->socket);
 }
 
@@ -197,13 +198,12 @@ static void cancel(bg_session *session, uint64_t id)
 
 static barge_status make_ring(bg_requester from, barge_error *err)
 {
-    size_t num_rings = 0;
-    BG_LIST_EACH (session, &from.session->sessions->all, bg_session, link)
-        num_rings += bg_ring_exists(&session->socket.ring);
-    if (bg_ring_exists(&from.session->socket.ring) || num_rings >= MAX_RINGS)
+    bg_sessions *sessions = from.session->sessions;
+    if (bg_ring_exists(&from.session->socket.ring) || sessions->num_rings >= MAX_RINGS)
         return bg_fail(err, BARGE_NO_SPACE, "the daemon has no ring to spare");
     int fd;
     BG_TRY(bg_ring_create(&from.session->socket.ring, &fd, err));
+    sessions->num_rings++;
     reply(from, NULL, NULL, fd);
     return BARGE_OK;
 }

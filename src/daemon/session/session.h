@@ -20,6 +20,7 @@ typedef struct bg_sessions {
      */
     barge_status (*dispatch)(struct bg_sessions *sessions, bg_request *request, barge_error *err);
     bg_list all;
+    size_t num_rings;
 } bg_sessions;
 
 /* It frees itself when the connection ends, so keep a pointer to it only through a bg_op. */

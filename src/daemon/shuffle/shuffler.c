@@ -1,11 +1,12 @@
 #include "daemon/shuffle/shuffler.h"
 
+#include "base/lists.h"
 #include "daemon/tables/table_transfer.h"
 
 typedef struct sent_note {
     bg_table_transfer sent;
     bg_shuffler *shuffler;
-    bg_link link;
+    bg_link link, in_shuffle, in_task;
     bg_note note; /* without its payload */
     bg_writer label;
     bg_stored_table *body;
@@ -48,7 +49,8 @@ static void deliver_to_self(bg_call *call)
 static void transfer_ended(bg_transfer *transfer, const bg_outcome *outcome)
 {
     sent_note *out = BG_CONTAINER(transfer, sent_note, sent.transfer);
-    bg_list_remove(&out->link);
+    bg_lists_remove(&out->shuffler->bodies_by_shuffle, BG_KEY(out->note.shuffle), &out->in_shuffle);
+    bg_lists_remove(&out->shuffler->bodies_by_task, BG_KEY(out->note.task), &out->in_task);
     bool failed = outcome->error.status != BARGE_OK;
     bg_verdict verdict =
         outcome->receipt <= BG_VERDICT_BROKEN ? (bg_verdict)outcome->receipt : BG_VERDICT_MALFORMED;
@@ -76,7 +78,11 @@ static void send_to_peer(sent_note *out, bg_time deadline)
         .deadline = deadline,
         .done = transfer_ended,
     };
-    bg_list_append(&out->shuffler->notes_to_peers, &out->link);
+    if (out->body) {
+        bg_lists_append(&out->shuffler->bodies_by_shuffle, BG_KEY(out->note.shuffle),
+                        &out->in_shuffle);
+        bg_lists_append(&out->shuffler->bodies_by_task, BG_KEY(out->note.task), &out->in_task);
+    }
     bg_table_transfer_send(out->shuffler->service->net, &out->sent, out->body);
 }
 
@@ -103,9 +109,12 @@ static void send_note(void *owner, const char *peer, const bg_note *note, void *
 static void recall(void *owner, uint64_t id)
 {
     bg_shuffler *shuffler = owner;
-    BG_LIST_EACH (out, &shuffler->notes_to_peers, sent_note, link)
-        if (out->body && (out->note.shuffle == id || out->note.task == id))
-            bg_transfer_cancel(&out->sent.transfer);
+    const bg_list *of_shuffle = bg_lists_get(&shuffler->bodies_by_shuffle, BG_KEY(id));
+    const bg_list *of_task = bg_lists_get(&shuffler->bodies_by_task, BG_KEY(id));
+    BG_LIST_EACH (out, of_shuffle, sent_note, in_shuffle)
+        bg_transfer_cancel(&out->sent.transfer);
+    BG_LIST_EACH (out, of_task, sent_note, in_task)
+        bg_transfer_cancel(&out->sent.transfer);
 }
 
 static bg_time now(void *owner)

@@ -1,6 +1,7 @@
 #include "daemon/tables/commit.h"
 
 #include "base/checked.h"
+#include "base/lists.h"
 #include "interop/data.h"
 #include "store/reservation.h"
 
@@ -56,25 +57,26 @@ static pending_commit *create(bg_commits *commits, const bg_request *request)
     return commit;
 }
 
+static bg_bytes name_of(const pending_commit *commit)
+{
+    return bg_text_bytes(bg_send_name(commit->send));
+}
+
 /* Returns its send. */
 static bg_send *destroy(pending_commit *commit)
 {
     bg_send *send = commit->send;
     bg_op_end(&commit->op);
     bg_reservation_cancel(&commit->reservation);
-    bg_list_remove(&commit->link);
+    bg_lists_remove(&commit->commits->lines, name_of(commit), &commit->link);
     bg_writer_free(&commit->copy);
     free(commit);
     return send;
 }
 
-/* The first waiting table of this name whose client believes it sent. */
 static pending_commit *first_in_line(const bg_commits *commits, const char *name)
 {
-    BG_LIST_EACH (commit, &commits->waiting, pending_commit, link)
-        if (commit->state != ASKED && strcmp(bg_send_name(commit->send), name) == 0)
-            return commit;
-    return NULL;
+    return BG_ITEM(bg_lists_get(&commits->lines, bg_text_bytes(name))->first, pending_commit, link);
 }
 
 static void launch_ready(bg_commits *commits, const bg_send *of_name)
@@ -91,8 +93,7 @@ static void launch_ready(bg_commits *commits, const bg_send *of_name)
 static uint64_t give_credit(const pending_commit *commit)
 {
     const bg_service *service = commit->service;
-    if (!bg_send_peer(commit->send) || service->state != BG_SERVING ||
-        commit->commits->waiting.count)
+    if (!bg_send_peer(commit->send) || service->state != BG_SERVING || commit->commits->lines.count)
         return 0;
     commit->commits->credit_until = bg_after(2 * BG_CREDIT_LIFE);
     return bg_min(CREDIT,
@@ -102,7 +103,6 @@ static uint64_t give_credit(const pending_commit *commit)
 /* Tells the client that the table is taken. Its place in line counts from that moment. */
 static void accept_table(pending_commit *commit, bg_requester from)
 {
-    bg_list_remove(&commit->link);
     bg_reply(from, &(bg_results){.number = give_credit(commit)});
     if (commit->wants_ticket)
         bg_send_issue_ticket(commit->send, from);
@@ -111,9 +111,13 @@ static void accept_table(pending_commit *commit, bg_requester from)
 static void launch_in_order(pending_commit *commit)
 {
     commit->state = READY;
-    if (!commit->link.list)
-        bg_list_append(&commit->commits->waiting, &commit->link);
-    launch_ready(commit->commits, commit->send);
+    bg_stored_table *table = commit->block.table;
+    if (commit->link.list)
+        launch_ready(commit->commits, commit->send);
+    else if (first_in_line(commit->commits, bg_send_name(commit->send)))
+        bg_lists_append(&commit->commits->lines, name_of(commit), &commit->link);
+    else
+        bg_send_launch(destroy(commit), table);
 }
 
 barge_status bg_handle_commit(bg_commits *commits, bg_request *request, barge_error *err)
@@ -173,7 +177,8 @@ static void wait_for_memory(pending_commit *commit)
     bg_put_raw(&commit->copy, commit->body.data, commit->body.size);
     commit->manifest.data = commit->copy.data;
     commit->body.data = commit->copy.data + commit->manifest.size;
-    bg_list_append(&commit->commits->waiting, &commit->link);
+    if (commit->state == ON_CREDIT)
+        bg_lists_append(&commit->commits->lines, name_of(commit), &commit->link);
 }
 
 barge_status bg_handle_send_inline(bg_commits *commits, bg_request *request, barge_error *err)

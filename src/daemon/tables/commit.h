@@ -7,8 +7,9 @@
 
 /* Zeros are an empty queue. It outlives the loop. */
 typedef struct bg_commits {
-    /* Tables that wait for memory, and those of the same name that must not overtake them. */
-    bg_list waiting;
+    /* By name, the tables that their clients believe sent: those that wait for memory, and those
+     * that must not overtake them. */
+    bg_map lines;
     bg_sends sends;
     bg_time credit_until; /* by when every table that was sent on credit has been written */
 } bg_commits;

@@ -27,28 +27,6 @@ static bg_incoming *after(const bg_incoming *incoming)
     return BG_ITEM(incoming->in_sequence.next, bg_incoming, in_sequence);
 }
 
-static void attach(bg_incoming *incoming, bg_receiving *receiving, uint64_t try_number,
-                   uint64_t cost)
-{
-    incoming->receiving = receiving;
-    incoming->try_number = try_number;
-    incoming->cost = cost;
-    receiving->credit_used += cost;
-    bg_list_append(&receiving->offers, &incoming->in_receiving);
-    bg_map_put(&receiving->by_try, BG_KEY(try_number), incoming);
-}
-
-static void detach(bg_incoming *incoming)
-{
-    bg_receiving *receiving = incoming->receiving;
-    if (!receiving)
-        return;
-    receiving->credit_used -= incoming->cost;
-    bg_list_remove(&incoming->in_receiving);
-    bg_map_remove(&receiving->by_try, BG_KEY(incoming->try_number));
-    incoming->receiving = NULL;
-}
-
 /* Sends a result, and records it in case the link loses it. That goes for a refusal too: otherwise
  * the offer, made again on the next link, could be delivered after later ones of its sequence. */
 static void answer(bg_incoming *incoming, const bg_peer_result *result)
@@ -64,7 +42,7 @@ static void answer(bg_incoming *incoming, const bg_peer_result *result)
     if (incoming->receiving)
         BG_LINK_SEND(incoming->receiving->link, BG_PEER_RESULT, .subject = incoming->try_number,
                      .result = *result);
-    detach(incoming);
+    bg_incoming_detach(incoming);
 }
 
 static void free_incoming(bg_incoming *incoming)
@@ -77,6 +55,7 @@ static void free_incoming(bg_incoming *incoming)
         queue->undecided = after(incoming);
     bg_call_cancel(&incoming->withdrawing);
     bg_list_remove(&incoming->in_sequence);
+    free((void *)incoming->body.data);
     free(incoming);
     wake(queue);
 }
@@ -93,8 +72,7 @@ static void withdraw(bg_incoming *incoming)
 {
     incoming->is_withdrawn = true;
     bg_offer_record_drop(incoming->sequence->inbox, incoming->record);
-    detach(incoming);
-    bg_list_remove(&incoming->in_line);
+    bg_incoming_detach(incoming);
     bg_incoming_advanced(incoming);
 }
 
@@ -113,8 +91,10 @@ void bg_incoming_advanced(bg_incoming *incoming)
         bg_call_soon(queue->inbox->receiver->self->loop, &incoming->withdrawing, tell_withdrawn);
     if (incoming->is_withdrawn)
         return;
-    if (incoming->is_sent && incoming->landed == incoming->offer.header.size)
+    if (incoming->is_sent && incoming->landed == incoming->offer.header.size) {
         incoming->phase = BG_INCOMING_COMPLETE;
+        bg_list_remove(&incoming->in_begun);
+    }
     if (incoming->phase == BG_INCOMING_COMPLETE || queue->accepted.first)
         wake(queue);
 }
@@ -155,6 +135,8 @@ static bool advance(sequence *queue)
          * holds just one reservation beyond its moving bodies, and others can have the rest. */
         next->phase = BG_INCOMING_OFFERED;
         receiver->offered(receiver->owner, &next->offer);
+        if (queue->undecided == next && !next->is_withdrawn)
+            bg_incoming_waits(next);
     } else {
         return false;
     }
@@ -197,8 +179,9 @@ static bg_bytes keep(uint8_t **space, bg_bytes bytes)
 
 static bg_incoming *make_incoming(bg_inbox *inbox, const bg_peer_offer *offer)
 {
-    bg_incoming *incoming = malloc(sizeof *incoming + bg_peer_offer_cost(offer) -
-                                   BG_PEER_OFFER_OVERHEAD + 4 * sizeof(uint64_t));
+    const bg_transfer_header *header = &offer->header;
+    bg_incoming *incoming = malloc(sizeof *incoming + header->sequence.size + header->label.size +
+                                   header->manifest.size + 3 * sizeof(uint64_t));
     if (!incoming)
         return NULL;
     uint8_t *space = incoming->bytes;
@@ -214,7 +197,8 @@ static bg_incoming *make_incoming(bg_inbox *inbox, const bg_peer_offer *offer)
     incoming->offer.header.sequence = keep(&space, offer->header.sequence);
     incoming->offer.header.label = keep(&space, offer->header.label);
     incoming->offer.header.manifest = keep(&space, offer->header.manifest);
-    incoming->body = keep(&space, offer->body);
+    if (offer->body.size)
+        incoming->body = bg_duplicate_bytes(offer->body);
     return incoming;
 }
 
@@ -227,7 +211,7 @@ static void enqueue(bg_receiving *receiving, uint64_t try_number, const bg_peer_
         return;
     }
     incoming->record = bg_offer_record_open(inbox, offer, incoming);
-    attach(incoming, receiving, try_number, bg_peer_offer_cost(offer));
+    bg_incoming_attach(incoming, receiving, try_number, bg_peer_offer_cost(offer));
     memcpy(incoming->path, receiving->carrier->is_encrypted ? "tls" : "tcp", sizeof "tcp");
     sequence *queue = incoming->sequence;
     bg_list_append(&queue->offers, &incoming->in_sequence);
@@ -246,8 +230,8 @@ static void heard_offer(bg_receiving *receiving, uint64_t try_number, const bg_p
         bg_peer_link_break(receiving->link, "it offered more than its credit");
     } else if (entry && entry->incoming) {
         entry->round = offer->round;
-        detach(entry->incoming);
-        attach(entry->incoming, receiving, try_number, 0);
+        bg_incoming_detach(entry->incoming);
+        bg_incoming_attach(entry->incoming, receiving, try_number, 0);
     } else if (entry && (entry->result.status == BARGE_OK || entry->round == offer->round)) {
         BG_LINK_SEND(receiving->link, BG_PEER_RESULT, .subject = try_number,
                      .result = entry->result);
@@ -264,18 +248,21 @@ static bool is_hindered(const bg_incoming *incoming, barge_error *why)
            first->offer.hindrance && first->offer.hindrance(&first->offer, why) != BARGE_OK;
 }
 
-static void heard_cancel(bg_receiving *receiving, uint64_t try_number, bg_incoming *incoming)
+/* A RECALL is a CANCEL whose transfer will be offered again, so it is never refused. */
+static void heard_cancel(bg_receiving *receiving, const bg_peer_message *message,
+                         bg_incoming *incoming)
 {
+    uint64_t try_number = message->subject;
     if (incoming && incoming->phase == BG_INCOMING_ARRIVED) {
         /* It is too late to withdraw, and the result will follow. The sender may stop waiting and
          * reuse the credit, so that is freed here. The heartbeat shows that this daemon lives. */
-        detach(incoming);
-        attach(incoming, receiving, try_number, 0);
+        bg_incoming_detach(incoming);
+        bg_incoming_attach(incoming, receiving, try_number, 0);
         bg_peer_link_signal(receiving->link, BG_PEER_HEARTBEAT, 0);
         return;
     }
     barge_error why;
-    if (incoming && is_hindered(incoming, &why)) {
+    if (incoming && message->type == BG_PEER_CANCEL && is_hindered(incoming, &why)) {
         bg_incoming_fail(incoming, &why);
         return;
     }
@@ -313,8 +300,8 @@ void bg_inbox_heard(bg_receiving *receiving, const bg_peer_message *message)
         bg_offer_records_keep_only(inbox, message->ids);
     } else {
         bg_incoming *incoming = bg_map_get(&receiving->by_try, BG_KEY(message->subject));
-        if (message->type == BG_PEER_CANCEL)
-            heard_cancel(receiving, message->subject, incoming);
+        if (message->type == BG_PEER_CANCEL || message->type == BG_PEER_RECALL)
+            heard_cancel(receiving, message, incoming);
         else if (incoming)
             heard_progress(incoming, message);
     }
@@ -331,7 +318,7 @@ void bg_inbox_link_down(bg_receiving *receiving)
 {
     bg_inbox_withdraw_all(receiving);
     BG_LIST_EACH (incoming, &receiving->offers, bg_incoming, in_receiving)
-        detach(incoming);
+        bg_incoming_detach(incoming);
     bg_pull_link_down(receiving);
 }
 
@@ -342,6 +329,7 @@ void bg_offer_accept(bg_offer *offer, bg_place place)
     BG_ASSERT(incoming->phase == BG_INCOMING_OFFERED);
     incoming->phase = BG_INCOMING_ACCEPTED;
     incoming->place = place;
+    bg_list_remove(&incoming->in_line);
     queue->undecided = after(incoming);
     wake(queue);
     if (incoming->is_withdrawn)

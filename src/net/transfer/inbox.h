@@ -1,5 +1,6 @@
-/* The receiver's side: inbox.c orders offers, records.c remembers their results, path.c chooses
- * how their bodies travel, and pull.c fetches them. All of it belongs to the loop's thread. */
+/* The receiver's side: inbox.c orders offers, credit.c counts what they cost, records.c remembers
+ * their results, path.c chooses how their bodies travel, and pull.c fetches them. All of it belongs
+ * to the loop's thread. */
 #ifndef BG_NET_TRANSFER_INBOX_H
 #define BG_NET_TRANSFER_INBOX_H
 
@@ -24,7 +25,13 @@ typedef struct bg_receiving {
     struct bg_inbox *inbox;
     uint64_t last_chunk, credit_used;
     bg_map by_try;
-    bg_list offers, pulling, asked; /* all offers; those with chunks left to pull; pulled chunks */
+    bg_list offers;
+    bg_list undecided; /* offers that the daemon keeps waiting, and that still take credit */
+    bg_timer relieving;
+    /* Bodies with chunks left to pull: those that take turns, and those that cannot for now. */
+    bg_list pulling, awaiting_path, awaiting_stage;
+    bg_list begun; /* bodies that have their path, and are not yet all there */
+    bg_list asked; /* pulled chunks */
     size_t num_chunks, num_staged;
     bg_call asking;
 } bg_receiving;
@@ -42,8 +49,9 @@ typedef struct bg_incoming {
     bg_offer offer;
     struct bg_in_sequence *sequence;
     struct bg_offer_record *record; /* NULL once it is withdrawn or forgotten */
-    bg_link in_sequence, in_receiving;
-    bg_link in_line; /* its sequence's accepted offers, or its link's offers to pull */
+    bg_link in_sequence, in_receiving, in_begun;
+    /* Its link's undecided offers, its sequence's accepted ones, or a list of bodies to pull. */
+    bg_link in_line;
     bg_incoming_phase phase;
     bool is_withdrawn;
     bg_call withdrawing;
@@ -51,7 +59,7 @@ typedef struct bg_incoming {
     bg_receiving *receiving; /* NULL when nobody waits for the result */
     uint64_t try_number, cost;
 
-    bg_bytes body; /* if it came with the offer */
+    bg_bytes body; /* if it came with the offer; a copy of its own */
     bg_place place;
     bg_peer_end source;
     bool is_ready, is_sent; /* the sender has said READY, and SENT */
@@ -98,13 +106,21 @@ void bg_inbox_link_down(bg_receiving *receiving);
 void bg_inbox_withdraw_all(bg_receiving *receiving);
 void bg_inbox_free_all(bg_list *inboxes);
 
+/* Ties an offer to a try, which takes `cost` of the link's credit until it is detached. Detaching
+ * accepts an offer that has no try. */
+void bg_incoming_attach(bg_incoming *incoming, bg_receiving *receiving, uint64_t try_number,
+                        uint64_t cost);
+void bg_incoming_detach(bg_incoming *incoming);
+/* The daemon has been offered it, and has not decided at once. */
+void bg_incoming_waits(bg_incoming *incoming);
+
 /* For pull.c. The first refuses an accepted offer, and withdraws it from the owner. The second is
  * called whenever a chunk of it has ended. */
 void bg_incoming_fail(bg_incoming *incoming, const barge_error *why);
 void bg_incoming_advanced(bg_incoming *incoming);
 
 /* Sets the path and `chunk_size` of a body whose sender and carrier are ready. If it must wait, it
- * leaves `chunk_size` 0, and bg_pull_soon is called when it should be tried again. */
+ * leaves `chunk_size` 0, and either has a chunk under way or is woken by bg_pull_retry_paths. */
 barge_status bg_path_choose(bg_incoming *incoming, barge_error *err);
 
 /* Starts on the body of an accepted offer. */
@@ -113,8 +129,10 @@ void bg_pull_start(bg_incoming *incoming);
 void bg_pull_soon(bg_receiving *receiving);
 /* Registers a body's place on a worker, and then calls bg_pull_soon. */
 void bg_pull_register(bg_incoming *incoming);
-/* Whether a body has its path, and is not yet all there. */
-bool bg_pull_has_begun(const bg_receiving *receiving);
+/* The carrier has changed, so bodies that wait for their paths are tried again. */
+void bg_pull_retry_paths(bg_receiving *receiving);
+/* Whether any body has chunks left to pull. */
+bool bg_pull_has_bodies(const bg_receiving *receiving);
 /* UCX neither ends nor reports a copy whose GPU has failed. This starts a wait for each GPU that a
  * chunk is bound for, which meets the error, so that bg_device_has_failed tells the daemon. */
 void bg_pull_check_devices(const bg_receiving *receiving);

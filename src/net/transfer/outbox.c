@@ -181,6 +181,7 @@ static void heard_result(bg_outgoing *outgoing, const bg_peer_result *result)
     if (result->status == BARGE_OK) {
         free(outgoing->error);
         outgoing->error = NULL;
+        bg_sequence_widen(outgoing);
         outgoing->receipt = result->receipt;
         outgoing->delivered_to = peer->incarnation;
         memcpy(outgoing->path, result->text, strnlen(result->text, BG_PATH_SIZE - 1));
@@ -195,10 +196,22 @@ static void heard_result(bg_outgoing *outgoing, const bg_peer_result *result)
     conclude(outgoing);
 }
 
+static void heard_withdrawn(bg_outgoing *outgoing)
+{
+    /* Had an earlier try been delivered, the offer would have been answered with that. */
+    if (outgoing->phase >= BG_OUTGOING_OFFERED)
+        outgoing->doubt = 0;
+    outgoing->is_sent = false;
+    if (outgoing->error)
+        conclude(outgoing);
+    else
+        bg_sequence_put_back(outgoing);
+}
+
 void bg_outbox_heard(bg_sending *sending, const bg_peer_message *message)
 {
     bg_outgoing *outgoing = bg_map_get(&sending->by_try, BG_KEY(message->subject));
-    bool is_wanted = outgoing && !outgoing->error;
+    bool is_wanted = outgoing && !outgoing->error && outgoing->phase != BG_OUTGOING_RECALLED;
     if (message->type == BG_PEER_PULL) {
         bg_push_serve(sending, is_wanted ? outgoing : NULL, &message->pull);
     } else if (message->type == BG_PEER_ACCEPT && is_wanted) {
@@ -206,12 +219,10 @@ void bg_outbox_heard(bg_sending *sending, const bg_peer_message *message)
     } else if (message->type == BG_PEER_RESULT && outgoing &&
                outgoing->phase >= BG_OUTGOING_OFFERED) {
         heard_result(outgoing, &message->result);
-    } else if (message->type == BG_PEER_WITHDRAWN && outgoing && outgoing->error) {
-        /* Had an earlier try been delivered, the offer would have been answered with that. */
-        if (outgoing->phase >= BG_OUTGOING_OFFERED)
-            outgoing->doubt = 0;
-        outgoing->is_sent = false;
-        conclude(outgoing);
+    } else if (message->type == BG_PEER_WAITS && is_wanted) {
+        bg_sequence_hold_back(outgoing);
+    } else if (message->type == BG_PEER_WITHDRAWN && outgoing && !is_wanted) {
+        heard_withdrawn(outgoing);
     }
 }
 

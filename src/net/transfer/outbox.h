@@ -38,6 +38,7 @@ typedef enum bg_outgoing_phase {
     BG_OUTGOING_WAITING, /* in its sequence */
     BG_OUTGOING_CANCELLED, /* before it was offered; its try only asks whether the peer lives */
     BG_OUTGOING_OFFERED,
+    BG_OUTGOING_RECALLED, /* it goes back to waiting when the receiver has withdrawn it */
     BG_OUTGOING_ACCEPTED,
     BG_OUTGOING_CONCLUDED, /* its outcome is known, and is reported when its chunks have ended */
     BG_OUTGOING_DONE,
@@ -67,6 +68,7 @@ struct bg_transfer_state {
 
     /* Of the current try. */
     bg_sending *sending;
+    bg_link in_offered; /* of its sequence */
     uint64_t try_number, cost;
     bool is_sent; /* the receiver has been given all that it needs to finish it */
     uint64_t pulled, pushed;
@@ -103,6 +105,10 @@ void bg_sequence_leave(bg_outgoing *outgoing);
 void bg_sequence_wake(bg_outgoing *outgoing);
 /* Ends its try, and makes it the next of its sequence. */
 void bg_sequence_put_back(bg_outgoing *outgoing);
+/* Answers WAITS: frees the offer's credit, and recalls those behind it. */
+void bg_sequence_hold_back(bg_outgoing *waiting);
+/* Before a delivered transfer is concluded: its sequence may have that much more on offer. */
+void bg_sequence_widen(const bg_outgoing *delivered);
 void bg_sequences_offer_soon(bg_outbox *outbox);
 
 /* A try holds a number and `cost` of the credit. Ending one that has none only dequeues it. */

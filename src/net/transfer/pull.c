@@ -152,67 +152,100 @@ void bg_pull_register(bg_incoming *incoming)
                  register_place, after_registering);
 }
 
-bool bg_pull_has_begun(const bg_receiving *receiving)
+bool bg_pull_has_bodies(const bg_receiving *receiving)
 {
-    BG_LIST_EACH (incoming, &receiving->offers, bg_incoming, in_receiving)
-        if (incoming->phase == BG_INCOMING_MOVING && incoming->chunk_size)
-            return true;
-    return receiving->num_chunks > 0;
+    return receiving->pulling.count || receiving->awaiting_path.count ||
+           receiving->awaiting_stage.count;
 }
 
-/* False if it must wait for its path, or for the windows. */
-static bool pull_chunk(bg_incoming *incoming)
+static void move_to(bg_list *list, bg_incoming *incoming)
+{
+    bg_list_remove(&incoming->in_line);
+    bg_list_append(list, &incoming->in_line);
+}
+
+/* False if it has failed, or must wait. */
+static bool find_path(bg_incoming *incoming)
 {
     bg_receiving *receiving = incoming->receiving;
     barge_error err;
-    if (!incoming->chunk_size &&
-        (incoming->num_chunks || receiving->carrier->channel.yield != BG_YIELD_NO))
+    if (incoming->num_chunks)
         return false;
-    if (!incoming->chunk_size && bg_path_choose(incoming, &err) != BARGE_OK) {
+    if (receiving->carrier->channel.yield == BG_YIELD_NO &&
+        bg_path_choose(incoming, &err) != BARGE_OK) {
         bg_incoming_fail(incoming, &err);
-        return true;
+        return false;
     }
-    if (!incoming->chunk_size)
-        return false;
-    size_t window = incoming->by_ucx && !incoming->is_staged ? DIRECT_BODY_WINDOW : BODY_WINDOW;
-    if (incoming->num_chunks >= window || receiving->num_chunks >= LINK_WINDOW ||
-        (incoming->is_staged && receiving->num_staged >= LINK_STAGED_WINDOW))
-        return false;
+    if (incoming->chunk_size)
+        bg_list_append(&receiving->begun, &incoming->in_begun);
+    else if (!incoming->num_chunks)
+        move_to(&receiving->awaiting_path, incoming);
+    return incoming->chunk_size != 0;
+}
+
+static void pull_chunk(bg_incoming *incoming)
+{
+    bg_receiving *receiving = incoming->receiving;
     uint64_t left = incoming->offer.header.size - incoming->pulled;
     incoming_chunk *chunk = make_chunk(incoming, bg_min(left, incoming->chunk_size));
     bg_list_remove(&incoming->in_line);
     if (left > incoming->chunk_size)
         bg_list_append(&receiving->pulling, &incoming->in_line);
     if (chunk->needs_upload) {
-        bg_stage_request(chunk->receiving->staging, &chunk->stage, incoming->place.slab->device,
+        bg_stage_request(receiving->staging, &chunk->stage, incoming->place.slab->device,
                          on_staged);
-        return true;
+        return;
     }
     chunk->ucx.data = incoming->place.data + chunk->offset;
     chunk->ucx.slab = incoming->place.slab;
     ask(chunk);
-    return true;
+}
+
+/* A body that cannot pull stays in turn only if it has chunks under way, and few can have. So no
+ * backlog is ever walked. */
+static bg_incoming *next_to_pull(bg_receiving *receiving)
+{
+    bool can_stage = receiving->num_staged < LINK_STAGED_WINDOW;
+    if (can_stage && receiving->awaiting_stage.first)
+        return BG_ITEM(receiving->awaiting_stage.first, bg_incoming, in_line);
+    BG_LIST_EACH (incoming, &receiving->pulling, bg_incoming, in_line) {
+        if (receiving->num_chunks >= LINK_WINDOW)
+            break;
+        if (!incoming->chunk_size && !find_path(incoming))
+            continue;
+        size_t window = incoming->by_ucx && !incoming->is_staged ? DIRECT_BODY_WINDOW : BODY_WINDOW;
+        if (incoming->num_chunks >= window)
+            continue;
+        if (can_stage || !incoming->is_staged)
+            return incoming;
+        move_to(&receiving->awaiting_stage, incoming);
+    }
+    return NULL;
 }
 
 /* Bodies take turns, a chunk at a time. */
 static void pull_all(bg_call *call)
 {
     bg_receiving *receiving = BG_CONTAINER(call, bg_receiving, asking);
-    bg_list *pulling = &receiving->pulling;
-    if (!pulling->first || bg_peer_link_is_broken(receiving->link) ||
+    if (!bg_pull_has_bodies(receiving) || bg_peer_link_is_broken(receiving->link) ||
         !bg_carrier_prepare(receiving->carrier))
         return;
-    for (bool has_pulled = true; has_pulled;) {
-        has_pulled = false;
-        BG_LIST_EACH (incoming, pulling, bg_incoming, in_line)
-            has_pulled |= pull_chunk(incoming);
-    }
+    for (bg_incoming *next;
+         receiving->num_chunks < LINK_WINDOW && (next = next_to_pull(receiving));)
+        pull_chunk(next);
 }
 
 void bg_pull_soon(bg_receiving *receiving)
 {
-    if (receiving->pulling.first)
+    if (bg_pull_has_bodies(receiving))
         bg_call_soon(receiving->link->self->loop, &receiving->asking, pull_all);
+}
+
+void bg_pull_retry_paths(bg_receiving *receiving)
+{
+    BG_LIST_EACH (incoming, &receiving->awaiting_path, bg_incoming, in_line)
+        move_to(&receiving->pulling, incoming);
+    bg_pull_soon(receiving);
 }
 
 void bg_pull_start(bg_incoming *incoming)

@@ -172,6 +172,8 @@ static void on_staged(bg_stage *stage)
         transmit(&chunk->job);
 }
 
+/* The number of chunks says nothing: the receiver may have finished a chunk, and pulled the next,
+ * long before UCX tells this end so. A least size bounds what its pulls can cost. */
 static bool is_valid(const bg_sending *sending, const bg_outgoing *outgoing,
                      const bg_peer_pull *pull)
 {
@@ -182,7 +184,7 @@ static bool is_valid(const bg_sending *sending, const bg_outgoing *outgoing,
     return outgoing->phase == BG_OUTGOING_ACCEPTED && bg_within(pull->offset, pull->size, size) &&
            bg_within(outgoing->pulled, pull->size, size) && (pull->is_staged || can_go_direct) &&
            (!pull->by_ucx || sending->carrier->channel.has_peer_address) &&
-           sending->num_chunks < BG_PEER_MAX_PULLS;
+           (pull->size >= BG_PEER_LEAST_CHUNK || outgoing->pulled + pull->size == size);
 }
 
 void bg_push_serve(bg_sending *sending, bg_outgoing *outgoing, const bg_peer_pull *pull)

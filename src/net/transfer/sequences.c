@@ -6,14 +6,17 @@
  * sequence. */
 #define SEQUENCE_WINDOW BG_MIB
 #define LINK_WINDOW (3 * BG_MIB)
-/* Once a link's offers cost this much, a small body no longer travels inside its offer. */
+/* Once a link's offers cost this much, only a tiny body travels inside its offer. */
 #define INLINE_WINDOW (4 * BG_MIB)
 
 typedef struct bg_out_sequence {
     bg_link in_ready;
-    bg_list waiting;
-    size_t num_transfers;
+    bg_list waiting, offered;
+    size_t num_transfers, num_recalled;
     uint64_t credit_used;
+    /* It closes when offers are recalled, and opens by what is delivered. So a slow receiver is
+     * sent no more in vain than it takes. */
+    uint64_t window;
 } sequence;
 
 static void offer_all(bg_call *call);
@@ -44,8 +47,10 @@ void bg_sequence_join(bg_outgoing *outgoing)
     bg_map *sequences = &outgoing->outbox->sequences;
     bg_bytes key = key_of(outgoing);
     sequence *queue = bg_map_get(sequences, key);
-    if (!queue)
+    if (!queue) {
         bg_map_put(sequences, key, queue = BG_NEW(sequence));
+        queue->window = SEQUENCE_WINDOW;
+    }
     queue->num_transfers++;
     outgoing->sequence = queue;
     bg_list_append(&queue->waiting, &outgoing->in_queue);
@@ -87,6 +92,8 @@ void bg_try_end(bg_outgoing *outgoing)
         outgoing->doubt = outgoing->outbox->peer->incarnation;
     sending->credit_used -= outgoing->cost;
     outgoing->sequence->credit_used -= outgoing->cost;
+    outgoing->sequence->num_recalled -= outgoing->phase == BG_OUTGOING_RECALLED;
+    bg_list_remove(&outgoing->in_offered);
     bg_map_remove(&sending->by_try, BG_KEY(outgoing->try_number));
     outgoing->sending = NULL;
     outgoing->phase = BG_OUTGOING_WAITING;
@@ -103,13 +110,45 @@ void bg_sequence_put_back(bg_outgoing *outgoing)
     bg_sequence_wake(outgoing);
 }
 
+/* The wait may end while the recalls travel. They go last first, so that none of those which are
+ * withdrawn is overtaken, and each that comes back belongs at the front of the line. */
+void bg_sequence_hold_back(bg_outgoing *waiting)
+{
+    sequence *queue = waiting->sequence;
+    bg_sending *sending = waiting->sending;
+    for (bg_link *link = queue->offered.last; link != &waiting->in_offered; link = link->previous) {
+        bg_outgoing *behind = BG_ITEM(link, bg_outgoing, in_offered);
+        if (behind->phase != BG_OUTGOING_OFFERED || behind->error)
+            continue;
+        behind->phase = BG_OUTGOING_RECALLED;
+        queue->num_recalled++;
+        bg_peer_link_signal(sending->link, BG_PEER_RECALL, behind->try_number);
+    }
+    sending->credit_used -= waiting->cost;
+    queue->credit_used -= waiting->cost;
+    waiting->cost = queue->window = 0;
+    bg_sequences_offer_soon(waiting->outbox);
+}
+
+void bg_sequence_widen(const bg_outgoing *delivered)
+{
+    sequence *queue = delivered->sequence;
+    queue->window = bg_min(queue->window + delivered->cost, SEQUENCE_WINDOW);
+}
+
+static bool may_offer(const sequence *queue, const bg_sending *sending)
+{
+    return !queue->offered.count || (!queue->num_recalled && queue->credit_used < queue->window &&
+                                     sending->credit_used < LINK_WINDOW);
+}
+
 /* The owner's `pin` and `unpin` may do anything, even end this transfer or the link. */
 static void send_offer(bg_outgoing *outgoing, bg_sending *sending, bg_peer_offer *offer)
 {
     bg_transfer *transfer = outgoing->transfer;
     uint64_t size = offer->header.size;
-    if (size && size <= BG_PEER_MAX_INLINE && offer->header.device.type == BARGE_DEVICE_HOST &&
-        sending->credit_used < INLINE_WINDOW) {
+    uint64_t most = sending->credit_used < INLINE_WINDOW ? BG_PEER_MAX_INLINE : BG_PEER_TINY_BODY;
+    if (size && size <= most && offer->header.device.type == BARGE_DEVICE_HOST) {
         bg_body body = transfer->pin(transfer);
         outgoing->is_pinned = true;
         if (!body.read && bg_is_host(body.span.slab->device))
@@ -117,6 +156,7 @@ static void send_offer(bg_outgoing *outgoing, bg_sending *sending, bg_peer_offer
     }
     if (!outgoing->error && !bg_peer_link_is_broken(sending->link)) {
         bg_try_begin(outgoing, sending, bg_peer_offer_cost(offer));
+        bg_list_append(&outgoing->sequence->offered, &outgoing->in_offered);
         outgoing->phase = BG_OUTGOING_OFFERED;
         outgoing->is_known = true;
         outgoing->is_sent = offer->body.size == size;
@@ -136,8 +176,7 @@ static void offer_all(bg_call *call)
         bg_outgoing *next = BG_ITEM(queue->waiting.first, bg_outgoing, in_queue);
         uint64_t used = sending->credit_used;
         bg_list_remove(&queue->in_ready);
-        if (!next || next->is_pinned || queue->credit_used >= SEQUENCE_WINDOW ||
-            (queue->credit_used && used >= LINK_WINDOW))
+        if (!next || next->is_pinned || !may_offer(queue, sending))
             continue;
         bg_list_append(ready, &queue->in_ready);
         bg_peer_offer offer = {.id = next->id,

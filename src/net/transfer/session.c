@@ -7,12 +7,13 @@ static bool has_work(const bg_carrier *carrier, bg_carrier_work work)
     case BG_WORK_OFFERS:
         return session->sending.tries.count || session->receiving.offers.count;
     case BG_WORK_BODIES:
-        return session->receiving.pulling.count || has_work(carrier, BG_WORK_CHUNKS);
+        return bg_pull_has_bodies(&session->receiving) || has_work(carrier, BG_WORK_CHUNKS);
     case BG_WORK_CHUNKS:
         return session->receiving.num_chunks || session->sending.num_chunks ||
                bg_imports_are_opening(carrier);
     case BG_WORK_BEGUN:
-        return bg_pull_has_begun(&session->receiving) || bg_imports_are_opening(carrier);
+        return session->receiving.begun.count || session->receiving.num_chunks ||
+               bg_imports_are_opening(carrier);
     default:
         return session->sending.num_preparing;
     }
@@ -20,7 +21,7 @@ static bool has_work(const bg_carrier *carrier, bg_carrier_work work)
 
 static void wake(bg_carrier *carrier)
 {
-    bg_pull_soon(&BG_CONTAINER(carrier, bg_peer_session, carrier)->receiving);
+    bg_pull_retry_paths(&BG_CONTAINER(carrier, bg_peer_session, carrier)->receiving);
 }
 
 static void on_message(bg_peer_link *link, const bg_peer_message *message)
@@ -30,9 +31,9 @@ static void on_message(bg_peer_link *link, const bg_peer_message *message)
     /* A type that is not named here comes from a newer version, and is ignored. */
     if (type == BG_PEER_DATA || type == BG_PEER_SKIP)
         bg_pull_heard(&session->receiving, message);
-    else if (type >= BG_PEER_RESUME && type <= BG_PEER_FORGET)
+    else if ((type >= BG_PEER_RESUME && type <= BG_PEER_FORGET) || type == BG_PEER_RECALL)
         bg_inbox_heard(&session->receiving, message);
-    else if (type >= BG_PEER_ACCEPT && type <= BG_PEER_WITHDRAWN)
+    else if ((type >= BG_PEER_ACCEPT && type <= BG_PEER_WITHDRAWN) || type == BG_PEER_WAITS)
         bg_outbox_heard(&session->sending, message);
     else if (type == BG_PEER_SHARE || type == BG_PEER_RETIRE)
         bg_imports_heard(&session->carrier, message);
@@ -76,6 +77,7 @@ static void free_session(void *owner)
 {
     bg_peer_session *session = owner;
     bg_call_cancel(&session->receiving.asking);
+    bg_timer_stop(&session->receiving.relieving);
     bg_map_clear(&session->sending.by_try, NULL);
     bg_map_clear(&session->receiving.by_try, NULL);
     free(session);

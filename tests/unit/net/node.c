@@ -109,14 +109,21 @@ void node_accept(node *self, bg_offer *offer)
     bg_offer_accept(offer, place->size ? (bg_place){place, place->base} : (bg_place){0});
 }
 
+static bool is_stalled(const node *self, bg_bytes sequence)
+{
+    const uint8_t *slash = memchr(sequence.data, '/', sequence.size);
+    sequence.size = slash ? (size_t)(slash - sequence.data) : sequence.size;
+    return self->stalled_sequence &&
+           bg_bytes_equal(sequence, bg_text_bytes(self->stalled_sequence));
+}
+
 static void on_offered(void *owner, bg_offer *offer)
 {
     node *self = owner;
     self->num_offered++;
     offer->arrived = on_arrived;
     offer->withdrawn = on_withdrawn;
-    if (self->stalled_sequence &&
-        bg_bytes_equal(offer->header.sequence, bg_text_bytes(self->stalled_sequence)))
+    if (is_stalled(self, offer->header.sequence))
         self->stalled = offer;
     else
         node_accept(self, offer);

@@ -17,7 +17,8 @@ typedef struct node {
 
     /* How it treats offers. */
     bg_device *device; /* of the place that it gives; the host if NULL */
-    const char *stalled_sequence; /* whose offers wait in `stalled` */
+    /* Offers wait in `stalled` if their sequence is this, or starts with this and a slash. */
+    const char *stalled_sequence;
     bool holds_arrivals; /* they wait in `held` */
     bg_offer *stalled, *held;
 

@@ -1,0 +1,75 @@
+"""Work grows in step with a backlog. Costs are the daemons' CPU time, so load does not matter."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import barge
+from support import eventually
+from support.service import IS_SANITIZED, freeze, thaw
+
+pytestmark = pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer's own costs hide the daemon's")
+
+
+def loop_seconds(daemon):
+    """The CPU time of the loop's thread alone, since UCX's threads spin."""
+    return int(Path(f"/proc/{daemon.pid}/schedstat").read_text().split()[0]) / 1e9
+
+
+def drain_backlog(a, b, names, size):
+    """What it costs each daemon to deliver tables that have queued behind a frozen receiver."""
+    table = barge.pack({"x": np.zeros(size, np.uint8)})
+    with a.connect() as tx:
+        received = b.stats()["tables_received_total"]
+        before = [loop_seconds(a), loop_seconds(b)]
+        freeze(b.pid)
+        for name in names:
+            tx.send(table, name, to=b.name)
+        thaw(b.pid)
+        eventually(lambda: b.stats()["tables_received_total"] == received + len(names), 60)
+        return np.array([loop_seconds(a), loop_seconds(b)]) - before
+
+
+@pytest.fixture
+def pair(site):
+    a, b = site.linked(2, host_memory="1G", spill_dir="none", peer_timeout="60s")
+    yield a, b
+    assert "peer_down" not in a.log()
+
+
+def test_a_name_for_each_table_costs_little_more_than_one_for_all(pair):
+    one = drain_backlog(*pair, ["n"] * 50_000, 64)
+    many = drain_backlog(*pair, [f"n{i}" for i in range(50_000)], 64)
+    assert (many < 5 * one).all()
+
+
+def test_a_backlog_of_bodies_to_pull_drains_in_linear_time(pair):
+    small = drain_backlog(*pair, [f"s{i}" for i in range(10_000)], 2048)
+    large = drain_backlog(*pair, [f"l{i}" for i in range(60_000)], 2048)
+    assert (large < 2 * 6 * small).all()
+
+
+def test_healthy_daemons_keep_their_link_through_bursts_of_pulls(site):
+    a, b = site.linked(2, host_memory="1G", spill_dir="none", ucx_transports="tcp")
+    for _ in range(3):
+        drain_backlog(a, b, [f"{i:01000}" for i in range(6_000)], 2048)
+    assert "peer_down" not in a.log()
+
+
+def test_dropping_a_shuffle_costs_the_same_however_many_there_are(site):
+    daemon = site.one()
+    client, schema = daemon.connect(), pa.schema({"k": pa.int64()})
+
+    def cost_of_drops(among):
+        shuffles = [
+            client.shuffle(f"{among}-{i}", schema, "k", partitions=1, maps=1) for i in range(among)
+        ]
+        before = loop_seconds(daemon)
+        for shuffle in shuffles[:2000]:
+            shuffle.drop()
+        return loop_seconds(daemon) - before
+
+    few = cost_of_drops(2000)
+    assert cost_of_drops(30_000) < 3 * few
