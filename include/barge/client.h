@@ -33,6 +33,11 @@ typedef struct barge_connect_options {
 /* A NULL `socket` means $BARGE_SOCKET, or else the daemon's default. The caller closes it. */
 BARGE_API barge_status barge_connect(const char *socket, const barge_connect_options *options,
                                      barge_client **client, barge_error *err);
+/* Ends the calls that are waiting on the client or its shuffles with BARGE_INTERRUPTED, within
+ * 100 ms, and makes later calls on the client fail. No table that is sent from now on is taken.
+ * Tickets, tables and later calls on shuffles are not affected. It does not wait, so the caller
+ * joins its threads before barge_close. Any thread, and the `interrupted` hook. Accepts NULL. */
+BARGE_API void barge_shutdown(barge_client *client);
 /* Gives up the caller's reference. No other thread may be in a call on it. Accepts NULL. */
 BARGE_API void barge_close(barge_client *client);
 /* These last as long as the client. */

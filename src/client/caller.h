@@ -13,14 +13,17 @@ typedef struct bg_caller {
     barge_client *client; /* NULL for a wait that nothing interrupts */
     bg_connection *connection;
     bg_time deadline;
+    bool ends_at_shutdown;
 } bg_caller;
 
 /* Any thread. The caller gives the reference up with barge_close. */
 barge_client *bg_client_retain(barge_client *client);
 /* In seconds, for calls that take no timeout. */
 double bg_client_timeout(const barge_client *client);
-/* Asks the client's hook. Call it with no lock held. */
-bool bg_client_is_interrupted(const barge_client *client);
+/* Fails if barge_shutdown has ended the call. */
+barge_status bg_caller_check_shutdown(const bg_caller *caller, barge_error *err);
+/* The same, and asks the client's hook too. Call it with no lock held. */
+barge_status bg_caller_check_interrupt(const bg_caller *caller, barge_error *err);
 
 /* Checks `timeout`, which is in seconds. */
 barge_status bg_deadline_after(double timeout, bg_time *deadline, barge_error *err);
@@ -32,6 +35,9 @@ bg_time bg_with_grace(bg_time deadline);
  * caller that is zeroed, or that failed to begin, may be ended too. */
 barge_status bg_caller_begin(barge_client *client, double timeout, bg_caller *caller,
                              barge_error *err);
+/* The same for a call on a shuffle, which may begin after barge_shutdown. */
+barge_status bg_caller_begin_for_shuffle(barge_client *client, double timeout, bg_caller *caller,
+                                         barge_error *err);
 void bg_caller_end(bg_caller *caller);
 
 /* Refuses options that the daemon, being of the first release, would ignore. */
@@ -52,7 +58,8 @@ typedef struct bg_query {
     bool was_abandoned; /* it failed with no answer, so the daemon may have acted on it */
     /* The rest is private. */
     bg_link link;
-    bool is_answered, lost_fd;
+    bool is_asleep, is_answered, lost_fd;
+    pthread_cond_t woken; /* while it is asleep */
     bg_bytes answer;
 } bg_query;
 
@@ -74,6 +81,9 @@ barge_status bg_fail_malformed_reply(barge_error *err);
 
 /* Undoes a request: its wait, its lease and its claim. Never waits. */
 void bg_query_cancel(bg_connection *connection, uint64_t id);
+
+/* Cancels each fetch that awaits its reply, so that the daemon gives it no table. Never waits. */
+void bg_connection_cancel_fetches(bg_connection *connection);
 
 /* With the connection's lock held, once the daemon has hung up: takes in its last words. */
 void bg_connection_read_to_end(bg_connection *connection);

@@ -7,6 +7,7 @@
 
 struct barge_client {
     atomic_size_t references;
+    atomic_bool is_shut_down;
     barge_connect_options options;
     char *socket, *daemon_name;
     bg_connection *connection; /* under bg_connections_lock */
@@ -97,23 +98,43 @@ static bool is_alive(bg_connection *connection)
     return !connection->has_ended;
 }
 
-barge_status bg_caller_begin(barge_client *client, double timeout, bg_caller *caller,
-                             barge_error *err)
+static bg_connection *retain_connection(const barge_client *client)
 {
-    if (!client)
-        return bg_fail(err, BARGE_INVALID_INPUT, "the client is NULL");
-    *caller = (bg_caller){.client = client};
-    BG_TRY(bg_deadline_after(timeout, &caller->deadline, err));
     bg_connections_lock();
-    if (client->connection)
-        caller->connection = bg_connection_retain(client->connection);
+    bg_connection *connection =
+        client->connection ? bg_connection_retain(client->connection) : NULL;
     bg_connections_unlock();
+    return connection;
+}
+
+static barge_status begin(bg_caller *caller, double timeout, barge_error *err)
+{
+    BG_TRY(bg_deadline_after(timeout, &caller->deadline, err));
+    caller->connection = retain_connection(caller->client);
     if (caller->connection && is_alive(caller->connection))
         return BARGE_OK;
     bg_caller_end(caller);
     BG_TRY(dial(caller, err));
     adopt(caller);
     return BARGE_OK;
+}
+
+barge_status bg_caller_begin(barge_client *client, double timeout, bg_caller *caller,
+                             barge_error *err)
+{
+    if (!client)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the client is NULL");
+    if (client->is_shut_down)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the client has been closed");
+    *caller = (bg_caller){.client = client, .ends_at_shutdown = true};
+    return begin(caller, timeout, err);
+}
+
+barge_status bg_caller_begin_for_shuffle(barge_client *client, double timeout, bg_caller *caller,
+                                         barge_error *err)
+{
+    *caller = (bg_caller){.client = client, .ends_at_shutdown = !client->is_shut_down};
+    return begin(caller, timeout, err);
 }
 
 void bg_caller_end(bg_caller *caller)
@@ -148,6 +169,17 @@ barge_client *bg_client_retain(barge_client *client)
     return client;
 }
 
+/* Waits notice it as they notice the hook, so a request that is about to be answered still ends
+ * well, and leaves nothing in doubt. */
+void barge_shutdown(barge_client *client)
+{
+    if (!client || atomic_exchange(&client->is_shut_down, true))
+        return;
+    bg_connection *connection = retain_connection(client);
+    bg_connection_cancel_fetches(connection);
+    bg_connection_release(connection);
+}
+
 void barge_close(barge_client *client)
 {
     if (!client || atomic_fetch_sub_explicit(&client->references, 1, memory_order_acq_rel) != 1)
@@ -173,8 +205,18 @@ double bg_client_timeout(const barge_client *client)
     return client ? client->options.timeout : 0;
 }
 
-bool bg_client_is_interrupted(const barge_client *client)
+barge_status bg_caller_check_shutdown(const bg_caller *caller, barge_error *err)
 {
-    return client && client->options.interrupted &&
-           client->options.interrupted(client->options.interrupted_arg);
+    if (caller->ends_at_shutdown && caller->client->is_shut_down)
+        return bg_fail(err, BARGE_INTERRUPTED, "the client was closed during the call");
+    return BARGE_OK;
+}
+
+barge_status bg_caller_check_interrupt(const bg_caller *caller, barge_error *err)
+{
+    const barge_client *client = caller->client;
+    if (client && client->options.interrupted &&
+        client->options.interrupted(client->options.interrupted_arg))
+        return bg_fail(err, BARGE_INTERRUPTED, "the call was interrupted");
+    return bg_caller_check_shutdown(caller, err);
 }

@@ -15,7 +15,7 @@ void bg_connections_unlock(void)
     pthread_mutex_unlock(&registry_lock);
 }
 
-static void init_condition(pthread_cond_t *condition)
+void bg_condition_init(pthread_cond_t *condition)
 {
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
@@ -52,7 +52,8 @@ static void in_child(void)
         connection->has_ended = true;
         connection->is_inherited = true;
         connection->has_reader = false;
-        init_condition(&connection->changed);
+        connection->replies = (bg_list){0}; /* they lie on the stacks of the parent's threads */
+        bg_condition_init(&connection->changed);
         pthread_mutex_unlock(&connection->lock);
     }
     bg_connections_unlock();
@@ -74,7 +75,7 @@ bg_connection *bg_connection_create(const char *socket, int fd, int holder_fd)
     connection->holder =
         (bg_holder_socket){.lock = &connection->lock, .framer = bg_holder_socket_framer(holder_fd)};
     pthread_mutex_init(&connection->lock, NULL);
-    init_condition(&connection->changed);
+    bg_condition_init(&connection->changed);
     bg_connections_lock();
     bg_list_append(&registry, &connection->link);
     bg_connections_unlock();
@@ -102,6 +103,7 @@ void bg_connection_release(bg_connection *connection)
     bg_writer_free(&connection->encoded);
     if (connection->marks)
         munmap(connection->marks, sizeof *connection->marks);
+    bg_map_clear(&connection->replies_by_id, NULL);
     bg_map_clear(&connection->tickets, NULL);
     pthread_cond_destroy(&connection->changed);
     pthread_mutex_destroy(&connection->lock);

@@ -31,11 +31,12 @@ typedef struct bg_connection {
     uint64_t features; /* the daemon's */
 
     pthread_mutex_t lock;
-    pthread_cond_t changed;
+    pthread_cond_t changed; /* for all who wait for something other than a reply */
     bg_framer framer;
     bool has_reader; /* a thread is reading for all who wait */
     bool is_inherited; /* this process is a forked child of the one that connected */
     bg_list replies; /* that are awaited */
+    bg_map replies_by_id;
     bg_map tickets; /* by id */
     bg_credit credit;
     uint64_t num_covered; /* sends that had credit */
@@ -52,6 +53,9 @@ void bg_connection_release(bg_connection *connection);
 
 /* Says why a connection that has ended is of no more use. */
 barge_status bg_connection_fail(const bg_connection *connection, barge_error *err);
+
+/* Its waits are timed by bg_now's clock. */
+void bg_condition_init(pthread_cond_t *condition);
 
 /* One lock for the whole process, which a fork takes too. Hold it briefly, and before any other. */
 void bg_connections_lock(void);

@@ -91,6 +91,7 @@ static barge_status take(bg_caller *caller, const bg_query *query,
         bg_validate(&(*table)->manifest, storage->device, storage->data, options->validate, err));
     if (mode == BG_FETCH_RECV || options->copy)
         BG_TRY(make_writable(table, err));
+    BG_TRY(bg_caller_check_shutdown(caller, err));
     if (mode == BG_FETCH_ACK && bg_table_lease(*table))
         bg_table_lease(*table)->timeout = bg_client_timeout(caller->client);
     if (mode != BG_FETCH_RECV)

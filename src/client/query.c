@@ -18,21 +18,29 @@ bg_time bg_with_grace(bg_time deadline)
     return from < BG_NEVER - BG_SECOND ? from + BG_SECOND : BG_NEVER;
 }
 
+/* From here on its reply is ignored. */
+static void stop_awaiting(bg_connection *connection, bg_query *query)
+{
+    if (query->link.list)
+        bg_map_remove(&connection->replies_by_id, BG_KEY(query->id));
+    bg_list_remove(&query->link);
+}
+
 static void take_reply(bg_connection *connection, bg_frame *frame)
 {
-    BG_LIST_EACH (query, &connection->replies, bg_query, link) {
-        if (query->id != frame->id)
-            continue;
-        bg_list_remove(&query->link);
-        query->answer = bg_duplicate_bytes(frame->payload);
-        query->is_answered = true;
-        query->lost_fd = frame->lost_fds;
-        if (frame->num_fds) {
-            query->reply_fd = frame->fds[0];
-            frame->fds[0] = -1;
-        }
+    bg_query *query = bg_map_get(&connection->replies_by_id, BG_KEY(frame->id));
+    if (!query)
         return;
+    stop_awaiting(connection, query);
+    query->answer = bg_duplicate_bytes(frame->payload);
+    query->is_answered = true;
+    query->lost_fd = frame->lost_fds;
+    if (frame->num_fds) {
+        query->reply_fd = frame->fds[0];
+        frame->fds[0] = -1;
     }
+    if (query->is_asleep)
+        pthread_cond_signal(&query->woken);
 }
 
 static bool take_input(bg_connection *connection)
@@ -50,14 +58,40 @@ static bool take_input(bg_connection *connection)
     return got_bytes;
 }
 
+/* A thread that awaits a reply sleeps apart, so that it is not woken by everybody else's. */
+static void sleep_while_another_reads(bg_connection *connection, bg_query *query, bg_time until)
+{
+    struct timespec at = bg_timespec(until);
+    if (!query) {
+        pthread_cond_timedwait(&connection->changed, &connection->lock, &at);
+        return;
+    }
+    bg_condition_init(&query->woken);
+    query->is_asleep = true;
+    pthread_cond_timedwait(&query->woken, &connection->lock, &at);
+    query->is_asleep = false;
+    pthread_cond_destroy(&query->woken);
+}
+
+/* A thread that stops waiting wakes one of those sleepers, which reads or wakes the next. */
+static void pass_reading_on(bg_connection *connection)
+{
+    if (connection->has_reader)
+        return;
+    BG_LIST_EACH (query, &connection->replies, bg_query, link)
+        if (query->is_asleep) {
+            pthread_cond_signal(&query->woken);
+            return;
+        }
+}
+
 /* Sleeps without the lock until something happens. Returns whether that was a signal. */
-static bool serve_once(bg_connection *connection, bg_time until)
+static bool serve_once(bg_connection *connection, bg_query *query, bg_time until)
 {
     bg_framer *framer = &connection->framer;
     bool is_reader = !connection->has_reader, is_writer = bg_framer_unsent(framer);
     if (!is_reader && !is_writer) {
-        struct timespec at = bg_timespec(until);
-        pthread_cond_timedwait(&connection->changed, &connection->lock, &at);
+        sleep_while_another_reads(connection, query, until);
         return false;
     }
     struct pollfd watched = {.fd = framer->fd,
@@ -78,16 +112,18 @@ static bool serve_once(bg_connection *connection, bg_time until)
     return was_signalled;
 }
 
-static bool is_interrupted(bg_caller *caller)
+static barge_status check_interrupt(bg_caller *caller, barge_error *err)
 {
+    pass_reading_on(caller->connection);
     pthread_mutex_unlock(&caller->connection->lock);
-    bool answer = bg_client_is_interrupted(caller->client);
+    barge_status status = bg_caller_check_interrupt(caller, err);
     pthread_mutex_lock(&caller->connection->lock);
-    return answer;
+    return status;
 }
 
-barge_status bg_caller_wait(bg_caller *caller, bg_time deadline, bool (*is_over)(const void *arg),
-                            const void *arg, barge_error *err)
+/* `query` is NULL unless the wait is for its reply. */
+static barge_status serve_until(bg_caller *caller, bg_query *query, bg_time deadline,
+                                bool (*is_over)(const void *arg), const void *arg, barge_error *err)
 {
     bg_connection *connection = caller->connection;
     bg_framer_flush(&connection->framer);
@@ -101,11 +137,19 @@ barge_status bg_caller_wait(bg_caller *caller, bg_time deadline, bool (*is_over)
         bool is_due = next_check && (was_signalled || now >= next_check);
         if (is_due || !next_check)
             next_check = now + INTERRUPT_PERIOD;
-        was_signalled = !is_due && serve_once(connection, bg_min(deadline, next_check));
-        if (is_due && is_interrupted(caller))
-            return bg_fail(err, BARGE_INTERRUPTED, "the call was interrupted");
+        was_signalled = !is_due && serve_once(connection, query, bg_min(deadline, next_check));
+        if (is_due)
+            BG_TRY(check_interrupt(caller, err));
     }
     return BARGE_OK;
+}
+
+barge_status bg_caller_wait(bg_caller *caller, bg_time deadline, bool (*is_over)(const void *arg),
+                            const void *arg, barge_error *err)
+{
+    barge_status status = serve_until(caller, NULL, deadline, is_over, arg, err);
+    pass_reading_on(caller->connection);
+    return status;
 }
 
 static bool never(const void *arg)
@@ -181,9 +225,11 @@ barge_status bg_query_make(bg_caller *caller, bg_query *query, barge_error *err)
     bg_connection *connection = caller->connection;
     BG_TRY(enqueue(caller, query, err));
     bg_list_append(&connection->replies, &query->link);
+    bg_map_put(&connection->replies_by_id, BG_KEY(query->id), query);
     barge_status status =
-        bg_caller_wait(caller, bg_with_grace(caller->deadline), is_answered, query, err);
-    bg_list_remove(&query->link);
+        serve_until(caller, query, bg_with_grace(caller->deadline), is_answered, query, err);
+    stop_awaiting(connection, query);
+    pass_reading_on(connection);
     pthread_mutex_unlock(&connection->lock);
     if (status != BARGE_OK) {
         query->was_abandoned = true;
@@ -258,6 +304,18 @@ void bg_query_cancel(bg_connection *connection, uint64_t id)
 {
     pthread_mutex_lock(&connection->lock);
     bg_framer_notify(&connection->framer, BG_MESSAGE_CANCEL, id);
+    bg_framer_flush(&connection->framer);
+    pthread_mutex_unlock(&connection->lock);
+}
+
+void bg_connection_cancel_fetches(bg_connection *connection)
+{
+    pthread_mutex_lock(&connection->lock);
+    BG_LIST_EACH (query, &connection->replies, bg_query, link)
+        if (query->type == BG_MESSAGE_FETCH) {
+            stop_awaiting(connection, query);
+            bg_framer_notify(&connection->framer, BG_MESSAGE_CANCEL, query->id);
+        }
     bg_framer_flush(&connection->framer);
     pthread_mutex_unlock(&connection->lock);
 }

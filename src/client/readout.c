@@ -36,8 +36,7 @@ static barge_status read_bytes(void *arg, uint64_t offset, void *to, uint64_t si
         if (piece.size != query.args.size)
             return bg_fail_malformed_reply(err);
         BG_TRY(bg_copy(reader->device, (uint8_t *)to + at, bg_host(), piece.data, piece.size, err));
-        if (bg_client_is_interrupted(reader->caller->client))
-            return bg_fail(err, BARGE_INTERRUPTED, "the call was interrupted");
+        BG_TRY(bg_caller_check_interrupt(reader->caller, err));
     }
     return BARGE_OK;
 }

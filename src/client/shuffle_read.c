@@ -10,7 +10,7 @@ static barge_status read_rows(barge_shuffle *shuffle, uint32_t partition, uint64
     barge_read_options chosen = BARGE_READ_OPTIONS;
     BG_TRY(bg_options_read(&chosen, sizeof chosen, options, err));
     BG_SCOPED(bg_caller_end) bg_caller caller = {0};
-    BG_TRY(bg_caller_begin(shuffle->client, chosen.timeout, &caller, err));
+    BG_TRY(bg_caller_begin_for_shuffle(shuffle->client, chosen.timeout, &caller, err));
     BG_SCOPED(bg_query_free)
     bg_query query = {.type = BG_MESSAGE_SHUFFLE_READ,
                       .args.shuffle = {.timeout = bg_until(caller.deadline),
@@ -65,7 +65,7 @@ static barge_status read_sizes(bg_bytes pieces, uint32_t partitions, barge_parti
 static barge_status ask(barge_shuffle *shuffle, double timeout, bg_query *query, barge_error *err)
 {
     BG_SCOPED(bg_caller_end) bg_caller caller = {0};
-    BG_TRY(bg_caller_begin(shuffle->client, timeout, &caller, err));
+    BG_TRY(bg_caller_begin_for_shuffle(shuffle->client, timeout, &caller, err));
     query->args.shuffle =
         (bg_shuffle_request){.timeout = bg_until(caller.deadline), .target = shuffle->spec.id};
     return bg_query_make(&caller, query, err);

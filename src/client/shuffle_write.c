@@ -27,7 +27,8 @@ barge_status barge_shuffle_writer_open(barge_shuffle *shuffle, uint32_t map, uin
                                        barge_shuffle_writer **writer, barge_error *err)
 {
     BG_SCOPED(bg_caller_end) bg_caller caller = {0};
-    BG_TRY(bg_caller_begin(shuffle->client, bg_client_timeout(shuffle->client), &caller, err));
+    BG_TRY(bg_caller_begin_for_shuffle(shuffle->client, bg_client_timeout(shuffle->client), &caller,
+                                       err));
     bg_query query = {.type = BG_MESSAGE_SHUFFLE_WRITE,
                       .args.shuffle = {.target = shuffle->spec.id, .index = map}};
     BG_TRY(bg_query_run(&caller, &query, err));
@@ -76,7 +77,7 @@ static barge_status begin(barge_shuffle_writer *writer, double timeout, bg_calle
 {
     if (writer->state == ENDED)
         return bg_error_copy(err, &writer->ending);
-    BG_TRY(bg_caller_begin(writer->shuffle->client, timeout, caller, err));
+    BG_TRY(bg_caller_begin_for_shuffle(writer->shuffle->client, timeout, caller, err));
     if (caller->connection == writer->connection)
         return BARGE_OK;
     bg_caller_end(caller);

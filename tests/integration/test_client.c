@@ -190,6 +190,36 @@ TEST(threads_share_a_client)
     assert_nothing_is_left();
 }
 
+static bool shut_down_from_the_hook(void *client)
+{
+    barge_shutdown(*(barge_client **)client);
+    return false;
+}
+
+TEST(a_shutdown_ends_a_wait_and_leaves_tickets)
+{
+    barge_client *client = NULL;
+    barge_connect_options options = BARGE_CONNECT_OPTIONS;
+    assert_ok(barge_connect(barge_client_socket(a.client), NULL, &client, &err));
+    barge_send_options send = to_b();
+    barge_ticket *ticket;
+    assert_ok(send_numbers(client, host, "shut", 1, 10, &send, &ticket, &err));
+    barge_shutdown(client);
+    assert_fails(barge_drop(client, "shut", 0, NULL, &err), BARGE_INVALID_INPUT, "closed");
+    barge_close(client);
+    assert_ok(barge_ticket_wait(ticket, 60, &err));
+    barge_ticket_free(ticket);
+    expect_numbers(b.client, "shut", 1, 10);
+
+    client = NULL;
+    options.interrupted = shut_down_from_the_hook;
+    options.interrupted_arg = (void *)&client;
+    assert_ok(barge_connect(barge_client_socket(a.client), &options, &client, &err));
+    barge_table *table;
+    assert_fails(barge_recv(client, "shut", NULL, &table, &err), BARGE_INTERRUPTED, "closed");
+    barge_close(client);
+}
+
 static int start(void **state __attribute__((unused)))
 {
     test_daemon_start(&a, "a", NULL, NULL);
@@ -214,6 +244,7 @@ int main(void)
         cmocka_unit_test(a_failed_recv_leaves_the_table),
         cmocka_unit_test(a_forked_child_keeps_its_table),
         cmocka_unit_test(threads_share_a_client),
+        cmocka_unit_test(a_shutdown_ends_a_wait_and_leaves_tickets),
         cmocka_unit_test(the_daemons_stop_cleanly),
     };
     return cmocka_run_group_tests(tests, start, NULL);

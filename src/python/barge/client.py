@@ -274,8 +274,13 @@ class Client:
         self._handle.resume()
 
     def close(self) -> None:
-        """Tables and tickets stay valid, and calls that other threads are in run to their end."""
-        self._held = None
+        """Calls that other threads are waiting in raise `Interrupted`, and take no table.
+
+        Tables, tickets and shuffles stay valid.
+        """
+        held, self._held = self._held, None
+        if held is not None:
+            held.shutdown()
 
     def __enter__(self) -> Self:
         return self

@@ -44,7 +44,7 @@ class DaemonUnavailable(Error):
 
 
 class Interrupted(Error):
-    """The delivery was cancelled."""
+    """The delivery was cancelled, or the client was closed during the call."""
 
 
 class Unsupported(InvalidInput):

@@ -151,6 +151,12 @@ static PyObject *resume(PyObject *self, PyObject *Py_UNUSED(args))
     return py_none_if(PY_WAIT(barge_resume, py_owned(self)));
 }
 
+static PyObject *shut_down(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    WITHOUT_GIL(barge_shutdown(py_owned(self)));
+    Py_RETURN_NONE;
+}
+
 static PyObject *get_socket(PyObject *self, void *Py_UNUSED(closure))
 {
     return PyUnicode_DecodeFSDefault(barge_client_socket(py_owned(self)));
@@ -177,6 +183,7 @@ static PyMethodDef methods[] = {
     {.ml_name = "remove_peer", .ml_meth = remove_peer, .ml_flags = METH_O},
     {.ml_name = "drain", .ml_meth = drain, .ml_flags = METH_O},
     {.ml_name = "resume", .ml_meth = resume, .ml_flags = METH_NOARGS},
+    {.ml_name = "shutdown", .ml_meth = shut_down, .ml_flags = METH_NOARGS},
     {0},
 };
 

@@ -3,9 +3,13 @@
 import gc
 import os
 import pickle
+import resource
 import signal
 import stat
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from queue import SimpleQueue
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +31,25 @@ def number_of(table):
     values = table["x"].to_numpy()
     assert (values == values[0]).all()
     return values[0]
+
+
+def start_waiting(pool, call):
+    """Returns its future once its thread is in a wait of Barge's, which wakes now and then."""
+    threads = SimpleQueue()
+
+    def run():
+        threads.put(threading.get_native_id())
+        return call()
+
+    future = pool.submit(run)
+    status = Path(f"/proc/self/task/{threads.get()}/status")
+
+    def wakes():
+        return int(status.read_text().partition("voluntary_ctxt_switches:")[2].split()[0])
+
+    before = wakes()
+    eventually(lambda: wakes() > before + 2 or future.done())
+    return future
 
 
 def versions(client, name):
@@ -222,6 +245,77 @@ def test_threads_share_a_client(tx, rx, name):
         )
         assert sorted(ticket.version for ticket in sent) == list(range(1, 201))
         assert sorted(number_of(t) for some in taken for t in some.result()) == list(range(200))
+
+
+def test_close_ends_every_wait_of_other_threads(site):
+    daemon, absent = site.linked(2)
+    absent.kill()
+    client = daemon.connect()
+    shuffle = client.shuffle("s", TRIPS, "id", partitions=1, maps=1, owners=[daemon.name])
+    ticket = client.send(numbered(1), "t", to=absent.name, timeout=None)
+    waits = [
+        lambda: client.get("t", None),
+        lambda: client.recv("t", None),
+        lambda: client.recv("t", None, ack=True),
+        lambda: client.get("t", None, source=absent.name),
+        lambda: shuffle.read(0, None),
+        lambda: shuffle.sizes(None),
+        lambda: client.drain(None),
+    ]
+    with ThreadPoolExecutor(len(waits) + 1) as pool:
+        delivery = pool.submit(ticket.wait, 30)
+        waiting = [start_waiting(pool, wait) for wait in waits]
+        client.close()
+        for call in waiting:
+            with pytest.raises(barge.Interrupted, match="closed"):
+                call.result(20)
+        assert not delivery.done()
+        ticket.cancel()
+        with pytest.raises(barge.Interrupted, match="cancelled"):
+            delivery.result(20)
+    shuffle.drop()
+
+
+@pytest.mark.parametrize("rows", [4, 100_000])
+@pytest.mark.parametrize("ack", [False, True])
+def test_a_closed_client_takes_no_table(tx, name, rows, ack):
+    closed = barge.connect(tx.socket)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = start_waiting(pool, lambda: closed.recv(name, 30, ack=ack))
+        closed.close()
+        tx.send(numbered(7, rows), name).wait()
+        assert number_of(tx.recv(name, 0)) == 7
+        assert isinstance(waiting.exception(), barge.Interrupted)
+
+
+def test_a_signal_handler_may_close_the_client(tx, name):
+    code = """
+        import signal, sys, barge
+        client = barge.connect(sys.argv[1])
+        signal.signal(signal.SIGALRM, lambda *_: client.close())
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+        try:
+            client.recv(sys.argv[2], timeout=20)
+        except barge.Error as error:
+            print(error)
+    """
+    assert "closed" in run_python(code, tx.socket, name)
+
+
+def test_a_reply_wakes_only_the_thread_that_awaits_it(tx, name):
+    def wait_and_count():
+        tx.recv(name, 30)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+
+    with ThreadPoolExecutor(20) as pool:
+        waiting = [pool.submit(wait_and_count) for _ in range(19)]
+        waiting.append(start_waiting(pool, wait_and_count))
+        for _ in range(5000):
+            tx.drop(name)
+        for number in range(20):
+            tx.send(numbered(number), name)
+        # One of them reads for all, and each looks up now and then.
+        assert sum(call.result() for call in waiting) < 5 * 5000
 
 
 def test_ctrl_c_ends_a_wait_and_loses_nothing(tx, name):
