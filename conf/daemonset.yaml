@@ -23,7 +23,9 @@ spec:
       hostNetwork: true
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 300
+      # A stop drains, and then writes the tables to disk. The kill at the end of this period would
+      # lose them, and there is no "never". The pod goes as soon as the daemon has ended.
+      terminationGracePeriodSeconds: 86400
       securityContext:
         fsGroup: 7477
         seccompProfile: {type: RuntimeDefault}
@@ -83,6 +85,8 @@ spec:
           livenessProbe:
             httpGet: {path: /metrics, port: metrics}
             timeoutSeconds: 10
+            # A daemon that hangs will not stop by itself.
+            terminationGracePeriodSeconds: 300
           readinessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 10

@@ -15,7 +15,6 @@ from barge.client import Client, connect
 from barge.errors import DaemonUnavailable, InvalidInput, PeerUnavailable, Timeout
 
 _START_TIMEOUT = 60.0
-_STOP_TIMEOUT = 10.0
 _WRONG_CALL = 2  # barged's exit status
 
 
@@ -113,13 +112,15 @@ class Home:
     def close(self) -> None:
         if os.getpid() != self._owner:
             return  # a forked child must not end its parent's daemons
-        # The tables go with the daemons, so there is nothing to drain.
         for end in self.lifeline:
             os.close(end)
+        # The tables go with the daemons, so there is nothing to drain. A forked child may still
+        # hold the lifeline, and then it takes two signals to say so.
         for daemon in self.daemons:
+            daemon._process.send_signal(signal.SIGINT)
             daemon._ask_to_stop()
         for daemon in self.daemons:
-            daemon.stop()
+            daemon._process.wait()
         for folder in spill_folder_for(self.folder), self.folder:
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -165,13 +166,19 @@ class DaemonProcess:
         self._process.kill()
         self._process.wait()
 
-    def stop(self) -> None:
-        """Asks the daemon to end, which lets deliveries finish, and kills it if it does not."""
+    def stop(self, timeout: float | None = None) -> None:
+        """Asks the daemon to end, and waits while it finishes deliveries and saves its tables.
+
+        After `timeout` seconds it raises `Timeout`, and the daemon goes on stopping. A second call
+        skips the rest of the wait for deliveries.
+        """
         self._ask_to_stop()
         try:
-            self._process.wait(_STOP_TIMEOUT)
+            self._process.wait(timeout)
         except subprocess.TimeoutExpired:
-            self.kill()
+            raise Timeout(
+                f"{self.name} is still stopping after {timeout} s", node=self.name
+            ) from None
 
     def pause(self) -> None:
         """Freezes the daemon, as a hung machine would, until `resume`."""
@@ -238,4 +245,4 @@ def await_peer(client: Client, peer: str, timeout: float = _START_TIMEOUT) -> No
     for _ in polls(timeout):
         if any(row["name"] == peer and row["up"] for row in client.peers()):
             return
-    raise PeerUnavailable(f"{client.name} did not reach {peer} within {timeout} s")
+    raise PeerUnavailable(f"{client.name} did not reach {peer} within {timeout} s", node=peer)

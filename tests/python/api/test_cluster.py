@@ -1,6 +1,7 @@
 """local_cluster, and what needs daemons of its own: full pools, crashes and retries."""
 
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 import barge
 from support import eventually, start_python
+from support.service import forked
 
 MIB = 1 << 20
 WORD = {"w": ["hello"]}
@@ -92,6 +94,32 @@ def test_a_node_restarts_under_its_name_and_address():
         assert (b.pid != pid, b.address, rx.list()) == (True, address, [])
         tx.send({"w": ["again"]}, "t", to=b.name).wait()
         assert (held["w"][0], rx.recv("t")["w"][0]) == ("hello", "again")
+
+
+def test_a_stop_that_takes_long_never_turns_into_a_kill():
+    with barge.local_cluster(2, drain_timeout="1h") as (a, b):
+        client = a.connect()
+        client.send(WORD, "kept").wait()
+        b.stop()
+        client.send(WORD, "stuck", to=b.name, timeout=None)
+        with pytest.raises(barge.Timeout, match="still stopping"):
+            a.stop(timeout=0.2)
+        eventually(lambda: "draining" in a.log())
+        assert a.running
+        a.stop()
+        assert a.returncode == 0
+        a.restart()
+        assert [row["name"] for row in a.connect().list()] == ["kept"]
+
+
+def test_closing_a_cluster_neither_drains_nor_kills_though_a_child_holds_the_lifeline():
+    with barge.local_cluster(2, drain_timeout="1h") as cluster:
+        a, b = cluster
+        b.stop()
+        a.connect().send(WORD, "stuck", to=b.name, timeout=None)
+        with forked(signal.pause):
+            cluster.close()
+    assert a.returncode == 0
 
 
 def test_retry_and_cancel():

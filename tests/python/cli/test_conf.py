@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import sys
 
 import pytest
 import yaml
@@ -12,11 +13,16 @@ from support.programs import ROOT, run
 
 CONF = ROOT / "conf"
 
-# Runs the command once for each of two nodes, both on this machine.
+# Runs the command once for each of two nodes, both on this machine. As with --kill-on-bad-exit, the
+# failure of one kills all that is left of both.
 SRUN = """#!/bin/bash
 while [[ $1 == --* ]]; do shift; done
+set -m
 SLURMD_NODENAME=n1 "$@" & first=$!
-SLURMD_NODENAME=n2 "$@" && wait $first
+SLURMD_NODENAME=n2 "$@" & second=$!
+wait $first && wait $second && exit
+kill -KILL -- -$first -$second 2>/dev/null
+exit 1
 """
 
 
@@ -57,19 +63,44 @@ def test_the_daemonsets_variables_are_valid_settings(patch):
     assert {mount["name"] for mount in mounts} == {volume["name"] for volume in pod["volumes"]}
 
 
-def test_the_slurm_script_runs_a_command_beside_connected_daemons(tmp_path):
-    srun = tmp_path / "srun"
+def test_no_shipped_file_cuts_a_stop_short():
+    assert "\nTimeoutStopSec=infinity\n" in (CONF / "barged.service").read_text()
+    assert pod_of("daemonset.yaml")["terminationGracePeriodSeconds"] >= 24 * 3600
+
+
+def run_job(folder, *command, **options):
+    srun = folder / "srun"
     srun.write_text(SRUN)
     srun.chmod(0o755)
-    result = run(
-        *("bash", CONF / "barge.sbatch", "barge", "status", "--json"),
-        cwd=tmp_path,
-        PATH=f"{tmp_path}:{os.environ['PATH']}",
+    return run(
+        *("bash", CONF / "barge.sbatch", *command),
+        cwd=folder,
+        PATH=f"{folder}:{os.environ['PATH']}",
         SLURM_JOB_ID=1,
         SLURM_JOB_NUM_NODES=2,
         BARGE_LISTEN="127.0.0.1:0",
+        **options,
     )
+
+
+def test_a_slurm_job_that_fails_on_one_node_saves_the_tables_of_all(tmp_path, site):
+    code = """
+import os, signal, barge
+client = barge.connect()
+if os.environ["SLURMD_NODENAME"] == "n1":
+    client.get("kept", source="n2")
+    raise SystemExit(3)
+client.send({"w": ["hello"]}, "kept").wait()
+signal.pause()
+"""
+    run_job(tmp_path, sys.executable, "-c", code, status=1, BARGE_SPILL_DIR=tmp_path / "spill")
+    again = site.one(name="n2", spill_dir=tmp_path / "spill")
+    assert again.connect().get("kept", 0)["w"][0] == "hello"
+
+
+def test_the_slurm_script_runs_a_command_beside_connected_daemons(tmp_path):
+    result = run_job(tmp_path, "barge", "status", "--json")
     nodes = [json.loads(line) for line in result.stdout.splitlines()]
     assert sorted((node["name"], node["peers_up"]) for node in nodes) == [("n1", 1), ("n2", 1)]
     assert not any(os.path.exists(node["socket"]) for node in nodes)
-    assert list(tmp_path.iterdir()) == [srun]
+    assert list(tmp_path.iterdir()) == [tmp_path / "srun"]

@@ -72,9 +72,9 @@ class Host:
             os.close(hold)
             if self._pipe.exists() and self._is_held():
                 return
-            for _ in polls(_STOP_TIMEOUT):
-                if not self._has_daemons():
-                    break
+            # A daemon that takes longer is left to end in its own time, with its files.
+            if all(self._has_daemons() for _ in polls(_STOP_TIMEOUT)):
+                return
             for record in self._folder.glob("*.json"):
                 _remove_home(Contact(*json.loads(record.read_text())))
             for folder in self._spill, self._folder:
