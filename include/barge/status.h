@@ -30,11 +30,23 @@ typedef enum barge_status {
 } barge_status;
 
 /* The caller owns it, usually on the stack. A call that fails fills it and leaves its other
- * outputs untouched. Every call accepts NULL in its place. */
+ * outputs untouched. Every call accepts NULL in its place. Behind the text, `message` holds what
+ * the calls below read, so copy an error whole. */
 typedef struct barge_error {
     barge_status status;
     char message[1020];
 } barge_error;
+
+/* What a failure concerns: the node that failed, refused or was not reached, and the name of the
+ * table or shuffle. Each is NULL where it does not apply, and else lasts as long as `err`. A name
+ * of over 100 bytes, or a long irregular set of partitions, may not fit in an error. The thread
+ * whose call failed then keeps all of these, until its next such failure. */
+BARGE_API const char *barge_error_node(const barge_error *err);
+BARGE_API const char *barge_error_name(const barge_error *err);
+/* A shuffle's partitions that were lost with a node, or else the one that could not be read.
+ * Returns how many there are, and writes the first `capacity` of them, in rising order. */
+BARGE_API size_t barge_error_partitions(const barge_error *err, uint32_t *partitions,
+                                        size_t capacity);
 
 /* Static strings; any thread. */
 BARGE_API const char *barge_status_name(barge_status status);

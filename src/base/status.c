@@ -1,5 +1,7 @@
 #include "base/status.h"
 
+#include "base/details.h"
+
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -29,19 +31,21 @@ const char *barge_version(void)
     return BARGE_VERSION;
 }
 
-/* Formats into a scratch buffer first, because an argument may be the old message. */
+/* Formats into a scratch buffer first, because an argument may be the old message. If that is the
+ * cause, its details stay. */
 __attribute__((format(printf, 4, 0))) static void set_message(barge_error *err, barge_status status,
                                                               const char *cause, const char *format,
                                                               va_list args)
 {
     if (!err)
         return;
-    char message[sizeof err->message];
-    int used = vsnprintf(message, sizeof message, format, args);
-    if (cause && used >= 0 && (size_t)used + 3 < sizeof message) {
-        int left = (int)sizeof message - used - 3;
-        snprintf(message + used, sizeof message - (size_t)used, ": %.*s", left, cause);
-    }
+    char message[BG_DETAILS_END];
+    size_t details_size = cause == err->message ? bg_details_size(err) : 0;
+    size_t size = sizeof message - details_size;
+    int used = vsnprintf(message, size, format, args);
+    if (cause && used >= 0 && (size_t)used + 3 < size)
+        snprintf(message + used, size - (size_t)used, ": %.*s", (int)size - used - 3, cause);
+    bg_set_details_size(err, details_size);
     err->status = status;
     memcpy(err->message, message, strlen(message) + 1);
 }
@@ -78,8 +82,8 @@ barge_status bg_explain(barge_error *err, barge_status status, const char *forma
 
 barge_status bg_error_copy(barge_error *err, const barge_error *from)
 {
-    if (from->status != BARGE_OK)
-        bg_error_set(err, from->status, "%s", from->message);
+    if (from->status != BARGE_OK && err)
+        *err = *from;
     return from->status;
 }
 

@@ -1,6 +1,7 @@
 /* The calls that ask about the daemon, or change it, and move no table. */
 #include "client/admin.h"
 
+#include "base/details.h"
 #include "client/caller.h"
 #include "wire/report.h"
 
@@ -12,7 +13,10 @@ static barge_status ask(barge_client *client, double timeout, bg_query *query,
     BG_TRY(bg_caller_begin(client, timeout, &caller, err));
     if (query->args.is_prefix || query->args.is_everywhere)
         BG_TRY(bg_require_terms(&caller, "prefix and everywhere", err));
-    BG_TRY(bg_query_make(&caller, query, err));
+    bool is_of_peer = query->type == BG_MESSAGE_ADD_PEER || query->type == BG_MESSAGE_REMOVE_PEER;
+    BG_TRY(BG_CONCERNS(err, bg_query_make(&caller, query, err),
+                       .node = is_of_peer ? query->args.name : NULL,
+                       .name = is_of_peer ? NULL : query->args.name));
     barge_status status = report ? bg_report_parse(query->results.bytes, report, err) : BARGE_OK;
     bg_query_free(query);
     return status;

@@ -1,4 +1,5 @@
 /* get, recv and ack. */
+#include "base/details.h"
 #include "base/paths.h"
 #include "client/lease.h"
 #include "client/readout.h"
@@ -184,13 +185,13 @@ static barge_status fetch(barge_client *client, const char *name, const barge_fe
 barge_status barge_get(barge_client *client, const char *name, const barge_fetch_options *options,
                        barge_table **table, barge_error *err)
 {
-    return fetch(client, name, options, true, table, err);
+    return BG_CONCERNS(err, fetch(client, name, options, true, table, err), .name = name);
 }
 
 barge_status barge_recv(barge_client *client, const char *name, const barge_fetch_options *options,
                         barge_table **table, barge_error *err)
 {
-    return fetch(client, name, options, false, table, err);
+    return BG_CONCERNS(err, fetch(client, name, options, false, table, err), .name = name);
 }
 
 barge_status barge_ack(barge_table *table, barge_error *err)

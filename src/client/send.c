@@ -1,5 +1,6 @@
 /* A table is packed first and committed after, so one that is cut short is never seen. */
 #include "base/checked.h"
+#include "base/details.h"
 #include "client/credit.h"
 #include "client/export.h"
 #include "client/lease.h"
@@ -82,8 +83,9 @@ static bg_query make_query(const sending *send, uint16_t type)
 static barge_status hand_over(sending *send, bg_query *query, barge_packer packed_by,
                               barge_error *err)
 {
-    barge_ticket *ticket =
-        send->ticket ? bg_ticket_create(&send->caller, query->id, send->deadline, packed_by) : NULL;
+    barge_ticket *ticket = send->ticket ? bg_ticket_create(&send->caller, query->id, send->name,
+                                                           send->deadline, packed_by)
+                                        : NULL;
     barge_status status = bg_send_or_post(&send->caller, query, send->peer, err);
     if (status == BARGE_OK && ticket)
         *send->ticket = ticket;
@@ -172,9 +174,10 @@ barge_status barge_send(barge_client *client, barge_data *data, const char *name
     send.device = source->device;
     if (send.options.device.type != BARGE_DEVICE_ANY)
         BG_TRY(bg_device_open(send.options.device, &send.device, err));
-    BG_TRY(bg_caller_begin(client, send.options.timeout, &send.caller, err));
-    barge_status status = send_source(&send, source, err);
+    barge_status status = bg_caller_begin(client, send.options.timeout, &send.caller, err);
+    if (status == BARGE_OK)
+        status = send_source(&send, source, err);
     bg_caller_end(&send.caller);
     bg_writer_free(&send.manifest);
-    return status;
+    return BG_CONCERNS(err, status, .name = name);
 }

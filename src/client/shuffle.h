@@ -17,6 +17,11 @@ struct barge_shuffle {
     bg_manifest empty; /* the schema, over its own copy of the bytes */
 };
 
+/* Adds the shuffle's name to a failure, and the partitions of a node that has lost its data.
+ * Returns `status`, which may be BARGE_OK. Any thread. */
+barge_status bg_shuffle_concerns(const barge_shuffle *shuffle, barge_status status,
+                                 barge_error *err);
+
 /* A put's table under the shuffle's schema. */
 typedef struct bg_conformed {
     bg_source source;

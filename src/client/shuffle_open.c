@@ -2,6 +2,7 @@
 #include "client/shuffle.h"
 
 #include "base/checked.h"
+#include "base/details.h"
 #include "interop/data.h"
 #include "interop/import.h"
 #include "partition/labels.h"
@@ -211,7 +212,25 @@ barge_status barge_shuffle_open(barge_client *client, const char *name,
         *shuffle = opened;
     else
         barge_shuffle_release(opened);
-    return status;
+    return BG_CONCERNS(err, status, .name = name);
+}
+
+barge_status bg_shuffle_concerns(const barge_shuffle *shuffle, barge_status status,
+                                 barge_error *err)
+{
+    const char *lost = status == BARGE_DATA_LOST ? barge_error_node(err) : NULL;
+    uint32_t period =
+        (uint32_t)bg_min(shuffle->spec.owners.size / sizeof(uint32_t), shuffle->spec.partitions);
+    BG_SCOPED(bg_free_at) uint8_t *bits = lost ? bg_try_alloc(period / 8 + 1, 1, NULL) : NULL;
+    bg_partition_set owned = {0};
+    for (uint32_t partition = 0; bits && partition < period; partition++) {
+        if (strcmp(barge_shuffle_owner(shuffle, partition), lost) != 0)
+            continue;
+        bits[partition / 8] |= 1u << partition % 8;
+        owned =
+            (bg_partition_set){.stop = shuffle->spec.partitions, .period = period, .bits = bits};
+    }
+    return BG_CONCERNS(err, status, .name = shuffle->spec.name, .partitions = owned);
 }
 
 void barge_shuffle_release(barge_shuffle *shuffle)

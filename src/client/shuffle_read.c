@@ -1,6 +1,7 @@
 /* Reading a shuffle's partitions and their sizes, and dropping it. */
 #include "client/shuffle.h"
 
+#include "base/details.h"
 #include "client/lease.h"
 
 static barge_status read_rows(barge_shuffle *shuffle, uint32_t partition, uint64_t max_bytes,
@@ -31,11 +32,21 @@ static barge_status read_rows(barge_shuffle *shuffle, uint32_t partition, uint64
     return BARGE_OK;
 }
 
+static barge_status concern_read(const barge_shuffle *shuffle, uint32_t partition,
+                                 barge_status status, barge_error *err)
+{
+    bg_partition_set alone = {
+        .start = partition, .stop = partition + 1, .period = 1, .bits = &(uint8_t){1}};
+    return BG_CONCERNS(err, bg_shuffle_concerns(shuffle, status, err), .partitions = alone);
+}
+
 barge_status barge_shuffle_read(barge_shuffle *shuffle, uint32_t partition,
                                 const barge_read_options *options, barge_table **table,
                                 barge_error *err)
 {
-    return read_rows(shuffle, partition, 0, &(barge_shuffle_cursor){0}, options, table, err);
+    barge_status status =
+        read_rows(shuffle, partition, 0, &(barge_shuffle_cursor){0}, options, table, err);
+    return concern_read(shuffle, partition, status, err);
 }
 
 barge_status barge_shuffle_read_batch(barge_shuffle *shuffle, uint32_t partition,
@@ -45,7 +56,8 @@ barge_status barge_shuffle_read_batch(barge_shuffle *shuffle, uint32_t partition
 {
     if (max_bytes == 0)
         return bg_fail(err, BARGE_INVALID_INPUT, "max_bytes must be 1 or more");
-    return read_rows(shuffle, partition, max_bytes, cursor, options, table, err);
+    barge_status status = read_rows(shuffle, partition, max_bytes, cursor, options, table, err);
+    return concern_read(shuffle, partition, status, err);
 }
 
 static barge_status read_sizes(bg_bytes pieces, uint32_t partitions, barge_partition_size *sizes,
@@ -77,12 +89,13 @@ barge_status barge_shuffle_sizes(barge_shuffle *shuffle, double timeout,
     if (!sizes)
         return bg_fail(err, BARGE_INVALID_INPUT, "the place for the sizes is NULL");
     BG_SCOPED(bg_query_free) bg_query query = {.type = BG_MESSAGE_SHUFFLE_SIZES};
-    BG_TRY(ask(shuffle, timeout, &query, err));
+    BG_TRY(bg_shuffle_concerns(shuffle, ask(shuffle, timeout, &query, err), err));
     return read_sizes(query.results.bytes, shuffle->spec.partitions, sizes, err);
 }
 
 barge_status barge_shuffle_drop(barge_shuffle *shuffle, barge_error *err)
 {
     BG_SCOPED(bg_query_free) bg_query query = {.type = BG_MESSAGE_SHUFFLE_DROP};
-    return ask(shuffle, bg_client_timeout(shuffle->client), &query, err);
+    barge_status status = ask(shuffle, bg_client_timeout(shuffle->client), &query, err);
+    return bg_shuffle_concerns(shuffle, status, err);
 }

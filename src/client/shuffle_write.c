@@ -3,6 +3,7 @@
 #include "client/shuffle.h"
 
 #include "base/checked.h"
+#include "base/details.h"
 #include "client/lease.h"
 #include "interop/data.h"
 #include "interop/unpack.h"
@@ -31,7 +32,7 @@ barge_status barge_shuffle_writer_open(barge_shuffle *shuffle, uint32_t map, uin
                                        err));
     bg_query query = {.type = BG_MESSAGE_SHUFFLE_WRITE,
                       .args.shuffle = {.target = shuffle->spec.id, .index = map}};
-    BG_TRY(bg_query_run(&caller, &query, err));
+    BG_TRY(bg_shuffle_concerns(shuffle, bg_query_run(&caller, &query, err), err));
     barge_shuffle_writer opened = {.shuffle = shuffle,
                                    .connection = BG_TAKE(caller.connection),
                                    .id = query.id,
@@ -44,21 +45,22 @@ barge_status barge_shuffle_writer_open(barge_shuffle *shuffle, uint32_t map, uin
     return BARGE_OK;
 }
 
-/* Later calls fail with `status`, and say that the attempt `fate`. */
+/* Later calls fail with `status`, and say that the attempt `fate`. `cause` may be NULL. */
 static void end(barge_shuffle_writer *writer, barge_status status, const char *fate,
-                const char *cause)
+                const barge_error *cause)
 {
     if (writer->state == ENDED)
         return;
     writer->state = ENDED;
     bg_error_set(&writer->ending, status, "attempt %u of map %u %s%s", writer->attempt, writer->map,
-                 fate, cause);
+                 fate, cause ? cause->message : "");
+    BG_CONCERNS(&writer->ending, status, .node = barge_error_node(cause));
     bg_query_cancel(writer->connection, writer->id);
 }
 
 void barge_shuffle_abort(barge_shuffle_writer *writer)
 {
-    end(writer, BARGE_INVALID_INPUT, "has been aborted", "");
+    end(writer, BARGE_INVALID_INPUT, "has been aborted", NULL);
 }
 
 void barge_shuffle_writer_free(barge_shuffle_writer *writer)
@@ -81,7 +83,8 @@ static barge_status begin(barge_shuffle_writer *writer, double timeout, bg_calle
     if (caller->connection == writer->connection)
         return BARGE_OK;
     bg_caller_end(caller);
-    end(writer, BARGE_DATA_LOST, "has ended with its connection to the daemon; rerun the map", "");
+    end(writer, BARGE_DATA_LOST, "has ended with its connection to the daemon; rerun the map",
+        NULL);
     return bg_error_copy(err, &writer->ending);
 }
 
@@ -293,7 +296,8 @@ barge_status barge_shuffle_put(barge_shuffle_writer *writer, barge_data *data,
     barge_put_options chosen = BARGE_PUT_OPTIONS;
     BG_TRY(bg_options_read(&chosen, sizeof chosen, options, err));
     put call = {.writer = writer};
-    BG_TRY(begin(writer, chosen.timeout, &call.caller, err));
+    BG_TRY(bg_shuffle_concerns(writer->shuffle, begin(writer, chosen.timeout, &call.caller, err),
+                               err));
     uint64_t sends = writer->sends;
     barge_error error;
     barge_status status = put_data(&call, data, &chosen, &error);
@@ -301,15 +305,15 @@ barge_status barge_shuffle_put(barge_shuffle_writer *writer, barge_data *data,
     if (status == BARGE_OK)
         return BARGE_OK;
     if (writer->sends != sends)
-        end(writer, status, "was aborted, since a put failed midway: ", error.message);
-    return bg_error_copy(err, &error);
+        end(writer, status, "was aborted, since a put failed midway: ", &error);
+    return bg_shuffle_concerns(writer->shuffle, bg_error_copy(err, &error), err);
 }
 
 barge_status barge_shuffle_commit(barge_shuffle_writer *writer, double timeout, bool *won,
                                   barge_error *err)
 {
     BG_SCOPED(bg_caller_end) bg_caller caller = {0};
-    BG_TRY(begin(writer, timeout, &caller, err));
+    BG_TRY(bg_shuffle_concerns(writer->shuffle, begin(writer, timeout, &caller, err), err));
     BG_SCOPED(bg_writer_free) bg_writer sizes = {0};
     bg_put_shuffle_sizes(&sizes, writer->sizes, writer->shuffle->spec.partitions);
     bg_query query = {
@@ -318,11 +322,11 @@ barge_status barge_shuffle_commit(barge_shuffle_writer *writer, double timeout, 
                  .pieces = bg_written(&sizes)}};
     barge_error error;
     if (bg_query_run(&caller, &query, &error) != BARGE_OK) {
-        end(writer, error.status, "failed to commit: ", error.message);
-        return bg_error_copy(err, &writer->ending);
+        end(writer, error.status, "failed to commit: ", &error);
+        return bg_shuffle_concerns(writer->shuffle, bg_error_copy(err, &writer->ending), err);
     }
     if (won)
         *won = query.results.has_won;
-    end(writer, BARGE_INVALID_INPUT, "has been committed", "");
+    end(writer, BARGE_INVALID_INPUT, "has been committed", NULL);
     return BARGE_OK;
 }

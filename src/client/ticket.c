@@ -1,6 +1,7 @@
 #include "client/ticket.h"
 
 #include "base/checked.h"
+#include "base/details.h"
 
 #include <stdio.h>
 
@@ -16,19 +17,22 @@ struct barge_ticket {
     barge_error *error;
     uint64_t version;
     char path[32];
+    char name[]; /* of the table; it never changes */
 };
 
-barge_ticket *bg_ticket_create(const bg_caller *caller, uint64_t id, bg_time deadline,
-                               barge_packer packed_by)
+barge_ticket *bg_ticket_create(const bg_caller *caller, uint64_t id, const char *name,
+                               bg_time deadline, barge_packer packed_by)
 {
     bg_connection *connection = bg_connection_retain(caller->connection);
-    barge_ticket *ticket = BG_NEW(barge_ticket);
+    size_t name_size = strlen(name) + 1;
+    barge_ticket *ticket = bg_alloc(1, sizeof *ticket + name_size);
     *ticket = (barge_ticket){.client = bg_client_retain(caller->client),
                              .connection = connection,
                              .id = id,
                              .packed_by = packed_by,
                              .deadline = deadline,
                              .times_tried = 1};
+    memcpy(ticket->name, name, name_size);
     pthread_mutex_lock(&connection->lock);
     bg_map_put(&connection->tickets, BG_KEY(id), ticket);
     pthread_mutex_unlock(&connection->lock);
@@ -88,7 +92,7 @@ barge_status barge_ticket_wait(barge_ticket *ticket, double timeout, barge_error
     else if (status == BARGE_DAEMON_UNAVAILABLE)
         bg_explain(err, status, "it is unknown whether the table was delivered");
     pthread_mutex_unlock(&ticket->connection->lock);
-    return status;
+    return BG_CONCERNS(err, status, .name = ticket->name);
 }
 
 /* Takes in what has come, and returns with the lock held. */
@@ -152,7 +156,7 @@ barge_status barge_ticket_retry(barge_ticket *ticket, double timeout, barge_erro
     catch_up(ticket);
     barge_status status = begin_try(ticket, deadline, err);
     pthread_mutex_unlock(&ticket->connection->lock);
-    BG_TRY(status);
+    BG_TRY(BG_CONCERNS(err, status, .name = ticket->name));
     bg_query query = {.type = BG_MESSAGE_TICKET_RETRY,
                       .args = {.target = ticket->id, .timeout = bg_until(deadline)}};
     status = bg_query_run(&caller, &query, err);
@@ -161,7 +165,7 @@ barge_status barge_ticket_retry(barge_ticket *ticket, double timeout, barge_erro
         ticket->times_tried--;
         pthread_mutex_unlock(&ticket->connection->lock);
     }
-    return status;
+    return BG_CONCERNS(err, status, .name = ticket->name);
 }
 
 barge_status barge_ticket_cancel(barge_ticket *ticket, barge_error *err)
@@ -171,7 +175,7 @@ barge_status barge_ticket_cancel(barge_ticket *ticket, barge_error *err)
     bg_caller caller = caller_of(ticket);
     BG_TRY(bg_deadline_after(bg_client_timeout(ticket->client), &caller.deadline, err));
     bg_query query = {.type = BG_MESSAGE_TICKET_CANCEL, .args.target = ticket->id};
-    return bg_query_run(&caller, &query, err);
+    return BG_CONCERNS(err, bg_query_run(&caller, &query, err), .name = ticket->name);
 }
 
 void barge_ticket_free(barge_ticket *ticket)

@@ -50,10 +50,11 @@ barge_status bg_fail_absent(const bg_shuffle_node *node, uint64_t id, barge_erro
 {
     if (bg_record_absence(node, id) == BG_VERDICT_DROPPED)
         return bg_fail_dropped(NULL, err);
-    return bg_fail(err, BARGE_DATA_LOST,
-                   "node %s no longer knows the shuffle: it has restarted, or the shuffle ended "
-                   "long ago. Drop the shuffle and rerun all its maps",
-                   bg_quote(node->name).text);
+    bg_error_set(err, BARGE_DATA_LOST,
+                 "node %s no longer knows the shuffle: it has restarted, or the shuffle ended "
+                 "long ago. Drop the shuffle and rerun all its maps",
+                 bg_quote(node->name).text);
+    return BG_CONCERNS(err, BARGE_DATA_LOST, .node = node->name);
 }
 
 static barge_status fail_node(const bg_record *record, uint32_t index, const char *fate,
@@ -70,7 +71,7 @@ static barge_status fail_node(const bg_record *record, uint32_t index, const cha
                  owned.count == 1 ? "" : "s", finish_ranges(&owned),
                  bg_quote(record->spec.name).text, condition, record->spec.maps);
     bg_writer_free(&owned.text);
-    return BARGE_DATA_LOST;
+    return BG_CONCERNS(err, BARGE_DATA_LOST, .node = record->nodes[index]);
 }
 
 barge_status bg_fail_lost(const bg_record *record, uint32_t index, barge_error *err)

@@ -229,6 +229,7 @@ static void settle_task(bg_shuffle_node *node, bg_shuffle_task *task, const char
                          bg_quote(peer).text, error->message);
         else if (!is_down)
             failure = *error;
+        BG_CONCERNS(&failure, failure.status, .node = peer);
     } else if (verdict != BG_VERDICT_TAKEN && verdict != BG_VERDICT_BEATEN) {
         bg_fail_verdict(node, note->shuffle, peer, verdict, &failure);
     } else {

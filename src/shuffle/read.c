@@ -185,7 +185,9 @@ void bg_shuffle_answer(bg_shuffle_node *node, const char *peer, const bg_note *a
                        const barge_error *error)
 {
     if (error) {
-        bg_reply_to_question(node, peer, answer, (bg_bytes){0}, error);
+        barge_error told = *error;
+        BG_CONCERNS(&told, told.status, .node = node->name);
+        bg_reply_to_question(node, peer, answer, (bg_bytes){0}, &told);
         return;
     }
     /* bg_read_serve has put the reader's deadline in `timeout`, which an answer has no other use

@@ -3,6 +3,7 @@
 #define BG_SHUFFLE_STATE_H
 
 #include "base/checked.h"
+#include "base/details.h"
 #include "base/map.h"
 #include "shuffle/node.h"
 

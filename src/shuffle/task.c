@@ -70,25 +70,31 @@ void bg_task_fail(bg_shuffle_node *node, bg_shuffle_task *task, const barge_erro
     task->done(task, &(bg_shuffle_result){.error = &copy});
 }
 
+static barge_status fail_unanswered(const bg_shuffle_node *node, const bg_shuffle_task *task,
+                                    barge_error *err)
+{
+    const char *peer = task->question.peer;
+    if (task->groups)
+        return bg_fail(err, BARGE_TIMEOUT,
+                       "timed out waiting for node %s to decide; it is safe to run the map again",
+                       bg_quote(peer).text);
+    if (bg_peer_down_since(&node->questions, peer) != BG_NEVER)
+        return bg_fail(err, BARGE_PEER_UNAVAILABLE, "node %s is down", bg_quote(peer).text);
+    return bg_fail(err, BARGE_TIMEOUT, "timed out waiting for node %s", bg_quote(peer).text);
+}
+
 static barge_status time_out(const bg_shuffle_node *node, const bg_shuffle_task *task,
                              const bg_record *record, barge_error *err)
 {
     if (task->groups && !task->question.peer)
         return bg_fail(err, BARGE_TIMEOUT, "timed out with %zu transfers still under way",
                        task->unsettled);
-    if (task->groups)
-        return bg_fail(err, BARGE_TIMEOUT,
-                       "timed out waiting for node %s to decide; it is safe to run the map again",
-                       bg_quote(task->question.peer).text);
-    if (record && record->is_open && record->maps && record->num_won < record->spec.maps)
+    if (!task->groups && record && record->is_open && record->maps &&
+        record->num_won < record->spec.maps)
         return bg_fail_waiting(record, err);
     if (!task->question.peer)
         return bg_fail(err, BARGE_TIMEOUT, "timed out waiting for the other nodes");
-    if (bg_peer_down_since(&node->questions, task->question.peer) != BG_NEVER)
-        return bg_fail(err, BARGE_PEER_UNAVAILABLE, "node %s is down",
-                       bg_quote(task->question.peer).text);
-    return bg_fail(err, BARGE_TIMEOUT, "timed out waiting for node %s",
-                   bg_quote(task->question.peer).text);
+    return BG_CONCERNS(err, fail_unanswered(node, task, err), .node = task->question.peer);
 }
 
 static barge_status check_task(const bg_shuffle_node *node, const bg_shuffle_task *task,

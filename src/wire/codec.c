@@ -1,5 +1,6 @@
 #include "wire/codec.h"
 
+#include "base/details.h"
 #include "base/memory.h"
 
 void bg_code_raw(bg_codec codec, void *bytes, size_t size)
@@ -80,19 +81,22 @@ bg_text_list bg_text_list_of(const bg_writer *texts, size_t count)
 void bg_put_status(bg_writer *out, const barge_error *error)
 {
     bg_put_u32(out, error ? error->status : BARGE_OK);
-    if (error && error->status != BARGE_OK)
-        bg_put_text(out, error->message);
+    if (!error || error->status == BARGE_OK)
+        return;
+    bg_put_text(out, error->message);
+    bg_put_text(out, barge_error_node(error));
 }
 
 barge_status bg_get_status(bg_reader *in, barge_error *err)
 {
     uint32_t status = bg_get_u32(in);
     const char *message = status == BARGE_OK ? "" : bg_get_text(in);
+    const char *node = status != BARGE_OK && in->left ? bg_get_text(in) : NULL;
     if (in->failed)
         return bg_fail(err, BARGE_INVALID_INPUT, "a daemon sent a malformed status");
     if (status == BARGE_OK)
         return BARGE_OK;
     /* A newer daemon may know more statuses. */
     barge_status known = status <= BARGE_SYSTEM_ERROR ? (barge_status)status : BARGE_SYSTEM_ERROR;
-    return bg_fail(err, known, "%s", message);
+    return BG_CONCERNS(err, bg_fail(err, known, "%s", message), .node = node);
 }

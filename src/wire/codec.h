@@ -69,7 +69,8 @@ const char **bg_text_list_items(bg_text_list list);
 /* A list of `count` texts that bg_put_text has appended to `texts`, which it borrows. */
 bg_text_list bg_text_list_of(const bg_writer *texts, size_t count);
 
-/* A status, and unless that is BARGE_OK its message. NULL is written as BARGE_OK. */
+/* A status, and unless that is BARGE_OK its message and its node. NULL is written as BARGE_OK. The
+ * first release gives no node, and in what it sends nothing follows a failure. */
 void bg_put_status(bg_writer *out, const barge_error *error);
 barge_status bg_get_status(bg_reader *in, barge_error *err);
 

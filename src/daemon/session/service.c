@@ -1,5 +1,7 @@
 #include "daemon/session/service.h"
 
+#include "base/details.h"
+
 #define PEERS_TO_NAME 8
 
 void bg_service_count_down(bg_service *service, size_t *under_way)
@@ -34,10 +36,11 @@ barge_status bg_service_check_node(const bg_service *service, const char *node, 
     for (size_t i = 0; i < count && i < PEERS_TO_NAME; i++)
         bg_put_format(&known, "%s%s", i ? ", " : "",
                       bg_quote(bg_net_peer_at(service->net, i).name).text);
-    return bg_fail(err, BARGE_PEER_UNAVAILABLE,
-                   "the daemon %s knows no peer named %s: %s%s; add one with `peer NAME=HOST:PORT`",
-                   bg_quote(service->settings.name).text, bg_quote(node).text, known.data,
-                   count > PEERS_TO_NAME ? " and more" : "");
+    bg_error_set(err, BARGE_PEER_UNAVAILABLE,
+                 "the daemon %s knows no peer named %s: %s%s; add one with `peer NAME=HOST:PORT`",
+                 bg_quote(service->settings.name).text, bg_quote(node).text, known.data,
+                 count > PEERS_TO_NAME ? " and more" : "");
+    return BG_CONCERNS(err, BARGE_PEER_UNAVAILABLE, .node = node);
 }
 
 barge_status bg_service_check_nodes(const bg_service *service, bg_text_list nodes, barge_error *err)

@@ -1,5 +1,6 @@
 #include "daemon/session/session.h"
 
+#include "base/details.h"
 #include "base/log.h"
 
 #include <fcntl.h>
@@ -43,7 +44,11 @@ barge_status bg_reply(bg_requester to, bg_results *results)
 
 void bg_refuse(bg_requester to, const barge_error *error)
 {
-    reply(to, error, NULL, -1);
+    barge_error told = *error;
+    /* Unless it names another, the node that lacks space is this one. */
+    if (to.session && told.status == BARGE_NO_SPACE)
+        BG_CONCERNS(&told, told.status, .node = to.session->sessions->service->settings.name);
+    reply(to, &told, NULL, -1);
 }
 
 void bg_tell_ticket(bg_requester to, const bg_ticket_news *news, const barge_error *error)

@@ -1,5 +1,6 @@
 #include "daemon/tables/remote_get.h"
 
+#include "base/details.h"
 #include "daemon/tables/table_transfer.h"
 
 struct bg_remote_get {
@@ -48,6 +49,7 @@ static void fail(bg_remote_get *get, barge_error *error)
                                          [BG_REMOTE_LIST] = "listing on",
                                          [BG_REMOTE_DROP] = "dropping on"};
     bg_explain(error, error->status, "%s %s", doings[get->asked.action], bg_quote(get->peer).text);
+    BG_CONCERNS(error, error->status, .node = get->peer);
     finish(get, &(bg_remote_result){.error = error});
 }
 

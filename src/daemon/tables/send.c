@@ -1,6 +1,7 @@
 #include "daemon/tables/send.h"
 
 #include "base/checked.h"
+#include "base/details.h"
 #include "base/log.h"
 #include "daemon/tables/backlog.h"
 #include "daemon/tables/table_transfer.h"
@@ -179,6 +180,8 @@ static void note_failure(bg_send *send, const char *peer, const barge_error *why
                  in_doubt && why->status != BARGE_DATA_LOST
                      ? "; the peer may hold the table, and a retry of this ticket cannot double it"
                      : "");
+    const char *node = barge_error_node(why);
+    BG_CONCERNS(send->error, why->status, .node = node ? node : send->service->settings.name);
 }
 
 /* A table that one peer has taken counts against the next that it waits for, so that the first

@@ -1,5 +1,6 @@
 #include "net/transfer/outbox.h"
 
+#include "base/details.h"
 #include "base/text.h"
 
 /* How long a transfer that is given up waits to hear whether it was delivered. */
@@ -41,6 +42,7 @@ static void finish(bg_call *call)
     if (outgoing->error)
         outcome.error = *outgoing->error;
     outcome.in_doubt = outgoing->doubt || (outgoing->doubts_earlier_life && outgoing->error);
+    BG_CONCERNS(&outcome.error, outcome.error.status, .node = outgoing->outbox->peer->name);
     outcome.receipt = outgoing->receipt;
     outcome.incarnation = outgoing->delivered_to;
     memcpy(outcome.path, outgoing->path, sizeof outcome.path);

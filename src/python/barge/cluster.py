@@ -91,7 +91,9 @@ class Cluster(Sequence[Node]):
                 try:
                     await_peer(clients[node], peer.name)
                 except PeerUnavailable as error:
-                    raise PeerUnavailable(f"{error}: {node._last_words()}") from None
+                    raise PeerUnavailable(
+                        f"{error}: {node._last_words()}", node=peer.name
+                    ) from None
 
     def close(self) -> None:
         self._close()

@@ -2,7 +2,22 @@
 
 
 class Error(Exception):
-    """The base of all of Barge's errors."""
+    """The base of all of Barge's errors. An attribute that does not apply is None."""
+
+    def __init__(
+        self,
+        *args: object,
+        node: str | None = None,
+        name: str | None = None,
+        partitions: list[int] | None = None,
+    ) -> None:
+        super().__init__(*args)
+        self.node = node
+        """The node that failed, refused or was not reached."""
+        self.name = name
+        """The name of the table or the shuffle."""
+        self.partitions = partitions
+        """The partitions that were lost with `node`, or else the one that could not be read."""
 
 
 class InvalidInput(Error, ValueError):
@@ -76,3 +91,10 @@ _BY_STATUS: dict[int, type[Error]] = {
 def class_of(status: int) -> type[Error]:
     """The class for a barge_status. A newer daemon may send one that is unknown here."""
     return _BY_STATUS.get(status, Error)
+
+
+def from_status(
+    status: int, message: str, node: str | None, name: str | None, partitions: list[int] | None
+) -> Error:
+    """The error that the extension raises for a barge_error."""
+    return class_of(status)(message, node=node, name=name, partitions=partitions)

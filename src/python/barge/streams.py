@@ -71,7 +71,9 @@ def account_for(client: Client, name: str, table: Table, timeout: float | None) 
             else "a put that raised was delivered all the same"
         )
         raise DataLost(
-            f"a producer sent {sent} tables to {name!r}, and {taken} were taken: {cause}"
+            f"a producer sent {sent} tables to {name!r}, and {taken} were taken: {cause}",
+            node=client.name,
+            name=name,
         )
     return False
 
@@ -95,7 +97,9 @@ class _Destination:
                 self._client.get(_receipts(self._id), self._timeout, version=due, source=self._node)
         except Timeout:
             raise Timeout(
-                f"nobody on {self._node!r} took a table of {self._name!r} for {self._timeout} s"
+                f"nobody on {self._node!r} took a table of {self._name!r} for {self._timeout} s",
+                node=self._node,
+                name=self._name,
             ) from None
 
     def send(self, data: Any, device: object) -> None:

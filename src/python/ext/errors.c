@@ -21,11 +21,38 @@ static PyObject *raise_text(PyObject *class, const char *message)
     return NULL;
 }
 
+static PyObject *text_or_none(const char *text)
+{
+    return text ? py_from_text(text) : Py_NewRef(Py_None);
+}
+
+static PyObject *partitions_or_none(const barge_error *err)
+{
+    size_t count = barge_error_partitions(err, NULL, 0);
+    if (!count)
+        return Py_NewRef(Py_None);
+    BG_SCOPED(bg_free_at) uint32_t *partitions = bg_try_alloc(count, sizeof *partitions, NULL);
+    if (!partitions)
+        return PyErr_NoMemory();
+    barge_error_partitions(err, partitions, count);
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++)
+        py_list_set(&list, i, PyLong_FromUnsignedLong(partitions[i]));
+    return list;
+}
+
 bool py_check(barge_status status, const barge_error *err)
 {
-    if (status != BARGE_OK && !PyErr_Occurred())
-        raise_text(PyObject_CallMethod(errors, "class_of", "i", (int)status), err->message);
-    return status == BARGE_OK;
+    if (status == BARGE_OK || PyErr_Occurred())
+        return status == BARGE_OK;
+    PyObject *error =
+        PyObject_CallMethod(errors, "from_status", "iNNNN", (int)status, py_from_text(err->message),
+                            text_or_none(barge_error_node(err)),
+                            text_or_none(barge_error_name(err)), partitions_or_none(err));
+    if (error)
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(error);
+    return false;
 }
 
 PyObject *py_fail(const char *class_name, const char *format, ...)

@@ -1,4 +1,5 @@
 #include "base/checked.h"
+#include "base/details.h"
 #include "base/list.h"
 #include "base/map.h"
 #include "base/text.h"
@@ -25,6 +26,42 @@ TEST(a_reader_fails_for_good_on_every_truncation)
         assert_int_equal(reader.failed, size < writer.size);
     }
     bg_writer_free(&writer);
+}
+
+TEST(details_outlast_explanations_and_copies)
+{
+    _Static_assert(sizeof(barge_error) == 1024 && _Alignof(barge_error) == 4 &&
+                       offsetof(barge_error, message) == 4,
+                   "released programs allocate it");
+    barge_error err, copy;
+    memset(&err, 0xff, sizeof err);
+    bg_error_set(&err, BARGE_DATA_LOST, "%2000s", "long");
+    assert_null(barge_error_node(&err));
+    bg_partition_set odd = {.stop = 6, .period = 2, .bits = &(uint8_t){2}};
+    BG_CONCERNS(&err, err.status, .node = "near", .partitions = odd);
+    BG_CONCERNS(&err, err.status, .node = "far", .name = "t");
+    bg_explain(&err, err.status, "context");
+    bg_error_copy(&copy, &err);
+    bg_error_set(&err, BARGE_TIMEOUT, "another");
+    assert_true(!barge_error_name(&err) && !barge_error_partitions(&err, NULL, 0));
+    assert_true(strlen(copy.message) > 900);
+    assert_string_equal(barge_error_node(&copy), "near");
+    assert_string_equal(barge_error_name(&copy), "t");
+    uint32_t partitions[3] = {0};
+    assert_int_equal(barge_error_partitions(&copy, partitions, 2), 3);
+    assert_memory_equal(partitions, ((uint32_t[]){1, 3, 0}), sizeof partitions);
+}
+
+TEST(details_that_are_too_big_are_never_taken_for_another_errors)
+{
+    barge_error errors[2];
+    char name[1000] = {0};
+    for (int i = 0; i < 2; i++) {
+        memset(name, 'a' + i, sizeof name - 1);
+        BG_CONCERNS(&errors[i], bg_fail(&errors[i], BARGE_TIMEOUT, "late"), .name = name);
+        assert_string_equal(barge_error_name(&errors[i]), name);
+    }
+    assert_null(barge_error_name(&errors[0]));
 }
 
 TEST(a_map_grows_and_shrinks)
@@ -85,6 +122,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(arithmetic_reports_overflow),
         cmocka_unit_test(a_reader_fails_for_good_on_every_truncation),
+        cmocka_unit_test(details_outlast_explanations_and_copies),
+        cmocka_unit_test(details_that_are_too_big_are_never_taken_for_another_errors),
         cmocka_unit_test(a_map_grows_and_shrinks),
         cmocka_unit_test(a_list_lets_its_walker_remove_items),
         cmocka_unit_test(names_are_escaped),

@@ -112,7 +112,7 @@ class Agent(WorkerPlugin):  # type: ignore[misc]
         with self._lock:
             # Joining a shuffle that has been dropped would create it anew, for nobody to drop.
             if run.name in self._ended:
-                raise DataLost(f"the shuffle {run.name} has been dropped")
+                raise DataLost(f"the shuffle {run.name} has been dropped", name=run.name)
             opened = self._shuffles.setdefault(run.name, {})
             if channel.name in opened:
                 return opened[channel.name]
@@ -175,7 +175,9 @@ class Agent(WorkerPlugin):  # type: ignore[misc]
                 await_peer(client, name, _LINK_TIMEOUT)
             except PeerUnavailable as error:
                 problems = (peer["problem"] for peer in client.peers() if peer["name"] == name)
-                raise PeerUnavailable(f"{error}, at {address}: {next(problems, '')}") from None
+                raise PeerUnavailable(
+                    f"{error}, at {address}: {next(problems, '')}", node=error.node
+                ) from None
 
 
 def _reachable(listen: str, host: str) -> str:

@@ -39,7 +39,11 @@ class TableRef:
         client = own_station()[1]
         # The daemon would wait for a name that is gone, as it may be one that is yet to come.
         if not self._is_held(client, timeout):
-            raise DataLost(f"{self.name!r} has been dropped, or was lost with {self.node!r}")
+            raise DataLost(
+                f"{self.name!r} has been dropped, or was lost with {self.node!r}",
+                node=self.node,
+                name=self.name,
+            )
         source = None if client.name == self.node else self.node
         return client.get(
             self.name, timeout, columns=columns, rows=rows, source=source, device=device, copy=copy
@@ -64,7 +68,9 @@ class TableRef:
             with contextlib.suppress(ActorDiedError, DaemonUnavailable):
                 return result(getattr(agent, method).remote(self.name), timeout)
         except GetTimeoutError:
-            raise Timeout(f"{self.node!r} did not answer within {timeout} s") from None
+            raise Timeout(
+                f"{self.node!r} did not answer within {timeout} s", node=self.node, name=self.name
+            ) from None
         return None
 
 
