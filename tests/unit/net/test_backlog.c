@@ -85,10 +85,7 @@ TEST(recalls_that_cross_deliveries_or_a_cut_keep_the_order)
         start_pair();
         for (size_t i = 0; i < LETTERS; i++)
             letter_send(a, b, letter_make(sequence_named("full", i % SEQUENCES), i, 4096, NULL));
-        RUN_UNTIL(receiving->relieving.schedule);
-        a->is_paused = true;
-        RUN_UNTIL(!receiving->undecided.count);
-        a->is_paused = false;
+        RUN_UNTIL(b->num_offered == SEQUENCES && !receiving->undecided.count);
         b->stalled_sequence = NULL;
         accept_all_that_wait();
         for (int i = 0; i < turns; i++)
