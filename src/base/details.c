@@ -2,6 +2,7 @@
  * too big for an error stay with the thread, and the error holds only their serial number. */
 #include "base/details.h"
 
+#include "base/details_size.h"
 #include "base/memory.h"
 
 #include <pthread.h>

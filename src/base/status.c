@@ -1,6 +1,6 @@
 #include "base/status.h"
 
-#include "base/details.h"
+#include "base/details_size.h"
 
 #include <errno.h>
 #include <stdarg.h>
