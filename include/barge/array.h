@@ -30,8 +30,9 @@ typedef struct barge_array_options {
 } barge_array_options;
 #define BARGE_ARRAY_OPTIONS \
     { \
-        sizeof(barge_array_options) \
+        sizeof(barge_array_options), BARGE_DEFAULT_DEVICE, 0, NULL, 0 \
     }
+BARGE_API void barge_array_options_init(barge_array_options *options, size_t size);
 
 /* Adds a member of `rows` rows to data from barge_data_new. The values are not copied and stay the
  * caller's: they must be there whenever `data` is sent, packed or partitioned. */

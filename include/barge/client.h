@@ -27,8 +27,9 @@ typedef struct barge_connect_options {
 } barge_connect_options;
 #define BARGE_CONNECT_OPTIONS \
     { \
-        sizeof(barge_connect_options), BARGE_DEFAULT_TIMEOUT \
+        sizeof(barge_connect_options), BARGE_DEFAULT_TIMEOUT, NULL, NULL \
     }
+BARGE_API void barge_connect_options_init(barge_connect_options *options, size_t size);
 
 /* A NULL `socket` means $BARGE_SOCKET, or else the daemon's default. The caller closes it. */
 BARGE_API barge_status barge_connect(const char *socket, const barge_connect_options *options,
@@ -69,8 +70,10 @@ typedef struct barge_send_options {
 } barge_send_options;
 #define BARGE_SEND_OPTIONS \
     { \
-        sizeof(barge_send_options), BARGE_DEFAULT_TIMEOUT \
+        sizeof(barge_send_options), BARGE_DEFAULT_TIMEOUT, NULL, NULL, 0, 0, BARGE_DEFAULT_DEVICE, \
+            BARGE_PACKER_AUTO, BARGE_VALIDATE_BOUNDS, 0, 0, false, 0, 0 \
     }
+BARGE_API void barge_send_options_init(barge_send_options *options, size_t size);
 
 /* Appends a table to `name`, and returns once `data` may be reused or freed. The caller frees
  * `*ticket`; with a NULL or freed ticket the table is still delivered. */
@@ -112,8 +115,10 @@ typedef struct barge_fetch_options {
 } barge_fetch_options;
 #define BARGE_FETCH_OPTIONS \
     { \
-        sizeof(barge_fetch_options), BARGE_DEFAULT_TIMEOUT \
+        sizeof(barge_fetch_options), BARGE_DEFAULT_TIMEOUT, BARGE_DEFAULT_DEVICE, \
+            BARGE_VALIDATE_BOUNDS, {NULL, 0, false, 0, 0}, 0, NULL, false, false, 0 \
     }
+BARGE_API void barge_fetch_options_init(barge_fetch_options *options, size_t size);
 
 /* Shares a table, read-only. The caller releases `*table`. */
 BARGE_API barge_status barge_get(barge_client *client, const char *name,
@@ -141,8 +146,9 @@ typedef struct barge_match {
 } barge_match;
 #define BARGE_MATCH \
     { \
-        sizeof(barge_match) \
+        sizeof(barge_match), NULL, NULL, 0, false \
     }
+BARGE_API void barge_match_init(barge_match *match, size_t size);
 
 /* As barge_drop and barge_list. A drop refuses an empty prefix. A list from everywhere has the key
  * `node` too. */

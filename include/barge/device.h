@@ -17,6 +17,10 @@ typedef struct barge_device {
     int32_t type;
     int32_t id;
 } barge_device;
+#define BARGE_DEFAULT_DEVICE \
+    { \
+        BARGE_DEVICE_ANY, 0 \
+    }
 
 /* A CUDA stream as DLPack spells it: a cudaStream_t, or one of these. */
 typedef intptr_t barge_stream;

@@ -37,8 +37,9 @@ typedef struct barge_column_info {
 } barge_column_info;
 #define BARGE_COLUMN_INFO \
     { \
-        sizeof(barge_column_info) \
+        sizeof(barge_column_info), NULL, NULL, 0, 0, 0, 0, false, false, false, 0 \
     }
+BARGE_API void barge_column_info_init(barge_column_info *info, size_t size);
 
 /* Finds a top-level column. A name that two columns share is refused. */
 BARGE_API barge_status barge_table_find(const barge_table *table, const char *name,

@@ -21,8 +21,9 @@ typedef struct barge_file_options {
 } barge_file_options;
 #define BARGE_FILE_OPTIONS \
     { \
-        sizeof(barge_file_options) \
+        sizeof(barge_file_options), BARGE_DEFAULT_DEVICE, BARGE_VALIDATE_BOUNDS, false \
     }
+BARGE_API void barge_file_options_init(barge_file_options *options, size_t size);
 
 /* Checks the header and the manifest, and maps the data read-only without reading it. While the
  * table lives the file may be replaced or removed, but not changed in place. The caller releases

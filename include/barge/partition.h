@@ -36,8 +36,10 @@ typedef struct barge_partition_options {
 } barge_partition_options;
 #define BARGE_PARTITION_OPTIONS \
     { \
-        sizeof(barge_partition_options) \
+        sizeof(barge_partition_options), NULL, 0, BARGE_HASH_SPARK, NULL, NULL, \
+            BARGE_DEFAULT_DEVICE \
     }
+BARGE_API void barge_partition_options_init(barge_partition_options *options, size_t size);
 
 /* Fills the caller's array `tables` with `num_partitions` packed tables, in which rows keep their
  * order, and returns once `data` may be reused. The caller releases each. They share one allocation

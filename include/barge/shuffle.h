@@ -34,8 +34,10 @@ typedef struct barge_shuffle_options {
 } barge_shuffle_options;
 #define BARGE_SHUFFLE_OPTIONS \
     { \
-        sizeof(barge_shuffle_options), BARGE_DEFAULT_TIMEOUT, BARGE_DEFAULT_SHUFFLE_TTL \
+        sizeof(barge_shuffle_options), BARGE_DEFAULT_TIMEOUT, BARGE_DEFAULT_SHUFFLE_TTL, NULL, \
+            NULL, 0, 0, NULL, 0, BARGE_HASH_SPARK, NULL, 0 \
     }
+BARGE_API void barge_shuffle_options_init(barge_shuffle_options *options, size_t size);
 
 /* Creates the shuffle, or joins it if any node has made the same call. The caller releases it. */
 BARGE_API barge_status barge_shuffle_open(barge_client *client, const char *name,
@@ -71,8 +73,9 @@ typedef struct barge_put_options {
 } barge_put_options;
 #define BARGE_PUT_OPTIONS \
     { \
-        sizeof(barge_put_options), BARGE_DEFAULT_TIMEOUT \
+        sizeof(barge_put_options), BARGE_DEFAULT_TIMEOUT, NULL, NULL, BARGE_DEFAULT_DEVICE \
     }
+BARGE_API void barge_put_options_init(barge_put_options *options, size_t size);
 
 /* Returns once `data` may be reused, while its pieces travel. A put that fails adds no row. If it
  * fails after some rows have left, so does every later call, and the map needs a new attempt. */
@@ -95,8 +98,9 @@ typedef struct barge_read_options {
 } barge_read_options;
 #define BARGE_READ_OPTIONS \
     { \
-        sizeof(barge_read_options), BARGE_DEFAULT_TIMEOUT \
+        sizeof(barge_read_options), BARGE_DEFAULT_TIMEOUT, BARGE_DEFAULT_DEVICE \
     }
+BARGE_API void barge_read_options_init(barge_read_options *options, size_t size);
 
 /* Waits until every map has committed, and joins a partition's pieces in the order of maps, puts
  * and rows. The caller releases `*table`, and may write to it. */

@@ -41,8 +41,10 @@ typedef struct barge_sparse {
 } barge_sparse;
 #define BARGE_SPARSE \
     { \
-        sizeof(barge_sparse) \
+        sizeof(barge_sparse), (barge_sparse_format)0, BARGE_STRUCTURE_GENERAL, {0, 0}, 0, false, \
+            false \
     }
+BARGE_API void barge_sparse_init(barge_sparse *sparse, size_t size);
 
 /* Makes a set from barge_data_new a sparse array. Call it after adding the format's arrays under
  * their names, and no others. Indices that are unsorted, repeated or out of range are refused, on

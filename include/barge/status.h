@@ -48,6 +48,10 @@ BARGE_API const char *barge_error_name(const barge_error *err);
 BARGE_API size_t barge_error_partitions(const barge_error *err, uint32_t *partitions,
                                         size_t capacity);
 
+/* A struct that begins with `struct_size` is started from its macro, such as BARGE_SEND_OPTIONS,
+ * or, from a language without macros, by its function, such as barge_send_options_init. That takes
+ * the size of the struct as the caller declares it, and writes no further. Any thread. */
+
 /* Static strings; any thread. */
 BARGE_API const char *barge_status_name(barge_status status);
 BARGE_API const char *barge_version(void);

@@ -29,8 +29,9 @@ typedef struct barge_pack_options {
 } barge_pack_options;
 #define BARGE_PACK_OPTIONS \
     { \
-        sizeof(barge_pack_options) \
+        sizeof(barge_pack_options), BARGE_DEFAULT_DEVICE, BARGE_VALIDATE_BOUNDS \
     }
+BARGE_API void barge_pack_options_init(barge_pack_options *options, size_t size);
 
 /* Packs into memory of the process-wide pool, and returns once `data` may be reused. The caller
  * releases `*table`. */
@@ -49,8 +50,10 @@ typedef struct barge_unpack_options {
 } barge_unpack_options;
 #define BARGE_UNPACK_OPTIONS \
     { \
-        sizeof(barge_unpack_options) \
+        sizeof(barge_unpack_options), BARGE_DEFAULT_DEVICE, BARGE_VALIDATE_BOUNDS, false, NULL, \
+            NULL \
     }
+BARGE_API void barge_unpack_options_init(barge_unpack_options *options, size_t size);
 
 /* Copies the manifest, and the buffer only if it is misaligned. The caller releases `*table`. */
 BARGE_API barge_status barge_unpack(const void *manifest, size_t manifest_size, const void *buffer,
