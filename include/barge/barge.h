@@ -10,6 +10,7 @@
 #include <barge/export.h>
 #include <barge/file.h>
 #include <barge/partition.h>
+#include <barge/poller.h>
 #include <barge/report.h>
 #include <barge/shuffle.h>
 #include <barge/sparse.h>

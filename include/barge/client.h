@@ -124,6 +124,19 @@ BARGE_API void barge_fetch_options_init(barge_fetch_options *options, size_t siz
 BARGE_API barge_status barge_get(barge_client *client, const char *name,
                                  const barge_fetch_options *options, barge_table **table,
                                  barge_error *err);
+
+typedef struct barge_wanted {
+    const char *name;
+    const barge_fetch_options *options; /* may be NULL. Their timeout is not used */
+} barge_wanted;
+#define BARGE_MAX_WANTED 65536
+
+/* Gets `count` tables at once, with one request to each peer that is a source. It gives all of them
+ * or none. The caller releases each of `tables`. */
+BARGE_API barge_status barge_get_many(barge_client *client, const barge_wanted *wanted,
+                                      size_t count, double timeout, barge_table **tables,
+                                      barge_error *err);
+
 /* Takes the oldest table, which the caller may then write. The caller releases `*table`. */
 BARGE_API barge_status barge_recv(barge_client *client, const char *name,
                                   const barge_fetch_options *options, barge_table **table,

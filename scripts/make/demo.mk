@@ -1,7 +1,7 @@
 # The C examples, linked as a user links them, and the demo that runs them. DEVICE=cpu or
 # DEVICE=cuda:N chooses where the table starts.
 
-EXAMPLES := $(patsubst docs/examples/%.c,$(BUILD)/examples/%,$(wildcard docs/examples/*.c))
+EXAMPLES := $(addprefix $(BUILD)/examples/,producer consumer)
 
 $(EXAMPLES): $(BUILD)/examples/%: $(BUILD)/obj/docs/examples/%.o $(LIB_SHARED)
 	@mkdir -p $(@D)

@@ -53,7 +53,8 @@ $(BUILD)/tests/disk_faults.so: $(BUILD)/obj/tests/support/disk_faults/disk_fault
 # ARGS="-k sparse -n 0" passes arguments to pytest.
 test: test-python
 test-python: python-ready $(LIB_SHARED) $$(CUDA_SIM)
-	@CUDA_SIM="$(abspath $(CUDA_SIM))" DEP_CFLAGS="$(DEP_CFLAGS)" $(RUN_PYTHON) -m pytest -n 2 $(ARGS)
+	@CUDA_SIM="$(abspath $(CUDA_SIM))" DEP_CFLAGS="$(DEP_CFLAGS)" DEP_LDFLAGS="$(DEP_LDFLAGS)" \
+		$(RUN_PYTHON) -m pytest -n 2 $(ARGS)
 
 lint-python: venv
 	$(Q)$(VENV_PYTHON) -m ruff check --quiet .

@@ -4,6 +4,7 @@
 #define BG_CLIENT_CALLER_H
 
 #include "client/connection.h"
+#include "poller/poller.h"
 #include "wire/request.h"
 
 /* Longer than this is without end. */
@@ -14,6 +15,7 @@ typedef struct bg_caller {
     bg_connection *connection;
     bg_time deadline;
     bool ends_at_shutdown;
+    bool holds_thread; /* it blocks even inside a started call, so that no cancel cuts it short */
 } bg_caller;
 
 /* Any thread. The caller gives the reference up with barge_close. */
@@ -60,6 +62,7 @@ typedef struct bg_query {
     bg_link link;
     bool is_asleep, is_answered, lost_fd;
     pthread_cond_t woken; /* while it is asleep */
+    barge_call *sleeper; /* the started call that awaits it now */
     bg_bytes answer;
 } bg_query;
 
@@ -73,6 +76,13 @@ void bg_query_free(bg_query *query);
 /* Both at once, for a request whose results point to nothing. */
 barge_status bg_query_run(bg_caller *caller, bg_query *query, barge_error *err);
 
+/* The steps of bg_query_make, for several requests at once. An expected query has its id, and stays
+ * in place until it has been awaited or given up. Sending does not wait, and asks for no reply. */
+void bg_query_expect(bg_caller *caller, bg_query *query);
+barge_status bg_query_send(bg_caller *caller, bg_query *query, barge_error *err);
+barge_status bg_query_await(bg_caller *caller, bg_query *query, barge_error *err);
+void bg_query_give_up(bg_caller *caller, bg_query *query);
+
 /* Sends it, expects no reply, and returns once the daemon is sure to read it. On failure, the
  * daemon never will. */
 barge_status bg_query_post(bg_caller *caller, bg_query *query, barge_error *err);
@@ -82,7 +92,8 @@ barge_status bg_fail_malformed_reply(barge_error *err);
 /* Undoes a request: its wait, its lease and its claim. Never waits. */
 void bg_query_cancel(bg_connection *connection, uint64_t id);
 
-/* Cancels each fetch that awaits its reply, so that the daemon gives it no table. Never waits. */
+/* Cancels each fetch that awaits its reply, so that the daemon gives it no table, and wakes the
+ * started calls. Never waits. */
 void bg_connection_cancel_fetches(bg_connection *connection);
 
 /* With the connection's lock held, once the daemon has hung up: takes in its last words. */

@@ -5,9 +5,12 @@
 #include <poll.h>
 #include <unistd.h>
 
+#define DIAL_PAUSE (5 * BG_MILLISECOND)
+
 struct barge_client {
     atomic_size_t references;
     atomic_bool is_shut_down;
+    atomic_int dialler; /* the process in which a started call is connecting anew, or 0 */
     barge_connect_options options;
     char *socket, *daemon_name;
     bg_connection *connection; /* under bg_connections_lock */
@@ -110,13 +113,27 @@ static bg_connection *retain_connection(const barge_client *client)
 static barge_status begin(bg_caller *caller, double timeout, barge_error *err)
 {
     BG_TRY(bg_deadline_after(timeout, &caller->deadline, err));
-    caller->connection = retain_connection(caller->client);
-    if (caller->connection && is_alive(caller->connection))
-        return BARGE_OK;
-    bg_caller_end(caller);
-    BG_TRY(dial(caller, err));
-    adopt(caller);
-    return BARGE_OK;
+    barge_client *client = caller->client;
+    for (bg_time give_up_at = 0;;) {
+        caller->connection = retain_connection(client);
+        if (caller->connection && is_alive(caller->connection))
+            return BARGE_OK;
+        bg_caller_end(caller);
+        /* Thousands of started calls that all dialled would use up the process's descriptors. */
+        if (!bg_call_yields() || atomic_exchange(&client->dialler, getpid()) != getpid())
+            break;
+        give_up_at = give_up_at ? give_up_at : bg_with_grace(caller->deadline);
+        if (!bg_until(give_up_at))
+            return bg_fail(err, BARGE_TIMEOUT, "the daemon on %s did not answer in time",
+                           client->socket);
+        BG_TRY(bg_call_sleep(NULL, bg_after(DIAL_PAUSE), err));
+        BG_TRY(bg_caller_check_shutdown(caller, err));
+    }
+    barge_status status = dial(caller, err);
+    if (status == BARGE_OK)
+        adopt(caller);
+    client->dialler = 0;
+    return status;
 }
 
 barge_status bg_caller_begin(barge_client *client, double timeout, bg_caller *caller,
@@ -215,7 +232,7 @@ barge_status bg_caller_check_shutdown(const bg_caller *caller, barge_error *err)
 barge_status bg_caller_check_interrupt(const bg_caller *caller, barge_error *err)
 {
     const barge_client *client = caller->client;
-    if (client && client->options.interrupted &&
+    if (client && client->options.interrupted && !bg_current_call() &&
         client->options.interrupted(client->options.interrupted_arg))
         return bg_fail(err, BARGE_INTERRUPTED, "the call was interrupted");
     return bg_caller_check_shutdown(caller, err);

@@ -53,6 +53,8 @@ static void in_child(void)
         connection->is_inherited = true;
         connection->has_reader = false;
         connection->replies = (bg_list){0}; /* they lie on the stacks of the parent's threads */
+        connection->started_waits = (bg_list){0};
+        connection->num_asleep = 0;
         bg_condition_init(&connection->changed);
         pthread_mutex_unlock(&connection->lock);
     }

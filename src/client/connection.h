@@ -37,6 +37,9 @@ typedef struct bg_connection {
     bool is_inherited; /* this process is a forked child of the one that connected */
     bg_list replies; /* that are awaited */
     bg_map replies_by_id;
+    size_t num_asleep; /* threads that await one of those */
+    bg_list started_waits; /* of started calls, for something other than a reply */
+    uint64_t stalled_at; /* the bytes written when a cancel last waited in vain to be sent */
     bg_map tickets; /* by id */
     bg_credit credit;
     uint64_t num_covered; /* sends that had credit */

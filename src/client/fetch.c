@@ -1,4 +1,4 @@
-/* get, recv and ack. */
+/* get, get_many, recv and ack. */
 #include "base/details.h"
 #include "base/paths.h"
 #include "client/lease.h"
@@ -72,8 +72,6 @@ static barge_status mark_as_taken(bg_caller *caller, uint64_t id, bg_offered_mar
 {
     if (mark.slot >= BG_NUM_MARKS)
         return bg_fail_malformed_reply(err);
-    if (!caller->connection->marks)
-        BG_TRY(map_marks(caller, err));
     bg_marks_file *marks = caller->connection->marks;
     if (!bg_mark_take(marks, mark.slot, mark.entry))
         return bg_connection_fail(caller->connection, err);
@@ -92,12 +90,16 @@ static barge_status take(bg_caller *caller, const bg_query *query,
         bg_validate(&(*table)->manifest, storage->device, storage->data, options->validate, err));
     if (mode == BG_FETCH_RECV || options->copy)
         BG_TRY(make_writable(table, err));
+    bg_offered_mark mark = query->results.delivery.mark;
+    if (mode == BG_FETCH_RECV && mark.entry && !caller->connection->marks)
+        BG_TRY(map_marks(caller, err));
+    if (mode != BG_FETCH_GET)
+        BG_TRY(bg_call_await_finish(err));
     BG_TRY(bg_caller_check_shutdown(caller, err));
     if (mode == BG_FETCH_ACK && bg_table_lease(*table))
         bg_table_lease(*table)->timeout = bg_client_timeout(caller->client);
     if (mode != BG_FETCH_RECV)
         return BARGE_OK;
-    bg_offered_mark mark = query->results.delivery.mark;
     return mark.entry ? mark_as_taken(caller, query->id, mark, err)
                       : confirm(caller, query->id, err);
 }
@@ -130,56 +132,167 @@ static barge_status read_out(bg_caller *caller, uint64_t id, const bg_fetch_requ
     return BARGE_OK;
 }
 
-static barge_status fetch_once(bg_caller *caller, const bg_fetch_request *request,
-                               const barge_fetch_options *options, barge_table **table,
-                               bool *try_again, barge_error *err)
+/* One table's request. Its query points to nothing else in it. */
+typedef struct fetching {
+    barge_fetch_options options;
+    bg_query query;
+} fetching;
+
+static barge_status prepare(fetching *fetch, const char *name, const barge_fetch_options *given,
+                            bool is_get, barge_error *err)
 {
-    BG_SCOPED(bg_query_free) bg_query query = {.type = BG_MESSAGE_FETCH, .args.fetch = *request};
-    BG_TRY(bg_query_make(caller, &query, err));
-    const bg_delivery *delivery = &query.results.delivery;
-    bool writable = request->mode == BG_FETCH_RECV || options->copy;
+    barge_fetch_options *options = &fetch->options;
+    *options = (barge_fetch_options)BARGE_FETCH_OPTIONS;
+    BG_TRY(bg_options_read(options, sizeof *options, given, err));
+    bg_fetch_mode mode = is_get ? BG_FETCH_GET : options->ack ? BG_FETCH_ACK : BG_FETCH_RECV;
+    fetch->query = (bg_query){.type = BG_MESSAGE_FETCH,
+                              .args.fetch = {.mode = mode,
+                                             .name = name,
+                                             .source = options->source,
+                                             .version = options->version,
+                                             .selection = options->selection,
+                                             .after = options->after}};
+    return check_options(name, options, mode, err);
+}
+
+/* Fills in what depends on the connection and on the time. */
+static barge_status address(const bg_caller *caller, fetching *fetch, barge_error *err)
+{
+    bg_fetch_request *request = &fetch->query.args.fetch;
+    if (request->after)
+        BG_TRY(bg_require_terms(caller, "after", err));
+    request->timeout = bg_until(caller->deadline);
+    return bg_placement_for(caller, fetch->options.device, &request->placement, err);
+}
+
+static barge_status open_answer(bg_caller *caller, fetching *fetch, barge_table **table,
+                                bool *try_again, barge_error *err)
+{
+    bg_query *query = &fetch->query;
+    const bg_fetch_request *request = &query->args.fetch;
+    const bg_delivery *delivery = &query->results.delivery;
+    bool writable = request->mode == BG_FETCH_RECV || fetch->options.copy;
     barge_table *opened = NULL;
     BG_TRY(delivery->must_be_read
-               ? read_out(caller, query.id, request, delivery, writable, &opened, err)
-               : bg_open_delivery(caller, &query, writable, &opened, try_again, err));
+               ? read_out(caller, query->id, request, delivery, writable, &opened, err)
+               : bg_open_delivery(caller, query, writable, &opened, try_again, err));
     opened->version = delivery->version;
-    barge_status status = take(caller, &query, options, request->mode, &opened, err);
+    barge_status status = take(caller, query, &fetch->options, request->mode, &opened, err);
     if (status == BARGE_OK) {
         *table = opened;
         return BARGE_OK;
     }
     barge_table_release(opened);
-    bg_query_cancel(caller->connection, query.id);
+    bg_query_cancel(caller->connection, query->id);
     return status;
+}
+
+static barge_status ask(bg_caller *caller, fetching *fetch, barge_error *err)
+{
+    BG_TRY(address(caller, fetch, err));
+    return bg_query_make(caller, &fetch->query, err);
+}
+
+/* Makes a table of the answer, and frees that. It asks again if the table cannot be reached. */
+static barge_status conclude(bg_caller *caller, fetching *fetch, barge_table **table,
+                             barge_error *err)
+{
+    bool try_again = false;
+    barge_status status = open_answer(caller, fetch, table, &try_again, err);
+    bg_query_free(&fetch->query);
+    if (!try_again || fetch->query.args.fetch.placement.avoid_ipc)
+        return status;
+    fetch->query = (bg_query){.type = BG_MESSAGE_FETCH, .args = fetch->query.args};
+    BG_TRY(ask(caller, fetch, err));
+    return conclude(caller, fetch, table, err);
 }
 
 static barge_status fetch(barge_client *client, const char *name, const barge_fetch_options *given,
                           bool is_get, barge_table **table, barge_error *err)
 {
-    barge_fetch_options options = BARGE_FETCH_OPTIONS;
-    BG_TRY(bg_options_read(&options, sizeof options, given, err));
-    bg_fetch_mode mode = is_get ? BG_FETCH_GET : options.ack ? BG_FETCH_ACK : BG_FETCH_RECV;
-    BG_TRY(check_options(name, &options, mode, err));
+    fetching one;
+    BG_TRY(prepare(&one, name, given, is_get, err));
     if (!table)
         return bg_fail(err, BARGE_INVALID_INPUT, "the place for the table is NULL");
     BG_SCOPED(bg_caller_end) bg_caller caller = {0};
-    BG_TRY(bg_caller_begin(client, options.timeout, &caller, err));
-    if (options.after)
-        BG_TRY(bg_require_terms(&caller, "after", err));
-    bg_fetch_request request = {.mode = mode,
-                                .name = name,
-                                .source = options.source,
-                                .version = options.version,
-                                .selection = options.selection,
-                                .after = options.after};
-    for (;;) {
-        request.timeout = bg_until(caller.deadline);
-        BG_TRY(bg_placement_for(&caller, options.device, &request.placement, err));
-        bool try_again = false;
-        barge_status status = fetch_once(&caller, &request, &options, table, &try_again, err);
-        if (!try_again || request.placement.avoid_ipc)
-            return status;
+    BG_TRY(bg_caller_begin(client, one.options.timeout, &caller, err));
+    BG_TRY(ask(&caller, &one, err));
+    return conclude(&caller, &one, table, err);
+}
+
+/* A daemon that cannot take them in one request still serves them all at the same time. */
+static barge_status send_all(bg_caller *caller, const fetching *all, size_t count, barge_error *err)
+{
+    if (!(caller->connection->features & BG_LOCAL_FETCHES_MANY)) {
+        BG_EACH (one, all, count) {
+            bg_query alone = {
+                .type = BG_MESSAGE_FETCH, .id = one->query.id, .args = one->query.args};
+            BG_TRY(bg_query_send(caller, &alone, err));
+        }
+        return BARGE_OK;
     }
+    BG_SCOPED(bg_writer_free) bg_writer fetches = {0}, encoded = {0};
+    BG_EACH (one, all, count) {
+        encoded.size = 0;
+        bg_put_fetch_request(&encoded, &one->query.args.fetch);
+        bg_put_bytes(&fetches, bg_written(&encoded));
+    }
+    bg_query query = {
+        .type = BG_MESSAGE_FETCH_MANY, .id = all->query.id, .args.fetches = bg_written(&fetches)};
+    return bg_query_send(caller, &query, err);
+}
+
+/* On failure, some of `tables` may have been set. */
+static barge_status fetch_all(bg_caller *caller, fetching *all, size_t count, barge_table **tables,
+                              barge_error *err)
+{
+    BG_EACH (one, all, count)
+        BG_TRY(BG_CONCERNS(err, address(caller, one, err), .name = one->query.args.fetch.name));
+    uint64_t id = bg_new_ids(caller, count);
+    BG_EACH (one, all, count) {
+        one->query.id = id++;
+        bg_query_expect(caller, &one->query);
+    }
+    barge_status status = send_all(caller, all, count, err);
+    size_t next = 0;
+    for (; next < count && status == BARGE_OK; next++) {
+        status = bg_query_await(caller, &all[next].query, err);
+        if (status == BARGE_OK)
+            status = conclude(caller, &all[next], &tables[next], err);
+        BG_CONCERNS(err, status, .name = all[next].query.args.fetch.name);
+    }
+    for (; next < count; next++)
+        bg_query_give_up(caller, &all[next].query);
+    return status;
+}
+
+barge_status barge_get_many(barge_client *client, const barge_wanted *wanted, size_t count,
+                            double timeout, barge_table **tables, barge_error *err)
+{
+    if (count > BARGE_MAX_WANTED)
+        return bg_fail(err, BARGE_INVALID_INPUT, "at most %d tables can be got at once, not %zu",
+                       BARGE_MAX_WANTED, count);
+    if (count && (!wanted || !tables))
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       wanted ? "the place for the tables is NULL" : "the wanted tables are NULL");
+    BG_SCOPED(bg_free_at) fetching *all = bg_alloc(count, sizeof *all);
+    for (size_t i = 0; i < count; i++) {
+        barge_status status = prepare(&all[i], wanted[i].name, wanted[i].options, true, err);
+        if (status != BARGE_OK)
+            return bg_explain(err, status, "item %zu", i);
+    }
+    BG_SCOPED(bg_caller_end) bg_caller caller = {0};
+    BG_TRY(bg_caller_begin(client, timeout, &caller, err));
+    BG_SCOPED(bg_free_at) barge_table **got = bg_alloc(count, sizeof(barge_table *));
+    barge_status status = count ? fetch_all(&caller, all, count, got, err) : BARGE_OK;
+    if (status == BARGE_OK)
+        status = bg_call_await_finish(err);
+    for (size_t i = 0; i < count; i++)
+        if (status == BARGE_OK)
+            tables[i] = got[i];
+        else
+            barge_table_release(got[i]);
+    return status;
 }
 
 barge_status barge_get(barge_client *client, const char *name, const barge_fetch_options *options,

@@ -1,5 +1,6 @@
 /* Requests and their replies. Of the threads that wait on a connection, one at a time reads for
- * all, so a lone caller pays for no hand-over between threads. */
+ * all, so a lone caller pays for no hand-over between threads. A started call yields instead, and
+ * its poller reads whenever no thread does. */
 #include "base/checked.h"
 #include "client/ticket.h"
 
@@ -41,18 +42,46 @@ static void take_reply(bg_connection *connection, bg_frame *frame)
     }
     if (query->is_asleep)
         pthread_cond_signal(&query->woken);
+    if (query->sleeper)
+        bg_call_wake(query->sleeper);
+}
+
+typedef struct started_wait {
+    bg_link link;
+    barge_call *call;
+    bool (*is_over)(const void *arg);
+    const void *arg;
+} started_wait;
+
+static void wake_finished_waits(bg_connection *connection)
+{
+    BG_LIST_EACH (wait, &connection->started_waits, started_wait, link)
+        if (wait->is_over(wait->arg))
+            bg_call_wake(wait->call);
+}
+
+static void wake_started_calls(bg_connection *connection)
+{
+    BG_LIST_EACH (wait, &connection->started_waits, started_wait, link)
+        bg_call_wake(wait->call);
+    BG_LIST_EACH (query, &connection->replies, bg_query, link)
+        if (query->sleeper)
+            bg_call_wake(query->sleeper);
 }
 
 static bool take_input(bg_connection *connection)
 {
     bg_framer *framer = &connection->framer;
-    bool got_bytes = bg_framer_read(framer);
+    bool got_bytes = bg_framer_read(framer), has_news = false;
     for (bg_frame frame; bg_framer_take(framer, &frame);) {
+        has_news |= frame.type != BG_MESSAGE_REPLY;
         if (frame.type == BG_MESSAGE_REPLY)
             take_reply(connection, &frame);
         else if (frame.type == BG_MESSAGE_TICKET)
             bg_ticket_hear(connection, &frame);
     }
+    if (has_news)
+        wake_finished_waits(connection);
     if (framer->has_ended)
         connection->has_ended = true;
     return got_bytes;
@@ -68,7 +97,9 @@ static void sleep_while_another_reads(bg_connection *connection, bg_query *query
     }
     bg_condition_init(&query->woken);
     query->is_asleep = true;
+    connection->num_asleep++;
     pthread_cond_timedwait(&query->woken, &connection->lock, &at);
+    connection->num_asleep--;
     query->is_asleep = false;
     pthread_cond_destroy(&query->woken);
 }
@@ -76,7 +107,7 @@ static void sleep_while_another_reads(bg_connection *connection, bg_query *query
 /* A thread that stops waiting wakes one of those sleepers, which reads or wakes the next. */
 static void pass_reading_on(bg_connection *connection)
 {
-    if (connection->has_reader)
+    if (connection->has_reader || !connection->num_asleep)
         return;
     BG_LIST_EACH (query, &connection->replies, bg_query, link)
         if (query->is_asleep) {
@@ -121,6 +152,77 @@ static barge_status check_interrupt(bg_caller *caller, barge_error *err)
     return status;
 }
 
+static void retain_for_poller(void *connection)
+{
+    bg_connection_retain(connection);
+}
+
+static void release_for_poller(void *connection)
+{
+    bg_connection_release(connection);
+}
+
+static uint32_t serve_for_poller(void *owner, bool is_ready)
+{
+    bg_connection *connection = owner;
+    pthread_mutex_lock(&connection->lock);
+    if (is_ready) {
+        bg_framer_flush(&connection->framer);
+        /* A thread that is polling would sleep on past a reply that was taken from under it. */
+        while (!connection->has_reader && take_input(connection))
+            continue;
+        pthread_cond_broadcast(&connection->changed);
+    }
+    uint32_t events = POLLIN | (bg_framer_unsent(&connection->framer) ? POLLOUT : 0);
+    if (connection->has_ended) {
+        wake_started_calls(connection);
+        events = 0;
+    }
+    pthread_mutex_unlock(&connection->lock);
+    return events;
+}
+
+static bool has_written_all(const void *framer)
+{
+    return !bg_framer_unsent(framer);
+}
+
+static void write_rest_for_poller(void *owner)
+{
+    bg_connection *connection = owner;
+    bg_framer *framer = &connection->framer;
+    pthread_mutex_lock(&connection->lock);
+    if (connection->stalled_at != framer->bytes_written &&
+        bg_caller_wait(&(bg_caller){.connection = connection}, bg_after(UNINTERRUPTED_WRITE),
+                       has_written_all, framer, NULL) != BARGE_OK)
+        connection->stalled_at = framer->bytes_written;
+    pthread_mutex_unlock(&connection->lock);
+}
+
+/* Yields without the lock. A reply wakes its query's sleeper, and other news wakes `wait`. */
+static barge_status sleep_in_poller(bg_connection *connection, bg_query *query, started_wait wait,
+                                    bg_time until, barge_error *err)
+{
+    static const bg_socket_service service = {.retain = retain_for_poller,
+                                              .release = release_for_poller,
+                                              .serve = serve_for_poller,
+                                              .write_rest = write_rest_for_poller};
+    bg_served_socket socket = {
+        .service = &service, .owner = connection, .fd = connection->framer.fd};
+    wait.call = bg_current_call();
+    if (query)
+        query->sleeper = wait.call;
+    else
+        bg_list_append(&connection->started_waits, &wait.link);
+    pthread_mutex_unlock(&connection->lock);
+    barge_status status = bg_call_sleep(&socket, until, err);
+    pthread_mutex_lock(&connection->lock);
+    if (query)
+        query->sleeper = NULL;
+    bg_list_remove(&wait.link);
+    return status;
+}
+
 /* `query` is NULL unless the wait is for its reply. */
 static barge_status serve_until(bg_caller *caller, bg_query *query, bg_time deadline,
                                 bool (*is_over)(const void *arg), const void *arg, barge_error *err)
@@ -137,9 +239,19 @@ static barge_status serve_until(bg_caller *caller, bg_query *query, bg_time dead
         bool is_due = next_check && (was_signalled || now >= next_check);
         if (is_due || !next_check)
             next_check = now + INTERRUPT_PERIOD;
-        was_signalled = !is_due && serve_once(connection, query, bg_min(deadline, next_check));
-        if (is_due)
+        bg_time until = bg_min(deadline, next_check);
+        was_signalled = false;
+        if (is_due) {
             BG_TRY(check_interrupt(caller, err));
+        } else if (now < deadline && !caller->holds_thread && bg_call_yields()) {
+            /* It has no hook to ask, and a shutdown wakes it. */
+            bool is_shut_down = bg_caller_check_shutdown(caller, NULL) != BARGE_OK;
+            BG_TRY(sleep_in_poller(connection, query,
+                                   (started_wait){.is_over = is_over, .arg = arg},
+                                   is_shut_down ? until : deadline, err));
+        } else {
+            was_signalled = serve_once(connection, query, until);
+        }
     }
     return BARGE_OK;
 }
@@ -220,12 +332,25 @@ static barge_status read_answer(bg_connection *connection, bg_query *query, barg
     return bg_fail_malformed_reply(err);
 }
 
-barge_status bg_query_make(bg_caller *caller, bg_query *query, barge_error *err)
+/* With the lock held. */
+static void start_awaiting(bg_connection *connection, bg_query *query)
 {
-    bg_connection *connection = caller->connection;
-    BG_TRY(enqueue(caller, query, err));
     bg_list_append(&connection->replies, &query->link);
     bg_map_put(&connection->replies_by_id, BG_KEY(query->id), query);
+}
+
+static void discard_answer(bg_query *query)
+{
+    if (query->reply_fd >= 0)
+        close(query->reply_fd);
+    query->reply_fd = -1;
+    bg_query_free(query);
+}
+
+/* It is called with the lock held, and returns without. */
+static barge_status await_answer(bg_caller *caller, bg_query *query, barge_error *err)
+{
+    bg_connection *connection = caller->connection;
     barge_status status =
         serve_until(caller, query, bg_with_grace(caller->deadline), is_answered, query, err);
     stop_awaiting(connection, query);
@@ -238,13 +363,46 @@ barge_status bg_query_make(bg_caller *caller, bg_query *query, barge_error *err)
     } else {
         status = read_answer(connection, query, err);
     }
-    if (status == BARGE_OK)
-        return BARGE_OK;
-    if (query->reply_fd >= 0)
-        close(query->reply_fd);
-    query->reply_fd = -1;
-    bg_query_free(query);
+    if (status != BARGE_OK)
+        discard_answer(query);
     return status;
+}
+
+barge_status bg_query_make(bg_caller *caller, bg_query *query, barge_error *err)
+{
+    BG_TRY(enqueue(caller, query, err));
+    start_awaiting(caller->connection, query);
+    return await_answer(caller, query, err);
+}
+
+void bg_query_expect(bg_caller *caller, bg_query *query)
+{
+    query->reply_fd = -1;
+    pthread_mutex_lock(&caller->connection->lock);
+    start_awaiting(caller->connection, query);
+    pthread_mutex_unlock(&caller->connection->lock);
+}
+
+barge_status bg_query_send(bg_caller *caller, bg_query *query, barge_error *err)
+{
+    BG_TRY(enqueue(caller, query, err));
+    pthread_mutex_unlock(&caller->connection->lock);
+    return BARGE_OK;
+}
+
+barge_status bg_query_await(bg_caller *caller, bg_query *query, barge_error *err)
+{
+    pthread_mutex_lock(&caller->connection->lock);
+    return await_answer(caller, query, err);
+}
+
+void bg_query_give_up(bg_caller *caller, bg_query *query)
+{
+    pthread_mutex_lock(&caller->connection->lock);
+    stop_awaiting(caller->connection, query);
+    pthread_mutex_unlock(&caller->connection->lock);
+    bg_query_cancel(caller->connection, query->id);
+    discard_answer(query);
 }
 
 void bg_query_free(bg_query *query)
@@ -279,11 +437,12 @@ static barge_status await_write(bg_caller *caller, barge_error *err)
                        .position = framer->is_broken
                                        ? UINT64_MAX
                                        : framer->bytes_written + bg_framer_unsent(framer)};
-    bg_caller deaf = {.connection = connection};
+    bg_caller deaf = {.connection = connection, .holds_thread = true}, hearing = *caller;
+    hearing.holds_thread = true;
     barge_status status =
         bg_caller_wait(&deaf, bg_after(UNINTERRUPTED_WRITE), is_written, &mark, err);
     if (status == BARGE_TIMEOUT)
-        status = bg_caller_wait(caller, bg_with_grace(caller->deadline), is_written, &mark, err);
+        status = bg_caller_wait(&hearing, bg_with_grace(caller->deadline), is_written, &mark, err);
     if (status == BARGE_OK || is_written(&mark))
         return BARGE_OK;
     /* A frame cannot be taken back, but one that is never finished is never acted on. */
@@ -311,6 +470,7 @@ void bg_query_cancel(bg_connection *connection, uint64_t id)
 void bg_connection_cancel_fetches(bg_connection *connection)
 {
     pthread_mutex_lock(&connection->lock);
+    wake_started_calls(connection);
     BG_LIST_EACH (query, &connection->replies, bg_query, link)
         if (query->type == BG_MESSAGE_FETCH) {
             stop_awaiting(connection, query);

@@ -25,7 +25,7 @@ static barge_status read_rows(barge_shuffle *shuffle, uint32_t partition, uint64
     bool try_again = false;
     barge_status status = bg_open_delivery(&caller, &query, true, table, &try_again, err);
     if (try_again && !placement->avoid_ipc)
-        return read_rows(shuffle, partition, max_bytes, cursor, options, table, err);
+        return read_rows(shuffle, partition, max_bytes, cursor, &chosen, table, err);
     BG_TRY(status);
     cursor->row += barge_table_num_rows(*table);
     cursor->is_at_end = cursor->row >= query.results.delivery.partition_rows;

@@ -27,6 +27,8 @@ barge_status bg_dispatch_request(bg_sessions *sessions, bg_request *request, bar
         return bg_handle_ticket_cancel(request);
     case BG_MESSAGE_FETCH:
         return bg_handle_fetch(&daemon->remote_gets, request, err);
+    case BG_MESSAGE_FETCH_MANY:
+        return bg_handle_fetch_many(&daemon->remote_gets, request, err);
     case BG_MESSAGE_READ:
         return bg_handle_read(request, err);
     case BG_MESSAGE_CONFIRM:
@@ -84,6 +86,7 @@ static void offered(void *owner, bg_offer *offer)
         bg_receive(&daemon->receiver, offer, &bg_trial_handler, &daemon->service);
         break;
     case BG_TRANSFER_GET:
+    case BG_TRANSFER_GET_MANY:
         bg_receive(&daemon->receiver, offer, &bg_get_handler, &daemon->remote_answers);
         break;
     case BG_TRANSFER_GET_ANSWER:

@@ -11,6 +11,7 @@ typedef enum bg_transfer_kind {
     BG_TRANSFER_GET = 2,
     BG_TRANSFER_GET_ANSWER = 3,
     BG_TRANSFER_TRIAL = 4, /* a table that only tries the path, and that its receiver drops */
+    BG_TRANSFER_GET_MANY = 5, /* its label is a run of bytes, each the label of a GET */
     BG_TRANSFER_SHUFFLE = 16, /* its label is a bg_note */
 } bg_transfer_kind;
 

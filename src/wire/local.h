@@ -18,7 +18,8 @@ enum {
     BG_LOCAL_RESERVES_MANY = 1 << 0, /* one RESERVE may ask for several blocks */
     BG_LOCAL_KNOWS_TERMS = 1 << 1, /* a send's terms, `after`, prefixes and `everywhere` */
     BG_LOCAL_MARKS_TAKEN = 1 << 2, /* a recv sets the mark in its delivery */
-    BG_LOCAL_FEATURES = (1 << 3) - 1,
+    BG_LOCAL_FETCHES_MANY = 1 << 3, /* the daemon knows FETCH_MANY */
+    BG_LOCAL_FEATURES = (1 << 4) - 1,
 };
 
 #define BG_MAX_FRAME ((size_t)256 << 20)

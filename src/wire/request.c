@@ -48,6 +48,9 @@ void bg_code_arguments(bg_codec codec, uint16_t type, bg_arguments *args)
     case BG_MESSAGE_FETCH:
         bg_code_fetch_request(codec, &args->fetch);
         break;
+    case BG_MESSAGE_FETCH_MANY:
+        bg_code_rest(codec, &args->fetches);
+        break;
     case BG_MESSAGE_READ:
         BG_CODE(codec, args->target);
         BG_CODE(codec, args->offset);

@@ -34,6 +34,7 @@ typedef enum bg_message {
     BG_MESSAGE_RING = 23,
     BG_MESSAGE_BEGIN_TRIALS = 24,
     BG_MESSAGE_MAP_MARKS = 25,
+    BG_MESSAGE_FETCH_MANY = 26,
     /* Notices, which get no reply. Their id is that of the request that they concern. */
     BG_MESSAGE_CANCEL = 32,
     BG_MESSAGE_CONFIRM = 33,
@@ -73,6 +74,7 @@ typedef struct bg_arguments {
     uint64_t version, offset, size;
     bg_time timeout;
     bool may_split, is_prefix, is_everywhere;
+    bg_bytes fetches; /* a run of bytes, each a bg_fetch_request */
     bg_bytes groups; /* a run of bg_shuffle_group */
     bg_bytes pieces; /* a run of bg_shuffle_piece */
 } bg_arguments;

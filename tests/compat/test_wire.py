@@ -4,7 +4,7 @@ import pytest
 import scenarios
 
 import barge
-from support.service import numbered, take_all
+from support.service import number_of, numbered, take_all
 
 PAIRINGS = [
     pytest.param(client, first, second, id=f"{client} client, {first} to {second}")
@@ -71,3 +71,12 @@ def test_a_durable_table_that_a_released_client_took_stays_taken(old, daemons):
     daemon.kill()
     daemon.start()
     assert take_all(daemon.connect(), "t") == [1]
+
+
+@pytest.mark.parametrize(("first", "second"), [("old", "new"), ("new", "old")])
+def test_get_many_asks_a_released_daemon_one_by_one(daemons, first, second):
+    a, b = daemons(first, second)
+    for n in range(3):
+        b.connect().send(numbered(n), f"t{n}").wait()
+    tables = a.connect().get_many([{"name": f"t{n}", "source": b.name} for n in range(3)])
+    assert [number_of(table) for table in tables] == [0, 1, 2]

@@ -168,6 +168,15 @@ static void add_fetch(bg_writer *seed, bg_fetch_mode mode, barge_selection selec
     add_request(seed, BG_MESSAGE_FETCH, 7, (bg_arguments){.fetch = fetch});
 }
 
+static void add_fetch_many(bg_writer *seed)
+{
+    BG_SCOPED(bg_writer_free) bg_writer fetch = {0}, fetches = {0};
+    bg_put_fetch_request(&fetch, &(bg_fetch_request){.name = "t"});
+    for (int i = 0; i < 2; i++)
+        bg_put_bytes(&fetches, bg_written(&fetch));
+    add_request(seed, BG_MESSAGE_FETCH_MANY, 40, (bg_arguments){.fetches = bg_written(&fetches)});
+}
+
 static void add_host_sends(bg_writer *seed)
 {
     static _Alignas(BG_ALIGNMENT) uint8_t values[ROWS * sizeof(int64_t)], body[sizeof values];
@@ -220,6 +229,10 @@ void fuzz_make_seeds(void (*emit)(const void *, size_t))
 {
     start();
     bg_writer seed = {0};
+    add_host_sends(&seed);
+    add_fetch_many(&seed);
+    emit(seed.data, seed.size);
+    seed.size = 0;
     add_readout(&seed);
     emit(seed.data, seed.size);
     for (bg_fetch_mode mode = BG_FETCH_GET; mode <= BG_FETCH_ACK; mode++) {

@@ -92,6 +92,7 @@ static void put_stats(bg_writer *out, const bg_reports *reports)
     put_shuffles(out, reports->shuffler->node);
     bg_report_integer(out, "tables_sent_total", service->totals.tables_sent);
     bg_report_integer(out, "tables_received_total", service->totals.tables_received);
+    bg_report_integer(out, "peer_requests_total", service->totals.peer_requests);
     bg_report_integer(out, "tables_failed_total", service->totals.tables_failed);
     bg_report_integer(out, "tables_superseded_total", service->totals.tables_superseded);
     bg_report_integer(out, "tables_expired_total", service->names.num_expired);

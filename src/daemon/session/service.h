@@ -18,6 +18,7 @@ typedef enum bg_service_state {
 typedef struct bg_totals {
     uint64_t tables_sent, tables_received, tables_failed, bytes_sent, bytes_received;
     uint64_t tables_superseded;
+    uint64_t peer_requests; /* to get, list or drop */
 } bg_totals;
 
 /* The daemon owns it, and it outlives every part. */

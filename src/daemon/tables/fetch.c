@@ -280,6 +280,33 @@ barge_status bg_handle_fetch(bg_remote_gets *gets, bg_request *request, barge_er
     return BARGE_OK;
 }
 
+/* Returns false if it is malformed. */
+static bool start_one_of_many(bg_remote_gets *gets, bg_request *one, bg_bytes encoded)
+{
+    bg_reader in = bg_read(encoded);
+    one->args.fetch = bg_get_fetch_request(&in);
+    bool is_valid = !in.failed && one->args.fetch.mode == BG_FETCH_GET &&
+                    !bg_session_uses_id(one->from.session, one->from.id);
+    barge_error error;
+    if (is_valid && bg_handle_fetch(gets, one, &error) != BARGE_OK)
+        bg_refuse(one->from, &error);
+    free((void *)one->args.fetch.selection.columns);
+    return is_valid;
+}
+
+barge_status bg_handle_fetch_many(bg_remote_gets *gets, bg_request *request, barge_error *err)
+{
+    bg_request one = *request;
+    one.from.type = BG_MESSAGE_FETCH;
+    bool is_valid = true;
+    bg_remote_gets_gather(gets);
+    for (bg_reader in = bg_read(request->args.fetches); in.left && is_valid; one.from.id++)
+        is_valid = one.from.id - request->from.id < BARGE_MAX_WANTED &&
+                   start_one_of_many(gets, &one, bg_get_bytes(&in));
+    bg_remote_gets_send_gathered(gets);
+    return is_valid ? BARGE_OK : bg_fail_malformed(request, err);
+}
+
 static fetching *find_delivered(const bg_session *session, uint64_t id)
 {
     bg_op *op = bg_op_find(session, id, abandoned);

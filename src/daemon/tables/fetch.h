@@ -7,6 +7,8 @@
 #include "daemon/tables/remote_get.h"
 
 barge_status bg_handle_fetch(bg_remote_gets *gets, bg_request *request, barge_error *err);
+/* Each of them is answered as a fetch is, under the request's id and those that follow it. */
+barge_status bg_handle_fetch_many(bg_remote_gets *gets, bg_request *request, barge_error *err);
 barge_status bg_handle_confirm(bg_request *request);
 barge_status bg_handle_ack(bg_request *request, barge_error *err);
 

@@ -120,16 +120,12 @@ static void serve(bg_remote_answers *answers, remote_answer *answer,
     }
 }
 
-static void deliver_question(void *owner, bg_offer *offer, bg_stored_table *table)
+/* Returns false if the label is malformed. */
+static bool start_answer(bg_remote_answers *answers, const bg_offer *offer, bg_bytes label)
 {
-    (void)table;
-    bg_remote_answers *answers = owner;
-    bg_reader in = bg_read(offer->header.label);
+    bg_reader in = bg_read(label);
     bg_remote_get_label asked = bg_get_remote_get_label(&in);
-    if (in.failed || !answers->service->net) {
-        bg_offer_refuse(offer, &(barge_error){.status = BARGE_INVALID_INPUT,
-                                              .message = "the pull cannot be served"});
-    } else {
+    if (!in.failed) {
         remote_answer *answer = BG_NEW(remote_answer);
         *answer = (remote_answer){.service = answers->service,
                                   .peer = bg_duplicate_text(offer->peer),
@@ -140,9 +136,31 @@ static void deliver_question(void *owner, bg_offer *offer, bg_stored_table *tabl
                                   .found.id = asked.id,
                                   .sequence = bg_remote_get_sequence(asked.id)};
         serve(answers, answer, &asked);
-        bg_offer_finish(offer, 0);
     }
     free((void *)asked.request.selection.columns);
+    return !in.failed;
+}
+
+static bool start_answers(bg_remote_answers *answers, const bg_offer *offer)
+{
+    if (offer->header.kind == BG_TRANSFER_GET)
+        return start_answer(answers, offer, offer->header.label);
+    for (bg_reader in = bg_read(offer->header.label); in.left;)
+        if (!start_answer(answers, offer, bg_get_bytes(&in)))
+            return false;
+    return true;
+}
+
+static void deliver_question(void *owner, bg_offer *offer, bg_stored_table *table)
+{
+    (void)table;
+    bg_remote_answers *answers = owner;
+    answers->service->totals.peer_requests++;
+    if (answers->service->net && start_answers(answers, offer))
+        bg_offer_finish(offer, 0);
+    else
+        bg_offer_refuse(offer, &(barge_error){.status = BARGE_INVALID_INPUT,
+                                              .message = "the pull cannot be served"});
 }
 
 const bg_offer_handler bg_get_handler = {.deliver = deliver_question};

@@ -1,7 +1,18 @@
 #include "daemon/tables/remote_get.h"
 
+#include "base/checked.h"
 #include "base/details.h"
 #include "daemon/tables/table_transfer.h"
+
+/* One transfer that asks for several gets. It lasts until that has ended. */
+typedef struct joint_question {
+    bg_link link; /* while it is being gathered */
+    bg_list members;
+    bg_table_transfer sent;
+    bg_own_sequence sequence;
+    bg_writer label;
+    char peer[];
+} joint_question;
 
 struct bg_remote_get {
     bg_remote_gets *gets;
@@ -15,6 +26,8 @@ struct bg_remote_get {
     bg_table_transfer sent;
     bg_own_sequence sequence;
     bg_writer label;
+    joint_question *joint; /* or the one that asks in its place */
+    bg_link joint_link;
     char peer[];
 };
 
@@ -32,6 +45,9 @@ void bg_remote_get_cancel(bg_remote_get *get)
     bg_question_close(&get->gets->questions, &get->question);
     if (get->is_sending)
         bg_transfer_cancel(&get->sent.transfer);
+    bg_list_remove(&get->joint_link);
+    if (get->joint && !get->joint->members.count)
+        bg_transfer_cancel(&get->joint->sent.transfer);
     free_if_over(get);
 }
 
@@ -67,17 +83,82 @@ static void question_sent(bg_transfer *transfer, const bg_outcome *outcome)
         fail(get, &error);
 }
 
+static void joint_question_sent(bg_transfer *transfer, const bg_outcome *outcome)
+{
+    joint_question *joint = BG_CONTAINER(transfer, joint_question, sent.transfer);
+    BG_LIST_EACH (get, &joint->members, bg_remote_get, joint_link) {
+        barge_error error = outcome->error;
+        bg_list_remove(&get->joint_link);
+        get->joint = NULL;
+        /* A peer that has restarted, or is too old for joint questions, is asked one by one. */
+        if (error.status == BARGE_DATA_LOST || error.status == BARGE_UNSUPPORTED)
+            bg_question_ask(&get->gets->questions, &get->question, get->peer, bg_now());
+        else if (error.status != BARGE_OK)
+            fail(get, &error);
+    }
+    bg_table_transfer_release(&joint->sent);
+    bg_writer_free(&joint->label);
+    free(joint);
+}
+
+static joint_question *joint_question_for(bg_remote_gets *gets, const char *peer)
+{
+    BG_LIST_EACH (joint, &gets->gathered, joint_question, link)
+        if (strcmp(joint->peer, peer) == 0)
+            return joint;
+    size_t peer_size = strlen(peer) + 1;
+    joint_question *made = bg_alloc(1, sizeof *made + peer_size);
+    memcpy(made->peer, peer, peer_size);
+    made->sequence = bg_remote_get_sequence(bg_questions_new_id(&gets->questions));
+    bg_list_append(&gets->gathered, &made->link);
+    return made;
+}
+
+static void join(bg_remote_get *get)
+{
+    get->joint = joint_question_for(get->gets, get->peer);
+    bg_list_append(&get->joint->members, &get->joint_link);
+    bg_put_bytes(&get->joint->label, bg_written(&get->label));
+}
+
+void bg_remote_gets_gather(bg_remote_gets *gets)
+{
+    gets->is_gathering = true;
+}
+
+void bg_remote_gets_send_gathered(bg_remote_gets *gets)
+{
+    gets->is_gathering = false;
+    BG_LIST_EACH (joint, &gets->gathered, joint_question, link) {
+        bg_list_remove(&joint->link);
+        bg_time deadline = 0;
+        BG_LIST_EACH (get, &joint->members, bg_remote_get, joint_link)
+            deadline = bg_max(deadline, get->question.deadline);
+        joint->sent.transfer = (bg_transfer){.peer = joint->peer,
+                                             .header = {.kind = BG_TRANSFER_GET_MANY,
+                                                        .sequence = BG_KEY(joint->sequence),
+                                                        .label = bg_written(&joint->label)},
+                                             .deadline = bg_last_moment(deadline),
+                                             .done = joint_question_sent};
+        bg_table_transfer_send(gets->service->net, &joint->sent, NULL);
+    }
+}
+
 static void send_question(bg_questions *all, bg_question *question, bg_time timeout)
 {
     bg_remote_get *get = BG_CONTAINER(question, bg_remote_get, question);
     /* A transfer that is under way reaches the peer's new life, or ends and is then repeated. */
-    if (get->is_sending)
+    if (get->is_sending || get->joint)
         return;
     bg_remote_get_label label = get->asked;
     label.id = question->id;
     label.request.timeout = timeout;
     get->label.size = 0;
     bg_put_remote_get_label(&get->label, &label);
+    if (get->gets->is_gathering) {
+        join(get);
+        return;
+    }
     get->sequence = bg_remote_get_sequence(question->id);
     get->is_sending = true;
     get->sent = (bg_table_transfer){

@@ -10,6 +10,8 @@
 typedef struct bg_remote_gets {
     bg_service *service;
     bg_questions questions;
+    bool is_gathering;
+    bg_list gathered; /* a joint question for each peer */
 } bg_remote_gets;
 
 typedef struct bg_remote_get bg_remote_get;
@@ -33,6 +35,11 @@ void bg_remote_gets_start(bg_remote_gets *gets, bg_service *service);
 bg_remote_get *bg_remote_get_start(bg_remote_gets *gets, const bg_remote_get_label *asked,
                                    bg_device *device, bg_remote_get_done *done, void *owner);
 void bg_remote_get_cancel(bg_remote_get *get);
+
+/* The gets that start between these two calls are asked in one transfer for each peer. None may be
+ * cancelled in between. */
+void bg_remote_gets_gather(bg_remote_gets *gets);
+void bg_remote_gets_send_gathered(bg_remote_gets *gets);
 
 /* For the answers. Its owner is the bg_remote_gets. */
 extern const bg_offer_handler bg_get_answer_handler;

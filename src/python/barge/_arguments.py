@@ -1,8 +1,8 @@
 """Arguments that several calls share, in the forms that the extension takes."""
 
 import os
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
 
 from barge.errors import InvalidInput, WrongType
 
@@ -44,3 +44,32 @@ def path(given: Path) -> bytes:
         return os.fsencode(given)
     except TypeError:
         raise WrongType(f"expected a path, not {type(given).__name__}") from None
+
+
+class _Recorded(BaseException):
+    """Its `args` are a method of the extension and that one's arguments."""
+
+
+class _Recorder:
+    def __init__(self, handle: object) -> None:
+        self._handle = handle
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._handle, name)
+
+        def stop(*arguments: object) -> None:
+            raise _Recorded(found, arguments)
+
+        return stop if callable(found) else found
+
+
+def record(handle: object, use: Callable[[Any], object]) -> tuple[Any, tuple[Any, ...]]:
+    """The first method of `handle` that `use` would call, with its arguments. It is not called.
+
+    So the names, defaults and checks of a call's arguments are written once, for all of its forms.
+    """
+    try:
+        use(_Recorder(handle))
+    except _Recorded as recorded:
+        return recorded.args[0], recorded.args[1]
+    raise AssertionError("no method of the handle was called")

@@ -1,7 +1,8 @@
 """The connection to this node's daemon."""
 
 import builtins
-from typing import Any, Literal, Self
+from collections.abc import Generator, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from barge import _arguments, _barge
 from barge._arguments import DEFAULT_TIMEOUT, Hash, Names, Path, Rows, Validation
@@ -10,7 +11,12 @@ from barge.errors import InvalidInput, WrongType
 from barge.shuffling import DEFAULT_TTL, Shuffle, as_schema
 from barge.table import Table
 
+if TYPE_CHECKING:
+    from barge.aio import AsyncClient, AsyncTicket
+
 Row = dict[str, Any]
+
+_WANTED = ("name", "version", "after", "columns", "rows", "source", "device", "copy", "validate")
 
 
 class Ticket:
@@ -37,6 +43,16 @@ class Ticket:
     def cancel(self) -> None:
         """Stops the delivery. `wait` then raises `Interrupted`, unless it was too late."""
         self._handle.cancel()
+
+    @property
+    def aio(self) -> "AsyncTicket":
+        """`wait`, `retry` and `cancel` as coroutines."""
+        from barge.aio import AsyncTicket
+
+        return AsyncTicket(self)
+
+    def __await__(self) -> Generator[Any, None, "Ticket"]:
+        return self.aio.wait().__await__()
 
     @property
     def done(self) -> bool:
@@ -106,6 +122,13 @@ class Client:
         """The daemon's name, by which its peers know it."""
         return self._handle.daemon_name
 
+    @property
+    def aio(self) -> "AsyncClient":
+        """Each call that waits, as a coroutine. A cancelled `recv` takes no table."""
+        from barge.aio import AsyncClient
+
+        return AsyncClient(self)
+
     def send(
         self,
         data: Any,
@@ -174,6 +197,28 @@ class Client:
         how = _version(version), source, copy, False, after or 0
         return Table(self._handle.get(name, timeout, device, validate, *part, *how))
 
+    def get_many(
+        self, items: Iterable[str | Mapping[str, Any]], timeout: float | None = DEFAULT_TIMEOUT
+    ) -> builtins.list[Table]:
+        """Gets several tables at once, with one request to each peer. It gives all or none.
+
+        Each item is a name, or a dict of the arguments of `get` without `timeout`.
+        """
+        if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
+            raise WrongType(f"expected a list of names or dicts, not {type(items).__name__}")
+        wanted = tuple(self._wanted(index, item) for index, item in enumerate(items))
+        return [Table(handle) for handle in self._handle.get_many(wanted, timeout)]
+
+    def _wanted(self, index: int, item: str | Mapping[str, Any]) -> tuple[Any, ...]:
+        given: Mapping[str, Any] = {"name": item} if isinstance(item, str) else item
+        if not isinstance(given, Mapping):
+            raise WrongType(f"item {index} must be a name or a dict, not {type(item).__name__}")
+        if unknown := [key for key in given if key not in _WANTED]:
+            raise InvalidInput(f"item {index} has {unknown[0]!r}; it may have {', '.join(_WANTED)}")
+        if "name" not in given:
+            raise InvalidInput(f"item {index} has no name")
+        return _arguments.record(self._handle, lambda handle: Client(handle).get(**given))[1]
+
     def recv(
         self,
         name: str,
@@ -217,7 +262,7 @@ class Client:
         if nodes == ():
             raise InvalidInput("`owners` names no node; None spreads the partitions over all")
         shape = _arguments.names(keys), partitions, maps, hash, nodes
-        handle = _barge.open_shuffle(self._handle, name, as_schema(schema), *shape, ttl, timeout)
+        handle = self._handle.shuffle(name, as_schema(schema), *shape, ttl, timeout)
         return Shuffle(handle, name, partitions, maps)
 
     def drop(

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from barge import _barge
 from barge._arguments import DEFAULT_TIMEOUT
@@ -11,6 +11,9 @@ from barge._data import as_data
 from barge.errors import InvalidInput
 from barge.partitioning import as_ids
 from barge.table import Table
+
+if TYPE_CHECKING:
+    from barge.aio import AsyncShuffle
 
 DEFAULT_TTL = 86400.0
 
@@ -28,11 +31,19 @@ def as_schema(schema: Any) -> object:
     return as_data(schema)
 
 
-def _in_range(kind: str, number: int, count: int) -> int:
+def in_range(kind: str, number: int, count: int) -> int:
     """The extension's own error for a negative number would not say which argument it is."""
     if isinstance(number, Integral) and not 0 <= number < count:
         raise InvalidInput(f"{kind} {number} is out of range: the shuffle has {count} {kind}s")
     return number
+
+
+def put_arguments(
+    data: Any, partition_ids: Any, splits: Iterable[int] | None, stream: int | None
+) -> tuple[_barge.Data, _barge.Data | None, tuple[int, ...] | None]:
+    described = as_data(data, None, stream)
+    ids = None if partition_ids is None else as_ids(partition_ids)
+    return described, ids, None if splits is None else tuple(splits)
 
 
 class Writer:
@@ -67,11 +78,9 @@ class Writer:
         `splits` (the rows at which each partition but the first starts). A table that is refused
         leaves the attempt usable.
         """
-        described = as_data(data, None, stream)
-        ids = None if partition_ids is None else as_ids(partition_ids)
-        positions = None if splits is None else tuple(splits)
+        rows = put_arguments(data, partition_ids, splits, stream)
         with self._lock:
-            self._handle.put(described, ids, positions, self._timeout, device)
+            self._handle.put(*rows, self._timeout, device)
 
     def commit(self) -> bool:
         """Returns once every owner holds the pieces: True, unless another attempt came first."""
@@ -108,9 +117,16 @@ class Shuffle:
         self.partitions = partitions
         self.maps = maps
 
+    @property
+    def aio(self) -> "AsyncShuffle":
+        """Each call that waits, as a coroutine."""
+        from barge.aio import AsyncShuffle
+
+        return AsyncShuffle(self)
+
     def owner(self, partition: int) -> str:
         """The node that holds a partition. Reading it there takes no transfer."""
-        return self._handle.owner(_in_range("partition", partition, self.partitions))
+        return self._handle.owner(in_range("partition", partition, self.partitions))
 
     @property
     def decider(self) -> str:
@@ -122,13 +138,13 @@ class Shuffle:
 
         `attempt` names it in messages: two writers never share rows, even if it is the same.
         """
-        return Writer(self._handle.writer(_in_range("map", map, self.maps), attempt), timeout)
+        return Writer(self._handle.writer(in_range("map", map, self.maps), attempt), timeout)
 
     def read(
         self, partition: int, timeout: float | None = DEFAULT_TIMEOUT, *, device: object = None
     ) -> Table:
         """Waits until every map has committed, and joins the partition's pieces in map order."""
-        _in_range("partition", partition, self.partitions)
+        in_range("partition", partition, self.partitions)
         return Table(self._handle.read(partition, timeout, device))
 
     def read_batches(
@@ -144,7 +160,7 @@ class Shuffle:
         Batches are smaller where a daemon has little memory, and larger only if one row or the
         dictionaries need it. An empty partition gives one empty table. `timeout` is for each.
         """
-        _in_range("partition", partition, self.partitions)
+        in_range("partition", partition, self.partitions)
         row, is_at_end = 0, False
         while not is_at_end:
             handle, is_at_end = self._handle.read_batch(partition, max_bytes, row, timeout, device)

@@ -1,7 +1,7 @@
 """A packed table."""
 
 import pickle
-from typing import Any, Literal, Self, SupportsIndex
+from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex
 
 from barge import _arguments, _barge
 from barge._arguments import Names, Rows
@@ -10,6 +10,9 @@ from barge._interop.arrow import ArrowExport
 from barge.column import ROOT, WHOLE_BUFFER, Buffer, Column, Tensor, children_of, column_at
 from barge.errors import InvalidInput
 from barge.sparse import Sparse
+
+if TYPE_CHECKING:
+    from barge.aio import AsyncTable
 
 Kind = Literal["table", "tensor_set", "sparse"]
 _KINDS: tuple[Kind, ...] = ("table", "tensor_set", "sparse")
@@ -121,6 +124,13 @@ class Table(ArrowExport):
     def ack(self) -> None:
         """Removes from its name a table that was received with `ack=True`."""
         self._handle.ack()
+
+    @property
+    def aio(self) -> "AsyncTable":
+        """`ack` as a coroutine."""
+        from barge.aio import AsyncTable
+
+        return AsyncTable(self)
 
     def release(self) -> None:
         """Lets go of the buffer now. Columns, tensors and arrays that came out stay valid."""

@@ -146,7 +146,7 @@ int py_to_names(PyObject *tuple, void *result)
 
 void py_names_free(py_names *names)
 {
-    free((void *)names->items);
+    py_free_after_call((void *)&names->items);
 }
 
 int py_to_rows(PyObject *pair, void *result)

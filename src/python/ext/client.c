@@ -2,13 +2,14 @@
  * connection never closes under a thread that is using it. */
 #include "python/ext/ext.h"
 
-static PyObject *connect_client(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *connect_client(PyObject *self, PyObject *args)
 {
     const char *socket;
     barge_connect_options options = BARGE_CONNECT_OPTIONS;
     options.interrupted = py_interrupted;
     if (!PyArg_ParseTuple(args, "O&O&", py_to_path, &socket, py_to_timeout, &options.timeout))
         return NULL;
+    PY_START_IF_ASKED(PY_AS_HANDLE(py_client_class), barge_start_connect, socket, &options);
     return py_wrap(&py_client_class, PY_MAKE(barge_client, barge_connect, socket, &options));
 }
 
@@ -38,41 +39,104 @@ static PyObject *send_table(PyObject *self, PyObject *args)
         return NULL;
     options.to_many = peers.items;
     options.num_to_many = peers.count;
+    PY_START_IF_ASKED(PY_AS_HANDLE(py_ticket_class), barge_start_send, py_owned(self), data, name,
+                      &options);
     return py_wrap(&py_ticket_class,
                    PY_MAKE(barge_ticket, barge_send, py_owned(self), data, name, &options));
 }
 
-typedef barge_status fetch_call(barge_client *client, const char *name,
-                                const barge_fetch_options *options, barge_table **table,
-                                barge_error *err);
-
-static PyObject *fetch(fetch_call *call, PyObject *self, PyObject *args)
-{
+/* The arguments of a get or a recv. */
+typedef struct fetching {
     const char *name;
-    PY_NAMES(columns);
+    py_names columns;
+    barge_fetch_options options;
+} fetching;
+
+static void free_fetching(fetching *fetch)
+{
+    py_names_free(&fetch->columns);
+}
+
+static bool parse_fetch(PyObject *args, fetching *fetch)
+{
     int copy, ack;
     barge_fetch_options options = BARGE_FETCH_OPTIONS;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&O&O&O&ppO&", py_to_text, &name, py_to_timeout,
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&O&O&O&ppO&", py_to_text, &fetch->name, py_to_timeout,
                           &options.timeout, py_to_device, &options.device, py_to_validation,
-                          &options.validate, py_to_names, &columns, py_to_rows, &options.selection,
-                          py_to_u64, &options.version, py_to_optional_text, &options.source, &copy,
-                          &ack, py_to_u64, &options.after))
-        return NULL;
+                          &options.validate, py_to_names, &fetch->columns, py_to_rows,
+                          &options.selection, py_to_u64, &options.version, py_to_optional_text,
+                          &options.source, &copy, &ack, py_to_u64, &options.after))
+        return false;
     options.copy = copy;
     options.ack = ack;
-    options.selection.columns = columns.items;
-    options.selection.num_columns = columns.count;
-    return py_wrap(&py_table_class, PY_MAKE(barge_table, call, py_owned(self), name, &options));
+    options.selection.columns = fetch->columns.items;
+    options.selection.num_columns = fetch->columns.count;
+    fetch->options = options;
+    return true;
+}
+
+static PyObject *fetch(bool is_get, PyObject *self, PyObject *args)
+{
+    BG_SCOPED(free_fetching) fetching one = {0};
+    if (!parse_fetch(args, &one))
+        return NULL;
+    PY_START_IF_ASKED(PY_AS_HANDLE(py_table_class), (is_get ? barge_start_get : barge_start_recv),
+                      py_owned(self), one.name, &one.options);
+    return py_wrap(&py_table_class, PY_MAKE(barge_table, (is_get ? barge_get : barge_recv),
+                                            py_owned(self), one.name, &one.options));
 }
 
 static PyObject *get_table(PyObject *self, PyObject *args)
 {
-    return fetch(barge_get, self, args);
+    return fetch(true, self, args);
 }
 
 static PyObject *recv_table(PyObject *self, PyObject *args)
 {
-    return fetch(barge_recv, self, args);
+    return fetch(false, self, args);
+}
+
+static PyObject *as_tables(barge_result Py_UNUSED(result), const py_outcome *outcome)
+{
+    barge_table **tables = outcome->place;
+    PyObject *list = PyList_New((Py_ssize_t)outcome->count);
+    for (size_t i = 0; i < outcome->count; i++)
+        if (list)
+            py_list_set(&list, i, py_wrap(&py_table_class, tables[i]));
+        else
+            barge_table_release(tables[i]);
+    return list;
+}
+
+static PyObject *get_parsed(PyObject *self, const fetching *all, size_t count, double timeout)
+{
+    BG_SCOPED(bg_free_at) barge_wanted *wanted = bg_alloc(count, sizeof *wanted);
+    BG_SCOPED(py_free_after_call) barge_table **tables = bg_alloc(count, sizeof(barge_table *));
+    for (size_t i = 0; i < count; i++)
+        wanted[i] = (barge_wanted){.name = all[i].name, .options = &all[i].options};
+    py_outcome outcome = {.convert = as_tables, .place = (void *)tables, .count = count};
+    PY_START_IF_ASKED(outcome, barge_start_get_many, py_owned(self), wanted, count, timeout,
+                      tables);
+    return PY_WAIT(barge_get_many, py_owned(self), wanted, count, timeout, tables)
+               ? as_tables((barge_result){0}, &outcome)
+               : NULL;
+}
+
+/* Takes a tuple with the arguments of a get for each table. */
+static PyObject *get_many(PyObject *self, PyObject *args)
+{
+    PyObject *items;
+    double timeout;
+    if (!PyArg_ParseTuple(args, "O!O&", &PyTuple_Type, &items, py_to_timeout, &timeout))
+        return NULL;
+    size_t count = (size_t)PyTuple_Size(items), parsed = 0;
+    BG_SCOPED(bg_free_at) fetching *all = bg_alloc(count, sizeof *all);
+    while (parsed < count && parse_fetch(PyTuple_GetItem(items, (Py_ssize_t)parsed), &all[parsed]))
+        parsed++;
+    PyObject *tables = parsed == count ? get_parsed(self, all, count, timeout) : NULL;
+    BG_EACH (one, all, count)
+        free_fetching(one);
+    return tables;
 }
 
 static bool parse_match(PyObject *args, barge_match *match)
@@ -85,12 +149,19 @@ static bool parse_match(PyObject *args, barge_match *match)
     return true;
 }
 
+static PyObject *as_dropped(barge_result result, const py_outcome *Py_UNUSED(outcome))
+{
+    return PyLong_FromUnsignedLongLong(result.dropped);
+}
+
 static PyObject *drop(PyObject *self, PyObject *args)
 {
     barge_match match = BARGE_MATCH;
     uint64_t dropped = 0;
-    return parse_match(args, &match) &&
-                   PY_WAIT(barge_drop_matching, py_owned(self), &match, &dropped)
+    if (!parse_match(args, &match))
+        return NULL;
+    PY_START_IF_ASKED(PY_AS(as_dropped), barge_start_drop_matching, py_owned(self), &match);
+    return PY_WAIT(barge_drop_matching, py_owned(self), &match, &dropped)
                ? PyLong_FromUnsignedLongLong(dropped)
                : NULL;
 }
@@ -100,6 +171,7 @@ static PyObject *list(PyObject *self, PyObject *args)
     barge_match match = BARGE_MATCH;
     if (!parse_match(args, &match))
         return NULL;
+    PY_START_IF_ASKED(PY_AS(py_as_report), barge_start_list_matching, py_owned(self), &match);
     return py_from_report(PY_MAKE(barge_report, barge_list_matching, py_owned(self), &match));
 }
 
@@ -109,16 +181,19 @@ static PyObject *describe(PyObject *self, PyObject *args)
     uint64_t version;
     if (!PyArg_ParseTuple(args, "O&O&", py_to_text, &name, py_to_u64, &version))
         return NULL;
+    PY_START_IF_ASKED(PY_AS(py_as_report), barge_start_describe, py_owned(self), name, version);
     return py_from_report(PY_MAKE(barge_report, barge_describe, py_owned(self), name, version));
 }
 
 static PyObject *stats(PyObject *self, PyObject *Py_UNUSED(args))
 {
+    PY_START_IF_ASKED(PY_AS(py_as_report), barge_start_stats, py_owned(self));
     return py_from_report(PY_MAKE(barge_report, barge_stats, py_owned(self)));
 }
 
 static PyObject *peers(PyObject *self, PyObject *Py_UNUSED(args))
 {
+    PY_START_IF_ASKED(PY_AS(py_as_report), barge_start_peers, py_owned(self));
     return py_from_report(PY_MAKE(barge_report, barge_peers, py_owned(self)));
 }
 
@@ -127,6 +202,7 @@ static PyObject *add_peer(PyObject *self, PyObject *args)
     const char *name, *address;
     if (!PyArg_ParseTuple(args, "O&O&", py_to_text, &name, py_to_text, &address))
         return NULL;
+    PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_add_peer, py_owned(self), name, address);
     return py_none_if(PY_WAIT(barge_add_peer, py_owned(self), name, address));
 }
 
@@ -135,6 +211,7 @@ static PyObject *remove_peer(PyObject *self, PyObject *argument)
     const char *name;
     if (!py_to_text(argument, (void *)&name))
         return NULL;
+    PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_remove_peer, py_owned(self), name);
     return py_none_if(PY_WAIT(barge_remove_peer, py_owned(self), name));
 }
 
@@ -143,11 +220,13 @@ static PyObject *drain(PyObject *self, PyObject *argument)
     double timeout;
     if (!py_to_timeout(argument, &timeout))
         return NULL;
+    PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_drain, py_owned(self), timeout);
     return py_none_if(PY_WAIT(barge_drain, py_owned(self), timeout));
 }
 
 static PyObject *resume(PyObject *self, PyObject *Py_UNUSED(args))
 {
+    PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_resume, py_owned(self));
     return py_none_if(PY_WAIT(barge_resume, py_owned(self)));
 }
 
@@ -173,6 +252,8 @@ static PyGetSetDef properties[] = {
 static PyMethodDef methods[] = {
     {.ml_name = "send", .ml_meth = send_table, .ml_flags = METH_VARARGS},
     {.ml_name = "get", .ml_meth = get_table, .ml_flags = METH_VARARGS},
+    {.ml_name = "get_many", .ml_meth = get_many, .ml_flags = METH_VARARGS},
+    {.ml_name = "shuffle", .ml_meth = py_open_shuffle, .ml_flags = METH_VARARGS},
     {.ml_name = "recv", .ml_meth = recv_table, .ml_flags = METH_VARARGS},
     {.ml_name = "drop", .ml_meth = drop, .ml_flags = METH_VARARGS},
     {.ml_name = "list", .ml_meth = list, .ml_flags = METH_VARARGS},

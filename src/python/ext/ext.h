@@ -113,7 +113,7 @@ typedef struct py_handle_class {
 } py_handle_class;
 
 extern py_handle_class py_data_class, py_table_class, py_client_class, py_ticket_class,
-    py_shuffle_class, py_writer_class;
+    py_shuffle_class, py_writer_class, py_poller_class, py_call_class;
 
 /* Makes a handle that takes over `owned`, even on failure. Passes on NULL too. */
 PyObject *py_wrap(const py_handle_class *class, void *owned);
@@ -124,13 +124,47 @@ void *py_owned(PyObject *handle);
 int py_to_data(PyObject *object, void *data);
 int py_to_optional_data(PyObject *object, void *data); /* None is NULL */
 int py_to_table(PyObject *object, void *table);
-int py_to_client(PyObject *object, void *client);
 
 /* Adds a type to the module. The module is never unloaded, so the type lasts. */
 PyTypeObject *py_add_type(PyObject *module, const char *name, int size, unsigned flags,
                           PyType_Slot *slots);
 /* The last step of each type's deallocator. */
 void py_free_object(PyObject *self);
+
+/* Started calls (poller.c). */
+
+/* How the result of a started call becomes a Python object. */
+typedef struct py_outcome {
+    PyObject *(*convert)(barge_result result, const struct py_outcome *outcome);
+    const py_handle_class *class; /* for py_as_handle */
+    void *place; /* an output that the call was started with */
+    size_t count;
+} py_outcome;
+PyObject *py_as_none(barge_result result, const py_outcome *outcome);
+PyObject *py_as_handle(barge_result result, const py_outcome *outcome);
+PyObject *py_as_report(barge_result result, const py_outcome *outcome);
+#define PY_AS(function) ((py_outcome){.convert = (function)})
+#define PY_AS_HANDLE(handle_class) ((py_outcome){.convert = py_as_handle, .class = &(handle_class)})
+
+/* In a method of `self` that waits, just before it does. If Poller.start has called the method,
+ * this starts the call with `function`, and returns from the method. */
+#define PY_START_IF_ASKED(outcome, function, ...) \
+    do { \
+        void *user_; \
+        barge_poller *poller_ = py_asked_poller(self, &user_); \
+        if (poller_) { \
+            barge_call *call_; \
+            WITHOUT_GIL(call_ = function(poller_, user_, __VA_ARGS__)); \
+            return py_started(call_, outcome); \
+        } \
+    } while (0)
+barge_poller *py_asked_poller(PyObject *self, void **user);
+PyObject *py_started(barge_call *call, py_outcome outcome);
+/* As bg_free_at, but if this method has started a call, the memory lasts as long as that. */
+void py_free_after_call(void *pointer);
+
+/* Client.shuffle (shuffle.c). */
+PyObject *py_open_shuffle(PyObject *self, PyObject *args);
 
 /* Borrowing a Python object's bytes for as long as a table uses them (borrow.c). */
 
@@ -160,7 +194,7 @@ bool py_arrow_take_array(PyObject *schema_capsule, PyObject *array_capsule,
 
 /* The module's functions, by subject. */
 extern PyMethodDef py_arrow_functions[], py_client_functions[], py_command_functions[],
-    py_data_functions[], py_pack_functions[], py_partition_functions[], py_shuffle_functions[];
+    py_data_functions[], py_pack_functions[], py_partition_functions[], py_poller_functions[];
 
 /* Adds the types Tensor and Buffer to the module. */
 bool py_tensor_init(PyObject *module);

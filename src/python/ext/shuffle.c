@@ -15,24 +15,26 @@ static bool read_schema(PyObject *object, barge_shuffle_options *options)
     return options->schema != NULL;
 }
 
-static PyObject *open_shuffle(PyObject *Py_UNUSED(module), PyObject *args)
+PyObject *py_open_shuffle(PyObject *self, PyObject *args)
 {
-    barge_client *client;
+    barge_client *client = py_owned(self);
     const char *name;
     PyObject *schema;
     PY_NAMES(keys);
     PY_NAMES(owners);
     barge_shuffle_options options = BARGE_SHUFFLE_OPTIONS;
-    if (!PyArg_ParseTuple(args, "O&O&OO&O&O&O&O&O&O&", py_to_client, &client, py_to_text, &name,
-                          &schema, py_to_names, &keys, py_to_u32, &options.partitions, py_to_u32,
-                          &options.maps, py_to_hash, &options.hash, py_to_names, &owners,
-                          py_to_timeout, &options.ttl, py_to_timeout, &options.timeout) ||
+    if (!PyArg_ParseTuple(args, "O&OO&O&O&O&O&O&O&", py_to_text, &name, &schema, py_to_names, &keys,
+                          py_to_u32, &options.partitions, py_to_u32, &options.maps, py_to_hash,
+                          &options.hash, py_to_names, &owners, py_to_timeout, &options.ttl,
+                          py_to_timeout, &options.timeout) ||
         !read_schema(schema, &options))
         return NULL;
     options.keys = keys.items;
     options.num_keys = keys.count;
     options.owners = owners.items;
     options.num_owners = owners.count;
+    PY_START_IF_ASKED(PY_AS_HANDLE(py_shuffle_class), barge_start_shuffle_open, client, name,
+                      &options);
     return py_wrap(&py_shuffle_class,
                    PY_MAKE(barge_shuffle, barge_shuffle_open, client, name, &options));
 }
@@ -60,15 +62,25 @@ static PyObject *shuffle_decider(PyObject *self, PyObject *Py_UNUSED(args))
     return py_from_text(barge_shuffle_decider(py_owned(self)));
 }
 
+/* The count is of the shuffle's partitions. */
+static PyObject *as_writer(barge_result result, const py_outcome *outcome)
+{
+    map_writer made = {.writer = result.writer, .partitions = (uint32_t)outcome->count};
+    return py_wrap(&py_writer_class, bg_duplicate(&made, sizeof made));
+}
+
 static PyObject *shuffle_writer(PyObject *self, PyObject *args)
 {
     uint32_t map, attempt;
     if (!PyArg_ParseTuple(args, "O&O&", py_to_u32, &map, py_to_u32, &attempt))
         return NULL;
-    map_writer made = {.partitions = barge_shuffle_num_partitions(py_owned(self))};
-    if (!PY_WAIT(barge_shuffle_writer_open, py_owned(self), map, attempt, &made.writer))
-        return NULL;
-    return py_wrap(&py_writer_class, bg_duplicate(&made, sizeof made));
+    py_outcome outcome = {.convert = as_writer,
+                          .count = barge_shuffle_num_partitions(py_owned(self))};
+    PY_START_IF_ASKED(outcome, barge_start_shuffle_writer_open, py_owned(self), map, attempt);
+    barge_result result;
+    return PY_WAIT(barge_shuffle_writer_open, py_owned(self), map, attempt, &result.writer)
+               ? as_writer(result, &outcome)
+               : NULL;
 }
 
 static PyObject *shuffle_read(PyObject *self, PyObject *args)
@@ -78,25 +90,48 @@ static PyObject *shuffle_read(PyObject *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "O&O&O&", py_to_u32, &partition, py_to_timeout, &options.timeout,
                           py_to_device, &options.device))
         return NULL;
+    PY_START_IF_ASKED(PY_AS_HANDLE(py_table_class), barge_start_shuffle_read, py_owned(self),
+                      partition, &options);
     return py_wrap(&py_table_class,
                    PY_MAKE(barge_table, barge_shuffle_read, py_owned(self), partition, &options));
+}
+
+static PyObject *as_batch(barge_result result, const py_outcome *outcome)
+{
+    const barge_shuffle_cursor *cursor = outcome->place;
+    return Py_BuildValue("NN", py_wrap(&py_table_class, result.table),
+                         PyBool_FromLong(cursor->is_at_end));
 }
 
 static PyObject *shuffle_read_batch(PyObject *self, PyObject *args)
 {
     uint32_t partition;
     uint64_t max_bytes;
-    barge_shuffle_cursor cursor = {0};
+    BG_SCOPED(py_free_after_call) barge_shuffle_cursor *cursor = BG_NEW(barge_shuffle_cursor);
     barge_read_options options = BARGE_READ_OPTIONS;
     if (!PyArg_ParseTuple(args, "O&O&O&O&O&", py_to_u32, &partition, py_to_u64, &max_bytes,
-                          py_to_u64, &cursor.row, py_to_timeout, &options.timeout, py_to_device,
+                          py_to_u64, &cursor->row, py_to_timeout, &options.timeout, py_to_device,
                           &options.device))
         return NULL;
-    barge_table *table = PY_MAKE(barge_table, barge_shuffle_read_batch, py_owned(self), partition,
-                                 max_bytes, &cursor, &options);
-    if (!table)
-        return NULL;
-    return Py_BuildValue("NN", py_wrap(&py_table_class, table), PyBool_FromLong(cursor.is_at_end));
+    py_outcome outcome = {.convert = as_batch, .place = cursor};
+    PY_START_IF_ASKED(outcome, barge_start_shuffle_read_batch, py_owned(self), partition, max_bytes,
+                      cursor, &options);
+    barge_result result;
+    return PY_WAIT(barge_shuffle_read_batch, py_owned(self), partition, max_bytes, cursor, &options,
+                   &result.table)
+               ? as_batch(result, &outcome)
+               : NULL;
+}
+
+static PyObject *as_sizes(barge_result Py_UNUSED(result), const py_outcome *outcome)
+{
+    const barge_partition_size *sizes = outcome->place;
+    PyObject *list = PyList_New((Py_ssize_t)outcome->count);
+    for (size_t i = 0; list && i < outcome->count; i++)
+        py_list_set(&list, i,
+                    Py_BuildValue("KK", (unsigned long long)sizes[i].rows,
+                                  (unsigned long long)sizes[i].bytes));
+    return list;
 }
 
 static PyObject *shuffle_sizes(PyObject *self, PyObject *argument)
@@ -105,19 +140,17 @@ static PyObject *shuffle_sizes(PyObject *self, PyObject *argument)
     if (!py_to_timeout(argument, &timeout))
         return NULL;
     uint32_t count = barge_shuffle_num_partitions(py_owned(self));
-    BG_SCOPED(bg_free_at) barge_partition_size *sizes = bg_alloc(count, sizeof *sizes);
-    if (!PY_WAIT(barge_shuffle_sizes, py_owned(self), timeout, sizes))
-        return NULL;
-    PyObject *list = PyList_New(count);
-    for (uint32_t i = 0; list && i < count; i++)
-        py_list_set(&list, i,
-                    Py_BuildValue("KK", (unsigned long long)sizes[i].rows,
-                                  (unsigned long long)sizes[i].bytes));
-    return list;
+    BG_SCOPED(py_free_after_call) barge_partition_size *sizes = bg_alloc(count, sizeof *sizes);
+    py_outcome outcome = {.convert = as_sizes, .place = sizes, .count = count};
+    PY_START_IF_ASKED(outcome, barge_start_shuffle_sizes, py_owned(self), timeout, sizes);
+    return PY_WAIT(barge_shuffle_sizes, py_owned(self), timeout, sizes)
+               ? as_sizes((barge_result){0}, &outcome)
+               : NULL;
 }
 
 static PyObject *shuffle_drop(PyObject *self, PyObject *Py_UNUSED(args))
 {
+    PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_shuffle_drop, py_owned(self));
     return py_none_if(PY_WAIT(barge_shuffle_drop, py_owned(self)));
 }
 
@@ -137,11 +170,17 @@ static PyObject *writer_put(PyObject *self, PyObject *args)
                           &split_tuple, py_to_timeout, &options.timeout, py_to_device,
                           &options.device))
         return NULL;
-    BG_SCOPED(bg_free_at) uint64_t *splits = NULL;
+    BG_SCOPED(py_free_after_call) uint64_t *splits = NULL;
     if (!py_splits_read(split_tuple, owned->partitions, &splits))
         return NULL;
     options.splits = splits;
+    PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_shuffle_put, owned->writer, data, &options);
     return py_none_if(PY_WAIT(barge_shuffle_put, owned->writer, data, &options));
+}
+
+static PyObject *as_won(barge_result result, const py_outcome *Py_UNUSED(outcome))
+{
+    return PyBool_FromLong(result.won);
 }
 
 static PyObject *writer_commit(PyObject *self, PyObject *argument)
@@ -149,6 +188,8 @@ static PyObject *writer_commit(PyObject *self, PyObject *argument)
     double timeout;
     if (!py_to_timeout(argument, &timeout))
         return NULL;
+    PY_START_IF_ASKED(PY_AS(as_won), barge_start_shuffle_commit,
+                      ((map_writer *)py_owned(self))->writer, timeout);
     bool won = false;
     return PY_WAIT(barge_shuffle_commit, ((map_writer *)py_owned(self))->writer, timeout, &won)
                ? PyBool_FromLong(won)
@@ -176,11 +217,6 @@ static PyMethodDef writer_methods[] = {
     {.ml_name = "put", .ml_meth = writer_put, .ml_flags = METH_VARARGS},
     {.ml_name = "commit", .ml_meth = writer_commit, .ml_flags = METH_O},
     {.ml_name = "abort", .ml_meth = writer_abort, .ml_flags = METH_NOARGS},
-    {0},
-};
-
-PyMethodDef py_shuffle_functions[] = {
-    {.ml_name = "open_shuffle", .ml_meth = open_shuffle, .ml_flags = METH_VARARGS},
     {0},
 };
 

@@ -166,6 +166,7 @@ static PyObject *sparse(PyObject *self, PyObject *Py_UNUSED(args))
 
 static PyObject *ack(PyObject *self, PyObject *Py_UNUSED(args))
 {
+    PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_ack, py_owned(self));
     return py_none_if(PY_WAIT(barge_ack, py_owned(self)));
 }
 

@@ -9,19 +9,24 @@ static void release_ticket(void *ticket)
 static PyObject *ticket_wait(PyObject *self, PyObject *argument)
 {
     double timeout;
-    return py_none_if(py_to_timeout(argument, &timeout) &&
-                      PY_WAIT(barge_ticket_wait, py_owned(self), timeout));
+    if (!py_to_timeout(argument, &timeout))
+        return NULL;
+    PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_ticket_wait, py_owned(self), timeout);
+    return py_none_if(PY_WAIT(barge_ticket_wait, py_owned(self), timeout));
 }
 
 static PyObject *ticket_retry(PyObject *self, PyObject *argument)
 {
     double timeout;
-    return py_none_if(py_to_timeout(argument, &timeout) &&
-                      PY_WAIT(barge_ticket_retry, py_owned(self), timeout));
+    if (!py_to_timeout(argument, &timeout))
+        return NULL;
+    PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_ticket_retry, py_owned(self), timeout);
+    return py_none_if(PY_WAIT(barge_ticket_retry, py_owned(self), timeout));
 }
 
 static PyObject *ticket_cancel(PyObject *self, PyObject *Py_UNUSED(args))
 {
+    PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_ticket_cancel, py_owned(self));
     return py_none_if(PY_WAIT(barge_ticket_cancel, py_owned(self)));
 }
 

@@ -66,6 +66,17 @@ def test_c_examples(site, tmp_path):
     assert outputs == ["sent\n", "Rio\n", "3\n"]
 
 
+def test_the_example_on_libuv(site, tmp_path):
+    library = Path(os.environ["BUILD"], "lib")
+    flags = shlex.split(f"{os.environ['DEP_CFLAGS']} {os.environ['DEP_LDFLAGS']}")
+    flags += ["-std=c11", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include"]
+    flags += [f"-L{library}", f"-Wl,-rpath,{library}", "-lbarge", "-luv"]
+    node = site.one(**support.SETTINGS)
+    run(["cc", ROOT / "docs/examples/event_loop.c", *flags, "-o", "example"], node, tmp_path)
+    assert sorted(run(["./example"], node, tmp_path).splitlines()) == ["left: 42", "right: 42"]
+    assert node.connect().list() == []
+
+
 def test_the_c_reference_names_every_call():
     headers = "".join(path.read_text() for path in (ROOT / "include/barge").iterdir())
     calls = set(re.findall(r"^BARGE_API [^(]*?\bbarge_(\w+)\(", headers, re.MULTILINE))

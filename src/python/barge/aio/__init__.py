@@ -1,0 +1,197 @@
+"""Every call that waits, as a coroutine. The `aio` of a client, ticket, table or shuffle has them.
+
+They take the arguments of the blocking calls, run on asyncio's event loop, and use no thread.
+"""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from barge import _arguments, _barge
+from barge._arguments import DEFAULT_TIMEOUT, Path
+from barge.aio._poller import run
+from barge.client import Client, Ticket
+from barge.shuffling import PartitionSize, Shuffle, in_range, put_arguments
+from barge.table import Table
+
+__all__ = ["AsyncClient", "AsyncShuffle", "AsyncTable", "AsyncTicket", "AsyncWriter", "connect"]
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def _coroutine(
+    blocking: Callable[Concatenate[Client, _P], _R],
+    wrap: Callable[..., _R] = lambda result, *_: result,
+) -> Callable[Concatenate["AsyncClient", _P], Coroutine[Any, Any, _R]]:
+    """`wrap` does with the extension's result what `blocking` does. It gets the arguments too."""
+
+    async def awaited(self: "AsyncClient", /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        method, arguments = _arguments.record(
+            self._client._handle, lambda handle: blocking(Client(handle), *args, **kwargs)
+        )
+        return wrap(await run(method, *arguments), *arguments)
+
+    functools.update_wrapper(awaited, blocking)
+    return awaited
+
+
+def _shuffle(
+    handle: _barge.Shuffle, name: str, _: object, __: object, partitions: int, maps: int, *___: Any
+) -> Shuffle:
+    return Shuffle(handle, name, partitions, maps)
+
+
+class AsyncClient:
+    """`Client.aio`."""
+
+    __slots__ = ("_client",)
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    send = _coroutine(Client.send, lambda handle, *_: Ticket(handle))
+    get = _coroutine(Client.get, lambda handle, *_: Table(handle))
+    get_many = _coroutine(Client.get_many, lambda handles, *_: [*map(Table, handles)])
+    recv = _coroutine(Client.recv, lambda handle, *_: Table(handle))
+    shuffle = _coroutine(Client.shuffle, _shuffle)
+    drop = _coroutine(Client.drop)
+    list = _coroutine(Client.list)
+    describe = _coroutine(Client.describe)
+    stats = _coroutine(Client.stats, lambda rows: rows[0])
+    peers = _coroutine(Client.peers)
+    add_peer = _coroutine(Client.add_peer)
+    remove_peer = _coroutine(Client.remove_peer)
+    drain = _coroutine(Client.drain)
+    resume = _coroutine(Client.resume)
+
+
+class AsyncTicket:
+    """`Ticket.aio`. `await ticket` is `await ticket.aio.wait()`."""
+
+    __slots__ = ("_ticket",)
+
+    def __init__(self, ticket: Ticket) -> None:
+        self._ticket = ticket
+
+    async def wait(self, timeout: float | None = None) -> Ticket:
+        """If this wait is cancelled or times out, the delivery goes on."""
+        await run(self._ticket._handle.wait, timeout)
+        return self._ticket
+
+    async def retry(self, timeout: float | None = DEFAULT_TIMEOUT) -> Ticket:
+        await run(self._ticket._handle.retry, timeout)
+        return self._ticket
+
+    async def cancel(self) -> None:
+        await run(self._ticket._handle.cancel)
+
+
+class AsyncTable:
+    """`Table.aio`."""
+
+    __slots__ = ("_table",)
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    async def ack(self) -> None:
+        await run(self._table._handle.ack)
+
+
+class AsyncWriter:
+    """A `Writer` for `async with`. Its calls take turns, and a cancelled put aborts it."""
+
+    __slots__ = ("_handle", "_has_ended", "_lock", "_timeout", "won")
+
+    def __init__(self, handle: _barge.Writer, timeout: float | None) -> None:
+        self._handle = handle
+        self._timeout = timeout
+        self._lock = asyncio.Lock()
+        self._has_ended = False
+        self.won: bool | None = None
+
+    async def put(
+        self,
+        data: Any,
+        *,
+        partition_ids: Any = None,
+        splits: Iterable[int] | None = None,
+        device: object = None,
+        stream: int | None = None,
+    ) -> None:
+        rows = put_arguments(data, partition_ids, splits, stream)
+        async with self._lock:
+            await run(self._handle.put, *rows, self._timeout, device)
+
+    async def commit(self) -> bool:
+        async with self._lock:
+            self._has_ended = True
+            if self.won is None:
+                self.won = bool(await run(self._handle.commit, self._timeout))
+            return self.won
+
+    async def abort(self) -> None:
+        async with self._lock:
+            self._has_ended = True
+            self._handle.abort()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        if kind is not None:
+            await self.abort()
+        elif not self._has_ended:
+            await self.commit()
+
+
+class AsyncShuffle:
+    """`Shuffle.aio`."""
+
+    __slots__ = ("_shuffle",)
+
+    def __init__(self, shuffle: Shuffle) -> None:
+        self._shuffle = shuffle
+
+    async def writer(
+        self, map: int, attempt: int = 0, timeout: float | None = DEFAULT_TIMEOUT
+    ) -> AsyncWriter:
+        in_range("map", map, self._shuffle.maps)
+        return AsyncWriter(await run(self._shuffle._handle.writer, map, attempt), timeout)
+
+    async def read(
+        self, partition: int, timeout: float | None = DEFAULT_TIMEOUT, *, device: object = None
+    ) -> Table:
+        in_range("partition", partition, self._shuffle.partitions)
+        return Table(await run(self._shuffle._handle.read, partition, timeout, device))
+
+    async def read_batches(
+        self,
+        partition: int,
+        max_bytes: int = 1 << 28,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        *,
+        device: object = None,
+    ) -> AsyncIterator[Table]:
+        in_range("partition", partition, self._shuffle.partitions)
+        read, row, is_at_end = self._shuffle._handle.read_batch, 0, False
+        while not is_at_end:
+            handle, is_at_end = await run(read, partition, max_bytes, row, timeout, device)
+            batch = Table(handle)
+            row += batch.num_rows
+            yield batch
+            del handle, batch
+
+    async def sizes(self, timeout: float | None = DEFAULT_TIMEOUT) -> list[PartitionSize]:
+        return [PartitionSize(*size) for size in await run(self._shuffle._handle.sizes, timeout)]
+
+    async def drop(self) -> None:
+        await run(self._shuffle._handle.drop)
+
+
+async def connect(socket: Path | None = None, timeout: float | None = DEFAULT_TIMEOUT) -> Client:
+    """As `barge.connect`."""
+    path = None if socket is None else _arguments.path(socket)
+    return Client(await run(_barge.connect, path, timeout))
