@@ -67,8 +67,12 @@ barge_status bg_read_out(bg_caller *caller, uint64_t id, const bg_delivery *deli
 {
     table_reader reader = {.caller = caller, .id = id};
     BG_TRY(bg_device_find(delivery->grant.uuid, &reader.device, err));
-    if (!selection->has_rows)
+    if (!selection->has_rows && !selection->columns)
         return read_whole(reader, delivery, table, err);
+    /* The daemon has selected columns alone already, with a manifest that leaves the others out. */
+    static const barge_selection all;
+    if (!selection->has_rows)
+        selection = &all;
     barge_pack_options options = BARGE_PACK_OPTIONS;
     options.device = reader.device->id;
     reader.device = bg_host();

@@ -23,6 +23,12 @@ static void slab_retiring(void *owner, bg_slab *slab)
     bg_holders_retire(&daemon->sessions.holders, slab);
 }
 
+static bool unpin_slab(void *owner, bg_slab *slab, void (*done)(void *slab))
+{
+    bg_net *net = ((bg_daemon *)owner)->service.net;
+    return net && bg_net_unpin_slab(net, &slab->mapping, done, slab);
+}
+
 static void went_quiet(bg_service *service)
 {
     bg_drains_recheck(&BG_CONTAINER(service, bg_daemon, service)->drains);
@@ -40,7 +46,7 @@ static barge_status start_store(bg_daemon *daemon, barge_error *err)
                               .slabs = {.loop = daemon->service.loop,
                                         .idle_release = settings->idle_release,
                                         .owner = daemon,
-                                        .retiring = slab_retiring},
+                                        .retiring = slab_retiring, .unpin = unpin_slab},
                               .spill = bg_spill_start};
     /* Working memory lies outside the caps, so little of it may be kept idle. */
     barge_set_pool_limit(bg_min(settings->host_memory / 4, MOST_IDLE_POOL));

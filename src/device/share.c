@@ -6,6 +6,8 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -64,12 +66,41 @@ barge_status bg_slab_create(bg_device *device, uint64_t size, bg_sharing sharing
     return BARGE_OK;
 }
 
+/* Empty if the kernel has no such setting. */
+static bg_short_text huge_page_setting(const char *name)
+{
+    bg_short_text line;
+    snprintf(line.text, sizeof line.text, "/sys/kernel/mm/transparent_hugepage/%s", name);
+    FILE *file = fopen(line.text, "re");
+    if (!file || !fgets(line.text, sizeof line.text, file))
+        line.text[0] = '\0';
+    if (file)
+        fclose(file);
+    return line;
+}
+
+uint64_t bg_slab_page_size(void)
+{
+    bg_short_text choice = huge_page_setting("shmem_enabled");
+    bool has_huge = *choice.text && !strstr(choice.text, "[never]") && !strstr(choice.text, "[deny]");
+    uint64_t huge = has_huge ? strtoull(huge_page_setting("hpage_pmd_size").text, NULL, 10) : 0;
+    return bg_max(huge, (uint64_t)sysconf(_SC_PAGESIZE));
+}
+
+barge_status bg_slab_punch(const bg_share *share, uint64_t offset, uint64_t size, barge_error *err)
+{
+    if (fallocate(share->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+                  (off_t)size) != 0)
+        return bg_fail_errno(err, "giving a slab's free pages back");
+    return BARGE_OK;
+}
+
 void bg_slab_destroy(bg_mapping *mapping, bg_share *share, bool discard)
 {
     if (!mapping->device)
         return;
     if (discard && bg_is_host(mapping->device))
-        fallocate(share->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, (off_t)mapping->size);
+        bg_slab_punch(share, 0, mapping->size, NULL);
     mapping->device->ops->unmap(mapping, true);
     if (share->fd >= 0)
         close(share->fd);

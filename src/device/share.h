@@ -15,6 +15,12 @@ barge_status bg_slab_create(bg_device *device, uint64_t size, bg_sharing sharing
  * Without it, what they have mapped stays readable. */
 void bg_slab_destroy(bg_mapping *mapping, bg_share *share, bool discard);
 
+/* The unit in which the system gives a host slab its memory: a page, or a huge page where shared
+ * memory may get those. It is a power of two. It blocks. */
+uint64_t bg_slab_page_size(void);
+/* Gives such pages of a host slab back to the system, in every process that has it mapped. */
+barge_status bg_slab_punch(const bg_share *share, uint64_t offset, uint64_t size, barge_error *err);
+
 /* Host memory of any size, which is sealed, for bg_share_open. The caller closes it. */
 barge_status bg_memfd_create(const char *name, uint64_t size, int *fd, barge_error *err);
 

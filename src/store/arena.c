@@ -7,15 +7,29 @@
 #define LARGEST_SHARED_SLAB (64 * BG_MIB)
 /* How many blocks of a class are tried before a larger class is preferred. */
 #define QUICK_LOOK 8
+/* Holes cost no memory, but their slabs take addresses and descriptors. Beyond so many times the
+ * cap, or so many slabs with holes, blocks go into the holes before anywhere else. */
+#define MOST_SPAN 4
+#define MOST_HOLED_SLABS 256
 
 uint64_t bg_arena_limit(const bg_arena *arena)
 {
     return arena->cap < BG_SLAB_STEP ? arena->cap : arena->cap / BG_SLAB_STEP * BG_SLAB_STEP;
 }
 
-static bg_heap *heap_for(bg_arena *arena, bg_sharing sharing, bool is_large)
+uint64_t bg_arena_spare(const bg_arena *arena)
 {
-    return &arena->heaps[bg_is_host(arena->device) ? BG_SHARE_DESCRIPTOR : sharing][is_large];
+    return bg_max(bg_arena_limit(arena), BG_SLAB_STEP) - arena->reserved;
+}
+
+static bool is_large(uint64_t size)
+{
+    return size >= LARGE_BLOCK;
+}
+
+static bg_heap *heap_for(bg_arena *arena, bg_sharing sharing, bool for_large)
+{
+    return &arena->heaps[bg_is_host(arena->device) ? BG_SHARE_DESCRIPTOR : sharing][for_large];
 }
 
 static int class_of(uint64_t size)
@@ -23,43 +37,163 @@ static int class_of(uint64_t size)
     return 63 - __builtin_clzll(size);
 }
 
-/* The block that was freed last is taken first, since its pages are the warmest. */
-static void mark_vacant(bg_block *block)
+uint64_t bg_block_whole_pages(const bg_block *block)
 {
-    bg_list *sized = &block->slab->heap->classes[class_of(block->size)];
+    uint64_t page = block->slab->arena->page_size;
+    uint64_t start = (block->offset + page - 1) & -page;
+    uint64_t stop = (block->offset + block->size) & -page;
+    return stop - bg_min(start, stop);
+}
+
+/* The block that was freed last is taken first, since its pages are the warmest. */
+static void add_to_heap(bg_block *block)
+{
+    bg_slab *slab = block->slab;
+    bg_heap *heap = &slab->arena->holes;
+    if (block->state == BG_BLOCK_VACANT) {
+        heap = slab->has_holes ? &slab->arena->beside_holes : slab->heap;
+        slab->free_page_bytes += bg_block_whole_pages(block);
+        slab->arena->free_page_bytes += bg_block_whole_pages(block);
+    }
+    bg_list *sized = &heap->classes[class_of(block->size)];
     bg_list_insert(sized, &block->vacancy, sized->first);
 }
 
-static bg_block *first_fit(const bg_list *sized, uint64_t size, size_t tries)
+static void remove_from_heap(bg_block *block)
 {
-    for (bg_link *link = sized->first; link && tries; link = link->next, tries--)
-        if (BG_ITEM(link, bg_block, vacancy)->size >= size)
-            return BG_ITEM(link, bg_block, vacancy);
-    return NULL;
+    if (block->state == BG_BLOCK_VACANT) {
+        block->slab->free_page_bytes -= bg_block_whole_pages(block);
+        block->slab->arena->free_page_bytes -= bg_block_whole_pages(block);
+    }
+    bg_list_remove(&block->vacancy);
 }
 
-static bg_block *find_vacant(const bg_heap *heap, uint64_t size)
+static void add_block(bg_block shape, bg_link *next)
 {
-    const bg_list *own = &heap->classes[class_of(size)];
-    bg_block *block = first_fit(own, size, QUICK_LOOK);
-    for (const bg_list *sized = own + 1; !block && sized < heap->classes + BG_SIZE_CLASSES; sized++)
-        block = BG_ITEM(sized->first, bg_block, vacancy);
-    return block ? block : first_fit(own, size, SIZE_MAX);
-}
-
-static void add_vacant(bg_slab *slab, uint64_t offset, uint64_t size, bg_link *next)
-{
+    if (!shape.size)
+        return;
     bg_block *block = BG_NEW(bg_block);
-    *block = (bg_block){.slab = slab, .offset = offset, .size = size};
-    bg_list_insert(&slab->blocks, &block->neighbours, next);
-    mark_vacant(block);
+    *block = shape;
+    bg_list_insert(&block->slab->blocks, &block->neighbours, next);
+    add_to_heap(block);
 }
 
 static void remove_block(bg_block *block)
 {
-    bg_list_remove(&block->vacancy);
+    remove_from_heap(block);
     bg_list_remove(&block->neighbours);
     free(block);
+}
+
+void bg_block_cut(bg_block *block, uint64_t offset, uint64_t size)
+{
+    remove_from_heap(block);
+    bg_block before = {.slab = block->slab, .state = block->state}, after = before;
+    before.offset = block->offset;
+    before.size = offset - block->offset;
+    after.offset = offset + size;
+    after.size = block->size - before.size - size;
+    add_block(before, &block->neighbours);
+    add_block(after, block->neighbours.next);
+    block->offset = offset;
+    block->size = size;
+    block->state = BG_BLOCK_TAKEN;
+}
+
+static void absorb_if_alike(bg_block *block, bg_link *neighbour)
+{
+    bg_block *other = BG_ITEM(neighbour, bg_block, neighbours);
+    if (!other || other->state != block->state)
+        return;
+    block->offset = bg_min(block->offset, other->offset);
+    block->size += other->size;
+    remove_block(other);
+}
+
+void bg_block_vacate(bg_block *block, bg_block_state state)
+{
+    block->state = state;
+    absorb_if_alike(block, block->neighbours.previous);
+    absorb_if_alike(block, block->neighbours.next);
+    add_to_heap(block);
+}
+
+/* No part of a GPU's slab can be given back, so a large block may come to keep all of one. Each may
+ * keep an eighth more than its size, which covers the step, and all together a sixteenth of the cap
+ * beyond that. Large tables of half the cap thus keep at most five eighths of it. */
+static uint64_t excess_in(const bg_slab *slab, uint64_t size)
+{
+    if (!is_large(size) || bg_is_host(slab->arena->device))
+        return 0;
+    return slab->size - bg_min(slab->size, size + size / 8);
+}
+
+static bool fits(const bg_block *block, uint64_t size)
+{
+    const bg_arena *arena = block->slab->arena;
+    return block->size >= size && arena->excess + excess_in(block->slab, size) <= arena->cap / 16;
+}
+
+static bg_block *first_fit(const bg_heap *heap, uint64_t size, size_t tries_in_class)
+{
+    for (int power = class_of(size); power < BG_SIZE_CLASSES; power++) {
+        bg_link *link = heap->classes[power].first;
+        for (size_t tries = 0; link && tries < tries_in_class; link = link->next, tries++)
+            if (fits(BG_ITEM(link, bg_block, vacancy), size))
+                return BG_ITEM(link, bg_block, vacancy);
+    }
+    return NULL;
+}
+
+static bg_block *find_in(const bg_heap *heap, uint64_t size)
+{
+    bg_block *block = first_fit(heap, size, QUICK_LOOK);
+    return block ? block : first_fit(heap, size, SIZE_MAX);
+}
+
+/* Makes the start of a hole vacant. Its pages come back when they are written. */
+static bg_block *fill_hole(bg_arena *arena, uint64_t size)
+{
+    size = bg_aligned(size, arena->page_size);
+    bg_block *block = size <= bg_arena_spare(arena) ? find_in(&arena->holes, size) : NULL;
+    if (!block)
+        return NULL;
+    bg_block_cut(block, block->offset, size);
+    block->slab->hole_bytes -= size;
+    arena->reserved += size;
+    bg_block_vacate(block, BG_BLOCK_VACANT);
+    return block;
+}
+
+static bg_block *find_among_holes(bg_arena *arena, uint64_t size)
+{
+    if (!arena->num_holed)
+        return NULL;
+    bg_block *block = find_in(&arena->beside_holes, size);
+    return block ? block : fill_hole(arena, size);
+}
+
+static bool is_sprawling(const bg_arena *arena)
+{
+    return arena->span / MOST_SPAN > bg_max(arena->cap, BG_SLAB_STEP) ||
+           arena->num_holed > MOST_HOLED_SLABS;
+}
+
+static bg_block *find_vacant(bg_arena *arena, uint64_t size, bg_sharing sharing, bg_reach reach)
+{
+    bg_block *block = NULL;
+    if (is_sprawling(arena)) {
+        block = find_among_holes(arena, size);
+        /* A hole that only the cap keeps from being filled is worth retiring empty slabs for. */
+        if (block || (reach != BG_REACH_ANY && find_in(&arena->holes, size)))
+            return block;
+    }
+    block = find_in(heap_for(arena, sharing, is_large(size)), size);
+    if (!block && reach != BG_REACH_OWN)
+        block = find_among_holes(arena, size);
+    if (!block && reach == BG_REACH_ANY)
+        block = find_in(heap_for(arena, sharing, !is_large(size)), size);
+    return block;
 }
 
 static void move_slab(bg_slab *slab, bg_list *list)
@@ -68,26 +202,28 @@ static void move_slab(bg_slab *slab, bg_list *list)
     bg_list_append(list, &slab->link);
 }
 
-bg_block *bg_arena_take(bg_arena *arena, uint64_t size, bg_sharing sharing, bool anywhere)
+bg_block *bg_arena_take(bg_arena *arena, uint64_t size, bg_sharing sharing, bg_reach reach)
 {
     size = bg_aligned(size, BG_ALIGNMENT);
     if (!bg_within(arena->used, size, arena->cap))
         return NULL;
-    bg_block *block = find_vacant(heap_for(arena, sharing, size > LARGE_BLOCK), size);
-    if (!block && anywhere)
-        block = find_vacant(heap_for(arena, sharing, size <= LARGE_BLOCK), size);
+    bg_block *block = find_vacant(arena, size, sharing, reach);
     if (!block)
         return NULL;
     bg_slab *slab = block->slab;
-    bg_list_remove(&block->vacancy);
-    if (block->size > size)
-        add_vacant(slab, block->offset + size, block->size - size, block->neighbours.next);
-    block->size = size;
+    bg_block_cut(block, block->offset, size);
     if (!slab->used)
         move_slab(slab, &arena->slabs);
     slab->used += size;
     arena->used += size;
+    arena->excess += excess_in(slab, size);
     return block;
+}
+
+static void remove_blocks(bg_slab *slab)
+{
+    BG_LIST_EACH (block, &slab->blocks, bg_block, neighbours)
+        remove_block(block);
 }
 
 static void destroy_slab(bg_job *job)
@@ -100,7 +236,8 @@ static void slab_destroyed(bg_job *job)
 {
     bg_slab *slab = BG_CONTAINER(job, bg_slab, job);
     slab->arena->num_destroying--;
-    slab->arena->reserved -= slab->size;
+    slab->arena->span -= slab->size;
+    slab->arena->reserved -= slab->size - slab->hole_bytes;
     bg_arena_wake(slab->arena);
     free(slab);
 }
@@ -123,7 +260,8 @@ void bg_slab_release(bg_slab *slab)
 static void retire(bg_slab *slab)
 {
     bg_arena *arena = slab->arena;
-    remove_block(BG_ITEM(slab->blocks.first, bg_block, neighbours));
+    remove_blocks(slab);
+    arena->num_holed -= slab->has_holes;
     move_slab(slab, &arena->retired_slabs);
     bg_map_remove(&arena->all->by_id, BG_KEY(slab->id));
     slab->heap->reserved -= slab->size;
@@ -169,14 +307,10 @@ static void mark_empty(bg_slab *slab)
                        retire_idle_slabs);
 }
 
-static void absorb_if_vacant(bg_block *block, bg_link *neighbour)
+void bg_slab_settle(bg_slab *slab)
 {
-    bg_block *other = BG_ITEM(neighbour, bg_block, neighbours);
-    if (!other || !other->vacancy.list)
-        return;
-    block->offset = bg_min(block->offset, other->offset);
-    block->size += other->size;
-    remove_block(other);
+    if (!slab->used && !slab->is_punching)
+        mark_empty(slab);
 }
 
 void bg_block_put_back(bg_block *block)
@@ -184,11 +318,9 @@ void bg_block_put_back(bg_block *block)
     bg_slab *slab = block->slab;
     slab->used -= block->size;
     slab->arena->used -= block->size;
-    absorb_if_vacant(block, block->neighbours.previous);
-    absorb_if_vacant(block, block->neighbours.next);
-    mark_vacant(block);
-    if (!slab->used)
-        mark_empty(slab);
+    slab->arena->excess -= excess_in(slab, block->size);
+    bg_block_vacate(block, BG_BLOCK_VACANT);
+    bg_slab_settle(slab);
 }
 
 void bg_block_free(bg_block *block)
@@ -221,6 +353,7 @@ static void slab_created(bg_job *job)
             bg_log(BG_LOG_WARN, "slab_failed", "%s", slab->error.message);
         arena->growth_error = slab->error;
         arena->growth_failed_at = bg_now();
+        arena->span -= slab->size;
         arena->reserved -= slab->size;
         free(slab);
         return;
@@ -229,37 +362,40 @@ static void slab_created(bg_job *job)
     slab->id = ++arena->all->last_id;
     bg_map_put(&arena->all->by_id, BG_KEY(slab->id), slab);
     slab->heap->reserved += slab->size;
-    add_vacant(slab, 0, slab->size, NULL);
+    add_block((bg_block){.slab = slab, .size = slab->size, .state = BG_BLOCK_VACANT}, NULL);
     mark_empty(slab);
 }
 
 /* Slabs for small blocks double the heap each time, so there are few to map, and hold a whole
  * number of blocks like this one. */
-static uint64_t preferred_size(const bg_arena *arena, const bg_heap *heap, uint64_t size)
+uint64_t bg_arena_slab_size(bg_arena *arena, uint64_t size, bg_sharing sharing)
 {
-    if (size > LARGE_BLOCK || arena->growth_error.status != BARGE_OK)
-        return size;
-    uint64_t target = bg_min(heap->reserved, bg_min(LARGEST_SHARED_SLAB, arena->cap / 4));
-    return bg_aligned(bg_max(target, size), size);
+    size = bg_aligned(size, BG_ALIGNMENT);
+    if (is_large(size) || arena->growth_error.status != BARGE_OK)
+        return bg_aligned(size, BG_SLAB_STEP);
+    uint64_t target = bg_min(heap_for(arena, sharing, false)->reserved,
+                             bg_min(LARGEST_SHARED_SLAB, arena->cap / 4));
+    return bg_aligned(bg_aligned(bg_max(target, size), size), BG_SLAB_STEP);
 }
 
 bool bg_arena_grow(bg_arena *arena, uint64_t size, bg_sharing sharing)
 {
     BG_ASSERT(!arena->is_growing);
     size = bg_aligned(size, BG_ALIGNMENT);
-    uint64_t spare = bg_max(bg_arena_limit(arena), BG_SLAB_STEP) - arena->reserved;
+    uint64_t spare = bg_arena_spare(arena) / BG_SLAB_STEP * BG_SLAB_STEP;
     if (size > spare || !bg_within(arena->used, size, arena->cap))
         return false;
-    /* The empty slabs are all too small for it, and would only sit beside it. */
-    if (size > LARGE_BLOCK)
+    /* Empty slabs that are too small for it would only sit beside it. */
+    if (is_large(size))
         BG_LIST_EACH (empty, &arena->empty_slabs, bg_slab, link)
-            if (empty->heap == heap_for(arena, sharing, true))
+            if (empty->heap == heap_for(arena, sharing, true) && empty->size < size)
                 retire(empty);
     bg_slab *slab = BG_NEW(bg_slab);
     slab->arena = arena;
-    slab->heap = heap_for(arena, sharing, size > LARGE_BLOCK);
+    slab->heap = heap_for(arena, sharing, is_large(size));
     slab->share.sharing = sharing;
-    slab->size = bg_min(bg_aligned(preferred_size(arena, slab->heap, size), BG_SLAB_STEP), spare);
+    slab->size = bg_min(bg_arena_slab_size(arena, size, sharing), spare);
+    arena->span += slab->size;
     arena->reserved += slab->size;
     arena->is_growing = true;
     bg_job_start(arena->all->loop, &slab->job, create_slab, slab_created);
@@ -269,8 +405,7 @@ bool bg_arena_grow(bg_arena *arena, uint64_t size, bg_sharing sharing)
 static void destroy_slabs(bg_list *slabs)
 {
     BG_LIST_EACH (slab, slabs, bg_slab, link) {
-        BG_LIST_EACH (block, &slab->blocks, bg_block, neighbours)
-            remove_block(block);
+        remove_blocks(slab);
         /* Freeing cudaMalloc memory that a client still has open is undefined, so the driver is
          * left to reclaim it. */
         if (slab->mapping.sharing != BG_SHARE_IPC)

@@ -28,16 +28,27 @@ typedef struct bg_slab {
     bg_link link;
     bg_list blocks;
     uint64_t size, used;
+    uint64_t free_page_bytes; /* the whole pages of its vacant blocks */
+    uint64_t hole_bytes;
+    bg_list punching; /* the blocks that are becoming holes */
     size_t references;
-    bool is_retired;
+    bool is_retired, is_punching;
+    bool has_holes; /* or once had */
     bg_time empty_since;
     bg_job job;
     barge_error error;
 } bg_slab;
 
+typedef enum bg_block_state {
+    BG_BLOCK_TAKEN,
+    BG_BLOCK_VACANT, /* it counts against the cap, since it may have its pages */
+    BG_BLOCK_HOLE, /* whole pages that the system has taken back */
+} bg_block_state;
+
 typedef struct bg_block {
     bg_slab *slab;
     uint64_t offset, size;
+    bg_block_state state;
     bg_link neighbours, vacancy;
 } bg_block;
 
@@ -48,6 +59,9 @@ typedef struct bg_slabs {
     void *owner;
     /* An empty slab is about to go, once it has no references. */
     void (*retiring)(void *owner, bg_slab *slab);
+    /* A host slab is about to get holes, so no NIC may pin it whole again. Calls `done` with the
+     * slab once none does, perhaps at once; or returns false if that cannot be yet. May be NULL. */
+    bool (*unpin)(void *owner, bg_slab *slab, void (*done)(void *slab));
     bg_map by_id; /* until they are retired */
     uint64_t last_id;
     bool is_stopping;
@@ -56,7 +70,9 @@ typedef struct bg_slabs {
 struct bg_arena {
     bg_slabs *all;
     bg_device *device;
-    uint64_t cap, used, reserved;
+    uint64_t cap, used;
+    uint64_t span, reserved; /* of all slabs: with their holes, and without */
+    uint64_t excess; /* on a GPU: by how much large blocks lie in slabs that are too large */
     /* Large tables keep to slabs of their own, so that a small one cannot pin a big slab. */
     bg_heap heaps[2][2]; /* by sharing, then small or large */
     bg_list slabs, empty_slabs, retired_slabs;
@@ -66,6 +82,13 @@ struct bg_arena {
     bg_timer idle_timer;
     barge_error growth_error; /* of the last try */
     bg_time growth_failed_at;
+
+    /* On the host; see holes.h. */
+    uint64_t page_size; /* 0 on a GPU */
+    uint64_t free_page_bytes;
+    bg_heap holes, beside_holes; /* the second has the vacant blocks of slabs with holes */
+    size_t num_holed, num_punching; /* slabs */
+    bool cannot_punch;
 
     /* Reservations; see reservation.c. */
     bg_list waiting;
@@ -88,9 +111,18 @@ struct bg_arena {
 /* The largest block that could ever be had. */
 uint64_t bg_arena_limit(const bg_arena *arena);
 
-/* Cuts a block from a slab that exists, or returns NULL. With `anywhere` it also looks in slabs
- * that are meant for blocks of other sizes. */
-bg_block *bg_arena_take(bg_arena *arena, uint64_t size, bg_sharing sharing, bool anywhere);
+/* How much more its slabs may take. */
+uint64_t bg_arena_spare(const bg_arena *arena);
+
+/* Where a block may lie. Each includes those before it. */
+typedef enum bg_reach {
+    BG_REACH_OWN, /* in a slab that is meant for blocks of its size */
+    BG_REACH_HOLED, /* in one that has holes, from which RDMA is slower */
+    BG_REACH_ANY,
+} bg_reach;
+
+/* Cuts a block from a slab that exists, or returns NULL. */
+bg_block *bg_arena_take(bg_arena *arena, uint64_t size, bg_sharing sharing, bg_reach reach);
 /* Each frees a block. The first wakes nobody, for a block that was taken only on trial. */
 void bg_block_put_back(bg_block *block);
 void bg_block_free(bg_block *block);
@@ -103,6 +135,8 @@ static inline uint8_t *bg_block_data(const bg_block *block)
 /* Something has changed that may let a waiting reservation through. */
 void bg_arena_wake(bg_arena *arena);
 
+/* The size of the slab that would be made for such a block, if the cap allowed it. */
+uint64_t bg_arena_slab_size(bg_arena *arena, uint64_t size, bg_sharing sharing);
 /* Starts to make a slab for such a block, unless the cap forbids it. */
 bool bg_arena_grow(bg_arena *arena, uint64_t size, bg_sharing sharing);
 void bg_arena_retire_empty_slabs(bg_arena *arena);
@@ -111,6 +145,17 @@ void bg_arena_retire_empty_slabs(bg_arena *arena);
  * mapped. */
 void bg_slab_retain(bg_slab *slab);
 void bg_slab_release(bg_slab *slab);
+
+/* The next four are for holes.c, and keep no account of `used` or `reserved`. */
+
+/* Narrows a block that is not taken to a part of itself, and takes it. The rest keeps its state. */
+void bg_block_cut(bg_block *block, uint64_t offset, uint64_t size);
+/* Gives a taken block another state. It swallows the neighbours that have the same. */
+void bg_block_vacate(bg_block *block, bg_block_state state);
+/* The bytes of the pages that lie wholly inside it. */
+uint64_t bg_block_whole_pages(const bg_block *block);
+/* Due when a slab may have become empty. */
+void bg_slab_settle(bg_slab *slab);
 
 /* Once the loop has stopped. What clients have mapped stays readable. */
 void bg_arena_destroy(bg_arena *arena);

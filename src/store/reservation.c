@@ -1,6 +1,7 @@
 #include "store/reservation.h"
 
 #include "base/checked.h"
+#include "store/holes.h"
 
 /* Reservations that wait are looked at again this often. It is also how long a peer's tables must
  * stand still before they spill, since those that move will soon be gone anyway. */
@@ -12,7 +13,7 @@
 
 typedef enum progress {
     TAKEN,
-    SOON, /* a slab is being made or destroyed, which is quick and depends on nobody */
+    SOON, /* a slab is being made, punched or destroyed, which is quick and depends on nobody */
     STUCK, /* only the end of other tables, or their spill, can help */
     BROKEN, /* the device has failed */
 } progress;
@@ -55,10 +56,10 @@ static bool must_yield(const bg_reservation *reservation)
     return arena->is_clearing;
 }
 
-static bool take(bg_arena *arena, bg_reserved *block, bool anywhere)
+static bool take(bg_arena *arena, bg_reserved *block, bg_reach reach)
 {
     if (block->size && !block->taken)
-        block->taken = bg_arena_take(arena, block->size, block->sharing, anywhere);
+        block->taken = bg_arena_take(arena, block->size, block->sharing, reach);
     return block->taken || !block->size;
 }
 
@@ -163,24 +164,58 @@ static bool is_shrinking(const bg_arena *arena)
            (arena->retired_slabs.count && bg_now() - arena->retired_at < PATIENCE);
 }
 
-static progress find_block(bg_arena *arena, bg_reserved *block)
+/* Holes cost warm pages. In an arena that is nearly full anyway, they gain little, and a spill or a
+ * short wait is tried first. */
+static bool may_punch(const bg_reservation *reservation)
 {
-    if (take(arena, block, false))
+    const bg_arena *arena = reservation->arena;
+    bg_time now = bg_now();
+    if (bg_within(arena->used, reservation->size, arena->cap - arena->cap / 8))
+        return true;
+    return !reservation->is_optional &&
+           (reservation->deadline <= now ||
+            (!arena->num_spilling && now - reservation->waiting_since >= PATIENCE));
+}
+
+static progress await_clearing(bg_arena *arena)
+{
+    arena->is_clearing = true;
+    return SOON;
+}
+
+/* For a block that has no place, and for which the cap allows no new slab. */
+static progress make_room(const bg_reservation *reservation, bg_reserved *block)
+{
+    bg_arena *arena = reservation->arena;
+    if (take(arena, block, BG_REACH_HOLED))
+        return TAKEN;
+    bg_arena_retire_empty_slabs(arena);
+    if (is_shrinking(arena))
+        return await_clearing(arena);
+    if (take(arena, block, BG_REACH_ANY))
+        return TAKEN;
+    if (may_punch(reservation) && bg_arena_punch_holes(arena, block->size, block->sharing))
+        return await_clearing(arena);
+    return STUCK;
+}
+
+static progress find_block(const bg_reservation *reservation, bg_reserved *block)
+{
+    bg_arena *arena = reservation->arena;
+    if (take(arena, block, BG_REACH_OWN))
         return TAKEN;
     if (arena->is_growing)
         return SOON;
+    /* A slab that was made now would take what is being freed for an earlier reservation. */
+    if (arena->num_punching)
+        return await_clearing(arena);
     bool has_just_failed =
         arena->growth_error.status != BARGE_OK && bg_now() - arena->growth_failed_at < PATIENCE;
     if (!has_just_failed && bg_arena_grow(arena, block->size, block->sharing))
         return SOON;
     if (has_just_failed && arena->growth_error.status == BARGE_DEVICE_ERROR)
         return BROKEN;
-    bg_arena_retire_empty_slabs(arena);
-    if (is_shrinking(arena)) {
-        arena->is_clearing = true;
-        return SOON;
-    }
-    return take(arena, block, true) ? TAKEN : STUCK;
+    return make_room(reservation, block);
 }
 
 static progress find_blocks(bg_reservation *reservation)
@@ -193,7 +228,7 @@ static progress find_blocks(bg_reservation *reservation)
     if (reservation->num_blocks > 1 && !bg_within(arena->used, missing, arena->cap))
         return STUCK;
     BG_EACH (block, reservation->blocks, reservation->num_blocks) {
-        progress found = find_block(arena, block);
+        progress found = find_block(reservation, block);
         if (found != TAKEN)
             return found;
     }
@@ -274,7 +309,7 @@ static bool take_at_once(bg_reservation *reservation)
     if (never_fits(reservation) || !is_allowed_out(reservation) || must_yield(reservation))
         return false;
     BG_EACH (block, reservation->blocks, reservation->num_blocks)
-        if (!take(reservation->arena, block, false)) {
+        if (!take(reservation->arena, block, BG_REACH_OWN)) {
             put_back(reservation);
             return false;
         }
@@ -297,6 +332,7 @@ bool bg_reservation_start(bg_store *store, bg_reservation *reservation)
         reservation->done(reservation, NULL);
         return false;
     }
+    reservation->waiting_since = bg_now();
     bg_list_append(&arena->waiting, &reservation->link);
     bg_call_soon(arena->all->loop, &arena->serve, serve);
     return true;

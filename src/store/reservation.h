@@ -31,6 +31,7 @@ struct bg_reservation {
     bg_store *store;
     bg_arena *arena;
     uint64_t size;
+    bg_time waiting_since;
     bg_link link;
     barge_error *error;
 };

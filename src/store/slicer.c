@@ -381,6 +381,23 @@ bg_slicer *bg_slicer_select(bg_stored_table *table, const barge_selection *selec
     return bg_slicer_start(table->store, &order);
 }
 
+bool bg_slicer_sheds_most(const bg_stored_table *table, const barge_selection *selection)
+{
+    const bg_manifest *manifest = &table->manifest;
+    BG_SCOPED(bg_schema_builder_free) bg_schema_builder chosen = {0};
+    BG_SCOPED(bg_free_at) uint32_t *origins = NULL;
+    barge_error error;
+    if (!selection->columns || !bg_stored_is_sealed(table) ||
+        bg_schema_select(&manifest->schema, selection->columns, selection->num_columns, &chosen,
+                         &origins, &error) != BARGE_OK)
+        return false;
+    uint64_t kept = 0;
+    BG_EACH (field, origins, bg_schema_built(&chosen).num_fields)
+        for (uint32_t slot = 0; slot < manifest->nodes[*field].num_extents; slot++)
+            kept += bg_aligned(bg_field_extent(manifest, *field, slot).size, BG_ALIGNMENT);
+    return kept <= table->size / 2;
+}
+
 void bg_slicer_cancel(bg_slicer *slicer)
 {
     slicer->is_cancelled = true;

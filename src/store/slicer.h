@@ -35,6 +35,9 @@ bg_slicer *bg_slicer_start(bg_store *store, const bg_slicer_order *order);
 /* The same for one selection, given an order with no slices and no estimate. */
 bg_slicer *bg_slicer_select(bg_stored_table *table, const barge_selection *selection,
                             bg_slicer_order order);
+/* Whether a selection of columns leaves out at least half of the table's bytes. False for one that
+ * is wrong. */
+bool bg_slicer_sheds_most(const bg_stored_table *table, const barge_selection *selection);
 /* Before `done`: hastens it, with BARGE_INTERRUPTED. */
 void bg_slicer_cancel(bg_slicer *slicer);
 

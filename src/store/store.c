@@ -9,7 +9,7 @@
 static void add_arena(bg_store *store, bg_device *device, uint64_t cap)
 {
     store->arenas[store->num_arenas++] =
-        (bg_arena){.all = &store->slabs, .device = device, .cap = cap};
+        (bg_arena){.all = &store->slabs, .device = device, .cap = cap, .page_size = bg_is_host(device) ? bg_slab_page_size() : 0};
 }
 
 static void add_devices(bg_store *store, barge_device_type type, int count, uint64_t cap)

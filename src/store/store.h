@@ -16,7 +16,7 @@ typedef struct bg_store_config {
     bool test_device;
     const char *spill_dir, *daemon_name;
     uint64_t spill_limit;
-    bg_slabs slabs; /* with the fields up to `retiring` */
+    bg_slabs slabs; /* with the fields up to `unpin` */
     /* bg_spill_start. It is passed in because a spill to the host itself makes a reservation. */
     bool (*spill)(struct bg_stored_table *table);
 } bg_store_config;

@@ -131,7 +131,7 @@ static void offer_readout(fetching *fetch)
 static void deliver(fetching *fetch, bg_stored_table *table)
 {
     BG_SCOPED(bg_writer_free) bg_writer projected = {0};
-    if (!project(fetch, table, &projected)) {
+    if (fetch->state != SLICING && !project(fetch, table, &projected)) {
         bg_stored_unpin(table);
         return;
     }
@@ -173,12 +173,19 @@ static void copied(void *owner, bg_stored_table *table, const barge_error *error
     }
 }
 
+/* A lease on the few columns that a receiver takes would keep the rest of the table in memory. */
+static bool needs_slicing(const fetching *fetch)
+{
+    return fetch->selection.has_rows || (fetch->claimed && fetch->table->size > BG_MAX_INLINE &&
+                                         bg_slicer_sheds_most(fetch->table, &fetch->selection));
+}
+
 static void bring(bg_call *call)
 {
     fetching *fetch = BG_CONTAINER(call, fetching, resume);
     bg_device *device = wanted_device(fetch);
     bool avoid_ipc = fetch->request->placement.avoid_ipc;
-    if (fetch->selection.has_rows) {
+    if (needs_slicing(fetch)) {
         fetch->state = SLICING;
         fetch->slicer = bg_slicer_select(fetch->table, &fetch->selection,
                                          (bg_slicer_order){.device = device,

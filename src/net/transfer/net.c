@@ -253,7 +253,17 @@ bool bg_net_find_peer(const bg_net *net, const char *name, bg_peer_info *info)
 
 bool bg_net_forget_slab(bg_net *net, const bg_mapping *slab, void (*done)(void *arg), void *arg)
 {
+    bg_ucx_allow_use(net->carriers.ucx, slab);
     return bg_exports_forget(&net->carriers, slab, done, arg);
+}
+
+bool bg_net_unpin_slab(bg_net *net, const bg_mapping *slab, void (*done)(void *arg), void *arg)
+{
+    if (!bg_ucx_forbid_use(net->carriers.ucx, slab))
+        return false;
+    if (!bg_exports_forget(&net->carriers, slab, done, arg))
+        done(arg);
+    return true;
 }
 
 void bg_transfer_send(bg_net *net, bg_transfer *transfer)

@@ -84,5 +84,9 @@ bg_net_usage bg_net_usage_of(const bg_net *net);
  * destroyed, when no body or offer is in it. If it returns true, the slab and `*slab` must last
  * until it calls `done`, which it does once, even if the net stops. If false, all is done. */
 bool bg_net_forget_slab(bg_net *net, const bg_mapping *slab, void (*done)(void *arg), void *arg);
+/* For a host slab that stays in use, but is about to get holes: from now on only the chunks that
+ * move are pinned for RDMA. Calls `done` once the slab is not pinned whole, perhaps at once, and even
+ * if the net stops. Returns false instead while chunks that began earlier are on their way. */
+bool bg_net_unpin_slab(bg_net *net, const bg_mapping *slab, void (*done)(void *arg), void *arg);
 
 #endif

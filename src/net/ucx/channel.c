@@ -18,6 +18,20 @@ static void free_channel(uv_handle_t *news)
     free(channel);
 }
 
+static void admit(bg_ucx_channel *channel, bg_ucx_chunk *chunk)
+{
+    channel->num_chunks++;
+    chunk->uses_slab = chunk->slab && bg_is_host(chunk->slab->device) &&
+                       bg_ucx_begin_use(channel->ucx, chunk->slab);
+}
+
+static void dismiss(bg_ucx_channel *channel, const bg_ucx_chunk *chunk)
+{
+    channel->num_chunks--;
+    if (chunk->uses_slab)
+        bg_ucx_end_use(channel->ucx, chunk->slab);
+}
+
 static void on_news(uv_async_t *news)
 {
     bg_ucx_channel *channel = news->data;
@@ -44,7 +58,7 @@ static void on_news(uv_async_t *news)
         channel->events->failed(channel->owner, seen.failure.message);
     BG_LIST_EACH (chunk, &finished, bg_ucx_chunk, link) {
         bg_list_remove(&chunk->link);
-        channel->num_chunks--;
+        dismiss(channel, chunk);
         chunk->done(chunk);
     }
     BG_LIST_EACH (task, &tasks, bg_ucx_task, link) {
@@ -121,7 +135,7 @@ void bg_ucx_channel_start(bg_ucx_channel *channel, bg_ucx_task *task)
 void bg_ucx_channel_send(bg_ucx_channel *channel, bg_ucx_chunk *chunk)
 {
     chunk->channel = channel;
-    channel->num_chunks++;
+    admit(channel, chunk);
     pthread_mutex_lock(&channel->lock);
     bg_list_append(&channel->shared.to_send, &chunk->link);
     unlock_and_ring(channel);
@@ -129,7 +143,7 @@ void bg_ucx_channel_send(bg_ucx_channel *channel, bg_ucx_chunk *chunk)
 
 void bg_ucx_channel_expect(bg_ucx_channel *channel, bg_ucx_chunk *chunk)
 {
-    channel->num_chunks++;
+    admit(channel, chunk);
     pthread_mutex_lock(&channel->lock);
     bg_list_append(&channel->shared.expected, &chunk->link);
     pthread_mutex_unlock(&channel->lock);
@@ -142,6 +156,7 @@ bool bg_ucx_channel_recall(bg_ucx_channel *channel, bg_ucx_chunk *chunk)
     if (is_unclaimed)
         bg_list_remove(&chunk->link);
     pthread_mutex_unlock(&channel->lock);
-    channel->num_chunks -= is_unclaimed;
+    if (is_unclaimed)
+        dismiss(channel, chunk);
     return is_unclaimed;
 }

@@ -82,7 +82,7 @@ static bool describe_memory(bg_ucx_channel *channel, bg_ucx_chunk *chunk,
     };
     if (!is_host && bg_device_bind_thread(chunk->slab->device, NULL) != BARGE_OK)
         return false;
-    if (chunk->slab && (!is_host || channel->shared.lanes.is_rdma))
+    if (!is_host || (chunk->uses_slab && channel->shared.lanes.is_rdma))
         request->memh = bg_ucx_register(channel->ucx, chunk->slab);
     if (request->memh)
         request->op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;

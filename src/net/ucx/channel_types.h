@@ -30,6 +30,7 @@ struct bg_ucx_chunk {
     void (*done)(bg_ucx_chunk *chunk);
 
     bool has_moved;
+    bool uses_slab; /* see bg_ucx_begin_use */
     bg_link link;
     bg_ucx_channel *channel;
     void *descriptor;

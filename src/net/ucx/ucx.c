@@ -37,6 +37,11 @@ typedef struct registration {
     bg_bytes key; /* packed, for a GPU slab */
 } registration;
 
+typedef struct slab_use {
+    size_t num_chunks;
+    bool is_forbidden;
+} slab_use;
+
 struct bg_ucx {
     ucp_context_h context;
     bg_ucx *nearby; /* the same with shared memory, or NULL if the transports were given */
@@ -50,6 +55,7 @@ struct bg_ucx {
     pthread_mutex_t slab_lock;
     bg_list registrations;
     atomic_uint num_registering;
+    bg_map uses; /* by the address of a host slab; the loop's own */
 };
 
 /* UCX would print to standard output. It calls a peer's ordinary death an error, and what matters
@@ -169,6 +175,7 @@ void bg_ucx_close(bg_ucx *ucx)
         return;
     BG_LIST_EACH (entry, &ucx->registrations, registration, link)
         drop_registration(ucx, entry);
+    bg_map_clear(&ucx->uses, free);
     bg_ucx_close(ucx->nearby);
     ucp_cleanup(ucx->context);
     pthread_mutex_destroy(&ucx->slab_lock);
@@ -389,6 +396,55 @@ void bg_ucx_forget(bg_ucx *ucx, const bg_mapping *slab)
     pthread_mutex_unlock(&ucx->slab_lock);
     drop_registration(ucx, entry);
     bg_ucx_forget(ucx->nearby, slab);
+}
+
+static slab_use *use_of(bg_ucx *ucx, const bg_mapping *slab)
+{
+    slab_use *use = bg_map_get(&ucx->uses, BG_KEY(slab->base));
+    if (!use)
+        bg_map_put(&ucx->uses, BG_KEY(slab->base), use = BG_NEW(slab_use));
+    return use;
+}
+
+static void drop_if_idle(bg_ucx *ucx, const bg_mapping *slab, const slab_use *use)
+{
+    if (!use->num_chunks && !use->is_forbidden)
+        free(bg_map_remove(&ucx->uses, BG_KEY(slab->base)));
+}
+
+bool bg_ucx_begin_use(bg_ucx *ucx, const bg_mapping *slab)
+{
+    slab_use *use = ucx->rdma_domains ? use_of(ucx, slab) : NULL;
+    if (!use || use->is_forbidden)
+        return false;
+    use->num_chunks++;
+    return true;
+}
+
+void bg_ucx_end_use(bg_ucx *ucx, const bg_mapping *slab)
+{
+    slab_use *use = use_of(ucx, slab);
+    use->num_chunks--;
+    drop_if_idle(ucx, slab, use);
+}
+
+bool bg_ucx_forbid_use(bg_ucx *ucx, const bg_mapping *slab)
+{
+    if (!ucx)
+        return true;
+    slab_use *use = use_of(ucx, slab);
+    use->is_forbidden = true;
+    return bg_ucx_forbid_use(ucx->nearby, slab) && !use->num_chunks;
+}
+
+void bg_ucx_allow_use(bg_ucx *ucx, const bg_mapping *slab)
+{
+    if (!ucx)
+        return;
+    slab_use *use = use_of(ucx, slab);
+    use->is_forbidden = false;
+    drop_if_idle(ucx, slab, use);
+    bg_ucx_allow_use(ucx->nearby, slab);
 }
 
 void bg_ucx_release_signal(int number)

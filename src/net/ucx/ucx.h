@@ -58,6 +58,17 @@ void bg_ucx_forget(bg_ucx *ucx, const bg_mapping *slab);
 /* Whether there is anything to forget. */
 bool bg_ucx_knows(bg_ucx *ucx, const bg_mapping *slab);
 
+/* Registering a host slab for RDMA pins all of its pages, and would fill its holes. So UCX
+ * registers the chunks of a slab with holes one by one. These calls are on the loop's thread. */
+
+/* Whether a chunk may register the whole of this host slab. If so, it ends its use when it is done. */
+bool bg_ucx_begin_use(bg_ucx *ucx, const bg_mapping *slab);
+void bg_ucx_end_use(bg_ucx *ucx, const bg_mapping *slab);
+/* No use of the slab will begin. Returns whether all have ended. This and the next accept NULL. */
+bool bg_ucx_forbid_use(bg_ucx *ucx, const bg_mapping *slab);
+/* Undoes that, for the next slab at the same address. */
+void bg_ucx_allow_use(bg_ucx *ucx, const bg_mapping *slab);
+
 /* The first time that UCX meets a key of a peer's GPU, it opens the slab to learn whether it can.
  * It keeps the answer for the life of the process, and the slab for that of the endpoint. So it is
  * first shown a probe slab: a small one for each GPU, which holds no table and is never freed.
