@@ -11,6 +11,7 @@
 #include "settings/load.h"
 
 #include <dlfcn.h>
+#include <inttypes.h>
 #include <libgen.h>
 #include <stdarg.h>
 #include <sys/resource.h>
@@ -276,6 +277,30 @@ static barge_client *check_daemon(examination *exam, const cli_call *call, barge
     return client;
 }
 
+static bool is_nearly_full(const barge_report *stats, const char *used, const char *cap)
+{
+    return cli_integer(stats, 0, used) >= cli_integer(stats, 0, cap) / 10 * 9;
+}
+
+static void check_space(examination *exam, const barge_report *stats)
+{
+    const char *fix = "see \"When memory is full\" in docs/operating.md";
+    const char *limit = cli_text(stats, 0, "no_space_limit");
+    bool is_full = is_nearly_full(stats, "host_bytes_used", "host_bytes_cap") &&
+                   is_nearly_full(stats, "spilled_bytes", "spill_bytes_cap");
+    if (*limit)
+        report(exam, "space", WARN, fix,
+               "%" PRId64 " refused so far, the last for the limit %s: %s",
+               cli_integer(stats, 0, "no_space_total"), limit,
+               cli_text(stats, 0, "no_space_message"));
+    else
+        report(exam, "space", is_full ? WARN : OK, is_full ? fix : "",
+               "%s of %s of host_memory are in use%s",
+               bg_size_text(cli_integer(stats, 0, "host_bytes_used")).text,
+               bg_size_text(cli_integer(stats, 0, "host_bytes_cap")).text,
+               is_full ? ", and little or nothing more can spill" : "");
+}
+
 /* Returns whether it filled `settings`, which the caller then frees. */
 static bool check_settings(examination *exam, const char *path, bg_settings *settings)
 {
@@ -306,6 +331,8 @@ static barge_status run_doctor(barge_client *client __attribute__((unused)), con
         connection.socket = settings.socket;
     BG_SCOPED(cli_report_free_at) barge_report *stats = NULL;
     barge_client *daemon = check_daemon(&exam, &connection, &stats);
+    if (stats)
+        check_space(&exam, stats);
     check_memlock(&exam, stats ? (pid_t)cli_integer(stats, 0, "pid") : 0, has_rdma);
     if (stats && !has_file)
         check_key(&exam, cli_text(stats, 0, "key_file"), true);

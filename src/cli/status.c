@@ -3,6 +3,7 @@
 #include "cli/output.h"
 
 #include "base/clock.h"
+#include "base/memory.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -50,6 +51,22 @@ static void print_line(const char *label, const char *text)
     free(readable);
 }
 
+/* Each clause has a line of its own, since `top` cuts long lines off. */
+static void print_refusal(const barge_report *stats)
+{
+    const char *limit = cli_text(stats, 0, "no_space_limit");
+    if (!*limit)
+        return;
+    printf("warning   %" PRId64 " refused for lack of space, the last for the limit ",
+           cli_integer(stats, 0, "no_space_total"));
+    cli_print_line(stdout, limit);
+    BG_SCOPED(bg_free_at) char *message = cli_readable(cli_text(stats, 0, "no_space_message"));
+    const char *clause = message;
+    for (const char *end; (end = strstr(clause, "; ")); clause = end + 2)
+        printf("%10s%.*s\n", "", (int)(end - clause), clause);
+    printf("%10s%s\n", "", clause);
+}
+
 static void print_daemon(const barge_report *stats)
 {
 #define STAT(key) cli_integer(stats, 0, key)
@@ -79,6 +96,7 @@ static void print_daemon(const barge_report *stats)
     printf("received  %" PRId64 " (%s)\n", STAT("tables_received_total"),
            bg_size_text(STAT("bytes_received_total")).text);
 #undef STAT
+    print_refusal(stats);
 }
 
 /* Adds a cell with a peer's total, and with its rate since `before` unless that is NULL. */
@@ -141,6 +159,7 @@ const cli_command cli_status = {.name = "status",
 #define LEAVE_SCREEN "\033[?7h\033[?25h\033[?1049l"
 #define CLEAR_SCREEN "\033[H\033[J"
 #define LINES_BESIDE_ROWS 16
+#define LINES_OF_A_REFUSAL 5
 
 static struct termios usual_terminal;
 
@@ -193,6 +212,7 @@ static barge_status print_frame(barge_client *client, const sample *now, const s
     ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
     size_t lines = window.ws_row ? window.ws_row : 40;
     size_t taken = LINES_BESIDE_ROWS + barge_report_num_rows(now->peers);
+    taken += *cli_text(now->stats, 0, "no_space_limit") ? LINES_OF_A_REFUSAL : 0;
     fputs(on_screen ? CLEAR_SCREEN : before->stats ? "\n" : "", stdout);
     print_sample(now, before, false);
     putchar('\n');

@@ -47,7 +47,7 @@ static barge_status start_store(bg_daemon *daemon, barge_error *err)
                                         .idle_release = settings->idle_release,
                                         .owner = daemon,
                                         .retiring = slab_retiring, .unpin = unpin_slab},
-                              .spill = bg_spill_start};
+                              .spill = bg_spill_start, .refusals = bg_refusals_events(&daemon->refusals)};
     /* Working memory lies outside the caps, so little of it may be kept idle. */
     barge_set_pool_limit(bg_min(settings->host_memory / 4, MOST_IDLE_POOL));
     return bg_store_create(&config, &daemon->service.store, err);
@@ -87,8 +87,10 @@ barge_status bg_daemon_start(bg_daemon *daemon, uv_loop_t *loop, bg_settings *se
         .receiver.service = service,
         .remote_answers.service = service,
         .drains = {.sessions = &daemon->sessions, .commits = &daemon->commits},
+        .refusals.largest = {.sessions = &daemon->sessions, .shuffler = &daemon->shuffler},
         .reports = {.sessions = &daemon->sessions,
                     .shuffler = &daemon->shuffler,
+                    .refusals = &daemon->refusals,
                     .started_at = bg_now()},
     };
     BG_TRY(bg_listener_start(&daemon->sessions, &daemon->listener, err));
@@ -183,6 +185,7 @@ barge_status bg_daemon_destroy(bg_daemon *daemon, bool save, barge_error *err)
     bg_names_clear(&daemon->service.names);
     bg_questions_free(&daemon->remote_gets.questions);
     bg_store_destroy(store);
+    bg_largest_clear(&daemon->refusals.largest);
     if (has_restored && daemon->service.settings.spill_dir_is_default)
         rmdir(daemon->service.settings.spill_dir); /* unless tables are saved there */
     bg_settings_free(&daemon->service.settings);

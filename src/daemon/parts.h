@@ -18,6 +18,7 @@ typedef struct bg_daemon {
     bg_remote_answers remote_answers;
     bg_shuffler shuffler;
     bg_drains drains;
+    bg_refusals refusals;
     bg_reports reports;
 } bg_daemon;
 

@@ -45,6 +45,16 @@ bg_shuffle_stats bg_shuffle_node_stats(const bg_shuffle_node *node)
     return stats;
 }
 
+void bg_shuffle_visit_bodies(const bg_shuffle_node *node,
+                             void (*visit)(void *arg, const char *shuffle, const void *body),
+                             void *arg)
+{
+    BG_LIST_EACH (record, &node->records, bg_record, link)
+        for (uint32_t map = 0; record->maps && map < record->spec.maps; map++)
+            BG_LIST_EACH (group, &record->maps[map].groups, bg_group, link)
+                visit(arg, record->spec.name, group->body);
+}
+
 bg_time bg_node_now(const bg_shuffle_node *node)
 {
     return node->host.now(node->host.owner);

@@ -80,6 +80,12 @@ typedef struct bg_shuffle_stats {
 
 bg_shuffle_stats bg_shuffle_node_stats(const bg_shuffle_node *node);
 
+/* Calls `visit`, which changes nothing, with each body that this node holds for a shuffle. The name
+ * lasts as long as the shuffle. */
+void bg_shuffle_visit_bodies(const bg_shuffle_node *node,
+                             void (*visit)(void *arg, const char *shuffle, const void *body),
+                             void *arg);
+
 /* All borrowed for the call. */
 typedef struct bg_shuffle_result {
     const barge_error *error; /* NULL after success */

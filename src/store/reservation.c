@@ -1,6 +1,7 @@
 #include "store/reservation.h"
 
 #include "base/checked.h"
+#include "file/file.h"
 #include "store/holes.h"
 
 /* Reservations that wait are looked at again this often. It is also how long a peer's tables must
@@ -85,38 +86,87 @@ static void grant(bg_reservation *reservation)
     }
 }
 
-static void explain_spill(const bg_disk *disk, bg_writer *out)
+/* The table that would spill next, or NULL. */
+static const bg_stored_table *oldest_idle(const bg_arena *arena)
 {
-    if (!disk->folder)
+    bg_link *first = arena->idle_tables.first;
+    return BG_ITEM(first ? first : arena->idle_outbound.first, bg_stored_table, idle);
+}
+
+static bool fits_on_disk(const bg_stored_table *table)
+{
+    const bg_disk *disk = &table->store->disk;
+    bg_file_contents sizes = {
+        .manifest = table->manifest.bytes, .note.size = sizeof(uint64_t), .buffer_size = table->size};
+    return bg_within(disk->used, bg_file_size(&sizes), disk->limit);
+}
+
+/* Says why spilling has made no room, and returns the limit that is to blame. */
+static bg_limit explain_spill(const bg_store *store, const bg_arena *arena, bg_writer *out)
+{
+    const bg_disk *disk = &store->disk;
+    const bg_arena *host = store->arenas;
+    const bg_stored_table *next = oldest_idle(arena);
+    if (!next && !arena->num_spilling) {
+        bg_put_format(out, "the tables in memory are leased or on their way, so none can spill%s",
+                      disk->folder ? "" : ", and spill_dir is none");
+        return BG_LIMIT_LEASES;
+    }
+    bool needs_disk = arena == host || (next && !bg_within(host->used, next->size, host->cap));
+    if (needs_disk && arena != host)
+        bg_put_format(out, "host_memory is full too, and ");
+    if (needs_disk && !disk->folder) {
         bg_put_format(out, "spill_dir is none");
-    else if (disk->problem.status != BARGE_OK)
+        return bg_cap_of(arena);
+    }
+    if (needs_disk && !arena->num_spilling && !fits_on_disk(next)) {
+        bg_put_format(out, "%s of the spill_limit of %s are used", bg_size_text(disk->used).text,
+                      bg_size_text(disk->limit).text);
+        return BG_LIMIT_SPILL;
+    }
+    if (needs_disk && disk->problem.status != BARGE_OK) {
         bg_put_format(out, "spilling fails: %s", disk->problem.message);
-    else
-        bg_put_format(out, "%s of the spill_limit of %s are used, and tables in use cannot spill",
-                      bg_size_text(disk->used).text, bg_size_text(disk->limit).text);
+        return BG_LIMIT_DISK;
+    }
+    bg_put_format(out, "the timeout ended before enough had spilled");
+    return bg_cap_of(arena);
+}
+
+static bg_limit explain(const bg_reservation *reservation, bg_writer *out)
+{
+    const bg_arena *arena = reservation->arena;
+    bg_put_format(out, "%s of %s are in use; ", bg_size_text(arena->used).text,
+                  bg_size_text(arena->cap).text);
+    if (!is_allowed_out(reservation)) {
+        bg_put_format(out,
+                      "%s of that wait for peers, which is their share, and the rest is kept for "
+                      "receiving",
+                      bg_size_text(arena->outbound).text);
+        return BG_LIMIT_PEERS;
+    }
+    if (arena->growth_error.status != BARGE_OK &&
+        bg_arena_spare(arena) >= bg_aligned(reservation->size, BG_SLAB_STEP)) {
+        bg_put_format(out, "%s", arena->growth_error.message);
+        return BG_LIMIT_SYSTEM;
+    }
+    return explain_spill(reservation->store, arena, out);
 }
 
 static barge_status fail_for_memory(const bg_reservation *reservation, barge_error *err)
 {
     const bg_arena *arena = reservation->arena;
+    if (reservation->is_optional)
+        return bg_fail(err, BARGE_NO_SPACE, "%s of %s are in use", bg_size_text(arena->used).text,
+                       bg_size_text(arena->cap).text);
+    if (never_fits(reservation))
+        return bg_store_refuse_size(reservation->store, arena, "a table", reservation->size, err);
     char device[BARGE_DEVICE_NAME_SIZE];
     BG_SCOPED(bg_writer_free) bg_writer why = {0};
     bg_put_format(&why, "no room for a table of %s on %s: ", bg_size_text(reservation->size).text,
                   barge_device_name(arena->device->id, device));
-    if (never_fits(reservation)) {
-        bg_put_format(&why, "it can never fit in %s", bg_size_text(bg_arena_limit(arena)).text);
-    } else {
-        bg_put_format(&why, "%s of %s are in use; ", bg_size_text(arena->used).text,
-                      bg_size_text(arena->cap).text);
-        if (!is_allowed_out(reservation))
-            bg_put_format(&why, "%s of that wait for peers, and the rest is kept for receiving; ",
-                          bg_size_text(arena->outbound).text);
-        if (arena->growth_error.status != BARGE_OK)
-            bg_put_format(&why, "%s; ", arena->growth_error.message);
-        explain_spill(&reservation->store->disk, &why);
-    }
-    return bg_fail(err, BARGE_NO_SPACE, "%s; raise %s", why.data,
-                   bg_is_host(arena->device) ? "host_memory" : "gpu_memory");
+    bg_limit limit = explain(reservation, &why);
+    return bg_store_refuse(reservation->store,
+                           (bg_refusal){.arena = arena, .limit = limit, .why = (char *)why.data}, err);
 }
 
 static void refuse(bg_reservation *reservation)

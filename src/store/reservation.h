@@ -24,7 +24,9 @@ struct bg_reservation {
     bg_reserved *blocks;
     size_t num_blocks;
     bg_time deadline;
-    bool is_optional; /* it is refused as soon as no memory is being freed for it */
+    /* Its owner has another way. It is refused as soon as no memory is being freed for it, and that
+     * is not reported. */
+    bool is_optional;
     /* `error` is NULL after success. */
     void (*done)(bg_reservation *reservation, const barge_error *error);
     /* The rest is private. */
@@ -42,7 +44,8 @@ bool bg_reservation_start(bg_store *store, bg_reservation *reservation);
 /* `done` will not be called. Returns false, and does nothing, unless the reservation waits. */
 bool bg_reservation_cancel(bg_reservation *reservation);
 
-/* BARGE_NO_SPACE, with the figures, if the reservation waits and no memory is being freed. */
+/* For an owner that gives up: BARGE_NO_SPACE, which counts as a refusal, if the reservation waits
+ * and no memory is being freed. */
 barge_status bg_reservation_hindrance(const bg_reservation *reservation, barge_error *err);
 
 #endif

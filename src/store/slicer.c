@@ -293,13 +293,14 @@ static bool must_be_read(const bg_slicer *slicer, const part *each)
  * owner that has another way to serve the rows gives up sooner. */
 static barge_status check_read_size(const bg_slicer *slicer, barge_error *err)
 {
-    uint64_t limit = bg_arena_limit(bg_store_arena(slicer->store, slicer->source.device));
+    const bg_arena *arena = bg_store_arena(slicer->store, slicer->source.device);
+    uint64_t limit = bg_arena_limit(arena);
     if (slicer->order.estimate <= (slicer->order.is_optional ? limit / 2 : limit) ||
         slicer->order.schema || !must_be_read(slicer, slicer->parts))
         return BARGE_OK;
-    return bg_fail(err, BARGE_NO_SPACE,
-                   "no room to read %s of a spilled table into %s; raise host_memory",
-                   bg_size_text(slicer->order.estimate).text, bg_size_text(limit).text);
+    if (slicer->order.is_optional)
+        return bg_fail(err, BARGE_NO_SPACE, "no room to read so much of a spilled table");
+    return bg_store_refuse_size(slicer->store, arena, "a read from disk", slicer->order.estimate, err);
 }
 
 static void advance(bg_slicer *slicer)

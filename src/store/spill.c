@@ -90,7 +90,7 @@ bool bg_spill_start(bg_stored_table *table)
     table->is_spilling = true;
     bg_stored_settle(table);
     if (host_has_space) {
-        made->to_host = (bg_build){.reservation.device = bg_host(),
+        made->to_host = (bg_build){.reservation = {.device = bg_host(), .is_optional = true},
                                    .block.size = table->size,
                                    .fill = copy_to_host,
                                    .done = copied_to_host};

@@ -32,6 +32,7 @@ barge_status bg_store_create(const bg_store_config *config, bg_store **store, ba
     bg_store *made = BG_NEW(bg_store);
     *made = (bg_store){
         .loop = config->slabs.loop, .spill = config->spill, .disk = disk, .slabs = config->slabs};
+    made->refusals = config->refusals;
     int num_gpus = barge_gpu_count();
     made->arenas = bg_alloc(1 + (size_t)num_gpus + BG_TEST_DEVICES, sizeof(bg_arena));
     add_arena(made, bg_host(), config->host_memory);
@@ -112,13 +113,57 @@ uint64_t bg_store_batch_limit(const bg_store *store, const bg_device *device)
     return limit;
 }
 
+static void put_advice(bg_writer *out, const bg_refusal *refusal)
+{
+    static const char *const before_the_cap[BG_NUM_LIMITS] = {
+        [BG_LIMIT_HOST_MEMORY] = "raise",
+        [BG_LIMIT_GPU_MEMORY] = "raise",
+        [BG_LIMIT_SPILL] = "raise spill_limit or",
+        [BG_LIMIT_DISK] = "mend the disk of spill_dir, or raise",
+        [BG_LIMIT_PEERS] = "see to those peers, or raise",
+        [BG_LIMIT_LEASES] = "release some, or raise",
+        [BG_LIMIT_RECORDS] = "drop some, or raise",
+        [BG_LIMIT_SYSTEM] = "give the daemon what it lacks, or lower",
+    };
+    bg_put_format(out, "; %s %s", before_the_cap[refusal->limit],
+                  bg_is_host(refusal->arena->device) ? "host_memory" : "gpu_memory");
+}
+
+barge_status bg_store_refuse(const bg_store *store, bg_refusal refusal, barge_error *err)
+{
+    const bg_refusal_events *events = &store->refusals;
+    const char *largest = events->largest && !refusal.never_fits
+                              ? events->largest(events->owner, refusal.arena, refusal.limit)
+                              : "";
+    BG_SCOPED(bg_writer_free) bg_writer message = {0};
+    bg_put_format(&message, "%s%s%s", refusal.why, *largest ? "; most is held by " : "", largest);
+    put_advice(&message, &refusal);
+    barge_error error;
+    bg_error_set(&error, BARGE_NO_SPACE, "%s", message.data);
+    if (events->refused)
+        events->refused(events->owner, refusal.limit, &error);
+    return bg_error_copy(err, &error);
+}
+
+barge_status bg_store_refuse_size(const bg_store *store, const bg_arena *arena, const char *what,
+                                  uint64_t size, barge_error *err)
+{
+    char device[BARGE_DEVICE_NAME_SIZE];
+    BG_SCOPED(bg_free_at) char *why = bg_format(
+        "no room for %s of %s on %s: it can never fit in %s", what, bg_size_text(size).text,
+        barge_device_name(arena->device->id, device), bg_size_text(bg_arena_limit(arena)).text);
+    bg_refusal refusal = {.arena = arena, .limit = bg_cap_of(arena), .never_fits = true, .why = why};
+    return bg_store_refuse(store, refusal, err);
+}
+
 barge_status bg_store_admit(const bg_store *store, barge_error *err)
 {
     uint64_t limit = bg_max(store->arenas->cap, LEAST_BOOKKEEPING);
     if (store->bookkeeping < limit)
         return BARGE_OK;
-    return bg_fail(err, BARGE_NO_SPACE,
-                   "the daemon holds so many tables that their records take %s, and the limit is "
-                   "%s; drop some, or raise host_memory",
-                   bg_size_text(store->bookkeeping).text, bg_size_text(limit).text);
+    BG_SCOPED(bg_free_at) char *why =
+        bg_format("the daemon holds so many tables that their records take %s, and the limit is %s",
+                  bg_size_text(store->bookkeeping).text, bg_size_text(limit).text);
+    return bg_store_refuse(
+        store, (bg_refusal){.arena = store->arenas, .limit = BG_LIMIT_RECORDS, .why = why}, err);
 }

@@ -88,6 +88,7 @@ static void put_stats(bg_writer *out, const bg_reports *reports)
     bg_report_integer(out, "peers", num_peers);
     bg_report_integer(out, "peers_up", num_up);
     put_memory(out, service->store);
+    bg_refusals_report(reports->refusals, out);
     put_usage(out, service->net);
     put_shuffles(out, reports->shuffler->node);
     bg_report_integer(out, "tables_sent_total", service->totals.tables_sent);

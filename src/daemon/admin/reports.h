@@ -3,13 +3,13 @@
 #define BG_DAEMON_ADMIN_REPORTS_H
 
 #include "daemon/admin/metrics.h"
-#include "daemon/session/session.h"
-#include "daemon/shuffle/shuffler.h"
+#include "daemon/admin/refusals.h"
 
 /* What the reports read. It outlives the loop. */
 typedef struct bg_reports {
     const bg_sessions *sessions;
     const bg_shuffler *shuffler;
+    const bg_refusals *refusals;
     bg_metrics *metrics; /* or NULL */
     bg_time started_at;
 } bg_reports;

@@ -74,6 +74,20 @@ barge_status bg_holder_take(bg_holder *holder, uint64_t id, bg_stored_table **ta
     return BARGE_OK;
 }
 
+void bg_holders_visit_leases(const bg_holders *holders,
+                             void (*visit)(void *arg, pid_t process, const bg_stored_table *table),
+                             void *arg)
+{
+    BG_LIST_EACH (holder, &holders->all, bg_holder, link) {
+        struct ucred maker = {0};
+        socklen_t size = sizeof maker;
+        if (bg_holder_has_leases(holder))
+            getsockopt(holder->socket.framer.fd, SOL_SOCKET, SO_PEERCRED, &maker, &size);
+        BG_LIST_EACH (lease, &holder->lease_list, held_lease, link)
+            visit(arg, maker.pid, lease->table);
+    }
+}
+
 /* A GPU's memory is freed only once every client has unmapped it, so the daemon waits for them. The
  * host's pages it can take back by itself. */
 static bool waits_for_clients(const bg_slab *slab)

@@ -44,6 +44,12 @@ void bg_holder_cancel(bg_holder *holder, uint64_t id);
 bool bg_holder_has_lease(const bg_holder *holder, uint64_t id);
 bool bg_holder_has_leases(const bg_holder *holder);
 
+/* Calls `visit`, which changes nothing, for each lease, with the process that made its holder. That
+ * is 0 for one that the daemon cannot see. */
+void bg_holders_visit_leases(const bg_holders *holders,
+                             void (*visit)(void *arg, pid_t process, const bg_stored_table *table),
+                             void *arg);
+
 /* The client is about to map this slab, and must be told when it goes. */
 void bg_holder_add_slab(bg_holder *holder, bg_slab *slab);
 void bg_holders_retire(bg_holders *holders, bg_slab *slab);

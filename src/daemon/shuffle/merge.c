@@ -48,12 +48,13 @@ static barge_status place_result(const bg_service *service, barge_device device,
                                  bg_slicer_order *order, barge_error *err)
 {
     BG_TRY(bg_store_match_device(service->store, device, &order->device, err));
-    uint64_t limit = bg_arena_limit(bg_store_arena(service->store, order->device));
-    if (order->estimate > limit)
-        return bg_fail(err, BARGE_NO_SPACE,
-                       "its %s can never fit in the %s of node %s; read it in batches",
-                       bg_size_text(order->estimate).text, bg_size_text(limit).text,
+    const bg_arena *arena = bg_store_arena(service->store, order->device);
+    if (order->estimate > bg_arena_limit(arena)) {
+        barge_error why;
+        bg_store_refuse_size(service->store, arena, "a table", order->estimate, &why);
+        return bg_fail(err, why.status, "%s on node %s, or read it in batches", why.message,
                        bg_quote(service->settings.name).text);
+    }
     order->sharing = bg_service_sharing(service, order->device, order->destination, false);
     return BARGE_OK;
 }

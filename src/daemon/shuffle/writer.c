@@ -55,6 +55,8 @@ static barge_status find_writer(const bg_request *request, shuffle_writer **writ
 typedef struct gated_put {
     bg_op op;
     bg_pass pass;
+    const bg_store *store;
+    const bg_arena *arena;
 } gated_put;
 
 static void leave_gate(bg_op *op)
@@ -72,10 +74,12 @@ static void passed_gate(bg_pass *pass, bool is_admitted)
         bg_reply(put->op.from, &(bg_results){.clearance = BG_CLEARANCE_GO});
         return;
     }
+    BG_SCOPED(bg_free_at) char *why = bg_format(
+        "no room for a put of %s: earlier puts still wait for room", bg_size_text(pass->bytes).text);
     barge_error error;
-    bg_error_set(&error, BARGE_NO_SPACE,
-                 "no room for a put of %s: earlier puts still wait for room",
-                 bg_size_text(pass->bytes).text);
+    bg_store_refuse(put->store,
+                    (bg_refusal){.arena = put->arena, .limit = bg_cap_of(put->arena), .why = why},
+                    &error);
     bg_refuse(put->op.from, &error);
     leave_gate(&put->op);
 }
@@ -99,8 +103,9 @@ barge_status bg_handle_shuffle_prepare(bg_shuffler *shuffler, bg_request *reques
     if (results.clearance != BG_CLEARANCE_GO ||
         request->from.session->features & BG_LOCAL_RESERVES_MANY)
         return bg_reply(request->from, &results);
-    bg_gate *gate = &shuffler->put_gates[bg_store_arena(store, device) - store->arenas];
     gated_put *put = BG_NEW(gated_put);
+    *put = (gated_put){.store = store, .arena = bg_store_arena(store, device)};
+    bg_gate *gate = &shuffler->put_gates[put->arena - store->arenas];
     bg_op_begin(&put->op, request->from, leave_gate);
     if (bg_gate_enter(gate, &put->pass, asked->bytes, bg_after(asked->timeout), passed_gate))
         passed_gate(&put->pass, true);

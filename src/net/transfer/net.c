@@ -243,6 +243,16 @@ bg_peer_info bg_net_peer_at(const bg_net *net, size_t index)
     return describe(net->peers.listed[index]);
 }
 
+uint64_t bg_net_bytes_waiting(const bg_net *net, size_t index)
+{
+    BG_ASSERT(index < net->peers.num_listed);
+    const bg_outbox *outbox = &bg_peer_state_of(net->peers.listed[index])->outbox;
+    uint64_t bytes = 0;
+    BG_LIST_EACH (outgoing, &outbox->transfers, bg_outgoing, in_outbox)
+        bytes += outgoing->transfer->header.size;
+    return bytes;
+}
+
 bool bg_net_find_peer(const bg_net *net, const char *name, bg_peer_info *info)
 {
     const bg_peer *peer = bg_peer_find(&net->peers, name);

@@ -80,6 +80,10 @@ typedef struct bg_net_usage {
 
 bg_net_usage bg_net_usage_of(const bg_net *net);
 
+/* The bodies of the transfers to the peer with this index that are not yet delivered, wherever they
+ * lie. It visits each. */
+uint64_t bg_net_bytes_waiting(const bg_net *net, size_t index);
+
 /* Has peers close a slab, and drops what UCX has registered of it. Call it before the slab is
  * destroyed, when no body or offer is in it. If it returns true, the slab and `*slab` must last
  * until it calls `done`, which it does once, even if the net stops. If false, all is done. */

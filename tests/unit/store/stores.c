@@ -12,15 +12,15 @@ static void retiring(void *owner, bg_slab *slab)
     (void)owner, (void)slab;
 }
 
-bg_store *test_store_open(bool spills_to_disk)
+static bg_store *open_store(uint64_t cap, bool spills_to_disk)
 {
     strcpy(folder,
            "/tmp/barge-store-XXXXXX"); /* NOLINT(clang-analyzer-security.insecureAPI.strcpy) */
     assert_non_null(mkdtemp(folder));
     assert_int_equal(uv_loop_init(&loop), 0);
     bg_store_config config = {
-        .host_memory = TEST_CAP,
-        .gpu_memory = TEST_CAP,
+        .host_memory = cap,
+        .gpu_memory = cap,
         .test_device = true,
         .spill_dir = spills_to_disk ? folder : "",
         .daemon_name = "node",
@@ -30,6 +30,16 @@ bg_store *test_store_open(bool spills_to_disk)
     bg_store *store;
     assert_ok(bg_store_create(&config, &store, &err));
     return store;
+}
+
+bg_store *test_store_open(bool spills_to_disk)
+{
+    return open_store(TEST_CAP, spills_to_disk);
+}
+
+bg_store *test_store_with_cap(uint64_t cap)
+{
+    return open_store(cap, false);
 }
 
 void test_store_settle(bg_store *store)

@@ -12,6 +12,8 @@
 
 /* It has the host and the test device, each with TEST_CAP. Closing checks that it is empty. */
 bg_store *test_store_open(bool spills_to_disk);
+/* The same with other caps, and no disk. */
+bg_store *test_store_with_cap(uint64_t cap);
 void test_store_close(bg_store *store);
 
 /* Runs the loop until the condition holds. */

@@ -1,0 +1,280 @@
+/* With up to half of a cap held, in any pattern, a table of a third of it fits; and the cap holds
+ * for real memory all the while. */
+#include "tests/support/devices.h"
+#include "tests/unit/store/stores.h"
+
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#define MOST_TABLES 4096
+#define PAGE (4 * BG_KIB)
+
+typedef struct pattern {
+    bg_store *store;
+    bg_device *device;
+    bg_arena *arena;
+    uint64_t seed;
+    uint64_t least; /* no table is smaller */
+    bg_stored_table *held[MOST_TABLES];
+    size_t count;
+    uint64_t bytes;
+} pattern;
+
+static pattern *pattern_open(bg_device *device, uint64_t cap, uint64_t seed)
+{
+    pattern *all = BG_NEW(pattern);
+    all->store = test_store_with_cap(cap);
+    all->device = device;
+    all->arena = bg_store_arena(all->store, device);
+    all->seed = seed;
+    all->least = bg_is_host(device) ? 64 * BG_KIB : 16 * BG_MIB;
+    return all;
+}
+
+static uint64_t below(pattern *all, uint64_t limit)
+{
+    return test_random(&all->seed) % limit;
+}
+
+/* What the kernel has given the slabs. */
+static uint64_t real_bytes(const bg_arena *arena)
+{
+    uint64_t bytes = 0;
+    const bg_list *lists[] = {&arena->slabs, &arena->empty_slabs, &arena->retired_slabs};
+    BG_EACH (list, lists, BG_COUNT_OF(lists))
+        BG_LIST_EACH (slab, *list, bg_slab, link) {
+            struct stat file;
+            assert_int_equal(fstat(slab->share.fd, &file), 0);
+            bytes += bg_is_host(arena->device) ? (uint64_t)file.st_blocks * 512 : slab->size;
+        }
+    return bytes;
+}
+
+static void assert_cap_holds(const bg_arena *arena)
+{
+    assert_true(real_bytes(arena) <= arena->reserved);
+    assert_true(arena->reserved <= arena->cap);
+}
+
+/* Writes or checks a byte in each page of a host table, and its last. A hole would read as 0. */
+static void visit_pages(const bg_stored_table *table, bool writes)
+{
+    uint8_t *data = bg_stored_data(table), mark = (uint8_t)((uintptr_t)table % 251 + 1);
+    for (uint64_t at = 0; bg_is_host(table->home) && at < table->size + PAGE; at += PAGE) {
+        uint8_t *byte = data + bg_min(at, table->size - 1);
+        if (writes)
+            *byte = mark;
+        else if (*byte != mark)
+            fail_msg("byte %llu of a held table has changed", (unsigned long long)at);
+    }
+}
+
+/* It has no time to wait. NULL if it is refused. */
+static bg_stored_table *try_to_hold(pattern *all, uint64_t size)
+{
+    test_reservation asked = {.blocks[0].size = size};
+    test_reserve(all->store, &asked, all->device, 0);
+    RUN_UNTIL(all->store, asked.is_done);
+    bg_stored_table *table = asked.blocks[0].table;
+    if (!table)
+        return NULL;
+    assert_true(all->count < MOST_TABLES);
+    visit_pages(table, true);
+    all->bytes += size;
+    return all->held[all->count++] = table;
+}
+
+static void let_go(pattern *all, size_t index)
+{
+    bg_stored_table *table = all->held[index];
+    visit_pages(table, false);
+    all->bytes -= table->size;
+    all->held[index] = all->held[--all->count];
+    bg_stored_unpin(table);
+}
+
+static void come_and_go(pattern *all, uint64_t size)
+{
+    assert_non_null(try_to_hold(all, size));
+    assert_cap_holds(all->arena);
+    let_go(all, all->count - 1);
+}
+
+static void pattern_close(pattern *all)
+{
+    while (all->count)
+        let_go(all, 0);
+    test_store_settle(all->store);
+    bg_arena_retire_empty_slabs(all->arena);
+    test_store_settle(all->store);
+    const bg_arena *arena = all->arena;
+    assert_int_equal(arena->reserved | arena->span | arena->excess | arena->free_page_bytes |
+                         arena->num_holed,
+                     0);
+    test_store_close(all->store);
+    free(all);
+}
+
+/* The first two kinds waste the most on the edges of pages and of slabs. */
+static uint64_t pick_size(pattern *all, uint64_t kind)
+{
+    switch (kind) {
+    case 0:
+        return all->least + 1 + below(all, 1024);
+    case 1:
+        return all->least + below(all, 2) * below(all, all->least);
+    case 2:
+        return below(all, 16) ? all->least : all->least + below(all, all->arena->cap / 2);
+    default:
+        return all->least + below(all, all->arena->cap >> (1 + below(all, 8)));
+    }
+}
+
+/* Drops tables until no more than `most` bytes are held: every other one, any, or the larger. */
+static void thin_out(pattern *all, uint64_t kind, uint64_t most)
+{
+    for (size_t at = all->count; kind == 0 && at >= 2 && all->bytes > most; at -= 2)
+        let_go(all, at - 1);
+    while (all->bytes > most) {
+        size_t one = below(all, all->count), other = below(all, all->count);
+        let_go(all, kind == 2 && all->held[other]->size > all->held[one]->size ? other : one);
+    }
+}
+
+static void play(bg_device *device, uint64_t seed)
+{
+    uint64_t cap = (bg_is_host(device) ? 40 : 256) * BG_MIB;
+    cap += test_random(&seed) % cap;
+    pattern *all = pattern_open(device, cap, seed);
+    for (int round = 0; round < 8; round++) {
+        uint64_t kind = below(all, 4);
+        /* A table that has gone leaves a large slab for a smaller one to keep. */
+        if (below(all, 2) && try_to_hold(all, all->least + below(all, cap / 2)))
+            let_go(all, all->count - 1);
+        for (int refused = 0; refused < 3;)
+            refused += !try_to_hold(all, pick_size(all, kind));
+        assert_cap_holds(all->arena);
+        thin_out(all, below(all, 3), below(all, 4) ? cap / 2 : cap / 16);
+        come_and_go(all, cap / 3);
+    }
+    pattern_close(all);
+}
+
+static void skip_with_large_pages(const bg_device *device)
+{
+    if (bg_is_host(device) && bg_slab_page_size() > PAGE)
+        skip();
+}
+
+DEVICE_TEST(a_third_of_the_cap_fits_beside_any_half)
+{
+    skip_with_large_pages(device);
+    const char *rounds = getenv("BARGE_TEST_ROUNDS");
+    uint64_t count = 12 * (rounds ? strtoull(rounds, NULL, 10) : 1);
+    for (uint64_t seed = 0; seed < count; seed++)
+        play(device, seed);
+}
+
+DEVICE_TEST(a_table_in_the_slab_of_a_larger_one_does_not_keep_it_all)
+{
+    pattern *all = pattern_open(device, 256 * BG_MIB, 0);
+    for (int round = 0; round < 3; round++) {
+        come_and_go(all, 180 * BG_MIB);
+        assert_non_null(try_to_hold(all, 17 * BG_MIB));
+    }
+    come_and_go(all, 180 * BG_MIB);
+    pattern_close(all);
+}
+
+/* Each round leaves one small table in a new slab, if the arena lets it. */
+TEST(tables_that_stay_do_not_keep_ever_more_slabs)
+{
+    skip_with_large_pages(bg_host());
+    const uint64_t cap = 16 * BG_MIB;
+    pattern *all = pattern_open(bg_host(), cap, 0);
+    for (int round = 0; round < 100; round++) {
+        come_and_go(all, 4 * BG_MIB);
+        assert_non_null(try_to_hold(all, all->least));
+        come_and_go(all, (cap - all->bytes - 2 * BG_MIB) / BG_SLAB_STEP * BG_SLAB_STEP);
+        assert_true(all->arena->span <= 6 * cap);
+    }
+    assert_true(all->arena->slabs.count < 20);
+    pattern_close(all);
+}
+
+static long page_faults(void)
+{
+    struct rusage usage;
+    assert_int_equal(getrusage(RUSAGE_THREAD, &usage), 0);
+    return usage.ru_minflt;
+}
+
+DEVICE_TEST(without_pressure_a_block_is_reused_as_it_is)
+{
+    pattern *all = pattern_open(device, BG_GIB, 0);
+    const uint64_t sizes[] = {48 * BG_MIB, 17 * BG_MIB, 30 * BG_MIB, BG_MIB, 64 * BG_KIB};
+    BG_EACH (size, sizes, BG_COUNT_OF(sizes))
+        come_and_go(all, *size);
+    uint64_t slabs = all->store->slabs.last_id;
+    long faults = page_faults();
+    for (int round = 0; round < 10; round++)
+        BG_EACH (size, sizes, BG_COUNT_OF(sizes))
+            come_and_go(all, *size);
+    assert_int_equal(all->store->slabs.last_id, slabs);
+    assert_int_equal(all->arena->num_holed, 0);
+    /* The tables have 245,000 pages. A sanitizer's heap faults a little by itself. */
+    assert_true(page_faults() - faults < 500);
+    pattern_close(all);
+}
+
+static struct {
+    bool is_busy;
+    bg_slab *slab;
+    void (*done)(void *slab);
+} nic;
+
+static bool unpin_later(void *owner, bg_slab *slab, void (*done)(void *slab))
+{
+    (void)owner;
+    if (nic.is_busy)
+        return false;
+    nic.slab = slab;
+    nic.done = done;
+    return true;
+}
+
+TEST(a_slab_gets_holes_only_once_it_is_unpinned)
+{
+    pattern *all = pattern_open(bg_host(), 64 * BG_MIB, 0);
+    all->store->slabs.unpin = unpin_later;
+    come_and_go(all, 60 * BG_MIB);
+    assert_non_null(try_to_hold(all, 16 * BG_MIB));
+    nic.is_busy = true;
+    assert_null(try_to_hold(all, 46 * BG_MIB));
+
+    nic.is_busy = false;
+    test_reservation asked = {.blocks[0].size = 46 * BG_MIB};
+    test_reserve(all->store, &asked, bg_host(), 0);
+    RUN_UNTIL(all->store, nic.slab);
+    test_store_settle(all->store);
+    assert_int_equal(real_bytes(all->arena), 60 * BG_MIB);
+    /* Its last table may go meanwhile. */
+    let_go(all, 0);
+    nic.done(nic.slab);
+    RUN_UNTIL(all->store, asked.is_done);
+    assert_int_equal(asked.error.status, BARGE_OK);
+    test_unpin_all(&asked);
+    pattern_close(all);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        ON_HOST_AND_TEST_DEVICE(a_third_of_the_cap_fits_beside_any_half),
+        ON_HOST_AND_TEST_DEVICE(a_table_in_the_slab_of_a_larger_one_does_not_keep_it_all),
+        cmocka_unit_test(tables_that_stay_do_not_keep_ever_more_slabs),
+        ON_HOST_AND_TEST_DEVICE(without_pressure_a_block_is_reused_as_it_is),
+        cmocka_unit_test(a_slab_gets_holes_only_once_it_is_unpinned),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
