@@ -109,7 +109,7 @@ def send_until_refused(client, name, hold=lambda name: None, **options):
     """Gives the message. `name` may have a place for the table's number."""
     for n in range(100):
         try:
-            client.send(numbered(n), name.format(n), timeout=options.pop("timeout", 1), **options)
+            client.send(numbered(n), name.format(n), timeout=1, **options)
         except barge.NoSpace as error:
             return str(error)
         hold(name.format(n))
@@ -188,7 +188,6 @@ def test_leases_are_to_blame_when_nothing_can_spill(site):
 
 def test_a_disk_that_fails_is_to_blame(site):
     daemon = site.one(host_memory="4M")
-    daemon.limit(resource.RLIMIT_FSIZE, None)
     client = daemon.connect()
     for n in range(4):
         client.send(numbered(n), "t")
@@ -199,19 +198,18 @@ def test_a_disk_that_fails_is_to_blame(site):
 
 
 @pytest.mark.parametrize(
-    ("settings", "waiting"), [({"spill_dir": "none"}, 3), ({"spill_limit": "5M"}, 3)], ids=str
+    ("settings", "count"), [({"spill_dir": "none"}, 3), ({"spill_limit": "5M"}, 7)], ids=str
 )
-def test_a_peer_that_tables_wait_for_is_named(site, settings, waiting):
+def test_a_peer_that_tables_wait_for_is_named(site, settings, count):
     a, b = site.linked(2, host_memory="8M", **settings)
     client = a.connect()
     freeze(b.pid)
-    count = waiting + (0 if "spill_dir" in settings else 4)
     tickets = [client.send(numbered(n), "t", to=b.name) for n in range(count)]
     message = send_until_refused(client, "t", to=b.name)
     assert f'most is held by tables that wait for "{b.name}" (3 MiB); see to those' in message
     assert_blamed(a, "peer_share")
     message = send_until_refused(client, "mine")
-    assert f'tables that wait for "{b.name}"' in message
+    assert f'tables that wait for "{b.name}" ({count} MiB)' in message
     thaw(b.pid)
     for ticket in tickets:
         ticket.wait()
@@ -230,11 +228,11 @@ def test_a_shuffle_is_named_and_its_refused_put_is_counted(site):
     daemon = site.one(host_memory="8M", spill_dir="none")
     table = pa.table({"x": np.arange(MIB // 16)})
     shuffle = daemon.connect().shuffle("job", table.schema, partitions=1, maps=1)
-    writer = shuffle.writer(0)
+    writer = shuffle.writer(0, timeout=1)
 
     def put_many():
         for _ in range(20):
-            writer.put(table, splits=[], timeout=1)
+            writer.put(table, splits=[])
 
     with pytest.raises(barge.NoSpace, match='most is held by the shuffle "job"'):
         put_many()
