@@ -289,10 +289,9 @@ static void check_space(examination *exam, const barge_report *stats)
     bool is_full = is_nearly_full(stats, "host_bytes_used", "host_bytes_cap") &&
                    is_nearly_full(stats, "spilled_bytes", "spill_bytes_cap");
     if (*limit)
-        report(exam, "space", WARN, fix,
-               "%" PRId64 " refused so far, the last for the limit %s: %s",
-               cli_integer(stats, 0, "no_space_total"), limit,
-               cli_text(stats, 0, "no_space_message"));
+        report(
+            exam, "space", WARN, fix, "%" PRId64 " refused so far, the last for the limit %s: %s",
+            cli_integer(stats, 0, "no_space_total"), limit, cli_text(stats, 0, "no_space_message"));
     else
         report(exam, "space", is_full ? WARN : OK, is_full ? fix : "",
                "%s of %s of host_memory are in use%s",

@@ -46,8 +46,10 @@ static barge_status start_store(bg_daemon *daemon, barge_error *err)
                               .slabs = {.loop = daemon->service.loop,
                                         .idle_release = settings->idle_release,
                                         .owner = daemon,
-                                        .retiring = slab_retiring, .unpin = unpin_slab},
-                              .spill = bg_spill_start, .refusals = bg_refusals_events(&daemon->refusals)};
+                                        .retiring = slab_retiring,
+                                        .unpin = unpin_slab},
+                              .spill = bg_spill_start,
+                              .refusals = bg_refusals_events(&daemon->refusals)};
     /* Working memory lies outside the caps, so little of it may be kept idle. */
     barge_set_pool_limit(bg_min(settings->host_memory / 4, MOST_IDLE_POOL));
     return bg_store_create(&config, &daemon->service.store, err);

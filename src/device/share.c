@@ -82,7 +82,8 @@ static bg_short_text huge_page_setting(const char *name)
 uint64_t bg_slab_page_size(void)
 {
     bg_short_text choice = huge_page_setting("shmem_enabled");
-    bool has_huge = *choice.text && !strstr(choice.text, "[never]") && !strstr(choice.text, "[deny]");
+    bool has_huge =
+        *choice.text && !strstr(choice.text, "[never]") && !strstr(choice.text, "[deny]");
     uint64_t huge = has_huge ? strtoull(huge_page_setting("hpage_pmd_size").text, NULL, 10) : 0;
     return bg_max(huge, (uint64_t)sysconf(_SC_PAGESIZE));
 }

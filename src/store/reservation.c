@@ -96,8 +96,9 @@ static const bg_stored_table *oldest_idle(const bg_arena *arena)
 static bool fits_on_disk(const bg_stored_table *table)
 {
     const bg_disk *disk = &table->store->disk;
-    bg_file_contents sizes = {
-        .manifest = table->manifest.bytes, .note.size = sizeof(uint64_t), .buffer_size = table->size};
+    bg_file_contents sizes = {.manifest = table->manifest.bytes,
+                              .note.size = sizeof(uint64_t),
+                              .buffer_size = table->size};
     return bg_within(disk->used, bg_file_size(&sizes), disk->limit);
 }
 
@@ -142,6 +143,10 @@ static bg_limit explain(const bg_reservation *reservation, bg_writer *out)
                       "%s of that wait for peers, which is their share, and the rest is kept for "
                       "receiving",
                       bg_size_text(arena->outbound).text);
+        if (arena->idle_outbound.count) {
+            bg_put_format(out, "; ");
+            explain_spill(reservation->store, arena, out);
+        }
         return BG_LIMIT_PEERS;
     }
     if (arena->growth_error.status != BARGE_OK &&
@@ -166,7 +171,8 @@ static barge_status fail_for_memory(const bg_reservation *reservation, barge_err
                   barge_device_name(arena->device->id, device));
     bg_limit limit = explain(reservation, &why);
     return bg_store_refuse(reservation->store,
-                           (bg_refusal){.arena = arena, .limit = limit, .why = (char *)why.data}, err);
+                           (bg_refusal){.arena = arena, .limit = limit, .why = (char *)why.data},
+                           err);
 }
 
 static void refuse(bg_reservation *reservation)

@@ -300,7 +300,8 @@ static barge_status check_read_size(const bg_slicer *slicer, barge_error *err)
         return BARGE_OK;
     if (slicer->order.is_optional)
         return bg_fail(err, BARGE_NO_SPACE, "no room to read so much of a spilled table");
-    return bg_store_refuse_size(slicer->store, arena, "a read from disk", slicer->order.estimate, err);
+    return bg_store_refuse_size(slicer->store, arena, "a read from disk", slicer->order.estimate,
+                                err);
 }
 
 static void advance(bg_slicer *slicer)

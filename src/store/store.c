@@ -9,7 +9,10 @@
 static void add_arena(bg_store *store, bg_device *device, uint64_t cap)
 {
     store->arenas[store->num_arenas++] =
-        (bg_arena){.all = &store->slabs, .device = device, .cap = cap, .page_size = bg_is_host(device) ? bg_slab_page_size() : 0};
+        (bg_arena){.all = &store->slabs,
+                   .device = device,
+                   .cap = cap,
+                   .page_size = bg_is_host(device) ? bg_slab_page_size() : 0};
 }
 
 static void add_devices(bg_store *store, barge_device_type type, int count, uint64_t cap)
@@ -149,10 +152,12 @@ barge_status bg_store_refuse_size(const bg_store *store, const bg_arena *arena, 
                                   uint64_t size, barge_error *err)
 {
     char device[BARGE_DEVICE_NAME_SIZE];
-    BG_SCOPED(bg_free_at) char *why = bg_format(
-        "no room for %s of %s on %s: it can never fit in %s", what, bg_size_text(size).text,
-        barge_device_name(arena->device->id, device), bg_size_text(bg_arena_limit(arena)).text);
-    bg_refusal refusal = {.arena = arena, .limit = bg_cap_of(arena), .never_fits = true, .why = why};
+    BG_SCOPED(bg_free_at)
+    char *why = bg_format("no room for %s of %s on %s: it can never fit in %s", what,
+                          bg_size_text(size).text, barge_device_name(arena->device->id, device),
+                          bg_size_text(bg_arena_limit(arena)).text);
+    bg_refusal refusal = {
+        .arena = arena, .limit = bg_cap_of(arena), .never_fits = true, .why = why};
     return bg_store_refuse(store, refusal, err);
 }
 
@@ -161,7 +166,8 @@ barge_status bg_store_admit(const bg_store *store, barge_error *err)
     uint64_t limit = bg_max(store->arenas->cap, LEAST_BOOKKEEPING);
     if (store->bookkeeping < limit)
         return BARGE_OK;
-    BG_SCOPED(bg_free_at) char *why =
+    BG_SCOPED(bg_free_at)
+    char *why =
         bg_format("the daemon holds so many tables that their records take %s, and the limit is %s",
                   bg_size_text(store->bookkeeping).text, bg_size_text(limit).text);
     return bg_store_refuse(

@@ -25,6 +25,7 @@ from support.service import (
     link,
     number_of,
     numbered,
+    slab_bytes,
     status_bytes,
     take_all,
     thaw,
@@ -66,6 +67,26 @@ def test_tables_cross_directly_and_staged_and_register_once(site: Site) -> None:
     # Of 40 chunks, only those that are the first in a staging buffer are registered.
     assert registrations() - cold <= sum(n.stats()["staging_bytes"] for n in (a, b)) // MIB - 2
     assert "unusable" not in a.log() + b.log()
+
+
+def test_a_slab_with_holes_is_not_pinned_whole_and_its_tables_still_cross(site: Site) -> None:
+    a, b = pair(site, host_memory="16M", spill_dir="none", idle_release="600s")
+    tx, rx = a.connect(), b.connect()
+    for number in range(28):
+        tx.send(numbered(number, MIB // 2), "kept", b.name, 60).wait()
+    for version in range(1, 29):
+        if version % 4:
+            rx.drop("kept", version)
+    pinned = rx.stats()["pinned_bytes"]
+
+    assert cross(a, b, 1, 12 * MIB) == "rc_verbs"
+    assert rx.stats()["pinned_bytes"] < pinned, "the slabs with holes are still pinned"
+    rx.send(numbered(2, 12 * MIB), "filler").wait()
+    # Only a hole has room for this one. A NIC that still had the old pages would write to those.
+    assert cross(a, b, 3, MIB // 2) == "rc_verbs"
+    for version in range(4, 29, 4):
+        assert number_of(tx.get("kept", 60, source=b.name, version=version)) == version - 1
+    assert slab_bytes(b.pid) <= 16 * MIB
 
 
 def test_no_completion_is_slept_through(site: Site) -> None:

@@ -74,8 +74,9 @@ static void passed_gate(bg_pass *pass, bool is_admitted)
         bg_reply(put->op.from, &(bg_results){.clearance = BG_CLEARANCE_GO});
         return;
     }
-    BG_SCOPED(bg_free_at) char *why = bg_format(
-        "no room for a put of %s: earlier puts still wait for room", bg_size_text(pass->bytes).text);
+    BG_SCOPED(bg_free_at)
+    char *why = bg_format("no room for a put of %s: earlier puts still wait for room",
+                          bg_size_text(pass->bytes).text);
     barge_error error;
     bg_store_refuse(put->store,
                     (bg_refusal){.arena = put->arena, .limit = bg_cap_of(put->arena), .why = why},

@@ -89,8 +89,8 @@ uint64_t bg_net_bytes_waiting(const bg_net *net, size_t index);
  * until it calls `done`, which it does once, even if the net stops. If false, all is done. */
 bool bg_net_forget_slab(bg_net *net, const bg_mapping *slab, void (*done)(void *arg), void *arg);
 /* For a host slab that stays in use, but is about to get holes: from now on only the chunks that
- * move are pinned for RDMA. Calls `done` once the slab is not pinned whole, perhaps at once, and even
- * if the net stops. Returns false instead while chunks that began earlier are on their way. */
+ * move are pinned for RDMA. Calls `done` once the slab is not pinned whole, perhaps at once, and
+ * even if the net stops. Returns false instead while chunks that began earlier are on their way. */
 bool bg_net_unpin_slab(bg_net *net, const bg_mapping *slab, void (*done)(void *arg), void *arg);
 
 #endif

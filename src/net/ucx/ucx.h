@@ -61,7 +61,8 @@ bool bg_ucx_knows(bg_ucx *ucx, const bg_mapping *slab);
 /* Registering a host slab for RDMA pins all of its pages, and would fill its holes. So UCX
  * registers the chunks of a slab with holes one by one. These calls are on the loop's thread. */
 
-/* Whether a chunk may register the whole of this host slab. If so, it ends its use when it is done. */
+/* Whether a chunk may register the whole of this host slab. If so, it ends its use when it is done.
+ */
 bool bg_ucx_begin_use(bg_ucx *ucx, const bg_mapping *slab);
 void bg_ucx_end_use(bg_ucx *ucx, const bg_mapping *slab);
 /* No use of the slab will begin. Returns whether all have ended. This and the next accept NULL. */

@@ -4,7 +4,6 @@ import os
 import resource
 import time
 import urllib.request
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,18 +12,12 @@ import pytest
 import barge
 from support import assert_same, eventually
 from support.programs import cli, report
-from support.service import KIB, MIB, freeze, number_of, numbered, status_bytes, thaw
-
-
-def slab_bytes(daemon):
-    """What the kernel has given the daemon's host slabs, whoever has touched them."""
-    files = Path(f"/proc/{daemon.pid}/fd").iterdir()
-    return sum(fd.stat().st_blocks * 512 for fd in files if "barge-slab" in str(fd.resolve()))
+from support.service import KIB, MIB, freeze, number_of, numbered, slab_bytes, status_bytes, thaw
 
 
 def assert_cap_holds(daemon):
     stats = daemon.stats()
-    assert slab_bytes(daemon) <= stats["host_bytes_reserved"] <= stats["host_bytes_cap"]
+    assert slab_bytes(daemon.pid) <= stats["host_bytes_reserved"] <= stats["host_bytes_cap"]
     assert status_bytes(daemon.pid, "RssShmem") <= stats["host_bytes_cap"] + 16 * MIB  # and UCX's
     assert stats["gpu_bytes_reserved"] <= stats["gpu_bytes_cap"]
 
@@ -134,7 +127,7 @@ def test_a_refusal_shows_everywhere(site):
     assert "warning" not in cli(daemon, "top", "--count", "1").stdout
     client.send(numbered(0, 2 * MIB), "weights")
     message = send_until_refused(client, "teamA/{}")
-    holders = 'most is held by names that start with "teamA/" (12 MiB), the name "weights" (2 MiB)'
+    holders = 'most is held by names that start with "teamA/" (13 MiB), the name "weights" (2 MiB)'
     assert "of the spill_limit of 8 MiB are used" in message
     assert message.endswith(f"{holders}; raise spill_limit or host_memory")
     for _ in range(20):

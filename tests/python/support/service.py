@@ -64,6 +64,17 @@ def status_bytes(pid, key):
     return int(Path(f"/proc/{pid}/status").read_text().partition(f"{key}:")[2].split()[0]) * KIB
 
 
+def slab_bytes(pid):
+    """What the kernel has given a daemon's host slabs, whoever has touched them."""
+    blocks = {}
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if "barge-slab" in os.readlink(descriptor):
+                file = descriptor.stat()
+                blocks[file.st_ino] = file.st_blocks
+    return 512 * sum(blocks.values())
+
+
 def descriptors(pid):
     return len(os.listdir(f"/proc/{pid}/fd"))
 

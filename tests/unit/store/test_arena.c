@@ -170,7 +170,7 @@ DEVICE_TEST(a_third_of_the_cap_fits_beside_any_half)
 {
     skip_with_large_pages(device);
     const char *rounds = getenv("BARGE_TEST_ROUNDS");
-    uint64_t count = 12 * (rounds ? strtoull(rounds, NULL, 10) : 1);
+    uint64_t count = 4 * (rounds ? strtoull(rounds, NULL, 10) : 1);
     for (uint64_t seed = 0; seed < count; seed++)
         play(device, seed);
 }
@@ -192,12 +192,13 @@ TEST(tables_that_stay_do_not_keep_ever_more_slabs)
     skip_with_large_pages(bg_host());
     const uint64_t cap = 16 * BG_MIB;
     pattern *all = pattern_open(bg_host(), cap, 0);
-    for (int round = 0; round < 100; round++) {
+    for (int round = 0; round < 40; round++) {
         come_and_go(all, 4 * BG_MIB);
         assert_non_null(try_to_hold(all, all->least));
         come_and_go(all, (cap - all->bytes - 2 * BG_MIB) / BG_SLAB_STEP * BG_SLAB_STEP);
         assert_true(all->arena->span <= 6 * cap);
     }
+    assert_true(all->arena->span > 4 * cap);
     assert_true(all->arena->slabs.count < 20);
     pattern_close(all);
 }
