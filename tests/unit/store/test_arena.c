@@ -186,16 +186,15 @@ DEVICE_TEST(a_table_in_the_slab_of_a_larger_one_does_not_keep_it_all)
     pattern_close(all);
 }
 
-/* Each round leaves one small table in a new slab, if the arena lets it. */
+/* Each round leaves one small table in a slab of nearly the cap's size, if the arena lets it. */
 TEST(tables_that_stay_do_not_keep_ever_more_slabs)
 {
     skip_with_large_pages(bg_host());
     const uint64_t cap = 16 * BG_MIB;
     pattern *all = pattern_open(bg_host(), cap, 0);
-    for (int round = 0; round < 40; round++) {
-        come_and_go(all, 4 * BG_MIB);
+    for (int round = 0; round < 30; round++) {
         assert_non_null(try_to_hold(all, all->least));
-        come_and_go(all, (cap - all->bytes - 2 * BG_MIB) / BG_SLAB_STEP * BG_SLAB_STEP);
+        come_and_go(all, (cap - all->bytes) / BG_SLAB_STEP * BG_SLAB_STEP);
         assert_true(all->arena->span <= 6 * cap);
     }
     assert_true(all->arena->span > 4 * cap);
