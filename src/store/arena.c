@@ -7,8 +7,8 @@
 #define LARGEST_SHARED_SLAB (64 * BG_MIB)
 /* How many blocks of a class are tried before a larger class is preferred. */
 #define QUICK_LOOK 8
-/* Holes cost no memory, but their slabs take addresses and descriptors. Beyond so many times the
- * cap, or so many slabs with holes, blocks go into the holes before anywhere else. */
+/* Holes cost no memory, but their slabs take addresses and descriptors. Once those span so many times
+ * the cap, or are so many, blocks go into the holes before anywhere else. */
 #define MOST_SPAN 4
 #define MOST_HOLED_SLABS 256
 
@@ -175,19 +175,21 @@ static bg_block *find_among_holes(bg_arena *arena, uint64_t size)
 
 static bool is_sprawling(const bg_arena *arena)
 {
-    return arena->span / MOST_SPAN > bg_max(arena->cap, BG_SLAB_STEP) ||
-           arena->num_holed > MOST_HOLED_SLABS;
+    return arena->holed_span / MOST_SPAN > arena->cap || arena->num_holed > MOST_HOLED_SLABS;
+}
+
+/* Such a block gets no new slab, and is worth retiring empty ones for. Making or retiring a slab
+ * without holes must not change the answer, or the two could take turns for ever. */
+static bool belongs_in_hole(const bg_arena *arena, uint64_t size)
+{
+    return is_sprawling(arena) && find_in(&arena->holes, size);
 }
 
 static bg_block *find_vacant(bg_arena *arena, uint64_t size, bg_sharing sharing, bg_reach reach)
 {
-    bg_block *block = NULL;
-    if (is_sprawling(arena)) {
-        block = find_among_holes(arena, size);
-        /* A hole that only the cap keeps from being filled is worth retiring empty slabs for. */
-        if (block || (reach != BG_REACH_ANY && find_in(&arena->holes, size)))
-            return block;
-    }
+    bg_block *block = is_sprawling(arena) ? find_among_holes(arena, size) : NULL;
+    if (block || (reach != BG_REACH_ANY && belongs_in_hole(arena, size)))
+        return block;
     block = find_in(heap_for(arena, sharing, is_large(size)), size);
     if (!block && reach != BG_REACH_OWN)
         block = find_among_holes(arena, size);
@@ -236,7 +238,6 @@ static void slab_destroyed(bg_job *job)
 {
     bg_slab *slab = BG_CONTAINER(job, bg_slab, job);
     slab->arena->num_destroying--;
-    slab->arena->span -= slab->size;
     slab->arena->reserved -= slab->size - slab->hole_bytes;
     bg_arena_wake(slab->arena);
     free(slab);
@@ -262,6 +263,7 @@ static void retire(bg_slab *slab)
     bg_arena *arena = slab->arena;
     remove_blocks(slab);
     arena->num_holed -= slab->has_holes;
+    arena->holed_span -= slab->has_holes ? slab->size : 0;
     move_slab(slab, &arena->retired_slabs);
     bg_map_remove(&arena->all->by_id, BG_KEY(slab->id));
     slab->heap->reserved -= slab->size;
@@ -353,7 +355,6 @@ static void slab_created(bg_job *job)
             bg_log(BG_LOG_WARN, "slab_failed", "%s", slab->error.message);
         arena->growth_error = slab->error;
         arena->growth_failed_at = bg_now();
-        arena->span -= slab->size;
         arena->reserved -= slab->size;
         free(slab);
         return;
@@ -383,7 +384,7 @@ bool bg_arena_grow(bg_arena *arena, uint64_t size, bg_sharing sharing)
     BG_ASSERT(!arena->is_growing);
     size = bg_aligned(size, BG_ALIGNMENT);
     uint64_t spare = bg_arena_spare(arena) / BG_SLAB_STEP * BG_SLAB_STEP;
-    if (size > spare || !bg_within(arena->used, size, arena->cap))
+    if (size > spare || !bg_within(arena->used, size, arena->cap) || belongs_in_hole(arena, size))
         return false;
     /* Empty slabs that are too small for it would only sit beside it. */
     if (is_large(size))
@@ -395,7 +396,6 @@ bool bg_arena_grow(bg_arena *arena, uint64_t size, bg_sharing sharing)
     slab->heap = heap_for(arena, sharing, is_large(size));
     slab->share.sharing = sharing;
     slab->size = bg_min(bg_arena_slab_size(arena, size, sharing), spare);
-    arena->span += slab->size;
     arena->reserved += slab->size;
     arena->is_growing = true;
     bg_job_start(arena->all->loop, &slab->job, create_slab, slab_created);

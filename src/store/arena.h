@@ -71,7 +71,7 @@ struct bg_arena {
     bg_slabs *all;
     bg_device *device;
     uint64_t cap, used;
-    uint64_t span, reserved; /* of all slabs: with their holes, and without */
+    uint64_t reserved; /* by all slabs, less their holes */
     uint64_t excess; /* on a GPU: by how much large blocks lie in slabs that are too large */
     /* Large tables keep to slabs of their own, so that a small one cannot pin a big slab. */
     bg_heap heaps[2][2]; /* by sharing, then small or large */
@@ -88,6 +88,7 @@ struct bg_arena {
     uint64_t free_page_bytes;
     bg_heap holes, beside_holes; /* the second has the vacant blocks of slabs with holes */
     size_t num_holed, num_punching; /* slabs */
+    uint64_t holed_span; /* the sizes of the slabs with holes */
     bool cannot_punch;
 
     /* Reservations; see reservation.c. */

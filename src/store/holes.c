@@ -37,6 +37,7 @@ static void punched(bg_job *job)
 static void set_free_pages_aside(bg_slab *slab)
 {
     slab->arena->num_holed += !slab->has_holes;
+    slab->arena->holed_span += slab->has_holes ? 0 : slab->size;
     slab->has_holes = true;
     BG_LIST_EACH (block, &slab->blocks, bg_block, neighbours) {
         if (block->state != BG_BLOCK_VACANT)

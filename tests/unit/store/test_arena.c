@@ -15,6 +15,7 @@ typedef struct pattern {
     bg_arena *arena;
     uint64_t seed;
     uint64_t least; /* no table is smaller */
+    bool has_content; /* its tables are written and checked */
     bg_stored_table *held[MOST_TABLES];
     size_t count;
     uint64_t bytes;
@@ -27,6 +28,7 @@ static pattern *pattern_open(bg_device *device, uint64_t cap, uint64_t seed)
     all->device = device;
     all->arena = bg_store_arena(all->store, device);
     all->seed = seed;
+    all->has_content = bg_is_host(device);
     all->least = bg_is_host(device) ? 64 * BG_KIB : 16 * BG_MIB;
     return all;
 }
@@ -56,11 +58,11 @@ static void assert_cap_holds(const bg_arena *arena)
     assert_true(arena->reserved <= arena->cap);
 }
 
-/* Writes or checks a byte in each page of a host table, and its last. A hole would read as 0. */
-static void visit_pages(const bg_stored_table *table, bool writes)
+/* Writes or checks a byte in each page of a table, and its last. A hole would read as 0. */
+static void visit_pages(const pattern *all, const bg_stored_table *table, bool writes)
 {
     uint8_t *data = bg_stored_data(table), mark = (uint8_t)((uintptr_t)table % 251 + 1);
-    for (uint64_t at = 0; bg_is_host(table->home) && at < table->size + PAGE; at += PAGE) {
+    for (uint64_t at = 0; all->has_content && at < table->size + PAGE; at += PAGE) {
         uint8_t *byte = data + bg_min(at, table->size - 1);
         if (writes)
             *byte = mark;
@@ -79,7 +81,7 @@ static bg_stored_table *try_to_hold(pattern *all, uint64_t size)
     if (!table)
         return NULL;
     assert_true(all->count < MOST_TABLES);
-    visit_pages(table, true);
+    visit_pages(all, table, true);
     all->bytes += size;
     return all->held[all->count++] = table;
 }
@@ -87,7 +89,7 @@ static bg_stored_table *try_to_hold(pattern *all, uint64_t size)
 static void let_go(pattern *all, size_t index)
 {
     bg_stored_table *table = all->held[index];
-    visit_pages(table, false);
+    visit_pages(all, table, false);
     all->bytes -= table->size;
     all->held[index] = all->held[--all->count];
     bg_stored_unpin(table);
@@ -108,7 +110,7 @@ static void pattern_close(pattern *all)
     bg_arena_retire_empty_slabs(all->arena);
     test_store_settle(all->store);
     const bg_arena *arena = all->arena;
-    assert_int_equal(arena->reserved | arena->span | arena->excess | arena->free_page_bytes |
+    assert_int_equal(arena->reserved | arena->holed_span | arena->excess | arena->free_page_bytes |
                          arena->num_holed,
                      0);
     test_store_close(all->store);
@@ -141,12 +143,31 @@ static void thin_out(pattern *all, uint64_t kind, uint64_t most)
     }
 }
 
-static void play(bg_device *device, uint64_t seed)
+/* Reservations of several blocks that wait together are each answered, whatever they get. */
+static void jostle(pattern *all)
+{
+    test_reservation many[6] = {0};
+    BG_EACH (asked, many, BG_COUNT_OF(many)) {
+        for (uint64_t block = below(all, 4); block < 4; block++)
+            asked->blocks[3 - block].size = pick_size(all, 3);
+        test_reserve(all->store, asked, all->device, 0);
+    }
+    BG_EACH (asked, many, BG_COUNT_OF(many))
+        RUN_UNTIL(all->store, asked->is_done);
+    assert_cap_holds(all->arena);
+    BG_EACH (asked, many, BG_COUNT_OF(many))
+        test_unpin_all(asked);
+}
+
+/* Returns whether its slabs with holes came to span four times the cap. */
+static bool play(bg_device *device, uint64_t seed, int rounds, bool has_content)
 {
     uint64_t cap = (bg_is_host(device) ? 40 : 256) * BG_MIB;
     cap += test_random(&seed) % cap;
     pattern *all = pattern_open(device, cap, seed);
-    for (int round = 0; round < 8; round++) {
+    all->has_content &= has_content;
+    bool has_sprawled = false;
+    for (int round = 0; round < rounds; round++) {
         uint64_t kind = below(all, 4);
         /* A table that has gone leaves a large slab for a smaller one to keep. */
         if (below(all, 2) && try_to_hold(all, all->least + below(all, cap / 2)))
@@ -155,9 +176,13 @@ static void play(bg_device *device, uint64_t seed)
             refused += !try_to_hold(all, pick_size(all, kind));
         assert_cap_holds(all->arena);
         thin_out(all, below(all, 3), below(all, 4) ? cap / 2 : cap / 16);
+        if (below(all, 4) == 0)
+            jostle(all);
         come_and_go(all, cap / 3);
+        has_sprawled |= all->arena->holed_span > 4 * cap;
     }
     pattern_close(all);
+    return has_sprawled;
 }
 
 static void skip_with_large_pages(const bg_device *device)
@@ -170,9 +195,14 @@ DEVICE_TEST(a_third_of_the_cap_fits_beside_any_half)
 {
     skip_with_large_pages(device);
     const char *rounds = getenv("BARGE_TEST_ROUNDS");
-    uint64_t count = 4 * (rounds ? strtoull(rounds, NULL, 10) : 1);
+    uint64_t count = 3 * (rounds ? strtoull(rounds, NULL, 10) : 1);
     for (uint64_t seed = 0; seed < count; seed++)
-        play(device, seed);
+        play(device, seed, 8, true);
+    /* Pages that are never written cost nothing, so these can go on for longer. */
+    int num_sprawled = 0;
+    for (uint64_t seed = count; seed < 10 * count; seed++)
+        num_sprawled += play(device, seed, 100, false);
+    assert_true(num_sprawled || !bg_is_host(device));
 }
 
 DEVICE_TEST(a_table_in_the_slab_of_a_larger_one_does_not_keep_it_all)
@@ -186,19 +216,19 @@ DEVICE_TEST(a_table_in_the_slab_of_a_larger_one_does_not_keep_it_all)
     pattern_close(all);
 }
 
-/* Each round leaves one small table in a slab of nearly the cap's size, if the arena lets it. */
+/* Each round leaves one table in a slab of nearly the cap's size, if the arena lets it. */
 TEST(tables_that_stay_do_not_keep_ever_more_slabs)
 {
-    skip_with_large_pages(bg_host());
-    const uint64_t cap = 16 * BG_MIB;
+    const uint64_t cap = 8 * BG_GIB;
     pattern *all = pattern_open(bg_host(), cap, 0);
-    for (int round = 0; round < 30; round++) {
-        assert_non_null(try_to_hold(all, all->least));
-        come_and_go(all, (cap - all->bytes) / BG_SLAB_STEP * BG_SLAB_STEP);
-        assert_true(all->arena->span <= 6 * cap);
+    all->has_content = false;
+    for (uint64_t rounds_left = 200; rounds_left; rounds_left--) {
+        /* It is just too large for what is free in the last slab. */
+        come_and_go(all, cap - all->bytes - rounds_left * BG_SLAB_STEP);
+        assert_non_null(try_to_hold(all, 16 * BG_MIB));
+        assert_true(all->arena->holed_span <= 5 * cap);
     }
-    assert_true(all->arena->span > 4 * cap);
-    assert_true(all->arena->slabs.count < 20);
+    assert_true(all->arena->num_holed >= 4 && all->arena->slabs.count <= 6);
     pattern_close(all);
 }
 
