@@ -7,8 +7,8 @@
 #define LARGEST_SHARED_SLAB (64 * BG_MIB)
 /* How many blocks of a class are tried before a larger class is preferred. */
 #define QUICK_LOOK 8
-/* Holes cost no memory, but their slabs take addresses and descriptors. Once those span so many times
- * the cap, or are so many, blocks go into the holes before anywhere else. */
+/* Holes cost no memory, but their slabs take addresses and descriptors. Once those span so many
+ * times the cap, or are so many, blocks go into the holes before anywhere else. */
 #define MOST_SPAN 4
 #define MOST_HOLED_SLABS 256
 

@@ -25,7 +25,7 @@ typedef struct pending {
     enum { WRITING, WRITTEN, FAILED } state;
     bg_call start;
     bg_write write;
-    bool is_pinned;
+    bool is_pinned, passes_spill_limit;
     bg_change change;
     bg_writer encoded, delivery, oldest_delivery;
 } pending;
@@ -37,9 +37,14 @@ barge_status bg_publication_check(const bg_store *store, const bg_table_label *l
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "a durable table needs a spill_dir, and that daemon's is none");
     if (label->terms.is_durable && store->disk.marks_fd < 0)
-        return bg_fail(err, BARGE_NO_SPACE,
-                       "that daemon takes no durable table, since it could not write to its "
-                       "spill_dir when it started; mend that, and restart it");
+        return bg_store_refuse(store,
+                               (bg_refusal){.arena = store->arenas,
+                                            .limit = BG_LIMIT_DISK,
+                                            .why =
+                                                "that daemon takes no durable table, since it "
+                                                "could not write to its spill_dir when it started",
+                                            .advice = "mend that, and restart it"},
+                               err);
     return BARGE_OK;
 }
 
@@ -159,6 +164,18 @@ static void finish(bg_publication *publication, uint64_t version, const barge_er
     publication->done(publication, version, error);
 }
 
+static void report_lack_of_space(const pending *table, barge_error *error)
+{
+    const bg_store *store = table->publication->store;
+    bool is_limit = table->passes_spill_limit;
+    bg_refusal refusal = {.arena = store->arenas,
+                          .limit = is_limit ? BG_LIMIT_SPILL : BG_LIMIT_DISK,
+                          .why = error->message,
+                          .advice = is_limit ? "take or drop tables, or raise spill_limit"
+                                             : "free some of the disk of spill_dir"};
+    bg_store_refuse(store, refusal, error);
+}
+
 static void conclude(bg_change *change, const barge_error *failure)
 {
     pending *table = BG_CONTAINER(change, pending, change);
@@ -170,6 +187,8 @@ static void conclude(bg_change *change, const barge_error *failure)
     barge_error *error = table->write.error.status != BARGE_OK ? &table->write.error : NULL;
     if (error) {
         bg_explain(error, error->status, "it cannot be made durable");
+        if (error->status == BARGE_NO_SPACE)
+            report_lack_of_space(table, error);
         stored->is_saved = false;
         bg_stored_settle(stored);
     } else {
@@ -235,9 +254,8 @@ static void start_write(bg_call *call)
         call->run = start_write;
         stored->after_spill = call;
     } else if (!bg_disk_has_space(stored)) {
-        bg_error_set(&table->write.error, BARGE_NO_SPACE,
-                     "%s of the spill_limit of %s are used; take or drop tables, or raise "
-                     "spill_limit",
+        table->passes_spill_limit = true;
+        bg_error_set(&table->write.error, BARGE_NO_SPACE, "%s of the spill_limit of %s are used",
                      bg_size_text(disk->used).text, bg_size_text(disk->limit).text);
         written(&table->write, &table->write.error);
     } else {

@@ -1,8 +1,8 @@
 #include "store/reservation.h"
 
 #include "base/checked.h"
-#include "file/file.h"
 #include "store/holes.h"
+#include "store/write.h"
 
 /* Reservations that wait are looked at again this often. It is also how long a peer's tables must
  * stand still before they spill, since those that move will soon be gone anyway. */
@@ -93,15 +93,6 @@ static const bg_stored_table *oldest_idle(const bg_arena *arena)
     return BG_ITEM(first ? first : arena->idle_outbound.first, bg_stored_table, idle);
 }
 
-static bool fits_on_disk(const bg_stored_table *table)
-{
-    const bg_disk *disk = &table->store->disk;
-    bg_file_contents sizes = {.manifest = table->manifest.bytes,
-                              .note.size = sizeof(uint64_t),
-                              .buffer_size = table->size};
-    return bg_within(disk->used, bg_file_size(&sizes), disk->limit);
-}
-
 /* Says why spilling has made no room, and returns the limit that is to blame. */
 static bg_limit explain_spill(const bg_store *store, const bg_arena *arena, bg_writer *out)
 {
@@ -120,7 +111,7 @@ static bg_limit explain_spill(const bg_store *store, const bg_arena *arena, bg_w
         bg_put_format(out, "spill_dir is none");
         return bg_cap_of(arena);
     }
-    if (needs_disk && !arena->num_spilling && !fits_on_disk(next)) {
+    if (needs_disk && !arena->num_spilling && !bg_disk_has_space(next)) {
         bg_put_format(out, "%s of the spill_limit of %s are used", bg_size_text(disk->used).text,
                       bg_size_text(disk->limit).text);
         return BG_LIMIT_SPILL;

@@ -140,7 +140,10 @@ barge_status bg_store_refuse(const bg_store *store, bg_refusal refusal, barge_er
                               : "";
     BG_SCOPED(bg_writer_free) bg_writer message = {0};
     bg_put_format(&message, "%s%s%s", refusal.why, *largest ? "; most is held by " : "", largest);
-    put_advice(&message, &refusal);
+    if (refusal.advice)
+        bg_put_format(&message, "; %s", refusal.advice);
+    else
+        put_advice(&message, &refusal);
     barge_error error;
     bg_error_set(&error, BARGE_NO_SPACE, "%s", message.data);
     if (events->refused)

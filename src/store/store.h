@@ -82,6 +82,7 @@ typedef struct bg_refusal {
     bg_limit limit;
     bool never_fits; /* so it does not matter who has the memory */
     const char *why;
+    const char *advice; /* NULL for the limit's own, which is for a lack of memory */
 } bg_refusal;
 
 static inline bg_limit bg_cap_of(const bg_arena *arena)

@@ -208,6 +208,15 @@ def test_a_peer_that_tables_wait_for_is_named(site, settings, count):
         ticket.wait()
 
 
+def test_a_durable_table_that_passes_spill_limit_is_counted(site):
+    daemon = site.one(spill_limit="3M")
+    client = daemon.connect()
+    client.send(numbered(0, 2 * MIB), "first", durable=True).wait()
+    with pytest.raises(barge.NoSpace, match=r'"first" \(2 MiB\); take or drop tables'):
+        client.send(numbered(1, 2 * MIB), "second", durable=True).wait()
+    assert_blamed(daemon, "spill_limit")
+
+
 def test_a_receiver_counts_what_it_refuses_its_peer(site):
     a, b = site.linked(2, host_memory="4M", spill_dir="none")
     b.connect().send(numbered(0, 4 * MIB), "forgotten")
