@@ -274,6 +274,16 @@ static void retire(bg_slab *slab)
     bg_slab_release(slab);
 }
 
+uint64_t bg_arena_empty_bytes(const bg_arena *arena)
+{
+    uint64_t bytes = 0;
+    BG_LIST_EACH (slab, &arena->empty_slabs, bg_slab, link)
+        bytes += slab->size - slab->hole_bytes;
+    BG_LIST_EACH (slab, &arena->retired_slabs, bg_slab, link)
+        bytes += slab->size - slab->hole_bytes;
+    return bytes;
+}
+
 void bg_arena_retire_empty_slabs(bg_arena *arena)
 {
     BG_LIST_EACH (slab, &arena->empty_slabs, bg_slab, link)

@@ -140,6 +140,8 @@ void bg_arena_wake(bg_arena *arena);
 uint64_t bg_arena_slab_size(bg_arena *arena, uint64_t size, bg_sharing sharing);
 /* Starts to make a slab for such a block, unless the cap forbids it. */
 bool bg_arena_grow(bg_arena *arena, uint64_t size, bg_sharing sharing);
+/* What `reserved` will lose once the empty slabs, and those that are retired, have gone. */
+uint64_t bg_arena_empty_bytes(const bg_arena *arena);
 void bg_arena_retire_empty_slabs(bg_arena *arena);
 
 /* A reference keeps a retired slab, and its share of the cap, while a client or a peer still has it

@@ -230,13 +230,25 @@ static progress await_clearing(bg_arena *arena)
     return SOON;
 }
 
+/* Empty slabs are left alone otherwise: they are warm, and one may have just been made for a
+ * reservation that waits behind this one. */
+static bool can_clear_enough(const bg_reservation *reservation, uint64_t size)
+{
+    const bg_arena *arena = reservation->arena;
+    uint64_t freed = bg_arena_empty_bytes(arena);
+    if (may_punch(reservation) && !arena->cannot_punch)
+        freed = bg_max(freed, arena->free_page_bytes);
+    return bg_arena_spare(arena) + freed >= bg_aligned(size, BG_SLAB_STEP);
+}
+
 /* For a block that has no place, and for which the cap allows no new slab. */
 static progress make_room(const bg_reservation *reservation, bg_reserved *block)
 {
     bg_arena *arena = reservation->arena;
     if (take(arena, block, BG_REACH_HOLED))
         return TAKEN;
-    bg_arena_retire_empty_slabs(arena);
+    if (can_clear_enough(reservation, block->size))
+        bg_arena_retire_empty_slabs(arena);
     if (is_shrinking(arena))
         return await_clearing(arena);
     if (take(arena, block, BG_REACH_ANY))

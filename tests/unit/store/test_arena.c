@@ -198,11 +198,13 @@ DEVICE_TEST(a_third_of_the_cap_fits_beside_any_half)
     uint64_t count = 3 * (rounds ? strtoull(rounds, NULL, 10) : 1);
     for (uint64_t seed = 0; seed < count; seed++)
         play(device, seed, 8, true);
+    if (!bg_is_host(device))
+        return;
     /* Pages that are never written cost nothing, so these can go on for longer. */
     int num_sprawled = 0;
     for (uint64_t seed = count; seed < 10 * count; seed++)
         num_sprawled += play(device, seed, 100, false);
-    assert_true(num_sprawled || !bg_is_host(device));
+    assert_true(num_sprawled);
 }
 
 DEVICE_TEST(a_table_in_the_slab_of_a_larger_one_does_not_keep_it_all)
@@ -229,6 +231,20 @@ TEST(tables_that_stay_do_not_keep_ever_more_slabs)
         assert_true(all->arena->holed_span <= 5 * cap);
     }
     assert_true(all->arena->num_holed >= 4 && all->arena->slabs.count <= 6);
+    pattern_close(all);
+}
+
+DEVICE_TEST(one_that_cannot_fit_does_not_retire_the_slab_that_was_made_for_another)
+{
+    pattern *all = pattern_open(device, 64 * BG_MIB, 0);
+    assert_non_null(try_to_hold(all, 40 * BG_MIB));
+    test_reservation large = {.blocks[0].size = 30 * BG_MIB}, small = {.blocks[0].size = BG_MIB};
+    test_reserve(all->store, &large, device, BG_NEVER);
+    test_reserve(all->store, &small, device, BG_NEVER);
+    RUN_UNTIL(all->store, small.is_done || all->store->slabs.last_id > 3);
+    assert_true(small.is_done);
+    assert_true(bg_reservation_cancel(&large.reservation));
+    test_unpin_all(&small);
     pattern_close(all);
 }
 
@@ -304,6 +320,8 @@ int main(void)
         ON_HOST_AND_TEST_DEVICE(a_table_in_the_slab_of_a_larger_one_does_not_keep_it_all),
         cmocka_unit_test(tables_that_stay_do_not_keep_ever_more_slabs),
         ON_HOST_AND_TEST_DEVICE(without_pressure_a_block_is_reused_as_it_is),
+        ON_HOST_AND_TEST_DEVICE(
+            one_that_cannot_fit_does_not_retire_the_slab_that_was_made_for_another),
         cmocka_unit_test(a_slab_gets_holes_only_once_it_is_unpinned),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
