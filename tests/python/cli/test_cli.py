@@ -171,7 +171,17 @@ def test_doctor_finds_a_dead_peer_and_an_open_key(site):
 
     a, b = site.linked(2, spill_dir="none")
     checks = {row["check"] for row in report(a, "doctor")}
-    assert checks == {"driver", "gpu", "ucx", "gpudirect", "daemon", "space", "memlock", "key", "peer"}
+    assert checks == {
+        "driver",
+        "gpu",
+        "ucx",
+        "gpudirect",
+        "daemon",
+        "space",
+        "memlock",
+        "key",
+        "peer",
+    }
     b.kill()
     site.key_file.chmod(0o644)
     eventually(lambda: report(a, "status")["peers_up"] == 0)
