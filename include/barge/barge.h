@@ -15,6 +15,7 @@
 #include <barge/shuffle.h>
 #include <barge/sparse.h>
 #include <barge/status.h>
+#include <barge/stream.h>
 #include <barge/table.h>
 
 #endif

@@ -27,6 +27,7 @@ typedef enum barge_status {
     BARGE_UNSUPPORTED = 8, /* valid, but not possible for this data or this device */
     BARGE_DEVICE_ERROR = 9,
     BARGE_SYSTEM_ERROR = 10,
+    BARGE_PRODUCER_FAILED = 11, /* a stream is incomplete. Only its consumer gives this one */
 } barge_status;
 
 /* The caller owns it, usually on the stack. A call that fails fills it and leaves its other

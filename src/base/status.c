@@ -22,6 +22,7 @@ const char *barge_status_name(barge_status status)
         [BARGE_UNSUPPORTED] = "Unsupported",
         [BARGE_DEVICE_ERROR] = "DeviceError",
         [BARGE_SYSTEM_ERROR] = "SystemError",
+        [BARGE_PRODUCER_FAILED] = "ProducerFailed",
     };
     return (size_t)status < sizeof names / sizeof *names ? names[status] : "Error";
 }

@@ -102,3 +102,15 @@ void barge_unpack_options_init(barge_unpack_options *options, size_t size)
     static const barge_unpack_options defaults = BARGE_UNPACK_OPTIONS;
     fill(options, size, &defaults, sizeof defaults);
 }
+
+void barge_producer_options_init(barge_producer_options *options, size_t size)
+{
+    static const barge_producer_options defaults = BARGE_PRODUCER_OPTIONS;
+    fill(options, size, &defaults, sizeof defaults);
+}
+
+void barge_consumer_options_init(barge_consumer_options *options, size_t size)
+{
+    static const barge_consumer_options defaults = BARGE_CONSUMER_OPTIONS;
+    fill(options, size, &defaults, sizeof defaults);
+}

@@ -4,6 +4,7 @@
 #include "daemon/shuffle/writer.h"
 #include "daemon/tables/everywhere.h"
 #include "daemon/tables/fetch.h"
+#include "daemon/tables/presence.h"
 #include "daemon/tables/readout.h"
 #include "daemon/tables/reserve.h"
 #include "daemon/tables/send.h"
@@ -38,6 +39,10 @@ barge_status bg_dispatch_request(bg_sessions *sessions, bg_request *request, bar
     case BG_MESSAGE_LIST:
     case BG_MESSAGE_DROP:
         return bg_handle_list_or_drop(&daemon->remote_gets, request, err);
+    case BG_MESSAGE_BE_PRESENT:
+        return bg_handle_be_present(request, err);
+    case BG_MESSAGE_FIND_PRESENT:
+        return bg_handle_find_present(&daemon->remote_gets, request, err);
     case BG_MESSAGE_DESCRIBE:
     case BG_MESSAGE_STATS:
     case BG_MESSAGE_PEERS:

@@ -39,6 +39,19 @@ barge_status bg_data_source(barge_data *data, const bg_source **source, barge_er
 /* Frees the source, so that the next bg_data_source joins the members anew. */
 void bg_data_forget_source(barge_data *data);
 
+/* Takes over the description in `source`, which is left empty, and borrows its buffers. The caller
+ * frees the data, here and below. */
+barge_data *bg_data_of_source(bg_source *source);
+/* A table of that schema with no rows. */
+barge_status bg_data_without_rows(const struct ArrowSchema *schema, barge_data **data,
+                                  barge_error *err);
+/* As barge_data_from_arrow_stream. After each batch, `check` sees all so far and may refuse. */
+typedef barge_status bg_batches_check(void *arg, const bg_source *so_far, barge_error *err);
+barge_status bg_data_from_checked_stream(struct ArrowArrayStream *stream, bg_batches_check *check,
+                                         void *arg, barge_data **data, barge_error *err);
+/* Turns what a call on `stream` returned into a status. */
+barge_status bg_check_arrow_stream(struct ArrowArrayStream *stream, int code, barge_error *err);
+
 /* barge_data_free, for BG_SCOPED. */
 static inline void bg_data_free_at(barge_data **data)
 {

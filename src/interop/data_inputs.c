@@ -145,6 +145,8 @@ static barge_status take_array(barge_data *data, struct ArrowDeviceArray *array,
 typedef struct batches {
     struct ArrowArrayStream *plain;
     struct ArrowDeviceArrayStream *on_device;
+    bg_batches_check *check; /* may be NULL */
+    void *arg;
 } batches;
 
 static bool is_live(batches stream)
@@ -170,6 +172,11 @@ static barge_status stream_failed(batches stream, int code, barge_error *err)
         cause = stream.on_device->get_last_error(stream.on_device);
     return bg_fail(err, BARGE_INVALID_INPUT, "the Arrow stream failed: %s",
                    cause ? cause : strerror(code));
+}
+
+barge_status bg_check_arrow_stream(struct ArrowArrayStream *stream, int code, barge_error *err)
+{
+    return code ? stream_failed((batches){.plain = stream}, code, err) : BARGE_OK;
 }
 
 /* The name under which an array becomes a column. NULL means that it is a whole table, which only
@@ -206,7 +213,27 @@ static barge_status take_stream(barge_data *data, batches stream, const char *na
         if (!batch.array.release)
             return source->num_arrays ? BARGE_OK : bg_import_nothing(source, err);
         BG_TRY(take_array(data, &batch, is_column, source, err));
+        if (stream.check)
+            BG_TRY(stream.check(stream.arg, source, err));
     }
+}
+
+barge_data *bg_data_of_source(bg_source *source)
+{
+    barge_data *data = BG_NEW(barge_data);
+    data->source = *source;
+    *source = (bg_source){0};
+    return data;
+}
+
+barge_status bg_data_without_rows(const struct ArrowSchema *schema, barge_data **data,
+                                  barge_error *err)
+{
+    BG_SCOPED(bg_source_free) bg_source source = {.device = bg_host()};
+    BG_TRY(bg_import_schema(schema, column_name(schema, NULL), &source, err));
+    BG_TRY(bg_import_nothing(&source, err));
+    *data = bg_data_of_source(&source);
+    return BARGE_OK;
 }
 
 barge_status barge_data_from_table(barge_table *table, barge_data **data, barge_error *err)
@@ -267,6 +294,12 @@ barge_status barge_data_from_arrow_stream(struct ArrowArrayStream *stream, barge
                                           barge_error *err)
 {
     return from_stream((batches){.plain = stream}, data, err);
+}
+
+barge_status bg_data_from_checked_stream(struct ArrowArrayStream *stream, bg_batches_check *check,
+                                         void *arg, barge_data **data, barge_error *err)
+{
+    return from_stream((batches){.plain = stream, .check = check, .arg = arg}, data, err);
 }
 
 barge_status barge_data_from_arrow_device_stream(struct ArrowDeviceArrayStream *stream,

@@ -27,7 +27,7 @@ bool bg_pairs_find(bg_pairs *pairs, const char *key)
     return false;
 }
 
-static void add_pair(bg_writer *metadata, bg_bytes key, bg_bytes value)
+void bg_metadata_add_pair(bg_writer *metadata, bg_bytes key, bg_bytes value)
 {
     if (metadata->size == 0)
         bg_put_u32(metadata, 0);
@@ -38,7 +38,7 @@ static void add_pair(bg_writer *metadata, bg_bytes key, bg_bytes value)
 
 void bg_metadata_add(bg_writer *metadata, const char *key, bg_bytes value)
 {
-    add_pair(metadata, bg_text_bytes(key), value);
+    bg_metadata_add_pair(metadata, bg_text_bytes(key), value);
 }
 
 static void add_unreplaced(bg_bytes metadata, const bg_map *last_added, bg_writer *merged)
@@ -46,7 +46,7 @@ static void add_unreplaced(bg_bytes metadata, const bg_map *last_added, bg_write
     for (bg_pairs pairs = bg_metadata_pairs(metadata); bg_pairs_next(&pairs);) {
         const void *last = bg_map_get(last_added, pairs.key);
         if (!last || last == pairs.reader.at)
-            add_pair(merged, pairs.key, pairs.value);
+            bg_metadata_add_pair(merged, pairs.key, pairs.value);
     }
 }
 

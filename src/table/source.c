@@ -108,13 +108,11 @@ bool bg_is_same_array(const bg_source *a_source, const bg_array *a, const bg_sou
 }
 
 /* A schema cannot be changed in place, so it is built again under a root with the new metadata. */
-barge_status bg_source_merge_metadata(bg_source *source, bg_bytes added, barge_error *err)
+barge_status bg_source_set_metadata(bg_source *source, bg_bytes metadata, barge_error *err)
 {
     bg_schema schema = bg_source_schema(source);
     bg_field_spec root = bg_field_spec_of(&schema, 0);
-    BG_SCOPED(bg_writer_free) bg_writer metadata = {0};
-    bg_metadata_merge(root.metadata, added, &metadata);
-    root.metadata = bg_written(&metadata);
+    root.metadata = metadata;
     BG_SCOPED(bg_schema_builder_free) bg_schema_builder builder = {0};
     BG_TRY(bg_schema_open_field(&builder, &root, err));
     BG_EACH_CHILD (column, &schema, 0)
@@ -124,6 +122,14 @@ barge_status bg_source_merge_metadata(bg_source *source, bg_bytes added, barge_e
     source->fields = builder;
     builder = (bg_schema_builder){0};
     return BARGE_OK;
+}
+
+barge_status bg_source_merge_metadata(bg_source *source, bg_bytes added, barge_error *err)
+{
+    bg_schema schema = bg_source_schema(source);
+    BG_SCOPED(bg_writer_free) bg_writer metadata = {0};
+    bg_metadata_merge(bg_field_metadata(&schema, 0), added, &metadata);
+    return bg_source_set_metadata(source, bg_written(&metadata), err);
 }
 
 uint64_t bg_source_rows(const bg_source *source)

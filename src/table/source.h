@@ -72,6 +72,8 @@ static inline size_t bg_source_num_chunks(const bg_source *source)
 /* Of all its chunks. */
 uint64_t bg_source_rows(const bg_source *source);
 
+/* Replaces the table's metadata with a copy of this. */
+barge_status bg_source_set_metadata(bg_source *source, bg_bytes metadata, barge_error *err);
 /* Adds pairs to the table's metadata, as bg_metadata_merge does. */
 barge_status bg_source_merge_metadata(bg_source *source, bg_bytes added, barge_error *err);
 

@@ -48,7 +48,12 @@ typedef struct bg_table_label {
 BG_RECORD(table_label)
 
 /* What is to be done with the tables that a question names. The numbers never change. */
-typedef enum bg_remote_action { BG_REMOTE_GET, BG_REMOTE_LIST, BG_REMOTE_DROP } bg_remote_action;
+typedef enum bg_remote_action {
+    BG_REMOTE_GET,
+    BG_REMOTE_LIST,
+    BG_REMOTE_DROP,
+    BG_REMOTE_FIND_PRESENT
+} bg_remote_action;
 
 typedef struct bg_remote_get_label {
     uint64_t id;
@@ -58,7 +63,8 @@ typedef struct bg_remote_get_label {
 } bg_remote_get_label;
 BG_RECORD(remote_get_label)
 
-/* A status follows it, and then the report of a list. For a drop, `version` is how many went. */
+/* A status follows it, and then the report of a list. For a drop, `version` is how many went.
+ * For a presence it is 1 or 0. */
 typedef struct bg_answer_label {
     uint64_t id, version;
 } bg_answer_label;

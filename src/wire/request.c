@@ -75,9 +75,13 @@ void bg_code_arguments(bg_codec codec, uint16_t type, bg_arguments *args)
         bg_code_text(codec, &args->name);
         BG_CODE(codec, args->version);
         break;
+    case BG_MESSAGE_BE_PRESENT:
     case BG_MESSAGE_REMOVE_PEER:
         bg_code_text(codec, &args->name);
         break;
+    case BG_MESSAGE_FIND_PRESENT:
+        BG_CODE(codec, args->timeout);
+        /* fall through */
     case BG_MESSAGE_ADD_PEER:
         bg_code_text(codec, &args->name);
         bg_code_text(codec, &args->address);
@@ -114,6 +118,7 @@ void bg_code_results(bg_codec codec, uint16_t type, bg_results *results)
     case BG_MESSAGE_COMMIT:
     case BG_MESSAGE_SEND_INLINE:
     case BG_MESSAGE_DROP:
+    case BG_MESSAGE_FIND_PRESENT:
         BG_CODE(codec, results->number);
         break;
     case BG_MESSAGE_SHUFFLE_COMMIT:

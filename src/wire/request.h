@@ -35,6 +35,8 @@ typedef enum bg_message {
     BG_MESSAGE_BEGIN_TRIALS = 24,
     BG_MESSAGE_MAP_MARKS = 25,
     BG_MESSAGE_FETCH_MANY = 26,
+    BG_MESSAGE_BE_PRESENT = 27,
+    BG_MESSAGE_FIND_PRESENT = 28,
     /* Notices, which get no reply. Their id is that of the request that they concern. */
     BG_MESSAGE_CANCEL = 32,
     BG_MESSAGE_CONFIRM = 33,

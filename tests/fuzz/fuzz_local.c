@@ -242,6 +242,8 @@ void fuzz_make_seeds(void (*emit)(const void *, size_t))
                   (barge_selection){(const char *[]){"n"}, 1, mode != BG_FETCH_GET, 3, 9});
         for (bg_message type = BG_MESSAGE_DROP; type <= BG_MESSAGE_PEERS; type++)
             add_request(&seed, type, 8, (bg_arguments){.name = "t", .version = 1});
+        add_request(&seed, BG_MESSAGE_BE_PRESENT, 40, (bg_arguments){.name = "p"});
+        add_request(&seed, BG_MESSAGE_FIND_PRESENT, 41, (bg_arguments){.name = "p"});
         add_request(&seed, BG_MESSAGE_MAP_MARKS, 30, (bg_arguments){0});
         add_request(&seed, BG_MESSAGE_LIST, 31,
                     (bg_arguments){.name = "t", .is_prefix = true, .is_everywhere = true});

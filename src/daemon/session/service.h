@@ -29,6 +29,7 @@ typedef struct bg_service {
     bg_store *store;
     bg_names names;
     bg_net *net; /* NULL once the daemon is stopping */
+    bg_map present; /* the names that clients have made present */
     bg_totals totals;
     bg_restored restored;
     size_t num_sends, num_arriving; /* under way */
@@ -38,6 +39,11 @@ typedef struct bg_service {
 static inline bool bg_service_is_quiet(const bg_service *service)
 {
     return !service->num_sends && !service->num_arriving;
+}
+
+static inline bool bg_service_is_present(const bg_service *service, const char *name)
+{
+    return bg_map_get(&service->present, bg_text_bytes(name)) != NULL;
 }
 
 /* Takes one from `num_sends` or `num_arriving`, and calls `went_quiet` if that was the last. */

@@ -63,7 +63,8 @@ static void fail(bg_remote_get *get, barge_error *error)
 {
     static const char *const doings[] = {[BG_REMOTE_GET] = "pulling from",
                                          [BG_REMOTE_LIST] = "listing on",
-                                         [BG_REMOTE_DROP] = "dropping on"};
+                                         [BG_REMOTE_DROP] = "dropping on",
+                                         [BG_REMOTE_FIND_PRESENT] = "asking"};
     bg_explain(error, error->status, "%s %s", doings[get->asked.action], bg_quote(get->peer).text);
     BG_CONCERNS(error, error->status, .node = get->peer);
     finish(get, &(bg_remote_result){.error = error});

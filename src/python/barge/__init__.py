@@ -20,6 +20,7 @@ from barge.errors import (
     NoSuchColumn,
     NotExportable,
     PeerUnavailable,
+    ProducerFailed,
     SystemFailure,
     Timeout,
     Unsupported,
@@ -30,6 +31,7 @@ from barge.packing import pack, save, set_pool_limit, unpack, verify
 from barge.partitioning import hash_rows, partition
 from barge.shuffling import PartitionSize, Shuffle, Writer
 from barge.sparse import Sparse
+from barge.streams import Stream
 from barge.table import Table
 
 # `open` is left out, so that `from barge import *` hides no builtin.
@@ -50,8 +52,10 @@ __all__ = [
     "NotExportable",
     "PartitionSize",
     "PeerUnavailable",
+    "ProducerFailed",
     "Shuffle",
     "Sparse",
+    "Stream",
     "Strings",
     "SystemFailure",
     "Table",

@@ -63,6 +63,11 @@ class _Recorder:
         return stop if callable(found) else found
 
 
+def unrecorded(handle: Any) -> Any:
+    """The handle itself, for a step that must run even while the call after it is recorded."""
+    return handle._handle if isinstance(handle, _Recorder) else handle
+
+
 def record(handle: object, use: Callable[[Any], object]) -> tuple[Any, tuple[Any, ...]]:
     """The first method of `handle` that `use` would call, with its arguments. It is not called.
 

@@ -41,6 +41,8 @@ def as_table(source: Any) -> _barge.Table:
 def _describe(source: Any, stream: int | None) -> _barge.Data:
     if type(source) is dict:
         return _from_members(source, stream)
+    if isinstance(source, _barge.Data):
+        return source
     if isinstance(source, Table):
         return _barge.data_from_table(source._handle)
     _refuse_addresses(source)

@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from barge import _arguments, _barge
+from barge import _arguments, _barge, streams
 from barge._arguments import DEFAULT_TIMEOUT, Hash, Names, Path, Rows, Validation
 from barge._data import Metadata, as_data
 from barge.errors import InvalidInput, WrongType
@@ -169,6 +169,8 @@ class Client:
         peers = to if to is None or type(to) is str else _arguments.names(to)
         if peers == ():
             raise InvalidInput("`to` names no peer; None keeps the table on this node")
+        if type(data) is not dict and streams.is_reader(data):
+            data = streams.read_for_send(self._handle, data, device)
         described = as_data(data, metadata, stream)
         how = keep or 0, device, pack, validate, _version(version), max_depth or 0, durable
         times = _span("ttl", ttl), _span("deadline", deadline)
@@ -237,6 +239,45 @@ class Client:
         part = _arguments.names(columns), _arguments.rows(rows)
         how = 0, None, False, ack, 0
         return Table(self._handle.recv(name, timeout, device, validate, *part, *how))
+
+    def send_stream(
+        self,
+        source: Any,
+        name: str,
+        to: Names | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        *,
+        device: object = None,
+        max_bytes: int | None = None,
+        max_depth: int | None = None,
+    ) -> Ticket:
+        """Sends an Arrow stream, a data set or an iterable of data, of any length.
+
+        It returns once all is delivered, and waits while the consumer is behind: up to `timeout`
+        for each table. Batches above `max_bytes` are cut between rows. Whatever it raises also
+        fails the stream at the consumer.
+        """
+        if 0 in (max_bytes, max_depth):
+            raise InvalidInput("max_bytes and max_depth must be 1 or more, or None")
+        how = _arguments.names(to), timeout, device, max_bytes or 0, max_depth or 0, 0, False
+        return Ticket(streams.send(self._handle, source, name, how))
+
+    def recv_stream(
+        self,
+        name: str,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        *,
+        producers: int = 1,
+        patience: float | None = 5,
+        device: object = None,
+        validate: Validation = "bounds",
+    ) -> streams.Stream:
+        """The tables of a stream, until `producers` have ended. It waits only when it is read.
+
+        `timeout` is for each table, and `patience` for a producer's node that is out of reach.
+        """
+        how = timeout, patience, producers, device, validate, False, False
+        return streams.Stream(_barge.open_consumer(self._handle, name, *how))
 
     def shuffle(
         self,

@@ -74,6 +74,10 @@ class SystemFailure(Error, OSError):
     """The operating system refused a call."""
 
 
+class ProducerFailed(Error):
+    """A producer of the stream failed or died, so the stream is incomplete."""
+
+
 _BY_STATUS: dict[int, type[Error]] = {
     1: InvalidInput,
     2: Timeout,
@@ -85,6 +89,7 @@ _BY_STATUS: dict[int, type[Error]] = {
     8: Unsupported,
     9: DeviceError,
     10: SystemFailure,
+    11: ProducerFailed,
 }
 
 

@@ -1,32 +1,146 @@
-"""A stream of tables from several producers to the ranks of a training job.
+"""Streams of tables: what can be sent as one, its consumer, and a producer for several ranks."""
 
-Each table names its producer in its metadata. A consumer that takes one adds a receipt to a name of
-that producer's on its own node, so the receipts' version counts the tables taken, and the producer
-waits on that. The last table of a producer is a marker that says how it ended and how many it sent,
-and the stream ends well only if that many were taken.
-"""
-
-import contextlib
 import itertools
-import uuid
-from collections import deque
-from typing import Any, Self
+import sys
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
 
-from barge import _arguments
+from barge import _arguments, _barge, sparse
 from barge._arguments import DEFAULT_TIMEOUT, Names
-from barge.client import Client, Ticket
-from barge.errors import DataLost, Error, InvalidInput, Timeout
+from barge._data import as_data
+from barge.errors import Error, InvalidInput, WrongType
+from barge.errors import ProducerFailed as ProducerFailed
 from barge.packing import pack
 from barge.table import Table
 
-_PRODUCER = "barge.stream.producer"
-_SENT = "barge.stream.sent"
-_FAILURE = "barge.stream.failure"
-_NO_ROWS = {"nothing": [""]}
+if TYPE_CHECKING:
+    from barge.client import Client
+
+_NEVER_CUT = 1 << 62
+_WHOLE_FORMS = ("__arrow_c_array__", "__arrow_c_device_array__", "__arrow_c_device_stream__")
 
 
-class ProducerFailed(Error):
-    """A producer of the stream raised an exception, so the stream is incomplete."""
+class Stream:
+    """Iterates over a stream's tables, once. It ends only if none is missing.
+
+    Arrow consumers read it through `__arrow_c_stream__`. One thread at a time uses it.
+    """
+
+    __slots__ = ("_handle",)
+
+    def __init__(self, handle: _barge.Consumer) -> None:
+        self._handle = handle
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Table:
+        table = self._handle.next()
+        if table is None:
+            raise StopIteration
+        return Table(table)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
+        return self._handle.to_arrow()
+
+
+def _is_a(source: Any, module: str, kind: str) -> bool:
+    return module in sys.modules and isinstance(source, getattr(sys.modules[module], kind))
+
+
+def _is_whole(source: Any) -> bool:
+    """Whether it is one batch, which `send` would read without asking for more."""
+    return (
+        isinstance(source, Mapping)
+        or any(hasattr(type(source), form) for form in _WHOLE_FORMS)
+        or _is_a(source, "polars", "DataFrame")
+        or _is_a(source, "polars", "Series")
+        or _is_a(source, "pandas", "DataFrame")
+        or sparse.is_sparse(source)
+    )
+
+
+def is_reader(source: Any) -> bool:
+    """Whether it is an Arrow stream whose batches may not be in memory yet."""
+    kind = type(source)
+    is_lazy = hasattr(kind, "__arrow_c_stream__") and not hasattr(kind, "nbytes")
+    return is_lazy and not _is_whole(source)
+
+
+def _open(source: Any) -> object:
+    try:
+        return source.__arrow_c_stream__()
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        raise InvalidInput(f"cannot read the {type(source).__name__}: {error}") from error
+
+
+def read_for_send(client: _barge.Client, reader: Any, device: object) -> _barge.Data:
+    return _barge.data_for_send(_arguments.unrecorded(client), device, _open(reader))
+
+
+def _scan(dataset: Any) -> Iterable[Any]:
+    """A scanner reads ahead of a slow consumer without bound, so each file has its own."""
+    formats = sys.modules["pyarrow.dataset"]
+    options: dict[str, Any] = {"batch_readahead": 1, "fragment_readahead": 1, "use_threads": False}
+    if isinstance(getattr(dataset, "format", None), formats.ParquetFileFormat):
+        scan = dataset.format.default_fragment_scan_options
+        scan.pre_buffer = False
+        options["fragment_scan_options"] = scan
+    try:
+        parts = dataset.get_fragments()
+    except ValueError:  # one with a filter does not give them
+        parts = [dataset]
+    else:
+        options["schema"] = dataset.schema
+    return itertools.chain.from_iterable(part.to_batches(**options) for part in parts)
+
+
+def _put_all(producer: _barge.Producer, source: Any) -> None:
+    batches = source
+    # pyarrow's are iterated, since its C stream does not check a batch against the schema.
+    if _is_a(source, "pyarrow.dataset", "Scanner"):
+        source = batches = source.to_reader()
+    if _is_a(source, "pyarrow.dataset", "Dataset"):
+        producer.declare(source.schema.__arrow_c_schema__())
+        batches = _scan(source)
+    elif _is_a(source, "pyarrow", "RecordBatchReader"):
+        producer.declare(source.schema.__arrow_c_schema__())
+    elif _is_whole(source):
+        batches = [source]
+    elif hasattr(source, "__arrow_c_stream__") and not isinstance(source, Stream):
+        producer.put_arrow(_open(source))
+        return
+    for batch in batches:
+        if not _is_whole(batch) and (
+            is_reader(batch) or _is_a(batch, "pyarrow.dataset", "Dataset")
+        ):
+            _put_all(producer, batch)
+        else:
+            producer.put(as_data(batch))
+        del batch  # or it would stay in memory while the next is made
+
+
+def _reason(error: BaseException) -> str:
+    return ascii(f"{type(error).__name__}: {error}")[1:-1]
+
+
+def send(client: _barge.Client, source: Any, name: str, how: tuple[Any, ...]) -> _barge.Ticket:
+    is_arrow = hasattr(source, "__arrow_c_stream__") or hasattr(source, "to_batches")
+    if isinstance(source, str | bytes) or not (
+        isinstance(source, Iterable) or is_arrow or _is_whole(source)
+    ):
+        raise WrongType(
+            f"expected an Arrow stream, a data set or an iterable, not {type(source).__name__}"
+        )
+    producer = _barge.open_producer(client, name, *how)
+    try:
+        _put_all(producer, source)
+        return producer.end()
+    except BaseException as error:
+        producer.fail(_reason(error))
+        raise
 
 
 def name_for_rank(name: str, rank: int, ranks: int) -> str:
@@ -36,91 +150,21 @@ def name_for_rank(name: str, rank: int, ranks: int) -> str:
     return name if ranks == 1 else f"{name}/{rank}of{ranks}"
 
 
-def _receipts(producer: str) -> str:
-    return f"barge.stream/{producer}"
+def take_turns(
+    client: "Client", name: str, timeout: float | None, device: object = None
+) -> _barge.Consumer:
+    """One of the consumers of a `Producer`'s stream."""
+    return _barge.open_consumer(
+        client._handle, name, timeout, None, 1, device, "bounds", True, True
+    )
 
 
-def _text(table: Table, key: str) -> str | None:
-    value = table.metadata.get(key.encode())
-    return None if value is None else value.decode()
-
-
-def _count_receipts(client: Client, producer: str) -> int:
-    return max((int(row["version"]) for row in client.list(_receipts(producer))), default=0)
-
-
-def account_for(client: Client, name: str, table: Table, timeout: float | None) -> bool:
+def account_for(client: "Client", name: str, table: Table, timeout: float | None) -> bool:
     """Answers a table taken from a stream. True if it holds data, False if it ends a producer.
 
     The stream's next table must not be taken until this returns.
     """
-    producer, sent = _text(table, _PRODUCER), _text(table, _SENT)
-    if producer is None:
-        return True
-    if sent is None:
-        client.send(_NO_ROWS, _receipts(producer), timeout=timeout, keep=1).wait()
-        return True
-    taken = _count_receipts(client, producer)
-    client.drop(_receipts(producer))
-    if failure := _text(table, _FAILURE):
-        raise ProducerFailed(f"a producer of {name!r} failed: {failure}")
-    if taken != int(sent):
-        cause = (
-            f"{client.name!r} has restarted, or another process took some"
-            if taken < int(sent)
-            else "a put that raised was delivered all the same"
-        )
-        raise DataLost(
-            f"a producer sent {sent} tables to {name!r}, and {taken} were taken: {cause}",
-            node=client.name,
-            name=name,
-        )
-    return False
-
-
-class _Destination:
-    """One producer's tables for one rank."""
-
-    def __init__(self, client: Client, name: str, node: str, timeout: float | None) -> None:
-        self._client, self._name, self._node, self._timeout = client, name, node, timeout
-        self._id = uuid.uuid4().hex
-        self._tickets: deque[Ticket] = deque()
-        self._sent = 0
-
-    def wait_for_consumer(self, prefetch: int) -> None:
-        self.settle(keep=prefetch - 1)
-        due = self._sent - prefetch + 1
-        if due < 1:
-            return
-        try:
-            with contextlib.suppress(DataLost):  # a later receipt has replaced that one
-                self._client.get(_receipts(self._id), self._timeout, version=due, source=self._node)
-        except Timeout:
-            raise Timeout(
-                f"nobody on {self._node!r} took a table of {self._name!r} for {self._timeout} s",
-                node=self._node,
-                name=self._name,
-            ) from None
-
-    def send(self, data: Any, device: object) -> None:
-        self._post(data, device, {})
-        self._sent += 1
-
-    def end(self, failure: str = "") -> None:
-        self._post(_NO_ROWS, None, {_SENT: str(self._sent), _FAILURE: failure})
-
-    def _post(self, data: Any, device: object, notes: dict[str, str]) -> None:
-        metadata = {_PRODUCER: self._id, **notes}
-        self._tickets.append(
-            self._client.send(
-                data, self._name, self._node, self._timeout, device=device, metadata=metadata
-            )
-        )
-
-    def settle(self, keep: int = 0) -> None:
-        """Waits until all but the newest `keep` tables are delivered."""
-        while len(self._tickets) > keep:
-            self._tickets.popleft().wait()
+    return take_turns(client, name, timeout).accept(table._handle) is not None
 
 
 class Producer:
@@ -135,7 +179,7 @@ class Producer:
 
     def __init__(
         self,
-        client: Client,
+        client: "Client",
         name: str,
         to: Names | None = None,
         *,
@@ -146,11 +190,13 @@ class Producer:
         nodes = (client.name,) if to is None else _arguments.names(to)
         if not nodes or prefetch < 1:
             raise InvalidInput("a producer needs at least one rank, and a prefetch of 1 or more")
+        how = timeout, device, _NEVER_CUT, 0, prefetch, True
         self._destinations = [
-            _Destination(client, name_for_rank(name, rank, len(nodes)), node, timeout)
+            _barge.open_producer(
+                client._handle, name_for_rank(name, rank, len(nodes)), (node,), *how
+            )
             for rank, node in enumerate(nodes)
         ]
-        self._prefetch, self._device = prefetch, device
         self._next_extra = 0  # the rank that gets the next row left over
         self._has_ended = False
 
@@ -162,12 +208,12 @@ class Producer:
         if self._has_ended:
             raise InvalidInput("the producer has ended")
         for destination in self._destinations:
-            destination.wait_for_consumer(self._prefetch)
+            destination.wait()
         first, *others = zip(self._destinations, self._share_out(data), strict=True)
-        first[0].send(first[1], self._device)
+        first[0].put(as_data(first[1]))
         try:
             for destination, share in others:
-                destination.send(share, self._device)
+                destination.put(as_data(share))
         except BaseException as error:
             # Some ranks have their share, so the put can be neither repeated nor left out.
             self.fail(f"{type(error).__name__}: {error}")
@@ -192,15 +238,13 @@ class Producer:
             return
         try:
             for destination in self._destinations:
-                destination.settle()
+                destination.flush()
         except Error as error:
             self.fail(str(error))
             raise
         self._has_ended = True
         for destination in self._destinations:
             destination.end()
-        for destination in self._destinations:
-            destination.settle()
 
     def fail(self, reason: str) -> None:
         """Makes every rank raise `ProducerFailed`. One that cannot be told will time out."""
@@ -208,8 +252,7 @@ class Producer:
             return
         self._has_ended = True
         for destination in self._destinations:
-            with contextlib.suppress(Error):
-                destination.end(ascii(reason)[1:-1] or "no reason was given")
+            destination.fail(ascii(reason)[1:-1])
 
     def __enter__(self) -> Self:
         return self

@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from barge import _barge
 from barge._arguments import DEFAULT_TIMEOUT, Path
 from barge._extras import missing_extra
-from barge.client import Client, connect
+from barge.client import connect
 from barge.errors import DataLost, InvalidInput, Timeout
-from barge.streams import Producer, ProducerFailed, account_for, name_for_rank
+from barge.streams import Producer, ProducerFailed, name_for_rank, take_turns
 from barge.table import Table
 
 try:
@@ -24,6 +25,7 @@ __all__ = ["Producer", "ProducerFailed", "TableDataset"]
 _MAX_WORKERS = 256
 _BAD_ENDS = (ProducerFailed, DataLost)
 _LONGEST_MESSAGE = 4096
+_LONGEST_WAIT = 0.25  # after which a worker looks at how much patience it has left
 
 
 def _place_in_job() -> tuple[int, int]:
@@ -53,8 +55,9 @@ class _BadEnd:
 class TableDataset(IterableDataset):  # type: ignore[misc]
     """Yields the tables of `name`, each through `transform`, until all `producers` have closed.
 
-    A producer's exception raises `ProducerFailed`, and silence for `timeout` raises `Timeout`, so a
-    loop that ends has seen every row. `rank` and `ranks` default to those of `torch.distributed`.
+    A producer's exception or death raises `ProducerFailed`, and silence for `timeout` raises
+    `Timeout`, so a loop that ends has seen every row. `rank` and `ranks` default to those of
+    `torch.distributed`.
     A table is a batch, so give a `DataLoader` `batch_size=None`. Its workers share the tables.
     """
 
@@ -92,13 +95,14 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
         if worker >= _MAX_WORKERS:
             raise InvalidInput(f"a dataset serves at most {_MAX_WORKERS} workers")
         ends_due = (self._passes_done[worker] + 1) * self._producers
-        client = connect(self._socket)
-        while (table := self._next_table(client, ends_due)) is not None:
+        wait = _LONGEST_WAIT if self._timeout is None else min(self._timeout, _LONGEST_WAIT)
+        consumer = take_turns(connect(self._socket), self._name, wait, self._device)
+        while (table := self._next_table(consumer, ends_due)) is not None:
             yield self._transform(table)
             del table
         self._passes_done[worker] += 1
 
-    def _next_table(self, client: Client, ends_due: int) -> Table | None:
+    def _next_table(self, consumer: _barge.Consumer, ends_due: int) -> Table | None:
         """None once the pass has ended."""
         asked_at = time.monotonic()
         while not self._turn.acquire(timeout=self._patience(asked_at)):
@@ -106,22 +110,24 @@ class TableDataset(IterableDataset):  # type: ignore[misc]
                 raise self._silence(ends_due)
         try:
             self._bad_end.check()
-            return self._take(client, ends_due, asked_at)
+            return self._take(consumer, ends_due, asked_at)
         except _BAD_ENDS as error:
             self._bad_end.share(error)
             raise
         finally:
             self._turn.release()
 
-    def _take(self, client: Client, ends_due: int, asked_at: float) -> Table | None:
+    def _take(self, consumer: _barge.Consumer, ends_due: int, asked_at: float) -> Table | None:
         while self._ends_seen.value < ends_due:
             try:
-                table = client.recv(self._name, self._patience(asked_at), device=self._device)
+                table = consumer.next()
             except Timeout:
-                raise self._silence(ends_due) from None
+                if self._patience(asked_at) == 0:
+                    raise self._silence(ends_due) from None
+                continue
             self._heard_at.value = time.monotonic()
-            if account_for(client, self._name, table, self._timeout):
-                return table
+            if table is not None:
+                return Table(table)
             self._ends_seen.value += 1
         return None
 

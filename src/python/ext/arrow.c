@@ -36,6 +36,16 @@ bool py_arrow_take_array(PyObject *schema_capsule, PyObject *array_capsule,
     return true;
 }
 
+bool py_arrow_take_stream(PyObject *capsule, struct ArrowArrayStream *stream)
+{
+    if (!PyCapsule_IsValid(capsule, "arrow_array_stream"))
+        return py_wrong_type("a capsule named arrow_array_stream", capsule) != NULL;
+    struct ArrowArrayStream *held = PyCapsule_GetPointer(capsule, "arrow_array_stream");
+    *stream = *held;
+    held->release = NULL;
+    return true;
+}
+
 /* A capsule around a zeroed struct, for the caller to fill through `*held`. */
 static PyObject *empty_capsule(const char *name, size_t size, PyCapsule_Destructor destroy,
                                void *held)
@@ -47,6 +57,11 @@ static PyObject *empty_capsule(const char *name, size_t size, PyCapsule_Destruct
     else
         free(memory);
     return capsule;
+}
+
+PyObject *py_arrow_empty_stream(struct ArrowArrayStream **stream)
+{
+    return empty_capsule("arrow_array_stream", sizeof **stream, destroy_stream, (void *)stream);
 }
 
 /* Exports a table that is on a GPU as a host array. The stream export makes the copy. */
@@ -93,8 +108,7 @@ static PyObject *export_schema(barge_table *table, barge_column column)
 static PyObject *export_stream(barge_table *table, barge_column column)
 {
     struct ArrowArrayStream *stream = NULL;
-    PyObject *capsule =
-        empty_capsule("arrow_array_stream", sizeof *stream, destroy_stream, (void *)&stream);
+    PyObject *capsule = py_arrow_empty_stream(&stream);
     if (capsule && !PY_WAIT(barge_column_to_arrow_stream, table, column, stream))
         Py_CLEAR(capsule);
     return capsule;

@@ -41,16 +41,6 @@ static PyObject *data_from_array(PyObject *Py_UNUSED(module), PyObject *args)
                : NULL;
 }
 
-static bool take_stream(PyObject *capsule, struct ArrowArrayStream *stream)
-{
-    if (!PyCapsule_IsValid(capsule, "arrow_array_stream"))
-        return py_wrong_type("a capsule named arrow_array_stream", capsule) != NULL;
-    struct ArrowArrayStream *held = PyCapsule_GetPointer(capsule, "arrow_array_stream");
-    *stream = *held;
-    held->release = NULL;
-    return true;
-}
-
 /* Reading a stream may run a query, on threads that need the GIL. */
 static PyObject *data_from_stream(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
@@ -63,7 +53,7 @@ static PyObject *data_from_stream(PyObject *Py_UNUSED(module), PyObject *capsule
                        PY_MAKE(barge_data, barge_data_from_arrow_device_stream, &stream));
     }
     struct ArrowArrayStream stream;
-    if (!take_stream(capsule, &stream))
+    if (!py_arrow_take_stream(capsule, &stream))
         return NULL;
     return py_wrap(&py_data_class, PY_MAKE(barge_data, barge_data_from_arrow_stream, &stream));
 }
@@ -102,7 +92,7 @@ static PyObject *add_stream(PyObject *self, PyObject *args)
     PyObject *capsule;
     struct ArrowArrayStream stream;
     if (!PyArg_ParseTuple(args, "O&O", py_to_text, &name, &capsule) ||
-        !take_stream(capsule, &stream))
+        !py_arrow_take_stream(capsule, &stream))
         return NULL;
     return py_none_if(PY_WAIT(barge_data_add_arrow_stream, py_owned(self), name, &stream));
 }

@@ -113,7 +113,8 @@ typedef struct py_handle_class {
 } py_handle_class;
 
 extern py_handle_class py_data_class, py_table_class, py_client_class, py_ticket_class,
-    py_shuffle_class, py_writer_class, py_poller_class, py_call_class;
+    py_shuffle_class, py_writer_class, py_poller_class, py_call_class, py_producer_class,
+    py_consumer_class;
 
 /* Makes a handle that takes over `owned`, even on failure. Passes on NULL too. */
 PyObject *py_wrap(const py_handle_class *class, void *owned);
@@ -124,6 +125,7 @@ void *py_owned(PyObject *handle);
 int py_to_data(PyObject *object, void *data);
 int py_to_optional_data(PyObject *object, void *data); /* None is NULL */
 int py_to_table(PyObject *object, void *table);
+int py_to_client(PyObject *object, void *client);
 
 /* Adds a type to the module. The module is never unloaded, so the type lasts. */
 PyTypeObject *py_add_type(PyObject *module, const char *name, int size, unsigned flags,
@@ -192,9 +194,15 @@ DLManagedTensorVersioned *py_dlpack_take(PyObject *capsule);
 bool py_arrow_take_array(PyObject *schema_capsule, PyObject *array_capsule,
                          const struct ArrowSchema **schema, struct ArrowDeviceArray *array);
 
+/* Moves a host stream out of its capsule. */
+bool py_arrow_take_stream(PyObject *capsule, struct ArrowArrayStream *stream);
+/* A capsule around a zeroed stream, for the caller to fill. */
+PyObject *py_arrow_empty_stream(struct ArrowArrayStream **stream);
+
 /* The module's functions, by subject. */
 extern PyMethodDef py_arrow_functions[], py_client_functions[], py_command_functions[],
-    py_data_functions[], py_pack_functions[], py_partition_functions[], py_poller_functions[];
+    py_data_functions[], py_pack_functions[], py_partition_functions[], py_poller_functions[],
+    py_stream_functions[];
 
 /* Adds the types Tensor and Buffer to the module. */
 bool py_tensor_init(PyObject *module);

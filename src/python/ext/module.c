@@ -57,6 +57,11 @@ int py_to_table(PyObject *object, void *table)
     return unwrap(&py_table_class, object, table);
 }
 
+int py_to_client(PyObject *object, void *client)
+{
+    return unwrap(&py_client_class, object, client);
+}
+
 PyTypeObject *py_add_type(PyObject *module, const char *name, int size, unsigned flags,
                           PyType_Slot *slots)
 {
@@ -117,12 +122,20 @@ static PyModuleDef definition = {.m_base = PyModuleDef_HEAD_INIT,
 PyMODINIT_FUNC PyInit__barge(void);
 PyMODINIT_FUNC PyInit__barge(void)
 {
-    py_handle_class *classes[] = {&py_data_class,   &py_table_class,   &py_client_class,
-                                  &py_ticket_class, &py_shuffle_class, &py_writer_class,
-                                  &py_poller_class, &py_call_class,    NULL};
-    PyMethodDef *subjects[] = {
-        py_arrow_functions, py_client_functions,    py_command_functions, py_data_functions,
-        py_pack_functions,  py_partition_functions, py_poller_functions,  NULL};
+    py_handle_class *classes[] = {&py_data_class,
+                                  &py_table_class,
+                                  &py_client_class,
+                                  &py_ticket_class,
+                                  &py_shuffle_class,
+                                  &py_writer_class,
+                                  &py_poller_class,
+                                  &py_call_class,
+                                  &py_producer_class,
+                                  &py_consumer_class,
+                                  NULL};
+    PyMethodDef *subjects[] = {py_arrow_functions,  py_client_functions, py_command_functions,
+                               py_data_functions,   py_pack_functions,   py_partition_functions,
+                               py_poller_functions, py_stream_functions, NULL};
     PyObject *module = PyModule_Create(&definition);
     bool ready = module && py_errors_init() && py_tensor_init(module) &&
                  PyModule_AddStringConstant(module, "VERSION", barge_version()) == 0;

@@ -104,20 +104,20 @@ def test_a_table_of_one_stream_can_be_put_in_another(tx, rx, name, dataset):
     assert np.concatenate(ids_of(dataset())).tolist() == list(range(20))
 
 
-def test_a_repeated_put_that_had_been_delivered_is_not_an_end(tx, rx, name, dataset, monkeypatch):
-    producer, send = Producer(tx, name, rx.name), barge.Client.send
-
-    def interrupted(*arguments, **options):
-        send(*arguments, **options).wait()
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(barge.Client, "send", interrupted)
-        producer.put(batch(0))
+def test_a_repeated_put_that_had_been_delivered_is_not_an_end(tx, rx, name, dataset):
+    producer = Producer(tx, name, rx.name)
     producer.put(batch(0))
+    tx.send(rx.get(name), name, rx.name).wait()
     producer.close()
     with pytest.raises(barge.DataLost, match=r"sent 1 tables .* 2 were taken"):
         list(dataset())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader")
+def test_workers_share_what_send_stream_sent(torch, tx, rx, name, dataset):
+    tx.send_stream(map(batch, range(0, 100, 10)), name, rx.name)
+    loader = torch.utils.data.DataLoader(dataset(), batch_size=None, num_workers=2)
+    assert sorted(np.concatenate(ids_of(loader))) == list(range(100))
 
 
 def test_ranks_take_equal_steps_and_share_all_rows(torch, tx, rx, name):
@@ -171,6 +171,12 @@ def test_a_killed_producer_is_not_an_end(tx, rx, name, dataset):
     assert next(batches)["word"].to_pylist() == ["one"]
     with pytest.raises(barge.Timeout, match="1 of its 1 producers have not closed"):
         next(batches)
+
+
+def test_a_producer_that_is_gone_is_named_before_the_timeout(tx, rx, name, dataset):
+    Producer(tx, name, rx.name).put(batch(0))
+    with pytest.raises(ProducerFailed, match="died before its end"):
+        list(dataset(timeout=None))
 
 
 def test_an_empty_stream_ends(tx, rx, name, dataset):
