@@ -86,7 +86,9 @@ barge_status bg_daemon_start(bg_daemon *daemon, uv_loop_t *loop, bg_settings *se
     *daemon = (bg_daemon){
         .service = {.loop = loop, .settings = *settings, .went_quiet = went_quiet},
         .sessions = {.service = service, .holders.loop = loop, .dispatch = bg_dispatch_request},
-        .receiver.service = service,
+        .commits.sends.relays = &daemon->relays,
+        .receiver = {.service = service, .relays = &daemon->relays},
+        .relays.service = service,
         .remote_answers.service = service,
         .drains = {.sessions = &daemon->sessions, .commits = &daemon->commits},
         .refusals.largest = {.sessions = &daemon->sessions, .shuffler = &daemon->shuffler},
@@ -172,6 +174,7 @@ void bg_daemon_stop(bg_daemon *daemon)
     bg_timer_stop(&daemon->drains.check_quiet);
     bg_net *net = daemon->service.net;
     daemon->service.net = NULL;
+    bg_relays_stop(&daemon->relays);
     if (net)
         bg_net_stop(net, net_stopped);
 }
@@ -184,6 +187,8 @@ barge_status bg_daemon_destroy(bg_daemon *daemon, bool save, barge_error *err)
     barge_status status =
         has_restored ? bg_save_tables(store, &daemon->service.names, save, err) : BARGE_OK;
     bg_map_clear(&daemon->commits.sends.backlogs, NULL);
+    bg_map_clear(&daemon->relays.by_broadcast, NULL);
+    bg_map_clear(&daemon->relays.fetches, NULL);
     bg_names_clear(&daemon->service.names);
     bg_questions_free(&daemon->remote_gets.questions);
     bg_store_destroy(store);

@@ -97,6 +97,12 @@ static void offered(void *owner, bg_offer *offer)
     case BG_TRANSFER_GET_ANSWER:
         bg_receive(&daemon->receiver, offer, &bg_get_answer_handler, &daemon->remote_gets);
         break;
+    case BG_TRANSFER_PART_REQUEST:
+        bg_receive(&daemon->receiver, offer, &bg_part_request_handler, &daemon->relays);
+        break;
+    case BG_TRANSFER_PART:
+        bg_receive(&daemon->receiver, offer, &bg_part_handler, &daemon->relays);
+        break;
     case BG_TRANSFER_SHUFFLE:
         bg_receive(&daemon->receiver, offer, &bg_shuffle_handler, &daemon->shuffler);
         break;
@@ -111,8 +117,12 @@ static void offered(void *owner, bg_offer *offer)
 static void peer_changed(void *owner, const char *peer, bg_incarnation incarnation, bool is_up)
 {
     bg_daemon *daemon = owner;
-    if (is_up)
+    if (is_up) {
         bg_remote_answers_forget(&daemon->remote_answers, peer, incarnation);
+    } else {
+        bg_relays_peer_down(&daemon->relays, peer);
+        bg_relay_fetches_peer_down(&daemon->relays, peer);
+    }
     bg_questions_peer_changed(&daemon->remote_gets.questions, peer, incarnation, is_up, bg_now());
     if (daemon->shuffler.node)
         bg_shuffle_peer_changed(daemon->shuffler.node, peer, incarnation, is_up);

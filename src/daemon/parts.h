@@ -14,6 +14,7 @@ typedef struct bg_daemon {
     bg_sessions sessions;
     bg_commits commits;
     bg_receiver receiver;
+    bg_relays relays;
     bg_remote_gets remote_gets;
     bg_remote_answers remote_answers;
     bg_shuffler shuffler;

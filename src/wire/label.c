@@ -4,10 +4,25 @@ void bg_code_table_label(bg_codec codec, bg_table_label *record)
 {
     bg_code_text(codec, &record->name);
     BG_CODE(codec, record->keep);
-    if (codec.out ? bg_has_terms(&record->terms) : codec.in->left != 0)
+    bool has_route = record->route.broadcast.serial;
+    if (codec.out ? bg_has_terms(&record->terms) || has_route : codec.in->left != 0)
         bg_code_terms(codec, &record->terms);
     if (record->terms.is_durable)
         BG_CODE(codec, record->identity);
+    if (codec.out ? has_route : codec.in->left != 0) {
+        BG_CODE(codec, record->route.broadcast);
+        bg_code_text_list(codec, &record->route.relays);
+        bg_code_flag(codec, &record->route.is_last);
+    }
+}
+
+void bg_code_part_label(bg_codec codec, bg_part_label *record)
+{
+    BG_CODE(codec, record->broadcast);
+    BG_CODE(codec, record->fetch);
+    BG_CODE(codec, record->offset);
+    BG_CODE(codec, record->size);
+    bg_code_flag(codec, &record->is_probe);
 }
 
 void bg_code_remote_get_label(bg_codec codec, bg_remote_get_label *record)

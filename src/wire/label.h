@@ -12,6 +12,8 @@ typedef enum bg_transfer_kind {
     BG_TRANSFER_GET_ANSWER = 3,
     BG_TRANSFER_TRIAL = 4, /* a table that only tries the path, and that its receiver drops */
     BG_TRANSFER_GET_MANY = 5, /* its label is a run of bytes, each the label of a GET */
+    BG_TRANSFER_PART_REQUEST = 6, /* asks a relay for some bytes of a broadcast table */
+    BG_TRANSFER_PART = 7, /* those bytes, with no manifest; or none, if they cannot be sent */
     BG_TRANSFER_SHUFFLE = 16, /* its label is a bg_note */
 } bg_transfer_kind;
 
@@ -38,12 +40,39 @@ typedef struct bg_send_identity {
     uint64_t oldest_serial; /* no send with a lower one will be offered again */
 } bg_send_identity;
 
+/* Names one broadcast, or one node's fetching of it. Zeros name none. */
+typedef struct bg_relay_id {
+    uint64_t incarnation, serial;
+} bg_relay_id;
+
+static inline bg_own_sequence bg_part_sequence(bg_transfer_kind kind, bg_relay_id fetch)
+{
+    return (bg_own_sequence){.prefix = (uint64_t)kind << 8, .id = fetch.incarnation + fetch.serial};
+}
+
+/* Where one destination of a broadcast gets the table's bytes. */
+typedef struct bg_route {
+    bg_relay_id broadcast;
+    bg_text_list
+        relays; /* the destinations before it, nearest first. The sender is the last resort */
+    bool is_last; /* no destination comes after it */
+} bg_route;
+
+/* The label of a request for a part, and of the part. */
+typedef struct bg_part_label {
+    bg_relay_id broadcast, fetch;
+    uint64_t offset, size;
+    bool is_probe; /* it is refused unless the relay has those bytes already */
+} bg_part_label;
+BG_RECORD(part_label)
+
 /* How a table is to be published at each of its destinations. */
 typedef struct bg_table_label {
     const char *name;
     uint64_t keep; /* only so many of the name's newest versions stay; 0 for all */
     bg_terms terms;
     bg_send_identity identity; /* of a durable table */
+    bg_route route;
 } bg_table_label;
 BG_RECORD(table_label)
 

@@ -20,7 +20,8 @@ enum {
     BG_PEER_TAKES_TRIALS = 1 << 3, /* it knows the kind of transfer that `barge doctor` sends */
     BG_PEER_KNOWS_TERMS = 1 << 4, /* a label's terms, and questions with `after`, to list or drop */
     BG_PEER_RECALLS = 1 << 5, /* it knows WAITS and RECALL */
-    BG_PEER_OWN_FEATURES = (1 << 6) - 1,
+    BG_PEER_RELAYS = 1 << 6, /* routes in labels, the parts of broadcast tables, and HAS_BODY */
+    BG_PEER_OWN_FEATURES = (1 << 7) - 1,
 };
 
 #define BG_PEER_MAX_NAME 255
@@ -69,6 +70,7 @@ typedef enum bg_peer_type {
     BG_PEER_OPEN = 36,
     BG_PEER_RETIRED = 37,
     BG_PEER_WAITS = 38,
+    BG_PEER_HAS_BODY = 40,
 } bg_peer_type;
 
 /* Where one end of a body lies. */

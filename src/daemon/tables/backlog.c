@@ -99,6 +99,11 @@ void bg_backlog_join(bg_map *backlogs, uv_loop_t *loop, const char *peer,
     settle(backlog);
 }
 
+bool bg_queued_is_first(const bg_queued *queued)
+{
+    return !queued->link.previous;
+}
+
 void bg_backlog_leave(bg_queued *queued, bool was_delivered)
 {
     bg_backlog *backlog = BG_TAKE(queued->backlog);

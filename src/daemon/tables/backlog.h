@@ -23,6 +23,8 @@ struct bg_queued {
  * must arrive whatever follows it. */
 void bg_backlog_join(bg_map *backlogs, uv_loop_t *loop, const char *peer,
                      const bg_table_label *label, bg_queued *queued);
+/* Whether it is the oldest of its backlog. */
+bool bg_queued_is_first(const bg_queued *queued);
 /* Does nothing unless it is in a backlog. */
 void bg_backlog_leave(bg_queued *queued, bool was_delivered);
 

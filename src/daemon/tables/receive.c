@@ -7,6 +7,7 @@
 
 typedef struct receiving {
     bg_service *service;
+    bg_relays *relays;
     bg_offer *offer;
     const bg_offer_handler *handler;
     void *owner;
@@ -16,7 +17,8 @@ typedef struct receiving {
     bg_publication publication;
     bg_reservation reservation;
     bg_reserved block;
-    bg_stored_table *table; /* pinned, once the offer is accepted */
+    bg_stored_table *table; /* pinned, once it has memory */
+    bg_relay_fetch *fetch;
     bg_job check;
     barge_error *verdict;
 } receiving;
@@ -43,8 +45,25 @@ static void deliver_trial(void *owner, bg_offer *offer, bg_stored_table *table)
     bg_offer_finish(offer, 0);
 }
 
+static void deliver_part_request(void *relays, bg_offer *offer, bg_stored_table *table)
+{
+    (void)table;
+    bg_relay_serve(relays, offer);
+}
+
+const bg_offer_handler bg_part_handler = {
+    .admit = bg_admit_part, .deliver = bg_deliver_part, .is_part = true};
+const bg_offer_handler bg_part_request_handler = {.deliver = deliver_part_request};
 const bg_offer_handler bg_table_handler = {.admit = admit_table};
 const bg_offer_handler bg_trial_handler = {.admit = admit_table, .deliver = deliver_trial};
+
+static void let_go_of_table(receiving *incoming)
+{
+    if (!incoming->table)
+        return;
+    bg_stored_unpin(BG_TAKE(incoming->table));
+    bg_service_count_down(incoming->service, &incoming->service->num_arriving);
+}
 
 static void end(receiving *incoming)
 {
@@ -52,9 +71,8 @@ static void end(receiving *incoming)
     bg_timer_stop(&incoming->patience);
     bg_reservation_cancel(&incoming->reservation);
     bg_publication_cancel(&incoming->publication);
-    bg_stored_unpin(incoming->table);
-    if (incoming->table)
-        bg_service_count_down(incoming->service, &incoming->service->num_arriving);
+    bg_relay_fetch_cancel(incoming->fetch);
+    let_go_of_table(incoming);
     free(incoming->verdict);
     free(incoming);
 }
@@ -117,7 +135,7 @@ static void content_checked(bg_job *job)
 static void arrived(bg_offer *offer)
 {
     receiving *incoming = offer->user;
-    const bg_stored_table *table = incoming->table;
+    const bg_stored_table *table = incoming->handler->is_part ? NULL : incoming->table;
     if (table && incoming->service->settings.validate == BARGE_VALIDATE_FULL) {
         incoming->verdict = BG_NEW(barge_error);
         bg_job_start(incoming->service->loop, &incoming->check, check_content, content_checked);
@@ -128,6 +146,22 @@ static void arrived(bg_offer *offer)
     hand_on(incoming, &verdict);
 }
 
+static void reserve(receiving *incoming);
+
+static void fetched(void *owner, const char *path)
+{
+    receiving *incoming = owner;
+    incoming->fetch = NULL;
+    if (path) {
+        bg_offer_accept_filled(incoming->offer, bg_stored_place(incoming->table), path);
+        return;
+    }
+    /* Parts of that block may still be on their way to later destinations. */
+    incoming->publication.label.route = (bg_route){0};
+    let_go_of_table(incoming);
+    reserve(incoming);
+}
+
 static void reserved(bg_reservation *reservation, const barge_error *error)
 {
     receiving *incoming = BG_CONTAINER(reservation, receiving, reservation);
@@ -136,14 +170,20 @@ static void reserved(bg_reservation *reservation, const barge_error *error)
     /* A daemon that is stopping does not refuse, so that the sender tries again when it is back. */
     if (!table && !incoming->service->net)
         return;
-    if (!table || bg_stored_seal(table, incoming->offer->header.manifest, &unfit) != BARGE_OK) {
+    if (!table || (!incoming->handler->is_part &&
+                   bg_stored_seal(table, incoming->offer->header.manifest, &unfit) != BARGE_OK)) {
         bg_stored_unpin(table);
         refuse(incoming, table ? &unfit : error);
         return;
     }
     incoming->table = table;
     incoming->service->num_arriving++;
-    bg_offer_accept(incoming->offer, bg_stored_place(table));
+    const bg_route *route = &incoming->publication.label.route;
+    if (route->broadcast.serial && incoming->service->net)
+        incoming->fetch = bg_relay_fetch_start(incoming->relays, route, incoming->offer->peer,
+                                               table, fetched, incoming);
+    if (!incoming->fetch)
+        bg_offer_accept(incoming->offer, bg_stored_place(table));
 }
 
 static void reserve(receiving *incoming)
@@ -168,6 +208,7 @@ static void reserve(receiving *incoming)
                                              .blocks = &incoming->block,
                                              .num_blocks = 1,
                                              .deadline = offer->deadline,
+                                             .is_optional = incoming->handler->is_part,
                                              .done = reserved};
     bg_reservation_start(service->store, &incoming->reservation);
 }
@@ -229,7 +270,11 @@ void bg_receive(bg_receiver *receiver, bg_offer *offer, const bg_offer_handler *
 {
     bg_service *service = receiver->service;
     receiving *incoming = BG_NEW(receiving);
-    *incoming = (receiving){.service = service, .offer = offer, .handler = handler, .owner = owner};
+    *incoming = (receiving){.service = service,
+                            .relays = receiver->relays,
+                            .offer = offer,
+                            .handler = handler,
+                            .owner = owner};
     offer->user = incoming;
     offer->arrived = arrived;
     offer->withdrawn = withdrawn;

@@ -4,6 +4,7 @@
 #include "base/details.h"
 #include "base/log.h"
 #include "daemon/tables/backlog.h"
+#include "daemon/tables/route.h"
 #include "daemon/tables/table_transfer.h"
 #include "store/publish.h"
 
@@ -21,6 +22,7 @@ typedef struct destination {
     bg_send *send;
     const char *peer; /* NULL for this node */
     bg_table_transfer sent;
+    bg_writer routed_label; /* empty unless its bytes come along a route */
     bg_queued queued;
     destination_state state;
 } destination;
@@ -38,6 +40,7 @@ struct bg_send {
     send_state state;
     bg_op ticket;
     bg_stored_table *table;
+    bg_relay *relay; /* while peers on a route may need the table */
     bg_time deadline;
     bg_transfer_kind kind;
     bg_writer texts; /* the label, then the destinations */
@@ -132,9 +135,11 @@ static void destroy(bg_send *send)
     bg_op_end(&send->ticket);
     bg_list_remove(&send->in_durable);
     bg_timer_stop(&send->timer);
-    BG_EACH (to, send->destinations, send->num_destinations)
-        if (to->peer && to->state != UNSENT)
-            bg_table_transfer_release(&to->sent);
+    BG_EACH (to, send->destinations, send->num_destinations) {
+        bg_table_transfer_release(&to->sent);
+        bg_writer_free(&to->routed_label);
+    }
+    bg_relay_close(send->relay);
     if (send->table)
         bg_stored_end_outbound(send->table);
     bg_stored_release(send->table);
@@ -198,6 +203,7 @@ static void let_go_if_served(bg_send *send)
         bg_stored_wait_for(send->table, next->peer);
     if (next < end || !send->table)
         return;
+    bg_relay_close(BG_TAKE(send->relay));
     bg_stored_end_outbound(send->table);
     if (!send->here || send->here->state == DELIVERED)
         bg_stored_release(BG_TAKE(send->table));
@@ -229,7 +235,7 @@ static void transfer_ended(bg_transfer *transfer, const bg_outcome *outcome)
     if (outcome->error.status == BARGE_OK) {
         note_delivery(to, outcome->receipt, outcome->path);
         totals->tables_sent++;
-        totals->bytes_sent += transfer->header.size;
+        totals->bytes_sent += outcome->had_body ? 0 : transfer->header.size;
     } else if (to->state == SUPERSEDED) {
         note_delivery(to, 0, "superseded");
         totals->tables_superseded++;
@@ -244,7 +250,13 @@ static void transfer_ended(bg_transfer *transfer, const bg_outcome *outcome)
 
 static bool is_moving(const bg_queued *queued)
 {
-    return bg_transfer_is_moving(&BG_CONTAINER(queued, const destination, queued)->sent.transfer);
+    const destination *to = BG_CONTAINER(queued, const destination, queued);
+    /* The sender cannot see how far a table has come along its route. */
+    if (to->routed_label.size && bg_queued_is_first(queued) &&
+        bg_relay_has_begun(to->send->relay) &&
+        bg_route_suits(to->send->service, to->sent.table, to->peer))
+        return true;
+    return bg_transfer_is_moving(&to->sent.transfer);
 }
 
 static bool is_costly(const bg_queued *queued)
@@ -277,7 +289,9 @@ static void start_transfer(destination *to)
         (bg_transfer){.peer = to->peer,
                       .header = {.kind = send->kind,
                                  .sequence = bg_text_bytes(label->name),
-                                 .label = bg_bytes_at(send->texts.data, send->label_size)},
+                                 .label = to->routed_label.size
+                                              ? bg_written(&to->routed_label)
+                                              : bg_bytes_at(send->texts.data, send->label_size)},
                       .deadline = send->deadline,
                       .features = bg_has_terms(&label->terms) ? BG_PEER_KNOWS_TERMS : 0,
                       .needs = "version, ttl, max_depth and durable",
@@ -370,16 +384,40 @@ void bg_sends_stop(bg_sends *sends)
                                           .message = "this daemon is stopping"});
 }
 
+/* The peers that suit a route form a chain, in the order in which the client named them. */
+static void plan_route(bg_send *send)
+{
+    if (send->num_destinations < BG_SHORTEST_ROUTE || send->kind != BG_TRANSFER_TABLE)
+        return;
+    BG_SCOPED(bg_free_at)
+    const char **peers = (const char **)bg_alloc(send->num_destinations, sizeof *peers);
+    size_t count = 0, position = 0;
+    BG_EACH (to, send->destinations, send->num_destinations)
+        if (to->peer && bg_route_suits(send->service, send->table, to->peer))
+            peers[count++] = to->peer;
+    if (count < BG_SHORTEST_ROUTE)
+        return;
+    bg_relay_id broadcast = bg_relay_new_id(send->sends->relays);
+    send->relay = bg_relay_open(send->sends->relays, broadcast, send->table);
+    bg_relay_advance(send->relay, send->table->size);
+    BG_EACH (to, send->destinations, send->num_destinations)
+        if (position < count && to->peer == peers[position])
+            bg_put_routed_label(&to->routed_label, send->publication.label, broadcast, peers, count,
+                                position++);
+}
+
 static const barge_error cancelled = {.status = BARGE_INTERRUPTED, .message = "it was cancelled"};
 
 void bg_send_launch(bg_send *send, bg_stored_table *table)
 {
     send->table = bg_stored_retain(table);
     bg_stored_unpin(table);
-    if (send->state == CANCELLED || !send->service->net)
+    if (send->state == CANCELLED || !send->service->net) {
         bg_send_fail(send, &cancelled);
-    else
-        start_try(send);
+        return;
+    }
+    plan_route(send);
+    start_try(send);
 }
 
 void bg_send_fail(bg_send *send, const barge_error *why)

@@ -3,11 +3,13 @@
 #define BG_DAEMON_TABLES_SEND_H
 
 #include "daemon/session/session.h"
+#include "daemon/tables/relay.h"
 
 typedef struct bg_send bg_send;
 
-/* What all sends share. Zeros make one, and it outlives the loop. */
+/* What all sends share. Zeros and `relays` make one, and it outlives the loop. */
 typedef struct bg_sends {
+    bg_relays *relays;
     bg_map backlogs;
     bg_list durable; /* those that may yet be offered, by their serial numbers */
     uint64_t last_serial;

@@ -6,13 +6,21 @@ bg_place bg_stored_place(const bg_stored_table *table)
                       .data = bg_stored_data(table)};
 }
 
+static barge_status read_body(void *arg, uint64_t offset, void *to, uint64_t size, barge_error *err)
+{
+    const bg_table_transfer *sent = arg;
+    return bg_reading_read_to_host(sent->reading, sent->offset + offset, to, size, err);
+}
+
 static bg_body pin(bg_transfer *transfer)
 {
     bg_table_transfer *sent = BG_CONTAINER(transfer, bg_table_transfer, transfer);
     sent->reading = bg_reading_open(sent->table);
-    if (bg_reading_is_in_memory(sent->reading))
-        return (bg_body){.span = bg_stored_place(sent->table)};
-    return (bg_body){.read = bg_reading_read_to_host, .file = sent->reading};
+    if (!bg_reading_is_in_memory(sent->reading))
+        return (bg_body){.read = read_body, .file = sent};
+    bg_place span = bg_stored_place(sent->table);
+    span.data += sent->offset;
+    return (bg_body){.span = span};
 }
 
 static void unpin(bg_transfer *transfer)
@@ -22,18 +30,24 @@ static void unpin(bg_transfer *transfer)
     sent->reading = NULL;
 }
 
-void bg_table_transfer_send(bg_net *net, bg_table_transfer *sent, bg_stored_table *table)
+void bg_table_transfer_send_part(bg_net *net, bg_table_transfer *sent, bg_stored_table *table,
+                                 uint64_t offset, uint64_t size)
 {
     bg_transfer *transfer = &sent->transfer;
     transfer->pin = pin;
     transfer->unpin = unpin;
     transfer->header.device = (table ? table->home : bg_host())->id;
-    if (table) {
-        sent->table = bg_stored_retain(table);
-        transfer->header.manifest = table->manifest.bytes;
-        transfer->header.size = table->size;
-    }
+    transfer->header.size = size;
+    sent->table = table ? bg_stored_retain(table) : NULL;
+    sent->offset = offset;
     bg_transfer_send(net, transfer);
+}
+
+void bg_table_transfer_send(bg_net *net, bg_table_transfer *sent, bg_stored_table *table)
+{
+    if (table)
+        sent->transfer.header.manifest = table->manifest.bytes;
+    bg_table_transfer_send_part(net, sent, table, 0, table ? table->size : 0);
 }
 
 void bg_table_transfer_withdraw(bg_table_transfer *sent)

@@ -10,11 +10,15 @@
 typedef struct bg_table_transfer {
     bg_transfer transfer;
     bg_stored_table *table; /* a reference, until it is released */
+    uint64_t offset; /* of the body in the table */
     bg_reading *reading;
 } bg_table_transfer;
 
 /* `table` is sealed, or NULL for a label alone. */
 void bg_table_transfer_send(bg_net *net, bg_table_transfer *sent, bg_stored_table *table);
+/* Sends some bytes of the table, without its manifest. They do not change, though others may. */
+void bg_table_transfer_send_part(bg_net *net, bg_table_transfer *sent, bg_stored_table *table,
+                                 uint64_t offset, uint64_t size);
 /* Cancels a transfer whose bytes are not moving, and lets go of its table at once. It cannot be
  * sent again. */
 void bg_table_transfer_withdraw(bg_table_transfer *sent);

@@ -1,5 +1,7 @@
 #include "net/transfer/inbox.h"
 
+#include <stdio.h>
+
 /* A sequence's next body starts as the one before it ends, so that the link never idles. */
 #define SEQUENCE_MAX_MOVING 16
 #define SEQUENCE_LOOKAHEAD (4 * BG_MIB)
@@ -275,7 +277,8 @@ static void heard_progress(bg_incoming *incoming, const bg_peer_message *message
 {
     bg_receiving *receiving = incoming->receiving;
     bool is_pulled = incoming->phase == BG_INCOMING_MOVING && !incoming->body.size;
-    if (is_pulled && message->type == BG_PEER_READY && !incoming->is_ready) {
+    if (is_pulled && message->type == BG_PEER_READY && !incoming->is_ready &&
+        !incoming->is_filled) {
         incoming->is_ready = true;
         incoming->source = message->ready;
         bg_list_append(&receiving->pulling, &incoming->in_line);
@@ -344,6 +347,20 @@ void bg_offer_accept(bg_offer *offer, bg_place place)
     incoming->phase = BG_INCOMING_COMPLETE;
 }
 
+void bg_offer_accept_filled(bg_offer *offer, bg_place place, const char *path)
+{
+    bg_incoming *incoming = BG_CONTAINER(offer, bg_incoming, offer);
+    incoming->is_filled = true;
+    incoming->body.size = 0;
+    snprintf(incoming->path, sizeof incoming->path, "%s", path);
+    bg_offer_accept(offer, place);
+}
+
+const char *bg_offer_path(const bg_offer *offer)
+{
+    return BG_CONTAINER(offer, const bg_incoming, offer)->path;
+}
+
 void bg_offer_refuse(bg_offer *offer, const barge_error *why)
 {
     bg_incoming *incoming = BG_CONTAINER(offer, bg_incoming, offer);
@@ -367,8 +384,8 @@ void bg_offer_finish(bg_offer *offer, uint64_t receipt)
     bg_incoming *incoming = BG_CONTAINER(offer, bg_incoming, offer);
     bg_peer *peer = incoming->sequence->inbox->peer;
     BG_ASSERT(incoming->phase == BG_INCOMING_ARRIVED);
-    peer->bytes_received += offer->header.size;
-    if (offer->header.size)
+    peer->bytes_received += incoming->is_filled ? 0 : offer->header.size;
+    if (offer->header.size && !incoming->is_filled)
         memcpy(peer->path, incoming->path, sizeof peer->path);
     answer(incoming, &(bg_peer_result){.receipt = receipt, .text = incoming->path});
     free_incoming(incoming);

@@ -43,6 +43,7 @@ static void finish(bg_call *call)
         outcome.error = *outgoing->error;
     outcome.in_doubt = outgoing->doubt || (outgoing->doubts_earlier_life && outgoing->error);
     BG_CONCERNS(&outcome.error, outcome.error.status, .node = outgoing->outbox->peer->name);
+    outcome.had_body = outgoing->had_body;
     outcome.receipt = outgoing->receipt;
     outcome.incarnation = outgoing->delivered_to;
     memcpy(outcome.path, outgoing->path, sizeof outcome.path);
@@ -187,8 +188,9 @@ static void heard_result(bg_outgoing *outgoing, const bg_peer_result *result)
         outgoing->receipt = result->receipt;
         outgoing->delivered_to = peer->incarnation;
         memcpy(outgoing->path, result->text, strnlen(result->text, BG_PATH_SIZE - 1));
-        peer->bytes_sent += outgoing->transfer->header.size;
-        if (outgoing->transfer->header.size)
+        uint64_t size = outgoing->had_body ? 0 : outgoing->transfer->header.size;
+        peer->bytes_sent += size;
+        if (size)
             memcpy(peer->path, outgoing->path, sizeof peer->path);
     } else if (!outgoing->error || outgoing->error->status == BARGE_TIMEOUT) {
         bg_error_set(error_of(outgoing), result->status, "%s", result->text);
@@ -218,6 +220,10 @@ void bg_outbox_heard(bg_sending *sending, const bg_peer_message *message)
         bg_push_serve(sending, is_wanted ? outgoing : NULL, &message->pull);
     } else if (message->type == BG_PEER_ACCEPT && is_wanted) {
         bg_push_start(outgoing);
+    } else if (message->type == BG_PEER_HAS_BODY && is_wanted &&
+               outgoing->phase == BG_OUTGOING_OFFERED) {
+        outgoing->had_body = outgoing->is_sent = true;
+        bg_peer_link_signal(sending->link, BG_PEER_SENT, outgoing->try_number);
     } else if (message->type == BG_PEER_RESULT && outgoing &&
                outgoing->phase >= BG_OUTGOING_OFFERED) {
         heard_result(outgoing, &message->result);

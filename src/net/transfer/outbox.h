@@ -71,6 +71,7 @@ struct bg_transfer_state {
     bg_link in_offered; /* of its sequence */
     uint64_t try_number, cost;
     bool is_sent; /* the receiver has been given all that it needs to finish it */
+    bool had_body;
     uint64_t pulled, pushed;
 
     bool is_pinned;

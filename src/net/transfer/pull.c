@@ -251,6 +251,11 @@ void bg_pull_retry_paths(bg_receiving *receiving)
 void bg_pull_start(bg_incoming *incoming)
 {
     bg_receiving *receiving = incoming->receiving;
+    if (incoming->is_filled) {
+        incoming->pulled = incoming->landed = incoming->offer.header.size;
+        bg_peer_link_signal(receiving->link, BG_PEER_HAS_BODY, incoming->try_number);
+        return;
+    }
     if (!incoming->body.size || receiving->carrier->all->require_gpu_direct) {
         incoming->body.size = 0;
         bg_peer_link_signal(receiving->link, BG_PEER_ACCEPT, incoming->try_number);

@@ -92,7 +92,8 @@ void bg_push_start(bg_outgoing *outgoing)
 {
     bg_sending *sending = outgoing->sending;
     bg_transfer *transfer = outgoing->transfer;
-    if (outgoing->phase == BG_OUTGOING_ACCEPTED || transfer->header.size == 0) {
+    if (outgoing->phase == BG_OUTGOING_ACCEPTED || outgoing->had_body ||
+        transfer->header.size == 0) {
         bg_peer_link_break(sending->link, "it accepted a body that is not on offer");
         return;
     }

@@ -31,6 +31,7 @@ typedef struct bg_outcome {
      * reason if it gave one, and else BARGE_TIMEOUT. */
     barge_error error;
     bool in_doubt; /* the receiver may hold it; bg_transfer_resend finds out, safely */
+    bool had_body; /* the receiver got it elsewhere, so none was sent */
     uint64_t receipt; /* from bg_offer_finish */
     uint64_t incarnation; /* of the receiver that finished it */
     char path[BG_PATH_SIZE];
@@ -97,6 +98,11 @@ struct bg_offer {
 
 /* `place` has space for the whole body, and stays valid until the offer ends. */
 void bg_offer_accept(bg_offer *offer, bg_place place);
+/* The same if the place holds the body already, which came by `path`. The offer still arrives only
+ * once its sender has heard of that, and so knows that it may have been delivered. */
+void bg_offer_accept_filled(bg_offer *offer, bg_place place, const char *path);
+/* After `arrived`: how its body came. It lasts as long as the offer. */
+const char *bg_offer_path(const bg_offer *offer);
 /* Instead of accepting, or after `arrived` instead of finishing. The sender gets `why`. */
 void bg_offer_refuse(bg_offer *offer, const barge_error *why);
 /* After `arrived`: lets the next of its sequence arrive before this one has ended. The owner then
