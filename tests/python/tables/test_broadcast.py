@@ -64,7 +64,9 @@ def test_each_destination_has_its_own_result(site):
     assert ticket.results["d"].version == 5
     with pytest.raises(barge.InvalidInput):
         ticket.retry().wait()
-    assert [name for name, result in sorted(ticket.results.items()) if not result.error] == [*"acde"]
+    assert [name for name, result in sorted(ticket.results.items()) if not result.error] == [
+        *"acde"
+    ]
     for to, node in [(None, "a"), ("e", "e")]:
         assert tx.send(numbered(2), "t", to).wait().results[node].version == 6
 
