@@ -98,6 +98,20 @@ BARGE_API const char *barge_ticket_path(barge_ticket *ticket);
 BARGE_API barge_packer barge_ticket_packed_by(const barge_ticket *ticket);
 /* The table's version at its first destination, or 0 until it is delivered. */
 BARGE_API uint64_t barge_ticket_version(barge_ticket *ticket);
+
+/* How a send has ended at one destination. */
+typedef struct barge_result {
+    char node[256];
+    uint64_t version; /* 0, and the path "", unless it was delivered */
+    char path[32];
+    barge_error error; /* its status is BARGE_OK if it was */
+} barge_result;
+
+/* Returns how many destinations have a result so far, and writes the first `capacity` of those, in
+ * the order in which they ended. After a retry, a failure stands until that try has ended there. A
+ * daemon of the first release gives none for a send to several nodes. Any thread. */
+BARGE_API size_t barge_ticket_results(barge_ticket *ticket, barge_result *results, size_t capacity);
+
 /* Accepts NULL. */
 BARGE_API void barge_ticket_free(barge_ticket *ticket);
 

@@ -77,7 +77,7 @@ static bool take_input(bg_connection *connection)
         has_news |= frame.type != BG_MESSAGE_REPLY;
         if (frame.type == BG_MESSAGE_REPLY)
             take_reply(connection, &frame);
-        else if (frame.type == BG_MESSAGE_TICKET)
+        else if (frame.type == BG_MESSAGE_TICKET || frame.type == BG_MESSAGE_RESULT)
             bg_ticket_hear(connection, &frame);
     }
     if (has_news)

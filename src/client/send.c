@@ -83,9 +83,8 @@ static bg_query make_query(const sending *send, uint16_t type)
 static barge_status hand_over(sending *send, bg_query *query, barge_packer packed_by,
                               barge_error *err)
 {
-    barge_ticket *ticket = send->ticket ? bg_ticket_create(&send->caller, query->id, send->name,
-                                                           send->deadline, packed_by)
-                                        : NULL;
+    barge_ticket *ticket =
+        send->ticket ? bg_ticket_create(&send->caller, query, send->deadline, packed_by) : NULL;
     barge_status status = bg_send_or_post(&send->caller, query, send->peer, err);
     if (status == BARGE_OK && ticket)
         *send->ticket = ticket;

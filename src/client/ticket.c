@@ -17,33 +17,71 @@ struct barge_ticket {
     barge_error *error;
     uint64_t version;
     char path[32];
+    bg_list results; /* heard_result, for several destinations */
+    bg_map results_by_node;
+    const char *only_node; /* or NULL for several. It lies behind the name */
     char name[]; /* of the table; it never changes */
 };
 
-barge_ticket *bg_ticket_create(const bg_caller *caller, uint64_t id, const char *name,
-                               bg_time deadline, barge_packer packed_by)
+typedef struct heard_result {
+    bg_link link;
+    bg_bytes news;
+} heard_result;
+
+barge_ticket *bg_ticket_create(const bg_caller *caller, const bg_query *query, bg_time deadline,
+                               barge_packer packed_by)
 {
     bg_connection *connection = bg_connection_retain(caller->connection);
-    size_t name_size = strlen(name) + 1;
-    barge_ticket *ticket = bg_alloc(1, sizeof *ticket + name_size);
+    const char *name = query->args.send.name;
+    bg_text_list nodes = query->args.send.destinations;
+    const char *node = nodes.count ? nodes.items[0] : connection->daemon_name;
+    size_t name_size = strlen(name) + 1, node_size = strlen(node) + 1;
+    barge_ticket *ticket = bg_alloc(1, sizeof *ticket + name_size + node_size);
     *ticket = (barge_ticket){.client = bg_client_retain(caller->client),
                              .connection = connection,
-                             .id = id,
+                             .id = query->id,
                              .packed_by = packed_by,
                              .deadline = deadline,
                              .times_tried = 1};
     memcpy(ticket->name, name, name_size);
+    if (nodes.count <= 1)
+        ticket->only_node = memcpy(ticket->name + name_size, node, node_size);
     pthread_mutex_lock(&connection->lock);
-    bg_map_put(&connection->tickets, BG_KEY(id), ticket);
+    bg_map_put(&connection->tickets, BG_KEY(ticket->id), ticket);
     pthread_mutex_unlock(&connection->lock);
     return ticket;
 }
 
+static void hear_result(barge_ticket *ticket, bg_bytes news)
+{
+    bg_reader in = bg_read(news);
+    bg_bytes node = bg_text_bytes(bg_get_result_news(&in).node);
+    heard_result *result = bg_map_get(&ticket->results_by_node, node);
+    if (!result) {
+        result = BG_NEW(heard_result);
+        bg_map_put(&ticket->results_by_node, node, result);
+        bg_list_append(&ticket->results, &result->link);
+    }
+    free((void *)result->news.data);
+    result->news = bg_duplicate_bytes(news);
+}
+
+static void free_result(void *result)
+{
+    free((void *)((heard_result *)result)->news.data);
+    free(result);
+}
+
 void bg_ticket_hear(bg_connection *connection, const bg_frame *frame)
 {
+    barge_ticket *ticket = bg_map_get(&connection->tickets, BG_KEY(frame->id));
+    if (frame->type == BG_MESSAGE_RESULT) {
+        if (ticket)
+            hear_result(ticket, frame->payload);
+        return;
+    }
     bg_reader in = bg_read(frame->payload);
     bg_ticket_news news = bg_get_ticket_news(&in);
-    barge_ticket *ticket = bg_map_get(&connection->tickets, BG_KEY(frame->id));
     if (!ticket) {
         if (news.is_kept) {
             bg_framer_notify(&connection->framer, BG_MESSAGE_CANCEL, frame->id);
@@ -126,6 +164,37 @@ uint64_t barge_ticket_version(barge_ticket *ticket)
     return version;
 }
 
+static void fill_result(const barge_ticket *ticket, bg_result_news news, const barge_error *error,
+                        barge_result *result)
+{
+    *result = (barge_result){.version = news.version};
+    snprintf(result->node, sizeof result->node, "%s", news.node);
+    snprintf(result->path, sizeof result->path, "%s", news.path);
+    if (error)
+        BG_CONCERNS(&result->error, bg_error_copy(&result->error, error), .name = ticket->name);
+}
+
+size_t barge_ticket_results(barge_ticket *ticket, barge_result *results, size_t capacity)
+{
+    catch_up(ticket);
+    size_t count = ticket->only_node && ticket->times_heard;
+    if (count && capacity) {
+        bg_result_news news = {
+            .node = ticket->only_node, .version = ticket->version, .path = ticket->path};
+        fill_result(ticket, news, ticket->error, results);
+    }
+    BG_LIST_EACH (result, &ticket->results, heard_result, link) {
+        bg_reader in = bg_read(result->news);
+        bg_result_news news = bg_get_result_news(&in);
+        barge_error error;
+        if (count++ < capacity)
+            fill_result(ticket, news, bg_get_status(&in, &error) ? &error : NULL,
+                        &results[count - 1]);
+    }
+    pthread_mutex_unlock(&ticket->connection->lock);
+    return count;
+}
+
 barge_packer barge_ticket_packed_by(const barge_ticket *ticket)
 {
     return ticket->packed_by;
@@ -191,6 +260,7 @@ void barge_ticket_free(barge_ticket *ticket)
         bg_query_cancel(connection, ticket->id);
     bg_connection_release(connection);
     barge_close(ticket->client);
+    bg_map_clear(&ticket->results_by_node, free_result);
     free(ticket->error);
     free(ticket);
 }

@@ -4,11 +4,11 @@
 
 #include "client/caller.h"
 
-/* Made before request `id` is sent, so that no news of it is missed. The caller frees it. */
-barge_ticket *bg_ticket_create(const bg_caller *caller, uint64_t id, const char *name,
-                               bg_time deadline, barge_packer packed_by);
+/* Made before its query is sent, so that no news of it is missed. The caller frees it. */
+barge_ticket *bg_ticket_create(const bg_caller *caller, const bg_query *query, bg_time deadline,
+                               barge_packer packed_by);
 
-/* With the connection's lock held: takes in a TICKET message. */
+/* With the connection's lock held: takes in a TICKET or a RESULT message. */
 void bg_ticket_hear(bg_connection *connection, const bg_frame *frame);
 
 #endif

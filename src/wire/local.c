@@ -151,6 +151,13 @@ void bg_code_ticket_news(bg_codec codec, bg_ticket_news *record)
     bg_code_flag(codec, &record->is_kept);
 }
 
+void bg_code_result_news(bg_codec codec, bg_result_news *record)
+{
+    bg_code_text(codec, &record->node);
+    BG_CODE(codec, record->version);
+    bg_code_text(codec, &record->path);
+}
+
 static void code_selection(bg_codec codec, barge_selection *selection)
 {
     bool has_columns = selection->columns != NULL;

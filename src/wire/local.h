@@ -143,6 +143,14 @@ typedef struct bg_ticket_news {
 } bg_ticket_news;
 BG_RECORD(ticket_news)
 
+/* How a send with several destinations has ended at one of them. The status follows it. */
+typedef struct bg_result_news {
+    const char *node;
+    uint64_t version;
+    const char *path;
+} bg_result_news;
+BG_RECORD(result_news)
+
 /* What a table on credit costs beyond its bytes, and how long credit lasts. */
 #define BG_CREDIT_OVERHEAD 1024
 #define BG_CREDIT_LIFE (50 * BG_MILLISECOND)

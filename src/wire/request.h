@@ -10,6 +10,7 @@ typedef enum bg_message {
     /* From the daemon. */
     BG_MESSAGE_REPLY = 1,
     BG_MESSAGE_TICKET = 2,
+    BG_MESSAGE_RESULT = 40,
     /* Requests. */
     BG_MESSAGE_HELLO = 3,
     BG_MESSAGE_RESERVE = 4,

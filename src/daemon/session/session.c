@@ -61,6 +61,16 @@ void bg_tell_ticket(bg_requester to, const bg_ticket_news *news, const barge_err
     end_frame(to.session, -1);
 }
 
+void bg_tell_result(bg_requester to, const bg_result_news *news, const barge_error *error)
+{
+    if (!to.session)
+        return;
+    bg_writer *out = bg_framer_begin(&to.session->socket.framer, BG_MESSAGE_RESULT, to.id);
+    bg_put_result_news(out, news);
+    bg_put_status(out, error);
+    end_frame(to.session, -1);
+}
+
 bg_grant bg_grant_for(const bg_stored_table *table)
 {
     bg_grant grant = {.size = table->size};

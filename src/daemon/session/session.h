@@ -67,8 +67,10 @@ barge_status bg_fail_malformed(bg_request *request, barge_error *err);
  * on. Neither does anything if the session is NULL. */
 barge_status bg_reply(bg_requester to, bg_results *results);
 void bg_refuse(bg_requester to, const barge_error *error);
-/* Tells the client how the send that request `to` began has ended. `error` may be NULL. */
+/* Tells the client how the send that request `to` began has ended, in all or at one destination.
+ * `error` may be NULL. */
 void bg_tell_ticket(bg_requester to, const bg_ticket_news *news, const barge_error *error);
+void bg_tell_result(bg_requester to, const bg_result_news *news, const barge_error *error);
 
 /* Where a pinned table is. */
 bg_grant bg_grant_for(const bg_stored_table *table);

@@ -43,6 +43,7 @@ struct bg_send {
     bg_relay *relay; /* while peers on a route may need the table */
     bg_time deadline;
     bg_transfer_kind kind;
+    bool tells_results; /* its client named several destinations */
     bg_writer texts; /* the label, then the destinations */
     size_t label_size;
     bg_publication publication; /* has the label, and serves the destination `here` */
@@ -100,6 +101,7 @@ bg_send *bg_send_create(bg_sends *sends, const bg_request *request)
         bg_alloc(1, sizeof *send + (nodes.count ? nodes.count : 1) * sizeof(destination));
     send->service = request->service;
     send->sends = sends;
+    send->tells_results = nodes.count > 1;
     send->deadline = bg_after(asked->timeout);
     send->kind = request->from.session->sends_trials ? BG_TRANSFER_TRIAL : BG_TRANSFER_TABLE;
     bg_table_label label = {.name = asked->name, .keep = asked->keep, .terms = asked->terms};
@@ -174,19 +176,28 @@ static void end_try(bg_send *send)
         destroy(send);
 }
 
-static void note_failure(bg_send *send, const char *peer, const barge_error *why, bool in_doubt)
+static const char *node_of(const destination *to)
 {
-    if (send->error)
-        return;
-    send->error = BG_NEW(barge_error);
-    bg_error_set(send->error, why->status, "sending %s to %s: %s%s",
-                 bg_quote(send->publication.label.name).text,
-                 bg_quote(peer ? peer : send->service->settings.name).text, why->message,
+    return to->peer ? to->peer : to->send->service->settings.name;
+}
+
+static void note_failure(destination *to, const barge_error *why, bool in_doubt)
+{
+    bg_send *send = to->send;
+    barge_error error;
+    to->state = FAILED;
+    bg_error_set(&error, why->status, "sending %s to %s: %s%s",
+                 bg_quote(send->publication.label.name).text, bg_quote(node_of(to)).text,
+                 why->message,
                  in_doubt && why->status != BARGE_DATA_LOST
                      ? "; the peer may hold the table, and a retry of this ticket cannot double it"
                      : "");
     const char *node = barge_error_node(why);
-    BG_CONCERNS(send->error, why->status, .node = node ? node : send->service->settings.name);
+    BG_CONCERNS(&error, why->status, .node = node ? node : send->service->settings.name);
+    if (!send->error)
+        send->error = bg_duplicate(&error, sizeof error);
+    if (send->tells_results)
+        bg_tell_result(send->ticket.from, &(bg_result_news){.node = node_of(to)}, &error);
 }
 
 /* A table that one peer has taken counts against the next that it waits for, so that the first
@@ -218,6 +229,10 @@ static void note_delivery(destination *to, uint64_t version, const char *path)
         send->version = version;
     if (to->peer == bg_send_peer(send))
         snprintf(send->path, sizeof send->path, "%s", path);
+    if (send->tells_results)
+        bg_tell_result(send->ticket.from,
+                       &(bg_result_news){.node = node_of(to), .version = version, .path = path},
+                       NULL);
     let_go_if_served(send);
 }
 
@@ -240,8 +255,7 @@ static void transfer_ended(bg_transfer *transfer, const bg_outcome *outcome)
         note_delivery(to, 0, "superseded");
         totals->tables_superseded++;
     } else {
-        to->state = FAILED;
-        note_failure(to->send, to->peer, &outcome->error, outcome->in_doubt);
+        note_failure(to, &outcome->error, outcome->in_doubt);
     }
     if (to->state == DELIVERED)
         bg_table_transfer_release(&to->sent);
@@ -306,12 +320,10 @@ static void start_transfer(destination *to)
 static void published(bg_publication *publication, uint64_t version, const barge_error *error)
 {
     bg_send *send = BG_CONTAINER(publication, bg_send, publication);
-    if (error) {
-        send->here->state = FAILED;
-        note_failure(send, NULL, error, false);
-    } else {
+    if (error)
+        note_failure(send->here, error, false);
+    else
         note_delivery(send->here, version, "local");
-    }
     count_down(send);
 }
 
@@ -422,7 +434,11 @@ void bg_send_launch(bg_send *send, bg_stored_table *table)
 
 void bg_send_fail(bg_send *send, const barge_error *why)
 {
-    note_failure(send, bg_send_peer(send), why, false);
+    /* There is no transfer that a retry could send again. */
+    if (send->table)
+        bg_stored_release(BG_TAKE(send->table));
+    BG_EACH (to, send->destinations, send->num_destinations)
+        note_failure(to, why, false);
     end_try(send);
 }
 

@@ -6,7 +6,7 @@ from types import ModuleType
 from barge import cudf
 from barge._barge import VERSION as __version__
 from barge._barge import gpu_count
-from barge.client import Client, Ticket, connect
+from barge.client import Client, Result, Ticket, connect
 from barge.cluster import Cluster, Node, local_cluster
 from barge.column import Buffer, Column, Strings, Tensor
 from barge.errors import (
@@ -53,6 +53,7 @@ __all__ = [
     "PartitionSize",
     "PeerUnavailable",
     "ProducerFailed",
+    "Result",
     "Shuffle",
     "Sparse",
     "Stream",

@@ -1,6 +1,8 @@
 from collections.abc import Callable
 from typing import Any, Self, final
 
+from barge.errors import Error
+
 VERSION: str
 
 _Names = tuple[str, ...] | None
@@ -70,6 +72,7 @@ class Ticket:
     done: bool
     path: str
     packed_by: str
+    results: list[tuple[str, int, str, Error | None]]
     version: int
     def wait(self, timeout: float | None, /) -> None: ...
     def retry(self, timeout: float | None, /) -> None: ...

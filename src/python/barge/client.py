@@ -2,12 +2,12 @@
 
 import builtins
 from collections.abc import Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from barge import _arguments, _barge, streams
 from barge._arguments import DEFAULT_TIMEOUT, Hash, Names, Path, Rows, Validation
 from barge._data import Metadata, as_data
-from barge.errors import InvalidInput, WrongType
+from barge.errors import Error, InvalidInput, WrongType
 from barge.shuffling import DEFAULT_TTL, Shuffle, as_schema
 from barge.table import Table
 
@@ -17,6 +17,14 @@ if TYPE_CHECKING:
 Row = dict[str, Any]
 
 _WANTED = ("name", "version", "after", "columns", "rows", "source", "device", "copy", "validate")
+
+
+class Result(NamedTuple):
+    """How a send has ended at one destination. `error` is None if the table was delivered."""
+
+    version: int
+    path: str
+    error: Error | None
 
 
 class Ticket:
@@ -76,6 +84,11 @@ class Ticket:
     def version(self) -> int:
         """The table's version at its first destination; 0 until it is delivered."""
         return self._handle.version
+
+    @property
+    def results(self) -> dict[str, Result]:
+        """The outcome at each destination where there is one so far, by the node's name."""
+        return {row[0]: Result(*row[1:]) for row in self._handle.results}
 
     def __repr__(self) -> str:
         return f"<barge.Ticket, {'done' if self.done else 'pending'}>"

@@ -41,14 +41,20 @@ static PyObject *partitions_or_none(const barge_error *err)
     return list;
 }
 
+PyObject *py_from_error(barge_status status, const barge_error *err)
+{
+    if (status == BARGE_OK)
+        return Py_NewRef(Py_None);
+    return PyObject_CallMethod(errors, "from_status", "iNNNN", (int)status,
+                               py_from_text(err->message), text_or_none(barge_error_node(err)),
+                               text_or_none(barge_error_name(err)), partitions_or_none(err));
+}
+
 bool py_check(barge_status status, const barge_error *err)
 {
     if (status == BARGE_OK || PyErr_Occurred())
         return status == BARGE_OK;
-    PyObject *error =
-        PyObject_CallMethod(errors, "from_status", "iNNNN", (int)status, py_from_text(err->message),
-                            text_or_none(barge_error_node(err)),
-                            text_or_none(barge_error_name(err)), partitions_or_none(err));
+    PyObject *error = py_from_error(status, err);
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);

@@ -55,6 +55,8 @@ bool py_errors_init(void);
 /* Returns whether `status` is BARGE_OK. If not, it raises the matching error, unless a signal
  * handler has raised one already. */
 bool py_check(barge_status status, const barge_error *err);
+/* A new reference to the exception for a failure, or to None for BARGE_OK. It raises nothing. */
+PyObject *py_from_error(barge_status status, const barge_error *err);
 /* Raises the class of barge.errors that is called `class_name`. Returns NULL. */
 PyObject *py_fail(const char *class_name, const char *format, ...) BG_PRINTF(2);
 /* Raises WrongType, naming the type of `found`. Returns NULL. */

@@ -53,12 +53,28 @@ static PyObject *get_version(PyObject *self, void *Py_UNUSED(closure))
     return PyLong_FromUnsignedLongLong(barge_ticket_version(py_owned(self)));
 }
 
+static PyObject *get_results(PyObject *self, void *Py_UNUSED(closure))
+{
+    size_t count = barge_ticket_results(py_owned(self), NULL, 0);
+    BG_SCOPED(bg_free_at) barge_result *results = bg_try_alloc(count + 1, sizeof *results, NULL);
+    if (!results)
+        return PyErr_NoMemory();
+    barge_ticket_results(py_owned(self), results, count);
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        const barge_result *each = &results[i];
+        py_list_set(&list, i,
+                    Py_BuildValue("NKNN", py_from_text(each->node),
+                                  (unsigned long long)each->version, py_from_text(each->path),
+                                  py_from_error(each->error.status, &each->error)));
+    }
+    return list;
+}
+
 static PyGetSetDef properties[] = {
-    {.name = "done", .get = get_done},
-    {.name = "path", .get = get_path},
-    {.name = "packed_by", .get = get_packed_by},
-    {.name = "version", .get = get_version},
-    {0},
+    {.name = "results", .get = get_results}, {.name = "done", .get = get_done},
+    {.name = "path", .get = get_path},       {.name = "packed_by", .get = get_packed_by},
+    {.name = "version", .get = get_version}, {0},
 };
 
 static PyMethodDef methods[] = {

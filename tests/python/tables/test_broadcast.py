@@ -130,8 +130,8 @@ def test_a_cancel_or_a_stop_in_the_middle_leaves_nothing(site):
     c.restart()
     ticket.cancel()
     thaw(b.pid)
-    eventually(lambda: ticket.done)
-    del ticket
+    with pytest.raises(barge.Interrupted):
+        ticket.wait()
     for peer in b, c, d:
         assert take_all(peer.connect(), "t") in ([], [1])
     leave_nothing(a, b, c, d)
