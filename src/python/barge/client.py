@@ -209,8 +209,8 @@ class Client:
         the `columns` and `rows` asked for. `copy` gives a private table that may be written.
         """
         part = _arguments.names(columns), _arguments.rows(rows)
-        how = _version(version), source, copy, False, after or 0
-        return Table(self._handle.get(name, timeout, device, validate, *part, *how))
+        how = (*part, _version(version), source, copy, False, after or 0)
+        return Table(self._handle.get(name, timeout, device, validate, *how))
 
     def get_many(
         self, items: Iterable[str | Mapping[str, Any]], timeout: float | None = DEFAULT_TIMEOUT
@@ -250,8 +250,8 @@ class Client:
         With `ack` it is read-only, and goes back to its place unless `Table.ack` is called.
         """
         part = _arguments.names(columns), _arguments.rows(rows)
-        how = 0, None, False, ack, 0
-        return Table(self._handle.recv(name, timeout, device, validate, *part, *how))
+        how = (*part, 0, None, False, ack, 0)
+        return Table(self._handle.recv(name, timeout, device, validate, *how))
 
     def send_stream(
         self,

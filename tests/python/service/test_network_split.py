@@ -10,26 +10,9 @@ import pytest
 
 import barge
 from support import eventually
+from support.network import Namespace
 from support.programs import report
 from support.service import KIB, MIB, Daemon, Site, link, numbered, take_all
-
-
-class Namespace:
-    """It lasts as long as the process that made it."""
-
-    def __init__(self, stack):
-        # UCX finds interfaces in /sys, which shows those of the namespace that mounted it.
-        script = "mount -t sysfs none /sys && echo made && exec cat"
-        command = ["unshare", "--net", "--mount", "sh", "-c", script]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self.keeper = stack.enter_context(subprocess.Popen(command, **pipes))
-        if not self.keeper.stdout.readline():
-            pytest.skip("network namespaces cannot be made here")
-        self.prefix = ["nsenter", "--net", "--mount", f"--target={self.keeper.pid}"]
-
-    def ip(self, *commands):
-        command = [*self.prefix, "ip", "-batch", "-"]
-        return subprocess.check_output(command, input="\n".join(commands), text=True)
 
 
 class Cable:

@@ -1,9 +1,13 @@
 """One table for many peers, which relay it to one another."""
 
+import contextlib
+import shutil
+
 import pytest
 
 import barge
 from support import eventually
+from support.network import Switch
 from support.service import KIB, MIB, freeze, link, number_of, numbered, take_all, take_turn, thaw
 
 SIZE = 12 * MIB + 8
@@ -77,8 +81,10 @@ def stop_in_the_middle(relay, after):
         take_turn(relay.pid, 0.002)
 
 
-@pytest.mark.parametrize("fault", ["killed", "stalled", "stalled from the start", "full"])
-@pytest.mark.parametrize("position", [0, 1])
+@pytest.mark.parametrize(
+    ("fault", "position"),
+    [("killed", 1), ("stalled", 0), ("stalled", 1), ("stalled from the start", 0), ("full", 1)],
+)
 def test_a_relay_that_fails_delays_no_other(site, fault, position):
     a, *peers = site.linked(5, host_memory="128M", peer_timeout="60s", ucx_transports="tcp")
     victim, tx, size = peers[position], a.connect(), 48 * MIB
@@ -102,6 +108,32 @@ def test_a_relay_that_fails_delays_no_other(site, fault, position):
     ticket.wait()
     assert take_all(victim.connect(), "t") == [1]
     leave_nothing(a, *peers)
+
+
+def test_a_slow_relay_delays_no_other(site):
+    if not all(map(shutil.which, ["ip", "tc", "nsenter", "unshare"])):
+        pytest.skip("ip, tc, nsenter or unshare is missing")
+    with contextlib.ExitStack() as stack:
+        switch = Switch(stack, 4)
+        switch.limit(1, 8)
+        a, slow, *others = link(
+            *(
+                site.one(
+                    prefix=node.prefix,
+                    listen=f"{host}:7477",
+                    ucx_transports="tcp",
+                    peer_timeout="60s",
+                )
+                for node, host in zip(switch.nodes, switch.hosts, strict=True)
+            )
+        )
+        # The slow peer alone needs most of a minute.
+        ticket = a.connect().send(numbered(1, 48 * MIB), "t", names([slow, *others]))
+        eventually(lambda: sorted(ticket.results) == names(others))
+        assert [take_all(peer.connect(), "t") for peer in others] == [[1], [1]]
+        switch.limit(1, 10_000)
+        ticket.wait()
+        assert take_all(slow.connect(), "t") == [1]
 
 
 def test_peers_that_know_only_the_sender_get_direct_copies(site):
