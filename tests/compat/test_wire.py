@@ -80,6 +80,8 @@ def test_get_many_asks_a_released_daemon_one_by_one(daemons, first, second):
         b.connect().send(numbered(n), f"t{n}").wait()
     tables = a.connect().get_many([{"name": f"t{n}", "source": b.name} for n in range(3)])
     assert [number_of(table) for table in tables] == [0, 1, 2]
+
+
 def test_a_broadcast_reaches_a_released_peer_among_relays(daemons):
     sender, *peers = daemons("new", "new", "old", "new", "new")
     ticket = sender.connect().send(numbered(1, 4 << 20), "t", [peer.name for peer in peers]).wait()
