@@ -12,7 +12,7 @@ FOLDERS = """
     src/python/ext src/cli
     src/daemon src/daemon/admin src/daemon/shuffle src/daemon/tables src/daemon/session
     src/settings src/shuffle src/net/transfer src/net/ucx src/net/link src/store src/loop
-    src/stream
+    src/start src/stream
     src/client src/poller src/ipc src/wire src/interop src/file src/partition src/pack src/table
     src/device/cuda src/device kernels src/base
 """.split()  # noqa: SIM905

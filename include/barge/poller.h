@@ -4,6 +4,7 @@
 #define BARGE_POLLER_H
 
 #include <barge/shuffle.h>
+#include <barge/stream.h>
 
 /* Carries started calls on, for any number of clients. It has no thread: a call does its work
  * inside the functions of this header. Any thread may use a poller, and they take turns. After a
@@ -33,6 +34,7 @@ typedef union barge_result {
     barge_report *report;
     barge_shuffle *shuffle;
     barge_shuffle_writer *writer;
+    barge_producer *producer;
     uint64_t dropped;
     bool won;
 } barge_result;
@@ -44,7 +46,7 @@ BARGE_API void *barge_call_user(const barge_call *call);
 BARGE_API barge_status barge_call_finish(barge_call *call, barge_result *result, barge_error *err);
 /* Ends a call, complete or not, and frees what it has made. A recv's table stays in its name. What
  * the daemon was asked to change, as by a send, an ack or a drop, may have been changed. A put's
- * attempt is aborted. Accepts NULL. */
+ * attempt is aborted, or its stream fails. Accepts NULL. */
 BARGE_API void barge_call_cancel(barge_call *call);
 
 /* Each of these starts the call of the same name, and returns before that would wait. Every failure
@@ -117,5 +119,25 @@ BARGE_API barge_call *barge_start_shuffle_read_batch(barge_poller *poller, void 
 BARGE_API barge_call *barge_start_shuffle_sizes(barge_poller *poller, void *user,
                                                 barge_shuffle *shuffle, double timeout,
                                                 barge_partition_size *sizes);
+
+/* A producer or a consumer has one call at a time. */
+BARGE_API barge_call *barge_start_producer_open(barge_poller *poller, void *user,
+                                                barge_client *client, const char *name,
+                                                const barge_producer_options *options);
+BARGE_API barge_call *barge_start_producer_declare(barge_poller *poller, void *user,
+                                                   barge_producer *producer,
+                                                   const struct ArrowSchema *schema);
+BARGE_API barge_call *barge_start_producer_put(barge_poller *poller, void *user,
+                                               barge_producer *producer, barge_data *data);
+BARGE_API barge_call *barge_start_producer_wait(barge_poller *poller, void *user,
+                                                barge_producer *producer);
+BARGE_API barge_call *barge_start_producer_flush(barge_poller *poller, void *user,
+                                                 barge_producer *producer);
+BARGE_API barge_call *barge_start_producer_end(barge_poller *poller, void *user,
+                                               barge_producer *producer);
+BARGE_API barge_call *barge_start_producer_fail(barge_poller *poller, void *user,
+                                                barge_producer *producer, const char *reason);
+BARGE_API barge_call *barge_start_consumer_next(barge_poller *poller, void *user,
+                                                barge_consumer *consumer);
 
 #endif

@@ -1,4 +1,6 @@
 /* get, get_many, recv and ack. */
+#include "client/fetch.h"
+
 #include "base/details.h"
 #include "base/paths.h"
 #include "client/lease.h"
@@ -9,6 +11,13 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+/* One table's request. Its query points to nothing else in it. */
+typedef struct fetching {
+    barge_fetch_options options;
+    bg_table_test *is_for_caller; /* may be NULL */
+    bg_query query;
+} fetching;
 
 static barge_status check_options(const char *name, const barge_fetch_options *options,
                                   bg_fetch_mode mode, barge_error *err)
@@ -80,11 +89,19 @@ static barge_status mark_as_taken(bg_caller *caller, uint64_t id, bg_offered_mar
     return BARGE_OK;
 }
 
-/* The table stays in its name until all that could fail has been done. */
-static barge_status take(bg_caller *caller, const bg_query *query,
-                         const barge_fetch_options *options, bg_fetch_mode mode,
-                         barge_table **table, barge_error *err)
+static barge_status await_caller(const fetching *fetch, const barge_table *table, barge_error *err)
 {
+    return !fetch->is_for_caller || fetch->is_for_caller(table) ? bg_call_await_finish(err)
+                                                                : BARGE_OK;
+}
+
+/* The table stays in its name until all that could fail has been done. */
+static barge_status take(bg_caller *caller, const fetching *fetch, barge_table **table,
+                         barge_error *err)
+{
+    const bg_query *query = &fetch->query;
+    const barge_fetch_options *options = &fetch->options;
+    bg_fetch_mode mode = query->args.fetch.mode;
     const bg_storage *storage = &(*table)->storage;
     BG_TRY(
         bg_validate(&(*table)->manifest, storage->device, storage->data, options->validate, err));
@@ -94,7 +111,7 @@ static barge_status take(bg_caller *caller, const bg_query *query,
     if (mode == BG_FETCH_RECV && mark.entry && !caller->connection->marks)
         BG_TRY(map_marks(caller, err));
     if (mode != BG_FETCH_GET)
-        BG_TRY(bg_call_await_finish(err));
+        BG_TRY(await_caller(fetch, *table, err));
     BG_TRY(bg_caller_check_shutdown(caller, err));
     if (mode == BG_FETCH_ACK && bg_table_lease(*table))
         bg_table_lease(*table)->timeout = bg_client_timeout(caller->client);
@@ -131,12 +148,6 @@ static barge_status read_out(bg_caller *caller, uint64_t id, const bg_fetch_requ
         bg_table_attach_lease(*table, caller->connection, id);
     return BARGE_OK;
 }
-
-/* One table's request. Its query points to nothing else in it. */
-typedef struct fetching {
-    barge_fetch_options options;
-    bg_query query;
-} fetching;
 
 static barge_status prepare(fetching *fetch, const char *name, const barge_fetch_options *given,
                             bool is_get, barge_error *err)
@@ -177,7 +188,7 @@ static barge_status open_answer(bg_caller *caller, fetching *fetch, barge_table 
                ? read_out(caller, query->id, request, delivery, writable, &opened, err)
                : bg_open_delivery(caller, query, writable, &opened, try_again, err));
     opened->version = delivery->version;
-    barge_status status = take(caller, query, &fetch->options, request->mode, &opened, err);
+    barge_status status = take(caller, fetch, &opened, err);
     if (status == BARGE_OK) {
         *table = opened;
         return BARGE_OK;
@@ -208,9 +219,10 @@ static barge_status conclude(bg_caller *caller, fetching *fetch, barge_table **t
 }
 
 static barge_status fetch(barge_client *client, const char *name, const barge_fetch_options *given,
-                          bool is_get, barge_table **table, barge_error *err)
+                          bool is_get, bg_table_test *is_for_caller, barge_table **table,
+                          barge_error *err)
 {
-    fetching one;
+    fetching one = {.is_for_caller = is_for_caller};
     BG_TRY(prepare(&one, name, given, is_get, err));
     if (!table)
         return bg_fail(err, BARGE_INVALID_INPUT, "the place for the table is NULL");
@@ -298,13 +310,20 @@ barge_status barge_get_many(barge_client *client, const barge_wanted *wanted, si
 barge_status barge_get(barge_client *client, const char *name, const barge_fetch_options *options,
                        barge_table **table, barge_error *err)
 {
-    return BG_CONCERNS(err, fetch(client, name, options, true, table, err), .name = name);
+    return BG_CONCERNS(err, fetch(client, name, options, true, NULL, table, err), .name = name);
+}
+
+barge_status bg_recv(barge_client *client, const char *name, const barge_fetch_options *options,
+                     bg_table_test *is_for_caller, barge_table **table, barge_error *err)
+{
+    return BG_CONCERNS(err, fetch(client, name, options, false, is_for_caller, table, err),
+                       .name = name);
 }
 
 barge_status barge_recv(barge_client *client, const char *name, const barge_fetch_options *options,
                         barge_table **table, barge_error *err)
 {
-    return BG_CONCERNS(err, fetch(client, name, options, false, table, err), .name = name);
+    return bg_recv(client, name, options, NULL, table, err);
 }
 
 barge_status barge_ack(barge_table *table, barge_error *err)

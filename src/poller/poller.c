@@ -39,6 +39,7 @@ struct barge_call {
     void *user;
     bg_link link, complete_link, woken_link;
     enum { UNDER_WAY, COMPLETE, FINISHING, CANCELLED } state;
+    bool is_held;
     bg_fiber *fiber; /* NULL once the function has returned */
     bg_call_function *function;
     const void *arg;
@@ -381,7 +382,13 @@ barge_call *bg_current_call(void)
 
 bool bg_call_yields(void)
 {
-    return current && current->state != FINISHING;
+    return current && current->state != FINISHING && !current->is_held;
+}
+
+void bg_call_hold(bool is_held)
+{
+    if (current)
+        current->is_held = is_held;
 }
 
 /* A call may go on on another thread, so nothing reads `current` again after a yield. */

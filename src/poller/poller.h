@@ -19,6 +19,10 @@ barge_call *bg_current_call(void);
 /* Whether this thread is inside a started call that must not block it. */
 bool bg_call_yields(void);
 
+/* While it is held, the started call that this thread is inside, if any, blocks instead of
+ * yielding. It is for short steps that a cancel must not cut in two. */
+void bg_call_hold(bool is_held);
+
 /* A socket that the poller serves for the calls that wait on it. It calls these with no lock held
  * that they could need. */
 typedef struct bg_socket_service {

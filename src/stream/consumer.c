@@ -6,6 +6,7 @@
 #include "base/details.h"
 #include "base/memory.h"
 #include "client/caller.h"
+#include "client/fetch.h"
 #include "interop/data.h"
 #include "stream/presence.h"
 #include "stream/stamp.h"
@@ -175,7 +176,10 @@ static barge_status account_for(barge_consumer *consumer, barge_table *taken, ba
 static barge_status accept_table(barge_consumer *consumer, barge_table *taken, barge_table **table,
                                  barge_error *err)
 {
-    return fail_for_good(consumer, account_for(consumer, taken, table, err), err);
+    bg_call_hold(true);
+    barge_status status = account_for(consumer, taken, table, err);
+    bg_call_hold(false);
+    return fail_for_good(consumer, status, err);
 }
 
 /* A producer that is gone may have ended well, with its end still in the name. And where consumers
@@ -250,6 +254,13 @@ static barge_status report_silence(const barge_consumer *consumer, barge_error *
     return BG_CONCERNS(err, BARGE_TIMEOUT, .name = consumer->name);
 }
 
+static bool holds_batch(const barge_table *table)
+{
+    bg_stamp stamp;
+    return bg_stamp_read(table, &stamp, NULL) != BARGE_OK || stamp.kind == BG_STAMP_NONE ||
+           stamp.kind == BG_STAMP_BATCH;
+}
+
 static barge_status take(barge_consumer *consumer, bg_time deadline, barge_table **taken,
                          barge_error *err)
 {
@@ -263,7 +274,8 @@ static barge_status take(barge_consumer *consumer, bg_time deadline, barge_table
         silent = BG_ITEM(consumer->open.first, heard, link);
         bg_time until = silent ? bg_min(deadline, silent->ask_at) : deadline;
         options.timeout = until == BG_NEVER ? INFINITY : (double)bg_until(until) / BG_SECOND;
-        barge_status status = barge_recv(consumer->client, consumer->name, &options, taken, err);
+        barge_status status =
+            bg_recv(consumer->client, consumer->name, &options, holds_batch, taken, err);
         if (status == BARGE_DATA_LOST)
             return fail_for_good(consumer, status, err);
         if (status != BARGE_TIMEOUT)
@@ -283,6 +295,8 @@ bool barge_consumer_has_ended(const barge_consumer *consumer)
 static barge_status next(barge_consumer *consumer, bool wants_schema, barge_table **table,
                          barge_error *err)
 {
+    if (consumer->ahead)
+        BG_TRY(bg_call_await_finish(err));
     barge_table *batch = BG_TAKE(consumer->ahead);
     uint64_t num_ended = consumer->num_ended;
     while (!batch && !barge_consumer_has_ended(consumer) && !(wants_schema && consumer->no_rows) &&

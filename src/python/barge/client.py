@@ -270,9 +270,7 @@ class Client:
         for each table. Batches above `max_bytes` are cut between rows. Whatever it raises also
         fails the stream at the consumer.
         """
-        if 0 in (max_bytes, max_depth):
-            raise InvalidInput("max_bytes and max_depth must be 1 or more, or None")
-        how = _arguments.names(to), timeout, device, max_bytes or 0, max_depth or 0, 0, False
+        how = streams.producer_arguments(to, timeout, device, max_bytes, max_depth)
         return Ticket(streams.send(self._handle, source, name, how))
 
     def recv_stream(

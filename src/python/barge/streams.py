@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from barge import _arguments, _barge, sparse
@@ -15,6 +15,9 @@ from barge.table import Table
 
 if TYPE_CHECKING:
     from barge.client import Client
+
+Steps = Iterator[tuple[Callable[[Any], None], Any]]
+AsReader = Callable[[Any], Any] | None
 
 _NEVER_CUT = 1 << 62
 _WHOLE_FORMS = ("__arrow_c_array__", "__arrow_c_device_array__", "__arrow_c_device_stream__")
@@ -97,36 +100,45 @@ def _scan(dataset: Any) -> Iterable[Any]:
     return itertools.chain.from_iterable(part.to_batches(**options) for part in parts)
 
 
-def _put_all(producer: _barge.Producer, source: Any) -> None:
+def steps(producer: _barge.Producer, source: Any, as_reader: AsReader = None) -> Steps:
+    """The calls that send `source`, each a method and its argument.
+
+    `as_reader` makes a pyarrow reader of any other Arrow stream, which libbarge otherwise reads.
+    """
     batches = source
     # pyarrow's are iterated, since its C stream does not check a batch against the schema.
     if _is_a(source, "pyarrow.dataset", "Scanner"):
         source = batches = source.to_reader()
     if _is_a(source, "pyarrow.dataset", "Dataset"):
-        producer.declare(source.schema.__arrow_c_schema__())
+        yield producer.declare, source.schema.__arrow_c_schema__()
         batches = _scan(source)
     elif _is_a(source, "pyarrow", "RecordBatchReader"):
-        producer.declare(source.schema.__arrow_c_schema__())
+        yield producer.declare, source.schema.__arrow_c_schema__()
     elif _is_whole(source):
         batches = [source]
     elif hasattr(source, "__arrow_c_stream__") and not isinstance(source, Stream):
-        producer.put_arrow(_open(source))
+        if as_reader:
+            yield from steps(producer, as_reader(source))
+        else:
+            yield producer.put_arrow, _open(source)
         return
     for batch in batches:
-        if not _is_whole(batch) and (
-            is_reader(batch) or _is_a(batch, "pyarrow.dataset", "Dataset")
-        ):
-            _put_all(producer, batch)
-        else:
-            producer.put(as_data(batch))
+        yield from batch_steps(producer, batch, as_reader)
         del batch  # or it would stay in memory while the next is made
 
 
-def _reason(error: BaseException) -> str:
+def batch_steps(producer: _barge.Producer, batch: Any, as_reader: AsReader) -> Steps:
+    if not _is_whole(batch) and (is_reader(batch) or _is_a(batch, "pyarrow.dataset", "Dataset")):
+        yield from steps(producer, batch, as_reader)
+    else:
+        yield producer.put, as_data(batch)
+
+
+def reason(error: BaseException) -> str:
     return ascii(f"{type(error).__name__}: {error}")[1:-1]
 
 
-def send(client: _barge.Client, source: Any, name: str, how: tuple[Any, ...]) -> _barge.Ticket:
+def check_source(source: Any) -> None:
     is_arrow = hasattr(source, "__arrow_c_stream__") or hasattr(source, "to_batches")
     if isinstance(source, str | bytes) or not (
         isinstance(source, Iterable) or is_arrow or _is_whole(source)
@@ -134,12 +146,30 @@ def send(client: _barge.Client, source: Any, name: str, how: tuple[Any, ...]) ->
         raise WrongType(
             f"expected an Arrow stream, a data set or an iterable, not {type(source).__name__}"
         )
+
+
+def producer_arguments(
+    to: Names | None,
+    timeout: float | None,
+    device: object,
+    max_bytes: int | None,
+    max_depth: int | None,
+) -> tuple[Any, ...]:
+    if 0 in (max_bytes, max_depth):
+        raise InvalidInput("max_bytes and max_depth must be 1 or more, or None")
+    return _arguments.names(to), timeout, device, max_bytes or 0, max_depth or 0, 0, False
+
+
+def send(client: _barge.Client, source: Any, name: str, how: tuple[Any, ...]) -> _barge.Ticket:
+    check_source(source)
     producer = _barge.open_producer(client, name, *how)
     try:
-        _put_all(producer, source)
+        for method, argument in steps(producer, source):
+            method(argument)
+            del argument
         return producer.end()
     except BaseException as error:
-        producer.fail(_reason(error))
+        producer.fail(reason(error))
         raise
 
 

@@ -1,7 +1,7 @@
 /* Producer and Consumer: handles on the two ends of a stream. */
 #include "python/ext/ext.h"
 
-static PyObject *open_producer(PyObject *Py_UNUSED(module), PyObject *args)
+static PyObject *open_producer(PyObject *self, PyObject *args)
 {
     barge_client *client;
     const char *name;
@@ -16,6 +16,8 @@ static PyObject *open_producer(PyObject *Py_UNUSED(module), PyObject *args)
     options.to = to.items;
     options.num_to = to.count;
     options.any_schema = any_schema;
+    PY_START_IF_ASKED(PY_AS_HANDLE(py_producer_class), barge_start_producer_open, client, name,
+                      &options);
     return py_wrap(&py_producer_class,
                    PY_MAKE(barge_producer, barge_producer_open, client, name, &options));
 }
@@ -25,14 +27,17 @@ static PyObject *declare(PyObject *self, PyObject *capsule)
     if (!PyCapsule_IsValid(capsule, "arrow_schema"))
         return py_wrong_type("a capsule named arrow_schema", capsule);
     const struct ArrowSchema *schema = PyCapsule_GetPointer(capsule, "arrow_schema");
+    PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_producer_declare, py_owned(self), schema);
     return py_none_if(PY_WAIT(barge_producer_declare, py_owned(self), schema));
 }
 
 static PyObject *put(PyObject *self, PyObject *handle)
 {
     barge_data *data;
-    return py_none_if(py_to_data(handle, (void *)&data) &&
-                      PY_WAIT(barge_producer_put, py_owned(self), data));
+    if (!py_to_data(handle, (void *)&data))
+        return NULL;
+    PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_producer_put, py_owned(self), data);
+    return py_none_if(PY_WAIT(barge_producer_put, py_owned(self), data));
 }
 
 static PyObject *put_arrow(PyObject *self, PyObject *capsule)
@@ -54,6 +59,7 @@ static PyObject *flush(PyObject *self, PyObject *Py_UNUSED(args))
 
 static PyObject *end(PyObject *self, PyObject *Py_UNUSED(args))
 {
+    PY_START_IF_ASKED(PY_AS_HANDLE(py_ticket_class), barge_start_producer_end, py_owned(self));
     return py_wrap(&py_ticket_class, PY_MAKE(barge_ticket, barge_producer_end, py_owned(self)));
 }
 
@@ -62,6 +68,7 @@ static PyObject *fail(PyObject *self, PyObject *argument)
     const char *reason;
     if (!py_to_text(argument, (void *)&reason))
         return NULL;
+    PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_producer_fail, py_owned(self), reason);
     WITHOUT_GIL(barge_producer_fail(py_owned(self), reason));
     return py_none_if(!PyErr_Occurred());
 }
@@ -93,8 +100,14 @@ static PyObject *table_or_none(bool succeeded, barge_table *table)
     return succeeded && table ? py_wrap(&py_table_class, table) : py_none_if(succeeded);
 }
 
+static PyObject *as_batch(barge_result result, const py_outcome *Py_UNUSED(outcome))
+{
+    return table_or_none(true, result.table);
+}
+
 static PyObject *next_table(PyObject *self, PyObject *Py_UNUSED(args))
 {
+    PY_START_IF_ASKED(PY_AS(as_batch), barge_start_consumer_next, py_owned(self));
     barge_table *table = NULL;
     bool succeeded = PY_WAIT(barge_consumer_next, py_owned(self), &table);
     return table_or_none(succeeded, table);

@@ -176,6 +176,77 @@ async def test_a_shuffle(tx, rx, name):
     await shuffle.aio.drop()
 
 
+class Foreign:
+    """An Arrow stream that is not pyarrow's."""
+
+    def __init__(self, batches):
+        reader = pa.RecordBatchReader.from_batches(pa.schema({"n": pa.int64()}), batches)
+        self.__arrow_c_stream__ = reader.__arrow_c_stream__
+
+
+async def asynchronous(batches):
+    for batch in batches:
+        await asyncio.sleep(0)
+        yield batch
+
+
+def counting(count):
+    return (pa.record_batch({"n": [n]}) for n in range(count))
+
+
+def count_of(table):
+    return pa.table(table)["n"][0].as_py()
+
+
+@pytest.mark.parametrize("form", [iter, asynchronous, Foreign])
+@in_loop
+async def test_both_ends_of_a_stream_share_one_thread(tx, rx, name, form):
+    sends = await started(
+        *(tx.aio.send_stream(form(counting(30)), name, rx.name, max_depth=2) for _ in range(2))
+    )
+    counts = [count_of(table) async for table in rx.aio.recv_stream(name, producers=2)]
+    assert sorted(counts) == sorted([*range(30)] * 2)
+    assert all(ticket.done for ticket in await asyncio.gather(*sends))
+
+
+@in_loop
+async def test_a_cancelled_wait_for_a_stream_leaves_its_batch_in_the_name(rx, name):
+    await rx.aio.send_stream(counting(20), name)
+    stream, counts, stopped = await rx.aio.recv_stream(name), [], 0
+    for turns in range(1000):
+        (task,) = await started(anext(stream, None))
+        for _ in range(turns % 7):
+            rx.stats()
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        if task.cancelled():
+            stopped += 1
+        elif task.result() is None:
+            break
+        else:
+            counts.append(count_of(task.result()))
+        assert sum(row["rows"] for row in rx.list(name)) == 20 - len(counts)
+    assert (counts, stopped > 0) == ([*range(20)], True)
+
+
+@pytest.mark.parametrize("how", ["raises", "is cancelled"])
+@in_loop
+async def test_a_producer_that_stops_early_fails_its_stream(tx, rx, name, how):
+    async def failing():
+        yield pa.record_batch({"n": [0]})
+        raise KeyError("the cause")
+
+    source = failing() if how == "raises" else counting(1000)
+    (send,) = await started(tx.aio.send_stream(source, name, rx.name, max_depth=2))
+    with pytest.raises(barge.ProducerFailed, match="the cause" if how == "raises" else name):
+        async for _ in rx.aio.recv_stream(name):
+            if how != "raises":
+                send.cancel()
+    with pytest.raises(KeyError if how == "raises" else asyncio.CancelledError):
+        await send
+
+
 @in_loop
 async def test_a_send_waits_for_memory_without_holding_the_loop(site):
     client = site.one(host_memory="16M", spill_dir="none").connect()

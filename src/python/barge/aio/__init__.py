@@ -8,14 +8,24 @@ import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from barge import _arguments, _barge
-from barge._arguments import DEFAULT_TIMEOUT, Path
+from barge import _arguments, _barge, streams
+from barge._arguments import DEFAULT_TIMEOUT, Names, Path, Validation
+from barge.aio import _streams
 from barge.aio._poller import run
+from barge.aio._streams import AsyncStream
 from barge.client import Client, Ticket
 from barge.shuffling import PartitionSize, Shuffle, in_range, put_arguments
 from barge.table import Table
 
-__all__ = ["AsyncClient", "AsyncShuffle", "AsyncTable", "AsyncTicket", "AsyncWriter", "connect"]
+__all__ = [
+    "AsyncClient",
+    "AsyncShuffle",
+    "AsyncStream",
+    "AsyncTable",
+    "AsyncTicket",
+    "AsyncWriter",
+    "connect",
+]
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -65,6 +75,37 @@ class AsyncClient:
     remove_peer = _coroutine(Client.remove_peer)
     drain = _coroutine(Client.drain)
     resume = _coroutine(Client.resume)
+
+    async def send_stream(
+        self,
+        source: Any,
+        name: str,
+        to: Names | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        *,
+        device: object = None,
+        max_bytes: int | None = None,
+        max_depth: int | None = None,
+    ) -> Ticket:
+        """`source` may also be an asynchronous iterable. A cancellation fails the stream."""
+        how = streams.producer_arguments(to, timeout, device, max_bytes, max_depth)
+        return Ticket(await _streams.send(self._client._handle, source, name, how))
+
+    def recv_stream(
+        self,
+        name: str,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        *,
+        producers: int = 1,
+        patience: float | None = 5,
+        device: object = None,
+        validate: Validation = "bounds",
+    ) -> AsyncStream:
+        """The tables of a stream, for `async for`."""
+        stream = self._client.recv_stream(
+            name, timeout, producers=producers, patience=patience, device=device, validate=validate
+        )
+        return AsyncStream(stream._handle)
 
 
 class AsyncTicket:

@@ -10,8 +10,11 @@ typedef struct arguments {
     barge_table *table;
     barge_shuffle *shuffle;
     barge_shuffle_writer *writer;
+    barge_producer *producer;
+    barge_consumer *consumer;
+    const struct ArrowSchema *schema;
     barge_data *data;
-    const char *socket, *name, *address;
+    const char *socket, *name, *address, *reason;
     const void *options;
     const barge_match *match;
     const barge_wanted *wanted;
@@ -69,6 +72,12 @@ MAKES(writer, barge_shuffle_writer_free, shuffle_writer_open, a.shuffle, a.map, 
 RUNS(shuffle_commit, a.writer, a.timeout, &result->won)
 MAKES(table, barge_table_release, shuffle_read, a.shuffle, a.partition, a.options)
 RUNS(shuffle_sizes, a.shuffle, a.timeout, a.sizes)
+MAKES(producer, barge_producer_free, producer_open, a.client, a.name, a.options)
+RUNS(producer_declare, a.producer, a.schema)
+RUNS(producer_wait, a.producer)
+RUNS(producer_flush, a.producer)
+MAKES(ticket, barge_ticket_free, producer_end, a.producer)
+RUNS(consumer_next, a.consumer, &result->table)
 
 /* Whoever cancels cannot know whether the rows were added, so the attempt must not commit. */
 static barge_status run_shuffle_put(const void *arg, barge_result *result, barge_error *err)
@@ -79,6 +88,25 @@ static barge_status run_shuffle_put(const void *arg, barge_result *result, barge
     if (bg_call_await_finish(NULL) != BARGE_OK)
         barge_shuffle_abort(a.writer);
     return status;
+}
+
+/* Likewise, the stream must not end well. */
+static barge_status run_producer_put(const void *arg, barge_result *result, barge_error *err)
+{
+    const arguments a = *(const arguments *)arg;
+    (void)result;
+    barge_status status = barge_producer_put(a.producer, a.data, err);
+    if (bg_call_await_finish(NULL) != BARGE_OK)
+        barge_producer_fail(a.producer, "a put was cancelled");
+    return status;
+}
+
+static barge_status run_producer_fail(const void *arg, barge_result *result, barge_error *err)
+{
+    const arguments a = *(const arguments *)arg;
+    (void)result, (void)err;
+    barge_producer_fail(a.producer, a.reason);
+    return BARGE_OK;
 }
 
 /* A cancelled read leaves the cursor where it was, so that no rows are skipped. */
@@ -280,4 +308,56 @@ barge_call *barge_start_shuffle_sizes(barge_poller *poller, void *user, barge_sh
 {
     arguments a = {.shuffle = shuffle, .timeout = timeout, .sizes = sizes};
     return bg_call_start(poller, user, run_shuffle_sizes, &a);
+}
+
+barge_call *barge_start_producer_open(barge_poller *poller, void *user, barge_client *client,
+                                      const char *name, const barge_producer_options *options)
+{
+    arguments a = {.client = client, .name = name, .options = options};
+    return bg_call_start(poller, user, run_producer_open, &a);
+}
+
+barge_call *barge_start_producer_declare(barge_poller *poller, void *user, barge_producer *producer,
+                                         const struct ArrowSchema *schema)
+{
+    arguments a = {.producer = producer, .schema = schema};
+    return bg_call_start(poller, user, run_producer_declare, &a);
+}
+
+barge_call *barge_start_producer_put(barge_poller *poller, void *user, barge_producer *producer,
+                                     barge_data *data)
+{
+    arguments a = {.producer = producer, .data = data};
+    return bg_call_start(poller, user, run_producer_put, &a);
+}
+
+barge_call *barge_start_producer_wait(barge_poller *poller, void *user, barge_producer *producer)
+{
+    arguments a = {.producer = producer};
+    return bg_call_start(poller, user, run_producer_wait, &a);
+}
+
+barge_call *barge_start_producer_flush(barge_poller *poller, void *user, barge_producer *producer)
+{
+    arguments a = {.producer = producer};
+    return bg_call_start(poller, user, run_producer_flush, &a);
+}
+
+barge_call *barge_start_producer_end(barge_poller *poller, void *user, barge_producer *producer)
+{
+    arguments a = {.producer = producer};
+    return bg_call_start(poller, user, run_producer_end, &a);
+}
+
+barge_call *barge_start_producer_fail(barge_poller *poller, void *user, barge_producer *producer,
+                                      const char *reason)
+{
+    arguments a = {.producer = producer, .reason = reason};
+    return bg_call_start(poller, user, run_producer_fail, &a);
+}
+
+barge_call *barge_start_consumer_next(barge_poller *poller, void *user, barge_consumer *consumer)
+{
+    arguments a = {.consumer = consumer};
+    return bg_call_start(poller, user, run_consumer_next, &a);
 }
