@@ -11,7 +11,7 @@
 /* What to do when a call is complete. Each call's `user` points to one. */
 typedef struct step {
     const char *name;
-    void (*then)(const struct step *step, barge_result result);
+    void (*then)(const struct step *step, barge_output result);
 } step;
 
 static barge_error err;
@@ -27,7 +27,7 @@ static void check(barge_status status)
     exit(1);
 }
 
-static void received(const step *done, barge_result result)
+static void received(const step *done, barge_output result)
 {
     barge_array x;
     check(barge_table_array(result.table, "x", BARGE_TYPE_INT64, &x, &err));
@@ -35,7 +35,7 @@ static void received(const step *done, barge_result result)
     barge_table_release(result.table);
 }
 
-static void sent(const step *done, barge_result result)
+static void sent(const step *done, barge_output result)
 {
     (void)done;
     barge_ticket_free(result.ticket); /* barge_start_ticket_wait would follow the delivery */
@@ -46,7 +46,7 @@ static void on_readable(uv_poll_t *handle, int status, int events)
     (void)status, (void)events;
     for (barge_call *call; (call = barge_poller_next(poller)); steps_left--) {
         const step *done = barge_call_user(call);
-        barge_result result;
+        barge_output result;
         check(barge_call_finish(call, &result, &err));
         done->then(done, result);
     }

@@ -27,7 +27,7 @@ BARGE_API int barge_poller_fd(const barge_poller *poller);
 BARGE_API barge_call *barge_poller_next(barge_poller *poller);
 
 /* What the blocking form of a call puts in its last output, and the caller then owns. */
-typedef union barge_result {
+typedef union barge_output {
     barge_client *client;
     barge_ticket *ticket;
     barge_table *table;
@@ -37,13 +37,13 @@ typedef union barge_result {
     barge_producer *producer;
     uint64_t dropped;
     bool won;
-} barge_result;
+} barge_output;
 
 /* The `user` that it was started with. */
 BARGE_API void *barge_call_user(const barge_call *call);
 /* Returns what the blocking form would, having waited if the call is not yet complete. Only now
  * does a received table leave its name. `result` may be NULL if the call makes no object. */
-BARGE_API barge_status barge_call_finish(barge_call *call, barge_result *result, barge_error *err);
+BARGE_API barge_status barge_call_finish(barge_call *call, barge_output *result, barge_error *err);
 /* Ends a call, complete or not, and frees what it has made. A recv's table stays in its name. What
  * the daemon was asked to change, as by a send, an ack or a drop, may have been changed. A put's
  * attempt is aborted, or its stream fails. Accepts NULL. */

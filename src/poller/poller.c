@@ -46,7 +46,7 @@ struct barge_call {
     watch *watch;
     bg_time sleeps_until;
     barge_status status;
-    barge_result result;
+    barge_output result;
     barge_error error;
 };
 
@@ -332,7 +332,7 @@ static void end_call(barge_call *call, bool is_cancelled)
     end_turn(poller);
 }
 
-barge_status barge_call_finish(barge_call *call, barge_result *result, barge_error *err)
+barge_status barge_call_finish(barge_call *call, barge_output *result, barge_error *err)
 {
     if (!call)
         return bg_fail(err, BARGE_INVALID_INPUT, "the call is NULL");

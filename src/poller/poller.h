@@ -7,7 +7,7 @@
 
 #include <barge/poller.h>
 
-typedef barge_status bg_call_function(const void *arg, barge_result *result, barge_error *err);
+typedef barge_status bg_call_function(const void *arg, barge_output *result, barge_error *err);
 
 /* Runs `function` until it first sleeps, and `arg` lasts only that long. Any thread, but not inside
  * a started call. */

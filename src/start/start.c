@@ -29,7 +29,7 @@ typedef struct arguments {
 
 /* Defines run_NAME, which makes the blocking call. Its arguments are taken from `a`. */
 #define RUNS(name, ...) \
-    static barge_status run_##name(const void *arg, barge_result *result, barge_error *err) \
+    static barge_status run_##name(const void *arg, barge_output *result, barge_error *err) \
     { \
         const arguments a = *(const arguments *)arg; \
         (void)result; \
@@ -38,7 +38,7 @@ typedef struct arguments {
 
 /* The same for a call that makes an object, which is released if the call is cancelled. */
 #define MAKES(member, release, name, ...) \
-    static barge_status run_##name(const void *arg, barge_result *result, barge_error *err) \
+    static barge_status run_##name(const void *arg, barge_output *result, barge_error *err) \
     { \
         const arguments a = *(const arguments *)arg; \
         BG_TRY(barge_##name(__VA_ARGS__, &result->member, err)); \
@@ -80,7 +80,7 @@ MAKES(ticket, barge_ticket_free, producer_end, a.producer)
 RUNS(consumer_next, a.consumer, &result->table)
 
 /* Whoever cancels cannot know whether the rows were added, so the attempt must not commit. */
-static barge_status run_shuffle_put(const void *arg, barge_result *result, barge_error *err)
+static barge_status run_shuffle_put(const void *arg, barge_output *result, barge_error *err)
 {
     const arguments a = *(const arguments *)arg;
     (void)result;
@@ -91,7 +91,7 @@ static barge_status run_shuffle_put(const void *arg, barge_result *result, barge
 }
 
 /* Likewise, the stream must not end well. */
-static barge_status run_producer_put(const void *arg, barge_result *result, barge_error *err)
+static barge_status run_producer_put(const void *arg, barge_output *result, barge_error *err)
 {
     const arguments a = *(const arguments *)arg;
     (void)result;
@@ -101,7 +101,7 @@ static barge_status run_producer_put(const void *arg, barge_result *result, barg
     return status;
 }
 
-static barge_status run_producer_fail(const void *arg, barge_result *result, barge_error *err)
+static barge_status run_producer_fail(const void *arg, barge_output *result, barge_error *err)
 {
     const arguments a = *(const arguments *)arg;
     (void)result, (void)err;
@@ -110,7 +110,7 @@ static barge_status run_producer_fail(const void *arg, barge_result *result, bar
 }
 
 /* A cancelled read leaves the cursor where it was, so that no rows are skipped. */
-static barge_status run_shuffle_read_batch(const void *arg, barge_result *result, barge_error *err)
+static barge_status run_shuffle_read_batch(const void *arg, barge_output *result, barge_error *err)
 {
     const arguments a = *(const arguments *)arg;
     if (!a.cursor)

@@ -23,9 +23,9 @@ static barge_call *await_call(void)
     }
 }
 
-static barge_result finish(barge_call *call)
+static barge_output finish(barge_call *call)
 {
-    barge_result result;
+    barge_output result;
     assert_ptr_equal(await_call(), call);
     assert_ok(barge_call_finish(call, &result, &err));
     return result;
@@ -80,7 +80,7 @@ TEST(finishing_early_waits_and_failures_are_told_there)
 {
     barge_fetch_options options = BARGE_FETCH_OPTIONS;
     options.timeout = 0.02;
-    barge_result result;
+    barge_output result;
     barge_call *call = barge_start_recv(poller, NULL, a.client, "none", &options);
     assert_int_equal(barge_call_finish(call, &result, NULL), BARGE_TIMEOUT);
     call = barge_start_recv(poller, NULL, a.client, "", NULL);

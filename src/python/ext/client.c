@@ -96,7 +96,7 @@ static PyObject *recv_table(PyObject *self, PyObject *args)
     return fetch(false, self, args);
 }
 
-static PyObject *as_tables(barge_result Py_UNUSED(result), const py_outcome *outcome)
+static PyObject *as_tables(barge_output Py_UNUSED(result), const py_outcome *outcome)
 {
     barge_table **tables = outcome->place;
     PyObject *list = PyList_New((Py_ssize_t)outcome->count);
@@ -118,7 +118,7 @@ static PyObject *get_parsed(PyObject *self, const fetching *all, size_t count, d
     PY_START_IF_ASKED(outcome, barge_start_get_many, py_owned(self), wanted, count, timeout,
                       tables);
     return PY_WAIT(barge_get_many, py_owned(self), wanted, count, timeout, tables)
-               ? as_tables((barge_result){0}, &outcome)
+               ? as_tables((barge_output){0}, &outcome)
                : NULL;
 }
 
@@ -149,7 +149,7 @@ static bool parse_match(PyObject *args, barge_match *match)
     return true;
 }
 
-static PyObject *as_dropped(barge_result result, const py_outcome *Py_UNUSED(outcome))
+static PyObject *as_dropped(barge_output result, const py_outcome *Py_UNUSED(outcome))
 {
     return PyLong_FromUnsignedLongLong(result.dropped);
 }

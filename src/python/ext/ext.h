@@ -139,14 +139,14 @@ void py_free_object(PyObject *self);
 
 /* How the result of a started call becomes a Python object. */
 typedef struct py_outcome {
-    PyObject *(*convert)(barge_result result, const struct py_outcome *outcome);
+    PyObject *(*convert)(barge_output result, const struct py_outcome *outcome);
     const py_handle_class *class; /* for py_as_handle */
     void *place; /* an output that the call was started with */
     size_t count;
 } py_outcome;
-PyObject *py_as_none(barge_result result, const py_outcome *outcome);
-PyObject *py_as_handle(barge_result result, const py_outcome *outcome);
-PyObject *py_as_report(barge_result result, const py_outcome *outcome);
+PyObject *py_as_none(barge_output result, const py_outcome *outcome);
+PyObject *py_as_handle(barge_output result, const py_outcome *outcome);
+PyObject *py_as_report(barge_output result, const py_outcome *outcome);
 #define PY_AS(function) ((py_outcome){.convert = (function)})
 #define PY_AS_HANDLE(handle_class) ((py_outcome){.convert = py_as_handle, .class = &(handle_class)})
 

@@ -39,17 +39,17 @@ void py_free_after_call(void *pointer)
         bg_free_at(pointer);
 }
 
-PyObject *py_as_none(barge_result Py_UNUSED(result), const py_outcome *Py_UNUSED(outcome))
+PyObject *py_as_none(barge_output Py_UNUSED(result), const py_outcome *Py_UNUSED(outcome))
 {
     Py_RETURN_NONE;
 }
 
-PyObject *py_as_handle(barge_result result, const py_outcome *outcome)
+PyObject *py_as_handle(barge_output result, const py_outcome *outcome)
 {
     return py_wrap(outcome->class, result.table);
 }
 
-PyObject *py_as_report(barge_result result, const py_outcome *Py_UNUSED(outcome))
+PyObject *py_as_report(barge_output result, const py_outcome *Py_UNUSED(outcome))
 {
     return py_from_report(result.report);
 }
@@ -84,7 +84,7 @@ static PyObject *call_finish(PyObject *self, PyObject *Py_UNUSED(args))
 {
     started *held = py_owned(self);
     barge_call *call = BG_TAKE(held->call);
-    barge_result result = {0};
+    barge_output result = {0};
     return PY_WAIT(barge_call_finish, call, &result) ? held->outcome.convert(result, &held->outcome)
                                                      : NULL;
 }

@@ -63,7 +63,7 @@ static PyObject *shuffle_decider(PyObject *self, PyObject *Py_UNUSED(args))
 }
 
 /* The count is of the shuffle's partitions. */
-static PyObject *as_writer(barge_result result, const py_outcome *outcome)
+static PyObject *as_writer(barge_output result, const py_outcome *outcome)
 {
     map_writer made = {.writer = result.writer, .partitions = (uint32_t)outcome->count};
     return py_wrap(&py_writer_class, bg_duplicate(&made, sizeof made));
@@ -77,7 +77,7 @@ static PyObject *shuffle_writer(PyObject *self, PyObject *args)
     py_outcome outcome = {.convert = as_writer,
                           .count = barge_shuffle_num_partitions(py_owned(self))};
     PY_START_IF_ASKED(outcome, barge_start_shuffle_writer_open, py_owned(self), map, attempt);
-    barge_result result;
+    barge_output result;
     return PY_WAIT(barge_shuffle_writer_open, py_owned(self), map, attempt, &result.writer)
                ? as_writer(result, &outcome)
                : NULL;
@@ -96,7 +96,7 @@ static PyObject *shuffle_read(PyObject *self, PyObject *args)
                    PY_MAKE(barge_table, barge_shuffle_read, py_owned(self), partition, &options));
 }
 
-static PyObject *as_batch(barge_result result, const py_outcome *outcome)
+static PyObject *as_batch(barge_output result, const py_outcome *outcome)
 {
     const barge_shuffle_cursor *cursor = outcome->place;
     return Py_BuildValue("NN", py_wrap(&py_table_class, result.table),
@@ -116,14 +116,14 @@ static PyObject *shuffle_read_batch(PyObject *self, PyObject *args)
     py_outcome outcome = {.convert = as_batch, .place = cursor};
     PY_START_IF_ASKED(outcome, barge_start_shuffle_read_batch, py_owned(self), partition, max_bytes,
                       cursor, &options);
-    barge_result result;
+    barge_output result;
     return PY_WAIT(barge_shuffle_read_batch, py_owned(self), partition, max_bytes, cursor, &options,
                    &result.table)
                ? as_batch(result, &outcome)
                : NULL;
 }
 
-static PyObject *as_sizes(barge_result Py_UNUSED(result), const py_outcome *outcome)
+static PyObject *as_sizes(barge_output Py_UNUSED(result), const py_outcome *outcome)
 {
     const barge_partition_size *sizes = outcome->place;
     PyObject *list = PyList_New((Py_ssize_t)outcome->count);
@@ -144,7 +144,7 @@ static PyObject *shuffle_sizes(PyObject *self, PyObject *argument)
     py_outcome outcome = {.convert = as_sizes, .place = sizes, .count = count};
     PY_START_IF_ASKED(outcome, barge_start_shuffle_sizes, py_owned(self), timeout, sizes);
     return PY_WAIT(barge_shuffle_sizes, py_owned(self), timeout, sizes)
-               ? as_sizes((barge_result){0}, &outcome)
+               ? as_sizes((barge_output){0}, &outcome)
                : NULL;
 }
 
@@ -178,7 +178,7 @@ static PyObject *writer_put(PyObject *self, PyObject *args)
     return py_none_if(PY_WAIT(barge_shuffle_put, owned->writer, data, &options));
 }
 
-static PyObject *as_won(barge_result result, const py_outcome *Py_UNUSED(outcome))
+static PyObject *as_won(barge_output result, const py_outcome *Py_UNUSED(outcome))
 {
     return PyBool_FromLong(result.won);
 }

@@ -100,7 +100,7 @@ static PyObject *table_or_none(bool succeeded, barge_table *table)
     return succeeded && table ? py_wrap(&py_table_class, table) : py_none_if(succeeded);
 }
 
-static PyObject *as_batch(barge_result result, const py_outcome *Py_UNUSED(outcome))
+static PyObject *as_batch(barge_output result, const py_outcome *Py_UNUSED(outcome))
 {
     return table_or_none(true, result.table);
 }
