@@ -1,6 +1,6 @@
-"""The build backend for pip (PEP 517). Make builds the extension, and this file wraps it.
+"""The build backend for pip (PEP 517). Make builds the parts, and this file wraps them.
 
-As a script, it wraps an extension that is already built: build_backend.py EXTENSION FOLDER.
+As a script, it wraps what `make wheel-parts` has built: build_backend.py BUILD FOLDER.
 """
 
 import base64
@@ -11,7 +11,6 @@ import platform
 import subprocess
 import sys
 import tarfile
-import tempfile
 import tomllib
 import zipfile
 from pathlib import Path
@@ -20,7 +19,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 STEM = f"{PROJECT['name'].replace('-', '_')}-{PROJECT['version']}"
 TAG = f"cp311-abi3-linux_{platform.machine()}"
-EXTENSION = "barge/_barge.abi3.so"
+PROGRAMS = "barge_programs"
 SOURCES = "Makefile README.md pyproject.toml conf docs include kernels scripts src tests"
 
 
@@ -44,22 +43,26 @@ def _files_below(top: Path) -> list[Path]:
     return [path for path in paths if path.is_file() and "__pycache__" not in path.parts]
 
 
-def _make_python() -> Path:
+def _make(target: str) -> Path:
     # pip's isolation would hide pip itself, which the set-up of dependencies may need.
     hidden = ("PYTHONPATH", "PYTHONNOUSERSITE", "MAKEFLAGS", "MAKELEVEL", "BUILD", "SANITIZE")
     environment = {name: value for name, value in os.environ.items() if name not in hidden}
-    command = ["make", "python", f"PYTHON={sys.executable}"]
+    command = ["make", target, f"PYTHON={sys.executable}"]
     subprocess.run(command, cwd=ROOT, env=environment, check=True)
-    return ROOT / "build/python"
+    return ROOT / "build"
 
 
-def _package_files(extension: Path) -> dict[str, bytes]:
-    top = ROOT / "src/python"
-    files = {str(path.relative_to(top)): path.read_bytes() for path in _files_below(top / "barge")}
-    with tempfile.TemporaryDirectory() as scratch:
-        stripped = Path(scratch, extension.name)
-        subprocess.run(["strip", "--strip-debug", "-o", stripped, extension], check=True)
-        return files | {EXTENSION: stripped.read_bytes()}
+def _named_files(top: Path, package: str) -> dict[str, bytes]:
+    return {str(path.relative_to(top)): path.read_bytes() for path in _files_below(top / package)}
+
+
+def _package_files(build: Path) -> dict[str, bytes]:
+    commands = "".join(f"{name} = {call}\n" for name, call in PROJECT["scripts"].items())
+    files = {f"{STEM}.dist-info/entry_points.txt": f"[console_scripts]\n{commands}".encode()}
+    for package in "barge", PROGRAMS:
+        files |= _named_files(ROOT / "src/python", package)
+        files |= _named_files(build / "stage/wheel", package)
+    return files
 
 
 def _record_line(name: str, content: bytes) -> str:
@@ -78,7 +81,8 @@ def _write_wheel(files: dict[str, bytes], folder: str) -> str:
     with zipfile.ZipFile(path, "w") as wheel:
         for name, content in files.items():
             entry = zipfile.ZipInfo(name)
-            entry.external_attr = 0o100644 << 16
+            is_program = name.startswith(f"{PROGRAMS}/bin/")
+            entry.external_attr = (0o100755 if is_program else 0o100644) << 16
             wheel.writestr(entry, content, zipfile.ZIP_DEFLATED)
     return path.name
 
@@ -86,14 +90,15 @@ def _write_wheel(files: dict[str, bytes], folder: str) -> str:
 def build_wheel(
     wheel_directory: str, config_settings: object = None, metadata_directory: object = None
 ) -> str:
-    return _write_wheel(_package_files(_make_python() / EXTENSION), wheel_directory)
+    return _write_wheel(_package_files(_make("wheel-parts")), wheel_directory)
 
 
 def build_editable(
     wheel_directory: str, config_settings: object = None, metadata_directory: object = None
 ) -> str:
     """Points at build/python, which `make python` brings up to date."""
-    return _write_wheel({"barge.pth": f"{_make_python()}\n".encode()}, wheel_directory)
+    package = _make("python") / "python"
+    return _write_wheel({"barge.pth": f"{package}\n".encode()}, wheel_directory)
 
 
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:

@@ -20,7 +20,7 @@ $(STAGE)/barged: $(BUILD)/obj/src/daemon/main.o $(DAEMON_ARCHIVE) $(LIB_ARCHIVE)
 $(STAGE)/barge: $(BUILD)/obj/src/cli/main.o $(CLI_ARCHIVE) $(DAEMON_ARCHIVE) $(LIB_ARCHIVE)
 	$(link_program)
 
-.PHONY: install package tarball wheel test-install test-image
+.PHONY: install package tarball wheel wheel-parts test-install test-image
 install: all $(STAGE)/barged $(STAGE)/barge
 	@scripts/install.sh "$(INSTALL_ROOT)" $(BUILD) $(VERSION) $(BUNDLE_FROM) $(CC) $(DEP_CFLAGS)
 	@echo "installed in $(INSTALL_ROOT)"
@@ -34,8 +34,11 @@ tarball: all $(STAGE)/barged $(STAGE)/barge
 	$(Q)tar -C $(STAGE) --owner=0 --group=0 --sort=name -czf dist/$(PACKAGE).tar.gz $(PACKAGE)
 	@echo dist/$(PACKAGE).tar.gz
 
-wheel: $(BUILD)/python/barge/_barge.abi3.so
-	$(Q)$(PYTHON) scripts/build_backend.py $< dist
+wheel-parts: $(BUILD)/python/barge/_barge.abi3.so $(BUILD)/bin/barged $(STAGE)/barged $(STAGE)/barge
+	$(Q)scripts/stage-wheel.sh $(STAGE)/wheel $(BUILD) $(CC)
+
+wheel: wheel-parts
+	$(Q)$(PYTHON) scripts/build_backend.py $(BUILD) dist
 
 # It needs root and debootstrap, and is skipped without them.
 test-image: tarball venv

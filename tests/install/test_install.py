@@ -102,14 +102,12 @@ def packaged(folder):
     return prefix, wheel
 
 
-def ship_from_python(prefix, requirement, site, **variables):
+def ship_from_python(requirement, site, **variables):
     run(sys.executable, "-m", "pip", "install", "--target", site, requirement, **variables)
     # This interpreter may be in root's home folder, where the other user cannot go.
     for python in (sys.executable, "/usr/bin/python3"):
         try:
-            output = run(
-                python, "-c", SHIP_A_TABLE, as_user=True, PYTHONPATH=site, PATH=prefix / "bin"
-            )
+            output = run(python, "-c", SHIP_A_TABLE, as_user=True, PYTHONPATH=site, PATH="/none")
         except PermissionError:
             continue
         assert output == "['Oslo', 'Lima']\n"
@@ -132,8 +130,27 @@ def ship_from_c(prefix, folder):
 
 def test_the_tarball_and_the_wheel_ship_a_table(packaged, folder):
     prefix, wheel = packaged
-    ship_from_python(prefix, wheel, folder / "wheel-site")
+    ship_from_python(wheel, folder / "wheel-site")
     ship_from_c(prefix, folder / "tarball-examples")
+
+
+def test_pip_alone_runs_the_readme(folder):
+    source, venv = clone(folder, "pip-source"), folder / "venv"
+    readme = (source / "README.md").read_text()
+    command, example = re.findall(r"^```\w+\n(.*?)^```", readme, re.DOTALL | re.MULTILINE)[:2]
+    pip, install, checkout, *others = command.partition("#")[0].split()
+    assert checkout == "."
+    run(sys.executable, "-m", "venv", venv)
+    run(venv / "bin" / pip, install, f"git+file://{source}", *others)
+    shutil.rmtree(source)
+
+    for path in "/none", venv / "bin":
+        output = run(venv / "bin/python", "-c", example, PATH=path)
+        assert "12." in output and '"Oslo","Rio"' in output
+    for program in "barge", "barged":
+        assert run(program, "--version", PATH=venv / "bin").startswith(f"{program} ")
+    (programs,) = venv.glob("lib/*/site-packages/barge_programs")
+    assert_needs_only_glibc(programs)
 
 
 def test_the_wheel_holds_every_subpackage(packaged):
@@ -147,7 +164,10 @@ def test_the_wheel_holds_every_subpackage(packaged):
 
 
 def test_the_tarball_needs_only_glibc(packaged):
-    prefix, _ = packaged
+    assert_needs_only_glibc(packaged[0])
+
+
+def assert_needs_only_glibc(prefix):
     for program in ("bin/barged", "bin/barge"):
         outside = re.findall(rf"(\S+) => (?!{prefix}/)", run("ldd", prefix / program))
         assert all(re.match(r"lib(c|m|dl|rt|pthread)\.so", name) for name in outside), outside
@@ -202,7 +222,7 @@ def test_a_clone_without_conda_runs_the_demo_and_installs(folder, path_without_c
     assert output.count("every value verified") == 2
     run("make", "install", f"PREFIX={prefix}", cwd=source, PATH=path_without_conda)
     shutil.rmtree(source)
-    ship_from_python(prefix, f"git+file://{ROOT}", folder / "git-site", PATH=path_without_conda)
+    ship_from_python(f"git+file://{ROOT}", folder / "git-site", PATH=path_without_conda)
     ship_from_c(prefix, folder / "plain-examples")
 
 

@@ -16,6 +16,8 @@ from barge.errors import DaemonUnavailable, InvalidInput, PeerUnavailable, Timeo
 
 _START_TIMEOUT = 60.0
 _WRONG_CALL = 2  # barged's exit status
+# A wheel has them here, for an environment whose commands are not on PATH.
+_PACKAGED_PROGRAMS = Path(__file__).parents[1] / "barge_programs/bin"
 
 
 class Contact(NamedTuple):
@@ -89,7 +91,7 @@ class Home:
     """
 
     def __init__(self, key: str, named_pipe: Path | None = None) -> None:
-        program = shutil.which("barged")
+        program = shutil.which("barged") or shutil.which("barged", path=_PACKAGED_PROGRAMS)
         if program is None:
             raise DaemonUnavailable(
                 "barged is not on PATH: add the bin folder of `make install PREFIX=DIR` to it"

@@ -116,7 +116,7 @@ class Cluster(Sequence[Node]):
 
 
 def local_cluster(nodes: int = 2, **settings: object) -> Cluster:
-    """Starts `barged` from PATH once for each node, and returns when all are each other's peers.
+    """Starts `barged` once for each node, and returns when all are each other's peers.
 
     The keywords are the daemons' settings, as in `host_memory="1G"`.
     """
