@@ -17,5 +17,6 @@
 #include <barge/status.h>
 #include <barge/stream.h>
 #include <barge/table.h>
+#include <barge/tree.h>
 
 #endif

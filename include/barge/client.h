@@ -126,11 +126,14 @@ typedef struct barge_fetch_options {
     bool copy; /* get: a private copy that may be written */
     bool ack; /* recv: read-only, and offered again unless barge_ack is called */
     uint64_t after; /* get: waits for a version above this one, and gives the newest */
+    /* Also fills these tensors, as barge_table_copy_into does. If that fails, the table stays in
+     * its name. A started call fills them only when it is finished. Not for barge_get_many. */
+    barge_data *into;
 } barge_fetch_options;
 #define BARGE_FETCH_OPTIONS \
     { \
         sizeof(barge_fetch_options), BARGE_DEFAULT_TIMEOUT, BARGE_DEFAULT_DEVICE, \
-            BARGE_VALIDATE_BOUNDS, {NULL, 0, false, 0, 0}, 0, NULL, false, false, 0 \
+            BARGE_VALIDATE_BOUNDS, {NULL, 0, false, 0, 0}, 0, NULL, false, false, 0, NULL \
     }
 BARGE_API void barge_fetch_options_init(barge_fetch_options *options, size_t size);
 

@@ -8,6 +8,7 @@
 #include "interop/data.h"
 #include "pack/table.h"
 
+#include <barge/tree.h>
 #include <inttypes.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -110,9 +111,11 @@ static barge_status take(bg_caller *caller, const fetching *fetch, barge_table *
     bg_offered_mark mark = query->results.delivery.mark;
     if (mode == BG_FETCH_RECV && mark.entry && !caller->connection->marks)
         BG_TRY(map_marks(caller, err));
-    if (mode != BG_FETCH_GET)
+    if (mode != BG_FETCH_GET || options->into)
         BG_TRY(await_caller(fetch, *table, err));
     BG_TRY(bg_caller_check_shutdown(caller, err));
+    if (options->into)
+        BG_TRY(barge_table_copy_into(*table, options->into, err));
     if (mode == BG_FETCH_ACK && bg_table_lease(*table))
         bg_table_lease(*table)->timeout = bg_client_timeout(caller->client);
     if (mode != BG_FETCH_RECV)
@@ -290,6 +293,9 @@ barge_status barge_get_many(barge_client *client, const barge_wanted *wanted, si
     BG_SCOPED(bg_free_at) fetching *all = bg_alloc(count, sizeof *all);
     for (size_t i = 0; i < count; i++) {
         barge_status status = prepare(&all[i], wanted[i].name, wanted[i].options, true, err);
+        if (status == BARGE_OK && all[i].options.into)
+            status = bg_fail(err, BARGE_INVALID_INPUT,
+                             "get_many takes no `into`; use barge_table_copy_into afterwards");
         if (status != BARGE_OK)
             return bg_explain(err, status, "item %zu", i);
     }

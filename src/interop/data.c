@@ -51,7 +51,7 @@ static bool survey_members(barge_data *data)
     bg_source *source = &data->source;
     const bg_source *first = data->members;
     uint64_t rows = data->num_members ? bg_source_rows(first) : 0;
-    bool is_table = !data->is_sparse, keeps_chunks = data->num_members > 0;
+    bool is_table = !data->is_sparse && !data->has_tree, keeps_chunks = data->num_members > 0;
     source->device = data->num_members ? first->device : bg_host();
     for (size_t i = 0; i < data->num_members; i++) {
         const bg_source *member = &data->members[i];
@@ -112,7 +112,7 @@ static barge_status join_members(barge_data *data, barge_error *err)
     return bg_schema_close_field(&source->fields, err);
 }
 
-static barge_status wait_for_producers(const barge_data *data, barge_error *err)
+barge_status bg_data_wait(const barge_data *data, barge_error *err)
 {
     bg_loan waited = {0};
     for (size_t i = 0; i < data->num_loans; i++) {
@@ -164,7 +164,7 @@ barge_status bg_data_source(barge_data *data, const bg_source **source, barge_er
 {
     if (!data)
         return bg_fail(err, BARGE_INVALID_INPUT, "the data is NULL");
-    BG_TRY(wait_for_producers(data, err));
+    BG_TRY(bg_data_wait(data, err));
     if (!data->is_set)
         BG_TRY(refuse_null_rows(&data->source, err));
     if (!data->is_set && data->metadata.size) {
@@ -189,8 +189,9 @@ barge_status bg_data_source(barge_data *data, const bg_source **source, barge_er
 
 barge_status barge_data_set_sparse(barge_data *data, const barge_sparse *sparse, barge_error *err)
 {
-    if (!data || !data->is_set)
-        return bg_fail(err, BARGE_INVALID_INPUT, "only data from barge_data_new can be sparse");
+    if (!data || !data->is_set || data->has_tree)
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "only data from barge_data_new can be sparse, and not if it has a tree");
     BG_TRY(bg_sparse_encode(sparse, data->descriptor, err));
     data->is_sparse = true;
     bg_data_forget_source(data);

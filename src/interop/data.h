@@ -14,9 +14,12 @@ typedef struct bg_loan {
     bg_device *device; /* that the event or the stream belongs to; NULL if there is neither */
     void *event;
     barge_stream stream;
+    const DLTensor *tensor; /* if it is the whole of the member number `member` */
+    size_t member;
+    bool is_writable;
 } bg_loan;
 
-/* Only this folder looks inside. */
+/* Only this folder and src/tree look inside. */
 struct barge_data {
     bool is_set; /* it came from barge_data_new */
     bg_loan *loans;
@@ -25,7 +28,7 @@ struct barge_data {
     bg_source *members; /* of a set: each has one column */
     size_t num_members, member_capacity;
     bg_writer metadata; /* a set's pairs, or those that a table's schema does not have yet */
-    bool is_sparse;
+    bool is_sparse, has_tree;
     uint8_t descriptor[BG_DESCRIPTOR_SIZE];
     bg_source source; /* for a set, made from its members when it is asked for */
     barge_table **staged; /* members that had to be packed or moved to make `source` */
@@ -35,6 +38,14 @@ struct barge_data {
 /* Waits for the producer's streams and events, and describes the data on one device. `*source`
  * lasts until `data` is changed or freed, or this is called on it again. */
 barge_status bg_data_source(barge_data *data, const bg_source **source, barge_error *err);
+
+/* Only waits for them. */
+barge_status bg_data_wait(const barge_data *data, barge_error *err);
+
+/* If `status` is BARGE_OK, adds `member`. Otherwise frees it and releases its loans, so that a
+ * failed call leaves the set as it was. */
+barge_status bg_data_finish_member(barge_data *data, barge_status status, bg_source *member,
+                                   barge_error *err);
 
 /* Frees the source, so that the next bg_data_source joins the members anew. */
 void bg_data_forget_source(barge_data *data);

@@ -64,10 +64,8 @@ static barge_status check_open(const barge_data *data, const char *name, barge_e
     return BARGE_OK;
 }
 
-/* If `status` is BARGE_OK, adds `member`. Otherwise frees it and releases its loans, so that a
- * failed call leaves the set as it was. */
-static barge_status finish_member(barge_data *data, barge_status status, bg_source *member,
-                                  barge_error *err)
+barge_status bg_data_finish_member(barge_data *data, barge_status status, bg_source *member,
+                                   barge_error *err)
 {
     if (status == BARGE_OK)
         status = bg_reserve(&data->members, &data->member_capacity, data->num_members + 1,
@@ -319,7 +317,7 @@ barge_status barge_data_add_arrow(barge_data *data, const char *name,
     }
     bg_source member = {0};
     status = take_typed_array(data, schema, array, name, &member, err);
-    return finish_member(data, status, &member, err);
+    return bg_data_finish_member(data, status, &member, err);
 }
 
 barge_status barge_data_add_arrow_stream(barge_data *data, const char *name,
@@ -328,7 +326,7 @@ barge_status barge_data_add_arrow_stream(barge_data *data, const char *name,
     BG_SCOPED(release_stream) batches taken = {.plain = stream};
     BG_TRY(check_open(data, name, err));
     bg_source member = {0};
-    return finish_member(data, take_stream(data, taken, name, &member, err), &member, err);
+    return bg_data_finish_member(data, take_stream(data, taken, name, &member, err), &member, err);
 }
 
 static barge_status describe_tensor(const DLTensor *tensor, const char *name, bg_loan *loan,
@@ -355,9 +353,11 @@ static barge_status add_tensor(barge_data *data, const char *name, const DLTenso
         return status;
     }
     bg_source member = {0};
+    loan.tensor = tensor;
+    loan.member = data->num_members;
     BG_TRY(add_loan(data, loan, err));
     status = describe_tensor(tensor, name, &data->loans[data->num_loans - 1], &member, err);
-    return finish_member(data, status, &member, err);
+    return bg_data_finish_member(data, status, &member, err);
 }
 
 barge_status barge_data_add_tensor(barge_data *data, const char *name,
@@ -380,6 +380,8 @@ barge_status barge_data_add_tensor(barge_data *data, const char *name,
                        "the tensor has padded elements of under a byte; view it as uint8");
     }
     bg_loan loan = {.release = bg_tensor_delete, .owner = tensor, .stream = stream};
+    loan.is_writable =
+        !(tensor->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED));
     return add_tensor(data, name, &tensor->dl_tensor, loan, err);
 }
 
@@ -389,7 +391,8 @@ barge_status barge_data_add_legacy_tensor(barge_data *data, const char *name,
 {
     if (!tensor)
         return bg_fail(err, BARGE_INVALID_INPUT, "the tensor is NULL");
-    bg_loan loan = {.release = bg_legacy_tensor_delete, .owner = tensor, .stream = stream};
+    bg_loan loan = {
+        .release = bg_legacy_tensor_delete, .owner = tensor, .stream = stream, .is_writable = true};
     return add_tensor(data, name, &tensor->dl_tensor, loan, err);
 }
 
@@ -467,5 +470,5 @@ barge_status barge_data_add_strings(barge_data *data, const char *name, const ch
     bg_source member = {.device = bg_host()};
     string_list list = {.strings = strings, .sizes = sizes, .count = count};
     barge_status status = take_strings(data, name, list, &member, err);
-    return finish_member(data, status, &member, err);
+    return bg_data_finish_member(data, status, &member, err);
 }

@@ -56,6 +56,14 @@ static const struct {
     {.name = "float4_e2m1fn", .code = kDLFloat4_e2m1fn, .bits = 4},
 };
 
+const char *bg_dtype_name(DLDataType dtype)
+{
+    for (size_t i = 0; i < BG_COUNT_OF(dtypes); i++)
+        if (dtypes[i].code == dtype.code && dtypes[i].bits == dtype.bits)
+            return dtypes[i].name;
+    return "unknown";
+}
+
 /* Arrow's format letter for each type code and size in bytes. */
 static const char letters[kDLFloat + 1][9] = {
     [kDLInt] = {[1] = 'c', [2] = 's', [4] = 'i', [8] = 'l'},

@@ -37,6 +37,9 @@ typedef struct bg_element_type {
     uint32_t size; /* in bytes */
 } bg_element_type;
 
+/* A static string such as "bfloat16", which leaves out the lanes. */
+const char *bg_dtype_name(DLDataType dtype);
+
 /* False if the type is unknown, or its elements are not whole bytes. */
 bool bg_element_type_of(DLDataType dtype, bg_element_type *type);
 

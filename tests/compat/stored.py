@@ -57,6 +57,12 @@ def read(folder):
     assert (connect, type(error), str(error)) == (barge.connect, barge.DataLost, "gone")
 
 
+def open_nested(path, socket):
+    for table in barge.open(path, verify=True), barge.connect(socket).recv("nested"):
+        assert table.kind == "tensor_set"
+        assert_whole(table, {"model/w": np.arange(3.0), "ids/0": np.arange(3)})
+
+
 def send(socket):
     client = barge.connect(socket)
     for name, sample in samples().items():

@@ -1,13 +1,27 @@
 """What the released version stored opens whole."""
 
+import numpy as np
 import pytest
 import stored
+
+import barge
 
 
 @pytest.mark.parametrize(("writer", "reader"), [("old", "new"), ("new", "old")])
 def test_files_packed_tables_and_pickles(version, tmp_path, writer, reader):
     version(writer).call(stored.write, tmp_path)
     version(reader).call(stored.read, tmp_path)
+
+
+def test_the_released_version_opens_nested_data_as_a_tensor_set(old, daemons, tmp_path):
+    weights = np.arange(3.0)
+    data = {"model": {"w": weights, "tied": weights}, "step": 40, "ids": [np.arange(3)]}
+    a, b = daemons("old", "old")
+    for _ in range(2):
+        a.connect().send(data, "nested", to=b.name).wait()
+    barge.save(data, tmp_path / "nested.barge")
+    old.call(stored.open_nested, tmp_path / "nested.barge", b.socket)
+    assert b.connect().recv("nested").to_tree()["step"] == 40
 
 
 def test_saved_tables_survive_an_upgrade(old, new, daemons):

@@ -4,6 +4,7 @@
 #include "pack/table.h"
 
 #include <barge/cudf.h>
+#include <barge/tree.h>
 #include <stdlib.h>
 
 /* A few bytes can describe any number of nulls, which would only take time. */
@@ -74,6 +75,10 @@ void fuzz_use_table(barge_table *table)
         schema.release(&schema);
     }
     use_as_cudf(table);
+    barge_node *nodes = NULL;
+    size_t count;
+    barge_table_tree(table, &nodes, &count, NULL);
+    free(nodes);
     barge_table *copy = NULL;
     barge_table_copy(table, NULL, NULL, &copy, NULL);
     barge_table_release(copy);

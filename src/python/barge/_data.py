@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from barge import _barge, sparse
-from barge._interop import dlpack
+from barge._interop import dlpack, records, trees
 from barge.column import Column, Strings
 from barge.errors import Error, InvalidInput, WrongType
 from barge.table import Table
@@ -40,7 +40,7 @@ def as_table(source: Any) -> _barge.Table:
 
 def _describe(source: Any, stream: int | None) -> _barge.Data:
     if type(source) is dict:
-        return _from_members(source, stream)
+        return _from_dict(source, stream)
     if isinstance(source, _barge.Data):
         return source
     if isinstance(source, Table):
@@ -57,10 +57,13 @@ def _describe(source: Any, stream: int | None) -> _barge.Data:
     if sparse.is_sparse(source):  # before Mapping, which SciPy's dok_array is
         return _from_sparse(source, stream)
     if isinstance(source, Mapping):
-        return _from_members(source, stream)
+        return _from_dict(source, stream)
+    if isinstance(source, list | tuple):
+        describe = records.describe if records.are_records(source) else trees.describe
+        return describe(source, _add_member, stream)
     hint = ": give it a name, as in {'x': data}" if hasattr(source, "__len__") else ""
     raise WrongType(
-        "expected an Arrow table, a dict of columns or a sparse array, "
+        "expected an Arrow table, a dict, a list or a sparse array, "
         f"not {type(source).__name__}{hint}"
     )
 
@@ -105,6 +108,12 @@ def _from_binsparse(array: sparse.Sparse, stream: int | None) -> _barge.Data:
     return data
 
 
+def _from_dict(members: Mapping[Any, Any], stream: int | None) -> _barge.Data:
+    if trees.is_flat(members):
+        return _from_members(members, stream)
+    return trees.describe(members, _add_member, stream)
+
+
 def _from_members(members: Mapping[str, Any], stream: int | None) -> _barge.Data:
     data = _barge.data_new()
     for name, member in members.items():
@@ -133,13 +142,15 @@ def _add_member(data: _barge.Data, name: str, member: Any, stream: int | None) -
         data.add_array(name, *member.__arrow_c_array__())
     elif hasattr(member, "__arrow_c_stream__"):
         data.add_stream(name, member.__arrow_c_stream__())
+    elif trees.is_jagged(member):
+        trees.add_jagged(data, name, member, stream)
     elif hasattr(member, "__dlpack__"):
         data.add_tensor(name, *dlpack.capsule(member, stream))
     elif hasattr(member, "__arrow_array__"):  # pandas' nullable arrays
         _add_member(data, name, member.__arrow_array__(), stream)
     else:
         raise WrongType(
-            f'column "{name}": expected a DLPack tensor, an Arrow array or a list of str, '
+            f'column "{name}": expected a tensor, an Arrow array, a dict, a list or a scalar, '
             f"not {type(member).__name__}"
         )
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 from barge import _arguments, _barge, streams
 from barge._arguments import DEFAULT_TIMEOUT, Hash, Names, Path, Rows, Validation
 from barge._data import Metadata, as_data
+from barge._interop.trees import as_targets
 from barge.errors import Error, InvalidInput, WrongType
 from barge.shuffling import DEFAULT_TTL, Shuffle, as_schema
 from barge.table import Table
@@ -164,8 +165,8 @@ class Client:
         """Appends a table to `name`, here or on the peers `to`. Returns once `data` may be reused.
 
         `data` has an Arrow capsule method, or is a sparse array, or a dict of DLPack tensors, Arrow
-        arrays and lists of `str`. GPU tensors are read after the work on their library's current
-        stream, or on the CUDA stream whose handle is `stream`.
+        arrays and lists of `str`, or dicts, lists and scalars around those. GPU tensors are read
+        after the work on their library's current stream, or on the one whose handle is `stream`.
 
         `deadline` is for delivery: by default `timeout`, or 60 s if that is 0. At each destination:
 
@@ -201,15 +202,17 @@ class Client:
         source: str | None = None,
         device: object = None,
         copy: bool = False,
+        into: Any = None,
         validate: Validation = "bounds",
     ) -> Table:
         """Shares the newest table of `name`, read-only, waiting for one if there is none.
 
         `after` waits for a version above that one. `source` pulls from that peer, which sends only
         the `columns` and `rows` asked for. `copy` gives a private table that may be written.
+        `into` also fills the caller's tensors, as `Table.copy_into` does.
         """
         part = _arguments.names(columns), _arguments.rows(rows)
-        how = (*part, _version(version), source, copy, False, after or 0)
+        how = (*part, _version(version), source, copy, False, after or 0, as_targets(into))
         return Table(self._handle.get(name, timeout, device, validate, *how))
 
     def get_many(
@@ -243,14 +246,16 @@ class Client:
         rows: Rows | None = None,
         device: object = None,
         ack: bool = False,
+        into: Any = None,
         validate: Validation = "bounds",
     ) -> Table:
         """Takes the oldest table of `name`, which the caller may then write.
 
         With `ack` it is read-only, and goes back to its place unless `Table.ack` is called.
+        `into` also fills the caller's tensors. If they do not fit, the table stays in its name.
         """
         part = _arguments.names(columns), _arguments.rows(rows)
-        how = (*part, 0, None, False, ack, 0)
+        how = (*part, 0, None, False, ack, 0, as_targets(into))
         return Table(self._handle.recv(name, timeout, device, validate, *how))
 
     def send_stream(

@@ -1,11 +1,12 @@
 """A packed table."""
 
 import pickle
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, Self, SupportsIndex
 
 from barge import _arguments, _barge
 from barge._arguments import Names, Rows
-from barge._interop import dlpack, sparse_export
+from barge._interop import dlpack, sparse_export, trees
 from barge._interop.arrow import ArrowExport
 from barge.column import ROOT, WHOLE_BUFFER, Buffer, Column, Tensor, children_of, column_at
 from barge.errors import InvalidInput
@@ -114,6 +115,20 @@ class Table(ArrowExport):
         for column in self.columns:
             column._collect(column.name, found)
         return found
+
+    def to_tree(self, convert: Callable[[Any], Any] | None = None) -> Any:
+        """The dicts, lists and scalars that were sent, with each tensor passed through `convert`.
+
+        A table that was not nested gives a dict of its columns.
+        """
+        return trees.rebuild(self._handle, convert)
+
+    def copy_into(self, into: Any) -> None:
+        """Overwrites the tensors of `into` with those at the same places in the table's tree.
+
+        `into` may leave out keys. Nothing is written unless every name, shape and type fits.
+        """
+        _barge.copy_into(self._handle, trees.as_targets(into))
 
     def copy(
         self, *, columns: Names | None = None, rows: Rows | None = None, device: object = None

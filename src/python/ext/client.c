@@ -61,11 +61,12 @@ static bool parse_fetch(PyObject *args, fetching *fetch)
 {
     int copy, ack;
     barge_fetch_options options = BARGE_FETCH_OPTIONS;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&O&O&O&ppO&", py_to_text, &fetch->name, py_to_timeout,
+    if (!PyArg_ParseTuple(args, "O&O&O&O&O&O&O&O&ppO&O&", py_to_text, &fetch->name, py_to_timeout,
                           &options.timeout, py_to_device, &options.device, py_to_validation,
                           &options.validate, py_to_names, &fetch->columns, py_to_rows,
                           &options.selection, py_to_u64, &options.version, py_to_optional_text,
-                          &options.source, &copy, &ack, py_to_u64, &options.after))
+                          &options.source, &copy, &ack, py_to_u64, &options.after,
+                          py_to_optional_data, &options.into))
         return false;
     options.copy = copy;
     options.ack = ack;

@@ -204,7 +204,7 @@ PyObject *py_arrow_empty_stream(struct ArrowArrayStream **stream);
 /* The module's functions, by subject. */
 extern PyMethodDef py_arrow_functions[], py_client_functions[], py_command_functions[],
     py_data_functions[], py_pack_functions[], py_partition_functions[], py_poller_functions[],
-    py_stream_functions[];
+    py_stream_functions[], py_tree_functions[];
 
 /* Adds the types Tensor and Buffer to the module. */
 bool py_tensor_init(PyObject *module);

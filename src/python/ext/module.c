@@ -133,9 +133,11 @@ PyMODINIT_FUNC PyInit__barge(void)
                                   &py_producer_class,
                                   &py_consumer_class,
                                   NULL};
-    PyMethodDef *subjects[] = {py_arrow_functions,  py_client_functions, py_command_functions,
-                               py_data_functions,   py_pack_functions,   py_partition_functions,
-                               py_poller_functions, py_stream_functions, NULL};
+    PyMethodDef *subjects[] = {py_arrow_functions,   py_client_functions,
+                               py_command_functions, py_data_functions,
+                               py_pack_functions,    py_partition_functions,
+                               py_poller_functions,  py_stream_functions,
+                               py_tree_functions,    NULL};
     PyObject *module = PyModule_Create(&definition);
     bool ready = module && py_errors_init() && py_tensor_init(module) &&
                  PyModule_AddStringConstant(module, "VERSION", barge_version()) == 0;

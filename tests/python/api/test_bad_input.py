@@ -137,12 +137,10 @@ def test_limits():
     [
         (None, "NoneType"),
         (np.arange(3), "give it a name"),
-        ({"x": 5}, '"x".*int'),
-        ({"x": "text"}, '"x".*str'),
-        ({"x": ["a", 5]}, '"x": item 1'),
+        ({"x": 5j}, '"x".*complex'),
+        ({"x": np.array(["a", 5], object)}, '"x": item 1'),
         ({"x": ["\ud800"]}, '"x": item 0.*surrogate'),
         ({"x": np.zeros(2, "i1,f8")}, '"x"'),
-        ({5: ["a"]}, "str, not int"),
         ({"a\0b": ["a"]}, "NUL"),
     ],
 )

@@ -1,0 +1,265 @@
+"""Dicts, lists and scalars around tensors, and loading them in place."""
+
+import asyncio
+import collections
+import gc
+import math
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import barge
+from support import eventually
+
+SCALARS = [None, True, False, 0, -(2**63), 2**63, -(2**127), 1.5, math.inf, "", "é\0", b"\xff\0"]
+
+
+def plain(tree):
+    """Comparable by repr, which tells True from 1 and a tuple from a list."""
+    if isinstance(tree, dict):
+        return {key: plain(value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return type(tree)(map(plain, tree))
+    if hasattr(tree, "tolist"):
+        return "tensor", str(tree.dtype), tuple(tree.shape), tree.tolist()
+    return tree
+
+
+def assert_same_tree(found, expected):
+    assert repr(plain(found)) == repr(plain(expected))
+
+
+def model_in(torch, seed):
+    torch.manual_seed(seed)
+    nn = torch.nn
+    layers = nn.Embedding(500, 16), nn.Conv2d(2, 3, 2), nn.BatchNorm1d(4), nn.Linear(16, 500)
+    model = nn.Sequential(*layers).to(torch.bfloat16).to(memory_format=torch.channels_last)
+    model[3].weight = model[0].weight
+    return model
+
+
+def test_a_tree_keeps_its_shape(ship, device):
+    data = {
+        "scalars": SCALARS,
+        "keys": dict.fromkeys([None, 2, 0.5, "2", b"2", (1, ("a",)), 2**70], 1),
+        "empty": [{}, [], (), np.zeros((0, 3))],
+        "ids": [np.arange(3), np.arange(5, dtype="u1"), np.array(2.5)],
+        "a/b": np.ones(1),
+        "a": {"b": np.zeros(2), "\0": np.ones(2)},
+        "names": ("x", None),
+        "long": bytes(range(256)) * 40,
+    }
+    table = ship(data, device=device)
+    assert (table.kind, table.device) == ("tensor_set", device)
+    assert_same_tree(table.to_tree(np.asarray), data)
+    assert isinstance(table.to_tree()["ids"][0], barge.Column)
+    assert table["ids/1"].shape == (5,)
+    assert_same_tree(barge.pack(table.to_tree()).to_tree(np.asarray), data)
+
+
+@pytest.mark.parametrize("data", [{"step": 3}, {5: ["a"]}, [], (1, [2]), [np.ones(2), np.ones(2)]])
+def test_any_container_may_be_the_root(ship, tmp_path, data):
+    barge.save(ship(data), tmp_path / "t.barge")
+    assert_same_tree(barge.open(tmp_path / "t.barge").to_tree(np.asarray), data)
+
+
+def test_a_stream_gives_each_tree_its_own_scalars(tx, name):
+    steps = [{"step": n, "w": [np.full(2, n)]} for n in range(3)]
+    tx.send_stream(iter(steps), name).wait()
+    assert_same_tree([table.to_tree(np.array) for table in tx.recv_stream(name)], steps)
+
+
+def test_subclasses_and_arrow_arrays():
+    pair = collections.namedtuple("pair", "a b")
+    tree = barge.pack({np.int64(1): pair(bytearray(b"x"), pa.array([1, None]))}).to_tree(np.asarray)
+    assert (list(tree), type(tree[1]), tree[1][0]) == ([1], tuple, b"x")
+    assert pa.array(tree[1][1]).to_pylist() == [1, None]
+
+
+def test_a_dict_of_columns_is_still_a_table():
+    x = np.arange(2)
+    data = {"x": x, "y": x, "city": ["Oslo", None]}
+    table = barge.pack(data)
+    assert (table.kind, table.column_names, table.metadata) == ("table", list(data), {})
+    assert_same_tree(table.to_tree(np.asarray), data)
+
+
+def test_only_the_same_view_is_tied():
+    x = np.arange(10_000.0).reshape(100, 100)
+    data = {"w": [x, x[:], x.T, x.view("i8"), x[:50], x[50:], x.T]}
+    table = barge.pack(data)
+    assert table.column_names == ["w/0", "w/2", "w/3", "w/4", "w/5"]
+    tree = table.to_tree(np.from_dlpack)
+    assert_same_tree(tree, data)
+    assert tree["w"][0] is tree["w"][1]
+
+
+def test_a_selection_that_lacks_a_leaf_says_so():
+    part = barge.pack({"m": [np.ones(1), np.ones(2)]}).copy(columns=["m/0"])
+    with pytest.raises(barge.NoSuchColumn, match='"m/1"'):
+        part.to_tree()
+    with pytest.raises(barge.InvalidInput, match='"m/1" was not selected'):
+        part.copy_into({"m": [np.ones(1), np.ones(2)]})
+
+
+CYCLE = []
+CYCLE.append(CYCLE)
+
+
+@pytest.mark.parametrize(
+    ("leaf", "words"),
+    [
+        (print, "builtin_function"),
+        ({1}, "set"),
+        ("\ud800", "surrogate"),
+        ({frozenset(): 1}, "key"),
+        (np.zeros(2, "i1,f8"), ""),
+        (np.array([object()]), "item 0"),
+        (CYCLE, "in itself"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_what_cannot_be_sent_is_refused_with_its_path(leaf, words):
+    with pytest.raises(barge.InvalidInput, match=f'"optimizer/7/1.*{words}'):
+        barge.pack({"optimizer": {7: [np.ones(1), leaf]}})
+
+
+def test_a_list_of_dicts_becomes_columns():
+    rows = [
+        {"id": 1, "ok": True, "p": 0.5, "city": "Oslo", "mix": 1, "tags": ["a"], "raw": b"x"},
+        {"id": 2, "ok": False, "p": 1.5, "city": None, "mix": 2.5, "tags": [], "late": 3},
+    ]
+    expected = [{"late": None} | rows[0], {"raw": None} | rows[1]]
+    assert pa.table(barge.pack(rows)).to_pylist() == expected
+    table = barge.pack([{"x": np.full(2, n), "ids": np.arange(n)} for n in (1, 3)])
+    assert table["x"].to_numpy().tolist() == [[1, 1], [3, 3]]
+    assert pa.array(table["ids"]).to_pylist() == [[0], [0, 1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ([1.5, True], "mix bool and double"),
+        (["a", b"a"], "mix binary and string"),
+        ([1, 2**70, 3], '"1/x"'),
+        ([0.5, 2**53 + 1], '"x"'),
+        ([1, object()], '"1/x"'),
+        ([np.ones(1), np.ones(1, "i8")], '"1/x"'),
+    ],
+)
+def test_rows_that_make_no_column_are_refused(values, words):
+    with pytest.raises(barge.InvalidInput, match=words):
+        barge.pack([{"x": value} for value in values])
+
+
+def test_jagged_tensors(ship, torch):
+    rows = [torch.arange(n * 2.0).reshape(n, 2) for n in (3, 0, 1)]
+    jagged = torch.nested.nested_tensor(rows, layout=torch.jagged)
+    table = ship({"x": jagged})
+    assert_same_tree(list(table.to_tree(torch.from_dlpack)["x"].unbind()), rows)
+    assert_same_tree(table.to_tree(np.from_dlpack)["x"], [row.numpy() for row in rows])
+    assert_same_tree(list(barge.pack([{"x": row} for row in rows])["x"].to_nested().unbind()), rows)
+    starts, lengths = torch.tensor([0, 1]), torch.tensor([1, 2])
+    holes = torch.nested.narrow(torch.arange(8).view(2, 4), 1, starts, lengths, torch.jagged)
+    assert pa.array(barge.pack({"x": holes})["x"]).to_pylist() == [[0], [5, 6]]
+    with pytest.raises(barge.InvalidInput, match="second axis"):
+        barge.pack({"x": jagged.transpose(1, 2)})
+
+
+def test_a_model_with_its_optimizer(ship, torch):
+    model = model_in(torch, 0)
+    weight = model[0].weight
+    moments = {"step": torch.tensor(3.0), "exp_avg": weight * 2, "exp_avg_sq": weight * weight}
+    group = {"lr": 0.001, "betas": (0.9, 0.999), "foreach": None, "amsgrad": False, "params": [0]}
+    optimizer = {"state": {0: moments}, "param_groups": [group]}
+    state = {"model": model.state_dict(), "optimizer": optimizer, "step": 40}
+    table = ship(state)
+    assert_same_tree(table.to_tree(torch.from_dlpack), state)
+    assert "model/0.weight" in table and "model/3.weight" not in table
+
+
+@pytest.mark.parametrize("call", ["get", "recv"])
+def test_a_model_loads_in_place(tx, rx, name, torch, device, call):
+    sent, mine = model_in(torch, 0), model_in(torch, 1)
+    tx.send({"model": sent.state_dict(), "step": 40}, name, to=rx.name, device=device).wait()
+    table = getattr(rx, call)(name, into={"model": mine.state_dict()})
+    assert table.to_tree()["step"] == 40
+    assert_same_tree(mine.state_dict(), sent.state_dict())
+    assert len(rx.list(name)) == (call == "get")
+
+
+@pytest.mark.parametrize("call", ["get", "recv"])
+def test_an_awaited_call_fills_its_targets(tx, name, call):
+    async def load(mine):
+        waiting = asyncio.create_task(getattr(tx.aio, call)(name, into={"w": [mine]}))
+        await tx.aio.send({"w": [np.ones(3)]}, name)
+        return await waiting
+
+    mine = np.zeros(3)
+    assert asyncio.run(load(mine)).version == 1
+    assert mine.all()
+
+
+def test_targets_on_a_device_are_filled(device):
+    data = {"w": [np.arange(n, dtype="u1") for n in (0, 1, 33, 70_001)], "on": np.array(True)}
+    zeros = {"w": [np.zeros_like(each) for each in data["w"]], "on": np.array(False)}
+    mine = barge.pack(zeros, device=device)
+    barge.pack(data, device=device).copy_into(mine.to_tree())
+    assert_same_tree(mine.to_tree(np.asarray), data)
+
+
+def test_the_columns_of_a_table_fill_targets_and_the_later_of_two_wins():
+    x, flags = np.zeros(2, "i8"), np.zeros(2, bool)
+    table = barge.pack(pa.table({"a": [1, 2], "b": [3, 4], "ok": [False, True], "n": [1, None]}))
+    table.copy_into({"a": x, "b": x, "ok": flags})
+    assert (x.tolist(), flags.tolist()) == ([3, 4], [False, True])
+    with pytest.raises(barge.InvalidInput, match="nulls"):
+        table.copy_into({"n": x})
+
+
+def test_a_mapping_that_gives_copies_is_no_target(tmp_path):
+    np.savez(tmp_path / "w.npz", x=np.zeros(3))
+    with np.load(tmp_path / "w.npz") as lazy, pytest.raises(barge.InvalidInput, match="copies"):
+        barge.pack({"x": np.ones(3)}).copy_into(lazy)
+
+
+def test_a_tree_that_is_dropped_ends_its_lease_at_once(tx, name):
+    tx.send({"x": [np.ones(20_000)]}, name).wait()
+    gc.disable()
+    try:
+        tx.get(name).to_tree(np.from_dlpack)
+        eventually(lambda: tx.list(name)[0]["leases"] == 0)
+    finally:
+        gc.enable()
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize("size", [4, 20_000])
+def test_a_refused_into_writes_nothing_and_leaves_the_table(tx, rx, name, size):
+    data = {"first": np.ones(size), "m": {"x": np.ones((2, 3)), "list": [np.ones(1)], "step": 1}}
+    tx.send(data, name, to=rx.name).wait()
+    first = np.zeros(size)
+    for wrong, words in [
+        ({"x": np.zeros((3, 2))}, r'"m/x": it is float64\[3, 2\], and .* float64\[2, 3\]'),
+        ({"x": np.zeros((2, 3), "i8")}, '"m/x": it is int64'),
+        ({"x": np.zeros((2, 3), ">f8")}, '"m/x"'),
+        ({"y": np.zeros(1)}, '"m/y": the table has no such name'),
+        ({"list": []}, '"m/list": it has 0 items'),
+        ({"step": np.zeros(1)}, '"m/step": it is a tensor, and the table has a scalar'),
+        ({"x": None}, '"m/x": it is a scalar'),
+        ({"x": read_only(np.zeros((2, 3)))}, "read-only"),
+        ({"x": np.zeros((2, 3))[::-1]}, "reversed"),
+        ({"x": np.lib.stride_tricks.as_strided(np.zeros(4), (2, 3), (8, 8))}, "overlap"),
+        ({"x": pa.array([1.0])}, "expected a tensor"),
+    ]:
+        for ack in False, True:
+            with pytest.raises(barge.InvalidInput, match=words):
+                rx.recv(name, into={"first": first, "m": wrong}, ack=ack)
+    assert not first.any()
+    assert rx.recv(name, timeout=10, into={"first": first}).version == 1
+    assert first.all()
