@@ -17,6 +17,10 @@ $(SUPPORT_ARCHIVE): $(call objects_of,$(SUPPORT_SOURCES))
 $(addprefix $(BUILD)/,$(TEST_SOURCES:.c=)): $(BUILD)/%: $(BUILD)/obj/%.o $(TEST_ARCHIVES)
 	$(call link_program,$(CMOCKA_LIBS))
 
+# This one makes the library's allocations fail.
+$(BUILD)/tests/integration/test_no_memory: private ALL_LDFLAGS += \
+	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray
+
 # UCX patches mmap to watch memory, which crashes ThreadSanitizer.
 ifneq ($(findstring thread,$(SANITIZE)),)
 export UCX_MEM_EVENTS := n

@@ -1,23 +1,48 @@
 #include "base/bytes.h"
 
+#include "base/checked.h"
 #include "base/memory.h"
+
+/* There is always space for a NUL after the content. */
+static size_t capacity_for(const bg_writer *writer, size_t more)
+{
+    return bg_max(bg_max(writer->size + more + 1, 2 * writer->capacity), 256);
+}
+
+barge_status bg_writer_reserve(bg_writer *writer, size_t more, barge_error *err)
+{
+    if (writer->size + more < writer->capacity)
+        return BARGE_OK;
+    return bg_reserve(&writer->data, &writer->capacity, capacity_for(writer, more), 1, err);
+}
+
+barge_status bg_writer_check(const bg_writer *writer, barge_error *err)
+{
+    if (!writer->has_failed)
+        return BARGE_OK;
+    return bg_fail(err, BARGE_NO_SPACE, "no memory to add to a buffer of %zu bytes", writer->size);
+}
 
 uint8_t *bg_put_space(bg_writer *writer, size_t size)
 {
-    size_t needed = writer->size + size;
-    if (needed >= writer->capacity) {
-        size_t at_least = needed < 256 ? 256 : needed + 1;
-        barge_status status = bg_reserve(&writer->data, &writer->capacity, at_least, 1, NULL);
-        BG_ASSERT(status == BARGE_OK);
+    if (writer->is_checked) {
+        writer->has_failed =
+            writer->has_failed || bg_writer_reserve(writer, size, NULL) != BARGE_OK;
+        if (writer->has_failed)
+            return NULL;
+    } else if (writer->size + size >= writer->capacity) {
+        writer->capacity = capacity_for(writer, size);
+        writer->data = bg_resize(writer->data, writer->capacity);
     }
-    writer->size = needed;
-    return writer->data + needed - size;
+    writer->size += size;
+    return writer->data + writer->size - size;
 }
 
 void bg_put_raw(bg_writer *writer, const void *bytes, size_t size)
 {
-    if (size)
-        memcpy(bg_put_space(writer, size), bytes, size);
+    uint8_t *space = size ? bg_put_space(writer, size) : NULL;
+    if (space)
+        memcpy(space, bytes, size);
 }
 
 #define DEFINE_INTEGER(bits) \
@@ -52,7 +77,7 @@ void bg_put_text(bg_writer *writer, const char *text)
 void bg_writer_free(bg_writer *writer)
 {
     free(writer->data);
-    *writer = (bg_writer){0};
+    *writer = (bg_writer){.is_checked = writer->is_checked};
 }
 
 bg_bytes bg_get_raw(bg_reader *reader, size_t size)

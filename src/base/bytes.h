@@ -34,14 +34,22 @@ static inline bool bg_bytes_equal(bg_bytes a, bg_bytes b)
 /* A copy, whose `data` the caller frees. See bg_duplicate. */
 bg_bytes bg_duplicate_bytes(bg_bytes bytes);
 
-/* Owns a growing buffer; all zeros is an empty one. It aborts when memory is exhausted, so check
- * what goes in against a limit first. */
+/* Owns a growing buffer; all zeros is an empty one, which grows as bg_alloc allocates. Where the
+ * input decides the size, reserve the space first, or start from BG_CHECKED_WRITER. That kind drops
+ * all that is appended once it cannot grow, so one bg_writer_check after a run is enough. */
 typedef struct bg_writer {
     uint8_t *data;
     size_t size, capacity;
+    bool is_checked, has_failed;
 } bg_writer;
+#define BG_CHECKED_WRITER ((bg_writer){.is_checked = true})
 
-/* Appends `size` bytes for the caller to fill. The pointer lasts until the next append. */
+/* Makes sure that `more` bytes can be appended. Both fail with BARGE_NO_SPACE. */
+barge_status bg_writer_reserve(bg_writer *writer, size_t more, barge_error *err);
+barge_status bg_writer_check(const bg_writer *writer, barge_error *err);
+
+/* Appends `size` bytes for the caller to fill. The pointer lasts until the next append. It is NULL
+ * only if a checked writer has failed. */
 uint8_t *bg_put_space(bg_writer *writer, size_t size);
 void bg_put_raw(bg_writer *writer, const void *bytes, size_t size);
 void bg_put_u8(bg_writer *writer, uint8_t value);

@@ -26,9 +26,13 @@ static entry **slot_of(const bg_map *map, bg_bytes key, uint32_t hash)
     return slot;
 }
 
+/* A map that cannot be resized is only slower. */
 static void resize(bg_map *map, size_t num_buckets)
 {
-    entry **buckets = bg_alloc(num_buckets, sizeof(entry *));
+    entry **buckets = map->buckets ? bg_try_alloc(num_buckets, sizeof(entry *), NULL)
+                                   : bg_alloc(num_buckets, sizeof(entry *));
+    if (!buckets)
+        return;
     for (size_t i = 0; i < map->num_buckets; i++) {
         for (entry *moved = map->buckets[i], *next; moved; moved = next) {
             next = moved->next;
@@ -47,7 +51,7 @@ void *bg_map_get(const bg_map *map, bg_bytes key)
     return found ? found->value : NULL;
 }
 
-void bg_map_put(bg_map *map, bg_bytes key, void *value)
+static barge_status put(bg_map *map, bg_bytes key, void *value, bool may_fail, barge_error *err)
 {
     BG_ASSERT(value != NULL && key.size <= UINT32_MAX);
     if (map->count >= map->num_buckets)
@@ -55,7 +59,10 @@ void bg_map_put(bg_map *map, bg_bytes key, void *value)
     uint32_t hash = hash_of(key);
     entry **slot = slot_of(map, key, hash);
     if (!*slot) {
-        *slot = bg_alloc(1, sizeof(entry) + key.size);
+        size_t size = sizeof(entry) + key.size;
+        *slot = may_fail ? bg_try_alloc(1, size, err) : bg_alloc(1, size);
+        if (!*slot)
+            return BARGE_NO_SPACE;
         (*slot)->hash = hash;
         (*slot)->key_size = (uint32_t)key.size;
         if (key.size)
@@ -63,6 +70,17 @@ void bg_map_put(bg_map *map, bg_bytes key, void *value)
         map->count++;
     }
     (*slot)->value = value;
+    return BARGE_OK;
+}
+
+void bg_map_put(bg_map *map, bg_bytes key, void *value)
+{
+    put(map, key, value, false, NULL);
+}
+
+barge_status bg_map_try_put(bg_map *map, bg_bytes key, void *value, barge_error *err)
+{
+    return put(map, key, value, true, err);
 }
 
 void *bg_map_remove(bg_map *map, bg_bytes key)

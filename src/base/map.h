@@ -14,6 +14,9 @@ typedef struct bg_map {
 void *bg_map_get(const bg_map *map, bg_bytes key);
 /* Replaces any value that the key had. `value` is not NULL. */
 void bg_map_put(bg_map *map, bg_bytes key, void *value);
+/* The same where the input decides the keys. Fails with BARGE_NO_SPACE, and then changes nothing.
+ */
+barge_status bg_map_try_put(bg_map *map, bg_bytes key, void *value, barge_error *err);
 /* Returns the value that it removed, or NULL. */
 void *bg_map_remove(bg_map *map, bg_bytes key);
 /* Empties the map, and gives each value to `release` unless that is NULL. */

@@ -115,8 +115,11 @@ void bg_put_format(bg_writer *writer, const char *format, ...)
     int size = vsnprintf(NULL, 0, format, args);
     va_end(args);
     BG_ASSERT(size >= 0);
+    char *space = (char *)bg_put_space(writer, (size_t)size + 1);
+    if (!space)
+        return;
     va_start(args, format);
-    vsnprintf((char *)bg_put_space(writer, (size_t)size + 1), (size_t)size + 1, format, args);
+    vsnprintf(space, (size_t)size + 1, format, args);
     va_end(args);
     writer->size--;
 }

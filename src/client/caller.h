@@ -83,9 +83,9 @@ barge_status bg_query_send(bg_caller *caller, bg_query *query, barge_error *err)
 barge_status bg_query_await(bg_caller *caller, bg_query *query, barge_error *err);
 void bg_query_give_up(bg_caller *caller, bg_query *query);
 
-/* Sends it, expects no reply, and returns once the daemon is sure to read it. On failure, the
+/* Sends a notice, expects no reply, and returns once the daemon is sure to read it. On failure, the
  * daemon never will. */
-barge_status bg_query_post(bg_caller *caller, bg_query *query, barge_error *err);
+barge_status bg_query_post(bg_caller *caller, uint16_t type, uint64_t id, barge_error *err);
 
 barge_status bg_fail_malformed_reply(barge_error *err);
 

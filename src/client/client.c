@@ -113,6 +113,7 @@ static bg_connection *retain_connection(const barge_client *client)
 static barge_status begin(bg_caller *caller, double timeout, barge_error *err)
 {
     BG_TRY(bg_deadline_after(timeout, &caller->deadline, err));
+    BG_TRY(bg_check_memory(err));
     barge_client *client = caller->client;
     for (bg_time give_up_at = 0;;) {
         caller->connection = retain_connection(client);

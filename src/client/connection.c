@@ -74,6 +74,7 @@ bg_connection *bg_connection_create(const char *socket, int fd, int holder_fd)
     connection->references = 1;
     connection->socket = bg_duplicate_text(socket);
     connection->framer.fd = fd;
+    connection->encoded = BG_CHECKED_WRITER;
     connection->holder =
         (bg_holder_socket){.lock = &connection->lock, .framer = bg_holder_socket_framer(holder_fd)};
     pthread_mutex_init(&connection->lock, NULL);
@@ -116,6 +117,10 @@ void bg_connection_release(bg_connection *connection)
 
 barge_status bg_connection_fail(const bg_connection *connection, barge_error *err)
 {
+    if (connection->framer.lacks_memory)
+        return bg_fail(err, BARGE_NO_SPACE,
+                       "this process has no memory for a reply, so it has given up its connection "
+                       "to the daemon");
     if (connection->is_inherited)
         return bg_fail(
             err, BARGE_DAEMON_UNAVAILABLE,

@@ -36,8 +36,9 @@ static bool put_in_ring(bg_connection *connection, const bg_query *query)
     bg_send_request send = query->args.send;
     send.is_on_credit = true;
     connection->encoded.size = 0;
+    connection->encoded.has_failed = false;
     bg_code_send_request((bg_codec){.out = &connection->encoded}, &send, true);
-    return !connection->framer.is_broken &&
+    return !connection->framer.is_broken && !connection->encoded.has_failed &&
            bg_ring_put(&connection->ring, query->type, query->id, bg_written(&connection->encoded));
 }
 

@@ -55,13 +55,17 @@ barge_status bg_pack_in_daemon(bg_caller *caller, const bg_source *source, barge
     if (!limit)
         return BARGE_UNSUPPORTED;
     BG_SCOPED(bg_free_at) exports *exported = BG_NEW(exports);
-    BG_SCOPED(bg_writer_free) bg_writer shares = {0}, description = {0};
-    if (!export_buffers(source, limit, exported, &shares)) {
+    BG_SCOPED(bg_writer_free) bg_writer shares = {0}, description = BG_CHECKED_WRITER;
+    barge_status status = BARGE_UNSUPPORTED;
+    if (export_buffers(source, limit, exported, &shares)) {
+        bg_put_source(&description, source, exported->allocations, exported->count);
+        status = bg_writer_check(&description, err);
+    }
+    if (status != BARGE_OK) {
         BG_EACH (fd, exported->fds, exported->num_fds)
             close(*fd);
-        return BARGE_UNSUPPORTED;
+        return status;
     }
-    bg_put_source(&description, source, exported->allocations, exported->count);
     memcpy(request.source_uuid, source->device->uuid, BG_UUID_SIZE);
     request.num_shares = (uint32_t)exported->count;
     request.shares = bg_written(&shares);

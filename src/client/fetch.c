@@ -53,7 +53,7 @@ static barge_status make_writable(barge_table **table, barge_error *err)
 
 static barge_status confirm(bg_caller *caller, uint64_t id, barge_error *err)
 {
-    return bg_query_post(caller, &(bg_query){.type = BG_MESSAGE_CONFIRM, .id = id}, err);
+    return bg_query_post(caller, BG_MESSAGE_CONFIRM, id, err);
 }
 
 static barge_status acknowledge(bg_caller *caller, uint64_t id, barge_error *err)
@@ -246,12 +246,14 @@ static barge_status send_all(bg_caller *caller, const fetching *all, size_t coun
         }
         return BARGE_OK;
     }
-    BG_SCOPED(bg_writer_free) bg_writer fetches = {0}, encoded = {0};
+    BG_SCOPED(bg_writer_free) bg_writer fetches = BG_CHECKED_WRITER, encoded = BG_CHECKED_WRITER;
     BG_EACH (one, all, count) {
         encoded.size = 0;
         bg_put_fetch_request(&encoded, &one->query.args.fetch);
         bg_put_bytes(&fetches, bg_written(&encoded));
     }
+    BG_TRY(bg_writer_check(&encoded, err));
+    BG_TRY(bg_writer_check(&fetches, err));
     bg_query query = {
         .type = BG_MESSAGE_FETCH_MANY, .id = all->query.id, .args.fetches = bg_written(&fetches)};
     return bg_query_send(caller, &query, err);
@@ -290,7 +292,9 @@ barge_status barge_get_many(barge_client *client, const barge_wanted *wanted, si
     if (count && (!wanted || !tables))
         return bg_fail(err, BARGE_INVALID_INPUT,
                        wanted ? "the place for the tables is NULL" : "the wanted tables are NULL");
-    BG_SCOPED(bg_free_at) fetching *all = bg_alloc(count, sizeof *all);
+    BG_SCOPED(bg_free_at) fetching *all = bg_try_alloc(count, sizeof *all, err);
+    if (!all)
+        return BARGE_NO_SPACE;
     for (size_t i = 0; i < count; i++) {
         barge_status status = prepare(&all[i], wanted[i].name, wanted[i].options, true, err);
         if (status == BARGE_OK && all[i].options.into)
@@ -301,7 +305,9 @@ barge_status barge_get_many(barge_client *client, const barge_wanted *wanted, si
     }
     BG_SCOPED(bg_caller_end) bg_caller caller = {0};
     BG_TRY(bg_caller_begin(client, timeout, &caller, err));
-    BG_SCOPED(bg_free_at) barge_table **got = bg_alloc(count, sizeof(barge_table *));
+    BG_SCOPED(bg_free_at) barge_table **got = bg_try_alloc(count, sizeof(barge_table *), err);
+    if (!got)
+        return BARGE_NO_SPACE;
     barge_status status = count ? fetch_all(&caller, all, count, got, err) : BARGE_OK;
     if (status == BARGE_OK)
         status = bg_call_await_finish(err);

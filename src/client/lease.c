@@ -147,11 +147,12 @@ static barge_status reserve(bg_caller *caller, bg_device *device, bg_leased_bloc
                             size_t count, barge_error *err)
 {
     bg_query query = {.type = BG_MESSAGE_RESERVE, .id = bg_new_ids(caller, count)};
-    BG_SCOPED(bg_writer_free) bg_writer wanted = {0};
+    BG_SCOPED(bg_writer_free) bg_writer wanted = BG_CHECKED_WRITER;
     for (size_t i = 0; i < count; i++) {
         blocks[i].lease = query.id + i;
         bg_put_block_request(&wanted, &blocks[i].wanted);
     }
+    BG_TRY(bg_writer_check(&wanted, err));
     query.args.reserve = (bg_reserve_request){.timeout = bg_until(caller->deadline),
                                               .placement = bg_placement_on(caller, device),
                                               .blocks = bg_written(&wanted)};

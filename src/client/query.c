@@ -9,6 +9,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+/* Replies that only say how a request went are no larger. Losing one would leave that in doubt. */
+#define SMALL_REPLY (4 * BG_KIB)
 #define INTERRUPT_PERIOD (50 * BG_MILLISECOND)
 /* A write that is given up costs the connection, so a signal does not end it this early. */
 #define UNINTERRUPTED_WRITE (200 * BG_MILLISECOND)
@@ -33,7 +35,10 @@ static void take_reply(bg_connection *connection, bg_frame *frame)
     if (!query)
         return;
     stop_awaiting(connection, query);
-    query->answer = bg_duplicate_bytes(frame->payload);
+    bg_bytes reply = frame->payload;
+    query->answer = reply.size <= SMALL_REPLY
+                        ? bg_duplicate_bytes(reply)
+                        : bg_bytes_at(bg_try_duplicate(reply.data, reply.size, NULL), reply.size);
     query->is_answered = true;
     query->lost_fd = frame->lost_fds;
     if (frame->num_fds) {
@@ -282,21 +287,35 @@ uint64_t bg_new_ids(const bg_caller *caller, size_t count)
 }
 
 /* On success, returns with the lock held. */
+static barge_status lock_with_space(bg_connection *connection, const bg_writer *body,
+                                    barge_error *err)
+{
+    BG_TRY(bg_writer_check(body, err));
+    if (body->size > BG_MAX_FRAME)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the request takes %s, and the limit is %s",
+                       bg_size_text(body->size).text, bg_size_text(BG_MAX_FRAME).text);
+    pthread_mutex_lock(&connection->lock);
+    barge_status status = bg_framer_reserve(&connection->framer, body->size, err);
+    if (status != BARGE_OK)
+        pthread_mutex_unlock(&connection->lock);
+    return status;
+}
+
+/* Likewise. */
 static barge_status enqueue(bg_caller *caller, bg_query *query, barge_error *err)
 {
     if (!query->id)
         query->id = bg_new_ids(caller, 1);
     query->reply_fd = -1;
-    BG_SCOPED(bg_writer_free) bg_writer body = {0};
+    BG_SCOPED(bg_writer_free) bg_writer body = BG_CHECKED_WRITER;
     bg_code_arguments((bg_codec){.out = &body}, query->type, &query->args);
-    if (body.size > BG_MAX_FRAME) {
+    barge_status status = lock_with_space(caller->connection, &body, err);
+    if (status != BARGE_OK) {
         BG_EACH (fd, query->fds, query->num_fds)
             close(*fd);
-        return bg_fail(err, BARGE_INVALID_INPUT, "the request takes %s, and the limit is %s",
-                       bg_size_text(body.size).text, bg_size_text(BG_MAX_FRAME).text);
+        return status;
     }
     bg_framer *framer = &caller->connection->framer;
-    pthread_mutex_lock(&caller->connection->lock);
     bg_put_raw(bg_framer_begin(framer, query->type, query->id), body.data, body.size);
     bg_framer_end(framer, query->fds, query->num_fds);
     return BARGE_OK;
@@ -323,6 +342,11 @@ static barge_status read_answer(bg_connection *connection, bg_query *query, barg
     if (query->lost_fd)
         return bg_fail(err, BARGE_SYSTEM_ERROR,
                        "this process has run out of file descriptors; raise its RLIMIT_NOFILE");
+    if (!query->answer.data) {
+        bg_query_cancel(connection, query->id);
+        return bg_fail(err, BARGE_NO_SPACE, "this process has no memory for a reply of %s",
+                       bg_size_text(query->answer.size).text);
+    }
     bg_reader in = bg_read(query->answer);
     BG_TRY(bg_get_status(&in, err));
     bg_code_results((bg_codec){.in = &in}, query->type, &query->results);
@@ -451,9 +475,10 @@ static barge_status await_write(bg_caller *caller, barge_error *err)
     return status == BARGE_TIMEOUT ? fail_unresponsive(connection, err) : status;
 }
 
-barge_status bg_query_post(bg_caller *caller, bg_query *query, barge_error *err)
+barge_status bg_query_post(bg_caller *caller, uint16_t type, uint64_t id, barge_error *err)
 {
-    BG_TRY(enqueue(caller, query, err));
+    pthread_mutex_lock(&caller->connection->lock);
+    bg_framer_notify(&caller->connection->framer, type, id);
     barge_status status = await_write(caller, err);
     pthread_mutex_unlock(&caller->connection->lock);
     return status;

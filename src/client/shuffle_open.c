@@ -37,7 +37,7 @@ static barge_status pack_schema(const barge_shuffle_options *options, barge_tabl
         if (like->kind != BARGE_KIND_TABLE)
             return bg_fail(err, BARGE_INVALID_INPUT, "a shuffle takes tables, not sets of tensors");
         bg_schema schema = bg_source_schema(like);
-        bg_schema_copy(&source.fields, &schema);
+        BG_TRY(bg_schema_copy(&source.fields, &schema, err));
     }
     bool keeps_labels = bg_has_own_labels(like);
     BG_TRY(bg_import_nothing(&source, err));
@@ -51,16 +51,19 @@ static barge_status list_owners(const barge_shuffle_options *options, proposal *
                                 barge_error *err)
 {
     size_t count = options->owners ? bg_min(options->num_owners, options->partitions) : 0;
-    BG_SCOPED(bg_free_at) uint32_t *indices = bg_alloc(count + 1, sizeof *indices);
+    BG_SCOPED(bg_free_at) uint32_t *indices = bg_try_alloc(count + 1, sizeof *indices, err);
+    if (!indices)
+        return BARGE_NO_SPACE;
     bg_map seen = {0};
     size_t at = 0;
-    for (; at < count && options->owners[at] && *options->owners[at]; at++) {
+    barge_status status = BARGE_OK;
+    for (; status == BARGE_OK && at < count && options->owners[at] && *options->owners[at]; at++) {
         bg_bytes name = bg_text_bytes(options->owners[at]);
         uint32_t *index = bg_map_get(&seen, name);
         if (!index) {
             index = &indices[at];
             *index = (uint32_t)seen.count;
-            bg_map_put(&seen, name, index);
+            status = bg_map_try_put(&seen, name, index, err);
             bg_put_text(&made->nodes, options->owners[at]);
         }
         bg_put_u32(&made->owners, *index);
@@ -68,6 +71,9 @@ static barge_status list_owners(const barge_shuffle_options *options, proposal *
     made->spec.nodes = bg_text_list_of(&made->nodes, seen.count);
     made->spec.owners = bg_written(&made->owners);
     bg_map_clear(&seen, NULL);
+    BG_TRY(status);
+    BG_TRY(bg_writer_check(&made->nodes, err));
+    BG_TRY(bg_writer_check(&made->owners, err));
     if (at < count)
         return bg_fail(err, BARGE_INVALID_INPUT, "owner %zu has no name", at);
     if (made->spec.nodes.count > BG_MAX_SHUFFLE_NODES)
@@ -104,6 +110,7 @@ static barge_status propose(const char *name, const barge_shuffle_options *optio
             err));
     for (size_t i = 0; i < options->num_keys; i++)
         bg_put_text(&made->keys, options->keys[i]);
+    BG_TRY(bg_writer_check(&made->keys, err));
     made->spec = (bg_shuffle_spec){.name = name,
                                    .partitions = options->partitions,
                                    .maps = options->maps,
@@ -117,7 +124,7 @@ static barge_status propose(const char *name, const barge_shuffle_options *optio
 static void put_keys(bg_writer *out, const char *const *keys, size_t count)
 {
     bg_put_format(out, "%s", count ? "" : "none");
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && out->size < sizeof(barge_error); i++)
         bg_put_format(out, "%s%s", i ? ", " : "", bg_quote(keys[i]).text);
 }
 
@@ -163,24 +170,33 @@ static barge_status compare(const barge_shuffle *shuffle, const barge_shuffle_op
 
 static barge_status adopt(barge_shuffle *shuffle, bg_bytes reply, barge_error *err)
 {
-    shuffle->encoded = bg_duplicate(reply.data, reply.size);
+    shuffle->encoded = bg_try_duplicate(reply.data, reply.size, err);
+    if (!shuffle->encoded)
+        return BARGE_NO_SPACE;
     bg_reader in = bg_read((bg_bytes){.data = shuffle->encoded, .size = reply.size});
     bg_shuffle_spec spec = shuffle->spec = bg_get_shuffle_spec(&in);
     if (in.failed || spec.nodes.count == 0)
         return bg_fail(err, BARGE_INVALID_INPUT, "the daemon sent a malformed shuffle");
-    shuffle->nodes = bg_text_list_items(spec.nodes);
-    shuffle->keys = bg_text_list_items(spec.keys);
-    shuffle->owners = bg_alloc(spec.partitions, sizeof *shuffle->owners);
+    shuffle->nodes = (const char **)bg_try_alloc(spec.nodes.count, sizeof(char *), err);
+    shuffle->keys = (const char **)bg_try_alloc(spec.keys.count, sizeof(char *), err);
+    shuffle->owners = bg_try_alloc(spec.partitions, sizeof *shuffle->owners, err);
+    shuffle->empty.bytes =
+        bg_bytes_at(bg_try_duplicate(spec.schema.data, spec.schema.size, err), spec.schema.size);
+    if (!shuffle->nodes || !shuffle->keys || !shuffle->owners || !shuffle->empty.bytes.data)
+        return BARGE_NO_SPACE;
+    bg_text_list_fill(spec.nodes, shuffle->nodes);
+    bg_text_list_fill(spec.keys, shuffle->keys);
     for (uint32_t partition = 0; partition < spec.partitions; partition++)
         shuffle->owners[partition] = bg_shuffle_owner(&spec, partition);
-    shuffle->empty.bytes = bg_duplicate_bytes(spec.schema);
     return bg_manifest_parse(shuffle->empty.bytes, &shuffle->empty, err);
 }
 
 static barge_status join(barge_shuffle *shuffle, const char *name,
                          const barge_shuffle_options *options, barge_error *err)
 {
-    BG_SCOPED(free_proposal) proposal made = {0};
+    BG_SCOPED(free_proposal)
+    proposal made = {
+        .keys = BG_CHECKED_WRITER, .nodes = BG_CHECKED_WRITER, .owners = BG_CHECKED_WRITER};
     BG_SCOPED(bg_caller_end) bg_caller caller = {0};
     BG_TRY(propose(name, options, &made, err));
     BG_TRY(bg_caller_begin(shuffle->client, options->timeout, &caller, err));

@@ -189,15 +189,21 @@ barge_status bg_conform(const bg_schema *wanted, const bg_source *given, bg_conf
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "a shuffle takes tables, and these columns differ in length");
     bg_schema schema = bg_source_schema(given);
-    BG_SCOPED(bg_free_at) uint32_t *origins = bg_alloc(wanted->num_fields, sizeof *origins);
-    BG_SCOPED(bg_free_at) bool *is_promoted = bg_alloc(wanted->num_fields, sizeof *is_promoted);
+    BG_SCOPED(bg_free_at)
+    uint32_t *origins = bg_try_alloc(wanted->num_fields, sizeof *origins, err);
+    if (!origins)
+        return BARGE_NO_SPACE;
+    BG_SCOPED(bg_free_at)
+    bool *is_promoted = bg_try_alloc(wanted->num_fields, sizeof *is_promoted, err);
+    if (!is_promoted)
+        return BARGE_NO_SPACE;
     matching match = {.wanted = wanted,
                       .given = &schema,
                       .source = given,
                       .origins = origins,
                       .is_promoted = is_promoted};
     BG_TRY(match_columns(&match, err));
-    bg_schema_copy(&conformed->source.fields, wanted);
+    BG_TRY(bg_schema_copy(&conformed->source.fields, wanted, err));
     return add_chunks(&match, conformed, err);
 }
 

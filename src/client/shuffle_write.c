@@ -30,6 +30,10 @@ barge_status barge_shuffle_writer_open(barge_shuffle *shuffle, uint32_t map, uin
     BG_SCOPED(bg_caller_end) bg_caller caller = {0};
     BG_TRY(bg_caller_begin_for_shuffle(shuffle->client, bg_client_timeout(shuffle->client), &caller,
                                        err));
+    BG_SCOPED(bg_free_at)
+    barge_partition_size *sizes = bg_try_alloc(shuffle->spec.partitions, sizeof *sizes, err);
+    if (!sizes)
+        return BARGE_NO_SPACE;
     bg_query query = {.type = BG_MESSAGE_SHUFFLE_WRITE,
                       .args.shuffle = {.target = shuffle->spec.id, .index = map}};
     BG_TRY(bg_shuffle_concerns(shuffle, bg_query_run(&caller, &query, err), err));
@@ -38,8 +42,7 @@ barge_status barge_shuffle_writer_open(barge_shuffle *shuffle, uint32_t map, uin
                                    .id = query.id,
                                    .map = map,
                                    .attempt = attempt,
-                                   .sizes =
-                                       bg_alloc(shuffle->spec.partitions, sizeof *opened.sizes)};
+                                   .sizes = BG_TAKE(sizes)};
     atomic_fetch_add(&shuffle->references, 1);
     *writer = bg_duplicate(&opened, sizeof opened);
     return BARGE_OK;
@@ -106,7 +109,9 @@ static barge_status reserve_groups(put *call, const bg_partition_plan *plan, uin
 {
     const barge_shuffle *shuffle = call->writer->shuffle;
     uint32_t num_nodes = shuffle->spec.nodes.count, count = 0;
-    BG_SCOPED(bg_free_at) bg_leased_block *blocks = bg_alloc(num_nodes, sizeof *blocks);
+    BG_SCOPED(bg_free_at) bg_leased_block *blocks = bg_try_alloc(num_nodes, sizeof *blocks, err);
+    if (!blocks)
+        return BARGE_NO_SPACE;
     for (uint32_t node = 0; node < num_nodes; node++)
         if (needs_block(plan, node))
             blocks[count++].wanted = (bg_block_request){
@@ -124,7 +129,11 @@ static barge_status put_groups(const barge_shuffle *shuffle, bg_partition_plan *
                                const uint64_t *leases, bg_writer *out, barge_error *err)
 {
     uint32_t count = shuffle->spec.nodes.count;
-    bg_writer *pieces = bg_alloc(count, sizeof *pieces), manifest = {0};
+    bg_writer *pieces = bg_try_alloc(count, sizeof *pieces, err), manifest = {0};
+    if (!pieces)
+        return BARGE_NO_SPACE;
+    BG_EACH (of_node, pieces, count)
+        *of_node = BG_CHECKED_WRITER;
     for (uint32_t partition = 0; partition < shuffle->spec.partitions; partition++) {
         uint64_t rows = bg_partition_rows(plan, partition);
         if (rows)
@@ -136,6 +145,8 @@ static barge_status put_groups(const barge_shuffle *shuffle, bg_partition_plan *
     barge_status status = BARGE_OK;
     for (uint32_t node = 0; node < count; node++) {
         manifest.size = 0;
+        if (status == BARGE_OK)
+            status = bg_writer_check(&pieces[node], err);
         if (pieces[node].size && status == BARGE_OK)
             status = bg_partition_manifest(plan, node, &manifest, err);
         if (pieces[node].size && status == BARGE_OK)
@@ -147,14 +158,14 @@ static barge_status put_groups(const barge_shuffle *shuffle, bg_partition_plan *
     }
     bg_writer_free(&manifest);
     free(pieces);
-    return status;
+    return status == BARGE_OK ? bg_writer_check(out, err) : status;
 }
 
 static barge_status hand_over(put *call, bg_partition_plan *plan, const uint64_t *leases,
                               uint64_t prepare_id, barge_error *err)
 {
     barge_shuffle_writer *writer = call->writer;
-    BG_SCOPED(bg_writer_free) bg_writer groups = {0};
+    BG_SCOPED(bg_writer_free) bg_writer groups = BG_CHECKED_WRITER;
     BG_TRY(put_groups(writer->shuffle, plan, leases, &groups, err));
     bg_query query = {
         .type = BG_MESSAGE_SHUFFLE_PUT,
@@ -174,8 +185,12 @@ static barge_status send_groups(put *call, bg_partition_plan *plan, uint64_t pre
                                 barge_error *err)
 {
     uint32_t count = call->writer->shuffle->spec.nodes.count;
-    BG_SCOPED(bg_free_at) uint64_t *leases = bg_alloc(count, sizeof *leases);
-    BG_SCOPED(bg_free_at) bg_group_target *targets = bg_alloc(count, sizeof *targets);
+    BG_SCOPED(bg_free_at) uint64_t *leases = bg_try_alloc(count, sizeof *leases, err);
+    if (!leases)
+        return BARGE_NO_SPACE;
+    BG_SCOPED(bg_free_at) bg_group_target *targets = bg_try_alloc(count, sizeof *targets, err);
+    if (!targets)
+        return BARGE_NO_SPACE;
     barge_status status = reserve_groups(call, plan, leases, targets, err);
     if (status == BARGE_OK)
         status = bg_partition_plan_run(plan, targets, err);
@@ -242,7 +257,9 @@ static barge_status put_part(put *call, const bg_source *source, bg_partition_ru
         rule.ids = &ids;
     }
     if (rule.splits) {
-        splits = bg_alloc(rule.num_partitions, sizeof *splits);
+        splits = bg_try_alloc(rule.num_partitions, sizeof *splits, err);
+        if (!splits)
+            return BARGE_NO_SPACE;
         for (uint32_t i = 0; i + 1 < rule.num_partitions; i++)
             splits[i] = bg_min(bg_max(rule.splits[i], start), stop) - start;
         rule.splits = splits;
@@ -314,14 +331,15 @@ barge_status barge_shuffle_commit(barge_shuffle_writer *writer, double timeout, 
 {
     BG_SCOPED(bg_caller_end) bg_caller caller = {0};
     BG_TRY(bg_shuffle_concerns(writer->shuffle, begin(writer, timeout, &caller, err), err));
-    BG_SCOPED(bg_writer_free) bg_writer sizes = {0};
+    BG_SCOPED(bg_writer_free) bg_writer sizes = BG_CHECKED_WRITER;
     bg_put_shuffle_sizes(&sizes, writer->sizes, writer->shuffle->spec.partitions);
     bg_query query = {
         .type = BG_MESSAGE_SHUFFLE_COMMIT,
         .args = {.shuffle = {.timeout = bg_until(caller.deadline), .target = writer->id},
                  .pieces = bg_written(&sizes)}};
     barge_error error;
-    if (bg_query_run(&caller, &query, &error) != BARGE_OK) {
+    if (bg_writer_check(&sizes, &error) != BARGE_OK ||
+        bg_query_run(&caller, &query, &error) != BARGE_OK) {
         end(writer, error.status, "failed to commit: ", &error);
         return bg_shuffle_concerns(writer->shuffle, bg_error_copy(err, &writer->ending), err);
     }

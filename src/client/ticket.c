@@ -127,7 +127,7 @@ barge_status barge_ticket_wait(barge_ticket *ticket, double timeout, barge_error
         status = bg_error_copy(err, ticket->error);
     else if (status == BARGE_TIMEOUT)
         bg_error_set(err, status, "the table is still under way after a wait of %.3g s", timeout);
-    else if (status == BARGE_DAEMON_UNAVAILABLE)
+    else if (status == BARGE_DAEMON_UNAVAILABLE || status == BARGE_NO_SPACE)
         bg_explain(err, status, "it is unknown whether the table was delivered");
     pthread_mutex_unlock(&ticket->connection->lock);
     return BG_CONCERNS(err, status, .name = ticket->name);

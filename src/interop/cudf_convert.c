@@ -88,6 +88,12 @@ static barge_status find_what_suits(const rewriting *w)
     return BARGE_OK;
 }
 
+/* Comes before a step that makes one or two blocks, so that keeping them cannot fail. */
+static barge_status prepare_to_keep(rewriting *w)
+{
+    return bg_writer_reserve(&w->blocks, 2 * sizeof(void *), w->err);
+}
+
 static bg_buffer keep(rewriting *w, bg_pooled *block, uint64_t size)
 {
     bg_put_raw(&w->blocks, &block, sizeof(void *));
@@ -99,6 +105,7 @@ static barge_status make(rewriting *w, uint32_t field, bg_conversion step, uint6
                          uint64_t width, bg_buffer *made)
 {
     bg_pooled *block;
+    BG_TRY(prepare_to_keep(w));
     BG_TRY(bg_pooled_create(w->result.device, items, width, &block, w->err));
     *made = keep(w, block, items * width);
     step.to = block->data;
@@ -211,6 +218,7 @@ static barge_status add_strings(rewriting *w, field_rows take)
 {
     BG_SCOPED(bg_pooled_free_at) bg_pooled *offsets = NULL, *bytes = NULL;
     uint64_t size;
+    BG_TRY(prepare_to_keep(w));
     BG_TRY(bg_column_flatten(w->table, take.field, take.rows, take.count, &offsets, &bytes, &size,
                              w->err));
     bg_buffer buffers[3] = {{0}, keep(w, BG_TAKE(offsets), (take.count + 1) * sizeof(int64_t))};
@@ -243,6 +251,7 @@ static barge_status add_list(rewriting *w, field_rows take, bool is_whole)
         step.b = bg_column_integers(w->table, take.field, 2);
     field_rows items = {.field = take.field + 1, .name = "item"};
     BG_SCOPED(bg_pooled_free_at) bg_pooled *offsets = NULL;
+    BG_TRY(prepare_to_keep(w));
     BG_TRY(bg_column_offsets(w->table, take.field, step, &offsets, &items.count, w->err));
     bg_buffer places = keep(w, BG_TAKE(offsets), (take.count + 1) * sizeof(int64_t)), made;
     BG_TRY(open_list(w, take, places, items.count));
@@ -352,7 +361,9 @@ barge_status bg_cudf_convert(barge_table *table, bool for_packing, barge_table *
     const bg_schema *schema = &table->manifest.schema;
     BG_SCOPED(free_rewriting) rewriting w = {.table = table, .schema = schema, .err = err};
     w.for_packing = for_packing;
-    w.suits = bg_alloc(schema->num_fields, sizeof(bool));
+    w.suits = bg_try_alloc(schema->num_fields, sizeof(bool), err);
+    if (!w.suits)
+        return BARGE_NO_SPACE;
     w.result.device = table->storage.device;
     BG_TRY(find_what_suits(&w));
     if (w.suits[0]) {

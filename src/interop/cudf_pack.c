@@ -96,10 +96,12 @@ barge_status barge_cudf_pack(barge_table *table, barge_cudf_header header, void 
                        "libcudf's legacy header cannot hold rows without columns");
     BG_SCOPED(bg_table_release_at) barge_table *converted = NULL;
     BG_TRY(bg_cudf_convert(table, true, &converted, err));
-    BG_TRY(share_buffer(converted, data, err));
-    bg_writer out = {0};
+    BG_SCOPED(bg_writer_free) bg_writer out = BG_CHECKED_WRITER;
+    bg_put_space(&out, 0); /* so that no metadata is not NULL */
     put_metadata(converted, header, &out);
-    *metadata = out.data ? out.data : bg_alloc(1, 1);
+    BG_TRY(bg_writer_check(&out, err));
+    BG_TRY(share_buffer(converted, data, err));
+    *metadata = BG_TAKE(out.data);
     *metadata_size = out.size;
     return BARGE_OK;
 }

@@ -235,7 +235,10 @@ static barge_status read_ends(const bg_manifest *parts, const bg_storage *storag
 /* The metadata does not say how many characters a string column has; its last offset does. */
 static barge_status trim_characters(cudf_reader *r, const bg_manifest *parts)
 {
-    BG_SCOPED(bg_free_at) uint64_t(*ends)[2] = bg_alloc(parts->schema.num_fields, sizeof *ends);
+    BG_SCOPED(bg_free_at)
+    uint64_t(*ends)[2] = bg_try_alloc(parts->schema.num_fields, sizeof *ends, r->err);
+    if (!ends)
+        return BARGE_NO_SPACE;
     BG_TRY(read_ends(parts, r->storage, ends, r->err));
     for (uint32_t field = 0; field < parts->schema.num_fields; field++) {
         if (!has_offsets(parts, field))
@@ -260,7 +263,10 @@ static barge_status trim_characters(cudf_reader *r, const bg_manifest *parts)
 static barge_status write_manifest(cudf_reader *r, const char *const *names, size_t num_names,
                                    bg_writer *manifest)
 {
+    r->nodes = r->extents = BG_CHECKED_WRITER;
     BG_TRY(read_table(r, names, num_names));
+    BG_TRY(bg_writer_check(&r->nodes, r->err));
+    BG_TRY(bg_writer_check(&r->extents, r->err));
     bg_manifest parts = {
         .kind = BARGE_KIND_TABLE,
         .schema = bg_schema_built(&r->fields),

@@ -23,6 +23,8 @@ barge_status barge_data_add_metadata(barge_data *data, const char *key, const vo
         return bg_fail(err, BARGE_INVALID_INPUT, "the data, the key or the value is NULL");
     BG_TRY(bg_manifest_check_size(value_size, err));
     BG_TRY(bg_manifest_check_size(data->metadata.size + strlen(key) + value_size, err));
+    BG_TRY(
+        bg_writer_reserve(&data->metadata, strlen(key) + value_size + 3 * sizeof(uint32_t), err));
     bg_metadata_add(&data->metadata, key, bg_bytes_at(value, value_size));
     if (data->is_set)
         bg_data_forget_source(data);
@@ -79,7 +81,9 @@ static barge_status add_column(bg_source *source, const bg_source *member, barge
 static barge_status add_staged_column(barge_data *data, const bg_source *member, barge_error *err)
 {
     if (!data->staged)
-        data->staged = bg_alloc(data->num_members, sizeof(barge_table *));
+        data->staged = bg_try_alloc(data->num_members, sizeof(barge_table *), err);
+    if (!data->staged)
+        return BARGE_NO_SPACE;
     BG_TRY(bg_table_pack(member, data->source.device, &data->staged[data->num_staged], err));
     return bg_source_add_column(&data->source, data->staged[data->num_staged++], 1, NULL, err);
 }
@@ -91,11 +95,12 @@ static barge_status join_members(barge_data *data, barge_error *err)
     bool keeps_chunks = survey_members(data);
     bool has_rows = source->kind == BARGE_KIND_TABLE && data->num_members;
     uint64_t rows = keeps_chunks ? chunk_rows(first, 0) : has_rows ? bg_source_rows(first) : 0;
-    bg_writer metadata = {0};
-    bg_metadata_merge((bg_bytes){0}, bg_written(&data->metadata), &metadata);
+    BG_SCOPED(bg_writer_free) bg_writer merged = {0};
+    BG_TRY(bg_metadata_merge((bg_bytes){0}, bg_written(&data->metadata), &merged, err));
     bg_writer_free(&data->metadata);
-    data->metadata = metadata;
-    BG_TRY(bg_schema_open_root(&source->fields, bg_written(&metadata), err));
+    data->metadata = merged;
+    merged = (bg_writer){0};
+    BG_TRY(bg_schema_open_root(&source->fields, bg_written(&data->metadata), err));
     BG_TRY(bg_source_add_root(source, rows, err));
     for (size_t i = 0; i < data->num_members; i++) {
         const bg_source *member = &data->members[i];

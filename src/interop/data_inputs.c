@@ -12,6 +12,7 @@ barge_status barge_data_new(barge_data **data, barge_error *err)
 {
     if (!data)
         return bg_fail(err, BARGE_INVALID_INPUT, "the place for the data is NULL");
+    BG_TRY(bg_check_memory(err));
     *data = BG_NEW(barge_data);
     (*data)->is_set = true;
     return BARGE_OK;
@@ -125,7 +126,11 @@ static barge_status take_array(barge_data *data, struct ArrowDeviceArray *array,
 {
     if (!array || !array->array.release)
         return bg_fail(err, BARGE_INVALID_INPUT, "the Arrow array is NULL, or has been released");
-    struct ArrowArray *moved = bg_duplicate(&array->array, sizeof *moved);
+    struct ArrowArray *moved = bg_try_duplicate(&array->array, sizeof *moved, err);
+    if (!moved) {
+        release_array(&array->array);
+        return BARGE_NO_SPACE;
+    }
     array->array.release = NULL;
     bg_loan loan = {.release = free_array, .owner = moved, .event = array->sync_event};
     BG_TRY(add_loan(data, loan, err));

@@ -25,13 +25,17 @@ static const char *put_text(char **at, const void *text, size_t size)
     return start;
 }
 
-/* The text is copied, so that an exported schema does not keep the table's memory alive. */
-static void export_schema(const bg_schema *schema, uint32_t field, struct ArrowSchema *out)
+/* The text is copied, so that an exported schema does not keep the table's memory alive. A
+ * failure leaves nothing to release. */
+static barge_status export_schema(const bg_schema *schema, uint32_t field, struct ArrowSchema *out,
+                                  barge_error *err)
 {
     const bg_field *record = &schema->fields[field];
     size_t text_size = record->metadata.size + record->name.size + record->format.size + 3;
-    struct ArrowSchema *children =
-        bg_alloc(1, record->num_children * (sizeof *children + sizeof(void *)) + text_size);
+    struct ArrowSchema *children = bg_try_alloc(
+        1, record->num_children * (sizeof *children + sizeof(void *)) + text_size, err);
+    if (!children)
+        return BARGE_NO_SPACE;
     struct ArrowSchema **pointers = (struct ArrowSchema **)(children + record->num_children);
     char *text = (char *)(pointers + record->num_children);
     const char *metadata =
@@ -49,10 +53,14 @@ static void export_schema(const bg_schema *schema, uint32_t field, struct ArrowS
         .release = release_schema,
         .private_data = children,
     };
-    BG_EACH_CHILD (child, schema, field) {
-        export_schema(schema, child, children);
-        *pointers++ = children++;
-    }
+    for (uint32_t i = 0; i < record->num_children; i++)
+        pointers[i] = &children[i];
+    BG_EACH_CHILD (child, schema, field)
+        if (export_schema(schema, child, children++, err) != BARGE_OK) {
+            release_schema(out);
+            return BARGE_NO_SPACE;
+        }
+    return BARGE_OK;
 }
 
 /* What one exported array owns. The same allocation continues with the pointers to the children,
@@ -122,15 +130,19 @@ static barge_status add_buffers(array_node *node, uint32_t field, struct ArrowAr
     return BARGE_OK;
 }
 
-/* The caller releases `*out`, even on failure. */
+/* The caller releases `*out`, even on failure, unless its `release` is still NULL. */
 static barge_status export_array(barge_table *table, uint32_t field, struct ArrowArray *out,
                                  barge_error *err)
 {
     const bg_schema *schema = &table->manifest.schema;
     const bg_node *packed = &table->manifest.nodes[field];
     uint32_t count = schema->fields[field].num_children;
-    array_node *node = bg_alloc(1, sizeof *node + count * (sizeof *out + sizeof(void *)) +
-                                       packed->num_extents * (sizeof(void *) + sizeof(int64_t)));
+    array_node *node = bg_try_alloc(1,
+                                    sizeof *node + count * (sizeof *out + sizeof(void *)) +
+                                        packed->num_extents * (sizeof(void *) + sizeof(int64_t)),
+                                    err);
+    if (!node)
+        return BARGE_NO_SPACE;
     node->table = barge_table_retain(table);
     struct ArrowArray *children = node->children;
     struct ArrowArray **pointers = (struct ArrowArray **)(children + count);
@@ -168,20 +180,20 @@ barge_status barge_column_to_arrow(barge_table *table, barge_column column,
                                    barge_error *err)
 {
     BG_TRY(array ? check_has_rows(table, column, err) : bg_column_check(table, column, err));
-    if (array) {
-        barge_device device = table->storage.device->id;
-        struct ArrowDeviceArray made = {.device_type = device.type, .device_id = device.id};
-        if (device.type == BARGE_DEVICE_HOST)
-            made.device_id = -1;
-        barge_status status = export_array(table, column, &made.array, err);
-        if (status != BARGE_OK) {
-            release_array(&made.array);
-            return status;
-        }
+    barge_device device = table->storage.device->id;
+    struct ArrowDeviceArray made = {.device_type = device.type,
+                                    .device_id = device.type == BARGE_DEVICE_HOST ? -1 : device.id};
+    struct ArrowSchema type;
+    barge_status status = array ? export_array(table, column, &made.array, err) : BARGE_OK;
+    if (status == BARGE_OK && schema)
+        status = export_schema(&table->manifest.schema, column, &type, err);
+    if (status != BARGE_OK && made.array.release)
+        release_array(&made.array);
+    BG_TRY(status);
+    if (array)
         *array = made;
-    }
     if (schema)
-        export_schema(&table->manifest.schema, column, schema);
+        *schema = type;
     return BARGE_OK;
 }
 
@@ -213,9 +225,10 @@ static int take_batch(one_batch *batch, struct ArrowDeviceArray *out)
 #define DEFINE_CALLBACKS(kind, type) \
     static int kind##_schema(struct type *stream, struct ArrowSchema *out) \
     { \
-        const one_batch *batch = stream->private_data; \
-        export_schema(&batch->table->manifest.schema, batch->column, out); \
-        return 0; \
+        one_batch *batch = stream->private_data; \
+        return export_schema(&batch->table->manifest.schema, batch->column, out, &batch->err) \
+                   ? ENOMEM \
+                   : 0; \
     } \
     static const char *kind##_error(struct type *stream) \
     { \

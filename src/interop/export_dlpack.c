@@ -38,8 +38,7 @@ static void delete_tensor(DLManagedTensorVersioned *tensor)
 /* `table` is not used if the tensor is a copy. */
 static DLManagedTensorVersioned *export_outline(barge_table *table, const outline *tensor)
 {
-    exported_tensor *owner = malloc(sizeof *owner + 2 * tensor->rank * sizeof(int64_t));
-    BG_ASSERT(owner != NULL);
+    exported_tensor *owner = bg_resize(NULL, sizeof *owner + 2 * tensor->rank * sizeof(int64_t));
     int64_t *shape = owner->shape_and_strides, *strides = shape + tensor->rank;
     uint64_t steps[BG_MAX_RANK], step = 1;
     bool is_empty = false;
@@ -291,6 +290,7 @@ barge_status barge_column_to_dlpack(barge_table *table, barge_column column, bar
                                     DLManagedTensorVersioned **tensor, barge_error *err)
 {
     BG_TRY(bg_column_check(table, column, err));
+    BG_TRY(bg_check_memory(err));
     /* Only the members before `shape` are zeroed: clearing the arrays too would cost more than the
      * rest of the call. */
     outline found;
@@ -310,6 +310,7 @@ barge_status barge_table_buffer_to_dlpack(barge_table *table, DLManagedTensorVer
                                           barge_error *err)
 {
     BG_TRY(bg_column_check(table, BARGE_ROOT, err));
+    BG_TRY(bg_check_memory(err));
     outline whole = {0};
     set_vector(&whole, bg_dtype(kDLUInt, 8), table->manifest.buffer_size, table->storage.data);
     *tensor = export_outline(table, &whole);

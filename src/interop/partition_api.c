@@ -129,7 +129,9 @@ static barge_status run_into_pool(bg_partition_plan *plan, bg_schema schema, uin
                                   bg_device *device, barge_table **tables, barge_error *err)
 {
     table_family *family =
-        bg_alloc(1, sizeof *family + schema.fields->num_children * sizeof(uint32_t));
+        bg_try_alloc(1, sizeof *family + schema.fields->num_children * sizeof(uint32_t), err);
+    if (!family)
+        return BARGE_NO_SPACE;
     family->references = count;
     family->reads_back = restricts_lengths(&schema);
     family->blank =

@@ -10,6 +10,8 @@
 #define LARGEST_READ (128 * BG_KIB)
 /* A buffer that grew beyond this is given back once it is empty. */
 #define KEPT_BUFFER (256 * BG_KIB)
+/* So that cancelling a large frame which is still queued does not double the buffer. */
+#define SPACE_FOR_NOTICES BG_KIB
 /* A frame's descriptors come with its first byte, so few batches can be ahead of their frames. More
  * than this means that the other end sends descriptors that no frame claims. */
 #define MAX_WAITING_BATCHES 4
@@ -91,6 +93,13 @@ bool bg_framer_read(bg_framer *framer)
     forget_frame(framer);
     compact(&framer->in, &framer->in_start);
     size_t room = bg_max(framer->read_size, SMALLEST_READ);
+    if (bg_writer_reserve(&framer->in, room, NULL) != BARGE_OK)
+        room = SMALLEST_READ;
+    /* The buffer grows beyond one small read only for the rest of a frame. */
+    if (framer->in.size && bg_writer_reserve(&framer->in, room, NULL) != BARGE_OK) {
+        framer->lacks_memory = framer->has_ended = true;
+        return false;
+    }
     struct iovec space = {.iov_base = bg_put_space(&framer->in, room), .iov_len = room};
     control_space control;
     struct msghdr message = {.msg_iov = &space,
@@ -145,6 +154,11 @@ bool bg_framer_take(bg_framer *framer, bg_frame *frame)
     }
     framer->in_start += sizeof header + header.size;
     return true;
+}
+
+barge_status bg_framer_reserve(bg_framer *framer, size_t size, barge_error *err)
+{
+    return bg_writer_reserve(&framer->out, sizeof(bg_frame_header) + size + SPACE_FOR_NOTICES, err);
 }
 
 bg_writer *bg_framer_begin(bg_framer *framer, uint16_t type, uint64_t id)

@@ -11,6 +11,7 @@ typedef struct bg_framer {
     int fd;
     bool has_ended; /* nothing more can be read, though frames may be left to take */
     bool is_malformed;
+    bool lacks_memory; /* it has ended because a frame that came was too big for that */
     bool is_broken; /* nothing more can be written; later output is thrown away */
     bool hides_failure; /* a failed write does not shut the socket down for the other end */
     uint64_t bytes_written;
@@ -36,6 +37,8 @@ typedef struct bg_frame {
 bool bg_framer_read(bg_framer *framer);
 bool bg_framer_take(bg_framer *framer, bg_frame *frame);
 
+/* Makes sure that a frame with so large a payload can be queued. */
+barge_status bg_framer_reserve(bg_framer *framer, size_t size, barge_error *err);
 /* Queues a frame. Between the two calls, append its payload to the writer that the first returns.
  * The framer takes over `fds`. */
 bg_writer *bg_framer_begin(bg_framer *framer, uint16_t type, uint64_t id);

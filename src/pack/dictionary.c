@@ -213,7 +213,7 @@ static barge_status join_dictionaries(merge *m)
     BG_TRY(bg_table_pack(&m->dictionaries, bg_host(), &m->joined, m->err));
     if (barge_table_num_rows(m->joined) >= UINT32_MAX)
         return bg_fail(m->err, BARGE_INVALID_INPUT, "they have more than 2^32 values");
-    m->reader = m->other_reader = (value_reader){.table = m->joined};
+    m->reader = m->other_reader = (value_reader){.table = m->joined, .key = BG_CHECKED_WRITER};
     m->first_size = m->size = m->kept_stop = m->dictionaries.arrays->length;
     return BARGE_OK;
 }
@@ -296,6 +296,8 @@ static barge_status map_values(merge *m, bg_span *span, uint64_t first)
         map[i] = i;
         if (i >= m->first_size || (first && !row_has(m, i, value_key(&m->reader, first + i))))
             BG_TRY(look_up(m, first + i, &map[i]));
+        BG_TRY(bg_writer_check(&m->reader.key, m->err));
+        BG_TRY(bg_writer_check(&m->other_reader.key, m->err));
         const char *failure = m->reader.failure ? m->reader.failure : m->other_reader.failure;
         if (failure)
             return bg_fail(m->err, BARGE_INVALID_INPUT, "%s", failure);
@@ -330,8 +332,10 @@ static barge_status adopt_values(merge *m)
     bg_plan *plan = m->plan;
     BG_TRY(flush_kept(m));
     BG_TRY(bg_repack(plan, m->field + 1, &m->kept, bg_spans_of(plan, m->field + 1), m->err));
-    if (m->order_lost && plan->schema.fields[m->field].flags & ARROW_FLAG_DICTIONARY_ORDERED)
-        bg_plan_change_field(plan, m->field)->flags &= ~ARROW_FLAG_DICTIONARY_ORDERED;
+    if (m->order_lost && plan->schema.fields[m->field].flags & ARROW_FLAG_DICTIONARY_ORDERED) {
+        BG_TRY(bg_plan_allow_changes(plan, m->err));
+        plan->changed[m->field].flags &= ~ARROW_FLAG_DICTIONARY_ORDERED;
+    }
     BG_EACH_SPAN (span, plan, m->field)
         span->is_mapped = true;
     return BARGE_OK;

@@ -106,7 +106,8 @@ static barge_status choose_width(const cursor *c, uint64_t greatest, bool is_sig
         return bg_fail_column(c->err, schema, c->field,
                               "its chunks hold %" PRIu64 " items, too many for its 32-bit offsets",
                               greatest);
-    bg_plan_change_field(c->plan, c->field)->width = *width;
+    BG_TRY(bg_plan_allow_changes(c->plan, c->err));
+    c->plan->changed[c->field].width = *width;
     return BARGE_OK;
 }
 

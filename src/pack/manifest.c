@@ -258,6 +258,7 @@ barge_status bg_manifest_write(const bg_manifest *parts, bg_writer *out, barge_e
 {
     uint64_t size = bg_manifest_size(parts);
     BG_TRY(bg_manifest_check_size(size, err));
+    BG_TRY(bg_writer_reserve(out, size, err));
     uint8_t *bytes = bg_put_space(out, size);
     bg_manifest_place(parts, bytes, &(bg_manifest){0});
     bg_manifest_seal(bytes, size);

@@ -167,7 +167,7 @@ static barge_status measure_field(survey *s, uint32_t field)
         else
             BG_TRY(measure_field(s, child));
     }
-    return BARGE_OK;
+    return bg_writer_check(&s->waiting, s->err);
 }
 
 /* Views can share bytes, so their values may add up to more than their buffers hold. The buffers
@@ -244,7 +244,7 @@ barge_status bg_plan_measure(bg_plan *plan, barge_error *err)
         *span = bg_span_over(plan->source, root, 0, root->length);
         root += plan->schema.num_fields;
     }
-    survey s = {.plan = plan, .err = err};
+    survey s = {.plan = plan, .waiting = BG_CHECKED_WRITER, .err = err};
     s.probes = (bg_program){.device = plan->source->device, .schema = plan->schema};
     barge_status status = measure_levels(&s);
     bg_program_free(&s.probes);

@@ -14,7 +14,7 @@ barge_status bg_manifest_project(const bg_manifest *manifest, const barge_select
         return bg_manifest_write(manifest, out, err);
     BG_SCOPED(bg_schema_builder_free) bg_schema_builder builder = {0};
     BG_SCOPED(bg_free_at) uint32_t *origins = NULL;
-    BG_SCOPED(bg_writer_free) bg_writer nodes = {0}, extents = {0};
+    BG_SCOPED(bg_writer_free) bg_writer nodes = BG_CHECKED_WRITER, extents = BG_CHECKED_WRITER;
     BG_TRY(bg_schema_select(&manifest->schema, selection->columns, selection->num_columns, &builder,
                             &origins, err));
     bg_manifest parts = *manifest;
@@ -28,6 +28,8 @@ barge_status bg_manifest_project(const bg_manifest *manifest, const barge_select
         bg_put_raw(&extents, first, node.num_extents * sizeof(bg_extent));
         BG_TRY(bg_manifest_check_size(extents.size, err));
     }
+    BG_TRY(bg_writer_check(&nodes, err));
+    BG_TRY(bg_writer_check(&extents, err));
     parts.nodes = (const bg_node *)nodes.data;
     parts.extents = (const bg_extent *)extents.data;
     parts.num_extents = (uint32_t)(extents.size / sizeof(bg_extent));
@@ -66,7 +68,7 @@ static barge_status agree_on_schema(bg_source *source, const bg_manifest *manife
 {
     bg_schema ours = bg_source_schema(source);
     if (ours.num_fields == 0) {
-        bg_schema_copy(&source->fields, &manifest->schema);
+        BG_TRY(bg_schema_copy(&source->fields, &manifest->schema, err));
         source->kind = manifest->kind;
         memcpy(source->descriptor, manifest->descriptor, BG_DESCRIPTOR_SIZE);
         return BARGE_OK;

@@ -5,12 +5,12 @@
 #include "base/memory.h"
 #include "table/workspace.h"
 
-bg_field *bg_plan_change_field(bg_plan *plan, uint32_t field)
+barge_status bg_plan_allow_changes(bg_plan *plan, barge_error *err)
 {
     if (!plan->changed)
         plan->changed =
-            bg_duplicate(plan->schema.fields, plan->schema.num_fields * sizeof(bg_field));
-    return &plan->changed[field];
+            bg_try_duplicate(plan->schema.fields, plan->schema.num_fields * sizeof(bg_field), err);
+    return plan->changed ? BARGE_OK : BARGE_NO_SPACE;
 }
 
 static bg_manifest parts_of(const bg_plan *plan)

@@ -135,7 +135,7 @@ barge_status bg_plan_lay_out(bg_plan *plan, barge_error *err);
 barge_status bg_plan_strided(bg_plan *plan, uint32_t field, const bg_span *span, uint64_t to,
                              barge_error *err);
 
-/* The field as the result will have it, for the caller to change its width or flags. */
-bg_field *bg_plan_change_field(bg_plan *plan, uint32_t field);
+/* Makes `changed`, in which a field's width or flags may then be set. */
+barge_status bg_plan_allow_changes(bg_plan *plan, barge_error *err);
 
 #endif

@@ -23,8 +23,10 @@ barge_status bg_repack(bg_plan *plan, uint32_t field, const bg_source *column, b
         const bg_field *given = &plan->schema.fields[field + i - 1];
         if (made->width != given->width)
             kept->source.arrays[i].own_width = (uint32_t)made->width;
-        if (made->flags != given->flags)
-            bg_plan_change_field(plan, field + i - 1)->flags = made->flags;
+        if (made->flags != given->flags) {
+            BG_TRY(bg_plan_allow_changes(plan, err));
+            plan->changed[field + i - 1].flags = made->flags;
+        }
     }
     *span = bg_span_over(&kept->source, kept->source.arrays + 1, 0, manifest->nodes[0].length);
     return BARGE_OK;

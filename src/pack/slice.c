@@ -123,15 +123,17 @@ barge_status bg_table_read_selection(bg_bytes manifest, const barge_selection *s
                                      bg_read_bytes *read, void *arg, barge_table **table,
                                      barge_error *err)
 {
-    BG_SCOPED(bg_free_at) void *aligned = bg_duplicate(manifest.data, manifest.size);
+    BG_SCOPED(bg_free_at) void *aligned = bg_try_duplicate(manifest.data, manifest.size, err);
+    if (!aligned)
+        return BARGE_NO_SPACE;
     bg_manifest parsed;
     BG_TRY(bg_manifest_parse(bg_bytes_at(aligned, manifest.size), &parsed, err));
     bg_storage storage = {.device = bg_host(), .size = parsed.buffer_size};
     BG_TRY(bg_storage_alloc(&storage, err));
     image buffer = {
         .read = read, .arg = arg, .manifest = &parsed, .bytes = storage.data, .err = err};
-    buffer.has_block = bg_alloc(storage.size / BLOCK + 1, sizeof(bool));
-    barge_status status = fetch_selection(&buffer, selection);
+    buffer.has_block = bg_try_alloc(storage.size / BLOCK + 1, sizeof(bool), err);
+    barge_status status = buffer.has_block ? fetch_selection(&buffer, selection) : BARGE_NO_SPACE;
     free(buffer.has_block);
     if (status == BARGE_OK)
         status = bg_table_create(manifest, &storage, table, err);

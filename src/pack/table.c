@@ -19,9 +19,13 @@ struct bg_table_index {
     uint32_t first_child[]; /* where each field's start in `children` */
 };
 
+/* NULL without the memory. */
 static bg_table_index *build_index(const bg_schema *schema)
 {
-    bg_table_index *index = bg_alloc(1, sizeof *index + schema->num_fields * sizeof(uint32_t) * 2);
+    bg_table_index *index =
+        bg_try_alloc(1, sizeof *index + schema->num_fields * sizeof(uint32_t) * 2, NULL);
+    if (!index)
+        return NULL;
     index->children = index->first_child + schema->num_fields;
     uint32_t count = 0;
     for (uint32_t field = 0; field < schema->num_fields; field++) {
@@ -98,7 +102,9 @@ static barge_status open_manifest(barge_table *table, size_t size, barge_error *
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "the buffer has %" PRIu64 " bytes, but its manifest describes %" PRIu64,
                        table->storage.size, table->manifest.buffer_size);
-    uint32_t *columns = bg_alloc(barge_table_num_columns(table), sizeof *columns);
+    uint32_t *columns = bg_try_alloc(barge_table_num_columns(table), sizeof *columns, err);
+    if (!columns)
+        return BARGE_NO_SPACE;
     bg_table_list_columns(&table->manifest.schema, columns);
     table->columns = columns;
     return BARGE_OK;

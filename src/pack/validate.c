@@ -29,7 +29,9 @@ static const uint8_t *address_of(const inspection *in, uint32_t field, uint32_t 
 static barge_status add_view_buffers(inspection *in, uint32_t field, bg_detail *detail)
 {
     uint32_t count = in->manifest->nodes[field].num_extents - 2;
-    BG_SCOPED(bg_free_at) bg_buffer *buffers = bg_alloc(count, sizeof *buffers);
+    BG_SCOPED(bg_free_at) bg_buffer *buffers = bg_try_alloc(count, sizeof *buffers, in->err);
+    if (!buffers)
+        return BARGE_NO_SPACE;
     for (uint32_t i = 0; i < count; i++)
         buffers[i] = buffer_of(in, field, 2 + i);
     return bg_program_add_view_buffers(in->program, buffers, count, detail, in->err);

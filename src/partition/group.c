@@ -18,10 +18,10 @@ static barge_status add_up_groups(bg_partition_plan *plan, const uint32_t *group
     bg_part_input *input = &plan->input;
     bg_part_job *job = &input->job;
     uint64_t counters = job->num_counters, num_totals = job->num_partitions * counters;
-    plan->group_of = bg_duplicate(group_of, job->num_partitions * sizeof *group_of);
+    plan->group_of = bg_try_duplicate(group_of, job->num_partitions * sizeof *group_of, err);
     plan->group_totals = bg_try_alloc(job->num_groups * counters, sizeof(uint64_t), err);
     plan->origins = bg_try_alloc(num_totals, sizeof(uint64_t), err);
-    if (!plan->group_totals || !plan->origins)
+    if (!plan->group_of || !plan->group_totals || !plan->origins)
         return BARGE_NO_SPACE;
     for (uint64_t at = 0; at < num_totals; at++) {
         uint64_t *sum = &plan->group_totals[group_of[at / counters] * counters + at % counters];
@@ -40,7 +40,9 @@ static barge_status fit_largest(bg_partition_plan *plan, barge_error *err)
 {
     bg_part_program *program = &plan->program;
     uint64_t groups = plan->input.job.num_groups, counters = program->num_counters;
-    BG_SCOPED(bg_free_at) uint64_t *largest = bg_alloc(counters, sizeof *largest);
+    BG_SCOPED(bg_free_at) uint64_t *largest = bg_try_alloc(counters, sizeof *largest, err);
+    if (!largest)
+        return BARGE_NO_SPACE;
     for (uint64_t i = 0, most = 0; i < counters; largest[i++] = most, most = 0)
         for (uint64_t group = 0; group < groups; group++)
             most = bg_max(most, plan->group_totals[group * counters + i]);
@@ -209,6 +211,7 @@ barge_status bg_partition_manifest(const bg_partition_plan *plan, uint32_t group
 {
     bg_manifest manifest;
     out->size = 0;
+    BG_TRY(bg_writer_reserve(out, plan->manifest_bound, err));
     bg_partition_describe(plan, group, bg_put_space(out, plan->manifest_bound), &manifest);
     bg_partition_seal(plan, group, &manifest);
     out->size = manifest.bytes.size;

@@ -9,7 +9,7 @@
 _Static_assert(BG_PART_MAX_DEPTH >= BG_MAX_DEPTH && BG_PART_PADDING == BG_ALIGNMENT,
                "the kernels' headers repeat these limits");
 
-static void describe_fields(bg_part_input *input)
+static barge_status describe_fields(bg_part_input *input, barge_error *err)
 {
     static const uint8_t shapes[] = {
         [BG_LAYOUT_LIST] = BG_SHAPE_LIST,
@@ -22,7 +22,9 @@ static void describe_fields(bg_part_input *input)
         [BG_LAYOUT_DICTIONARY] = BG_SHAPE_DICTIONARY,
     };
     const bg_schema *schema = &input->schema;
-    input->fields = bg_alloc(schema->num_fields, sizeof *input->fields);
+    input->fields = bg_try_alloc(schema->num_fields, sizeof *input->fields, err);
+    if (!input->fields)
+        return BARGE_NO_SPACE;
     for (uint32_t field = 0; field < schema->num_fields; field++) {
         const bg_field *record = &schema->fields[field];
         bg_part_field *described = &input->fields[field];
@@ -41,6 +43,7 @@ static void describe_fields(bg_part_input *input)
         BG_EACH_CHILD (child, schema, field)
             input->fields[child].type_id = bg_format_union_id(child_of_id, position++);
     }
+    return BARGE_OK;
 }
 
 /* Gives the address of a buffer that must hold `count` items of `width` bytes. */
@@ -58,8 +61,10 @@ static barge_status use_buffer(const bg_part_input *input, uint32_t field, const
     return BARGE_OK;
 }
 
-static void list_view_buffers(bg_part_input *input, const bg_array *array, bg_part_array *described)
+static barge_status list_view_buffers(bg_part_input *input, const bg_array *array,
+                                      bg_part_array *described, barge_error *err)
 {
+    BG_TRY(bg_writer_reserve(&input->buffers, array->num_buffers * sizeof(bg_part_buffer), err));
     described->first_buffer = input->buffers.size / sizeof(bg_part_buffer);
     described->data_size = array->num_buffers - 2;
     for (uint32_t slot = 2; slot < array->num_buffers; slot++) {
@@ -68,6 +73,7 @@ static void list_view_buffers(bg_part_input *input, const bg_array *array, bg_pa
                                  .size = buffer.size};
         bg_put_raw(&input->buffers, &listed, sizeof listed);
     }
+    return BARGE_OK;
 }
 
 static barge_status describe_buffers(bg_part_input *input, uint32_t field, const bg_array *array,
@@ -82,7 +88,7 @@ static barge_status describe_buffers(bg_part_input *input, uint32_t field, const
         (array->null_count > 0 || (array->null_count && buffers->data)))
         BG_TRY(use_buffer(input, field, array, 0, (end + 7) / 8, 1, &to->validity, err));
     if (record->layout == BG_LAYOUT_VIEW)
-        list_view_buffers(input, array, to);
+        BG_TRY(list_view_buffers(input, array, to, err));
     if (record->layout == BG_LAYOUT_BYTES)
         to->data_size = bg_min(buffers[2].size, INT64_MAX);
     for (uint32_t slot = bg_layout_buffers(record->layout) - 1; slot; slot--) {
@@ -172,7 +178,7 @@ barge_status bg_part_input_open(bg_part_input *input, const bg_source *source, b
     if (!input->job.fault)
         return bg_queue_finish(input->queue, err);
     *input->job.fault = BG_PART_FAULT_NONE;
-    describe_fields(input);
+    BG_TRY(describe_fields(input, err));
     return describe_chunks(input, err);
 }
 

@@ -63,7 +63,9 @@ barge_status bg_keys_find(const bg_schema *schema, const bg_keys *keys, uint32_t
         return bg_fail(err, BARGE_INVALID_INPUT, "the hash %d is unknown", (int)keys->hash);
     if (!keys->count || !keys->names || keys->count > BG_MAX_COLUMNS)
         return bg_fail(err, BARGE_INVALID_INPUT, "hashing needs from 1 to %d keys", BG_MAX_COLUMNS);
-    BG_SCOPED(bg_free_at) uint32_t *found = bg_alloc(keys->count, sizeof *found);
+    BG_SCOPED(bg_free_at) uint32_t *found = bg_try_alloc(keys->count, sizeof *found, err);
+    if (!found)
+        return BARGE_NO_SPACE;
     for (size_t i = 0; i < keys->count; i++) {
         if (!keys->names[i])
             return bg_fail(err, BARGE_INVALID_INPUT, "key %zu is NULL", i);

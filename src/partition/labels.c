@@ -124,8 +124,9 @@ barge_status bg_label_rows(const bg_source **source, bool as_column, bg_labelled
     *source = &made->source;
     if (!has_range)
         return BARGE_OK;
-    BG_SCOPED(bg_writer_free) bg_writer metadata = {0};
+    BG_SCOPED(bg_writer_free) bg_writer metadata = BG_CHECKED_WRITER;
     (as_column ? bg_pandas_put_column : bg_pandas_put_unlabelled)(&range, &metadata);
+    BG_TRY(bg_writer_check(&metadata, err));
     return bg_source_merge_metadata(&made->source, bg_written(&metadata), err);
 }
 

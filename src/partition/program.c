@@ -164,11 +164,14 @@ static void upload_tasks(const bg_part_program *program)
 barge_status bg_part_program_make(bg_part_program *program, bg_part_input *input, barge_error *err)
 {
     const bg_schema *schema = &input->schema;
-    *program = (bg_part_program){.input = input, .num_counters = 1, .schema = *schema};
-    program->recipes = bg_alloc(schema->num_fields, sizeof *program->recipes);
-    program->tasks = bg_alloc(schema->num_fields, 3 * sizeof *program->tasks);
-    program->outputs = bg_alloc(schema->num_fields, 3 * sizeof *program->outputs);
-    program->bitmap_fields = bg_alloc(schema->num_fields, sizeof *program->bitmap_fields);
+    *program = (bg_part_program){
+        .input = input, .num_counters = 1, .schema = *schema, .paths = BG_CHECKED_WRITER};
+    program->recipes = bg_try_alloc(schema->num_fields, sizeof *program->recipes, err);
+    program->tasks = bg_try_alloc(schema->num_fields, 3 * sizeof *program->tasks, err);
+    program->outputs = bg_try_alloc(schema->num_fields, 3 * sizeof *program->outputs, err);
+    program->bitmap_fields = bg_try_alloc(schema->num_fields, sizeof *program->bitmap_fields, err);
+    if (!program->recipes || !program->tasks || !program->outputs || !program->bitmap_fields)
+        return BARGE_NO_SPACE;
     for (uint32_t field = 0; field < schema->num_fields; field++)
         for (int slot = 0; slot < 3; slot++)
             program->recipes[field].outputs[slot] = BG_NO_OUTPUT;
@@ -189,6 +192,7 @@ barge_status bg_part_program_make(bg_part_program *program, bg_part_input *input
         if (record->layout == BG_LAYOUT_DICTIONARY)
             BG_TRY(add_dictionary(program, field, err));
     }
+    BG_TRY(bg_writer_check(&program->paths, err));
     input->job.paths = bg_part_upload(input, program->paths.data, program->paths.size);
     input->job.num_tasks = program->num_tasks;
     input->job.num_counters = program->num_counters;
@@ -288,7 +292,9 @@ barge_status bg_part_widen(bg_part_program *program, const uint64_t *largest, ba
 {
     const bg_schema *schema = &program->input->schema;
     size_t size = schema->num_fields * sizeof(bg_field);
-    BG_SCOPED(bg_free_at) bg_field *changed = bg_duplicate(schema->fields, size);
+    BG_SCOPED(bg_free_at) bg_field *changed = bg_try_duplicate(schema->fields, size, err);
+    if (!changed)
+        return BARGE_NO_SPACE;
     for (uint32_t i = 0; i < program->num_tasks; i++)
         BG_TRY(widen_task(program, &program->tasks[i], largest, changed, err));
     if (memcmp(changed, schema->fields, size) == 0)

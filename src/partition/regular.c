@@ -113,7 +113,10 @@ barge_status bg_part_make_regular(const bg_source *source, bg_source *regular,
                                   barge_table **repacked, barge_error *err)
 {
     bg_schema schema = bg_source_schema(source);
-    BG_SCOPED(bg_free_at) uint32_t *irregular = bg_alloc(schema.num_fields, 2 * sizeof *irregular);
+    BG_SCOPED(bg_free_at)
+    uint32_t *irregular = bg_try_alloc(schema.num_fields, 2 * sizeof *irregular, err);
+    if (!irregular)
+        return BARGE_NO_SPACE;
     uint32_t *stand_ins = irregular + schema.num_fields, count = 0, next = 1;
     BG_EACH_CHILD (column, &schema, 0) {
         if (is_regular(source, column))

@@ -152,7 +152,7 @@ static barge_status describe_selection(bg_slicer *slicer, barge_error *err)
 static barge_status describe_join(bg_slicer *slicer, barge_error *err)
 {
     bg_schema schema = bg_schema_built(&slicer->schema);
-    bg_schema_copy(&slicer->source.fields, &schema);
+    BG_TRY(bg_schema_copy(&slicer->source.fields, &schema, err));
     BG_EACH (each, slicer->parts, slicer->order.num_slices)
         if (!is_left_out(slicer, each))
             BG_TRY(add_part(&slicer->source, each, each->slice.selection.row_start,
@@ -352,7 +352,7 @@ bg_slicer *bg_slicer_start(bg_store *store, const bg_slicer_order *order)
     slicer->store = store;
     slicer->order = *order;
     if (order->schema)
-        bg_schema_copy(&slicer->schema, order->schema);
+        bg_schema_copy(&slicer->schema, order->schema, &slicer->error);
     for (size_t i = 0; i < order->num_slices; i++) {
         slicer->parts[i].slice = order->slices[i];
         const bg_stored_table *table = bg_stored_retain(order->slices[i].table);

@@ -31,6 +31,8 @@ void bg_metadata_add_pair(bg_writer *metadata, bg_bytes key, bg_bytes value)
 {
     if (metadata->size == 0)
         bg_put_u32(metadata, 0);
+    if (metadata->has_failed)
+        return;
     ++*(uint32_t *)metadata->data;
     bg_put_bytes(metadata, key);
     bg_put_bytes(metadata, value);
@@ -50,13 +52,17 @@ static void add_unreplaced(bg_bytes metadata, const bg_map *last_added, bg_write
     }
 }
 
-void bg_metadata_merge(bg_bytes old, bg_bytes added, bg_writer *merged)
+barge_status bg_metadata_merge(bg_bytes old, bg_bytes added, bg_writer *merged, barge_error *err)
 {
     /* For each added key, its last pair, which is known by the address at which it ends. */
     bg_map last_added = {0};
-    for (bg_pairs pairs = bg_metadata_pairs(added); bg_pairs_next(&pairs);)
-        bg_map_put(&last_added, pairs.key, (void *)pairs.reader.at);
-    add_unreplaced(old, &last_added, merged);
-    add_unreplaced(added, &last_added, merged);
+    barge_status status = bg_writer_reserve(merged, old.size + added.size, err);
+    for (bg_pairs pairs = bg_metadata_pairs(added); status == BARGE_OK && bg_pairs_next(&pairs);)
+        status = bg_map_try_put(&last_added, pairs.key, (void *)pairs.reader.at, err);
+    if (status == BARGE_OK) {
+        add_unreplaced(old, &last_added, merged);
+        add_unreplaced(added, &last_added, merged);
+    }
     bg_map_clear(&last_added, NULL);
+    return status;
 }

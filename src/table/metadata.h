@@ -24,6 +24,6 @@ void bg_metadata_add(bg_writer *metadata, const char *key, bg_bytes value);
 void bg_metadata_add_pair(bg_writer *metadata, bg_bytes key, bg_bytes value);
 /* Fills an empty writer with the pairs of `old`, then those of `added`. Each of the latter replaces
  * every earlier pair of its key. */
-void bg_metadata_merge(bg_bytes old, bg_bytes added, bg_writer *merged);
+barge_status bg_metadata_merge(bg_bytes old, bg_bytes added, bg_writer *merged, barge_error *err);
 
 #endif

@@ -119,8 +119,9 @@ static void put_replacing(bg_writer *out, bg_bytes json, bg_bytes part, bg_bytes
 
 static void add_replacing(bg_writer *metadata, bg_bytes json, bg_bytes part, bg_bytes text)
 {
-    BG_SCOPED(bg_writer_free) bg_writer changed = {0};
+    BG_SCOPED(bg_writer_free) bg_writer changed = BG_CHECKED_WRITER;
     put_replacing(&changed, json, part, text);
+    metadata->has_failed |= changed.has_failed;
     bg_metadata_add(metadata, KEY, bg_written(&changed));
 }
 
@@ -131,11 +132,12 @@ void bg_pandas_put_rows(const bg_label_range *range, uint64_t first, uint64_t co
     int64_t start = bg_label_at(range, count ? first : 0);
     int64_t stop =
         count ? bg_label_at(range, first + count - 1) + (range->step > 0 ? 1 : -1) : start;
-    BG_SCOPED(bg_writer_free) bg_writer index = {0};
+    BG_SCOPED(bg_writer_free) bg_writer index = BG_CHECKED_WRITER;
     bg_put_format(&index,
                   "[{\"kind\": \"range\", \"name\": %.*s, \"start\": %" PRId64
                   ", \"stop\": %" PRId64 ", \"step\": %" PRId64 "}]",
                   (int)range->name.size, range->name.data, start, stop, range->step);
+    metadata->has_failed |= index.has_failed;
     add_replacing(metadata, range->json, range->index, bg_written(&index));
 }
 
@@ -146,8 +148,11 @@ void bg_pandas_put_unlabelled(const bg_label_range *range, bg_writer *metadata)
 
 void bg_pandas_put_column(const bg_label_range *range, bg_writer *metadata)
 {
-    BG_SCOPED(bg_writer_free) bg_writer json = {0}, entry = {0};
+    BG_SCOPED(bg_writer_free) bg_writer json = BG_CHECKED_WRITER, entry = BG_CHECKED_WRITER;
     put_replacing(&json, range->json, range->index, bg_text_bytes("[\"" BG_LABEL_COLUMN "\"]"));
+    metadata->has_failed |= json.has_failed;
+    if (json.has_failed)
+        return;
     bg_bytes columns = member(bg_written(&json), "\"columns\""), entries = inside(columns, '[');
     if (!entries.size) {
         bg_metadata_add(metadata, KEY, bg_written(&json));
@@ -157,6 +162,7 @@ void bg_pandas_put_column(const bg_label_range *range, bg_writer *metadata)
                   "%s{\"name\": %.*s, \"field_name\": \"" BG_LABEL_COLUMN "\", \"pandas_type\": "
                   "\"int64\", \"numpy_type\": \"int64\", \"metadata\": null}",
                   next_item(&entries).size ? ", " : "", (int)range->name.size, range->name.data);
+    metadata->has_failed |= entry.has_failed;
     add_replacing(metadata, bg_written(&json), bg_bytes_at(columns.data + columns.size - 1, 0),
                   bg_written(&entry));
 }

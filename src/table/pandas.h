@@ -28,7 +28,8 @@ static inline int64_t bg_label_at(const bg_label_range *range, uint64_t row)
 }
 
 /* Each appends to `metadata` the pair that replaces the range's. It has the labels of `count` rows
- * from `first` on, which must lie in the range; or no labels; or those in BG_LABEL_COLUMN. */
+ * from `first` on, which must lie in the range; or no labels; or those in BG_LABEL_COLUMN.
+ * `metadata` is a checked writer, and fails if memory runs out. */
 void bg_pandas_put_rows(const bg_label_range *range, uint64_t first, uint64_t count,
                         bg_writer *metadata);
 void bg_pandas_put_unlabelled(const bg_label_range *range, bg_writer *metadata);

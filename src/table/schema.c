@@ -261,6 +261,8 @@ barge_status bg_schema_open_field(bg_schema_builder *builder, const bg_field_spe
     if (spec->metadata.size > BG_MAX_MANIFEST ||
         (field + 1) * MANIFEST_BYTES_A_FIELD + text_size > BG_MAX_MANIFEST)
         return too_large(err);
+    BG_TRY(bg_writer_reserve(&builder->text, text_size - schema.text_size, err));
+    BG_TRY(bg_writer_reserve(&builder->fields, sizeof(bg_field), err));
 
     bg_field added = {.end = field + 1, .flags = spec->flags, .parent = parent};
     added.name = put_text(&builder->text, name);
@@ -345,11 +347,14 @@ barge_status bg_schema_copy_changed(bg_schema_builder *builder, const bg_schema 
     return copy_fields(builder, from, changed, 0, NULL, err);
 }
 
-void bg_schema_copy(bg_schema_builder *builder, const bg_schema *from)
+barge_status bg_schema_copy(bg_schema_builder *builder, const bg_schema *from, barge_error *err)
 {
     BG_ASSERT(builder->fields.size == 0 && builder->text.size == 0);
+    BG_TRY(bg_writer_reserve(&builder->fields, from->num_fields * sizeof(bg_field), err));
+    BG_TRY(bg_writer_reserve(&builder->text, from->text_size, err));
     bg_put_raw(&builder->fields, from->fields, from->num_fields * sizeof(bg_field));
     bg_put_raw(&builder->text, from->text, from->text_size);
+    return BARGE_OK;
 }
 
 void bg_schema_builder_free(bg_schema_builder *builder)

@@ -94,7 +94,7 @@ barge_status bg_schema_find(const bg_schema *schema, const char *name, uint32_t 
                             barge_error *err);
 
 /* The same in constant time, with an empty map that bg_schema_index_names has filled. The caller
- * clears the map. */
+ * clears the map. Without the memory it stays empty, and lookups scan the columns. */
 void bg_schema_index_names(const bg_schema *schema, bg_map *by_name);
 barge_status bg_schema_find_indexed(const bg_schema *schema, const bg_map *by_name,
                                     const char *name, uint32_t *field, barge_error *err);
@@ -131,7 +131,7 @@ barge_status bg_schema_close_all(bg_schema_builder *builder, barge_error *err);
 barge_status bg_schema_add_subtree(bg_schema_builder *builder, const bg_schema *from,
                                    uint32_t field, const char *name, barge_error *err);
 /* Fills an empty builder with a schema that has been checked. */
-void bg_schema_copy(bg_schema_builder *builder, const bg_schema *from);
+barge_status bg_schema_copy(bg_schema_builder *builder, const bg_schema *from, barge_error *err);
 /* The same, giving each field the width and the flags that it has in `changed`. */
 barge_status bg_schema_copy_changed(bg_schema_builder *builder, const bg_schema *from,
                                     const bg_field *changed, barge_error *err);

@@ -35,7 +35,11 @@ void bg_schema_index_names(const bg_schema *schema, bg_map *by_name)
     BG_EACH_CHILD (column, schema, 0) {
         bg_bytes name =
             bg_bytes_at(bg_field_name(schema, column), schema->fields[column].name.size);
-        bg_map_put(by_name, name, (void *)&schema->fields[bg_map_get(by_name, name) ? 0 : column]);
+        const bg_field *field = &schema->fields[bg_map_get(by_name, name) ? 0 : column];
+        if (bg_map_try_put(by_name, name, (void *)field, NULL) != BARGE_OK) {
+            bg_map_clear(by_name, NULL);
+            return;
+        }
     }
 }
 
@@ -69,7 +73,7 @@ static barge_status add_named(const bg_schema *from, const char *const *names, s
 barge_status bg_schema_select(const bg_schema *from, const char *const *names, size_t count,
                               bg_schema_builder *builder, uint32_t **origins, barge_error *err)
 {
-    BG_SCOPED(bg_writer_free) bg_writer fields = {0};
+    BG_SCOPED(bg_writer_free) bg_writer fields = BG_CHECKED_WRITER;
     if (names) {
         bg_map by_name = {0};
         if (count > FEW_NAMES)
@@ -78,10 +82,11 @@ barge_status bg_schema_select(const bg_schema *from, const char *const *names, s
         bg_map_clear(&by_name, NULL);
         BG_TRY(status);
     } else {
-        bg_schema_copy(builder, from);
+        BG_TRY(bg_schema_copy(builder, from, err));
         for (uint32_t field = 0; field < from->num_fields; field++)
             bg_put_u32(&fields, field);
     }
+    BG_TRY(bg_writer_check(&fields, err));
     *origins = (uint32_t *)BG_TAKE(fields.data);
     return BARGE_OK;
 }

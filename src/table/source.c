@@ -128,7 +128,7 @@ barge_status bg_source_merge_metadata(bg_source *source, bg_bytes added, barge_e
 {
     bg_schema schema = bg_source_schema(source);
     BG_SCOPED(bg_writer_free) bg_writer metadata = {0};
-    bg_metadata_merge(bg_field_metadata(&schema, 0), added, &metadata);
+    BG_TRY(bg_metadata_merge(bg_field_metadata(&schema, 0), added, &metadata, err));
     return bg_source_set_metadata(source, bg_written(&metadata), err);
 }
 
@@ -148,12 +148,13 @@ static barge_status select_labels(const bg_source *whole, uint64_t first, bg_sou
     bg_label_range range;
     if (!bg_label_range_find(&schema, &range))
         return BARGE_OK;
-    BG_SCOPED(bg_writer_free) bg_writer metadata = {0};
+    BG_SCOPED(bg_writer_free) bg_writer metadata = BG_CHECKED_WRITER;
     uint64_t rows = bg_source_rows(part);
     if (range.count != bg_source_rows(whole))
         bg_pandas_put_unlabelled(&range, &metadata);
     else if (rows != range.count)
         bg_pandas_put_rows(&range, first, rows, &metadata);
+    BG_TRY(bg_writer_check(&metadata, err));
     return bg_source_merge_metadata(part, bg_written(&metadata), err);
 }
 

@@ -68,9 +68,14 @@ void bg_code_text_list(bg_codec codec, bg_text_list *list)
 const char **bg_text_list_items(bg_text_list list)
 {
     const char **items = (const char **)bg_alloc((size_t)list.count + 1, sizeof *items);
+    bg_text_list_fill(list, items);
+    return items;
+}
+
+void bg_text_list_fill(bg_text_list list, const char **items)
+{
     for (uint32_t i = 0; i < list.count; i++)
         items[i] = bg_get_text(&list.texts);
-    return items;
 }
 
 bg_text_list bg_text_list_of(const bg_writer *texts, size_t count)

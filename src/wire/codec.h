@@ -66,6 +66,8 @@ typedef struct bg_text_list {
 void bg_code_text_list(bg_codec codec, bg_text_list *list);
 /* The list's texts, borrowed, in an array that the caller frees. */
 const char **bg_text_list_items(bg_text_list list);
+/* The same in the caller's array. */
+void bg_text_list_fill(bg_text_list list, const char **items);
 /* A list of `count` texts that bg_put_text has appended to `texts`, which it borrows. */
 bg_text_list bg_text_list_of(const bg_writer *texts, size_t count);
 

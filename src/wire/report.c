@@ -59,11 +59,16 @@ static void read_next(bg_reader *in, barge_report *report)
 barge_status bg_report_parse(bg_bytes bytes, barge_report **report, barge_error *err)
 {
     barge_report *made = BG_NEW(barge_report);
-    made->bytes = bg_duplicate(bytes.data, bytes.size);
+    made->bytes = bg_try_duplicate(bytes.data, bytes.size, NULL);
+    made->values = made->row_ends = BG_CHECKED_WRITER;
     bg_put_space(&made->values, 0); /* so that a row with no values is not NULL */
-    bg_reader in = bg_read(bg_bytes_at(made->bytes, bytes.size));
+    bg_reader in = bg_read(bg_bytes_at(made->bytes, made->bytes ? bytes.size : 0));
     while (in.left && !in.failed)
         read_next(&in, made);
+    if (!made->bytes || made->values.has_failed || made->row_ends.has_failed) {
+        barge_report_free(made);
+        return bg_fail(err, BARGE_NO_SPACE, "no memory for a report of %zu bytes", bytes.size);
+    }
     if (in.failed) {
         barge_report_free(made);
         return bg_fail(err, BARGE_INVALID_INPUT, "the daemon sent a malformed report");

@@ -134,10 +134,9 @@ int py_to_names(PyObject *tuple, void *result)
     if (count < 0)
         return 0;
     py_names *names = result;
-    barge_error err;
-    names->items = (const char **)bg_try_alloc((uint64_t)count + 1, sizeof(char *), &err);
+    names->items = (const char **)py_try_alloc((size_t)count + 1, sizeof(char *));
     if (!names->items)
-        return py_check(err.status, &err);
+        return 0;
     for (; names->count < (size_t)count; names->count++)
         if (!py_to_text(PyTuple_GetItem(tuple, names->count), (void *)&names->items[names->count]))
             return 0;
@@ -165,7 +164,9 @@ bool py_splits_read(PyObject *tuple, uint32_t num_partitions, uint64_t **splits)
     if (count + 1 != num_partitions)
         return py_fail("InvalidInput", "%zd splits make %zd partitions, not %u", count, count + 1,
                        num_partitions) != NULL;
-    *splits = bg_alloc(num_partitions, sizeof **splits);
+    *splits = py_try_alloc(num_partitions, sizeof **splits);
+    if (!*splits)
+        return false;
     for (Py_ssize_t i = 0; i < count; i++)
         if (!py_to_u64(PyTuple_GetItem(tuple, i), &(*splits)[i]))
             return false;

@@ -50,7 +50,9 @@ bool py_arrow_take_stream(PyObject *capsule, struct ArrowArrayStream *stream)
 static PyObject *empty_capsule(const char *name, size_t size, PyCapsule_Destructor destroy,
                                void *held)
 {
-    void *memory = bg_alloc(1, size);
+    void *memory = py_try_alloc(1, size);
+    if (!memory)
+        return NULL;
     PyObject *capsule = PyCapsule_New(memory, name, destroy);
     if (capsule)
         *(void **)held = memory;

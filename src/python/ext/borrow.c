@@ -28,7 +28,9 @@ static void release_object(void *object)
 
 static bool borrow_view(PyObject *source, py_borrowed *borrowed)
 {
-    Py_buffer *view = BG_NEW(Py_buffer);
+    Py_buffer *view = py_try_alloc(1, sizeof *view);
+    if (!view)
+        return false;
     if (PyObject_GetBuffer(source, view, PyBUF_SIMPLE) < 0) {
         free(view);
         return py_wrong_type("contiguous bytes or a DLPack tensor", source) != NULL;

@@ -111,8 +111,12 @@ static PyObject *as_tables(barge_output Py_UNUSED(result), const py_outcome *out
 
 static PyObject *get_parsed(PyObject *self, const fetching *all, size_t count, double timeout)
 {
-    BG_SCOPED(bg_free_at) barge_wanted *wanted = bg_alloc(count, sizeof *wanted);
-    BG_SCOPED(py_free_after_call) barge_table **tables = bg_alloc(count, sizeof(barge_table *));
+    BG_SCOPED(bg_free_at) barge_wanted *wanted = py_try_alloc(count, sizeof *wanted);
+    if (!wanted)
+        return NULL;
+    BG_SCOPED(py_free_after_call) barge_table **tables = py_try_alloc(count, sizeof(barge_table *));
+    if (!tables)
+        return NULL;
     for (size_t i = 0; i < count; i++)
         wanted[i] = (barge_wanted){.name = all[i].name, .options = &all[i].options};
     py_outcome outcome = {.convert = as_tables, .place = (void *)tables, .count = count};
@@ -131,7 +135,9 @@ static PyObject *get_many(PyObject *self, PyObject *args)
     if (!PyArg_ParseTuple(args, "O!O&", &PyTuple_Type, &items, py_to_timeout, &timeout))
         return NULL;
     size_t count = (size_t)PyTuple_Size(items), parsed = 0;
-    BG_SCOPED(bg_free_at) fetching *all = bg_alloc(count, sizeof *all);
+    BG_SCOPED(bg_free_at) fetching *all = py_try_alloc(count, sizeof *all);
+    if (!all)
+        return NULL;
     while (parsed < count && parse_fetch(PyTuple_GetItem(items, (Py_ssize_t)parsed), &all[parsed]))
         parsed++;
     PyObject *tables = parsed == count ? get_parsed(self, all, count, timeout) : NULL;

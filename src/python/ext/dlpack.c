@@ -49,9 +49,11 @@ DLManagedTensorVersioned *py_dlpack_take(PyObject *capsule)
         py_wrong_type("an unused DLPack capsule", capsule);
         return NULL;
     }
+    DLManagedTensorVersioned *tensor = py_try_alloc(1, sizeof *tensor);
+    if (!tensor)
+        return NULL;
     DLManagedTensor *legacy = PyCapsule_GetPointer(capsule, LEGACY);
     PyCapsule_SetName(capsule, "used_" LEGACY);
-    DLManagedTensorVersioned *tensor = BG_NEW(DLManagedTensorVersioned);
     /* The legacy struct cannot say that its memory may be written. */
     *tensor = (DLManagedTensorVersioned){.version = {.major = 1, .minor = 0},
                                          .manager_ctx = legacy,

@@ -61,6 +61,14 @@ bool py_check(barge_status status, const barge_error *err)
     return false;
 }
 
+void *py_try_alloc(size_t count, size_t size)
+{
+    barge_error err;
+    void *memory = bg_try_alloc(count, size, &err);
+    py_check(memory ? BARGE_OK : BARGE_NO_SPACE, &err);
+    return memory;
+}
+
 PyObject *py_fail(const char *class_name, const char *format, ...)
 {
     char message[sizeof(barge_error)];

@@ -61,6 +61,8 @@ PyObject *py_from_error(barge_status status, const barge_error *err);
 PyObject *py_fail(const char *class_name, const char *format, ...) BG_PRINTF(2);
 /* Raises WrongType, naming the type of `found`. Returns NULL. */
 PyObject *py_wrong_type(const char *expected, PyObject *found);
+/* As bg_try_alloc, but it raises NoSpace. */
+void *py_try_alloc(size_t count, size_t size);
 /* The interrupt hook of calls that wait. It is called without the GIL. */
 bool py_interrupted(void *unused);
 

@@ -17,10 +17,8 @@ static PyObject *hash_rows(PyObject *Py_UNUSED(module), PyObject *args)
 static PyObject *run_partition(barge_data *data, uint32_t count,
                                const barge_partition_options *options)
 {
-    barge_error err;
-    BG_SCOPED(bg_free_at) barge_table **tables = bg_try_alloc(count, sizeof(void *), &err);
-    if (!py_check(tables ? BARGE_OK : BARGE_NO_SPACE, &err) ||
-        !PY_WAIT(barge_partition, data, count, options, tables))
+    BG_SCOPED(bg_free_at) barge_table **tables = py_try_alloc(count, sizeof(void *));
+    if (!tables || !PY_WAIT(barge_partition, data, count, options, tables))
         return NULL;
     PyObject *list = PyList_New(count);
     for (uint32_t i = 0; i < count; i++) {

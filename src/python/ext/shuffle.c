@@ -140,7 +140,9 @@ static PyObject *shuffle_sizes(PyObject *self, PyObject *argument)
     if (!py_to_timeout(argument, &timeout))
         return NULL;
     uint32_t count = barge_shuffle_num_partitions(py_owned(self));
-    BG_SCOPED(py_free_after_call) barge_partition_size *sizes = bg_alloc(count, sizeof *sizes);
+    BG_SCOPED(py_free_after_call) barge_partition_size *sizes = py_try_alloc(count, sizeof *sizes);
+    if (!sizes)
+        return NULL;
     py_outcome outcome = {.convert = as_sizes, .place = sizes, .count = count};
     PY_START_IF_ASKED(outcome, barge_start_shuffle_sizes, py_owned(self), timeout, sizes);
     return PY_WAIT(barge_shuffle_sizes, py_owned(self), timeout, sizes)
