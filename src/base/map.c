@@ -10,9 +10,13 @@ typedef struct bg_map_entry {
     uint8_t key[];
 } entry;
 
+/* The big maps are keyed by ids that count up, and are used in that order. Neighbouring ids get
+ * neighbouring buckets, or each use would miss the cache once the map has outgrown it. */
 static uint32_t hash_of(bg_bytes key)
 {
-    return (uint32_t)bg_checksum(key.data, key.size);
+    if (key.size != sizeof(uint64_t))
+        return (uint32_t)bg_checksum(key.data, key.size);
+    return (uint32_t)bg_checksum(key.data + 1, key.size - 1) + key.data[0];
 }
 
 /* The pointer that leads to the key's entry, or the NULL that ends its bucket. */
