@@ -352,7 +352,7 @@ bg_slicer *bg_slicer_start(bg_store *store, const bg_slicer_order *order)
     slicer->store = store;
     slicer->order = *order;
     if (order->schema)
-        bg_schema_copy(&slicer->schema, order->schema, &slicer->error);
+        slicer->error.status = bg_schema_copy(&slicer->schema, order->schema, &slicer->error);
     for (size_t i = 0; i < order->num_slices; i++) {
         slicer->parts[i].slice = order->slices[i];
         const bg_stored_table *table = bg_stored_retain(order->slices[i].table);

@@ -354,7 +354,7 @@ static barge_status export_schema(barge_consumer *consumer, struct ArrowSchema *
     BG_SCOPED(bg_source_free) bg_source nothing = {.device = bg_host()};
     bg_schema known = bg_schema_built(&consumer->schema);
     if (known.num_fields)
-        bg_schema_copy(&nothing.fields, &known);
+        BG_TRY(bg_schema_copy(&nothing.fields, &known, err));
     else
         BG_TRY(bg_source_open_columns(&nothing, NULL, NULL, 0, err));
     BG_TRY(bg_import_nothing(&nothing, err));

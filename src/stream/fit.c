@@ -48,7 +48,7 @@ static barge_status add_batch(gauge *read, const bg_source *source, barge_error 
     BG_SCOPED(bg_source_free) bg_source batch = {.device = source->device};
     bg_schema schema = bg_source_schema(source);
     uint64_t size;
-    bg_schema_copy(&batch.fields, &schema);
+    BG_TRY(bg_schema_copy(&batch.fields, &schema, err));
     BG_TRY(bg_source_add_subtree(&batch, source, read->num_measured++, 0, err));
     BG_TRY(bg_packed_size(&batch, &size, err));
     read->sum += size;

@@ -402,8 +402,6 @@ void barge_producer_free(barge_producer *producer)
         barge_ticket_free(take_oldest(producer));
     bg_presence_end(&producer->presence);
     bg_schema_builder_free(&producer->schema);
-    for (size_t i = 0; i < producer->options.num_to; i++)
-        free((void *)producer->options.to[i]);
     free((void *)producer->options.to);
     free(producer->name);
     barge_close(producer->client);
@@ -449,6 +447,24 @@ static barge_status introduce(barge_producer *producer, barge_error *err)
     return post_marker(producer, BG_STAMP_OPENING, "", err);
 }
 
+/* Into one allocation: the pointers, and then the names. */
+static barge_status copy_destinations(barge_producer_options *options, barge_error *err)
+{
+    size_t size = options->num_to * sizeof *options->to;
+    for (size_t i = 0; i < options->num_to; i++)
+        size += strlen(options->to[i]) + 1;
+    const char **to = size ? (const char **)bg_try_alloc(1, size, err) : NULL;
+    if (size && !to)
+        return BARGE_NO_SPACE;
+    char *next = to ? (char *)(to + options->num_to) : NULL;
+    for (size_t i = 0; to && i < options->num_to; i++) {
+        to[i] = next;
+        next = stpcpy(next, options->to[i]) + 1;
+    }
+    options->to = to;
+    return BARGE_OK;
+}
+
 barge_status barge_producer_open(barge_client *client, const char *name,
                                  const barge_producer_options *given, barge_producer **producer,
                                  barge_error *err)
@@ -460,10 +476,7 @@ barge_status barge_producer_open(barge_client *client, const char *name,
     if (!client || !producer)
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "the client, or the place for the producer, is NULL");
-    const char **to = options.num_to ? bg_alloc(options.num_to, sizeof *to) : NULL;
-    for (size_t i = 0; i < options.num_to; i++)
-        to[i] = bg_duplicate_text(options.to[i]);
-    options.to = to;
+    BG_TRY(copy_destinations(&options, err));
     barge_producer *made = BG_NEW(barge_producer);
     *made = (barge_producer){.client = bg_client_retain(client),
                              .name = bg_duplicate_text(name),

@@ -69,19 +69,21 @@ static void put_stamp(const bg_stamp *stamp, bg_writer *out)
 barge_status bg_stamp_apply(const bg_stamp *stamp, bg_bytes own, bg_source *source,
                             barge_error *err)
 {
-    BG_SCOPED(bg_writer_free) bg_writer metadata = {0};
+    BG_SCOPED(bg_writer_free) bg_writer metadata = BG_CHECKED_WRITER;
     put_unstamped(own, &metadata);
     put_stamp(stamp, &metadata);
+    BG_TRY(bg_writer_check(&metadata, err));
     return bg_source_set_metadata(source, bg_written(&metadata), err);
 }
 
 barge_status bg_stamp_remove(barge_table *table, barge_table **bare, barge_error *err)
 {
-    BG_SCOPED(bg_writer_free) bg_writer metadata = {0}, manifest = {0};
+    BG_SCOPED(bg_writer_free) bg_writer metadata = BG_CHECKED_WRITER, manifest = {0};
     BG_SCOPED(bg_source_free) bg_source described = {0};
     bg_manifest parts = table->manifest;
     put_unstamped(bg_field_metadata(&parts.schema, 0), &metadata);
-    bg_schema_copy(&described.fields, &parts.schema);
+    BG_TRY(bg_writer_check(&metadata, err));
+    BG_TRY(bg_schema_copy(&described.fields, &parts.schema, err));
     BG_TRY(bg_source_set_metadata(&described, bg_written(&metadata), err));
     parts.schema = bg_source_schema(&described);
     BG_TRY(bg_manifest_write(&parts, &manifest, err));
@@ -141,10 +143,8 @@ static barge_status check_field(const bg_schema *first, const bg_schema *later, 
 barge_status bg_hold_to_schema(bg_schema_builder *first, const bg_schema *schema, barge_error *err)
 {
     bg_schema held = bg_schema_built(first);
-    if (!held.num_fields) {
-        bg_schema_copy(first, schema);
-        return BARGE_OK;
-    }
+    if (!held.num_fields)
+        return bg_schema_copy(first, schema, err);
     if (held.fields->num_children != schema->fields->num_children)
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "the stream's schema changed: it had %u columns, and now has %u",

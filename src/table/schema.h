@@ -131,7 +131,8 @@ barge_status bg_schema_close_all(bg_schema_builder *builder, barge_error *err);
 barge_status bg_schema_add_subtree(bg_schema_builder *builder, const bg_schema *from,
                                    uint32_t field, const char *name, barge_error *err);
 /* Fills an empty builder with a schema that has been checked. */
-barge_status bg_schema_copy(bg_schema_builder *builder, const bg_schema *from, barge_error *err);
+barge_status bg_schema_copy(bg_schema_builder *builder, const bg_schema *from, barge_error *err)
+    __attribute__((warn_unused_result));
 /* The same, giving each field the width and the flags that it has in `changed`. */
 barge_status bg_schema_copy_changed(bg_schema_builder *builder, const bg_schema *from,
                                     const bg_field *changed, barge_error *err);
