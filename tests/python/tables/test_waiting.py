@@ -176,6 +176,25 @@ async def test_a_shuffle(tx, rx, name):
     await shuffle.aio.drop()
 
 
+@pytest.mark.parametrize("call", ["get", "recv"])
+@in_loop
+async def test_into_is_written_only_by_a_wait_that_returns(rx, name, call):
+    rx.send({"x": np.arange(9000)}, name)
+    for turns in range(200):
+        target = np.zeros(9000, np.int64)
+        (task,) = await started(getattr(rx.aio, call)(name, into={"x": target}))
+        for _ in range(turns):
+            rx.stats()
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled():
+            break
+        assert (target.any(), len(rx.list(name))) == (False, 1)
+    assert turns > 0
+    assert np.array_equal(target, np.arange(9000))
+
+
 class Foreign:
     """An Arrow stream that is not pyarrow's."""
 
