@@ -39,22 +39,22 @@ static uint64_t below(pattern *all, uint64_t limit)
 }
 
 /* What the kernel has given the slabs. */
-static uint64_t real_bytes(const bg_arena *arena)
+static uint64_t real_bytes(const bg_list *slabs)
 {
     uint64_t bytes = 0;
-    const bg_list *lists[] = {&arena->slabs, &arena->empty_slabs, &arena->retired_slabs};
-    BG_EACH (list, lists, BG_COUNT_OF(lists))
-        BG_LIST_EACH (slab, *list, bg_slab, link) {
-            struct stat file;
-            assert_int_equal(fstat(slab->share.fd, &file), 0);
-            bytes += bg_is_host(arena->device) ? (uint64_t)file.st_blocks * 512 : slab->size;
-        }
+    BG_LIST_EACH (slab, slabs, bg_slab, link) {
+        struct stat file;
+        assert_int_equal(fstat(slab->share.fd, &file), 0);
+        bytes += bg_is_host(slab->arena->device) ? (uint64_t)file.st_blocks * 512 : slab->size;
+    }
     return bytes;
 }
 
 static void assert_cap_holds(const bg_arena *arena)
 {
-    assert_true(real_bytes(arena) <= arena->reserved);
+    uint64_t real = real_bytes(&arena->slabs) + real_bytes(&arena->empty_slabs) +
+                    real_bytes(&arena->retired_slabs);
+    assert_true(real <= arena->reserved);
     assert_true(arena->reserved <= arena->cap);
 }
 
@@ -303,7 +303,7 @@ TEST(a_slab_gets_holes_only_once_it_is_unpinned)
     test_reserve(all->store, &asked, bg_host(), 0);
     RUN_UNTIL(all->store, nic.slab);
     test_store_settle(all->store);
-    assert_int_equal(real_bytes(all->arena), 60 * BG_MIB);
+    assert_int_equal(real_bytes(&all->arena->slabs), 60 * BG_MIB);
     /* Its last table may go meanwhile. */
     let_go(all, 0);
     nic.done(nic.slab);
