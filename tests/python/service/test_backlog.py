@@ -73,3 +73,20 @@ def test_dropping_a_shuffle_costs_the_same_however_many_there_are(site):
 
     few = cost_of_drops(2000)
     assert cost_of_drops(30_000) < 3 * few
+
+
+def test_full_names_in_any_number_leave_the_link_to_others(pair):
+    a, b = pair
+    tx, rx = a.connect(), b.connect()
+    # The headers of those that wait take more than the link's whole credit of 160 MiB.
+    table = barge.pack({"x": np.zeros(8)}, metadata={"padding": "x" * 400_000})
+    names = [f"full/{i}" for i in range(450)]
+    for name in names:
+        tx.send({"x": np.ones(8)}, name, to=b.name).wait()
+    waiting = [tx.send(table, name, to=b.name, max_depth=1) for name in names]
+    for _ in range(100):
+        tx.send(table, "free", to=b.name, keep=1, timeout=20).wait()
+    assert not any(ticket.done for ticket in waiting)
+    assert rx.drop(prefix="full/") == len(names)
+    for ticket in waiting:
+        ticket.wait()
