@@ -3,10 +3,16 @@
 /* Calls that keep deferring more calls yield to I/O after this many rounds. */
 #define CALL_ROUNDS 8
 
+/* It repeats the timer's time, so that ordering a million timers does not visit them. */
+typedef struct due_timer {
+    bg_time at;
+    bg_timer *timer;
+} due_timer;
+
 typedef struct bg_schedule {
     uv_timer_t alarm;
     bg_time alarm_at;
-    bg_timer **heap; /* the earliest timer first */
+    due_timer *heap; /* the earliest timer first */
     size_t count, capacity;
     uv_idle_t runner;
     bg_list calls;
@@ -24,25 +30,25 @@ static bg_schedule *schedule_of(uv_loop_t *loop)
     return loop->data;
 }
 
-static void place(bg_schedule *schedule, bg_timer *timer, size_t index)
+static void place(bg_schedule *schedule, due_timer due, size_t index)
 {
-    schedule->heap[index] = timer;
-    timer->index = index;
+    schedule->heap[index] = due;
+    due.timer->index = index;
 }
 
-/* Puts `timer` into the heap, starting from the hole at `index`. */
-static void settle(bg_schedule *schedule, bg_timer *timer, size_t index)
+/* Puts `due` into the heap, starting from the hole at `index`. */
+static void settle(bg_schedule *schedule, due_timer due, size_t index)
 {
-    bg_timer **heap = schedule->heap;
-    for (; index && heap[(index - 1) / 2]->at > timer->at; index = (index - 1) / 2)
+    const due_timer *heap = schedule->heap;
+    for (; index && heap[(index - 1) / 2].at > due.at; index = (index - 1) / 2)
         place(schedule, heap[(index - 1) / 2], index);
     for (size_t child; (child = 2 * index + 1) < schedule->count; index = child) {
-        child += child + 1 < schedule->count && heap[child + 1]->at < heap[child]->at;
-        if (heap[child]->at >= timer->at)
+        child += child + 1 < schedule->count && heap[child + 1].at < heap[child].at;
+        if (heap[child].at >= due.at)
             break;
         place(schedule, heap[child], index);
     }
-    place(schedule, timer, index);
+    place(schedule, due, index);
 }
 
 static void ring(uv_timer_t *alarm);
@@ -50,9 +56,9 @@ static void ring(uv_timer_t *alarm);
 /* The alarm only ever moves earlier: ringing for nothing is cheaper than moving it each time. */
 static void set_alarm(bg_schedule *schedule)
 {
-    if (!schedule->count || schedule->heap[0]->at >= schedule->alarm_at)
+    if (!schedule->count || schedule->heap[0].at >= schedule->alarm_at)
         return;
-    schedule->alarm_at = schedule->heap[0]->at;
+    schedule->alarm_at = schedule->heap[0].at;
     uv_update_time(schedule->alarm.loop);
     uv_timer_start(&schedule->alarm, ring, bg_milliseconds_until(schedule->alarm_at, INT32_MAX), 0);
 }
@@ -62,9 +68,9 @@ static void ring(uv_timer_t *alarm)
     bg_schedule *schedule = alarm->loop->data;
     schedule->alarm_at = BG_NEVER;
     bg_time now = bg_now();
-    for (size_t left = schedule->count; left && schedule->count && schedule->heap[0]->at <= now;
+    for (size_t left = schedule->count; left && schedule->count && schedule->heap[0].at <= now;
          left--) {
-        bg_timer *timer = schedule->heap[0];
+        bg_timer *timer = schedule->heap[0].timer;
         bg_timer_stop(timer);
         timer->fire(timer);
     }
@@ -78,9 +84,9 @@ void bg_timer_start(uv_loop_t *loop, bg_timer *timer, bg_time at, void (*fire)(b
         return;
     bg_schedule *schedule = schedule_of(loop);
     BG_ASSERT(bg_reserve(&schedule->heap, &schedule->capacity, schedule->count + 1,
-                         sizeof(bg_timer *), NULL) == BARGE_OK);
+                         sizeof(due_timer), NULL) == BARGE_OK);
     *timer = (bg_timer){.fire = fire, .at = at, .schedule = schedule};
-    settle(schedule, timer, schedule->count++);
+    settle(schedule, (due_timer){.at = at, .timer = timer}, schedule->count++);
     set_alarm(schedule);
 }
 
@@ -90,8 +96,8 @@ void bg_timer_stop(bg_timer *timer)
     if (!schedule)
         return;
     timer->schedule = NULL;
-    bg_timer *last = schedule->heap[--schedule->count];
-    if (last != timer)
+    due_timer last = schedule->heap[--schedule->count];
+    if (last.timer != timer)
         settle(schedule, last, timer->index);
     if (!schedule->count) {
         uv_timer_stop(&schedule->alarm);

@@ -3,8 +3,8 @@
 
 /* How often waits are looked at while some peer is down. */
 #define WATCH_INTERVAL (250 * BG_MILLISECOND)
-/* A tick looks at every shuffle, task and question. The node then rests this long for each, so that
- * however many of them end one after another, ticks take a small share of its time. */
+/* A tick may look at every shuffle, task and question. The node then rests this long for each, so
+ * that however many of them end one after another, ticks take a small share of its time. */
 #define REST_PER_ITEM (BG_MILLISECOND / 500)
 
 bg_shuffle_node *bg_shuffle_node_create(const char *name, uint64_t seed,
@@ -14,7 +14,7 @@ bg_shuffle_node *bg_shuffle_node_create(const char *name, uint64_t seed,
     node->name = bg_duplicate_text(name);
     node->host = *host;
     node->questions = (bg_questions){.seed = seed, .send = bg_task_send};
-    node->wake_at = BG_NEVER;
+    node->wake_at = node->records_due = BG_NEVER;
     return node;
 }
 
@@ -75,10 +75,21 @@ static void wake_at(bg_shuffle_node *node, bg_time at)
     node->host.wake(node->host.owner, at);
 }
 
+static bg_time or_next_watch(const bg_shuffle_node *node, bg_time deadline)
+{
+    return node->questions.num_down ? bg_min(deadline, bg_node_after(node, WATCH_INTERVAL))
+                                    : deadline;
+}
+
 void bg_node_wake_by(bg_shuffle_node *node, bg_time deadline)
 {
-    wake_at(node, bg_min(deadline, node->questions.num_down ? bg_node_after(node, WATCH_INTERVAL)
-                                                            : BG_NEVER));
+    wake_at(node, or_next_watch(node, deadline));
+}
+
+void bg_node_review_by(bg_shuffle_node *node, bg_time deadline)
+{
+    node->records_due = bg_min(node->records_due, or_next_watch(node, deadline));
+    wake_at(node, node->records_due);
 }
 
 void bg_node_tell(bg_shuffle_node *node, const char *peer, const bg_note *note)
@@ -86,21 +97,31 @@ void bg_node_tell(bg_shuffle_node *node, const char *peer, const bg_note *note)
     node->host.send(node->host.owner, peer, note, NULL, bg_node_after(node, BG_NOTE_LIFE));
 }
 
-void bg_shuffle_tick(bg_shuffle_node *node)
+static void review_records(bg_shuffle_node *node)
 {
-    size_t num_items = node->questions.open.count;
-    BG_LIST_EACH (record, &node->records, bg_record, link)
-        num_items += 1 + record->questions.count;
-    node->rests_until = bg_node_after(node, num_items * REST_PER_ITEM);
-    node->wake_at = BG_NEVER;
+    node->records_due = BG_NEVER;
     BG_LIST_EACH (record, &node->records, bg_record, link) {
         if (bg_node_now(node) >= record->expires) {
             bg_record_remove(node, record, NULL);
             continue;
         }
-        wake_at(node, record->expires);
+        node->records_due = bg_min(node->records_due, record->expires);
         bg_held_questions_review(node, record);
     }
+}
+
+void bg_shuffle_tick(bg_shuffle_node *node)
+{
+    bool has_records_due = bg_node_now(node) >= node->records_due;
+    size_t num_items = node->questions.open.count;
+    if (has_records_due)
+        BG_LIST_EACH (record, &node->records, bg_record, link)
+            num_items += 1 + record->questions.count;
+    node->rests_until = bg_node_after(node, num_items * REST_PER_ITEM);
+    node->wake_at = BG_NEVER;
+    if (has_records_due)
+        review_records(node);
+    wake_at(node, node->records_due);
     BG_LIST_EACH (task, &node->questions.open, bg_shuffle_task, question.link)
         bg_task_tick(node, task);
 }
@@ -122,7 +143,7 @@ void bg_shuffle_peer_changed(bg_shuffle_node *node, const char *peer, uint64_t i
 {
     if (bg_questions_peer_changed(&node->questions, peer, incarnation, is_up, bg_node_now(node)))
         check_restarted(node, peer);
-    bg_node_wake_by(node, BG_NEVER);
+    bg_node_review_by(node, BG_NEVER);
 }
 
 static bg_verdict on_check(const bg_received_note *received)

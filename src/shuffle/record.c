@@ -36,7 +36,7 @@ bg_record *bg_record_add(bg_shuffle_node *node, const bg_shuffle_spec *spec)
     tell_count(node);
     bg_map_put(&node->by_name, bg_text_bytes(spec->name), record);
     bg_map_put(&node->by_id, BG_KEY(spec->id), record);
-    bg_node_wake_by(node, record->expires);
+    bg_node_review_by(node, record->expires);
     return record;
 }
 

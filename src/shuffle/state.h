@@ -73,6 +73,7 @@ struct bg_shuffle_node {
     bg_list records;
     bg_map by_name, by_id;
     bg_time wake_at;
+    bg_time records_due; /* ticks before this look at tasks alone */
     bg_time rests_until; /* no tick comes before this */
     uint64_t dropped[BG_REMEMBERED_DROPS];
     size_t num_dropped;
@@ -85,6 +86,8 @@ bg_time bg_node_now(const bg_shuffle_node *node);
 bg_time bg_node_after(const bg_shuffle_node *node, bg_time span);
 /* Makes sure of a tick by `deadline`, and of those that a node which is down calls for. */
 void bg_node_wake_by(bg_shuffle_node *node, bg_time deadline);
+/* The same, for a tick that looks at the records and their questions too. */
+void bg_node_review_by(bg_shuffle_node *node, bg_time deadline);
 /* Sends a note that no task waits for. */
 void bg_node_tell(bg_shuffle_node *node, const char *peer, const bg_note *note);
 

@@ -173,7 +173,7 @@ static bool try_to_answer(bg_shuffle_node *node, bg_record *record,
     bool is_late = bg_node_now(node) >= question->deadline;
     if (bg_check_nodes(node, record, question->since, is_late, &error) == BARGE_OK) {
         if (!is_late) {
-            bg_node_wake_by(node, question->deadline);
+            bg_node_review_by(node, question->deadline);
             return false;
         }
         bg_fail_waiting(record, &error);

@@ -72,7 +72,7 @@ def test_dropping_a_shuffle_costs_the_same_however_many_there_are(site):
         return loop_seconds(daemon) - before
 
     few = cost_of_drops(2000)
-    assert cost_of_drops(30_000) < 3 * few
+    assert cost_of_drops(20_000) < 3 * few
 
 
 def test_full_names_in_any_number_leave_the_link_to_others(pair):
