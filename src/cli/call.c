@@ -2,6 +2,8 @@
 #include "cli/options.h"
 #include "cli/output.h"
 
+#include "base/text.h"
+
 #include <stdlib.h>
 
 cli_exit_status cli_conclude(barge_status status, const barge_error *err)
@@ -53,8 +55,24 @@ barge_status cli_execute(const cli_call *call, barge_error *err)
     return status == BARGE_OK ? cli_flush(err) : status;
 }
 
+void cli_end_sent_result(const cli_call *call, barge_ticket *ticket)
+{
+    if (call->json) {
+        cli_json_text(',', "path", barge_ticket_path(ticket));
+        puts("}");
+        return;
+    }
+    for (size_t i = 0; i < call->num_to; i++)
+        printf("%s%s", i ? ", " : " to ", bg_quote(call->to[i]).text);
+    printf(", path %s\n", barge_ticket_path(ticket));
+}
+
 void cli_call_free(cli_call *call)
 {
     free(call->format_options);
     free(call->stem);
+    free((void *)call->operands);
+    for (size_t i = 0; i < call->num_inputs; i++)
+        free(call->inputs[i].path);
+    free(call->inputs);
 }

@@ -23,12 +23,35 @@ typedef struct cli_format_option {
     const char *value;
 } cli_format_option;
 
+/* One file of a send. */
+typedef struct cli_input {
+    char *path;
+    size_t root_size; /* of the start of `path` that the user typed */
+    uint64_t size; /* 0 if it is unknown */
+    const char *format, *compression; /* the first is NULL for a .barge file */
+} cli_input;
+
+typedef struct cli_piece {
+    barge_table *table;
+    double share; /* of its input, up to its own end */
+    bool is_last;
+} cli_piece;
+
+typedef struct cli_totals {
+    uint64_t rows;
+    uint32_t columns;
+} cli_totals;
+
 /* Reads and writes the call's file where that is no .barge file. Its errors give only the cause. */
 typedef struct cli_converter {
-    /* The caller releases `*table`. */
-    barge_status (*read)(void *context, barge_table **table, barge_error *err);
+    /* As cli_read_piece. Each input is read to its last piece before the next. */
+    barge_status (*read)(void *context, const cli_input *input, uint64_t whole_limit,
+                         cli_piece *piece, barge_error *err);
     /* Borrows a host table and the file's descriptor. */
     barge_status (*write)(void *context, barge_table *table, int fd, barge_error *err);
+    /* Takes over `batches`. */
+    barge_status (*write_batches)(void *context, struct ArrowArrayStream *batches, int fd,
+                                  cli_totals *totals, barge_error *err);
     bool (*interrupted)(void *unused); /* as in barge_connect_options */
     void *context;
 } cli_converter;
@@ -41,11 +64,13 @@ typedef struct cli_call {
 
     const struct cli_command *command;
     char **arguments; /* all but the subcommand; a NULL ends them */
-    const char *operand;
+    const char *operand; /* the first of `operands` */
+    const char **operands;
+    size_t num_operands;
     const char *socket, *name, *output, *config, *prefix;
     const char *to[CLI_MAX_DESTINATIONS];
     size_t num_to;
-    uint64_t keep, version, max_depth, count, size;
+    uint64_t keep, version, max_depth, producers, count, size;
     double timeout, interval, ttl, deadline;
     barge_device device;
     bool json, force, resume, dry_run, durable, everywhere, help;
@@ -53,13 +78,16 @@ typedef struct cli_call {
     /* The file of send or recv. `format` is NULL for a .barge file. */
     const char *file, *format, *compression;
     char *stem;
+    cli_input *inputs; /* of a send, whose `file` is the first of them that has a format */
+    size_t num_inputs, input_capacity;
+    bool is_stream, has_many;
     cli_format_option *format_options;
     size_t num_format_options;
 } cli_call;
 
 typedef struct cli_command {
     const char *name;
-    const char *operand; /* "NAME", "[NAME]" if it is optional, or NULL */
+    const char *operand; /* "NAME", "[NAME]" if it is optional, "FILE..." for several, or NULL */
     const char *options; /* their names, between spaces */
     const char *summary;
     /* Borrows `client`, which is NULL if the command runs alone or the call is a dry run. */
@@ -82,6 +110,9 @@ barge_status cli_execute(const cli_call *call, barge_error *err);
 barge_status cli_run_python(const cli_call *call, barge_error *err);
 /* Prints the error of a failure, and returns the exit status. */
 cli_exit_status cli_conclude(barge_status status, const barge_error *err);
+
+/* Ends the JSON object, or the line, of a send's result. */
+void cli_end_sent_result(const cli_call *call, barge_ticket *ticket);
 
 /* One column of `size` bytes on `device`. The caller frees `*data`. */
 barge_status cli_make_data(uint64_t size, barge_device device, barge_data **data, barge_error *err);

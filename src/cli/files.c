@@ -3,11 +3,14 @@
 #include "cli/options.h"
 #include "cli/output.h"
 #include "cli/progress.h"
+#include "cli/streams.h"
 
+#include "base/checked.h"
 #include "base/memory.h"
 #include "file/draft.h"
 #include "interop/data.h"
 #include "interop/file_api.h"
+#include "stream/fit.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -15,6 +18,7 @@
 #include <unistd.h>
 
 #define MAX_STEM 200
+#define PREVIEW_BYTES (1024 * BG_MIB)
 
 /* Prints what send and recv both say of a table. The caller ends the JSON object, or the line. */
 static void begin_result(const cli_call *call, const char *verb, const char *name, uint64_t version,
@@ -37,14 +41,7 @@ static void print_sent(const cli_call *call, const char *name, const barge_table
                        barge_ticket *ticket)
 {
     begin_result(call, "sent", name, barge_ticket_version(ticket), table);
-    if (call->json) {
-        cli_json_text(',', "path", barge_ticket_path(ticket));
-        puts("}");
-        return;
-    }
-    for (size_t i = 0; i < call->num_to; i++)
-        printf("%s%s", i ? ", " : " to ", bg_quote(call->to[i]).text);
-    printf(", path %s\n", barge_ticket_path(ticket));
+    cli_end_sent_result(call, ticket);
 }
 
 static barge_status send_table(barge_client *client, const cli_call *call, barge_table *table,
@@ -80,33 +77,40 @@ static barge_status send_table(barge_client *client, const cli_call *call, barge
     return status;
 }
 
-static barge_status read_file(const cli_call *call, barge_table **table, barge_error *err)
+/* The converter shows the first piece. */
+static barge_status preview(const cli_call *call, barge_error *err)
 {
-    if (call->format) {
-        barge_status status = call->converter->read(call->converter->context, table, err);
-        return status == BARGE_OK ? status : bg_explain(err, status, "%s", call->file);
-    }
-    barge_file_options options = {.struct_size = sizeof options, .verify = true};
-    BG_SCOPED(cli_progress_end) cli_progress progress = {0};
-    cli_progress_begin(&progress, "reading");
-    return bg_file_open_table(call->file, &options, &progress.work, table, err);
+    cli_piece piece;
+    BG_TRY(cli_read_piece(call, call->inputs, call->is_stream ? 0 : PREVIEW_BYTES, &piece, err));
+    barge_table_release(piece.table);
+    return BARGE_OK;
 }
 
 static barge_status run_send(barge_client *client, const cli_call *call, barge_error *err)
 {
-    BG_SCOPED(bg_table_release_at) barge_table *table = NULL;
-    BG_TRY(read_file(call, &table, err));
     const char *name = call->name ? call->name : call->stem;
-    return call->dry_run ? BARGE_OK : send_table(client, call, table, name, err);
+    cli_piece piece = {0};
+    if (call->dry_run)
+        return preview(call, err);
+    if (call->is_stream)
+        return cli_send_stream(client, call, name, piece, err);
+    uint64_t cap;
+    bool on_gpu = call->device.type != BARGE_DEVICE_ANY && call->device.type != BARGE_DEVICE_HOST;
+    BG_TRY(bg_memory_cap(client, on_gpu, &cap, err));
+    BG_TRY(cli_read_piece(call, call->inputs, bg_max(cap, 1), &piece, err));
+    if (!piece.is_last || piece.table->manifest.buffer_size > cap)
+        return cli_send_stream(client, call, name, piece, err);
+    BG_SCOPED(bg_table_release_at) barge_table *table = piece.table;
+    return send_table(client, call, table, name, err);
 }
 
 const cli_command cli_send = {
     .name = "send",
-    .operand = "FILE",
+    .operand = "FILE...",
     .options = "to name keep version ttl max-depth durable deadline device json timeout format "
-               "dry-run encoding type decimal dates "
+               "stream dry-run encoding type decimal dates "
                "delimiter quote skip header-rows footer null text trim pad keep-blank-rows",
-    .summary = "Send a file as a table, and wait for delivery.",
+    .summary = "Send a file as a table, or several as a stream, and wait for delivery.",
     .run = run_send,
     .timeout = BARGE_DEFAULT_TIMEOUT,
     .has_file = true};
@@ -136,17 +140,41 @@ static barge_status write_barge_file(barge_table *table, const char *path, barge
     return bg_file_write_table(table, path, 0666, &progress.work, err);
 }
 
+static bool writes_standard_output(const cli_call *call)
+{
+    return call->file && strcmp(call->file, CLI_STANDARD) == 0;
+}
+
 /* A file that is replaced keeps its permissions. */
+static barge_status open_draft(const cli_call *call, bg_draft *draft, barge_error *err)
+{
+    struct stat replaced;
+    BG_TRY(bg_draft_open(draft, call->file, 0666, err));
+    if (stat(call->file, &replaced) == 0 && fchmod(draft->fd, replaced.st_mode & ALLPERMS) != 0)
+        return bg_fail_errno(err, "cannot write %s", bg_quote(call->file).text);
+    return BARGE_OK;
+}
+
+static int output_of(const bg_draft *draft)
+{
+    return draft->fd < 0 ? STDOUT_FILENO : draft->fd;
+}
+
+/* `status` is the converter's. */
+static barge_status publish(const cli_call *call, barge_status status, bg_draft *draft,
+                            barge_error *err)
+{
+    if (status != BARGE_OK)
+        return bg_explain(err, status, "cannot write %s", call->file);
+    return writes_standard_output(call) ? BARGE_OK : bg_draft_publish(draft, true, err);
+}
+
 static barge_status write_converted(const cli_call *call, barge_table *table, bg_draft *draft,
                                     barge_error *err)
 {
-    struct stat replaced;
-    if (stat(call->file, &replaced) == 0 && fchmod(draft->fd, replaced.st_mode & ALLPERMS) != 0)
-        return bg_fail_errno(err, "cannot write %s", bg_quote(call->file).text);
-    barge_status status = call->converter->write(call->converter->context, table, draft->fd, err);
-    if (status != BARGE_OK)
-        return bg_explain(err, status, "cannot write %s", call->file);
-    return bg_draft_publish(draft, true, err);
+    const cli_converter *converter = call->converter;
+    return publish(call, converter->write(converter->context, table, output_of(draft), err), draft,
+                   err);
 }
 
 static barge_status note_table_stays(barge_error *err)
@@ -155,9 +183,8 @@ static barge_status note_table_stays(barge_error *err)
     return bg_fail(err, cause.status, "%.980s; the table stays with the daemon", cause.message);
 }
 
-static void print_written(const cli_call *call, const barge_table *table, const char *path)
+static void end_written_result(const cli_call *call, const char *path)
 {
-    begin_result(call, "wrote", call->operand, barge_table_version(table), table);
     if (call->json) {
         cli_json_text(',', "file", path);
         puts("}");
@@ -182,17 +209,33 @@ static barge_status receive_table(barge_client *client, const cli_call *call, ba
     return barge_recv(client, call->operand, &options, table, err);
 }
 
+static barge_status receive_stream(barge_client *client, const cli_call *call, barge_table *opening,
+                                   const char *path, bg_draft *draft, barge_error *err)
+{
+    cli_totals totals;
+    barge_status status =
+        cli_write_stream(client, call, opening, path, output_of(draft), &totals, err);
+    BG_TRY(call->format ? publish(call, status, draft, err) : status);
+    if (!writes_standard_output(call)) {
+        cli_begin_stream_result(call, "wrote", call->operand, &totals);
+        end_written_result(call, path);
+    }
+    return BARGE_OK;
+}
+
 /* The daemon keeps the table until the file is on disk, so that no failure can lose it. */
 static barge_status run_recv(barge_client *client, const cli_call *call, barge_error *err)
 {
     /* The converter's file is opened first, so that a wrong path is reported without a wait. */
     BG_SCOPED(bg_draft_close) bg_draft draft = BG_NO_DRAFT;
-    if (call->format && bg_draft_open(&draft, call->file, 0666, err) != BARGE_OK)
+    if (call->format && !writes_standard_output(call) && open_draft(call, &draft, err) != BARGE_OK)
         return note_table_stays(err);
     BG_SCOPED(bg_table_release_at) barge_table *table = NULL;
     BG_TRY(receive_table(client, call, &table, err));
     BG_SCOPED(bg_free_at) char *chosen = call->file ? NULL : unused_file_name(call->operand);
     const char *path = call->file ? call->file : chosen;
+    if (cli_is_opening(table))
+        return receive_stream(client, call, table, path, &draft, err);
     barge_status status = call->format ? write_converted(call, table, &draft, err)
                                        : write_barge_file(table, path, err);
     if (status != BARGE_OK)
@@ -201,14 +244,17 @@ static barge_status run_recv(barge_client *client, const cli_call *call, barge_e
     if (status != BARGE_OK)
         return bg_explain(err, status, "%s is written, but the daemon may still hold the table",
                           path);
-    print_written(call, table, path);
+    if (!writes_standard_output(call)) {
+        begin_result(call, "wrote", call->operand, barge_table_version(table), table);
+        end_written_result(call, path);
+    }
     return BARGE_OK;
 }
 
 const cli_command cli_recv = {.name = "recv",
                               .operand = "NAME",
-                              .options = "output json timeout format delimiter",
-                              .summary = "Move the oldest table of a name into a file.",
+                              .options = "output producers json timeout format delimiter",
+                              .summary = "Move the oldest table or stream of a name into a file.",
                               .run = run_recv,
                               .timeout = BARGE_DEFAULT_TIMEOUT,
                               .has_file = true};

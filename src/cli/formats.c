@@ -60,6 +60,7 @@ static const char *split_file_name(cli_call *call)
     const char *format = kind_with(formats, extension);
     if (extension && extension != stem) /* a hidden file such as .trips keeps its whole name */
         *extension = '\0';
+    free(call->stem);
     call->stem = stem;
     return format;
 }
@@ -118,10 +119,11 @@ static barge_status check_barge_file(const cli_call *call, barge_error *err)
     return BARGE_OK;
 }
 
-barge_status cli_choose_format(cli_call *call, barge_error *err)
+static barge_status choose_for_file(cli_call *call, barge_error *err)
 {
-    call->file = call->command == &cli_send ? call->operand : call->output;
     const char *by_extension = call->file ? split_file_name(call) : "barge";
+    if (call->file && strcmp(call->file, CLI_STANDARD) == 0)
+        by_extension = "arrows";
     if (by_extension && strcmp(by_extension, "barge") == 0)
         return check_barge_file(call, err);
     if (call->format && !cli_has_word(FORMAT_NAMES, call->format))
@@ -138,4 +140,36 @@ barge_status cli_choose_format(cli_call *call, barge_error *err)
                        "only CSV, TSV and JSON files may be compressed as %s",
                        strrchr(call->file, '.'));
     return check_format_options(call, err);
+}
+
+static barge_status choose_for_inputs(cli_call *call, barge_error *err)
+{
+    const char *given = call->format;
+    const cli_input *shown = NULL;
+    BG_TRY(cli_find_inputs(call, err));
+    BG_EACH (input, call->inputs, call->num_inputs) {
+        call->file = input->path;
+        call->format = given;
+        BG_TRY(choose_for_file(call, err));
+        input->format = call->format;
+        input->compression = call->compression;
+        shown = shown && shown->format ? shown : input;
+    }
+    if (shown && call->has_many) {
+        call->file = shown->path;
+        call->format = shown->format;
+        free(call->stem);
+        call->stem = cli_folder_name(call->inputs);
+    }
+    return BARGE_OK;
+}
+
+barge_status cli_choose_format(cli_call *call, barge_error *err)
+{
+    if (call->command == &cli_send)
+        return choose_for_inputs(call, err);
+    call->file = call->output;
+    if (call->json && call->file && strcmp(call->file, CLI_STANDARD) == 0)
+        return bg_fail(err, BARGE_INVALID_INPUT, "--json and -o - cannot share standard output");
+    return choose_for_file(call, err);
 }

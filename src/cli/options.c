@@ -14,7 +14,8 @@ const cli_option cli_options[] = {
     {FIELD(name, TEXT), .value_name = "NAME",
      .help = "The table's name. Default: the file's, less its extension."},
     {FIELD(keep, COUNT), .value_name = "N", .help = "Keep only the newest N versions of the name."},
-    {FIELD(output, TEXT), .value_name = "FILE", .help = "The file to write.", .letter = 'o'},
+    {FIELD(output, TEXT), .value_name = "FILE", .help = "The file to write; - is standard output.",
+     .letter = 'o'},
     {FIELD(version, COUNT), .value_name = "N", .help = "The table's version."},
     {FIELD(ttl, TIME), .value_name = "TIME", .help = "Drop the table this long after it arrives."},
     {.name = "max-depth",
@@ -22,6 +23,11 @@ const cli_option cli_options[] = {
      .offset = offsetof(cli_call, max_depth),
      .value_name = "N",
      .help = "Wait until the name holds fewer than N tables."},
+    {.name = "stream",
+     .kind = CLI_SWITCH,
+     .offset = offsetof(cli_call, is_stream),
+     .help = "Send even one small file as a stream."},
+    {FIELD(producers, COUNT), .value_name = "N", .help = "How many send a stream. Default: 1."},
     {FIELD(durable, SWITCH), .help = "Succeed once the table is on the receiver's disk."},
     {FIELD(deadline, TIME), .value_name = "TIME",
      .help = "The time for delivery. Default: the timeout."},
@@ -193,9 +199,11 @@ static barge_status take_command(int argc, char **argv, cli_call *call, barge_er
 
 static barge_status take_operand(cli_call *call, const char *argument, barge_error *err)
 {
-    if (!call->command || !call->command->operand || call->operand)
+    if (!call->command || !call->command->operand ||
+        (call->operand && !strstr(call->command->operand, "...")))
         return bg_fail(err, BARGE_INVALID_INPUT, "unexpected argument %s", bg_quote(argument).text);
-    call->operand = argument;
+    call->operands[call->num_operands++] = argument;
+    call->operand = *call->operands;
     return BARGE_OK;
 }
 
@@ -216,6 +224,7 @@ barge_status cli_parse(int argc, char **argv, cli_call *call, barge_error *err)
     call->arguments = argv + 1;
     call->interval = 1;
     call->format_options = bg_alloc(argc, sizeof *call->format_options);
+    call->operands = bg_alloc(argc, sizeof *call->operands);
     BG_TRY(take_command(argc, argv, call, err));
     bool options_ended = false;
     for (char **at = call->arguments; *at; at++) {
@@ -242,6 +251,7 @@ barge_status cli_parse(int argc, char **argv, cli_call *call, barge_error *err)
     if (call->operand && call->prefix)
         return bg_fail(err, BARGE_INVALID_INPUT, "give a NAME or --prefix, not both");
     if (operand && *operand != '[' && !call->operand && !call->prefix)
-        return bg_fail(err, BARGE_INVALID_INPUT, "%s needs a %s", call->command->name, operand);
+        return bg_fail(err, BARGE_INVALID_INPUT, "%s needs a %.*s", call->command->name,
+                       (int)strcspn(operand, "."), operand);
     return BARGE_OK;
 }

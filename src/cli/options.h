@@ -5,6 +5,7 @@
 #include "cli/cli.h"
 
 #define CLI_BARGE_EXTENSION ".barge"
+#define CLI_STANDARD "-" /* in place of a file: standard input or output */
 #define CLI_DELIMITED_FORMATS "csv tsv"
 #define CLI_TEXT_FORMATS CLI_DELIMITED_FORMATS " jsonl json"
 
@@ -44,6 +45,11 @@ bool cli_takes(const cli_command *command, const cli_option *option);
  * `compression`, and checks the format's options. Without a `file` the format is Barge's own. */
 barge_status cli_parse(int argc, char **argv, cli_call *call, barge_error *err);
 barge_status cli_choose_format(cli_call *call, barge_error *err);
+
+/* Fills `inputs`, but for their formats, from the operands of a send. */
+barge_status cli_find_inputs(cli_call *call, barge_error *err);
+/* The name of the folder in which the user pointed to it. The caller frees that. */
+char *cli_folder_name(const cli_input *input);
 
 /* These print to standard output. A call without a command gets the list of commands. */
 void cli_print_help(const cli_call *call);

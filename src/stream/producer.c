@@ -204,7 +204,7 @@ static barge_status put_rows(barge_producer *producer, const bg_source *batch, u
     if (size > limit && rows > 1)
         BG_TRY(measure_overhead(batch, start, stop, &overhead, err));
     /* Rows that are each too large go one by one. Otherwise no part is mostly overhead. */
-    bool is_shared = overhead > size / bg_max(rows, 1) * 3 / 2;
+    bool is_shared = overhead > limit / 16 && overhead > size / bg_max(rows, 1) * 3 / 2;
     limit = is_shared ? bg_max(limit, 2 * overhead) : limit;
     if (size > limit && rows > 1) {
         uint64_t num_parts = (size - 1) / (limit - (is_shared ? overhead : 0)) + 1;

@@ -84,7 +84,7 @@ def read_for_send(client: _barge.Client, reader: Any, device: object) -> _barge.
 
 
 def _scan(dataset: Any) -> Iterable[Any]:
-    """A scanner reads ahead of a slow consumer without bound, so each file has its own."""
+    """By default pyarrow reads hundreds of megabytes ahead of a slow consumer."""
     formats = sys.modules["pyarrow.dataset"]
     options: dict[str, Any] = {"batch_readahead": 1, "fragment_readahead": 1, "use_threads": False}
     if isinstance(getattr(dataset, "format", None), formats.ParquetFileFormat):

@@ -12,39 +12,63 @@ static const cli_command *const commands[] = {&cli_send, &cli_recv, NULL};
 static cli_progress bar;
 static bool is_converting;
 
-/* Calls the converter, which returns a table handle, None, or the reason for its failure as bytes.
+/* Ends a call of the converter, which returns its result, or the reason for its failure as bytes.
  * An exception that it raises stays set, and reaches the caller of run_command. */
-static barge_status convert(PyObject *converter, barge_table *given, int fd, barge_table **made,
-                            barge_error *err)
+static barge_status conclude(PyObject *result, PyGILState_STATE state, barge_error *err)
 {
-    PyGILState_STATE state = PyGILState_Ensure();
-    is_converting = true;
-    PyObject *result =
-        given ? PyObject_CallFunction(converter, "Ni",
-                                      py_wrap(&py_table_class, barge_table_retain(given)), fd)
-              : PyObject_CallNoArgs(converter);
     is_converting = false;
     cli_progress_end(&bar);
     barge_status status = BARGE_OK;
     if (result && PyBytes_Check(result))
         status = bg_fail(err, BARGE_INVALID_INPUT, "%s", PyBytes_AsString(result));
-    else if (!result || (made && !py_to_table(result, made)))
+    else if (!result || PyErr_Occurred())
         status = bg_fail(err, BARGE_INTERRUPTED, "Python raised an exception");
-    else if (made)
-        barge_table_retain(*made);
     Py_XDECREF(result);
     PyGILState_Release(state);
     return status;
 }
 
-static barge_status read_file(void *converter, barge_table **table, barge_error *err)
+static barge_status read_file(void *converter, const cli_input *input, uint64_t whole_limit,
+                              cli_piece *piece, barge_error *err)
 {
-    return convert(converter, NULL, -1, table, err);
+    PyGILState_STATE state = PyGILState_Ensure();
+    is_converting = whole_limit > 0;
+    PyObject *result =
+        PyObject_CallFunction(converter, "yyssK", input->path, input->path + input->root_size,
+                              input->format, input->compression, (unsigned long long)whole_limit);
+    barge_table *table;
+    double share;
+    int is_last;
+    if (result && !PyBytes_Check(result) &&
+        PyArg_ParseTuple(result, "O&dp", py_to_table, &table, &share, &is_last))
+        *piece =
+            (cli_piece){.table = barge_table_retain(table), .share = share, .is_last = is_last};
+    return conclude(result, state, err);
 }
 
 static barge_status write_file(void *converter, barge_table *table, int fd, barge_error *err)
 {
-    return convert(converter, table, fd, NULL, err);
+    PyGILState_STATE state = PyGILState_Ensure();
+    is_converting = true;
+    PyObject *handle = py_wrap(&py_table_class, barge_table_retain(table));
+    return conclude(PyObject_CallFunction(converter, "Ni", handle, fd), state, err);
+}
+
+static barge_status write_batches(void *converter, struct ArrowArrayStream *batches, int fd,
+                                  cli_totals *totals, barge_error *err)
+{
+    PyGILState_STATE state = PyGILState_Ensure();
+    is_converting = true;
+    struct ArrowArrayStream *held = NULL;
+    PyObject *capsule = py_arrow_empty_stream(&held);
+    if (capsule)
+        *held = *batches;
+    else
+        batches->release(batches);
+    PyObject *result = PyObject_CallFunction(converter, "Ni", capsule, fd);
+    if (result && !PyBytes_Check(result))
+        PyArg_ParseTuple(result, "O&O&", py_to_u64, &totals->rows, py_to_u32, &totals->columns);
+    return conclude(result, state, err);
 }
 
 /* Gives `use` the call that a tuple of bytes spells. After help or a wrong call it raises
@@ -92,8 +116,10 @@ static PyObject *parse_command(PyObject *Py_UNUSED(module), PyObject *words)
 static PyObject *run_command(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyObject *words;
-    cli_converter converter = {
-        .read = read_file, .write = write_file, .interrupted = py_interrupted};
+    cli_converter converter = {.read = read_file,
+                               .write = write_file,
+                               .write_batches = write_batches,
+                               .interrupted = py_interrupted};
     if (!PyArg_ParseTuple(args, "O!O", &PyTuple_Type, &words, &converter.context))
         return NULL;
     return with_call(words, &converter, execute);

@@ -1,6 +1,5 @@
 """`barge send FILE` and `barge recv -o FILE`, through the command and real daemons."""
 
-import contextlib
 import datetime
 import gzip
 import os
@@ -18,7 +17,7 @@ import pytest
 
 import barge
 from barge.files import arguments, commands
-from support.programs import cli, environment, report, run
+from support.programs import cli, environment, report, rest_of, run
 
 TRIPS = pa.table({"id": [1, 2, None], "city": ["Oslo", None, "東京"], "fare": [7.5, 1.0, 0.25]})
 RICH = (
@@ -216,15 +215,6 @@ def test_the_commands_can_be_called_as_functions(cluster, tx, name, tmp_path):
     assert (tmp_path / "u.csv").read_text() == CSV
     with pytest.raises(barge.Timeout):
         commands.recv(call)
-
-
-def rest_of(terminal):
-    shown = b""
-    with contextlib.suppress(OSError):  # how a terminal says that its other end has closed
-        while part := os.read(terminal, 1 << 16):
-            shown += part
-    os.close(terminal)
-    return shown
 
 
 def shown_on_a_terminal(node, *words):

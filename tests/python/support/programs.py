@@ -1,5 +1,6 @@
 """Running `barge` and `barged` as a user does."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -33,3 +34,12 @@ def cli(node, *arguments, **options):
 
 def report(node, *arguments, **options):
     return json.loads(cli(node, *arguments, "--json", **options).stdout)
+
+
+def rest_of(terminal):
+    shown = b""
+    with contextlib.suppress(OSError):  # how a terminal says that its other end has closed
+        while part := os.read(terminal, 1 << 16):
+            shown += part
+    os.close(terminal)
+    return shown

@@ -74,6 +74,13 @@ def test_an_iterable_reaches_each_node_on_any_device(tx, rx, name, device):
     assert pa.table(tx.recv_stream(name))["x"].to_pylist() == list(range(12))
 
 
+def test_nested_data_keeps_its_shape(tx, name):
+    steps = [{"in": {"x": np.arange(9000) + n}, "y": np.arange(9000), "step": n} for n in range(2)]
+    tx.send_stream(steps, name, max_bytes=1 << 10)
+    trees = [table.to_tree(np.from_dlpack) for table in tx.recv_stream(name)]
+    assert [(tree["step"], tree["in"]["x"][-1]) for tree in trees] == [(0, 8999), (1, 9000)]
+
+
 def test_an_empty_iterable_ends(tx, name):
     tx.send_stream([], name)
     assert pa.table(tx.recv_stream(name)).shape == (0, 0)

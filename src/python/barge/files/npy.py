@@ -1,6 +1,7 @@
 """NumPy's .npy: a plain array is one column, and a structured array has a column for each field."""
 
 import os
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -61,7 +62,7 @@ def _as_numpy(column: Column) -> Any:
 
 
 def write(table: Table, file: BinaryIO, call: Call) -> None:
-    output.require_columns(".npy", table)
+    output.require_columns(".npy", table.num_columns)
     arrays = [_as_numpy(column) for column in table.columns]
     whole = arrays[0]
     if len(arrays) > 1:
@@ -75,4 +76,6 @@ def write(table: Table, file: BinaryIO, call: Call) -> None:
         for name, array in named:
             whole[name] = array
     stage("writing")
-    np.save(file, whole, allow_pickle=False)
+    # NumPy asks a real file for its position, which a pipe does not have.
+    sink: Any = file if file.seekable() else SimpleNamespace(write=file.write)
+    np.save(sink, whole, allow_pickle=False)

@@ -87,11 +87,11 @@ def _csv_cells(array: Any, name: str, delimiter: str) -> Any:
     return pc.if_else(needs_quotes, _csv_quoted(text), text) if needs_quotes.true_count else text
 
 
-def write_csv(table: Table, file: BinaryIO, call: Call) -> None:
-    arrow = pa.table(table)
-    output.require_columns("CSV", arrow)
+def write_csv(table: Table | output.Batches, file: BinaryIO, call: Call) -> None:
+    arrow = output.as_arrow(table)
+    output.require_columns("CSV", len(arrow.schema))
     delimiter = call.delimiter or ("\t" if call.format == "tsv" else ",")
-    names = arrow.column_names
+    names = arrow.schema.names
     header = _csv_cells(pa.array(names, _TEXT), "", delimiter).to_pylist()
     with _compressed(file, call) as sink:
         sink.write(f"{delimiter.join(header)}\n".encode())
@@ -156,14 +156,14 @@ def _json_values(array: Any, path: str) -> Any:
     return pc.if_else(array.is_valid(), text, _literal("null"))
 
 
-def write_json(table: Table, file: BinaryIO, call: Call) -> None:
+def write_json(table: Table | output.Batches, file: BinaryIO, call: Call) -> None:
     """An object a line. A .json file has them in one array."""
-    arrow = pa.table(table)
-    output.require_columns("JSON", arrow)
+    arrow = output.as_arrow(table)
+    output.require_columns("JSON", len(arrow.schema))
     is_array, opening = call.format == "json", "["
     with _compressed(file, call) as sink:
         for columns in _batches(arrow):
-            rows = _json_objects(arrow.column_names, columns, "")
+            rows = _json_objects(arrow.schema.names, columns, "")
             if not is_array:
                 _write_rows(sink, _join(rows, "\n"))
             elif len(rows):
