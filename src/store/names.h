@@ -59,7 +59,7 @@ uint64_t bg_wall_clock(void);
 /* For store/publish.c and store/saved.c. A name that is added or changed must then be filed, which
  * may free others. The last call appends a table to its name, with a reference of its own, and
  * wakes those who wait for it. Its version is above the name's last. `id` is as in bg_entry. */
-bg_name *bg_names_add(bg_names *names, const char *name);
+bg_name *bg_names_add(bg_names *names, const char *text);
 void bg_name_file(bg_name *name);
 void bg_name_append(bg_name *name, const bg_saved_entry *record, uint64_t id,
                     bg_stored_table *table);

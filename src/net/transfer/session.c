@@ -33,9 +33,8 @@ static void on_message(bg_peer_link *link, const bg_peer_message *message)
         bg_pull_heard(&session->receiving, message);
     else if ((type >= BG_PEER_RESUME && type <= BG_PEER_FORGET) || type == BG_PEER_RECALL)
         bg_inbox_heard(&session->receiving, message);
-    else if ((type >= BG_PEER_ACCEPT && type <= BG_PEER_WITHDRAWN) || type == BG_PEER_WAITS)
-        bg_outbox_heard(&session->sending, message);
-    else if (type == BG_PEER_HAS_BODY)
+    else if ((type >= BG_PEER_ACCEPT && type <= BG_PEER_WITHDRAWN) || type == BG_PEER_WAITS ||
+             type == BG_PEER_HAS_BODY)
         bg_outbox_heard(&session->sending, message);
     else if (type == BG_PEER_SHARE || type == BG_PEER_RETIRE)
         bg_imports_heard(&session->carrier, message);

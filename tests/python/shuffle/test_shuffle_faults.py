@@ -227,7 +227,9 @@ def test_spilled_pieces_of_every_type_come_back(site):
 def test_a_damaged_spill_file_is_a_loss(site):
     node = site.one(host_memory="16M")
     shuffle = join(node, maps=1)
-    write(shuffle, 0)
+    writer, serial = shuffle.writer(0), np.arange(6000)  # too large for the index to hold
+    writer.put({"key": serial, "serial": serial}, partition_ids=serial % 6)
+    writer.commit()
     spill_everything(node.connect())
     for path in node.spill_files():
         os.truncate(path, path.stat().st_size // 2)

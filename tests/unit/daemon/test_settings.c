@@ -91,8 +91,8 @@ TEST(the_way_a_file_is_saved_makes_no_difference)
         "\ufeffHOST_MEMORY=1.5g\nPEER=a=h:1\nEncrypt=TRUE\n",
         "\n  Host Memory\t=\t1536\u00a0MiB  # cap\n; note\npeer a = h:1\n\nencrypt = on \n",
         "host-memory = \"1536 MB\" # cap\npeer = 'a=h:1'\nencrypt = \u201cyes\u201d\n",
-        "host\u00a0memory\u00a0=\u202f1536M\u200b\n\ufeffpeer\u00a0a\u00a0=\u00a0h:1,\u00a0\n"
-        "encrypt = \" yes \"\u00a0# on\n\x1a",
+        ("host\u00a0memory\u00a0=\u202f1536M\u200b\n\ufeffpeer\u00a0a\u00a0=\u00a0h:1,\u00a0\n"
+         "encrypt = \" yes \"\u00a0# on\n\x1a"),
     };
     for (size_t i = 0; i < BG_COUNT_OF(forms); i++)
         assert_same_settings("host_memory = 1536M\npeer = a=h:1\nencrypt = yes\n",
