@@ -171,9 +171,9 @@ static void removed(bg_change *change, const barge_error *error)
     (void)error;
     removal *gone = BG_CONTAINER(change, removal, change);
     gone->disk->used -= gone->size;
+    gone->disk->deleting -= gone->size;
     if (gone->mark != BG_NO_MARK)
         gone->disk->marks->marks[gone->mark] = 0;
-    bg_list_remove(&change->link);
     free(gone);
 }
 
@@ -182,15 +182,18 @@ static void unlink_files(bg_job *job)
     bg_disk *disk = BG_CONTAINER(job, bg_disk, unlink);
     BG_LIST_EACH (file, &disk->unlinking, bg_change, link) {
         BG_SCOPED(bg_free_at) char *path = bg_disk_path(disk, file->key);
-        unlink(path);
+        if (file->key)
+            unlink(path);
     }
 }
 
 static void unlink_next(bg_job *job)
 {
     bg_disk *disk = BG_CONTAINER(job, bg_disk, unlink);
-    BG_LIST_EACH (file, &disk->unlinking, bg_change, link)
-        removed(file, NULL);
+    BG_LIST_EACH (file, &disk->unlinking, bg_change, link) {
+        bg_list_remove(&file->link);
+        file->done(file, NULL);
+    }
     while (disk->doomed_files.first && disk->unlinking.count < UNLINKS_AT_ONCE) {
         bg_link *file = disk->doomed_files.first;
         bg_list_remove(file);
@@ -200,15 +203,21 @@ static void unlink_next(bg_job *job)
         bg_job_start(disk->changes.loop, job, unlink_files, unlink_next);
 }
 
+/* A change with a key also unlinks that file. */
+void bg_disk_await_unlinks(bg_disk *disk, bg_change *change)
+{
+    bg_list_append(&disk->doomed_files, &change->link);
+    if (!disk->unlinking.count)
+        unlink_next(&disk->unlink);
+}
+
 /* A file outlasts its entry, or a crash would leave a table that seems lost. But it goes even if
  * the index cannot be written, since that may be for want of the space that it takes. */
 static void doom_file(bg_change *change, const barge_error *error)
 {
     (void)error;
-    bg_disk *disk = BG_CONTAINER(change, removal, change)->disk;
-    bg_list_append(&disk->doomed_files, &change->link);
-    if (!disk->unlinking.count)
-        unlink_next(&disk->unlink);
+    change->done = removed;
+    bg_disk_await_unlinks(BG_CONTAINER(change, removal, change)->disk, change);
 }
 
 static void queue_removal(removal wanted)
@@ -223,6 +232,7 @@ void bg_disk_delete(bg_disk *disk, uint64_t file, bool is_in_index, uint64_t siz
     bg_change change = {.kind = is_in_index ? BG_CHANGE_REMOVE_BODY : BG_CHANGE_NOTHING,
                         .key = file,
                         .done = is_in_index ? removed : doom_file};
+    disk->deleting += size;
     queue_removal((removal){.change = change, .disk = disk, .size = size, .mark = BG_NO_MARK});
 }
 

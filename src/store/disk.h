@@ -8,6 +8,7 @@ typedef struct bg_disk {
     char *folder; /* NULL if there is no spilling to disk */
     int lock_fd;
     uint64_t used, limit, written_total, last_file;
+    uint64_t deleting; /* the part of `used` that is on its way out */
     barge_error problem; /* of the last write */
     bg_changes changes; /* with the index, which is NULL if there is no folder */
     bg_marks_file *marks; /* in plain memory if `marks_fd` is -1 */
@@ -37,6 +38,10 @@ char *bg_disk_path(const bg_disk *disk, uint64_t file);
 
 /* Deletes a table's bytes, which take `size` of `used`, after the changes so far. */
 void bg_disk_delete(bg_disk *disk, uint64_t file, bool is_in_index, uint64_t size);
+
+/* Borrows a change of nothing, and calls its `done` once the files that are already due to be
+ * unlinked have gone. That is never inside this call. */
+void bg_disk_await_unlinks(bg_disk *disk, bg_change *change);
 
 #define BG_NO_MARK UINT32_MAX
 

@@ -245,14 +245,38 @@ static void written(bg_write *write, const barge_error *error)
     commit_written(table->publication->name->arrivals);
 }
 
+static void start_write(bg_call *call);
+
+static void files_deleted(bg_change *change, const barge_error *error)
+{
+    (void)error;
+    start_write(&BG_CONTAINER(change, pending, change)->start);
+}
+
+static void bodies_deleted(bg_change *change, const barge_error *error)
+{
+    pending *table = BG_CONTAINER(change, pending, change);
+    if (error) {
+        table->write.error = *error;
+        written(&table->write, error);
+        return;
+    }
+    change->done = files_deleted;
+    bg_disk_await_unlinks(&table->publication->store->disk, change);
+}
+
 static void start_write(bg_call *call)
 {
     pending *table = BG_CONTAINER(call, pending, start);
     bg_stored_table *stored = table->write.table;
-    const bg_disk *disk = &stored->store->disk;
+    bg_disk *disk = &stored->store->disk;
     if (stored->is_spilling) {
         call->run = start_write;
         stored->after_spill = call;
+    } else if (!bg_disk_has_space(stored) && bg_disk_will_have_space(stored)) {
+        /* The tables that were just taken or dropped have made room for this one. */
+        table->change.done = bodies_deleted;
+        bg_changes_add(&disk->changes, &table->change);
     } else if (!bg_disk_has_space(stored)) {
         table->passes_spill_limit = true;
         bg_error_set(&table->write.error, BARGE_NO_SPACE, "%s of the spill_limit of %s are used",

@@ -38,6 +38,12 @@ bool bg_disk_has_space(const bg_stored_table *table)
     return table->file || (disk->folder && bg_within(disk->used, size_on_disk(table), disk->limit));
 }
 
+bool bg_disk_will_have_space(const bg_stored_table *table)
+{
+    const bg_disk *disk = &table->store->disk;
+    return bg_within(disk->used - disk->deleting, size_on_disk(table), disk->limit);
+}
+
 bg_change bg_add_body(const bg_stored_table *table, uint64_t file)
 {
     bg_change change = {.kind = BG_CHANGE_ADD_BODY, .key = file, .body = contents_of(table, &file)};

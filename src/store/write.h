@@ -7,6 +7,8 @@
 
 /* Whether `spill_limit` allows a copy. */
 bool bg_disk_has_space(const bg_stored_table *table);
+/* The same once the tables that are being deleted have gone. */
+bool bg_disk_will_have_space(const bg_stored_table *table);
 
 /* The owner zeroes it, fills the first three, and keeps it and its table valid until `done`. */
 typedef struct bg_write bg_write;

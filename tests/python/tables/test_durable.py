@@ -287,8 +287,37 @@ def test_they_are_refused_by_name_without_a_disk_or_past_its_limit(site):
     with pytest.raises(barge.NoSpace, match="spill_limit"):
         ticket.wait()
     assert take_all(a.connect(), "t") == [1]
-    eventually(lambda: a.stats()["spilled_bytes"] == 0)
     ticket.retry().wait()
+
+
+@pytest.mark.parametrize("size", [20 * KIB, MIB], ids=["small", "large"])
+@pytest.mark.parametrize("end", ["recv", "drop"])
+def test_one_that_has_just_gone_leaves_its_share_of_the_limit_to_the_next(site, size, end):
+    a, b = link(site.one(), site.one(spill_limit=3 * size // 2))
+    tx, rx = a.connect(), b.connect()
+    tickets = [tx.send(numbered(n, size), "t", b.name, durable=True, max_depth=1) for n in range(20)]
+    for ticket in tickets:
+        ticket.wait()
+        assert b.stats()["spilled_bytes"] <= 3 * size // 2
+        getattr(rx, end)("t")
+
+
+@pytest.mark.parametrize("size", [20 * KIB, MIB], ids=["small", "large"])
+def test_one_that_waits_for_a_deletion_fails_if_the_disk_does(site, size):
+    daemon = site.add(spill_limit=3 * size // 2)
+    faults = DiskFaults(daemon)
+    daemon.start()
+    client = daemon.connect()
+    client.send(numbered(1, size), "t", durable=True).wait()
+    faults.set("fail")
+    with pytest.raises(barge.Error, match="a crash could still bring them back"):
+        client.drop("t")
+    ticket = client.send(numbered(2, size), "t", durable=True)
+    with pytest.raises(barge.Error, match="cannot be made durable"):
+        ticket.wait()
+    faults.set("")
+    ticket.retry().wait()
+    assert take_all(crash(daemon), "t") == [2]
 
 
 def test_they_outlast_a_daemon_whose_starter_has_gone(site):
