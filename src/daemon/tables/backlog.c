@@ -14,7 +14,7 @@ typedef struct bg_backlog {
     uv_loop_t *loop;
     bg_writer key;
     bg_list queue; /* oldest first */
-    uint64_t keep, version; /* of the newest */
+    uint64_t version; /* the highest */
     bg_time delivered_at;
     /* A producer that is quicker than a round trip would supersede every table before the peer
      * could accept it. So the first in the queue gets longer each time, until one is delivered. */
@@ -25,11 +25,19 @@ typedef struct bg_backlog {
 
 static void review(bg_timer *timer);
 
+/* That of the newest table that is still to be sent. One that was cancelled, or has failed, will
+ * drop nothing at the peer. */
+static uint64_t keep_of(const bg_backlog *backlog)
+{
+    const bg_queued *newest = BG_ITEM(backlog->queue.last, bg_queued, link);
+    return newest ? newest->keep : 0;
+}
+
 static void settle(bg_backlog *backlog)
 {
     if (backlog->is_reviewing)
         return;
-    if (backlog->queue.count <= backlog->keep)
+    if (backlog->queue.count <= keep_of(backlog))
         bg_timer_stop(&backlog->timer);
     else if (!backlog->timer.schedule)
         bg_timer_start(backlog->loop, &backlog->timer, bg_after(PATIENCE / 2), review);
@@ -55,7 +63,7 @@ static void review(bg_timer *timer)
     const bg_link *spared = now < backlog->first_since + backlog->first_patience ? first : NULL;
     backlog->is_reviewing = true;
     BG_LIST_EACH (queued, &backlog->queue, bg_queued, link) {
-        if (left-- <= backlog->keep)
+        if (left-- <= keep_of(backlog))
             break;
         if (&queued->link == spared || !has_waited_enough(backlog, queued, now) ||
             queued->is_moving(queued))
@@ -91,10 +99,10 @@ void bg_backlog_join(bg_map *backlogs, uv_loop_t *loop, const char *peer,
     /* The peer will refuse a version that does not rise, so that one replaces nothing. */
     if (label->terms.version && label->terms.version <= backlog->version)
         return;
-    backlog->keep = label->keep;
     backlog->version = bg_max(backlog->version, label->terms.version);
     queued->backlog = backlog;
     queued->since = bg_now();
+    queued->keep = label->keep;
     bg_list_append(&backlog->queue, &queued->link);
     settle(backlog);
 }

@@ -17,6 +17,7 @@ struct bg_queued {
     struct bg_backlog *backlog;
     bg_link link;
     bg_time since;
+    uint64_t keep;
 };
 
 /* `backlogs` starts as zeros, and is empty again when all have left. Does nothing for a table that

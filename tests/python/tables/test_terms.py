@@ -208,6 +208,18 @@ def test_a_durable_or_a_lower_version_supersedes_nothing(site):
         lower.wait()
 
 
+def test_a_table_that_was_cancelled_supersedes_nothing(site):
+    a, b = site.linked(2)
+    tx = a.connect()
+    b.kill()
+    kept = [tx.send(numbered(n), "w", b.name, keep=10) for n in range(3)]
+    tx.send(numbered(3), "w", b.name, keep=1).cancel()
+    witness = [tx.send(numbered(n), "witness", b.name, keep=1) for n in range(2)]
+    assert witness[0].wait().path == "superseded"
+    b.start()
+    assert [ticket.wait().version for ticket in kept] == [1, 2, 3]
+
+
 def test_a_table_that_waits_for_a_dead_peer_frees_the_share_of_a_healthy_one(site):
     a, b, c = site.linked(3, host_memory="64M", spill_dir="none")
     tx, rx = a.connect(), b.connect()
