@@ -178,12 +178,12 @@ static void probe(bg_timer *timer)
     fetch->probed = next_reachable(fetch, fetch->probed + fetch->awaits_probe);
     if (fetch->probed == fetch->num_sources)
         fetch->probed = next_reachable(fetch, fetch->source + 1);
-    if (fetch->probed == fetch->num_sources)
+    fetch->awaits_probe = fetch->probed < fetch->num_sources;
+    if (!fetch->awaits_probe)
         return;
     uint64_t last_part = (fetch->table->size - 1) / fetch->part_size * fetch->part_size;
     request_part(fetch, fetch->probed,
                  bg_min(fetch->received + PROBE_LEAD * fetch->part_size, last_part), true);
-    fetch->awaits_probe = true;
     fetch->probed_at = bg_now();
     bg_timer_start(fetch->relays->service->loop, timer, bg_after(PROBE_PERIOD), probe);
 }
