@@ -95,6 +95,7 @@ struct bg_arena {
     bg_list waiting;
     bg_call serve;
     bg_timer retry;
+    bg_time full_round_at; /* until then, only the first of those that wait are looked at */
     uint64_t rounds; /* how often those that wait have been looked at */
     bool is_clearing; /* memory is being freed for one of them, and others must not take it */
 

@@ -11,6 +11,10 @@
 #define SMALL BG_MIB
 /* So many tables that have nowhere to spill are passed over, in search of a smaller one. */
 #define MOST_PASSED_OVER 64
+/* Each block that is freed starts a round, so most rounds end once this many must go on waiting.
+ * Those that look at all are this far apart for each that waits. */
+#define SHORT_ROUND 16
+#define FULL_ROUND_PAUSE (BG_MILLISECOND / 50)
 
 typedef enum progress {
     TAKEN,
@@ -333,7 +337,13 @@ static void serve(bg_call *call)
     bg_time now = bg_now(), next = now + PATIENCE;
     arena->is_clearing = false;
     arena->rounds++;
+    bool is_full_round = now >= arena->full_round_at || arena->all->is_stopping;
+    size_t num_left = 0;
     BG_LIST_EACH (reservation, &arena->waiting, bg_reservation, link) {
+        if (num_left == SHORT_ROUND && !is_full_round) {
+            next = bg_min(next, arena->full_round_at);
+            break;
+        }
         bool is_late = reservation->deadline <= now;
         if (arena->all->is_stopping) {
             put_back(reservation);
@@ -347,10 +357,13 @@ static void serve(bg_call *call)
         if (reservation->blocks->table || reservation->error) {
             bg_list_remove(&reservation->link);
             bg_list_append(&decided, &reservation->link);
-        } else if (!is_late) {
-            next = bg_min(next, reservation->deadline);
+        } else {
+            num_left++;
+            next = is_late ? next : bg_min(next, reservation->deadline);
         }
     }
+    if (is_full_round)
+        arena->full_round_at = now + num_left * FULL_ROUND_PAUSE;
     bg_timer_start(arena->all->loop, &arena->retry, arena->waiting.count ? next : BG_NEVER, retry);
     /* One owner may cancel any other reservation, so the list is read anew each time. */
     while (decided.first) {

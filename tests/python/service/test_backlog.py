@@ -8,7 +8,7 @@ import pytest
 
 import barge
 from support import eventually
-from support.service import IS_SANITIZED, freeze, thaw
+from support.service import IS_SANITIZED, MIB, freeze, link, numbered, thaw
 
 pytestmark = pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer's own costs hide the daemon's")
 
@@ -49,6 +49,38 @@ def test_a_backlog_of_bodies_to_pull_drains_in_linear_time(pair):
     small = drain_backlog(*pair, [f"s{i}" for i in range(10_000)], 2048)
     large = drain_backlog(*pair, [f"l{i}" for i in range(60_000)], 2048)
     assert (large < 2 * 6 * small).all()
+
+
+def test_tables_that_wait_for_a_full_receiver_drain_in_linear_time(site):
+    a, b = link(site.one(host_memory="1G"), site.one(host_memory="4M", spill_dir="none"))
+    tx, rx, table = a.connect(), b.connect(), barge.pack({"x": np.zeros(8192, np.uint8)})
+
+    def cost_of_each(count):
+        before = loop_seconds(b)
+        for i in range(count):
+            tx.send(table, f"n{i}", to=b.name)
+        for i in range(count):
+            rx.recv(f"n{i}").release()
+        return (loop_seconds(b) - before) / count
+
+    few = cost_of_each(1000)
+    assert cost_of_each(6000) < 3 * few
+
+
+def test_a_table_behind_many_that_wait_for_memory_keeps_its_deadline(site):
+    a, b = link(site.one(host_memory="1G"), site.one(host_memory="4M", spill_dir="none"))
+    tx, rx = a.connect(), b.connect()
+    rx.send(numbered(0, 3 * MIB), "held").wait()
+    for n in range(40):
+        tx.send(numbered(n, 2 * MIB), f"n{n}", to=b.name)
+    with pytest.raises(barge.NoSpace):
+        tx.send(numbered(0, 2 * MIB), "late", to=b.name, deadline=0.3).wait()
+    with pytest.raises(barge.NoSpace):
+        rx.send(numbered(0, 2 * MIB), "late", timeout=0.1)
+    rx.drop("held")
+    for _ in range(40):
+        eventually(rx.list)
+        rx.recv(rx.list()[0]["name"]).release()
 
 
 def test_healthy_daemons_keep_their_link_through_bursts_of_pulls(site):
