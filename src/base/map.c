@@ -58,7 +58,8 @@ void *bg_map_get(const bg_map *map, bg_bytes key)
 static barge_status put(bg_map *map, bg_bytes key, void *value, bool may_fail, barge_error *err)
 {
     BG_ASSERT(value != NULL && key.size <= UINT32_MAX);
-    if (map->count >= map->num_buckets)
+    /* Half full at most: in a big map, each wrong entry in a bucket is a miss of the cache. */
+    if (map->count >= map->num_buckets / 2)
         resize(map, map->num_buckets ? map->num_buckets * 2 : 16);
     uint32_t hash = hash_of(key);
     entry **slot = slot_of(map, key, hash);
