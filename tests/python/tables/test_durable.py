@@ -295,7 +295,9 @@ def test_they_are_refused_by_name_without_a_disk_or_past_its_limit(site):
 def test_one_that_has_just_gone_leaves_its_share_of_the_limit_to_the_next(site, size, end):
     a, b = link(site.one(), site.one(spill_limit=3 * size // 2))
     tx, rx = a.connect(), b.connect()
-    tickets = [tx.send(numbered(n, size), "t", b.name, durable=True, max_depth=1) for n in range(20)]
+    tickets = [
+        tx.send(numbered(n, size), "t", b.name, durable=True, max_depth=1) for n in range(20)
+    ]
     for ticket in tickets:
         ticket.wait()
         assert b.stats()["spilled_bytes"] <= 3 * size // 2
