@@ -7,6 +7,7 @@
 #include <barge/cudf.h>
 #include <barge/data.h>
 #include <barge/device.h>
+#include <barge/draft.h>
 #include <barge/export.h>
 #include <barge/file.h>
 #include <barge/partition.h>

@@ -49,6 +49,7 @@ typedef enum barge_packer {
     BARGE_PACKER_AUTO = 0, /* as the daemon's `pack` setting says */
     BARGE_PACKER_DAEMON = 1,
     BARGE_PACKER_CLIENT = 2,
+    BARGE_PACKER_NONE = 3, /* only from a ticket: the table was sent from where it lay */
 } barge_packer;
 
 typedef struct barge_send_options {

@@ -27,7 +27,8 @@ BARGE_API barge_status barge_data_from_arrow_stream(struct ArrowArrayStream *str
 BARGE_API barge_status barge_data_from_arrow_device_stream(struct ArrowDeviceArrayStream *stream,
                                                            barge_data **data, barge_error *err);
 
-/* A table that Barge packed, to send on. Holds a reference to `table`. */
+/* A table that Barge packed, to send on. Holds a reference to `table`. If that is read-only and in
+ * the daemon's memory, the client that fetched it sends it without a copy; see docs/no-copy.md. */
 BARGE_API barge_status barge_data_from_table(barge_table *table, barge_data **data,
                                              barge_error *err);
 

@@ -3,6 +3,7 @@
 #ifndef BARGE_POLLER_H
 #define BARGE_POLLER_H
 
+#include <barge/draft.h>
 #include <barge/shuffle.h>
 #include <barge/stream.h>
 
@@ -29,6 +30,7 @@ BARGE_API barge_call *barge_poller_next(barge_poller *poller);
 /* What the blocking form of a call puts in its last output, and the caller then owns. */
 typedef union barge_output {
     barge_client *client;
+    barge_data *draft;
     barge_ticket *ticket;
     barge_table *table;
     barge_report *report;
@@ -58,6 +60,9 @@ BARGE_API void barge_call_cancel(barge_call *call);
 BARGE_API barge_call *barge_start_connect(barge_poller *poller, void *user, const char *socket,
                                           const barge_connect_options *options);
 
+BARGE_API barge_call *barge_start_allocate(barge_poller *poller, void *user, barge_client *client,
+                                           const barge_member *members, size_t count,
+                                           const barge_allocate_options *options);
 BARGE_API barge_call *barge_start_send(barge_poller *poller, void *user, barge_client *client,
                                        barge_data *data, const char *name,
                                        const barge_send_options *options);

@@ -19,6 +19,12 @@ static void fill(void *target, size_t size, const void *defaults, size_t known_s
     memcpy(target, &size, sizeof size);
 }
 
+void barge_allocate_options_init(barge_allocate_options *options, size_t size)
+{
+    static const barge_allocate_options defaults = BARGE_ALLOCATE_OPTIONS;
+    fill(options, size, &defaults, sizeof defaults);
+}
+
 void barge_array_options_init(barge_array_options *options, size_t size)
 {
     static const barge_array_options defaults = BARGE_ARRAY_OPTIONS;

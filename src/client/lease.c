@@ -146,7 +146,9 @@ static void cancel_blocks(bg_caller *caller, const bg_leased_block *blocks, size
 static barge_status reserve(bg_caller *caller, bg_device *device, bg_leased_block *blocks,
                             size_t count, barge_error *err)
 {
-    bg_query query = {.type = BG_MESSAGE_RESERVE, .id = bg_new_ids(caller, count)};
+    bool is_draft = blocks->is_draft && caller->connection->features & BG_LOCAL_SENDS_LEASES;
+    bg_query query = {.type = is_draft ? BG_MESSAGE_RESERVE_DRAFT : BG_MESSAGE_RESERVE,
+                      .id = bg_new_ids(caller, count)};
     BG_SCOPED(bg_writer_free) bg_writer wanted = BG_CHECKED_WRITER;
     for (size_t i = 0; i < count; i++) {
         blocks[i].lease = query.id + i;

@@ -7,7 +7,8 @@
 /* Where a client may write a table. The lease ends when a request commits it, or by
  * bg_query_cancel, which is also due after a commit that failed. */
 typedef struct bg_leased_block {
-    bg_block_request wanted; /* the caller sets this alone. Its peer may be NULL */
+    bg_block_request wanted; /* the caller sets only these two. Its peer may be NULL */
+    bool is_draft; /* the program will hold tensors over it */
     uint64_t lease;
     uint8_t *data; /* NULL if the size is 0 */
 } bg_leased_block;

@@ -5,7 +5,7 @@
 #include "client/export.h"
 #include "client/lease.h"
 #include "client/ticket.h"
-#include "interop/data.h"
+#include "interop/in_place.h"
 #include "pack/plan.h"
 
 #include <inttypes.h>
@@ -19,7 +19,9 @@ typedef struct sending {
     bg_time deadline; /* for delivery */
     bg_device *device;
     barge_ticket **ticket;
+    barge_data *data;
     bg_writer manifest;
+    bool may_be_sent; /* the daemon has taken the table, or has not said */
 } sending;
 
 static barge_status read_destinations(barge_send_options *options, barge_error *err)
@@ -86,6 +88,7 @@ static barge_status hand_over(sending *send, bg_query *query, barge_packer packe
     barge_ticket *ticket =
         send->ticket ? bg_ticket_create(&send->caller, query, send->deadline, packed_by) : NULL;
     barge_status status = bg_send_or_post(&send->caller, query, send->peer, err);
+    send->may_be_sent = status == BARGE_OK || query->was_abandoned;
     if (status == BARGE_OK && ticket)
         *send->ticket = ticket;
     else
@@ -134,6 +137,39 @@ static barge_status send_through_slab(sending *send, bg_plan *plan, barge_error 
     return status;
 }
 
+/* Whether the daemon can take the table from where it lies. */
+static bool can_send_in_place(const sending *send, const bg_in_place *place)
+{
+    const bg_lease *lease = bg_table_lease(place->table);
+    const bg_connection *connection = send->caller.connection;
+    return lease && !lease->release_storage && lease->connection == connection &&
+           send->device == place->table->storage.device && !send->options.packer &&
+           (!place->is_still_used || connection->features & BG_LOCAL_SENDS_LEASES);
+}
+
+/* BARGE_UNSUPPORTED means that the table must be packed. */
+static barge_status send_in_place(sending *send, barge_error *err)
+{
+    bg_in_place place;
+    if (!bg_data_in_place(send->data, &place))
+        return BARGE_UNSUPPORTED;
+    const bg_lease *lease = bg_table_lease(place.table);
+    if (place.is_draft && lease->connection->has_ended)
+        return bg_connection_fail(lease->connection, err);
+    if (!can_send_in_place(send, &place))
+        return BARGE_UNSUPPORTED;
+    const bg_storage *storage = &place.table->storage;
+    BG_TRY(bg_validate(&place.table->manifest, storage->device, storage->data,
+                       send->options.validate, err));
+    BG_SCOPED(bg_writer_free) bg_writer manifest = {0};
+    BG_TRY(bg_data_describe_in_place(send->data, &manifest, err));
+    bg_query query = make_query(send, BG_MESSAGE_COMMIT);
+    query.args.send.manifest = bg_written(&manifest);
+    query.args.send.lease = lease->id;
+    query.args.send.keeps_lease = place.is_still_used;
+    return hand_over(send, &query, BARGE_PACKER_NONE, err);
+}
+
 static barge_status send_source(sending *send, const bg_source *source, barge_error *err)
 {
     barge_packer packer =
@@ -141,12 +177,15 @@ static barge_status send_source(sending *send, const bg_source *source, barge_er
     if (bg_has_terms(&send->terms))
         BG_TRY(bg_require_terms(&send->caller, "version, ttl, max_depth and durable", err));
     send->peer = first_peer(send);
+    barge_status status = send_in_place(send, err);
+    if (status != BARGE_UNSUPPORTED)
+        return status;
     bg_pack_request request = {.timeout = bg_until(send->caller.deadline),
                                .placement = bg_placement_on(&send->caller, send->device),
                                .peer = send->peer,
                                .validates_fully = send->options.validate == BARGE_VALIDATE_FULL};
     uint64_t lease;
-    barge_status status = bg_pack_in_daemon(&send->caller, source, packer, request, &lease, err);
+    status = bg_pack_in_daemon(&send->caller, source, packer, request, &lease, err);
     if (status != BARGE_UNSUPPORTED)
         return status == BARGE_OK ? commit(send, lease, BARGE_PACKER_DAEMON, err) : status;
     bg_plan *plan;
@@ -160,7 +199,7 @@ static barge_status send_source(sending *send, const bg_source *source, barge_er
 barge_status barge_send(barge_client *client, barge_data *data, const char *name,
                         const barge_send_options *options, barge_ticket **ticket, barge_error *err)
 {
-    sending send = {.name = name, .options = BARGE_SEND_OPTIONS, .ticket = ticket};
+    sending send = {.name = name, .options = BARGE_SEND_OPTIONS, .ticket = ticket, .data = data};
     BG_TRY(bg_options_read(&send.options, sizeof send.options, options, err));
     BG_TRY(bg_check_name(name, err));
     BG_TRY(read_destinations(&send.options, err));
@@ -178,5 +217,41 @@ barge_status barge_send(barge_client *client, barge_data *data, const char *name
         status = send_source(&send, source, err);
     bg_caller_end(&send.caller);
     bg_writer_free(&send.manifest);
+    if (send.may_be_sent)
+        bg_data_note_sent(data);
     return BG_CONCERNS(err, status, .name = name);
+}
+
+static barge_status lease_draft(bg_caller *caller, bg_device *device, bg_bytes manifest,
+                                uint64_t size, barge_data **draft, barge_error *err)
+{
+    bg_leased_block block = {.wanted.size = size, .is_draft = true};
+    BG_TRY(bg_lease_blocks(caller, device, &block, 1, err));
+    BG_SCOPED(bg_table_release_at) barge_table *table = NULL;
+    bg_storage storage = {.device = device, .data = block.data, .size = size};
+    barge_status status = bg_table_create(manifest, &storage, &table, err);
+    if (status != BARGE_OK) {
+        bg_query_cancel(caller->connection, block.lease);
+        return status;
+    }
+    bg_table_attach_lease(table, caller->connection, block.lease);
+    return bg_data_of_draft(table, draft, err);
+}
+
+barge_status barge_allocate(barge_client *client, const barge_member *members, size_t count,
+                            const barge_allocate_options *given, barge_data **draft,
+                            barge_error *err)
+{
+    barge_allocate_options options = BARGE_ALLOCATE_OPTIONS;
+    BG_TRY(bg_options_read(&options, sizeof options, given, err));
+    if (!draft)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the place for the draft is NULL");
+    BG_SCOPED(bg_writer_free) bg_writer manifest = {0};
+    uint64_t size;
+    BG_TRY(bg_lay_out_draft(members, count, &manifest, &size, err));
+    bg_device *device;
+    BG_TRY(bg_device_or(options.device, NULL, &device, err));
+    BG_SCOPED(bg_caller_end) bg_caller caller = {0};
+    BG_TRY(bg_caller_begin(client, options.timeout, &caller, err));
+    return lease_draft(&caller, device, bg_written(&manifest), size, draft, err);
 }

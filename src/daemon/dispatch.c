@@ -15,6 +15,7 @@ barge_status bg_dispatch_request(bg_sessions *sessions, bg_request *request, bar
     const bg_arguments *args = &request->args;
     switch (request->from.type) {
     case BG_MESSAGE_RESERVE:
+    case BG_MESSAGE_RESERVE_DRAFT:
         return bg_handle_reserve(request, err);
     case BG_MESSAGE_PACK:
         return bg_handle_pack(request, err);

@@ -64,6 +64,8 @@ static inline void bg_pooled_free_at(bg_pooled **block)
 
 /* Waits for the work that is now queued on a producer's stream. */
 barge_status bg_stream_wait(bg_device *device, barge_stream stream, barge_error *err);
+/* The same for all that this process has queued on the device, on any stream. */
+barge_status bg_device_wait(bg_device *device, barge_error *err);
 /* Waits for the event that an ArrowDeviceArray's `sync_event` points to. Accepts NULL. */
 barge_status bg_event_wait(bg_device *device, void *sync_event, barge_error *err);
 

@@ -74,6 +74,16 @@ static watcher *watcher_of(bg_device *device)
     return made;
 }
 
+barge_status bg_device_wait(bg_device *device, barge_error *err)
+{
+    if (!device->ops->wait_until_idle)
+        return BARGE_OK;
+    BG_TRY(bg_check_fork(device, err));
+    device->ops->wait_until_idle(device);
+    /* That wait reports nothing, while this one fails if the work did. */
+    return bg_stream_wait(device, BARGE_STREAM_LEGACY, err);
+}
+
 void bg_device_when_idle(bg_device *device, void (*done)(void *arg), void *arg)
 {
     if (!device->ops->wait_until_idle || bg_check_fork(device, NULL) != BARGE_OK) {

@@ -26,6 +26,7 @@ barge_status barge_data_add_metadata(barge_data *data, const char *key, const vo
     BG_TRY(
         bg_writer_reserve(&data->metadata, strlen(key) + value_size + 3 * sizeof(uint32_t), err));
     bg_metadata_add(&data->metadata, key, bg_bytes_at(value, value_size));
+    data->has_own_metadata = true;
     if (data->is_set)
         bg_data_forget_source(data);
     return BARGE_OK;
@@ -117,6 +118,26 @@ static barge_status join_members(barge_data *data, barge_error *err)
     return bg_schema_close_field(&source->fields, err);
 }
 
+barge_status bg_check_draft(const barge_data *draft, barge_error *err)
+{
+    if (!draft || draft->draft == BG_NOT_A_DRAFT)
+        return bg_fail(err, BARGE_INVALID_INPUT, "only data from barge_allocate is a draft");
+    if (draft->draft == BG_DRAFT_SENT)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the draft has been sent; allocate another");
+    return BARGE_OK;
+}
+
+static barge_status wait_for_draft(barge_data *draft, barge_error *err)
+{
+    BG_TRY(bg_check_draft(draft, err));
+    bg_device *device = draft->table->storage.device;
+    /* A kernel on a stream that is not waited for may still read the draft. */
+    bool is_alone = draft->table->references == 1 && (!draft->draft_stream || bg_is_host(device));
+    draft->draft = is_alone ? BG_DRAFT_ALONE : BG_DRAFT_OPEN;
+    return draft->draft_stream ? bg_stream_wait(device, draft->draft_stream, err)
+                               : bg_device_wait(device, err);
+}
+
 barge_status bg_data_wait(const barge_data *data, barge_error *err)
 {
     bg_loan waited = {0};
@@ -170,6 +191,8 @@ barge_status bg_data_source(barge_data *data, const bg_source **source, barge_er
     if (!data)
         return bg_fail(err, BARGE_INVALID_INPUT, "the data is NULL");
     BG_TRY(bg_data_wait(data, err));
+    if (data->draft != BG_NOT_A_DRAFT)
+        BG_TRY(wait_for_draft(data, err));
     if (!data->is_set)
         BG_TRY(refuse_null_rows(&data->source, err));
     if (!data->is_set && data->metadata.size) {

@@ -19,6 +19,13 @@ typedef struct bg_loan {
     bool is_writable;
 } bg_loan;
 
+typedef enum bg_draft_state {
+    BG_NOT_A_DRAFT,
+    BG_DRAFT_OPEN,
+    BG_DRAFT_ALONE, /* open, and its last wait showed that no tensor or kernel uses it any more */
+    BG_DRAFT_SENT,
+} bg_draft_state;
+
 /* Only this folder and src/tree look inside. */
 struct barge_data {
     bool is_set; /* it came from barge_data_new */
@@ -33,6 +40,10 @@ struct barge_data {
     bg_source source; /* for a set, made from its members when it is asked for */
     barge_table **staged; /* members that had to be packed or moved to make `source` */
     size_t num_staged;
+    barge_table *table; /* that it was made from, or NULL. Its only loan keeps that */
+    bool has_own_metadata; /* beyond that table's */
+    bg_draft_state draft;
+    barge_stream draft_stream;
 };
 
 /* Waits for the producer's streams and events, and describes the data on one device. `*source`
@@ -46,6 +57,9 @@ barge_status bg_data_wait(const barge_data *data, barge_error *err);
  * failed call leaves the set as it was. */
 barge_status bg_data_finish_member(barge_data *data, barge_status status, bg_source *member,
                                    barge_error *err);
+
+/* Refuses all but a draft that has not been sent. */
+barge_status bg_check_draft(const barge_data *draft, barge_error *err);
 
 /* Frees the source, so that the next bg_data_source joins the members anew. */
 void bg_data_forget_source(barge_data *data);

@@ -247,6 +247,7 @@ barge_status barge_data_from_table(barge_table *table, barge_data **data, barge_
     bg_loan loan = {.release = bg_table_release_owner, .owner = barge_table_retain(table)};
     BG_TRY(add_loan(made, loan, err));
     BG_TRY(bg_source_add_table(&made->source, table, err));
+    made->table = table;
     *data = BG_TAKE(made);
     return BARGE_OK;
 }

@@ -112,7 +112,7 @@ static bool take_number(bg_reader *reader, uint64_t *number)
     return reader->left < left && *number <= INT64_MAX;
 }
 
-static bool parse_dtype(bg_bytes name, uint64_t size, DLDataType *dtype)
+static bool parse_dtype(bg_bytes name, DLDataType *dtype)
 {
     for (size_t i = 0; i < BG_COUNT_OF(dtypes); i++) {
         bg_reader reader = bg_read(name);
@@ -122,9 +122,14 @@ static bool parse_dtype(bg_bytes name, uint64_t size, DLDataType *dtype)
             continue;
         *dtype =
             (DLDataType){.code = dtypes[i].code, .bits = dtypes[i].bits, .lanes = (uint16_t)lanes};
-        return lanes && lanes <= UINT16_MAX && lanes * dtypes[i].bits == size * 8;
+        return lanes && lanes <= UINT16_MAX;
     }
     return false;
+}
+
+bool bg_dtype_parse(const char *name, DLDataType *dtype)
+{
+    return parse_dtype(bg_text_bytes(name), dtype);
 }
 
 bool bg_field_dtype(const bg_schema *schema, uint32_t field, uint32_t outer, DLDataType *dtype)
@@ -146,7 +151,7 @@ bool bg_field_dtype(const bg_schema *schema, uint32_t field, uint32_t outer, DLD
     return *format == 'w' &&
            (bg_field_metadata_find(schema, field, BG_DTYPE_KEY, &name) ||
             bg_field_metadata_find(schema, outer, BG_DTYPE_KEY, &name)) &&
-           parse_dtype(name, record->width, dtype);
+           parse_dtype(name, dtype) && (uint64_t)dtype->lanes * dtype->bits == record->width * 8;
 }
 
 static bool take_token(bg_reader *reader, const char *token)

@@ -43,6 +43,9 @@ const char *bg_dtype_name(DLDataType dtype);
 /* False if the type is unknown, or its elements are not whole bytes. */
 bool bg_element_type_of(DLDataType dtype, bg_element_type *type);
 
+/* The type of a name such as "float32". False if there is none. */
+bool bg_dtype_parse(const char *name, DLDataType *dtype);
+
 /* The type of a field whose values are plain numbers or booleans. `outer`, which may be the field
  * itself, is where else BG_DTYPE_KEY may be. */
 bool bg_field_dtype(const bg_schema *schema, uint32_t field, uint32_t outer, DLDataType *dtype);

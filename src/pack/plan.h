@@ -21,6 +21,9 @@ uint64_t bg_plan_size(const bg_plan *plan);
 barge_status bg_plan_run(bg_plan *plan, bg_device *device, void *buffer, bg_writer *manifest,
                          barge_error *err);
 
+/* Appends the manifest without a run, for a source that has no nulls. */
+barge_status bg_plan_describe(const bg_plan *plan, bg_writer *manifest, barge_error *err);
+
 /* Accepts NULL. */
 void bg_plan_free(bg_plan *plan);
 

@@ -103,6 +103,11 @@ barge_status bg_plan_run(bg_plan *plan, bg_device *device, void *buffer, bg_writ
         BG_TRY(bg_program_run_staged(&plan->program, device, buffer, plan->size, plan->window_size,
                                      err));
     count_nulls(plan);
+    return bg_plan_describe(plan, manifest, err);
+}
+
+barge_status bg_plan_describe(const bg_plan *plan, bg_writer *manifest, barge_error *err)
+{
     bg_manifest parts = parts_of(plan);
     return bg_manifest_write(&parts, manifest, err);
 }

@@ -18,6 +18,7 @@ typedef struct arguments {
     const void *options;
     const barge_match *match;
     const barge_wanted *wanted;
+    const barge_member *members;
     size_t count;
     double timeout;
     uint64_t version, max_bytes;
@@ -49,6 +50,7 @@ typedef struct arguments {
     }
 
 MAKES(client, barge_close, connect, a.socket, a.options)
+MAKES(draft, barge_data_free, allocate, a.client, a.members, a.count, a.options)
 MAKES(ticket, barge_ticket_free, send, a.client, a.data, a.name, a.options)
 RUNS(ticket_wait, a.ticket, a.timeout)
 RUNS(ticket_retry, a.ticket, a.timeout)
@@ -131,6 +133,14 @@ barge_call *barge_start_connect(barge_poller *poller, void *user, const char *so
 {
     arguments a = {.socket = socket, .options = options};
     return bg_call_start(poller, user, run_connect, &a);
+}
+
+barge_call *barge_start_allocate(barge_poller *poller, void *user, barge_client *client,
+                                 const barge_member *members, size_t count,
+                                 const barge_allocate_options *options)
+{
+    arguments a = {.client = client, .members = members, .count = count, .options = options};
+    return bg_call_start(poller, user, run_allocate, &a);
 }
 
 barge_call *barge_start_send(barge_poller *poller, void *user, barge_client *client,

@@ -76,7 +76,8 @@ static void forget(bg_entry *entry, uint32_t mark)
     if (!entry->id)
         return;
     bg_disk_remove_entry(&entry->table->store->disk, entry->id, mark);
-    entry->table->is_saved = false;
+    entry->table->num_saved -= entry->keeps_file;
+    entry->keeps_file = false;
     bg_stored_settle(entry->table);
 }
 
@@ -125,6 +126,7 @@ void bg_name_append(bg_name *name, const bg_saved_entry *record, uint64_t id,
                         .table = bg_stored_retain(table),
                         .id = id,
                         .is_durable = record->is_durable,
+                        .keeps_file = id != 0,
                         .mark = BG_NO_MARK,
                         .arrived_at = record->arrived_at,
                         .expires_at = record->expires_at};
@@ -136,6 +138,7 @@ void bg_name_append(bg_name *name, const bg_saved_entry *record, uint64_t id,
     name->last_version = entry->version;
     name->names->num_tables++;
     table->store->disk.marks->tables += !id;
+    table->num_saved += entry->keeps_file;
     if (entry->expires_at && !table->store->slabs.is_stopping)
         bg_timer_start(table->store->loop, &entry->expiry,
                        bg_after(entry->expires_at - bg_min(entry->expires_at, bg_wall_clock())),

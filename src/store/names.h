@@ -43,6 +43,7 @@ typedef struct bg_entry {
     bg_claim claim;
     uint64_t id; /* in the index, or 0 if a crash would lose it */
     bool is_durable;
+    bool keeps_file; /* it counts among its table's `num_saved` */
     bool is_marked_by_client;
     uint32_t mark; /* its slot while it is offered, or BG_NO_MARK */
     uint64_t arrived_at, expires_at; /* by bg_wall_clock; the second is 0 for never */

@@ -26,6 +26,7 @@ typedef struct pending {
     bg_call start;
     bg_write write;
     bool is_pinned, passes_spill_limit;
+    bool keeps_file; /* its write has begun, so it counts among the table's `num_saved` */
     bg_change change;
     bg_writer encoded, delivery, oldest_delivery;
 } pending;
@@ -189,11 +190,11 @@ static void conclude(bg_change *change, const barge_error *failure)
         bg_explain(error, error->status, "it cannot be made durable");
         if (error->status == BARGE_NO_SPACE)
             report_lack_of_space(table, error);
-        stored->is_saved = false;
-        bg_stored_settle(stored);
     } else {
         bg_name_append(publication->name, &table->record, change->key, stored);
     }
+    stored->num_saved -= table->keeps_file;
+    bg_stored_settle(stored);
     publication->name->arrivals->num_pending--;
     bg_stored_release(stored);
     finish(publication, error ? 0 : table->record.table.version, error);
@@ -240,6 +241,10 @@ static void written(bg_write *write, const barge_error *error)
 {
     pending *table = BG_CONTAINER(write, pending, write);
     table->state = error ? FAILED : WRITTEN;
+    if (table->keeps_file) {
+        write->table->is_being_saved = false;
+        bg_stored_wake_writers(write->table);
+    }
     if (table->is_pinned)
         bg_stored_unpin(write->table);
     commit_written(table->publication->name->arrivals);
@@ -270,9 +275,10 @@ static void start_write(bg_call *call)
     pending *table = BG_CONTAINER(call, pending, start);
     bg_stored_table *stored = table->write.table;
     bg_disk *disk = &stored->store->disk;
-    if (stored->is_spilling) {
+    /* A table has one file, however many names it is sent to at once. */
+    if (stored->is_spilling || stored->is_being_saved) {
         call->run = start_write;
-        stored->after_spill = call;
+        bg_list_append(&stored->after_writing, &call->link);
     } else if (!bg_disk_has_space(stored) && bg_disk_will_have_space(stored)) {
         /* The tables that were just taken or dropped have made room for this one. */
         table->change.done = bodies_deleted;
@@ -283,7 +289,8 @@ static void start_write(bg_call *call)
                      bg_size_text(disk->used).text, bg_size_text(disk->limit).text);
         written(&table->write, &table->write.error);
     } else {
-        stored->is_saved = true;
+        stored->num_saved++;
+        stored->is_being_saved = table->keeps_file = true;
         table->is_pinned = !bg_stored_is_on_disk(stored) && bg_stored_pin(stored);
         bg_write_start(&table->write);
     }

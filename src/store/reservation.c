@@ -63,6 +63,8 @@ static bool must_yield(const bg_reservation *reservation)
 
 static bool take(bg_arena *arena, bg_reserved *block, bg_reach reach)
 {
+    if (block->held)
+        return true;
     if (block->size && !block->taken)
         block->taken = bg_arena_take(arena, block->size, block->sharing, reach);
     return block->taken || !block->size;
@@ -80,6 +82,10 @@ static void put_back(bg_reservation *reservation)
 static void grant(bg_reservation *reservation)
 {
     BG_EACH (block, reservation->blocks, reservation->num_blocks) {
+        if (block->held) {
+            block->table = bg_stored_pin(block->held);
+            continue;
+        }
         block->table =
             bg_stored_create(reservation->store, reservation->device, block->size, block->taken);
         block->table->pins = 1;

@@ -9,6 +9,9 @@ typedef struct bg_reserved {
     uint64_t size;
     bg_sharing sharing;
     const char *destination; /* the peer that the table is for, or NULL; see store/outbound.h */
+    /* Or NULL: a table that has its memory, and which the owner has pinned. It then only waits
+     * until `size` more bytes may be outbound, and is itself the result. */
+    bg_stored_table *held;
     bg_stored_table *table; /* on success: pinned, and the owner takes over the pin */
     bg_block *taken; /* private */
 } bg_reserved;

@@ -17,14 +17,14 @@ typedef struct found_entry {
     uint64_t name_id; /* the lowest id of its name */
     uint8_t *bytes;
     bg_saved_entry record; /* borrows from `bytes` */
-    bg_stored_table *table; /* once it is known to be wanted */
+    bg_stored_table *table; /* once it is known to be wanted. Entries of one file share it */
 } found_entry;
 
 typedef struct restoring {
     bg_store *store;
     bg_names *names;
     bg_writer entries; /* found_entry */
-    bg_map by_file; /* the entries that are wanted */
+    bg_map by_file; /* the tables that are wanted */
     bool is_malformed;
 } restoring;
 
@@ -139,6 +139,20 @@ static barge_status read_entries(restoring *restore, barge_error *err)
     return migrate_format_1(restore, err);
 }
 
+/* The caller releases the result. */
+static bg_stored_table *table_of(restoring *restore, const bg_saved_table *saved)
+{
+    bg_stored_table *table = bg_map_get(&restore->by_file, BG_KEY(saved->file));
+    if (table)
+        return bg_stored_retain(table);
+    bg_device *home = bg_host();
+    bg_store_match_device(restore->store, saved->home, &home, NULL);
+    table = bg_stored_create(restore->store, home, 0, NULL);
+    table->file = saved->file;
+    bg_map_put(&restore->by_file, BG_KEY(saved->file), table);
+    return table;
+}
+
 /* Gives a table to each entry that no client has taken, and that has not expired. */
 static void choose_entries(restoring *restore)
 {
@@ -160,12 +174,7 @@ static void choose_entries(restoring *restore)
             bg_disk_remove_entry(&store->disk, found->id, BG_NO_MARK);
             continue;
         }
-        bg_device *home = bg_host();
-        bg_store_match_device(store, record->table.home, &home, NULL);
-        found->table = bg_stored_create(store, home, 0, NULL);
-        found->table->file = record->table.file;
-        found->table->is_saved = true;
-        bg_map_put(&restore->by_file, BG_KEY(record->table.file), found->table);
+        found->table = table_of(restore, &record->table);
     }
     bg_map_clear(&taken, NULL);
 }
@@ -195,6 +204,7 @@ static void take_body(void *arg, uint64_t number, bg_bytes bytes)
     seal(table, bytes, is_sound ? parsed.buffer_size : 0);
     table->is_in_index = true;
     table->file_size = table->size + bytes.size;
+    disk->used += table->file_size;
 }
 
 static void take_file(bg_stored_table *table)
@@ -208,6 +218,7 @@ static void take_file(bg_stored_table *table)
     }
     seal(table, file->manifest, file->buffer_size);
     table->file_size = file->file_size;
+    table->store->disk.used += table->file_size;
     bg_file_close(file);
 }
 
@@ -243,7 +254,7 @@ static void name_table(restoring *restore, found_entry *found, bg_restored *rest
 {
     bg_stored_table *table = found->table;
     bg_saved_table *saved = &found->record.table;
-    if (!table->is_in_index)
+    if (!bg_stored_is_sealed(table) && !table->damage)
         take_file(table);
     if (table->damage) {
         table->size = 0;
@@ -251,7 +262,6 @@ static void name_table(restoring *restore, found_entry *found, bg_restored *rest
         bg_log(BG_LOG_ERROR, "table_lost", "version %" PRIu64 " of %s: %s", saved->version,
                bg_quote(saved->name).text, table->damage);
     }
-    restore->store->disk.used += table->file_size;
     bg_name *name = bg_names_add(restore->names, saved->name);
     saved->version = bg_max(saved->version, name->last_version + 1);
     bg_name_append(name, &found->record, found->id, table);

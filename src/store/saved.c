@@ -10,10 +10,11 @@
 #define ENTRY_OVERHEAD 64
 #define INDEX_OVERHEAD (64 * BG_KIB)
 
-/* A table that the index does not list yet. */
+/* An entry that the index does not list yet. */
 typedef struct unsaved {
     const bg_stored_table *table;
     uint64_t file;
+    size_t num_entries; /* in a table's first, all that share it; in the others, 0 */
     bg_writer record;
     bg_change entry, body;
 } unsaved;
@@ -22,6 +23,7 @@ typedef struct saving {
     bg_disk *disk;
     unsaved *tables;
     size_t count, lost;
+    bg_map first_of_table; /* by the table's address */
 } saving;
 
 static void free_saving(saving *save)
@@ -29,6 +31,7 @@ static void free_saving(saving *save)
     for (size_t i = 0; i < save->count; i++)
         bg_writer_free(&save->tables[i].record);
     free(save->tables);
+    bg_map_clear(&save->first_of_table, NULL);
 }
 
 static bool is_listed(void *files, uint64_t file)
@@ -51,7 +54,14 @@ static void list_unsaved(saving *save, const bg_entry *entry)
 {
     const bg_stored_table *table = entry->table;
     unsaved *added = &save->tables[save->count++];
-    *added = (unsaved){.table = table, .file = table->file ? table->file : ++save->disk->last_file};
+    uintptr_t address = (uintptr_t)table;
+    unsaved *first = bg_map_get(&save->first_of_table, BG_KEY(address));
+    *added = (unsaved){.table = table, .file = first ? first->file : table->file};
+    if (!added->file)
+        added->file = ++save->disk->last_file;
+    if (!first)
+        bg_map_put(&save->first_of_table, BG_KEY(address), first = added);
+    first->num_entries++;
     bg_put_saved_entry(&added->record, &(bg_saved_entry){.table = {.name = entry->name->text,
                                                                    .sender = entry->sender,
                                                                    .version = entry->version,
@@ -62,7 +72,7 @@ static void list_unsaved(saving *save, const bg_entry *entry)
     added->entry = (bg_change){.kind = BG_CHANGE_ADD_ENTRY,
                                .key = ++save->disk->last_entry,
                                .record = bg_written(&added->record)};
-    if (!table->file && bg_belongs_in_index(table))
+    if (added == first && !table->file && bg_belongs_in_index(table))
         added->body = bg_add_body(table, added->file);
 }
 
@@ -78,7 +88,7 @@ static barge_status commit(saving *save, bool with_bodies, barge_error *err)
     return bg_changes_finish(&save->disk->changes, &changes, err);
 }
 
-/* Deletes spilled tables until there is space for the entries. */
+/* Deletes spilled tables until there is space for the entries, but none that the index lists. */
 static void give_up_files(saving *save)
 {
     uint64_t wanted = INDEX_OVERHEAD;
@@ -86,9 +96,9 @@ static void give_up_files(saving *save)
         wanted += 2 * (each->record.size + ENTRY_OVERHEAD);
     BG_EACH (each, save->tables, save->count) {
         BG_SCOPED(bg_free_at) char *path = bg_disk_path(save->disk, each->file);
-        if (wanted && unlink(path) == 0) {
+        if (wanted && each->num_entries && !each->table->num_saved && unlink(path) == 0) {
             wanted -= bg_min(wanted, each->table->file_size);
-            save->lost++;
+            save->lost += each->num_entries;
         }
     }
 }
@@ -102,7 +112,7 @@ static barge_status write_index(saving *save, barge_error *err)
     if (status != BARGE_NO_SPACE)
         return status;
     BG_EACH (each, save->tables, save->count)
-        save->lost += each->body.kind == BG_CHANGE_ADD_BODY;
+        save->lost += each->body.kind == BG_CHANGE_ADD_BODY ? each->num_entries : 0;
     status = commit(save, false, err);
     if (status != BARGE_NO_SPACE)
         return status;
@@ -119,8 +129,9 @@ static barge_status write_tables(saving *save, barge_error *err)
         return bg_explain(err, BARGE_DATA_LOST, "%zu tables could not be saved", save->count);
     disk->marks->tables = 0;
     BG_EACH (each, save->tables, save->count)
-        if (!each->table->file && !bg_belongs_in_index(each->table))
-            save->lost += bg_write_file(each->table, each->file, false, err) != BARGE_OK;
+        if (each->num_entries && !each->table->file && !bg_belongs_in_index(each->table) &&
+            bg_write_file(each->table, each->file, false, err) != BARGE_OK)
+            save->lost += each->num_entries;
     if (save->lost)
         return bg_explain(err, BARGE_DATA_LOST, "%zu of %zu tables could not be saved", save->lost,
                           save->count);

@@ -21,9 +21,7 @@ static void finish(spill *moving, bool has_failed)
         moving->arena->spill_failed_at = bg_now();
     bg_arena_wake(moving->arena);
     moving->table->is_spilling = false;
-    bg_call *waiting = BG_TAKE(moving->table->after_spill);
-    if (waiting)
-        bg_call_soon(moving->table->store->loop, waiting, waiting->run);
+    bg_stored_wake_writers(moving->table);
     bg_stored_settle(moving->table);
     bg_stored_release(moving->table);
     free(moving);

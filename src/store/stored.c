@@ -51,10 +51,10 @@ static void delete_file(bg_stored_table *table)
 void bg_stored_settle(bg_stored_table *table)
 {
     bg_list_remove(&table->idle);
-    if (table->block && table->file && !table->file_readers && !table->is_saved &&
+    if (table->block && table->file && !table->file_readers && !table->num_saved &&
         !table->is_spilling)
         delete_file(table);
-    if (!table->block || table->pins || table->is_spilling || (table->file && !table->is_saved) ||
+    if (!table->block || table->pins || table->is_spilling || (table->file && !table->num_saved) ||
         !bg_stored_is_sealed(table))
         return;
     bg_arena *arena = table->block->slab->arena;
@@ -73,14 +73,42 @@ void bg_stored_end_outbound(bg_stored_table *table)
     bg_stored_settle(table);
 }
 
-void bg_stored_wait_for(bg_stored_table *table, const char *peer)
+static void charge_oldest_departure(bg_stored_table *table)
 {
-    if (!table->account)
+    const char *peer = BG_ITEM(table->departures.first, bg_departure, link)->peer;
+    if (!table->block || (table->account && strcmp(table->account->destination, peer) == 0))
         return;
-    bg_arena *arena = table->account->arena;
-    table->account->moved_at = bg_now();
-    bg_account_refund(table->account, table->size);
-    table->account = bg_account_charge(arena, peer, table->size);
+    bg_stored_end_outbound(table);
+    table->account = bg_account_charge(table->block->slab->arena, peer, table->size);
+    bg_stored_settle(table);
+}
+
+void bg_stored_wait_for(bg_stored_table *table, bg_departure *departure, const char *peer)
+{
+    bool is_new = !departure->link.list;
+    departure->peer = peer;
+    if (is_new)
+        bg_list_append(&table->departures, &departure->link);
+    /* A table that has spilled since has no account, and gets none. */
+    if (is_new || table->account)
+        charge_oldest_departure(table);
+}
+
+void bg_stored_end_departure(bg_stored_table *table, bg_departure *departure)
+{
+    bg_list_remove(&departure->link);
+    if (!table->departures.count)
+        bg_stored_end_outbound(table);
+    else if (table->account)
+        charge_oldest_departure(table);
+}
+
+void bg_stored_wake_writers(bg_stored_table *table)
+{
+    BG_LIST_EACH (call, &table->after_writing, bg_call, link) {
+        bg_list_remove(&call->link);
+        bg_call_soon(table->store->loop, call, call->run);
+    }
 }
 
 bg_stored_table *bg_stored_retain(bg_stored_table *table)

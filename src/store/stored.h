@@ -20,13 +20,14 @@ typedef struct bg_stored_table {
     /* The rest is private to the store. */
     uint64_t file, file_size; /* the number of its copy on disk, or 0 */
     bool is_in_index; /* that copy is a body in the index, and not a file */
-    bool is_saved; /* an entry of the index needs that copy, even while the table is in memory */
+    size_t num_saved; /* entries of the index that need that copy, even while it is in memory */
     size_t file_readers;
     char *damage; /* why its file cannot be read */
     bg_account *account;
+    bg_list departures; /* oldest first */
     bg_link idle;
-    bool is_spilling;
-    bg_call *after_spill; /* is made when the spill has ended, if it is set */
+    bool is_spilling, is_being_saved;
+    bg_list after_writing; /* calls that are made when either has ended */
     bg_list loads;
 } bg_stored_table;
 
@@ -69,8 +70,20 @@ void bg_stored_unpin(bg_stored_table *table);
 /* The table no longer counts as outbound: it has been delivered, or has left its arena. */
 void bg_stored_end_outbound(bg_stored_table *table);
 
-/* An outbound table counts against this peer from now on, as it waits for no earlier one. */
-void bg_stored_wait_for(bg_stored_table *table, const char *peer);
+/* One send's wait for its peers. Its owner zeroes it, and ends it before freeing it. */
+typedef struct bg_departure {
+    bg_link link;
+    const char *peer;
+} bg_departure;
+
+/* The send waits for `peer`, which is borrowed, and for no earlier one. However many sends share a
+ * table, it takes its memory once. So it counts only against the peer of the oldest. */
+void bg_stored_wait_for(bg_stored_table *table, bg_departure *departure, const char *peer);
+/* The send needs no peer any more, or never did. */
+void bg_stored_end_departure(bg_stored_table *table, bg_departure *departure);
+
+/* For the store alone: a spill or a durable write has ended. */
+void bg_stored_wake_writers(bg_stored_table *table);
 
 /* For the store alone: puts a table on the list of those that may spill, or takes it off, and
  * deletes a file that is no longer needed. Due after any change to its pins, place or account. */

@@ -138,6 +138,8 @@ void bg_code_send_request(bg_codec codec, bg_send_request *request, bool is_inli
         request->memory_timeout = request->timeout;
         request->timeout = request->timeout ? request->timeout : BG_DEFAULT_DELIVERY;
     }
+    if (!is_inline && bg_codec_has_more(codec))
+        bg_code_flag(codec, &request->keeps_lease);
     /* No reply could tell the client what is wrong with a table on credit. */
     if (codec.in && request->is_on_credit)
         bg_codec_require(codec, is_inline && request->destinations.count == 1 &&

@@ -19,7 +19,8 @@ enum {
     BG_LOCAL_KNOWS_TERMS = 1 << 1, /* a send's terms, `after`, prefixes and `everywhere` */
     BG_LOCAL_MARKS_TAKEN = 1 << 2, /* a recv sets the mark in its delivery */
     BG_LOCAL_FETCHES_MANY = 1 << 3, /* the daemon knows FETCH_MANY */
-    BG_LOCAL_FEATURES = (1 << 4) - 1,
+    BG_LOCAL_SENDS_LEASES = 1 << 4, /* the daemon knows RESERVE_DRAFT, and `keeps_lease` */
+    BG_LOCAL_FEATURES = (1 << 5) - 1,
 };
 
 #define BG_MAX_FRAME ((size_t)256 << 20)
@@ -131,6 +132,7 @@ typedef struct bg_send_request {
     bg_bytes body; /* of an inline table */
     bg_time memory_timeout; /* how long the client waits for an inline table to be taken */
     bg_terms terms;
+    bool keeps_lease; /* the client goes on reading the table. Only a commit has this */
 } bg_send_request;
 
 void bg_code_send_request(bg_codec codec, bg_send_request *request, bool is_inline);

@@ -36,6 +36,7 @@ void bg_code_arguments(bg_codec codec, uint16_t type, bg_arguments *args)
         bg_code_greeting(codec, &args->greeting, false);
         break;
     case BG_MESSAGE_RESERVE:
+    case BG_MESSAGE_RESERVE_DRAFT:
         bg_code_reserve_request(codec, &args->reserve);
         break;
     case BG_MESSAGE_PACK:

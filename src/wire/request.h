@@ -38,6 +38,7 @@ typedef enum bg_message {
     BG_MESSAGE_FETCH_MANY = 26,
     BG_MESSAGE_BE_PRESENT = 27,
     BG_MESSAGE_FIND_PRESENT = 28,
+    BG_MESSAGE_RESERVE_DRAFT = 29,
     /* Notices, which get no reply. Their id is that of the request that they concern. */
     BG_MESSAGE_CANCEL = 32,
     BG_MESSAGE_CONFIRM = 33,

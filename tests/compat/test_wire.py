@@ -1,5 +1,6 @@
 """Clients and daemons of the two versions work together, in every pairing."""
 
+import numpy as np
 import pytest
 import scenarios
 
@@ -61,6 +62,19 @@ def test_options_that_a_released_daemon_would_ignore_are_refused_with_its_name(d
             with pytest.raises(barge.Unsupported, match=f'"{old.name}" is too old for .*{option}'):
                 call(daemon.connect(), old.name)
     assert take_all(old.connect(), "t") == [0]
+
+
+def test_a_released_daemon_gets_a_copy_of_what_the_client_still_reads(daemons):
+    (daemon,) = daemons("old")
+    client, packers = daemon.connect(), []
+    for n in range(2):
+        with client.allocate({"x": (len(numbered(n)["x"]), "uint64")}) as draft:
+            kept = [np.from_dlpack(draft["x"])]
+            kept[0][:] = numbered(n)["x"]
+            del kept[n:]
+            packers.append(draft.send("t").packed_by)
+    packers.append(client.send(client.get("t"), "t").packed_by)
+    assert (packers, take_all(client, "t")) == (["none", "client", "client"], [0, 1, 1])
 
 
 def test_a_durable_table_that_a_released_client_took_stays_taken(old, daemons):

@@ -1,6 +1,7 @@
 """Tables that cross UCX's cuda_ipc: on a GPU, or else on the simulator, whose trace says more."""
 
 import contextlib
+import ctypes
 import json
 import multiprocessing
 import os
@@ -21,6 +22,7 @@ from support.service import MIB, number_of, numbered
 
 simulated = pytest.mark.skipif(HAS_GPU, reason="needs the simulator's faults, trace or two GPUs")
 PROBE_SLAB = 2 * MIB
+COPIES = ("peer_read", "peer_write", "host_copy")
 
 
 class Trace:
@@ -485,3 +487,44 @@ def test_channels_that_take_turns_keep_cuda_ipc_and_no_slab(client) -> None:
             assert client(take, receiver.socket, number) == number
         await_no_slabs(*nodes)
         assert max(map(gpu_bytes, nodes)) <= 8 * MIB
+
+
+def fill_and_send_draft(socket, to, size, names_stream):
+    """The fill is still queued when the draft is sent, on a stream that no other waits for."""
+    driver = ctypes.CDLL(os.environ.get("BARGE_CUDA_DRIVER", "libcuda.so.1"))
+    context, stream, non_blocking = ctypes.c_void_p(), ctypes.c_void_p(), 1
+    with barge.connect(socket).allocate({"x": (size, "uint8")}, device="cuda:0") as draft:
+        address = ctypes.c_uint64(draft["x"].__cuda_array_interface__["data"][0])
+        assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+        assert driver.cuCtxSetCurrent(context) == 0
+        assert driver.cuStreamCreate(ctypes.byref(stream), non_blocking) == 0
+        assert driver.cuMemsetD8Async(address, 7 + names_stream, ctypes.c_size_t(size), stream) == 0
+        ticket = draft.send("t", to=to, stream=stream.value if names_stream else None).wait()
+    return ticket.packed_by, ticket.path
+
+
+def send_on(socket, to):
+    connection = barge.connect(socket)
+    table = connection.get("t")
+    ticket = connection.send(table, "u", to=to).wait()
+    return ticket.packed_by, ticket.path, connection.stats()["gpu_bytes_used"]
+
+
+def take_bytes(socket, name):
+    return bytes(barge.connect(socket).recv(name).data)
+
+
+def test_a_draft_and_a_table_that_is_sent_on_are_copied_only_by_their_receivers(client, trace):
+    size = MIB - 3
+    with barge.local_cluster(2) as (a, b):
+        for names_stream in False, True:
+            trace.clear()
+            sent = client(fill_and_send_draft, a.socket, b.name, size, names_stream)
+            assert sent == ("none", "cuda_ipc")
+            assert client(send_on, b.socket, a.name) == ("none", "cuda_ipc", MIB)
+            if not HAS_GPU:
+                copies = [each for each in trace.events() if each[2] >= size and each[1] in COPIES]
+                assert copies == [(b.pid, "peer_read", MIB), (a.pid, "peer_read", MIB)]
+            wanted = bytes([7 + names_stream]) * size + bytes(3)
+            assert client(take_bytes, b.socket, "t") == client(take_bytes, a.socket, "u") == wanted
+            eventually(lambda: not stats(b)["gpu_bytes_used"])

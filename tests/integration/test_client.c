@@ -1,4 +1,5 @@
 /* The C client against two real daemons. */
+#include "device/test_device.h"
 #include "tests/integration/numbers.h"
 #include "tests/support/devices.h"
 
@@ -67,6 +68,43 @@ DEVICE_TEST(a_receiver_gets_a_copy_of_what_others_hold)
     barge_table_release(shared);
     barge_table_release(taken);
     assert_nothing_is_left();
+}
+
+TEST(a_draft_is_sent_once_and_after_the_work_on_its_device)
+{
+    barge_allocate_options where = BARGE_ALLOCATE_OPTIONS;
+    where.device = (barge_device){.type = BARGE_DEVICE_TEST};
+    bg_device *device;
+    assert_ok(bg_device_open(where.device, &device, &err));
+    const barge_member member = {
+        .name = "x", .type = "int64", .shape = (int64_t[]){2, 2}, .rank = 2};
+    barge_send_options options = to_b();
+    barge_fetch_options to_host = BARGE_FETCH_OPTIONS;
+    to_host.device = host;
+    for (barge_stream stream = 0; stream <= 7; stream += 7) {
+        const int64_t written[] = {1, 2, 3, stream};
+        barge_data *draft;
+        void *values;
+        assert_ok(barge_allocate(a.client, &member, 1, &where, &draft, &err));
+        assert_ok(barge_draft_values(draft, "x", &values, &err));
+        bg_test_device_write_later(device, 7, values, written, sizeof written);
+        assert_ok(barge_draft_set_stream(draft, stream, &err));
+        barge_ticket *ticket;
+        assert_ok(barge_send(a.client, draft, "draft", &options, &ticket, &err));
+        assert_int_equal(barge_ticket_packed_by(ticket), BARGE_PACKER_NONE);
+        assert_int_equal(barge_send(a.client, draft, "draft", &options, NULL, NULL),
+                         BARGE_INVALID_INPUT);
+        assert_int_equal(barge_draft_values(draft, "x", &values, NULL), BARGE_INVALID_INPUT);
+        barge_table *table;
+        barge_array array;
+        assert_ok(barge_recv(b.client, "draft", &to_host, &table, &err));
+        assert_ok(barge_table_array(table, "x", BARGE_TYPE_INT64, &array, &err));
+        assert_memory_equal(array.values, written, sizeof written);
+        barge_table_release(table);
+        barge_ticket_free(ticket);
+        assert_nothing_is_left();
+        barge_data_free(draft);
+    }
 }
 
 DEVICE_TEST(a_pull_brings_only_the_rows_asked_for)
@@ -240,6 +278,7 @@ int main(void)
         ON_HOST_AND_TEST_DEVICE(the_daemon_packs_what_it_can_reach),
         ON_HOST_AND_TEST_DEVICE(a_receiver_gets_a_copy_of_what_others_hold),
         ON_HOST_AND_TEST_DEVICE(a_pull_brings_only_the_rows_asked_for),
+        cmocka_unit_test(a_draft_is_sent_once_and_after_the_work_on_its_device),
         cmocka_unit_test(a_table_comes_back_unless_it_is_acknowledged),
         cmocka_unit_test(a_failed_recv_leaves_the_table),
         cmocka_unit_test(a_forked_child_keeps_its_table),

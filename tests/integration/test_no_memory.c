@@ -144,6 +144,18 @@ static barge_status through_daemon(barge_error *err)
     return barge_recv(node.client, "t", &fetch, &result, err);
 }
 
+static barge_status through_draft(barge_error *err)
+{
+    static barge_member members[WIDE];
+    for (size_t i = 0; i < num_names; i++)
+        members[i] = (barge_member){.name = names[i], .type = "int8"};
+    BG_SCOPED(bg_data_free_at) barge_data *draft = NULL;
+    BG_TRY(barge_allocate(node.client, members, num_names, NULL, &draft, err));
+    barge_send_options options = BARGE_SEND_OPTIONS;
+    options.keep = 1;
+    return barge_send(node.client, draft, "draft", &options, NULL, err);
+}
+
 static barge_status put_and_read(barge_shuffle *shuffle, barge_data *data, barge_error *err)
 {
     static const uint64_t splits[MANY];
@@ -255,6 +267,7 @@ TEST(every_allocation_with_a_daemon)
     num_partitions = 3;
     starve(through_cudf, true);
     starve(through_daemon, true);
+    starve(through_draft, true);
     starve(through_shuffle, true);
 }
 

@@ -57,6 +57,12 @@ bool bg_holder_has_leases(const bg_holder *holder)
     return holder->lease_list.count;
 }
 
+bg_stored_table *bg_holder_find(const bg_holder *holder, uint64_t id, bg_lease_kind kind)
+{
+    const held_lease *lease = bg_map_get(&holder->leases, BG_KEY(id));
+    return lease && lease->kind == kind ? lease->table : NULL;
+}
+
 void bg_holder_cancel(bg_holder *holder, uint64_t id)
 {
     held_lease *lease = bg_map_get(&holder->leases, BG_KEY(id));
@@ -132,7 +138,7 @@ static void share_with_child(bg_holder *parent, bg_frame *frame)
     frame->fds[0] = -1;
     /* A CUDA context does not survive a fork, so the child cannot read the tables on a GPU. */
     BG_LIST_EACH (lease, &parent->lease_list, held_lease, link)
-        if (lease->kind == BG_LEASE_TO_READ &&
+        if (lease->kind != BG_LEASE_TO_COMMIT &&
             bg_stored_device(lease->table)->id.type != BARGE_DEVICE_CUDA)
             bg_holder_lease(child, lease->id, bg_stored_pin(lease->table), lease->kind);
 }

@@ -32,13 +32,19 @@ void bg_holder_catch_up(bg_holder *holder);
 /* When the daemon stops, after the sessions have ended. */
 void bg_holders_close(bg_holders *holders);
 
-typedef enum bg_lease_kind { BG_LEASE_TO_READ, BG_LEASE_TO_COMMIT } bg_lease_kind;
+typedef enum bg_lease_kind {
+    BG_LEASE_TO_READ,
+    BG_LEASE_TO_COMMIT, /* it lasts for one call of the client */
+    BG_LEASE_OF_DRAFT, /* the program has tensors over it, before the commit and perhaps after */
+} bg_lease_kind;
 
 /* Takes over the caller's pin. No lease has this id. */
 void bg_holder_lease(bg_holder *holder, uint64_t id, bg_stored_table *table, bg_lease_kind kind);
 /* Ends a lease that was made to commit, and hands its pin to the caller. */
 barge_status bg_holder_take(bg_holder *holder, uint64_t id, bg_stored_table **table,
                             barge_error *err);
+/* Borrows the table of a lease of this kind, or gives NULL. */
+bg_stored_table *bg_holder_find(const bg_holder *holder, uint64_t id, bg_lease_kind kind);
 /* Ends a lease, if there is one. */
 void bg_holder_cancel(bg_holder *holder, uint64_t id);
 bool bg_holder_has_lease(const bg_holder *holder, uint64_t id);

@@ -26,8 +26,9 @@ typedef struct pending_commit {
     bool wants_ticket;
     bg_reservation reservation;
     bg_reserved block;
-    bg_bytes manifest, body; /* of an inline table: the request's, or in `copy` if it must wait */
+    bg_bytes manifest, body; /* the request's, or in `copy` if it must wait */
     bg_writer copy;
+    uint64_t ending_lease; /* of a draft that its client gives up with this commit, or 0 */
 } pending_commit;
 
 static barge_status check_send(const bg_request *request, barge_error *err)
@@ -68,6 +69,7 @@ static bg_send *destroy(pending_commit *commit)
     bg_send *send = commit->send;
     bg_op_end(&commit->op);
     bg_reservation_cancel(&commit->reservation);
+    bg_stored_unpin(commit->block.held);
     bg_lists_remove(&commit->commits->lines, name_of(commit), &commit->link);
     bg_writer_free(&commit->copy);
     free(commit);
@@ -120,9 +122,8 @@ static void launch_in_order(pending_commit *commit)
         bg_send_launch(destroy(commit), table);
 }
 
-barge_status bg_handle_commit(bg_commits *commits, bg_request *request, barge_error *err)
+static barge_status commit_packed(bg_commits *commits, bg_request *request, barge_error *err)
 {
-    BG_TRY(check_send(request, err));
     bg_stored_table *table;
     BG_TRY(bg_holder_take(request->from.session->holder, request->args.send.lease, &table, err));
     if (!bg_stored_is_sealed(table) && seal(table, request->args.send.manifest, err) != BARGE_OK) {
@@ -161,24 +162,85 @@ static void reserved(bg_reservation *reservation, const barge_error *error)
     barge_error unfit;
     if (table && commit->body.size)
         memcpy(bg_stored_data(table), commit->body.data, commit->body.size);
-    if (!table || seal(table, commit->manifest, &unfit) != BARGE_OK) {
+    if (!table ||
+        (!bg_stored_is_sealed(table) && seal(table, commit->manifest, &unfit) != BARGE_OK)) {
         bg_stored_unpin(table);
         fail(commit, table ? &unfit : error);
         return;
     }
+    if (commit->ending_lease)
+        bg_holder_cancel(commit->op.from.session->holder, commit->ending_lease);
     if (commit->state == ASKED)
         accept_table(commit, bg_op_end(&commit->op));
     launch_in_order(commit);
 }
 
-static void wait_for_memory(pending_commit *commit)
+/* Its block is described, and is on `device`. */
+static void reserve(pending_commit *commit, bg_device *device, bg_time timeout)
 {
+    commit->reservation = (bg_reservation){.device = device,
+                                           .blocks = &commit->block,
+                                           .num_blocks = 1,
+                                           .deadline = bg_after(timeout),
+                                           .done = reserved};
+    if (!bg_reservation_start(commit->service->store, &commit->reservation))
+        return;
     bg_put_raw(&commit->copy, commit->manifest.data, commit->manifest.size);
     bg_put_raw(&commit->copy, commit->body.data, commit->body.size);
     commit->manifest.data = commit->copy.data;
     commit->body.data = commit->copy.data + commit->manifest.size;
     if (commit->state == ON_CREDIT)
         bg_lists_append(&commit->commits->lines, name_of(commit), &commit->link);
+}
+
+/* BARGE_UNSUPPORTED makes the client pack a copy. */
+static barge_status check_shareable(const pending_commit *commit, const bg_stored_table *table,
+                                    barge_error *err)
+{
+    const bg_device *device = bg_stored_device(table);
+    if (!bg_bytes_equal(commit->manifest, table->manifest.bytes) || device != table->home)
+        return bg_fail(err, BARGE_UNSUPPORTED,
+                       "the client sees the table otherwise than it is stored");
+    /* A copy within the GPU costs far less than the way through the host that it saves. */
+    if (table->block && table->block->slab->mapping.sharing != BG_SHARE_IPC &&
+        bg_service_sharing(commit->service, device, commit->block.destination, false) ==
+            BG_SHARE_IPC)
+        return bg_fail(err, BARGE_UNSUPPORTED, "the peer cannot map the table where it is");
+    return BARGE_OK;
+}
+
+/* The table was reserved for no peer, so it waits here for its share of outbound memory. A refusal
+ * leaves its lease as it was. */
+static barge_status commit_held(bg_commits *commits, bg_request *request, bg_stored_table *table,
+                                barge_error *err)
+{
+    const bg_send_request *asked = &request->args.send;
+    BG_TRY(bg_service_admit(request->service, err));
+    pending_commit *commit = create(commits, request);
+    const char *peer = bg_send_peer(commit->send);
+    commit->manifest = asked->manifest;
+    commit->ending_lease = asked->keeps_lease ? 0 : asked->lease;
+    commit->block = (bg_reserved){.size = peer && !table->departures.count ? table->size : 0,
+                                  .destination = peer,
+                                  .held = bg_stored_pin(table)};
+    bg_op_begin(&commit->op, request->from, abandoned);
+    barge_error unfit;
+    if (bg_stored_is_sealed(table) && check_shareable(commit, table, &unfit) != BARGE_OK)
+        fail(commit, &unfit);
+    else
+        reserve(commit, bg_stored_device(table), asked->memory_timeout);
+    return BARGE_OK;
+}
+
+barge_status bg_handle_commit(bg_commits *commits, bg_request *request, barge_error *err)
+{
+    BG_TRY(check_send(request, err));
+    const bg_send_request *asked = &request->args.send;
+    const bg_holder *holder = request->from.session->holder;
+    bg_stored_table *held = bg_holder_find(holder, asked->lease, BG_LEASE_OF_DRAFT);
+    if (!held && asked->keeps_lease)
+        held = bg_holder_find(holder, asked->lease, BG_LEASE_TO_READ);
+    return held ? commit_held(commits, request, held, err) : commit_packed(commits, request, err);
 }
 
 barge_status bg_handle_send_inline(bg_commits *commits, bg_request *request, barge_error *err)
@@ -199,13 +261,6 @@ barge_status bg_handle_send_inline(bg_commits *commits, bg_request *request, bar
     commit->body = asked->body;
     commit->block =
         (bg_reserved){.size = asked->body.size, .destination = bg_send_peer(commit->send)};
-    commit->reservation = (bg_reservation){
-        .device = bg_host(),
-        .blocks = &commit->block,
-        .num_blocks = 1,
-        .deadline = bg_after(asked->is_on_credit ? asked->timeout : asked->memory_timeout),
-        .done = reserved};
-    if (bg_reservation_start(request->service->store, &commit->reservation))
-        wait_for_memory(commit);
+    reserve(commit, bg_host(), asked->is_on_credit ? asked->timeout : asked->memory_timeout);
     return BARGE_OK;
 }

@@ -14,6 +14,17 @@ static barge_status admit(const bg_service *service, const bg_placement *placeme
     return bg_store_find_device(service->store, placement->uuid, device, err);
 }
 
+/* A peer on this host, or NULL. */
+static const char *any_neighbour(const bg_service *service)
+{
+    for (size_t i = 0; service->net && i < bg_net_num_peers(service->net); i++) {
+        bg_peer_info peer = bg_net_peer_at(service->net, i);
+        if (peer.is_same_host)
+            return peer.name;
+    }
+    return NULL;
+}
+
 /* Fills all of `block` but its size. It borrows `node`. */
 static barge_status aim_block(const bg_service *service, const bg_placement *placement,
                               const bg_device *device, const char *node, bg_reserved *block,
@@ -28,6 +39,8 @@ static barge_status aim_block(const bg_service *service, const bg_placement *pla
 static void grant(bg_op *op, const bg_reserved *blocks, size_t count)
 {
     bg_requester to = bg_op_end(op);
+    bg_lease_kind kind =
+        to.type == BG_MESSAGE_RESERVE_DRAFT ? BG_LEASE_OF_DRAFT : BG_LEASE_TO_COMMIT;
     bool can_lease = to.session != NULL;
     for (size_t i = 0; can_lease && i < count; i++)
         can_lease = !bg_session_uses_id(to.session, to.id + i);
@@ -36,7 +49,7 @@ static void grant(bg_op *op, const bg_reserved *blocks, size_t count)
         bg_grant granted = bg_grant_for(blocks[i].table);
         bg_put_grant(&grants, &granted);
         if (can_lease)
-            bg_holder_lease(to.session->holder, to.id + i, blocks[i].table, BG_LEASE_TO_COMMIT);
+            bg_holder_lease(to.session->holder, to.id + i, blocks[i].table, kind);
         else
             bg_stored_unpin(blocks[i].table);
     }
@@ -87,6 +100,11 @@ barge_status bg_handle_reserve(bg_request *request, barge_error *err)
             free_reserving(&reserve->op);
             return err->status;
         }
+        /* A draft has no destination yet, so it goes where every peer can take it from. */
+        if (request->from.type == BG_MESSAGE_RESERVE_DRAFT)
+            block->sharing =
+                bg_service_sharing(request->service, device, any_neighbour(request->service),
+                                   asked->placement.avoid_ipc);
     }
     reserve->reservation = (bg_reservation){.device = device,
                                             .blocks = reserve->blocks,

@@ -40,6 +40,7 @@ struct bg_send {
     send_state state;
     bg_op ticket;
     bg_stored_table *table;
+    bg_departure departure;
     bg_relay *relay; /* while peers on a route may need the table */
     bg_time deadline;
     bg_transfer_kind kind;
@@ -143,7 +144,7 @@ static void destroy(bg_send *send)
     }
     bg_relay_close(send->relay);
     if (send->table)
-        bg_stored_end_outbound(send->table);
+        bg_stored_end_departure(send->table, &send->departure);
     bg_stored_release(send->table);
     bg_writer_free(&send->texts);
     free(send->error);
@@ -211,11 +212,11 @@ static void let_go_if_served(bg_send *send)
         next++;
     send->num_served = (size_t)(next - send->destinations);
     if (next < end && send->num_served != before)
-        bg_stored_wait_for(send->table, next->peer);
+        bg_stored_wait_for(send->table, &send->departure, next->peer);
     if (next < end || !send->table)
         return;
     bg_relay_close(BG_TAKE(send->relay));
-    bg_stored_end_outbound(send->table);
+    bg_stored_end_departure(send->table, &send->departure);
     if (!send->here || send->here->state == DELIVERED)
         bg_stored_release(BG_TAKE(send->table));
 }
@@ -378,6 +379,8 @@ static void start_here(bg_send *send)
 
 static void start_try(bg_send *send)
 {
+    if (!send->num_served && !send->departure.link.list && bg_send_peer(send))
+        bg_stored_wait_for(send->table, &send->departure, bg_send_peer(send));
     send->num_under_way++; /* so that it does not end before every destination has begun */
     BG_EACH (to, send->destinations, send->num_destinations)
         if (to->peer && to->state != DELIVERED)

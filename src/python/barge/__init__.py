@@ -9,6 +9,7 @@ from barge._barge import gpu_count
 from barge.client import Client, Result, Ticket, connect
 from barge.cluster import Cluster, Node, local_cluster
 from barge.column import Buffer, Column, Strings, Tensor
+from barge.drafts import Draft
 from barge.errors import (
     DaemonUnavailable,
     DataLost,
@@ -43,6 +44,7 @@ __all__ = [
     "DaemonUnavailable",
     "DataLost",
     "DeviceError",
+    "Draft",
     "Error",
     "Interrupted",
     "InvalidInput",

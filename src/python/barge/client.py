@@ -8,6 +8,7 @@ from barge import _arguments, _barge, streams
 from barge._arguments import DEFAULT_TIMEOUT, Hash, Names, Path, Rows, Validation
 from barge._data import Metadata, as_data
 from barge._interop.trees import as_targets
+from barge.drafts import Draft, Members, as_members
 from barge.errors import Error, InvalidInput, WrongType
 from barge.shuffling import DEFAULT_TTL, Shuffle, as_schema
 from barge.table import Table
@@ -78,7 +79,7 @@ class Ticket:
 
     @property
     def packed_by(self) -> str:
-        """Either "daemon" or "client"."""
+        """Either "daemon" or "client", or "none" if the table was sent from where it lay."""
         return self._handle.packed_by
 
     @property
@@ -189,6 +190,16 @@ class Client:
         how = keep or 0, device, pack, validate, _version(version), max_depth or 0, durable
         times = _span("ttl", ttl), _span("deadline", deadline)
         return Ticket(self._handle.send(described, name, peers, timeout, *how, *times))
+
+    def allocate(
+        self, members: Members, timeout: float | None = DEFAULT_TIMEOUT, *, device: object = None
+    ) -> Draft:
+        """Gives tensors in the daemon's memory, to be written and then sent without a copy.
+
+        `members` maps each name to a shape and a type, as in `{"x": ((rows, 8), "float32")}`. The
+        values are arbitrary until they are written. `device` is the host by default.
+        """
+        return Draft(self, self._handle.allocate(as_members(members), timeout, device))
 
     def get(
         self,

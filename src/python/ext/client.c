@@ -18,6 +18,39 @@ static void release_client(void *client)
     WITHOUT_GIL(barge_close(client));
 }
 
+/* The shape comes as the bytes of its int64 extents. */
+static bool parse_member(PyObject *item, barge_member *member)
+{
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(item, "O&O&y#", py_to_text, &member->name, py_to_text, &member->type,
+                          &member->shape, &size))
+        return false;
+    member->rank = (size_t)size / sizeof *member->shape;
+    return true;
+}
+
+static PyObject *allocate(PyObject *self, PyObject *args)
+{
+    PyObject *items;
+    barge_allocate_options options = BARGE_ALLOCATE_OPTIONS;
+    if (!PyArg_ParseTuple(args, "O!O&O&", &PyTuple_Type, &items, py_to_timeout, &options.timeout,
+                          py_to_device, &options.device))
+        return NULL;
+    size_t count = (size_t)PyTuple_Size(items);
+    barge_error err;
+    BG_SCOPED(py_free_after_call)
+    barge_member *members = bg_try_alloc(count + 1, sizeof *members, &err);
+    if (!members)
+        return py_none_if(py_check(err.status, &err));
+    for (size_t i = 0; i < count; i++)
+        if (!parse_member(PyTuple_GetItem(items, (Py_ssize_t)i), &members[i]))
+            return NULL;
+    PY_START_IF_ASKED(PY_AS_HANDLE(py_data_class), barge_start_allocate, py_owned(self), members,
+                      count, &options);
+    return py_wrap(&py_data_class,
+                   PY_MAKE(barge_data, barge_allocate, py_owned(self), members, count, &options));
+}
+
 static PyObject *send_table(PyObject *self, PyObject *args)
 {
     barge_data *data;
@@ -257,6 +290,7 @@ static PyGetSetDef properties[] = {
     {.name = "socket", .get = get_socket}, {.name = "daemon_name", .get = get_daemon_name}, {0}};
 
 static PyMethodDef methods[] = {
+    {.ml_name = "allocate", .ml_meth = allocate, .ml_flags = METH_VARARGS},
     {.ml_name = "send", .ml_meth = send_table, .ml_flags = METH_VARARGS},
     {.ml_name = "get", .ml_meth = get_table, .ml_flags = METH_VARARGS},
     {.ml_name = "get_many", .ml_meth = get_many, .ml_flags = METH_VARARGS},

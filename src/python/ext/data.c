@@ -1,4 +1,4 @@
-/* Data: a handle on a barge_data. The package makes one for each call, so one thread uses it. */
+/* Data: a handle on a barge_data. The package lets one thread at a time use it. */
 #include "python/ext/ext.h"
 
 #include "base/text.h"
@@ -163,7 +163,24 @@ static PyObject *set_sparse(PyObject *self, PyObject *args)
                       PY_WAIT(barge_data_set_sparse, py_owned(self), &sparse));
 }
 
+static PyObject *draft_table(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    barge_table *table = NULL;
+    return PY_CALL(barge_draft_table, py_owned(self), &table) ? py_wrap(&py_table_class, table)
+                                                              : NULL;
+}
+
+static PyObject *set_draft_stream(PyObject *self, PyObject *args)
+{
+    Py_ssize_t stream;
+    if (!PyArg_ParseTuple(args, "n", &stream))
+        return NULL;
+    return py_none_if(PY_CALL(barge_draft_set_stream, py_owned(self), stream));
+}
+
 static PyMethodDef methods[] = {
+    {.ml_name = "draft_table", .ml_meth = draft_table, .ml_flags = METH_NOARGS},
+    {.ml_name = "set_draft_stream", .ml_meth = set_draft_stream, .ml_flags = METH_VARARGS},
     {.ml_name = "add_tensor", .ml_meth = add_tensor, .ml_flags = METH_VARARGS},
     {.ml_name = "add_array", .ml_meth = add_array, .ml_flags = METH_VARARGS},
     {.ml_name = "add_stream", .ml_meth = add_stream, .ml_flags = METH_VARARGS},

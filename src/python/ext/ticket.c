@@ -44,8 +44,10 @@ static PyObject *get_path(PyObject *self, void *Py_UNUSED(closure))
 
 static PyObject *get_packed_by(PyObject *self, void *Py_UNUSED(closure))
 {
-    bool by_daemon = barge_ticket_packed_by(py_owned(self)) == BARGE_PACKER_DAEMON;
-    return PyUnicode_FromString(by_daemon ? "daemon" : "client");
+    static const char *const names[] = {[BARGE_PACKER_DAEMON] = "daemon",
+                                        [BARGE_PACKER_CLIENT] = "client",
+                                        [BARGE_PACKER_NONE] = "none"};
+    return PyUnicode_FromString(names[barge_ticket_packed_by(py_owned(self))]);
 }
 
 static PyObject *get_version(PyObject *self, void *Py_UNUSED(closure))

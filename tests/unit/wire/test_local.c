@@ -66,9 +66,9 @@ TEST(only_an_inline_table_may_go_on_credit)
     assert_string_equal(args.send.name, "t");
     assert_int_equal(args.send.keep, 3);
     assert_true(args.send.is_on_credit && bg_bytes_equal(args.send.body, BYTES("xy")));
-    args =
-        decode_exactly(BG_MESSAGE_COMMIT, BYTES(SEND("\0") U64("\6") "\1\0\0\0m"), BYTES(NO_TERMS));
-    assert_int_equal(args.send.lease, 6);
+    args = decode_exactly(BG_MESSAGE_COMMIT, BYTES(SEND("\0") U64("\6") "\1\0\0\0m"),
+                          BYTES(NO_TERMS "\0"));
+    assert_true(args.send.lease == 6 && !args.send.keeps_lease);
     assert_false(decode(BG_MESSAGE_COMMIT, BYTES(SEND("\1") U64("\6") "\1\0\0\0m"), &args));
 }
 

@@ -14,11 +14,13 @@ from barge.aio import _streams
 from barge.aio._poller import run
 from barge.aio._streams import AsyncStream
 from barge.client import Client, Ticket
+from barge.drafts import Draft, Members, as_members
 from barge.shuffling import PartitionSize, Shuffle, in_range, put_arguments
 from barge.table import Table
 
 __all__ = [
     "AsyncClient",
+    "AsyncDraft",
     "AsyncShuffle",
     "AsyncStream",
     "AsyncTable",
@@ -76,6 +78,12 @@ class AsyncClient:
     drain = _coroutine(Client.drain)
     resume = _coroutine(Client.resume)
 
+    async def allocate(
+        self, members: Members, timeout: float | None = DEFAULT_TIMEOUT, *, device: object = None
+    ) -> Draft:
+        allocate = self._client._handle.allocate
+        return Draft(self._client, await run(allocate, as_members(members), timeout, device))
+
     async def send_stream(
         self,
         source: Any,
@@ -106,6 +114,27 @@ class AsyncClient:
             name, timeout, producers=producers, patience=patience, device=device, validate=validate
         )
         return AsyncStream(stream._handle)
+
+
+class AsyncDraft:
+    """`Draft.aio`."""
+
+    __slots__ = ("_draft",)
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+
+    async def send(
+        self,
+        name: str,
+        to: Names | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        *,
+        stream: int | None = None,
+        **options: Any,
+    ) -> Ticket:
+        with self._draft._sending(stream) as data:
+            return await self._draft._client.aio.send(data, name, to, timeout, **options)
 
 
 class AsyncTicket:
