@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import datetime as dt
 import gc
 import math
 
@@ -142,6 +143,16 @@ def test_a_list_of_dicts_becomes_columns():
     [
         ([1.5, True], "mix bool and double"),
         (["a", b"a"], "mix binary and string"),
+        ([[True], [2.5]], "mix bool and double"),
+        ([["a", b"a"]], "mix binary and string"),
+        ([{"k": dt.date(2020, 1, 1)}, {"k": dt.datetime(2020, 1, 1, 5)}], '"x/k".* mix date32'),
+        ([dt.datetime(2020, 1, 1), dt.datetime(2020, 1, 1, tzinfo=dt.UTC)], "mix timestamp"),
+        ([np.float16(1.5), 3], "mix halffloat and int64"),
+        ([dt.time(5, tzinfo=dt.UTC)], "lose its time zone"),
+        ([None, np.ma.array([1, 2], mask=[0, 1])], '"1/x" would lose its mask'),
+        ([np.array([3], "M8[30s]")], "lose its unit"),
+        ([[np.timedelta64(3, "30s")]], "lose its unit"),
+        ([np.array([b"a\0b"])], "lose its NUL"),
         ([1, 2**70, 3], '"1/x"'),
         ([0.5, 2**53 + 1], '"x"'),
         ([1, object()], '"1/x"'),
@@ -151,6 +162,19 @@ def test_a_list_of_dicts_becomes_columns():
 def test_rows_that_make_no_column_are_refused(values, words):
     with pytest.raises(barge.InvalidInput, match=words):
         barge.pack([{"x": value} for value in values])
+
+
+def test_times_in_rows_keep_their_values():
+    import pandas as pd
+
+    row = {"at": np.datetime64("2025-06-01T08:00:00", "30s"), "for": np.timedelta64(3, "30s")}
+    assert pa.table(barge.pack([row, {}])).to_pydict() == {
+        "at": [dt.datetime(2025, 6, 1, 8), None],
+        "for": [dt.timedelta(seconds=90), None],
+    }
+    for value in (pd.Timestamp(1), pd.Timedelta(1)):
+        with pytest.raises(barge.WrongType, match="lose its nanoseconds"):
+            barge.pack([{"x": value}])
 
 
 def test_jagged_tensors(ship, torch):
