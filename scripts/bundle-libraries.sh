@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Usage: bundle-libraries.sh PROGRAM FROM LIBRARY_FOLDER LICENCE_FOLDER
 # Copies the libraries that PROGRAM loads from below the folder FROM, with UCX's modules, the
-# verbs providers and the licences that came with them. The C library and the GPU driver always belong to the host.
+# verbs providers and the licences that came with them. The C library and the GPU driver always
+# belong to the host. So does the CUDA runtime, which only UCX's optional memory hooks load.
 set -euo pipefail
 
 program=$1 from=$(realpath "$2") into=$3 licences=$4
-host_libraries='^(ld-linux|lib(c|m|dl|rt|pthread|resolv|util|cuda|nvidia-[a-z]+)\.so)'
+host_libraries='^(ld-linux|lib(c|m|dl|rt|pthread|resolv|util|cuda|cudart|nvidia-[a-z]+)\.so)'
 
 # Prints "SONAME PATH" for each library that $1 loads and that is to be bundled.
 loaded_by() {
@@ -37,6 +38,9 @@ copy_licence() {
     if [[ -e $source && ! -e $licences/$package ]]; then
         mkdir -p "$licences"
         cp -RL "$source" "$licences/$package"
+    elif [[ ${file##*/} == libsqlite3.* && ! -e $licences/$package ]]; then
+        mkdir -p "$licences"
+        echo "SQLite is in the public domain: https://sqlite.org/copyright.html" >"$licences/$package"
     fi
 }
 

@@ -25,7 +25,6 @@ grep -rhE "^#include <($families|cmocka|xxhash)[/.]" include src tests | sort -u
 echo 'int main(void) { return 0; }' |
     "${compiler[@]}" -x c - -Wl,--no-as-needed "${libraries[@]}" -o "$work/probe"
 scripts/bundle-libraries.sh "$work/probe" / "$stage/lib" "$stage/licences"
-rm -f "$stage"/lib/libcudart.so* # the other machine's toolkit has its own
 find "$stage/lib" -type f -exec strip --strip-unneeded {} +
 for name in "${libraries[@]/#-l/lib}"; do
     ln -s "$(find "$stage/lib" -name "${name}[-.]*" -printf %f)" "$stage/lib/$name.so"

@@ -173,6 +173,9 @@ def assert_needs_only_glibc(prefix):
         assert all(re.match(r"lib(c|m|dl|rt|pthread)\.so", name) for name in outside), outside
     assert (prefix / "lib/barge/ucx/libuct_cuda.so.0").exists()
     assert list(prefix.glob("share/doc/barge/licences/ucx*"))
+    assert not list(prefix.glob("lib/barge/libcudart*"))
+    if list(prefix.glob("lib/barge/libsqlite3*")):
+        assert list(prefix.glob("share/doc/barge/licences/libsqlite*"))
 
 
 def test_the_library_is_versioned_and_stands_alone(packaged):
