@@ -38,4 +38,8 @@ barge_status bg_conform(const bg_schema *wanted, const bg_source *given, bg_conf
                         barge_error *err);
 void bg_conformed_free(bg_conformed *conformed);
 
+/* Whether `data` has pandas' labels in a range other than the default, and the writer's shuffle has
+ * no column for them. It may wait for the producer of `data`. */
+bool bg_shuffle_drops_labels(const barge_shuffle_writer *writer, barge_data *data);
+
 #endif

@@ -307,6 +307,13 @@ static barge_status put_data(put *call, barge_data *data, const barge_put_option
     return put_rows(call, &conformed.source, &rule, MOST_SPLITS, err);
 }
 
+bool bg_shuffle_drops_labels(const barge_shuffle_writer *writer, barge_data *data)
+{
+    const bg_source *source;
+    return !data->is_set && !bg_has_label_column(&writer->shuffle->empty.schema) &&
+           bg_data_source(data, &source, NULL) == BARGE_OK && bg_has_own_labels(source);
+}
+
 barge_status barge_shuffle_put(barge_shuffle_writer *writer, barge_data *data,
                                const barge_put_options *options, barge_error *err)
 {

@@ -8,6 +8,7 @@
 #include "client/caller.h"
 #include "client/fetch.h"
 #include "interop/data.h"
+#include "partition/labels.h"
 #include "stream/presence.h"
 #include "stream/stamp.h"
 
@@ -41,6 +42,7 @@ struct barge_consumer {
     bg_schema_builder schema;
     barge_table *no_rows; /* that have the schema */
     barge_table *ahead; /* taken to learn the schema */
+    enum { UNDECIDED, LABELLED, UNLABELLED } labels; /* whether its Arrow stream has their column */
     barge_error failure; /* that is final */
     barge_error last_error; /* of its Arrow stream */
 };
@@ -343,13 +345,46 @@ barge_status barge_consumer_accept(barge_consumer *consumer, barge_table *taken,
     return CALL(consumer, accept_table(consumer, taken, table, &why), err);
 }
 
+/* An Arrow stream has one schema, so a range of pandas' labels there would label every batch. If
+ * the first batch has labels of its own, those of all become a column. `*exported` is the caller's
+ * to release. */
+static barge_status relabel(barge_consumer *consumer, barge_table *table, bool is_model,
+                            barge_table **exported, barge_error *err)
+{
+    BG_SCOPED(bg_data_free_at) barge_data *data = NULL;
+    BG_SCOPED(bg_labelled_free) bg_labelled made = {0};
+    const bg_source *source = NULL;
+    bool has_rivals = is_model && consumer->options.producers > 1;
+    if (consumer->labels != UNLABELLED || has_rivals) {
+        BG_TRY(barge_data_from_table(table, &data, err));
+        BG_TRY(bg_data_source(data, &source, err));
+    }
+    if (consumer->labels == UNDECIDED)
+        consumer->labels = !consumer->no_rows && bg_has_own_labels(source) ? LABELLED : UNLABELLED;
+    if (consumer->labels == LABELLED || has_rivals)
+        BG_TRY(bg_label_rows(&source, consumer->labels == LABELLED, &made, err));
+    if (source == &made.source)
+        return bg_table_pack(source, bg_host(), exported, err);
+    barge_table_retain(table);
+    *exported = table;
+    return BARGE_OK;
+}
+
+static barge_status export_model(barge_consumer *consumer, barge_table *model,
+                                 struct ArrowSchema *schema, barge_error *err)
+{
+    BG_SCOPED(bg_table_release_at) barge_table *exported = NULL;
+    BG_TRY(relabel(consumer, model, true, &exported, err));
+    return barge_column_to_arrow(exported, BARGE_ROOT, schema, NULL, err);
+}
+
 static barge_status export_schema(barge_consumer *consumer, struct ArrowSchema *schema,
                                   barge_error *err)
 {
     BG_TRY(next(consumer, true, &consumer->ahead, err));
     barge_table *model = consumer->no_rows ? consumer->no_rows : consumer->ahead;
     if (model)
-        return barge_column_to_arrow(model, BARGE_ROOT, schema, NULL, err);
+        return export_model(consumer, model, schema, err);
     /* The stream has ended. If its batches have been taken, their schema is still known. */
     BG_SCOPED(bg_source_free) bg_source nothing = {.device = bg_host()};
     bg_schema known = bg_schema_built(&consumer->schema);
@@ -359,13 +394,16 @@ static barge_status export_schema(barge_consumer *consumer, struct ArrowSchema *
         BG_TRY(bg_source_open_columns(&nothing, NULL, NULL, 0, err));
     BG_TRY(bg_import_nothing(&nothing, err));
     BG_TRY(bg_table_pack(&nothing, bg_host(), &consumer->no_rows, err));
-    return barge_column_to_arrow(consumer->no_rows, BARGE_ROOT, schema, NULL, err);
+    return export_model(consumer, consumer->no_rows, schema, err);
 }
 
-static barge_status export_table(barge_table *table, struct ArrowArray *batch, barge_error *err)
+static barge_status export_table(barge_consumer *consumer, barge_table *table,
+                                 struct ArrowArray *batch, barge_error *err)
 {
+    BG_SCOPED(bg_table_release_at) barge_table *exported = NULL;
+    BG_TRY(relabel(consumer, table, false, &exported, err));
     struct ArrowArrayStream one;
-    BG_TRY(barge_column_to_arrow_stream(table, BARGE_ROOT, &one, err));
+    BG_TRY(barge_column_to_arrow_stream(exported, BARGE_ROOT, &one, err));
     barge_status status = bg_check_arrow_stream(&one, one.get_next(&one, batch), err);
     one.release(&one);
     return status;
@@ -377,7 +415,8 @@ static barge_status export_next(barge_consumer *consumer, struct ArrowArray *bat
     BG_SCOPED(bg_table_release_at) barge_table *table = NULL;
     BG_TRY(next(consumer, false, &table, err));
     batch->release = NULL;
-    return table ? fail_for_good(consumer, export_table(table, batch, err), err) : BARGE_OK;
+    return table ? fail_for_good(consumer, export_table(consumer, table, batch, err), err)
+                 : BARGE_OK;
 }
 
 static int get_schema(struct ArrowArrayStream *batches, struct ArrowSchema *schema)

@@ -215,7 +215,7 @@ static barge_status put_rows(barge_producer *producer, const bg_source *batch, u
     }
     BG_TRY(wait_for_place(producer, err));
     producer->largest = bg_max(producer->largest, size);
-    bg_schema schema = bg_source_schema(batch);
+    bg_schema schema = bg_source_schema(&part); /* pandas' labels are cut with the rows */
     BG_TRY(post(producer, &producer->stamp, &part, bg_field_metadata(&schema, 0),
                 choose_depth(producer), err));
     producer->stamp.count++;

@@ -1,6 +1,8 @@
 /* Shuffle and Writer: handles that own a barge_shuffle and a barge_shuffle_writer. */
 #include "python/ext/ext.h"
 
+#include "client/shuffle.h"
+
 /* What a Writer owns. The package lets one thread at a time use it. */
 typedef struct map_writer {
     barge_shuffle_writer *writer;
@@ -176,6 +178,13 @@ static PyObject *writer_put(PyObject *self, PyObject *args)
     if (!py_splits_read(split_tuple, owned->partitions, &splits))
         return NULL;
     options.splits = splits;
+    /* It cannot be refused: a slice of a frame with the default index has such labels too. */
+    if (bg_shuffle_drops_labels(owned->writer, data) &&
+        PyErr_WarnEx(PyExc_UserWarning,
+                     "the shuffle has no column for pandas' row labels, so this table's RangeIndex "
+                     "is dropped; call reset_index() to keep it, or reset_index(drop=True)",
+                     2) != 0)
+        return NULL;
     PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_shuffle_put, owned->writer, data, &options);
     return py_none_if(PY_WAIT(barge_shuffle_put, owned->writer, data, &options));
 }

@@ -182,8 +182,29 @@ def test_the_shuffles_schema_decides_whether_slices_keep_labels(tx, name):
     head, tail = frame.iloc[:2], frame.iloc[2:]
     kept = shuffled(tx, f"{name}-kept", tail, [tail, head], joins=[head])
     assert assert_labels_kept(kept, frame) == 4
-    lost = shuffled(tx, f"{name}-lost", head, [tail, head], joins=[tail])
+    with pytest.warns(UserWarning, match="RangeIndex is dropped") as warned:
+        lost = shuffled(tx, f"{name}-lost", head, [tail, head], joins=[tail])
+    assert len(warned) == 1
     assert (lost.column_names, index_metadata(lost)) == (["v"], [])
+
+
+@pytest.mark.parametrize("index", INDEXES, ids=repr)
+def test_a_stream_keeps_its_rows_labels(tx, name, index):
+    frame = frame_with(index)
+    for source, how in [(frame, {"max_bytes": 1}), ([frame.iloc[2:], frame.iloc[:2]], {})]:
+        for _ in range(2):
+            tx.send_stream(source, name, max_depth=16, **how)
+        assert sum(assert_labels_kept(table, frame) for table in tx.recv_stream(name)) == 4
+        reader = pa.RecordBatchReader.from_stream(tx.recv_stream(name))
+        assert sum(assert_labels_kept(batch, frame) for batch in reader) == 4
+
+
+def test_one_producers_range_does_not_label_anothers_rows(tx, name):
+    frame = frame_with(INDEXES[0])
+    for part in (frame.iloc[:2], frame.iloc[2:]):
+        tx.send_stream(pa.table(part), name, max_depth=16)
+    table = pa.table(tx.recv_stream(name, producers=2))
+    assert (table["v"].to_pylist(), index_metadata(table.schema)) == ([0, 1, 2, 3], [])
 
 
 def test_positions_do_not_outlive_their_rows():
