@@ -13,6 +13,9 @@ BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/bench/programs/*.c)
 $(C_BENCHES) $(BENCH_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects_of,$(BENCH_SHARED)) $$(TEST_ARCHIVES)
 	$(call link_program,$(CMOCKA_LIBS))
 
+# The tests build the benchmarks, so that no change can break one unseen.
+test: $(C_BENCHES) $(BENCH_PROGRAMS)
+
 .PHONY: bench
 bench: $(C_BENCHES) $(PROGRAMS) $(if $(PYTHON_BENCHES),python-ready $(BENCH_PROGRAMS))
 	@export PATH="$(abspath $(BUILD)/bin):$$PATH" BUILD="$(abspath $(BUILD))" \

@@ -178,17 +178,18 @@ static void post(bg_transfer *transfer, uint8_t kind)
 {
     static const uint8_t manifest[200];
     uint64_t size = kind == KEEP_BIG ? BIG : kind == CHECK_SMALL ? SMALL : 0;
-    *transfer = (bg_transfer){"b",
-                              {kind,
-                               bg_text_bytes(size == BIG ? "big" : "small"),
-                               bg_text_bytes("label"),
-                               {manifest, sizeof manifest},
-                               size,
-                               (size == BIG ? self.big : self.small).device->id},
-                              bg_after(60 * BG_SECOND),
-                              pin,
-                              unpin,
-                              on_done};
+    *transfer =
+        (bg_transfer){.peer = "b",
+                      .header = {.kind = kind,
+                                 .sequence = bg_text_bytes(size == BIG ? "big" : "small"),
+                                 .label = bg_text_bytes("label"),
+                                 .manifest = bg_bytes_at(manifest, sizeof manifest),
+                                 .size = size,
+                                 .device = (size == BIG ? self.big : self.small).device->id},
+                      .deadline = bg_after(60 * BG_SECOND),
+                      .pin = pin,
+                      .unpin = unpin,
+                      .done = on_done};
     bg_transfer_send(self.net, transfer);
 }
 
