@@ -138,6 +138,22 @@ static PyObject *add_strings(PyObject *self, PyObject *args)
                       PY_WAIT(barge_data_add_strings, py_owned(self), name, strings, sizes, count));
 }
 
+/* Whether a list or a tuple holds only what add_strings takes. Python's own walk over a long list
+ * would add a quarter to the time of packing it. */
+static PyObject *holds_strings(PyObject *Py_UNUSED(module), PyObject *items)
+{
+    bool is_list = PyList_Check(items);
+    Py_ssize_t count = is_list ? PyList_Size(items) : PyTuple_Size(items);
+    if (count < 0)
+        return NULL;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *item = is_list ? PyList_GetItem(items, i) : PyTuple_GetItem(items, i);
+        if (item != Py_None && !PyUnicode_CheckExact(item) && !PyUnicode_Check(item))
+            Py_RETURN_FALSE;
+    }
+    Py_RETURN_TRUE;
+}
+
 static PyObject *add_metadata(PyObject *self, PyObject *args)
 {
     const char *key, *value;
@@ -195,6 +211,7 @@ PyMethodDef py_data_functions[] = {
     {.ml_name = "data_from_table", .ml_meth = data_from_table, .ml_flags = METH_O},
     {.ml_name = "data_from_array", .ml_meth = data_from_array, .ml_flags = METH_VARARGS},
     {.ml_name = "data_from_stream", .ml_meth = data_from_stream, .ml_flags = METH_O},
+    {.ml_name = "holds_strings", .ml_meth = holds_strings, .ml_flags = METH_O},
     {0},
 };
 

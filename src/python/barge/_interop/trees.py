@@ -48,7 +48,7 @@ def is_flat(members: Mapping[Any, Any]) -> bool:
         if numpy and isinstance(member, numpy.ndarray | numpy.number | numpy.bool_):
             continue
         if isinstance(member, list | tuple):
-            if not all(issubclass(kind, str | None) for kind in set(map(type, member))):
+            if not _barge.holds_strings(member):
                 return False
         elif isinstance(member, _SCALARS) or is_jagged(member) or _is_dict(member):
             return False
