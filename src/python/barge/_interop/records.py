@@ -43,9 +43,9 @@ def describe(
 def _add_column(
     data: _barge.Data, name: str, values: list[Any], add_member: trees.AddMember, stream: int | None
 ) -> None:
-    kinds = set(map(type, values))
-    if all(issubclass(kind, str | None) for kind in kinds):
+    if _barge.holds_strings(values):
         return data.add_strings(name, tuple(values))
+    kinds = set(map(type, values))
     if len(kinds) == 1 and (plain := _PLAIN.get(type(values[0]))):
         with contextlib.suppress(OverflowError):  # pyarrow then tells which row
             return _barge.add_bytes(data, name, array.array(plain[0], values).tobytes(), *plain[1:])
