@@ -14,6 +14,7 @@ typedef struct barge_shuffle_writer barge_shuffle_writer;
 
 #define BARGE_MAX_SHUFFLE_PARTITIONS ((uint32_t)1 << 20)
 #define BARGE_MAX_SHUFFLE_MAPS ((uint32_t)1 << 20)
+#define BARGE_MAX_SHUFFLE_REPLICAS 8
 #define BARGE_DEFAULT_SHUFFLE_TTL 86400.0
 
 /* All that it points to is borrowed for the call. */

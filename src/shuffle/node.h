@@ -25,6 +25,7 @@ typedef struct bg_shuffle_order {
     bg_note answer; /* for bg_shuffle_answer */
     const bg_shuffle_spec *spec;
     uint32_t partition;
+    bg_read_selection selection; /* the slices are of its maps, and the host picks its columns */
     uint64_t max_bytes; /* 0 unless it is a batch, of which the host may leave out the last rows */
     bg_time deadline;
     barge_device device; /* where this node's pieces were put */

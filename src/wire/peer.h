@@ -21,7 +21,8 @@ enum {
     BG_PEER_KNOWS_TERMS = 1 << 4, /* a label's terms, and questions with `after`, to list or drop */
     BG_PEER_RECALLS = 1 << 5, /* it knows WAITS and RECALL */
     BG_PEER_RELAYS = 1 << 6, /* routes in labels, the parts of broadcast tables, and HAS_BODY */
-    BG_PEER_OWN_FEATURES = (1 << 7) - 1,
+    BG_PEER_KNOWS_ROSTERS = 1 << 7, /* a shuffle's terms and rosters, and a read's selection */
+    BG_PEER_OWN_FEATURES = (1 << 8) - 1,
 };
 
 #define BG_PEER_MAX_NAME 255

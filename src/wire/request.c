@@ -5,6 +5,10 @@ static void code_shuffle_arguments(bg_codec codec, uint16_t type, bg_arguments *
     bg_code_shuffle_request(codec, &args->shuffle);
     if (type == BG_MESSAGE_SHUFFLE_PREPARE) {
         bg_code_flag(codec, &args->may_split);
+    } else if (type == BG_MESSAGE_SHUFFLE_READ) {
+        bg_code_read_selection(codec, &args->selection);
+    } else if (type == BG_MESSAGE_SHUFFLE_FIND) {
+        bg_code_text(codec, &args->name);
     } else if (type == BG_MESSAGE_SHUFFLE_COMMIT) {
         bg_code_bytes(codec, &args->pieces);
     } else if (type == BG_MESSAGE_SHUFFLE_PUT) {
@@ -90,9 +94,10 @@ void bg_code_arguments(bg_codec codec, uint16_t type, bg_arguments *args)
     case BG_MESSAGE_SHUFFLE_JOIN:
         BG_CODE(codec, args->shuffle.timeout);
         bg_code_shuffle_spec(codec, &args->proposal);
+        bg_code_shuffle_terms(codec, &args->proposal);
         break;
     default:
-        if (type > BG_MESSAGE_SHUFFLE_JOIN && type <= BG_MESSAGE_SHUFFLE_SIZES)
+        if (type > BG_MESSAGE_SHUFFLE_JOIN && type <= BG_MESSAGE_SHUFFLE_FIND)
             code_shuffle_arguments(codec, type, args);
     }
 }

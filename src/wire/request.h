@@ -57,6 +57,7 @@ typedef enum bg_message {
     BG_MESSAGE_SHUFFLE_COMMIT = 69,
     BG_MESSAGE_SHUFFLE_READ = 70,
     BG_MESSAGE_SHUFFLE_SIZES = 71,
+    BG_MESSAGE_SHUFFLE_FIND = 72, /* by the id in `target`, or by `name` if that is 0 */
 } bg_message;
 
 static inline bool bg_is_notice(uint16_t type)
@@ -73,6 +74,7 @@ typedef struct bg_arguments {
     bg_fetch_request fetch;
     bg_shuffle_spec proposal;
     bg_shuffle_request shuffle;
+    bg_read_selection selection;
     const char *name, *address;
     uint64_t target; /* the id of a slab, or of an earlier request */
     uint64_t version, offset, size;

@@ -47,6 +47,43 @@ void bg_code_shuffle_spec(bg_codec codec, bg_shuffle_spec *record)
                              record->maps <= BARGE_MAX_SHUFFLE_MAPS && has_sound_owners(record));
 }
 
+void bg_code_shuffle_terms(bg_codec codec, bg_shuffle_spec *spec)
+{
+    if (bg_codec_has_more(codec)) {
+        BG_CODE(codec, spec->replicas);
+        BG_CODE(codec, spec->creator);
+    }
+    spec->replicas = bg_max(spec->replicas, 1);
+    bg_codec_require(codec, spec->replicas <= BARGE_MAX_SHUFFLE_REPLICAS);
+}
+
+void bg_code_joined_shuffle(bg_codec codec, bg_joined_shuffle *record)
+{
+    bg_code_shuffle_spec(codec, &record->spec);
+    bg_code_shuffle_terms(codec, &record->spec);
+    if (bg_codec_has_more(codec)) {
+        bg_code_text(codec, &record->decider);
+        bg_code_text_list(codec, &record->holders);
+    } else {
+        bg_reader nodes = record->spec.nodes.texts;
+        record->decider = bg_get_text(&nodes);
+        record->holders = record->spec.nodes;
+    }
+    bg_codec_require(codec,
+                     record->holders.count && record->holders.count == record->spec.nodes.count);
+}
+
+void bg_code_read_selection(bg_codec codec, bg_read_selection *record)
+{
+    if (!bg_codec_has_more(codec))
+        return;
+    bg_code_flag(codec, &record->has_maps);
+    bg_code_flag(codec, &record->has_columns);
+    BG_CODE(codec, record->map_start);
+    BG_CODE(codec, record->map_stop);
+    bg_code_text_list(codec, &record->columns);
+}
+
 uint32_t bg_shuffle_owner(const bg_shuffle_spec *spec, uint32_t partition)
 {
     uint32_t node;

@@ -22,8 +22,29 @@ typedef struct bg_shuffle_spec {
     bg_bytes schema; /* the manifest of a table with no rows */
     bg_text_list nodes; /* the first decides. A client's proposal may have none */
     bg_bytes owners; /* 32-bit indices of nodes, which repeat over the partitions */
+    /* Its terms, which the first release lacks. */
+    uint32_t replicas; /* 0 counts as 1 */
+    uint64_t creator; /* tells apart the calls that must create it; 0 for one that may also join */
 } bg_shuffle_spec;
 BG_RECORD(shuffle_spec)
+/* The terms follow all that the first release has in a message, and so are coded apart. */
+void bg_code_shuffle_terms(bg_codec codec, bg_shuffle_spec *spec);
+
+/* A client's reply to JOIN and FIND. A daemon of the first release gives the spec alone. */
+typedef struct bg_joined_shuffle {
+    bg_shuffle_spec spec;
+    const char *decider; /* now */
+    bg_text_list holders; /* for each of the spec's nodes, one that has its partitions now */
+} bg_joined_shuffle;
+BG_RECORD(joined_shuffle)
+
+/* What a read wants of its partition. All zeros is everything. */
+typedef struct bg_read_selection {
+    bool has_maps, has_columns;
+    uint32_t map_start, map_stop;
+    bg_text_list columns;
+} bg_read_selection;
+BG_RECORD(read_selection)
 
 /* The index of a partition's node. The spec has nodes. */
 uint32_t bg_shuffle_owner(const bg_shuffle_spec *spec, uint32_t partition);
