@@ -20,7 +20,7 @@ import pytest
 
 import barge
 import support
-from support import dask_cluster, tpch
+from support import dask_cluster, dask_queries
 from support.dask_cluster import Gate, finished, kill_worker
 
 MAPS, ROWS = 12, 500
@@ -236,7 +236,7 @@ def test_a_daemon_that_stays_dead_fails_clearly(site, client, tmp_path):
 @pytest.fixture(scope="module")
 def tables(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tpch")
-    tpch.generate(folder, SCALE, parts=8)
+    dask_queries.generate(folder, SCALE, parts=8)
     return folder
 
 
@@ -244,13 +244,15 @@ def tables(tmp_path_factory):
 @pytest.mark.parametrize("is_killed", [False, True], ids=["calm", "killed"])
 def test_tpch_equals_duckdb(client, daemons, tables, tmp_path, is_killed):
     joins = Gate(tmp_path, held=[5] if is_killed else [])
-    future = client.compute(tpch.group(joins.after(tpch.join(*tpch.read(tables)))))
+    future = client.compute(
+        dask_queries.group(joins.after(dask_queries.join(*dask_queries.read(tables))))
+    )
     if is_killed:
         # One join is in hand, and others are on their way into the group-by's shuffle.
         support.eventually(lambda: 5 in dict(joins.calls()) and len(joins.calls()) > 4, 200)
         kill_worker(client, dict(joins.calls())[5])
         joins.open()
-    tpch.assert_equals_duckdb(future.result(), tables)
+    dask_queries.assert_equals_duckdb(future.result(), tables)
     assert (5 in reruns(joins)) == is_killed
     future.release()
     dask_cluster.await_freed(client, daemons)
