@@ -150,9 +150,11 @@ BG_HD void bg_pack_run_end(bg_piece_job job, uint64_t item, bg_tally *tally)
         bg_put_item(job, item, bg_lesser(end, stop) - detail->first + detail->base);
 }
 
-/* The first run that ends after `row`, or the number of runs. */
-BG_HD uint64_t bg_run_of(const bg_piece *piece, uint64_t low, uint64_t row)
+/* The first run that ends after `row`, or the number of runs. Of a table on disk, only the run ends
+ * that this very search looks at have been read: see src/pack/slice.c. */
+BG_HD uint64_t bg_run_of(const bg_piece *piece, uint64_t row)
 {
+    uint64_t low = 0;
     for (uint64_t high = piece->to; low < high;) {
         uint64_t middle = low + (high - low) / 2;
         if ((int64_t)bg_read_signed(piece->from, middle, piece->from_width) > (int64_t)row)
@@ -166,8 +168,8 @@ BG_HD uint64_t bg_run_of(const bg_piece *piece, uint64_t low, uint64_t row)
 BG_HD void bg_find_runs(bg_piece_job job, bg_tally *tally)
 {
     const bg_detail *detail = bg_job_detail(job);
-    uint64_t first = bg_run_of(job.piece, 0, detail->first);
-    uint64_t last = bg_run_of(job.piece, first, detail->first + detail->count - 1);
+    uint64_t first = bg_run_of(job.piece, detail->first);
+    uint64_t last = bg_run_of(job.piece, detail->first + detail->count - 1);
     if (last == job.piece->to)
         bg_tally_fault(tally, 0, BG_FAULT_RUN_SHORT);
     else

@@ -137,7 +137,7 @@ static void put_value(value_reader *reader, uint32_t field, uint64_t row)
         bg_piece ends = {.from = buffer_of(table, field + 1, 1),
                          .to = table->manifest.nodes[field + 1].length,
                          .from_width = (uint8_t)record[1].width};
-        put_value(reader, field + 2, bg_run_of(&ends, 0, row));
+        put_value(reader, field + 2, bg_run_of(&ends, row));
         break;
     }
     case BG_LAYOUT_DICTIONARY:

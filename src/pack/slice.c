@@ -2,6 +2,7 @@
 
 #include "base/checked.h"
 #include "base/memory.h"
+#include "kernels/pack_items.h"
 #include "table/format.h"
 
 /* A .barge file has a checksum for each block of this size, so it reads no less than that. */
@@ -47,12 +48,128 @@ static barge_status fetch_whole(const image *buffer, uint32_t first, uint32_t en
     return BARGE_OK;
 }
 
-static uint64_t offset_at(const image *buffer, uint32_t field, uint64_t row)
+/* Where one of a field's buffers lies in the image. */
+static const uint8_t *place_of(const image *buffer, uint32_t field, uint32_t slot)
 {
-    uint64_t width = buffer->manifest->schema.fields[field].width, offset = 0;
-    bg_extent offsets = bg_field_extent(buffer->manifest, field, 1);
-    memcpy(&offset, buffer->bytes + offsets.offset + row * width, width);
-    return offset;
+    return buffer->bytes + bg_field_extent(buffer->manifest, field, slot).offset;
+}
+
+/* An offset, a size, an index or a run end that has been read. */
+static uint64_t integer_at(const image *buffer, uint32_t field, uint32_t slot, uint64_t row)
+{
+    uint64_t width = buffer->manifest->schema.fields[field].width;
+    return bg_read_unsigned(place_of(buffer, field, slot), row, (uint32_t)width);
+}
+
+static bool is_valid(const image *buffer, uint32_t field, uint64_t row)
+{
+    return !buffer->manifest->nodes[field].null_count ||
+           place_of(buffer, field, 0)[row / 8] >> row % 8 & 1;
+}
+
+/* The least range that holds all that was added to it. All zeros is an empty one. */
+typedef struct range {
+    uint64_t start, stop;
+} range;
+
+static void widen(range *all, uint64_t start, uint64_t size)
+{
+    uint64_t stop;
+    if (!size || !bg_add(start, size, &stop))
+        return;
+    *all = (range){.start = all->stop ? bg_min(all->start, start) : start,
+                   .stop = bg_max(all->stop, stop)};
+}
+
+static barge_status fetch_items(const image *buffer, uint32_t field, uint64_t start, uint64_t stop);
+
+/* Values that follow one another are read together. The pack engine copies the data buffers whole
+ * if the values add up to more than those. */
+static barge_status fetch_view_data(const image *buffer, uint32_t field, range rows)
+{
+    uint32_t num_slots = buffer->manifest->nodes[field].num_extents, slot = 0;
+    uint64_t total = 0, whole = 0;
+    range bytes = {0};
+    for (uint64_t row = rows.start; row < rows.stop; row++) {
+        uint32_t view[4];
+        memcpy(view, place_of(buffer, field, 1) + row * sizeof view, sizeof view);
+        if (view[0] <= BG_VIEW_INLINE || view[2] >= num_slots - 2 || !is_valid(buffer, field, row))
+            continue;
+        if (view[2] + 2 != slot || view[3] != bytes.stop) {
+            BG_TRY(fetch(buffer, field, slot, bytes.start, bytes.stop));
+            slot = view[2] + 2;
+            bytes = (range){0};
+        }
+        widen(&bytes, view[3], view[0]);
+        total += view[0];
+    }
+    BG_TRY(fetch(buffer, field, slot, bytes.start, bytes.stop));
+    for (slot = 2; slot < num_slots; slot++)
+        whole += bg_field_extent(buffer->manifest, field, slot).size;
+    return total > whole ? fetch_whole(buffer, field, field + 1, 2) : BARGE_OK;
+}
+
+static barge_status fetch_list_views(const image *buffer, uint32_t field, range rows)
+{
+    uint64_t width = buffer->manifest->schema.fields[field].width;
+    for (uint32_t slot = 1; slot <= 2; slot++)
+        BG_TRY(fetch(buffer, field, slot, rows.start * width, rows.stop * width));
+    range items = {0};
+    for (uint64_t row = rows.start; row < rows.stop; row++)
+        if (is_valid(buffer, field, row))
+            widen(&items, integer_at(buffer, field, 1, row), integer_at(buffer, field, 2, row));
+    return fetch_items(buffer, field + 1, items.start, items.stop);
+}
+
+static barge_status fetch_dense_union(const image *buffer, uint32_t field, range rows)
+{
+    const bg_schema *schema = &buffer->manifest->schema;
+    BG_TRY(fetch(buffer, field, 1, rows.start, rows.stop));
+    BG_TRY(fetch(buffer, field, 2, rows.start * 4, rows.stop * 4));
+    const uint8_t *ids = place_of(buffer, field, 1), *offsets = place_of(buffer, field, 2);
+    uint8_t child_of_id[BG_UNION_IDS];
+    range members[BG_UNION_IDS] = {{0}}, *member = members;
+    bg_format_union_children(bg_field_format(schema, field), child_of_id);
+    for (uint64_t row = rows.start; row < rows.stop; row++)
+        if (ids[row] < BG_UNION_IDS && child_of_id[ids[row]] != BG_NO_CHILD)
+            widen(&members[child_of_id[ids[row]]], bg_read_unsigned(offsets, row, 4), 1);
+    BG_EACH_CHILD (child, schema, field) {
+        BG_TRY(fetch_items(buffer, child, member->start, member->stop));
+        member++;
+    }
+    return BARGE_OK;
+}
+
+/* It takes the steps that bg_run_of takes, which so finds all that it looks at. So does a search
+ * for any row between two that were searched for here, once the runs between those are read. */
+static barge_status find_run(const image *buffer, uint32_t ends, uint64_t row, uint64_t *run)
+{
+    uint64_t width = buffer->manifest->schema.fields[ends].width, low = 0;
+    for (uint64_t high = buffer->manifest->nodes[ends].length; low < high;) {
+        uint64_t middle = low + (high - low) / 2;
+        BG_TRY(fetch(buffer, ends, 1, middle * width, (middle + 1) * width));
+        if (integer_at(buffer, ends, 1, middle) > row)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    *run = low;
+    return BARGE_OK;
+}
+
+static barge_status fetch_children(const image *buffer, uint32_t field, range items)
+{
+    BG_EACH_CHILD (child, &buffer->manifest->schema, field)
+        BG_TRY(fetch_items(buffer, child, items.start, items.stop));
+    return BARGE_OK;
+}
+
+static barge_status fetch_runs(const image *buffer, uint32_t field, range rows)
+{
+    uint64_t first, last;
+    BG_TRY(find_run(buffer, field + 1, rows.start, &first));
+    BG_TRY(find_run(buffer, field + 1, rows.stop - 1, &last));
+    return fetch_children(buffer, field, (range){.start = first, .stop = last + 1});
 }
 
 /* The manifest's checks keep these products from overflowing. */
@@ -69,30 +186,37 @@ static barge_status fetch_items(const image *buffer, uint32_t field, uint64_t st
         return BARGE_OK;
     }
     BG_TRY(fetch(buffer, field, 0, start / 8, (stop + 7) / 8));
+    range rows = {.start = start, .stop = stop};
     switch (type->layout) {
     case BG_LAYOUT_BITS:
         return fetch(buffer, field, 1, start / 8, (stop + 7) / 8);
     case BG_LAYOUT_FIXED:
-    case BG_LAYOUT_VIEW:
     case BG_LAYOUT_DICTIONARY:
         BG_TRY(fetch(buffer, field, 1, start * type->width, stop * type->width));
-        BG_TRY(fetch_whole(buffer, field, field + 1, 2));
         return fetch_whole(buffer, field + 1, type->end, 0);
+    case BG_LAYOUT_VIEW:
+        BG_TRY(fetch(buffer, field, 1, start * type->width, stop * type->width));
+        return fetch_view_data(buffer, field, rows);
     case BG_LAYOUT_BYTES:
     case BG_LAYOUT_LIST:
         BG_TRY(fetch(buffer, field, 1, start * type->width, (stop + 1) * type->width));
-        start = offset_at(buffer, field, start);
-        stop = offset_at(buffer, field, stop);
+        start = integer_at(buffer, field, 1, start);
+        stop = integer_at(buffer, field, 1, stop);
         return type->num_children ? fetch_items(buffer, field + 1, start, stop)
                                   : fetch(buffer, field, 2, start, stop);
+    case BG_LAYOUT_LIST_VIEW:
+        return fetch_list_views(buffer, field, rows);
     case BG_LAYOUT_FIXED_LIST:
         return fetch_items(buffer, field + 1, start * type->width, stop * type->width);
-    case BG_LAYOUT_STRUCT:
-        BG_EACH_CHILD (child, schema, field)
-            BG_TRY(fetch_items(buffer, child, start, stop));
-        return BARGE_OK;
+    case BG_LAYOUT_SPARSE_UNION:
+        BG_TRY(fetch(buffer, field, 1, start, stop));
+        return fetch_children(buffer, field, rows);
+    case BG_LAYOUT_DENSE_UNION:
+        return fetch_dense_union(buffer, field, rows);
+    case BG_LAYOUT_RUN_END:
+        return fetch_runs(buffer, field, rows);
     default:
-        return fetch_whole(buffer, field, type->end, 0);
+        return fetch_children(buffer, field, rows);
     }
 }
 

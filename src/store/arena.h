@@ -99,6 +99,8 @@ struct bg_arena {
     uint64_t rounds; /* how often those that wait have been looked at */
     bool is_clearing; /* memory is being freed for one of them, and others must not take it */
 
+    uint64_t leased; /* of `used`: the tables that clients hold */
+
     /* Tables that wait for peers; see outbound.h. */
     bg_map accounts; /* by destination */
     uint64_t outbound, outbound_excess;

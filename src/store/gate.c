@@ -2,6 +2,25 @@
 
 #include "base/checked.h"
 
+/* Once one pass with a key waits for its share, so do those behind it. */
+static bool waits_for_share(const bg_gate *gate, const bg_pass *pass)
+{
+    bg_pass *other = NULL;
+    uint64_t bytes = 0;
+    BG_LIST_EACH (each, &gate->inside, bg_pass, link) {
+        if (each->key != pass->key)
+            continue;
+        other = each;
+        bytes += each->bytes;
+        if (each->awaited_in == gate->rounds)
+            return true;
+    }
+    if (!other || bg_within(bytes, pass->bytes, gate->share))
+        return false;
+    other->awaited_in = gate->rounds;
+    return true;
+}
+
 static bool admit(bg_gate *gate, bg_pass *pass)
 {
     if (gate->inside.count && !bg_within(gate->bytes, pass->bytes, gate->limit))
@@ -13,11 +32,20 @@ static bool admit(bg_gate *gate, bg_pass *pass)
     return true;
 }
 
+/* Admits the first that waits for nothing but the limit, if it can. */
+static bg_pass *admit_next(bg_gate *gate)
+{
+    gate->rounds++;
+    BG_LIST_EACH (pass, &gate->waiting, bg_pass, link)
+        if (!gate->share || !waits_for_share(gate, pass))
+            return admit(gate, pass) ? pass : NULL;
+    return NULL;
+}
+
 static void serve(bg_call *call)
 {
     bg_gate *gate = BG_CONTAINER(call, bg_gate, serve);
-    bg_pass *pass;
-    while ((pass = BG_ITEM(gate->waiting.first, bg_pass, link)) && admit(gate, pass))
+    for (bg_pass *pass; (pass = admit_next(gate));)
         pass->done(pass, true);
 }
 
@@ -32,10 +60,12 @@ bool bg_gate_enter(bg_gate *gate, bg_pass *pass, uint64_t bytes, bg_time deadlin
                    void (*done)(bg_pass *pass, bool is_admitted))
 {
     BG_ASSERT(!pass->gate);
-    *pass = (bg_pass){.gate = gate, .bytes = bytes, .done = done};
-    if (gate->waiting.count == 0 && admit(gate, pass))
-        return true;
+    *pass = (bg_pass){.gate = gate, .key = pass->key, .bytes = bytes, .done = done};
     bg_list_append(&gate->waiting, &pass->link);
+    if (gate->waiting.count == 1 && admit_next(gate))
+        return true;
+    if (gate->share)
+        bg_call_soon(gate->loop, &gate->serve, serve);
     bg_timer_start(gate->loop, &pass->timer, deadline, expire);
     return false;
 }

@@ -8,15 +8,21 @@
 typedef struct bg_gate {
     uv_loop_t *loop;
     uint64_t limit, bytes;
+    /* 0, or what the passes with one key may take of that. Those that wait for their key's share
+     * hold up no others. */
+    uint64_t share;
+    uint64_t rounds; /* how often those that wait have been looked at */
     bg_list waiting, inside;
     bg_call serve;
 } bg_gate;
 
-/* All zeros is a pass that is at no gate. Its owner leaves the gate before freeing it. */
+/* All zeros is a pass that is at no gate. Its owner may set `key` before it enters, and leaves the
+ * gate before freeing it. */
 typedef struct bg_pass bg_pass;
 struct bg_pass {
     bg_gate *gate;
-    uint64_t bytes;
+    uint64_t key, bytes;
+    uint64_t awaited_in; /* the last round in which another pass with its key waited for it */
     void (*done)(bg_pass *pass, bool is_admitted);
     bg_link link;
     bg_timer timer;

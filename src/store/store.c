@@ -5,6 +5,7 @@
 #include "base/text.h"
 
 #define LEAST_BOOKKEEPING (128 * BG_MIB)
+#define LEAST_BATCH (16 * BG_KIB)
 
 static void add_arena(bg_store *store, bg_device *device, uint64_t cap)
 {
@@ -113,6 +114,17 @@ uint64_t bg_store_batch_limit(const bg_store *store, const bg_device *device)
     for (size_t i = 0; i < store->num_arenas; i++)
         if (!device || store->arenas[i].device == device)
             limit = bg_min(limit, bg_arena_limit(&store->arenas[i]) / 8 + 1);
+    return limit;
+}
+
+uint64_t bg_store_next_batch_limit(const bg_store *store, const bg_device *device, size_t num_reads)
+{
+    uint64_t limit = bg_store_batch_limit(store, device);
+    BG_EACH (arena, store->arenas, store->num_arenas) {
+        uint64_t share = (arena->cap - arena->leased) / 8 / bg_max(num_reads, 1);
+        if (!device || arena->device == device)
+            limit = bg_min(limit, bg_max(share, LEAST_BATCH));
+    }
     return limit;
 }
 

@@ -77,6 +77,12 @@ barge_status bg_store_match_device(const bg_store *store, barge_device theirs, b
  * A reader usually holds one batch while it asks for the next, and others read and put too. */
 uint64_t bg_store_batch_limit(const bg_store *store, const bg_device *device);
 
+/* The same for the batch that one of this daemon's clients asks for now, while `num_reads` are
+ * under way in all. It shrinks with the memory that no client holds, so that there is always room
+ * for the next. */
+uint64_t bg_store_next_batch_limit(const bg_store *store, const bg_device *device,
+                                   size_t num_reads);
+
 typedef struct bg_refusal {
     const bg_arena *arena;
     bg_limit limit;

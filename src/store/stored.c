@@ -127,7 +127,7 @@ void bg_stored_release(bg_stored_table *table)
         bg_block_free(table->block);
     if (table->file)
         delete_file(table);
-    table->store->bookkeeping -= RECORD_BYTES + table->manifest.bytes.size;
+    table->store->bookkeeping -= RECORD_BYTES + table->manifest.bytes.size + table->records;
     free((void *)table->manifest.bytes.data);
     free(table->damage);
     free(table);
@@ -148,6 +148,24 @@ void bg_stored_unpin(bg_stored_table *table)
     table->pins--;
     bg_stored_settle(table);
     bg_stored_release(table);
+}
+
+void bg_stored_add_lease(bg_stored_table *table)
+{
+    if (table->leases++ == 0 && table->block)
+        table->block->slab->arena->leased += table->size;
+}
+
+void bg_stored_remove_lease(bg_stored_table *table)
+{
+    if (--table->leases == 0 && table->block)
+        table->block->slab->arena->leased -= table->size;
+}
+
+void bg_stored_set_records(bg_stored_table *table, uint64_t size)
+{
+    table->store->bookkeeping += size - table->records;
+    table->records = size;
 }
 
 struct bg_reading {

@@ -15,13 +15,14 @@ typedef struct bg_stored_table {
     uint64_t size;
     bg_device *home; /* where it is served by default, and returns to after a spill */
     size_t references, pins;
-    size_t leases; /* counted by the daemon */
+    size_t leases;
     bg_block *block; /* NULL if it is empty or on disk */
     /* The rest is private to the store. */
     uint64_t file, file_size; /* the number of its copy on disk, or 0 */
     bool is_in_index; /* that copy is a body in the index, and not a file */
     size_t num_saved; /* entries of the index that need that copy, even while it is in memory */
     size_t file_readers;
+    uint64_t records; /* see bg_stored_set_records */
     char *damage; /* why its file cannot be read */
     bg_account *account;
     bg_list departures; /* oldest first */
@@ -66,6 +67,14 @@ void bg_stored_release(bg_stored_table *table);
 bg_stored_table *bg_stored_pin(bg_stored_table *table);
 /* Accepts NULL. */
 void bg_stored_unpin(bg_stored_table *table);
+
+/* A client begins or ceases to hold one of the table's pins. */
+void bg_stored_add_lease(bg_stored_table *table);
+void bg_stored_remove_lease(bg_stored_table *table);
+
+/* Its holder keeps so many bytes of records about it, such as where a group's pieces lie. They
+ * count against the limit on records for as long as the table lasts. */
+void bg_stored_set_records(bg_stored_table *table, uint64_t size);
 
 /* The table no longer counts as outbound: it has been delivered, or has left its arena. */
 void bg_stored_end_outbound(bg_stored_table *table);

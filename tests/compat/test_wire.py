@@ -5,6 +5,7 @@ import pytest
 import scenarios
 
 import barge
+from support import shuffle_jobs
 from support.service import number_of, numbered, take_all
 
 PAIRINGS = [
@@ -42,6 +43,12 @@ def test_old_and_new_clients_share_a_shuffle(old, daemons, first, second):
     assert scenarios.write_map(shuffle, 1)
     old.call(scenarios.write_first_map_and_read, b.socket, "job")
     scenarios.check_partitions(shuffle)
+
+
+def test_a_stalled_owner_holds_up_no_other_shuffle_of_a_released_client(old, daemons):
+    node, stalled, healthy = daemons("new", "new", "new", host_memory="16M", spill_dir="none")
+    arguments = node.socket, stalled.name, stalled.pid, healthy.name
+    old.call(shuffle_jobs.put_beside_a_stalled_owner, *arguments)
 
 
 NEW_OPTIONS = {

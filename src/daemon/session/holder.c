@@ -31,7 +31,7 @@ void bg_holder_lease(bg_holder *holder, uint64_t id, bg_stored_table *table, bg_
     *lease = (held_lease){.id = id, .table = table, .kind = kind};
     bg_map_put(&holder->leases, BG_KEY(id), lease);
     bg_list_append(&holder->lease_list, &lease->link);
-    table->leases++;
+    bg_stored_add_lease(table);
     holder->holders->num_leases++;
 }
 
@@ -42,7 +42,7 @@ static bg_stored_table *remove_lease(bg_holder *holder, held_lease *lease)
     bg_map_remove(&holder->leases, BG_KEY(lease->id));
     bg_list_remove(&lease->link);
     free(lease);
-    table->leases--;
+    bg_stored_remove_lease(table);
     holder->holders->num_leases--;
     return table;
 }

@@ -32,7 +32,7 @@ typedef struct bg_service {
     bg_map present; /* the names that clients have made present */
     bg_totals totals;
     bg_restored restored;
-    size_t num_sends, num_arriving; /* under way */
+    size_t num_sends, num_arriving, num_shuffle_reads; /* under way */
     void (*went_quiet)(struct bg_service *service);
 } bg_service;
 

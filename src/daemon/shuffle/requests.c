@@ -92,7 +92,9 @@ barge_status bg_handle_shuffle_question(bg_shuffle_node *node, bg_request *reque
     else if (request->from.type == BG_MESSAGE_SHUFFLE_SIZES)
         bg_shuffle_sizes(node, &call->task, asked->target);
     else /* The owner keeps a batch within its own memory, and this keeps it within ours. */
-        bg_shuffle_read(node, &call->task, asked->target, asked->index, asked->first_row,
-                        bg_min(asked->bytes, bg_store_batch_limit(store, device)));
+        bg_shuffle_read(
+            node, &call->task, asked->target, asked->index, asked->first_row,
+            bg_min(asked->bytes,
+                   bg_store_next_batch_limit(store, device, request->service->num_shuffle_reads)));
     return BARGE_OK;
 }

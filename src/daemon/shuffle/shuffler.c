@@ -32,6 +32,8 @@ static bg_verdict receive(bg_shuffler *shuffler, const char *peer, bg_bytes labe
     bg_note note = bg_get_note(&in);
     if (in.failed || (body && body->manifest.kind != BARGE_KIND_TABLE))
         return BG_VERDICT_MALFORMED;
+    if (body && note.kind != BG_NOTE_ANSWER)
+        bg_stored_set_records(body, note.payload.size);
     return bg_shuffle_receive(shuffler->node, peer, &note, body);
 }
 
@@ -186,9 +188,7 @@ void bg_shuffler_start(bg_shuffler *shuffler, bg_service *service)
     shuffler->service = service;
     shuffler->put_gates = bg_alloc(store->num_arenas, sizeof *shuffler->put_gates);
     for (size_t i = 0; i < store->num_arenas; i++)
-        shuffler->put_gates[i] =
-            (bg_gate){.loop = service->loop,
-                      .limit = 2 * bg_store_batch_limit(store, store->arenas[i].device)};
+        shuffler->put_gates[i].loop = service->loop;
     bg_shuffle_host host = {.owner = shuffler,
                             .now = now,
                             .wake = wake,
@@ -232,7 +232,8 @@ static barge_status admit(void *owner, const bg_offer *offer, bg_device **device
                                       ? bg_task_find(shuffler->node, note.task)
                                       : NULL;
     *device = task ? task->question.device : NULL;
-    return BARGE_OK;
+    bool is_kept = offer->header.manifest.size && note.kind != BG_NOTE_ANSWER;
+    return is_kept ? bg_store_admit(shuffler->service->store, err) : BARGE_OK;
 }
 
 static void deliver(void *owner, bg_offer *offer, bg_stored_table *table)

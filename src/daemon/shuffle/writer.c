@@ -2,6 +2,7 @@
 
 typedef struct shuffle_writer {
     bg_shuffle_node *node;
+    uint64_t shuffle;
     bg_op op;
     bg_shuffle_task task;
     bg_op commit; /* begun once the client commits */
@@ -30,6 +31,7 @@ barge_status bg_handle_shuffle_write(bg_shuffle_node *node, bg_request *request,
     const bg_shuffle_request *asked = &request->args.shuffle;
     shuffle_writer *writer = BG_NEW(shuffle_writer);
     writer->node = node;
+    writer->shuffle = asked->target;
     barge_status status = bg_attempt_open(node, &writer->task, asked->target, asked->index, err);
     if (status != BARGE_OK) {
         free(writer);
@@ -51,7 +53,8 @@ static barge_status find_writer(const bg_request *request, shuffle_writer **writ
 
 /* A client without BG_LOCAL_RESERVES_MANY reserves a put's blocks one by one, and so holds some
  * while it waits for the next. Many such puts at once could each wait for the others for ever. So
- * they pass a gate, from PREPARE until PUT or a cancel. */
+ * they pass a gate, from PREPARE until PUT or a cancel. One shuffle's puts have only a share of it,
+ * since they stay inside for as long as an owner of theirs has stalled. */
 typedef struct gated_put {
     bg_op op;
     bg_pass pass;
@@ -105,8 +108,11 @@ barge_status bg_handle_shuffle_prepare(bg_shuffler *shuffler, bg_request *reques
         request->from.session->features & BG_LOCAL_RESERVES_MANY)
         return bg_reply(request->from, &results);
     gated_put *put = BG_NEW(gated_put);
-    *put = (gated_put){.store = store, .arena = bg_store_arena(store, device)};
+    *put = (gated_put){
+        .pass.key = writer->shuffle, .store = store, .arena = bg_store_arena(store, device)};
     bg_gate *gate = &shuffler->put_gates[put->arena - store->arenas];
+    gate->share = 2 * results.number;
+    gate->limit = 3 * results.number;
     bg_op_begin(&put->op, request->from, leave_gate);
     if (bg_gate_enter(gate, &put->pass, asked->bytes, bg_after(asked->timeout), passed_gate))
         passed_gate(&put->pass, true);

@@ -2,12 +2,14 @@
 
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
 
 import barge
-from support import start_python
+from support import eventually, start_python
+from support.service import freeze, thaw
 
 NUMBERS = pa.schema([("key", pa.int64()), ("serial", pa.int64())])
 
@@ -110,3 +112,25 @@ def writers_killed_at_random(nodes, maps, rows, device, seed):
     assert np.array_equal(np.sort(serial), np.arange(maps * rows))
     assert len(set(zip((serial // rows).tolist(), attempt.tolist(), strict=True))) == maps
     return killed
+
+
+def put_beside_a_stalled_owner(socket, stalled, pid, healthy):
+    """The daemon has 16 MiB and cannot spill, so three such tables may wait for one peer."""
+    client, table = barge.connect(socket), pa.table({"k": np.arange(225_000)})
+    stuck, other = (
+        client.shuffle(node, table.schema, ["k"], partitions=4, maps=8, owners=[node])
+        for node in (stalled, healthy)
+    )
+    writers = [stuck.writer(map_, timeout=30) for map_ in range(8)]
+    freeze(int(pid))
+    with ThreadPoolExecutor(8) as pool:
+        puts = [pool.submit(writer.put, table) for writer in writers]
+        try:
+            eventually(lambda: sum(put.done() for put in puts) == 3)
+            for map_ in range(8):
+                with other.writer(map_, timeout=10) as writer:
+                    writer.put(table)
+            assert sum(put.done() for put in puts) == 3
+        finally:
+            thaw(int(pid))
+    assert [put.exception() for put in puts] == [None] * 8

@@ -151,6 +151,31 @@ TEST(idle_tables_spill_and_pinned_ones_stay)
     test_store_close(store);
 }
 
+static void note_admission(bg_pass *pass, bool is_admitted)
+{
+    assert_true(is_admitted && pass->gate);
+}
+
+TEST(a_key_that_has_its_share_of_a_gate_holds_up_no_other)
+{
+    bg_store *store = test_store_open(false);
+    bg_gate gate = {.loop = store->loop, .limit = 30, .share = 20};
+    bg_pass passes[] = {{.key = 1}, {.key = 1}, {.key = 1}, {.key = 2}, {.key = 3}};
+    const uint64_t sizes[] = {15, 10, 1, 10, 10};
+    for (size_t i = 0; i < BG_COUNT_OF(passes); i++)
+        bg_gate_enter(&gate, &passes[i], sizes[i], BG_NEVER, note_admission);
+    RUN_UNTIL(store, gate.inside.count > 1);
+    assert_int_equal(gate.bytes, 15 + 10);
+    assert_ptr_equal(passes[3].link.list, &gate.inside);
+    bg_gate_leave(&passes[0]);
+    RUN_UNTIL(store, gate.inside.count > 1);
+    assert_int_equal(gate.bytes, 10 + 10 + 1);
+    assert_ptr_equal(passes[4].link.list, &gate.waiting);
+    BG_EACH (pass, passes, BG_COUNT_OF(passes))
+        bg_gate_leave(pass);
+    test_store_close(store);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -161,6 +186,7 @@ int main(void)
         cmocka_unit_test(one_that_is_cancelled_takes_nothing),
         cmocka_unit_test(a_full_destination_holds_up_no_other),
         cmocka_unit_test(idle_tables_spill_and_pinned_ones_stay),
+        cmocka_unit_test(a_key_that_has_its_share_of_a_gate_holds_up_no_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
