@@ -102,5 +102,9 @@ barge_status bg_manifest_project(const bg_manifest *manifest, const barge_select
 barge_status bg_source_add_packed(bg_source *source, const bg_manifest *manifest,
                                   const void *buffer, uint64_t start, uint64_t stop,
                                   barge_error *err);
+/* The same for the columns and rows of `selection`, which has rows. */
+barge_status bg_source_add_selected(bg_source *source, const bg_manifest *manifest,
+                                    const void *buffer, const barge_selection *selection,
+                                    barge_error *err);
 
 #endif

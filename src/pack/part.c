@@ -119,6 +119,20 @@ barge_status bg_source_add_packed(bg_source *source, const bg_manifest *manifest
     return BARGE_OK;
 }
 
+barge_status bg_source_add_selected(bg_source *source, const bg_manifest *manifest,
+                                    const void *buffer, const barge_selection *selection,
+                                    barge_error *err)
+{
+    BG_SCOPED(bg_writer_free) bg_writer bytes = BG_CHECKED_WRITER;
+    bg_manifest chosen = *manifest;
+    if (selection->columns) {
+        BG_TRY(bg_manifest_project(manifest, selection, &bytes, err));
+        BG_TRY(bg_manifest_parse(bg_written(&bytes), &chosen, err));
+    }
+    return bg_source_add_packed(source, &chosen, buffer, selection->row_start, selection->row_stop,
+                                err);
+}
+
 barge_status bg_source_add_table(bg_source *source, const barge_table *table, barge_error *err)
 {
     source->device = table->storage.device;

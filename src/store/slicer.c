@@ -100,14 +100,14 @@ static barge_status read_part(const bg_slicer *slicer, part *each, barge_error *
     barge_table *whole = each->copy;
     bg_source rows = {.device = bg_host()};
     each->copy = NULL;
-    barge_status status = bg_source_add_packed(&rows, &whole->manifest, whole->storage.data,
-                                               selection->row_start, selection->row_stop, err);
+    barge_status status =
+        bg_source_add_selected(&rows, &whole->manifest, whole->storage.data, selection, err);
     if (status == BARGE_OK)
         status = bg_table_pack(&rows, slicer->source.device, &each->copy, err);
     bg_source_free(&rows);
     barge_table_release(whole);
-    selection->row_stop -= selection->row_start;
-    selection->row_start = 0;
+    *selection =
+        (barge_selection){.has_rows = true, .row_stop = selection->row_stop - selection->row_start};
     return status;
 }
 
@@ -134,18 +134,18 @@ static bool is_left_out(const bg_slicer *slicer, const part *each)
            each->slice.selection.row_stop == each->slice.selection.row_start;
 }
 
-static barge_status add_part(bg_source *source, const part *each, uint64_t start, uint64_t stop,
+static barge_status add_part(bg_source *source, const part *each, const barge_selection *selection,
                              barge_error *err)
 {
-    return bg_source_add_packed(
+    return bg_source_add_selected(
         source, each->copy ? &each->copy->manifest : &each->slice.table->manifest,
-        each->copy ? each->copy->storage.data : each->data, start, stop, err);
+        each->copy ? each->copy->storage.data : each->data, selection, err);
 }
 
 static barge_status describe_selection(bg_slicer *slicer, barge_error *err)
 {
     BG_SCOPED(bg_source_free) bg_source whole = {.device = slicer->source.device};
-    BG_TRY(add_part(&whole, slicer->parts, 0, UINT64_MAX, err));
+    BG_TRY(add_part(&whole, slicer->parts, &(barge_selection){.row_stop = UINT64_MAX}, err));
     return bg_source_select(&whole, &slicer->parts->slice.selection, &slicer->source, err);
 }
 
@@ -155,8 +155,7 @@ static barge_status describe_join(bg_slicer *slicer, barge_error *err)
     BG_TRY(bg_schema_copy(&slicer->source.fields, &schema, err));
     BG_EACH (each, slicer->parts, slicer->order.num_slices)
         if (!is_left_out(slicer, each))
-            BG_TRY(add_part(&slicer->source, each, each->slice.selection.row_start,
-                            each->slice.selection.row_stop, err));
+            BG_TRY(add_part(&slicer->source, each, &each->slice.selection, err));
     return slicer->source.num_arrays ? BARGE_OK : bg_import_nothing(&slicer->source, err);
 }
 
@@ -383,7 +382,7 @@ bg_slicer *bg_slicer_select(bg_stored_table *table, const barge_selection *selec
     return bg_slicer_start(table->store, &order);
 }
 
-bool bg_slicer_sheds_most(const bg_stored_table *table, const barge_selection *selection)
+uint64_t bg_slicer_column_bytes(const bg_stored_table *table, const barge_selection *selection)
 {
     const bg_manifest *manifest = &table->manifest;
     BG_SCOPED(bg_schema_builder_free) bg_schema_builder chosen = {0};
@@ -392,12 +391,17 @@ bool bg_slicer_sheds_most(const bg_stored_table *table, const barge_selection *s
     if (!selection->columns || !bg_stored_is_sealed(table) ||
         bg_schema_select(&manifest->schema, selection->columns, selection->num_columns, &chosen,
                          &origins, &error) != BARGE_OK)
-        return false;
+        return table->size;
     uint64_t kept = 0;
     BG_EACH (field, origins, bg_schema_built(&chosen).num_fields)
         for (uint32_t slot = 0; slot < manifest->nodes[*field].num_extents; slot++)
             kept += bg_aligned(bg_field_extent(manifest, *field, slot).size, BG_ALIGNMENT);
-    return kept <= table->size / 2;
+    return bg_min(kept, table->size);
+}
+
+bool bg_slicer_sheds_most(const bg_stored_table *table, const barge_selection *selection)
+{
+    return table->size && bg_slicer_column_bytes(table, selection) <= table->size / 2;
 }
 
 void bg_slicer_cancel(bg_slicer *slicer)

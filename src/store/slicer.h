@@ -14,7 +14,7 @@ typedef struct bg_slice {
 } bg_slice;
 
 typedef struct bg_slicer_order {
-    const bg_slice *slices; /* joined in order. If there are several, each selects rows alone */
+    const bg_slice *slices; /* joined in order. Those of a join have rows, and the same columns */
     size_t num_slices;
     const bg_schema *schema; /* of a join, which may have no slices; NULL for a single selection */
     uint64_t estimate; /* of the result's size */
@@ -35,6 +35,8 @@ bg_slicer *bg_slicer_start(bg_store *store, const bg_slicer_order *order);
 /* The same for one selection, given an order with no slices and no estimate. */
 bg_slicer *bg_slicer_select(bg_stored_table *table, const barge_selection *selection,
                             bg_slicer_order order);
+/* The bytes that a selection's columns take in all the rows. The table's size if it is wrong. */
+uint64_t bg_slicer_column_bytes(const bg_stored_table *table, const barge_selection *selection);
 /* Whether a selection of columns leaves out at least half of the table's bytes. False for one that
  * is wrong. */
 bool bg_slicer_sheds_most(const bg_stored_table *table, const barge_selection *selection);

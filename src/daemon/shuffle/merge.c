@@ -10,6 +10,7 @@ typedef struct merging {
     bg_note answer;
     uint32_t partition;
     bool is_batch;
+    char **columns; /* NULL for all, or else ending with NULL */
     bg_slicer *slicer; /* NULL if it has failed before that */
     bg_call fail;
     barge_error error;
@@ -24,6 +25,9 @@ static void finish(merging *merge, bg_stored_table *table)
                           table ? NULL : &merge->error);
     bg_stored_unpin(table);
     bg_list_remove(&merge->link);
+    for (char **column = merge->columns; column && *column; column++)
+        free(*column);
+    free((void *)merge->columns);
     free(merge->peer);
     free(merge);
 }
@@ -59,12 +63,38 @@ static barge_status place_result(const bg_service *service, barge_device device,
     return BARGE_OK;
 }
 
-static barge_status parse_schema(bg_bytes bytes, bg_manifest *empty, barge_error *err)
+static barge_status select_schema(bg_bytes bytes, const barge_selection *columns,
+                                  bg_schema_builder *chosen, barge_error *err)
 {
-    BG_TRY(bg_manifest_parse(bytes, empty, err));
-    if (empty->kind != BARGE_KIND_TABLE)
+    bg_manifest empty;
+    BG_SCOPED(bg_free_at) uint32_t *origins = NULL;
+    BG_TRY(bg_manifest_parse(bytes, &empty, err));
+    if (empty.kind != BARGE_KIND_TABLE)
         return bg_fail(err, BARGE_INVALID_INPUT, "the shuffle's schema is not a table's");
-    return BARGE_OK;
+    return bg_schema_select(&empty.schema, columns->columns, columns->num_columns, chosen, &origins,
+                            err);
+}
+
+/* The result borrows from `merge`. */
+static barge_selection keep_columns(merging *merge, const bg_read_selection *wanted)
+{
+    if (!wanted->has_columns)
+        return (barge_selection){0};
+    BG_SCOPED(bg_free_at) const char **names = bg_text_list_items(wanted->columns);
+    merge->columns = (char **)bg_alloc((size_t)wanted->columns.count + 1, sizeof(char *));
+    for (uint32_t i = 0; i < wanted->columns.count; i++)
+        merge->columns[i] = bg_duplicate_text(names[i]);
+    return (barge_selection){.columns = (const char *const *)merge->columns,
+                             .num_columns = wanted->columns.count};
+}
+
+/* The part of a slice's bytes that its columns are likely to have. */
+static uint64_t estimate_slice(const bg_slice *slice, uint64_t bytes)
+{
+    uint64_t size = slice->table->size;
+    double share = (double)bg_slicer_column_bytes(slice->table, &slice->selection) /
+                   (double)bg_max(size, 1);
+    return (uint64_t)((double)bg_min(bytes, size) * share);
 }
 
 void bg_merge_start(bg_list *merges, bg_service *service, bg_shuffle_node *node,
@@ -77,11 +107,12 @@ void bg_merge_start(bg_list *merges, bg_service *service, bg_shuffle_node *node,
                        .partition = order->partition,
                        .is_batch = order->max_bytes};
     bg_list_append(merges, &merge->link);
-    bg_manifest empty;
+    barge_selection columns = keep_columns(merge, &order->selection);
+    bg_schema chosen;
     BG_SCOPED(bg_free_at) bg_slice *slices = bg_alloc(order->num_slices + 1, sizeof *slices);
     bg_slicer_order join = {.slices = slices,
                             .num_slices = order->num_slices,
-                            .schema = &empty.schema,
+                            .schema = &chosen,
                             .max_bytes = order->max_bytes,
                             .destination =
                                 bg_service_is_self(service, merge->peer) ? NULL : merge->peer,
@@ -92,12 +123,15 @@ void bg_merge_start(bg_list *merges, bg_service *service, bg_shuffle_node *node,
         const bg_shuffle_slice *slice = &order->slices[i];
         slices[i] = (bg_slice){
             .table = slice->body,
-            .selection = {.has_rows = true, .row_start = slice->start, .row_stop = slice->stop}};
-        join.estimate += bg_min(slice->bytes, slices[i].table->size);
+            .selection = {.columns = columns.columns, .num_columns = columns.num_columns, .has_rows = true, .row_start = slice->start, .row_stop = slice->stop}};
+        join.estimate += estimate_slice(&slices[i], slice->bytes);
     }
     /* A manifest is parsed in place, so it needs a copy that is aligned. */
     bg_bytes schema = bg_duplicate_bytes(order->spec->schema);
-    if (parse_schema(schema, &empty, &merge->error) == BARGE_OK &&
+    BG_SCOPED(bg_schema_builder_free) bg_schema_builder builder = {0};
+    barge_status status = select_schema(schema, &columns, &builder, &merge->error);
+    chosen = bg_schema_built(&builder);
+    if (status == BARGE_OK &&
         place_result(service, order->device, &join, &merge->error) == BARGE_OK)
         merge->slicer = bg_slicer_start(service->store, &join);
     else

@@ -94,20 +94,31 @@ DEVICE_TEST(a_join_takes_its_slices_from_wherever_they_are)
         test_table host = test_table_random(seed, (test_shape){.max_rows = 600, .max_depth = 2});
         bg_slice slices[3];
         bg_writer expected = {0};
+        bg_schema whole = bg_source_schema(&host.source);
+        const char *last[1] = {0};
+        BG_EACH_CHILD (column, &whole, 0)
+            last[0] = round % 2 ? bg_field_name(&whole, column) : NULL;
+        BG_SCOPED(bg_schema_builder_free) bg_schema_builder chosen = {0};
+        BG_SCOPED(bg_free_at) uint32_t *origins = NULL;
         for (size_t i = 0; i < BG_COUNT_OF(slices); i++) {
             bg_stored_table *table = test_store_table(store, device, &host.source);
             slices[i] = (bg_slice){
                 .table = table, .selection = random_rows(&seed, table->manifest.nodes[0].length)};
+            slices[i].selection.columns = last[0] ? last : NULL;
+            slices[i].selection.num_columns = 1;
             for (size_t times = 0; times < i; times++)
                 spill(table);
             char *rows = selected_rows(&host.source, &slices[i].selection);
             bg_put_format(&expected, "%s", rows);
             free(rows);
         }
+        assert_ok(bg_schema_select(&slices->table->manifest.schema, slices->selection.columns, 1,
+                                   &chosen, &origins, &err));
+        bg_schema schema = bg_schema_built(&chosen);
         outcome result = {0};
         bg_slicer_start(store, &(bg_slicer_order){.slices = slices,
                                                   .num_slices = BG_COUNT_OF(slices),
-                                                  .schema = &slices->table->manifest.schema,
+                                                  .schema = &schema,
                                                   .device = device,
                                                   .deadline = BG_NEVER,
                                                   .done = done,
