@@ -2,7 +2,7 @@
 #ifndef BG_KERNELS_CONVERT_H
 #define BG_KERNELS_CONVERT_H
 
-#include "kernels/common.h"
+#include "kernels/pack_piece.h"
 
 #include <string.h>
 
@@ -27,7 +27,7 @@ typedef struct bg_strings {
     const uint64_t *buffers; /* for views: an offset from `bytes`, and a size, for each buffer */
 } bg_strings;
 
-/* "Row" is `rows[item]`, or the item itself without `rows`. A row of -1 is a null. */
+/* "Row" is `rows[item]`, or `first + item` without `rows`. A row of -1 is a null. */
 typedef enum bg_step {
     BG_STEP_BITS_TO_BYTES, /* an item is 8 bits of `from`, which are all set if it is NULL */
     BG_STEP_BYTES_TO_BITS, /* an item is 8 of the `limit` bytes of `from` */
@@ -43,6 +43,11 @@ typedef enum bg_step {
     BG_STEP_LIST_ITEMS, /* the positions of the row's items, from `places[item]` on */
     BG_STEP_STRING_SIZES,
     BG_STEP_STRING_BYTES, /* from `places[item]` on, or else from `item * width` */
+    BG_STEP_MAKE_VIEWS, /* of strings with offsets; buffer n starts n windows into their bytes */
+    BG_STEP_NUMBER_ITEMS, /* the row itself, or 0 for a null, in `width` bytes */
+    BG_STEP_FIXED_ITEMS, /* an item is one of the `width` in a row of a fixed list: its position */
+    BG_STEP_TAKE_TYPE_IDS, /* the row's byte of `from`, or `type_id` for a null */
+    BG_STEP_MEMBER_ROWS, /* where from[row] is `type_id`: a[row], or else the row, below `limit` */
     BG_STEP_CHECK_NULLS, /* of `limit` bits, none is clear in `from` and set in `a` */
     BG_STEP_CHECK_COORDINATES, /* an item is an entry: `a` is major, and `b`, if any, minor */
     BG_STEP_CHECK_COMPRESSED, /* an item is a major: `a`, if any, names it, and `c` points to `b` */
@@ -65,7 +70,8 @@ typedef enum bg_flaw {
 typedef struct bg_conversion {
     uint32_t step;
     int32_t triangle; /* of a sparse matrix: the sign that minor - major may not have */
-    uint64_t count; /* of items */
+    uint32_t type_id; /* of a union's member */
+    uint64_t first, count; /* of items */
     uint64_t width, limit;
     uint64_t major_extent, minor_extent;
     uint8_t *to; /* 8-byte aligned */
@@ -96,6 +102,19 @@ BG_HD int64_t bg_integer_at(const bg_integers *integers, uint64_t index)
         memcpy(&whole, at, 8);
         return whole;
     }
+}
+
+/* `to` is aligned for its width. */
+BG_HD void bg_set_integer(uint8_t *to, uint64_t width, int64_t value)
+{
+    if (width == 8)
+        *(int64_t *)to = value;
+    else if (width == 4)
+        *(uint32_t *)to = (uint32_t)value;
+    else if (width == 2)
+        *(uint16_t *)to = (uint16_t)value;
+    else
+        *to = (uint8_t)value;
 }
 
 BG_HD bool bg_is_valid_at(const uint8_t *validity, uint64_t index)
@@ -157,7 +176,7 @@ BG_HD bool bg_list_at(const bg_conversion *p, int64_t row, uint64_t *start, uint
 
 BG_HD int64_t bg_row_of(const bg_conversion *p, uint64_t item)
 {
-    return p->rows ? p->rows[item] : (int64_t)item;
+    return p->rows ? p->rows[item] : (int64_t)(p->first + item);
 }
 
 BG_HD bg_flaw bg_convert_bits(const bg_conversion *p, bg_step step, uint64_t item)
@@ -231,12 +250,10 @@ BG_HD bg_flaw bg_convert_value(const bg_conversion *p, bg_step step, uint64_t it
         *to = bg_is_valid_at(p->from, row);
     } else if (step == BG_STEP_TAKE_HALVES) {
         *(uint32_t *)to = bg_half_to_float((uint32_t)bg_integer_at(&p->a, row));
-    } else if (p->width == 8) {
-        *(int64_t *)to = bg_integer_at(&p->a, row);
     } else {
         int64_t value = bg_integer_at(&p->a, row);
-        *(int32_t *)to = (int32_t)value;
-        if (value < INT32_MIN || value > INT32_MAX)
+        bg_set_integer(to, p->width, value);
+        if (p->width < 8 && (value < INT32_MIN || value > INT32_MAX))
             return BG_FLAW_RANGE;
     }
     return BG_FLAW_NONE;
@@ -268,6 +285,44 @@ BG_HD bg_flaw bg_convert_range(const bg_conversion *p, bg_step step, uint64_t it
         memcpy(p->to + place, bytes, size);
     if (space > size)
         memset(p->to + place + size, 0, space - size);
+    return BG_FLAW_NONE;
+}
+
+BG_HD bg_flaw bg_make_view(const bg_conversion *p, uint64_t item)
+{
+    const uint8_t *bytes;
+    uint64_t size, *words = (uint64_t *)p->to + 2 * item;
+    if (!bg_string_at(&p->strings, bg_row_of(p, item), &bytes, &size) || size > INT32_MAX)
+        return BG_FLAW_RANGE;
+    words[0] = size;
+    words[1] = 0;
+    if (size > BG_VIEW_INLINE) {
+        uint64_t place = (uint64_t)(bytes - p->strings.bytes);
+        memcpy((uint8_t *)words + 4, bytes, 4);
+        words[1] = place / BG_VIEW_WINDOW | place % BG_VIEW_WINDOW << 32;
+    } else if (size) {
+        memcpy((uint8_t *)words + 4, bytes, size);
+    }
+    return BG_FLAW_NONE;
+}
+
+BG_HD bg_flaw bg_convert_position(const bg_conversion *p, bg_step step, uint64_t item)
+{
+    int64_t row = bg_row_of(p, step == BG_STEP_FIXED_ITEMS ? item / p->width : item);
+    if (step == BG_STEP_NUMBER_ITEMS) {
+        bg_set_integer(p->to + item * p->width, p->width, row < 0 ? 0 : row);
+    } else if (step == BG_STEP_TAKE_TYPE_IDS) {
+        p->to[item] = row < 0 ? (uint8_t)p->type_id : p->from[row];
+    } else if (row < 0 || (step == BG_STEP_MEMBER_ROWS && p->from[row] != p->type_id)) {
+        ((int64_t *)p->to)[item] = -1;
+    } else if (step == BG_STEP_FIXED_ITEMS) {
+        ((uint64_t *)p->to)[item] = row * p->width + item % p->width;
+    } else {
+        uint64_t found = p->a.data ? bg_integer_at(&p->a, row) : row;
+        if (found >= p->limit)
+            return BG_FLAW_RANGE;
+        ((uint64_t *)p->to)[item] = found;
+    }
     return BG_FLAW_NONE;
 }
 
@@ -318,8 +373,12 @@ BG_HD bg_flaw bg_convert_item(const bg_conversion *p, bg_step step, uint64_t ite
         return bg_convert_row(p, step, item);
     if (step <= BG_STEP_TAKE_HALVES)
         return bg_convert_value(p, step, item);
-    return step <= BG_STEP_STRING_BYTES ? bg_convert_range(p, step, item)
-                                        : bg_check_sparse(p, step, item);
+    if (step <= BG_STEP_STRING_BYTES)
+        return bg_convert_range(p, step, item);
+    if (step == BG_STEP_MAKE_VIEWS)
+        return bg_make_view(p, item);
+    return step <= BG_STEP_MEMBER_ROWS ? bg_convert_position(p, step, item)
+                                       : bg_check_sparse(p, step, item);
 }
 
 #endif

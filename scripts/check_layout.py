@@ -13,8 +13,8 @@ FOLDERS = """
     src/daemon src/daemon/admin src/daemon/shuffle src/daemon/tables src/daemon/session
     src/settings src/shuffle src/net/transfer src/net/ucx src/net/link src/store src/loop
     src/start src/stream
-    src/client src/poller src/ipc src/wire src/tree src/interop src/file src/partition
-    src/pack src/table src/device/cuda src/device kernels src/base
+    src/client src/poller src/ipc src/wire src/tree src/recast src/interop src/file
+    src/partition src/pack src/table src/device/cuda src/device kernels src/base
 """.split()  # noqa: SIM905
 MOST_MODULES = 20
 C_SUFFIXES = {".c", ".h", ".cu"}

@@ -6,7 +6,7 @@ objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 only = $(strip $(foreach path,$(1), \
 	$(if $(strip $(foreach word,$(or $(ONLY),/),$(findstring $(word),$(path)))),$(path))))
 
-LIB_FOLDERS := base device table pack partition file interop tree wire ipc poller client stream start
+LIB_FOLDERS := base device table pack partition file interop recast tree wire ipc poller client stream start
 DAEMON_FOLDERS := loop store net/* shuffle settings daemon daemon/*
 LIB_OBJECTS := $(call objects_of,$(call sources_in,$(addprefix src/,$(LIB_FOLDERS))))
 DAEMON_OBJECTS := $(call objects_of,$(filter-out src/daemon/main.c, \

@@ -3,7 +3,7 @@
 #define BG_CLIENT_SHUFFLE_H
 
 #include "client/caller.h"
-#include "pack/table.h"
+#include "recast/recast.h"
 #include "wire/shuffle.h"
 
 /* Nothing but `references` changes once it is open. */
@@ -26,6 +26,7 @@ barge_status bg_shuffle_concerns(const barge_shuffle *shuffle, barge_status stat
 typedef struct bg_conformed {
     bg_source source;
     void *zeros; /* on the source's device: the buffers of promoted columns */
+    bg_recast recast; /* the given table, if some of its columns had another layout */
 } bg_conformed;
 
 /* Refuses names or types that differ, naming the column and both types. Any thread. */
@@ -33,7 +34,8 @@ barge_status bg_shuffle_check_schema(const bg_schema *wanted, const bg_schema *g
                                      barge_error *err);
 
 /* Describes `given`, whose data it borrows, under `wanted`. Columns that are all null take the
- * wanted type. The caller frees `*conformed`, even on failure. Any thread. */
+ * wanted type, and others its layout. The caller frees `*conformed`, even on failure. Any thread.
+ */
 barge_status bg_conform(const bg_schema *wanted, const bg_source *given, bg_conformed *conformed,
                         barge_error *err);
 void bg_conformed_free(bg_conformed *conformed);

@@ -12,6 +12,9 @@ typedef struct matching {
     const bg_source *source; /* NULL if nothing may be promoted */
     uint32_t *origins; /* for each wanted field: the given one */
     bool *is_promoted; /* for each wanted field that starts a promoted subtree */
+    /* NULL if nothing may be recast, or else as for bg_recast_columns. */
+    uint32_t *targets;
+    bool has_targets;
 } matching;
 
 static bool can_be_null(const bg_schema *schema, uint32_t field)
@@ -83,7 +86,17 @@ static bool may_be_missing(const matching *match, const bg_schema *schema, uint3
     return !match->source && column == schema->num_fields - 1 && bg_has_label_column(schema);
 }
 
-static barge_status match_columns(const matching *match, barge_error *err)
+static bool mark_for_recasting(matching *match, uint32_t ours, uint32_t theirs)
+{
+    if (!match->targets ||
+        bg_compare_types(match->given, theirs, match->wanted, ours) != BG_OTHER_LAYOUT)
+        return false;
+    match->targets[theirs] = ours;
+    match->has_targets = true;
+    return true;
+}
+
+static barge_status match_columns(matching *match, barge_error *err)
 {
     const bg_schema *wanted = match->wanted, *given = match->given;
     uint32_t theirs = 1, position = 0;
@@ -99,7 +112,7 @@ static barge_status match_columns(const matching *match, barge_error *err)
                 "the shuffle has it at position %u, as %s, but %s is there, as %s", position,
                 bg_field_type_text(wanted, ours).text, bg_field_path(given, theirs).text,
                 bg_field_type_text(given, theirs).text);
-        if (!match_field(match, ours, theirs))
+        if (!match_field(match, ours, theirs) && !mark_for_recasting(match, ours, theirs))
             return bg_fail_column(err, wanted, ours, "it is %s, but the shuffle has it as %s",
                                   bg_field_type_text(given, theirs).text,
                                   bg_field_type_text(wanted, ours).text);
@@ -181,13 +194,10 @@ static barge_status add_chunks(const matching *match, bg_conformed *conformed, b
     return most_zeros ? point_at_zeros(conformed, &most_zeros, err) : BARGE_OK;
 }
 
-barge_status bg_conform(const bg_schema *wanted, const bg_source *given, bg_conformed *conformed,
-                        barge_error *err)
+/* `targets` is as in a matching. */
+static barge_status conform(const bg_schema *wanted, const bg_source *given, uint32_t *targets,
+                            bg_conformed *conformed, barge_error *err)
 {
-    *conformed = (bg_conformed){.source.device = given->device};
-    if (given->kind != BARGE_KIND_TABLE)
-        return bg_fail(err, BARGE_INVALID_INPUT,
-                       "a shuffle takes tables, and these columns differ in length");
     bg_schema schema = bg_source_schema(given);
     BG_SCOPED(bg_free_at)
     uint32_t *origins = bg_try_alloc(wanted->num_fields, sizeof *origins, err);
@@ -202,9 +212,26 @@ barge_status bg_conform(const bg_schema *wanted, const bg_source *given, bg_conf
                       .source = given,
                       .origins = origins,
                       .is_promoted = is_promoted};
+    match.targets = targets;
     BG_TRY(match_columns(&match, err));
+    if (match.has_targets) {
+        BG_TRY(bg_recast_columns(given, wanted, targets, &conformed->recast, err));
+        return conform(wanted, &conformed->recast.source, NULL, conformed, err);
+    }
     BG_TRY(bg_schema_copy(&conformed->source.fields, wanted, err));
     return add_chunks(&match, conformed, err);
+}
+
+barge_status bg_conform(const bg_schema *wanted, const bg_source *given, bg_conformed *conformed,
+                        barge_error *err)
+{
+    *conformed = (bg_conformed){.source.device = given->device};
+    if (given->kind != BARGE_KIND_TABLE)
+        return bg_fail(err, BARGE_INVALID_INPUT,
+                       "a shuffle takes tables, and these columns differ in length");
+    BG_SCOPED(bg_free_at)
+    uint32_t *targets = bg_try_alloc(bg_source_schema(given).num_fields, sizeof *targets, err);
+    return targets ? conform(wanted, given, targets, conformed, err) : BARGE_NO_SPACE;
 }
 
 void bg_conformed_free(bg_conformed *conformed)
@@ -212,4 +239,5 @@ void bg_conformed_free(bg_conformed *conformed)
     if (conformed->zeros)
         bg_pool_free(conformed->source.device, conformed->zeros);
     bg_source_free(&conformed->source);
+    bg_recast_free(&conformed->recast);
 }

@@ -20,19 +20,27 @@ static inline void run_items(const bg_conversion *given, bg_step step)
     }
 }
 
-/* These three steps run on ordinary exports and sends. Passing each as a constant gives it a loop
+/* These steps run on ordinary exports, sends and puts. Passing each as a constant gives it a loop
  * of its own, with no switch inside. */
 __attribute__((flatten)) static void run_on_host(const void *parameters)
 {
     const bg_conversion *p = parameters;
-    if (p->step == BG_STEP_BITS_TO_BYTES)
-        run_items(p, BG_STEP_BITS_TO_BYTES);
-    else if (p->step == BG_STEP_BYTES_TO_BITS)
-        run_items(p, BG_STEP_BYTES_TO_BITS);
-    else if (p->step == BG_STEP_CHECK_COMPRESSED)
-        run_items(p, BG_STEP_CHECK_COMPRESSED);
-    else
+#define OWN_LOOP(step) \
+    case step: \
+        run_items(p, step); \
+        break
+    switch (p->step) {
+        OWN_LOOP(BG_STEP_BITS_TO_BYTES);
+        OWN_LOOP(BG_STEP_BYTES_TO_BITS);
+        OWN_LOOP(BG_STEP_TAKE_INTEGERS);
+        OWN_LOOP(BG_STEP_STRING_SIZES);
+        OWN_LOOP(BG_STEP_STRING_BYTES);
+        OWN_LOOP(BG_STEP_MAKE_VIEWS);
+        OWN_LOOP(BG_STEP_CHECK_COMPRESSED);
+    default:
         run_items(p, p->step);
+    }
+#undef OWN_LOOP
 }
 
 static const bg_kernel kernel = {.name = "bg_convert", .run_on_host = run_on_host};

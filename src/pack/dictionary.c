@@ -3,175 +3,9 @@
  * follow it in the order in which they appear. */
 #include "pack/planner.h"
 
-#include "base/checked.h"
-#include "base/checksum.h"
-#include "base/memory.h"
-#include "kernels/pack_items.h"
-#include "pack/table.h"
-#include "table/format.h"
+#include "pack/values.h"
 
 #include <barge/arrow_abi.h>
-
-/* Reads values for comparing. It trusts the offsets of its table, which the pack engine has made.
- */
-typedef struct value_reader {
-    const barge_table *table;
-    bg_writer key;
-    /* The steps left. Lists may share their items, so a small table can hold vast values. */
-    uint64_t budget;
-    const char *failure; /* NULL, or why a key could not be made */
-} value_reader;
-
-static const uint8_t *buffer_of(const barge_table *table, uint32_t field, uint32_t slot)
-{
-    const uint8_t *data = bg_column_buffer(table, field, slot);
-    return data ? data : (const uint8_t *)"";
-}
-
-static bool bit_of(const barge_table *table, uint32_t field, uint32_t slot, uint64_t row)
-{
-    return buffer_of(table, field, slot)[row / 8] >> row % 8 & 1;
-}
-
-static uint64_t integer_of(const barge_table *table, uint32_t field, uint32_t slot, uint64_t row)
-{
-    uint64_t width = table->manifest.schema.fields[field].width;
-    return bg_read_unsigned(buffer_of(table, field, slot), row, (uint32_t)width);
-}
-
-static bool is_null(const barge_table *table, uint32_t field, uint64_t row)
-{
-    return table->manifest.nodes[field].null_count &&
-           (table->manifest.schema.fields[field].layout == BG_LAYOUT_NULL ||
-            !bit_of(table, field, 0, row));
-}
-
-/* For the layouts that have no children. */
-static bg_bytes flat_value(const barge_table *table, uint32_t field, uint64_t row)
-{
-    const bg_field *record = &table->manifest.schema.fields[field];
-    if (record->layout == BG_LAYOUT_BITS)
-        return bg_bytes_at(bit_of(table, field, 1, row) ? "1" : "0", 1);
-    const uint8_t *item = buffer_of(table, field, 1) + row * record->width;
-    if (record->layout == BG_LAYOUT_FIXED)
-        return bg_bytes_at(item, record->width);
-    if (record->layout == BG_LAYOUT_BYTES) {
-        uint64_t start = integer_of(table, field, 1, row),
-                 end = integer_of(table, field, 1, row + 1);
-        return bg_bytes_at(buffer_of(table, field, 2) + start, end - bg_min(start, end));
-    }
-    const uint32_t *view = (const uint32_t *)item;
-    if (view[0] <= BG_VIEW_INLINE)
-        return bg_bytes_at(item + 4, view[0]);
-    return bg_bytes_at(buffer_of(table, field, 2 + view[2]) + view[3], view[0]);
-}
-
-static bool spend(value_reader *reader, uint64_t steps)
-{
-    if (steps > reader->budget)
-        reader->failure = "they are too large to compare";
-    else
-        reader->budget -= steps;
-    return !reader->failure;
-}
-
-static void put_value(value_reader *reader, uint32_t field, uint64_t row);
-
-static void put_items(value_reader *reader, uint32_t field, uint64_t first, uint64_t count)
-{
-    bg_put_u64(&reader->key, count);
-    for (uint64_t i = 0; i < count && !reader->failure; i++)
-        put_value(reader, field + 1, first + i);
-}
-
-static void put_member(value_reader *reader, uint32_t field, uint64_t row)
-{
-    const bg_schema *schema = &reader->table->manifest.schema;
-    uint8_t child_of_id[BG_UNION_IDS], id = buffer_of(reader->table, field, 1)[row];
-    bg_format_union_children(bg_field_format(schema, field), child_of_id);
-    if (id >= BG_UNION_IDS || child_of_id[id] == BG_NO_CHILD) {
-        reader->failure = "a type id is not one of the union's";
-        return;
-    }
-    uint32_t child = field + 1;
-    for (int skip = child_of_id[id]; skip; skip--)
-        child = schema->fields[child].end;
-    if (schema->fields[field].layout == BG_LAYOUT_DENSE_UNION)
-        row = bg_read_unsigned(buffer_of(reader->table, field, 2), row, 4);
-    bg_put_u8(&reader->key, id);
-    put_value(reader, child, row);
-}
-
-static void put_value(value_reader *reader, uint32_t field, uint64_t row)
-{
-    const barge_table *table = reader->table;
-    const bg_field *record = &table->manifest.schema.fields[field];
-    if (row >= table->manifest.nodes[field].length)
-        reader->failure = "an index is out of range";
-    if (!spend(reader, 16))
-        return;
-    bg_put_u8(&reader->key, is_null(table, field, row));
-    if (is_null(table, field, row))
-        return;
-    switch (record->layout) {
-    case BG_LAYOUT_LIST:
-    case BG_LAYOUT_LIST_VIEW: {
-        uint64_t first = integer_of(table, field, 1, row);
-        put_items(reader, field, first,
-                  record->layout == BG_LAYOUT_LIST ? integer_of(table, field, 1, row + 1) - first
-                                                   : integer_of(table, field, 2, row));
-        break;
-    }
-    case BG_LAYOUT_FIXED_LIST:
-        put_items(reader, field, row * record->width, record->width);
-        break;
-    case BG_LAYOUT_STRUCT:
-        BG_EACH_CHILD (child, &table->manifest.schema, field)
-            put_value(reader, child, row);
-        break;
-    case BG_LAYOUT_SPARSE_UNION:
-    case BG_LAYOUT_DENSE_UNION:
-        put_member(reader, field, row);
-        break;
-    case BG_LAYOUT_RUN_END: {
-        bg_piece ends = {.from = buffer_of(table, field + 1, 1),
-                         .to = table->manifest.nodes[field + 1].length,
-                         .from_width = (uint8_t)record[1].width};
-        put_value(reader, field + 2, bg_run_of(&ends, row));
-        break;
-    }
-    case BG_LAYOUT_DICTIONARY:
-        put_value(reader, field + 1, integer_of(table, field, 1, row));
-        break;
-    default: {
-        bg_bytes value = flat_value(table, field, row);
-        bg_put_u64(&reader->key, value.size);
-        if (spend(reader, value.size))
-            bg_put_raw(&reader->key, value.data, value.size);
-    }
-    }
-}
-
-/* Bytes that are the same for equal values of the table's first column, and only for those. A null
- * has a NULL key. They last until the next call. */
-static bg_bytes value_key(value_reader *reader, uint64_t row)
-{
-    const barge_table *table = reader->table;
-    if (is_null(table, 1, row))
-        return (bg_bytes){0};
-    if (table->manifest.schema.fields[1].layout < BG_LAYOUT_LIST)
-        return flat_value(table, 1, row);
-    reader->key.size = 0;
-    reader->budget = 256 * BG_MIB;
-    put_value(reader, 1, row);
-    return bg_written(&reader->key);
-}
-
-typedef struct slot {
-    uint32_t hash;
-    uint32_t row_after; /* one more than the row that has the value; 0 in an empty slot */
-    uint32_t index; /* in the merged dictionary */
-} slot;
 
 typedef struct merge {
     bg_plan *plan;
@@ -179,9 +13,7 @@ typedef struct merge {
     barge_error *err;
     bg_source dictionaries; /* a chunk for each */
     barge_table *joined; /* those, on the host */
-    value_reader reader, other_reader;
-    slot *slots;
-    size_t num_slots, num_filled;
+    bg_value_set values; /* of `joined`, with their indices in the merged dictionary */
     uint64_t first_size, size; /* of the first dictionary, and of the merged one */
     bg_source kept; /* the rows of `joined` that make the merged dictionary */
     uint64_t kept_start, kept_stop; /* more of them, still to be added */
@@ -213,52 +45,8 @@ static barge_status join_dictionaries(merge *m)
     BG_TRY(bg_table_pack(&m->dictionaries, bg_host(), &m->joined, m->err));
     if (barge_table_num_rows(m->joined) >= UINT32_MAX)
         return bg_fail(m->err, BARGE_INVALID_INPUT, "they have more than 2^32 values");
-    m->reader = m->other_reader = (value_reader){.table = m->joined, .key = BG_CHECKED_WRITER};
+    m->values = bg_value_set_of(m->joined, 1);
     m->first_size = m->size = m->kept_stop = m->dictionaries.arrays->length;
-    return BARGE_OK;
-}
-
-static bool row_has(merge *m, uint64_t row, bg_bytes key)
-{
-    bg_bytes other = value_key(&m->other_reader, row);
-    return !key.data == !other.data && bg_bytes_equal(key, other);
-}
-
-static barge_status grow_slots(merge *m)
-{
-    size_t count = m->num_slots ? m->num_slots * 4 : 256;
-    slot *slots = bg_try_alloc(count, sizeof *slots, m->err);
-    if (!slots)
-        return BARGE_NO_SPACE;
-    for (size_t i = 0; i < m->num_slots; i++) {
-        if (!m->slots[i].row_after)
-            continue;
-        size_t at = m->slots[i].hash & (count - 1);
-        while (slots[at].row_after)
-            at = (at + 1) & (count - 1);
-        slots[at] = m->slots[i];
-    }
-    free(m->slots);
-    m->slots = slots;
-    m->num_slots = count;
-    return BARGE_OK;
-}
-
-/* Finds the index that a row's value has. A new value gets the one that `*index` comes with. */
-static barge_status intern(merge *m, uint64_t row, uint32_t *index)
-{
-    if (m->num_filled >= m->num_slots / 2)
-        BG_TRY(grow_slots(m));
-    bg_bytes key = value_key(&m->reader, row);
-    uint32_t hash = key.data ? (uint32_t)bg_checksum(key.data, key.size) : 0;
-    size_t at = hash & (m->num_slots - 1);
-    for (; m->slots[at].row_after; at = (at + 1) & (m->num_slots - 1))
-        if (m->slots[at].hash == hash && row_has(m, m->slots[at].row_after - 1, key)) {
-            *index = m->slots[at].index;
-            return BARGE_OK;
-        }
-    m->slots[at] = (slot){.hash = hash, .row_after = (uint32_t)row + 1, .index = *index};
-    m->num_filled++;
     return BARGE_OK;
 }
 
@@ -271,10 +59,10 @@ static barge_status flush_kept(merge *m)
 static barge_status look_up(merge *m, uint64_t row, uint32_t *index)
 {
     /* The first dictionary is hashed only now, since equal dictionaries need no lookup at all. */
-    for (uint32_t i = m->slots ? (uint32_t)m->first_size : 0; i < m->first_size; i++)
-        BG_TRY(intern(m, i, &(uint32_t){i}));
+    for (uint32_t i = m->values.count ? (uint32_t)m->first_size : 0; i < m->first_size; i++)
+        BG_TRY(bg_value_set_add(&m->values, i, &(uint32_t){i}, m->err));
     *index = (uint32_t)m->size;
-    BG_TRY(intern(m, row, index));
+    BG_TRY(bg_value_set_add(&m->values, row, index, m->err));
     if (*index != m->size)
         return BARGE_OK;
     if (row != m->kept_stop) {
@@ -294,13 +82,9 @@ static barge_status map_values(merge *m, bg_span *span, uint64_t first)
     uint32_t *map = (uint32_t *)(program->tables + span->table);
     for (uint32_t i = 0; i < span->count; i++) {
         map[i] = i;
-        if (i >= m->first_size || (first && !row_has(m, i, value_key(&m->reader, first + i))))
+        if (i >= m->first_size || (first && !bg_values_are_equal(&m->values, i, first + i)))
             BG_TRY(look_up(m, first + i, &map[i]));
-        BG_TRY(bg_writer_check(&m->reader.key, m->err));
-        BG_TRY(bg_writer_check(&m->other_reader.key, m->err));
-        const char *failure = m->reader.failure ? m->reader.failure : m->other_reader.failure;
-        if (failure)
-            return bg_fail(m->err, BARGE_INVALID_INPUT, "%s", failure);
+        BG_TRY(bg_value_set_check(&m->values, m->err));
         m->any_moved |= map[i] != i;
         m->order_lost |= i && map[i] < map[i - 1];
     }
@@ -355,9 +139,7 @@ static barge_status merge_values(bg_plan *plan, uint32_t field, barge_error *err
     else
         plan->program.num_words = words_before;
     bg_source_free(&m.kept);
-    free(m.slots);
-    bg_writer_free(&m.reader.key);
-    bg_writer_free(&m.other_reader.key);
+    bg_value_set_free(&m.values);
     barge_table_release(m.joined);
     bg_source_free(&m.dictionaries);
     if (status != BARGE_OK)

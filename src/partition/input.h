@@ -50,10 +50,6 @@ barge_status bg_part_fail_changed(barge_error *err);
 /* How the kernels read a field as a key (in keys.c). */
 bg_part_value bg_part_value_of(const bg_schema *schema, uint32_t field);
 
-/* Fills an empty source with some of the top-level columns of `source`, given by field. */
-barge_status bg_part_take_columns(const bg_source *source, const uint32_t *columns, size_t count,
-                                  bg_source *part, barge_error *err);
-
 /* Packs the values that the first chunk has for a dictionary, as a table's only column. */
 barge_status bg_part_pack_dictionary(const bg_source *source, uint32_t field, barge_table **table,
                                      barge_error *err);

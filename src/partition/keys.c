@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "partition/plan.h"
 #include "table/format.h"
+#include "table/splice.h"
 
 #define SHORT_DECIMAL_DIGITS 18
 #define MAX_HASH_BLOCKS 65536
@@ -90,7 +91,7 @@ barge_status bg_hash_rows(const bg_source *source, const bg_keys *keys, bg_poole
     BG_SCOPED(bg_source_free) bg_source columns = {0};
     BG_SCOPED(bg_part_input_free) bg_part_input input = {0};
     BG_TRY(bg_keys_find(&schema, keys, &fields, err));
-    BG_TRY(bg_part_take_columns(source, fields, keys->count, &columns, err));
+    BG_TRY(bg_source_take_columns(source, fields, keys->count, &columns, err));
     BG_TRY(bg_part_input_open(&input, &columns, err));
     bg_table_list_columns(&input.schema, fields);
     bg_part_input_set_keys(&input, BG_TAKE(fields), keys->count, keys->hash);

@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "interop/data.h"
+#include "recast/recast.h"
 #include "tests/integration/numbers.h"
 #include "tests/support/tables.h"
 
@@ -194,6 +195,21 @@ static barge_status through_shuffle(barge_error *err)
     return status;
 }
 
+static test_table coded;
+
+static barge_status encode_strings(barge_error *err)
+{
+    static uint32_t targets[WIDE + 1];
+    BG_EACH (target, targets, BG_COUNT_OF(targets))
+        *target = 1;
+    bg_schema wanted = bg_source_schema(&coded.source);
+    BG_SCOPED(bg_source_free) bg_source given = {0};
+    BG_SCOPED(bg_recast_free) bg_recast recast = {0};
+    BG_TRY(bg_source_add_table(&given, table, err));
+    BG_TRY(bg_recast_columns(&given, &wanted, targets, &recast, err));
+    return bg_table_pack(&recast.source, bg_host(), &result, err);
+}
+
 static void use_table(barge_table *made)
 {
     barge_table_release(table);
@@ -224,6 +240,7 @@ TEST(many_columns)
     starve(select_all, false);
     starve(through_arrow, false);
     starve(through_cudf, false);
+    starve(encode_strings, false);
     starve(partition, false);
     starve(through_daemon, false);
     starve(through_shuffle, false);
@@ -266,6 +283,7 @@ TEST(every_allocation_with_a_daemon)
     use_strings(3);
     num_partitions = 3;
     starve(through_cudf, true);
+    starve(encode_strings, true);
     starve(through_daemon, true);
     starve(through_draft, true);
     starve(through_shuffle, true);
@@ -275,6 +293,7 @@ static int start(void **state)
 {
     (void)state;
     barge_set_pool_limit(0);
+    coded = test_table_with("x=i{vu}");
     test_daemon_start(&node, "node", NULL, NULL);
     return 0;
 }
@@ -282,6 +301,7 @@ static int start(void **state)
 TEST(the_daemon_stops_cleanly)
 {
     barge_table_release(BG_TAKE(table));
+    test_table_free(&coded);
     test_daemon_await(&node, "leases", 0);
     test_daemon_stop(&node);
 }

@@ -169,3 +169,46 @@ def random_table(seed, kinds=None, max_chunks=3):
         for n in lengths
     ]
     return pa.Table.from_batches(batches, schema)
+
+
+def _nested_values(array):
+    kind, rows = array.type, range(array.offset, array.offset + len(array))
+    if pa.types.is_struct(kind):
+        fields = [_array_values(array.field(i)) for i in range(kind.num_fields)]
+        return [tuple(field[row] for field in fields) for row in range(len(array))]
+    items = _array_values(array.values)
+    if pa.types.is_fixed_size_list(kind):
+        return [items[row * kind.list_size :][: kind.list_size] for row in rows]
+    is_large = pa.types.is_large_list(kind) or pa.types.is_large_list_view(kind)
+    width = np.int64 if is_large else np.int32
+    starts, *sizes = (np.frombuffer(b, width) for b in array.buffers()[1 : kind.num_buffers])
+    return [items[starts[i] : starts[i] + sizes[0][i] if sizes else starts[i + 1]] for i in rows]
+
+
+def _array_values(array):
+    kind, rows = array.type, range(array.offset, array.offset + len(array))
+    if not len(array):
+        return []
+    if pa.types.is_dictionary(kind):
+        values = _array_values(array.dictionary)
+        return [None if index is None else values[index] for index in array.indices.to_pylist()]
+    if pa.types.is_run_end_encoded(kind):
+        values = _array_values(array.values)
+        return [values[run] for run in np.searchsorted(array.run_ends, rows, "right")]
+    if pa.types.is_union(kind):
+        members = {code: _array_values(array.field(i)) for i, code in enumerate(kind.type_codes)}
+        codes, places = np.frombuffer(array.buffers()[1], np.int8)[rows], range(len(array))
+        if kind.mode == "dense":
+            places = np.frombuffer(array.buffers()[2], np.int32)[rows]
+        return [members[code][place] for code, place in zip(codes, places, strict=True)]
+    if not pa.types.is_nested(kind):
+        return array.to_pylist()
+    valid = array.is_valid().to_pylist()
+    return [v if ok else None for v, ok in zip(_nested_values(array), valid, strict=True)]
+
+
+def values_of(table):
+    """Each column as plain values. pyarrow's own `to_pylist` aborts on some nested dictionaries."""
+    return [
+        [v for chunk in column.chunks for v in _array_values(chunk)] for column in table.columns
+    ]
