@@ -3,6 +3,7 @@
 #   make            the daemon, the command, the library
 #   make demo       ship a table between two daemons and verify it
 #   make test       every test that this machine can run
+#   make spark      the plug-in for Spark; it needs a JDK
 #   make lint, make bench, make fuzz, make install PREFIX=DIR, make package
 
 .DEFAULT_GOAL := all

@@ -9,7 +9,7 @@ from pathlib import Path
 
 # A folder may include what is listed after it. docs/architecture.md gives each one's job.
 FOLDERS = """
-    src/python/ext src/cli
+    src/python/ext src/spark src/cli
     src/daemon src/daemon/admin src/daemon/shuffle src/daemon/tables src/daemon/session
     src/settings src/shuffle src/net/transfer src/net/ucx src/net/link src/store src/loop
     src/start src/stream
@@ -72,7 +72,7 @@ def cycles(root: Path) -> Iterator[str]:
 
 
 def crowded_folders(root: Path) -> Iterator[str]:
-    files = files_in(root, ["src", "tests"], C_SUFFIXES | {".py"})
+    files = files_in(root, ["src", "tests"], C_SUFFIXES | {".py", ".java"})
     counts = Counter(module.parent for module in {path.with_suffix("") for path in files})
     for folder, count in counts.items():
         if count > MOST_MODULES:

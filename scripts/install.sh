@@ -39,5 +39,6 @@ done
 "$build/bin/barge" --help=bash | put share/bash-completion/completions/barge
 ln -sf barge "$root/share/bash-completion/completions/barged"
 install -D -m 644 -t "$root/share/barge/conf" conf/*
+[[ -z ${SHIPPED_SPARK_JAR-} ]] || install -D -m 644 -t "$root/share/barge" "$SHIPPED_SPARK_JAR"
 install -D -m 644 -t "$root/share/doc/barge" docs/*.md docs/*.svg
 install -D -m 644 -t "$root/share/doc/barge/examples" docs/examples/*.*

@@ -11,6 +11,7 @@ rm -rf "$root"
 install -D -t "$root/barge" "$build/python/barge/_barge.abi3.so"
 install -D -t "$programs/bin" "$build/stage/barged" "$build/stage/barge"
 strip --strip-debug "$root"/barge/* "$programs"/bin/*
+[[ -z ${SHIPPED_SPARK_JAR-} ]] || install -D -m 644 -t "$root/barge/spark" "$SHIPPED_SPARK_JAR"
 scripts/bundle-libraries.sh "$build/bin/barged" / "$programs/lib/barge" \
     "$programs/share/doc/barge/licences"
 

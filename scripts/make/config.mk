@@ -25,6 +25,13 @@ CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
 CUDA_CPPFLAGS := -DBG_WITH_CUDA -isystem $(CUDA_HOME)/include
 endif
 
+# Only the plug-in for Spark needs Java, and no older than 17.
+ifeq ($(origin JAVAC),undefined)
+JAVAC := $(realpath $(if $(JAVA_HOME),$(JAVA_HOME)/bin/javac,$(shell command -v javac)))
+JAVAC := $(if $(shell grep -Es '^JAVA_VERSION="(1[7-9]|[2-9][0-9])' $(dir $(JAVAC))../release),$(JAVAC))
+endif
+JDK := $(if $(JAVAC),$(abspath $(dir $(realpath $(shell command -v $(JAVAC))))..))
+
 CFLAGS ?= -O2 -g
 WERROR ?= $(if $(CI),-Werror)
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla -Wformat=2 \

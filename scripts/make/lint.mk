@@ -1,14 +1,14 @@
-# `make lint` checks the C, the Python and the folders; `make format` rewrites the C.
+# `make lint` checks the C, the Java, the Python and the folders; `make format` rewrites the first two.
 # ONLY=WORD keeps the C files whose path holds WORD.
 
 LINT_FILES := $(call only,$(sort $(shell find $(wildcard include src kernels tests docs) \
-	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')))
+	-name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.java')))
 CLANG_FORMAT := $(DEPS)/lint/clang-format
 CLANG_TIDY := $(DEPS)/lint/clang-tidy
 
-# Files that include the CUDA toolkit's headers unconditionally cannot be parsed without it.
-TIDY_SOURCES := $(filter-out $(if $(NVCC),,src/device/cuda/% tests/support/cuda_sim/% tests/gpu/%), \
-	$(filter %.c,$(LINT_FILES)))
+# Files that include the headers of the CUDA toolkit or of a JDK cannot be parsed without it.
+TIDY_SOURCES := $(filter-out $(if $(NVCC),,src/device/cuda/% tests/support/cuda_sim/% tests/gpu/%) \
+	$(if $(JDK),,src/spark/%), $(filter %.c,$(LINT_FILES)))
 TIDY_STAMPS := $(patsubst %.c,$(BUILD)/tidy/%.ok,$(TIDY_SOURCES))
 
 $(CLANG_FORMAT) $(CLANG_TIDY):

@@ -157,10 +157,18 @@ def test_the_wheel_holds_every_subpackage(packaged):
     sources = run("git", "ls-tree", "-r", "--name-only", "HEAD", cwd=ROOT / "src/python").split()
     with zipfile.ZipFile(packaged[1]) as wheel:
         held = {name for name in wheel.namelist() if name.startswith("barge/")}
-    assert held - {"barge/_barge.abi3.so"} == {
+    assert held - {"barge/_barge.abi3.so", "barge/spark/barge-spark.jar"} == {
         name for name in sources if name.startswith("barge/")
     }
     assert {"barge/files/__main__.py", "barge/ray/__init__.py"} <= held
+
+
+@pytest.mark.skipif(not shutil.which("javac"), reason="there is no JDK")
+def test_the_tarball_and_the_wheel_hold_the_jar(packaged):
+    prefix, wheel = packaged
+    with zipfile.ZipFile(wheel) as archive:
+        jar = archive.read("barge/spark/barge-spark.jar")
+    assert jar == (prefix / "share/barge/barge-spark.jar").read_bytes()
 
 
 def test_the_tarball_needs_only_glibc(packaged):
