@@ -77,7 +77,9 @@ typedef struct barge_send_options {
 BARGE_API void barge_send_options_init(barge_send_options *options, size_t size);
 
 /* Appends a table to `name`, and returns once `data` may be reused or freed. The caller frees
- * `*ticket`; with a NULL or freed ticket the table is still delivered. */
+ * `*ticket`; with a NULL or freed ticket the table is still delivered. Large members of a tensor
+ * set that are the same memory are tied: they travel once, and share their bytes while the table is
+ * read-only. */
 BARGE_API barge_status barge_send(barge_client *client, barge_data *data, const char *name,
                                   const barge_send_options *options, barge_ticket **ticket,
                                   barge_error *err);

@@ -55,7 +55,8 @@ typedef struct barge_unpack_options {
     }
 BARGE_API void barge_unpack_options_init(barge_unpack_options *options, size_t size);
 
-/* Copies the manifest, and the buffer only if it is misaligned. The caller releases `*table`. */
+/* Copies the manifest, and the buffer only if it is misaligned, or is writable and has tied
+ * columns. The caller releases `*table`. */
 BARGE_API barge_status barge_unpack(const void *manifest, size_t manifest_size, const void *buffer,
                                     uint64_t buffer_size, const barge_unpack_options *options,
                                     barge_table **table, barge_error *err);

@@ -38,10 +38,10 @@ static barge_status check_options(const char *name, const barge_fetch_options *o
     return BARGE_OK;
 }
 
-/* Swaps a table that others hold for a copy of this process's own. */
+/* Swaps a table that others hold, or whose columns are tied, for a copy of this process's own. */
 static barge_status make_writable(barge_table **table, barge_error *err)
 {
-    if (!(*table)->storage.read_only)
+    if (!(*table)->storage.read_only && !bg_manifest_has_ties(&(*table)->manifest))
         return BARGE_OK;
     barge_table *copy;
     BG_TRY(barge_table_copy(*table, NULL, NULL, &copy, err));

@@ -189,7 +189,7 @@ static barge_status send_source(sending *send, const bg_source *source, barge_er
     if (status != BARGE_UNSUPPORTED)
         return status == BARGE_OK ? commit(send, lease, BARGE_PACKER_DAEMON, err) : status;
     bg_plan *plan;
-    BG_TRY(bg_plan_create(source, &plan, err));
+    BG_TRY(bg_plan_create_tied(source, &plan, err));
     bool is_small = bg_is_host(send->device) && bg_plan_size(plan) <= BG_MAX_INLINE;
     status = (is_small ? send_inline : send_through_slab)(send, plan, err);
     bg_plan_free(plan);

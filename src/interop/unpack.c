@@ -78,6 +78,9 @@ barge_status bg_table_adopt(bg_bytes manifest, const bg_storage *storage, barge_
         return status;
     }
     BG_TRY(bg_validate(&made->manifest, storage->device, storage->data, level, err));
+    /* A write to one column must not change another, and a copy has no ties. */
+    if (!storage->read_only && bg_manifest_has_ties(&made->manifest))
+        return barge_table_copy(made, NULL, NULL, table, err);
     *table = BG_TAKE(made);
     return BARGE_OK;
 }

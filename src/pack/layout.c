@@ -150,6 +150,34 @@ static barge_status lay_out_values(const cursor *c, uint64_t width)
     return pad(c, to);
 }
 
+/* Appends what two spans have in common only if they read the same bytes in the same order. */
+static void put_values_key(bg_writer *key, const bg_span *span, uint64_t width)
+{
+    bg_buffer buffer = bg_span_buffer(span, 1);
+    const uint64_t numbers[] = {
+        (uintptr_t)buffer.data, buffer.size, span->array->origin, span->start, span->length, width};
+    bg_put_raw(key, numbers, sizeof numbers);
+    if (span->array->rank)
+        bg_put_raw(key, span->source->axes + span->array->first_axis,
+                   span->array->rank * sizeof(bg_axis));
+}
+
+/* A tensor set has one chunk, so a field has one span, and a span's place is its field. */
+static barge_status tie_or_lay_out_values(const cursor *c, uint64_t width)
+{
+    bg_plan *plan = c->plan;
+    if (!plan->ties || c->rows * width < BG_LEAST_TIED)
+        return lay_out_values(c, width);
+    bg_span *span = bg_spans_of(plan, c->field);
+    BG_SCOPED(bg_writer_free) bg_writer key = {0};
+    put_values_key(&key, span, width);
+    const bg_span *first = bg_map_get(&plan->first_by_values, bg_written(&key));
+    if (first)
+        return add_extent(c, plan->extents[plan->nodes[first - plan->spans].first_extent + 1]);
+    BG_TRY(bg_map_try_put(&plan->first_by_values, bg_written(&key), span, c->err));
+    return lay_out_values(c, width);
+}
+
 /* A piece that turns the integers of a span's buffer 1 into integers of `width` at `*to`. */
 static barge_status convert(const cursor *c, const bg_span *span, bg_piece_kind kind, uint8_t flags,
                             uint8_t width, const bg_detail *detail, uint64_t *to)
@@ -353,8 +381,9 @@ static barge_status lay_out_data(const cursor *c)
     case BG_LAYOUT_BITS:
         return lay_out_bits(c, 1);
     case BG_LAYOUT_FIXED:
-        return bg_field_is_run_ends(&c->plan->schema, c->field) ? lay_out_run_ends(c)
-                                                                : lay_out_values(c, record->width);
+        return bg_field_is_run_ends(&c->plan->schema, c->field)
+                   ? lay_out_run_ends(c)
+                   : tie_or_lay_out_values(c, record->width);
     case BG_LAYOUT_BYTES:
         return lay_out_bytes(c);
     case BG_LAYOUT_VIEW:

@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "base/checksum.h"
+#include "base/map.h"
 #include "table/format.h"
 
 #include <inttypes.h>
@@ -199,6 +200,22 @@ barge_status bg_manifest_parse(bg_bytes bytes, bg_manifest *manifest, barge_erro
     BG_TRY(check_nodes(&parsed, err));
     *manifest = parsed;
     return BARGE_OK;
+}
+
+bool bg_manifest_has_ties(const bg_manifest *manifest)
+{
+    if (manifest->kind != BARGE_KIND_TENSOR_SET || manifest->buffer_size < BG_LEAST_TIED)
+        return false;
+    bg_map seen = {0};
+    bool has_ties = false;
+    for (uint32_t i = 0; i < manifest->num_extents && !has_ties; i++) {
+        bg_extent extent = manifest->extents[i];
+        has_ties = extent.size >= BG_LEAST_TIED &&
+                   (bg_map_get(&seen, BG_KEY(extent)) ||
+                    bg_map_try_put(&seen, BG_KEY(extent), &seen, NULL) != BARGE_OK);
+    }
+    bg_map_clear(&seen, NULL);
+    return has_ties;
 }
 
 void bg_manifest_seal(uint8_t *bytes, size_t size)

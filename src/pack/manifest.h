@@ -68,6 +68,13 @@ static inline bg_buffer_items bg_buffer_items_of(const bg_field *field, uint32_t
  * lack its one offset. Allocates nothing. `bytes` is 8-byte aligned. */
 barge_status bg_manifest_parse(bg_bytes bytes, bg_manifest *manifest, barge_error *err);
 
+/* Fewer bytes are not worth the copy that unties them. */
+#define BG_LEAST_TIED ((uint64_t)64 << 10)
+
+/* Whether some columns are tied, so that a write to one would change another. Without the memory
+ * to find out, it says that they are. */
+bool bg_manifest_has_ties(const bg_manifest *manifest);
+
 /* The checks that BARGE_VALIDATE_FULL adds: offsets, views, dictionary indices, union ids, run
  * ends, null counts and UTF-8. Blocks until the device has finished. */
 barge_status bg_validate_content(const bg_manifest *manifest, bg_device *device, const void *buffer,

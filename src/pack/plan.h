@@ -11,6 +11,10 @@ typedef struct bg_plan bg_plan;
  * The plan borrows `source` and its data. The caller frees it. */
 barge_status bg_plan_create(const bg_source *source, bg_plan **plan, barge_error *err);
 
+/* The same for a table that a daemon will hold. In a tensor set, columns whose values are the same
+ * BG_LEAST_TIED bytes or more are tied: they get one range of the buffer. */
+barge_status bg_plan_create_tied(const bg_source *source, bg_plan **plan, barge_error *err);
+
 /* The size of the packed buffer: a multiple of BG_ALIGNMENT, perhaps 0. */
 uint64_t bg_plan_size(const bg_plan *plan);
 

@@ -36,7 +36,7 @@ static barge_status fill_plan(bg_plan *plan, barge_error *err)
     return bg_manifest_check_size(bg_manifest_size(&parts), err);
 }
 
-barge_status bg_plan_create(const bg_source *source, bg_plan **plan, barge_error *err)
+static barge_status create(const bg_source *source, bool ties, bg_plan **plan, barge_error *err)
 {
     bg_schema schema = bg_source_schema(source);
     if (schema.num_fields == 0 || source->num_arrays % schema.num_fields ||
@@ -54,6 +54,7 @@ barge_status bg_plan_create(const bg_source *source, bg_plan **plan, barge_error
     made->own_size = capacity;
     made->window_size = BG_STAGING_WINDOW;
     made->source = source;
+    made->ties = ties;
     made->schema = made->program.schema = schema;
     made->program.device = source->device;
     made->num_chunks = num_chunks;
@@ -65,6 +66,16 @@ barge_status bg_plan_create(const bg_source *source, bg_plan **plan, barge_error
     else
         bg_plan_free(made);
     return status;
+}
+
+barge_status bg_plan_create(const bg_source *source, bg_plan **plan, barge_error *err)
+{
+    return create(source, false, plan, err);
+}
+
+barge_status bg_plan_create_tied(const bg_source *source, bg_plan **plan, barge_error *err)
+{
+    return create(source, source->kind == BARGE_KIND_TENSOR_SET, plan, err);
 }
 
 uint64_t bg_plan_size(const bg_plan *plan)
@@ -124,6 +135,8 @@ void bg_plan_free(bg_plan *plan)
         free(kept);
     }
     bg_program_free(&plan->program);
+    if (plan->ties)
+        bg_map_clear(&plan->first_by_values, NULL);
     bg_schema_builder_free(&plan->changed_schema);
     free(plan->changed);
     bg_workspace_free(plan->extents, plan->extent_capacity, sizeof(bg_extent));

@@ -3,6 +3,7 @@
 #ifndef BG_PACK_PLANNER_H
 #define BG_PACK_PLANNER_H
 
+#include "base/map.h"
 #include "pack/plan.h"
 #include "pack/program.h"
 
@@ -39,6 +40,8 @@ struct bg_plan {
     bg_node *nodes;
     bg_extent *extents;
     size_t num_extents, extent_capacity;
+    bool ties;
+    bg_map first_by_values; /* of the spans that may be tied */
     uint64_t size;
     uint64_t window_size; /* for a buffer on another device */
     size_t own_size; /* of the allocation that holds this, the spans and the nodes */

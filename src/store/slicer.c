@@ -163,7 +163,7 @@ static barge_status make_plan(bg_slicer *slicer, barge_error *err)
 {
     drop_plan(slicer);
     BG_TRY((slicer->order.schema ? describe_join : describe_selection)(slicer, err));
-    return bg_plan_create(&slicer->source, &slicer->plan, err);
+    return bg_plan_create_tied(&slicer->source, &slicer->plan, err);
 }
 
 /* Leaves the first `most` rows of a join, and returns how many there are. */

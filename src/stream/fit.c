@@ -13,7 +13,7 @@
 barge_status bg_packed_size(const bg_source *source, uint64_t *size, barge_error *err)
 {
     bg_plan *plan;
-    BG_TRY(bg_plan_create(source, &plan, err));
+    BG_TRY(bg_plan_create_tied(source, &plan, err));
     *size = bg_plan_size(plan);
     bg_plan_free(plan);
     return BARGE_OK;

@@ -68,3 +68,18 @@ def send(socket):
     for name, sample in samples().items():
         client.send(sample, name).wait()
         client.send(sample, name, device="test:0").wait()
+
+
+def write_one_tied_column(table):
+    np.from_dlpack(table["a"])[:] = -1
+    assert (np.from_dlpack(table["b"]) == np.arange(1 << 14)).all()
+
+
+def open_tied(path, socket, daemon):
+    client = barge.connect(socket)
+    received = client.recv("tied", validate="full")
+    for table in barge.open(path, validate="full"), client.get("tied"), received:
+        assert table.column_names == ["a", "bias", "b"]
+        assert all((np.from_dlpack(table[name]) == np.arange(1 << 14)).all() for name in "ab")
+    if daemon == "new":
+        write_one_tied_column(received)

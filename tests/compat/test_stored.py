@@ -24,6 +24,19 @@ def test_the_released_version_opens_nested_data_as_a_tensor_set(old, daemons, tm
     assert b.connect().recv("nested").to_tree()["step"] == 40
 
 
+@pytest.mark.parametrize("receiver", ["old", "new"])
+def test_the_released_version_reads_tied_columns(old, daemons, tmp_path, receiver):
+    weights = np.arange(1 << 14)
+    a, b = daemons("new", receiver, validate="full")
+    for _ in range(2):
+        a.connect().send({"a": weights, "bias": np.ones(3), "b": weights}, "tied", b.name).wait()
+    client = b.connect()
+    assert client.list("tied")[0]["bytes"] == weights.nbytes + 256
+    barge.save(client.get("tied"), tmp_path / "tied.barge")
+    old.call(stored.open_tied, tmp_path / "tied.barge", b.socket, receiver)
+    stored.write_one_tied_column(client.recv("tied"))
+
+
 def test_saved_tables_survive_an_upgrade(old, new, daemons):
     (daemon,) = daemons("old", host_memory="12M")
     old.call(stored.send, daemon.socket)

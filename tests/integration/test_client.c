@@ -53,6 +53,31 @@ DEVICE_TEST(the_daemon_packs_what_it_can_reach)
     assert_nothing_is_left();
 }
 
+TEST(tied_arrays_travel_once_and_a_receiver_may_write_either)
+{
+    static int64_t weights[1 << 14] = {7};
+    barge_data *data;
+    assert_ok(barge_data_new(&data, &err));
+    assert_ok(barge_data_add_array(data, "embed", BARGE_TYPE_INT64, weights, 1 << 14, NULL, &err));
+    assert_ok(barge_data_add_array(data, "head", BARGE_TYPE_INT64, weights, 1 << 14, NULL, &err));
+    assert_ok(barge_data_add_array(data, "bias", BARGE_TYPE_INT64, weights, 32, NULL, &err));
+    barge_send_options options = to_b();
+    assert_ok(barge_send(a.client, data, "tied", &options, NULL, &err));
+    barge_data_free(data);
+    barge_table *table;
+    uint64_t size;
+    assert_ok(barge_get(b.client, "tied", NULL, &table, &err));
+    barge_table_buffer(table, &size);
+    assert_int_equal(size, sizeof weights + 256);
+    barge_table_release(table);
+    assert_ok(barge_recv(b.client, "tied", NULL, &table, &err));
+    const int64_t *values = barge_table_buffer(table, &size);
+    assert_int_equal(size, 2 * sizeof weights + 256);
+    assert_true(values[0] == 7 && values[1 << 14] == 7);
+    barge_table_release(table);
+    assert_nothing_is_left();
+}
+
 DEVICE_TEST(a_receiver_gets_a_copy_of_what_others_hold)
 {
     barge_table *shared, *taken;
@@ -276,6 +301,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ON_HOST_AND_TEST_DEVICE(tables_of_every_size_arrive_in_order),
         ON_HOST_AND_TEST_DEVICE(the_daemon_packs_what_it_can_reach),
+        cmocka_unit_test(tied_arrays_travel_once_and_a_receiver_may_write_either),
         ON_HOST_AND_TEST_DEVICE(a_receiver_gets_a_copy_of_what_others_hold),
         ON_HOST_AND_TEST_DEVICE(a_pull_brings_only_the_rows_asked_for),
         cmocka_unit_test(a_draft_is_sent_once_and_after_the_work_on_its_device),

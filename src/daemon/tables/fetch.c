@@ -140,9 +140,12 @@ static void deliver(fetching *fetch, bg_stored_table *table)
     size_t own_references = is_taken && table == fetch->table ? 2 : 1;
     bg_stored_release(fetch->table);
     fetch->table = NULL;
+    /* A released client knows no ties, but its copy of a shared table unties the columns. */
+    bool is_private =
+        table->references == own_references && !bg_manifest_has_ties(&table->manifest);
     bg_reply_table(fetch->op.from, table,
                    (bg_delivery){.version = fetch->version,
-                                 .is_private = table->references == own_references,
+                                 .is_private = is_private,
                                  .is_inline = is_taken,
                                  .mark = offer_mark(fetch),
                                  .manifest = bg_written(&projected)});

@@ -140,7 +140,7 @@ static barge_status plan_pack(bg_build *build, barge_error *err)
             return err->status = bg_device_has_failed(err) ? BARGE_DEVICE_ERROR : BARGE_UNSUPPORTED;
     bg_reader in = bg_read(bg_written(&pack->description));
     BG_TRY(bg_get_source(&in, pack->allocations, pack->num_shares, &pack->source, err));
-    BG_TRY(bg_plan_create(&pack->source, &pack->plan, err));
+    BG_TRY(bg_plan_create_tied(&pack->source, &pack->plan, err));
     build->block.size = bg_plan_size(pack->plan);
     return BARGE_OK;
 }

@@ -45,7 +45,8 @@ def unpack(
     """The table of a `manifest` and its `data`, which is copied only if it is misaligned.
 
     `data` is a buffer, a DLPack tensor of bytes, or has `__cuda_array_interface__`. That last
-    protocol names no GPU, so `device` must where there are several.
+    protocol names no GPU, so `device` must where there are several. Writable `data` is also copied
+    if columns are tied in it.
     """
     return Table(_barge.unpack(as_bytes(manifest), dlpack.memory(data, device), validate))
 

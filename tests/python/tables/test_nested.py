@@ -96,6 +96,73 @@ def test_only_the_same_view_is_tied():
     assert tree["w"][0] is tree["w"][1]
 
 
+WEIGHTS = np.arange(1 << 15, dtype="f4").reshape(256, 128)
+STATE = {"embed": WEIGHTS, "bias": np.ones(3, "f4"), "head": WEIGHTS[:]}
+
+
+def assert_is_state(table, names=tuple(STATE)):
+    assert (table.kind, table.column_names, table.metadata) == ("tensor_set", list(names), {})
+    for key in names:
+        np.testing.assert_array_equal(table[key].to_numpy(), STATE[key])
+
+
+def stored_size(client, name):
+    return client.list(name)[0]["bytes"]
+
+
+@pytest.mark.parametrize("packer", ["client", "daemon"])
+def test_tied_weights_of_a_flat_dict_travel_once(tx, rx, name, device, packer):
+    placed = barge.pack({"w": WEIGHTS, "b": STATE["bias"]}, device=device)
+    state = {"embed": placed["w"], "bias": placed["b"], "head": placed["w"]}
+    tx.send(state, name, to=rx.name, pack=packer, validate="full").wait()
+    assert stored_size(rx, name) == WEIGHTS.nbytes + 256
+    assert_is_state(rx.get(name))
+    assert_is_state(rx.get(name, columns=["head"]), ["head"])
+    assert_is_state(tx.get(name, source=rx.name, columns=["head", "embed"]), ["head", "embed"])
+    mine = {key: np.zeros_like(value) for key, value in STATE.items()}
+    assert_is_state(rx.recv(name, into=mine))
+    assert_same_tree(mine, STATE)
+
+
+@pytest.mark.parametrize("how", ["recv", "recv of columns", "get a copy", "copy", "unpack", "pack"])
+def test_a_write_to_one_tied_column_changes_no_other(tx, name, how):
+    tx.send(STATE, name).wait()
+    table = {
+        "recv": lambda: tx.recv(name),
+        "recv of columns": lambda: tx.recv(name, columns=["head", "embed"]),
+        "get a copy": lambda: tx.get(name, copy=True),
+        "copy": lambda: tx.get(name).copy(),
+        "unpack": lambda: barge.unpack(tx.get(name).manifest, bytearray(tx.get(name).data)),
+        "pack": lambda: barge.pack(STATE),
+    }[how]()
+    np.from_dlpack(table["embed"])[:] = -1
+    np.testing.assert_array_equal(table["head"].to_numpy(), WEIGHTS)
+
+
+def test_ties_outlast_a_file(tx, name, tmp_path):
+    tx.send(STATE, name).wait()
+    barge.save(tx.recv(name, ack=True), tmp_path / "t.barge")
+    assert_is_state(barge.open(tmp_path / "t.barge"))
+    tx.send(barge.open(tmp_path / "t.barge"), f"{name}-again").wait()
+    assert stored_size(tx, f"{name}-again") == WEIGHTS.nbytes + 256
+
+
+def test_a_flat_dict_ties_only_the_same_values_in_the_same_order(tx, name):
+    w = WEIGHTS
+    data = {"w": w, "bits": w.view("i4"), "t": w.T, "t again": w.T, "back": w[::-1]}
+    data |= {"top": w[:128], "bottom": w[128:], "copy": w.copy()}
+    tx.send(data, name).wait()
+    assert stored_size(tx, name) == 5 * w.nbytes
+    table = tx.get(name)
+    for key, value in data.items():
+        np.testing.assert_array_equal(table[key].to_numpy(), value, strict=True)
+
+
+def test_a_table_of_rows_has_no_ties(tx, name):
+    tx.send({"a": WEIGHTS, "b": WEIGHTS}, name).wait()
+    assert stored_size(tx, name) == 2 * WEIGHTS.nbytes
+
+
 def test_a_selection_that_lacks_a_leaf_says_so():
     part = barge.pack({"m": [np.ones(1), np.ones(2)]}).copy(columns=["m/0"])
     with pytest.raises(barge.NoSuchColumn, match='"m/1"'):
