@@ -28,8 +28,8 @@ BARGE_API void barge_allocate_options_init(barge_allocate_options *options, size
  * caller writes them. The caller frees it with barge_data_free, whether or not it was sent.
  *
  * barge_send on the same client takes it without a pack, and only once. From then on nobody may
- * write to it. If that call fails, the draft can be sent again, unless the error says that the
- * table may have been sent. */
+ * write to it: the memory stays writable, and a write would change the sent table. If that call
+ * fails, the draft can be sent again, unless the error says that the table may have been sent. */
 BARGE_API barge_status barge_allocate(barge_client *client, const barge_member *members,
                                       size_t count, const barge_allocate_options *options,
                                       barge_data **draft, barge_error *err);

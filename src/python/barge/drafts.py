@@ -91,7 +91,9 @@ class Draft:
         stream: int | None = None,
         **options: Any,
     ) -> "Ticket":
-        """As `Client.send`, with all its options, but with no pack. Do not write after it.
+        """As `Client.send`, with all its options, but with no pack.
+
+        Do not write after it: the tensors stay writable, and a write would change the sent table.
 
         On a GPU it first waits for all the work that this process has queued there, or only for
         that on the CUDA stream whose handle is `stream`.

@@ -312,3 +312,13 @@ def test_durable_sends_of_one_table_at_once_write_one_file(site, size):
     client = crash(daemon)
     assert [take_all(client, name) for name in "tuv"] == [[], [1], [1]]
     daemon.await_empty()
+
+
+@pytest.mark.parametrize(("packer", "seen"), [("auto", 2), ("client", 1)])
+def test_a_write_after_send_shows_unless_the_draft_was_packed(tx, name, packer, seen):
+    draft = tx.allocate({"x": (4, "int64")})
+    values = np.from_dlpack(draft["x"])
+    values[:] = 1
+    draft.send(name, pack=packer).wait()
+    values[:] = 2
+    assert tx.get(name)["x"].to_numpy().tolist() == [seen] * 4
