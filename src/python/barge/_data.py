@@ -1,7 +1,7 @@
 """Whatever a user sends, as the extension's Data."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from barge import _barge, sparse
@@ -12,13 +12,18 @@ from barge.table import Table
 
 Metadata = Mapping[str, str | bytes]
 
+# How to describe each of pyarrow's tables and batches that has been met. Their classes cannot
+# change, so what one value showed holds for all, and a small send is spared the questions.
+ARROW_TABLES: dict[type, Callable[[Any], _barge.Data]] = {}
+
 
 def as_data(
     source: Any, metadata: Metadata | None = None, stream: int | None = None
 ) -> _barge.Data:
     """Describes `source` without copying it. The result keeps its memory alive."""
     try:
-        data = _describe(source, stream)
+        known = ARROW_TABLES.get(type(source))
+        data = known(source) if known else _describe(source, stream)
     except (Error, MemoryError):
         raise
     except Exception as error:
@@ -38,6 +43,30 @@ def as_table(source: Any) -> _barge.Table:
     return _barge.pack(as_data(source), None, "bounds")
 
 
+def _from_device_array(source: Any) -> _barge.Data:
+    return _barge.data_from_array(*source.__arrow_c_device_array__())
+
+
+def _from_device_stream(source: Any) -> _barge.Data:
+    return _barge.data_from_stream(source.__arrow_c_device_stream__())
+
+
+def _from_array(source: Any) -> _barge.Data:
+    return _barge.data_from_array(*source.__arrow_c_array__())
+
+
+def _from_stream(source: Any) -> _barge.Data:
+    return _barge.data_from_stream(source.__arrow_c_stream__())
+
+
+_ARROW_FORMS = (
+    ("__arrow_c_device_array__", _from_device_array),
+    ("__arrow_c_device_stream__", _from_device_stream),
+    ("__arrow_c_array__", _from_array),
+    ("__arrow_c_stream__", _from_stream),
+)
+
+
 def _describe(source: Any, stream: int | None) -> _barge.Data:
     if type(source) is dict:
         return _from_dict(source, stream)
@@ -46,14 +75,12 @@ def _describe(source: Any, stream: int | None) -> _barge.Data:
     if isinstance(source, Table):
         return _barge.data_from_table(source._handle)
     _refuse_addresses(source)
-    if hasattr(source, "__arrow_c_device_array__"):
-        return _barge.data_from_array(*source.__arrow_c_device_array__())
-    if hasattr(source, "__arrow_c_device_stream__"):
-        return _barge.data_from_stream(source.__arrow_c_device_stream__())
-    if hasattr(source, "__arrow_c_array__"):
-        return _barge.data_from_array(*source.__arrow_c_array__())
-    if hasattr(source, "__arrow_c_stream__"):
-        return _barge.data_from_stream(source.__arrow_c_stream__())
+    for method, from_form in _ARROW_FORMS:
+        if hasattr(source, method):
+            pyarrow = sys.modules.get("pyarrow")
+            if pyarrow and type(source) in (pyarrow.Table, pyarrow.RecordBatch):
+                ARROW_TABLES[type(source)] = from_form
+            return from_form(source)
     if sparse.is_sparse(source):  # before Mapping, which SciPy's dok_array is
         return _from_sparse(source, stream)
     if isinstance(source, Mapping):
@@ -127,12 +154,14 @@ def _from_members(members: Mapping[str, Any], stream: int | None) -> _barge.Data
 
 
 def _add_member(data: _barge.Data, name: str, member: Any, stream: int | None) -> None:
-    _refuse_addresses(member, name)
     numpy = sys.modules.get("numpy")
-    if numpy and isinstance(member, numpy.ndarray | numpy.generic):
+    if numpy and isinstance(member, (numpy.ndarray, numpy.generic)):
         _add_numpy(data, name, member, numpy)
-    elif isinstance(member, list | tuple | Strings):
-        data.add_strings(name, tuple(member))
+        return
+    if "polars" in sys.modules:
+        _refuse_addresses(member, name)
+    if isinstance(member, (list, tuple, Strings)):
+        data.add_strings(name, member if type(member) is list else tuple(member))
     elif isinstance(member, Column) and member._is_tensor_member():
         data.add_tensor(name, *dlpack.capsule(member, stream))
     # Arrow comes before DLPack, which knows neither nulls nor logical types.
@@ -160,7 +189,7 @@ def _add_numpy(data: _barge.Data, name: str, array: Any, numpy: Any) -> None:
     # A masked array's DLPack export drops the mask.
     is_masked = type(array) is not numpy.ndarray and hasattr(array, "mask")
     if kind in "OUT" and array.ndim == 1:
-        data.add_strings(name, tuple(array.tolist()))
+        data.add_strings(name, array.tolist())
     elif kind in "Mm":
         from barge._interop import numpy_times
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from barge import _arguments, _barge, streams
 from barge._arguments import DEFAULT_TIMEOUT, Hash, Names, Path, Rows, Validation
-from barge._data import Metadata, as_data
+from barge._data import ARROW_TABLES, Metadata, as_data
 from barge._interop.trees import as_targets
 from barge.drafts import Draft, Members, as_members
 from barge.errors import Error, InvalidInput, WrongType
@@ -102,9 +102,7 @@ def _version(given: int | None) -> int:
     return given or 0
 
 
-def _span(what: str, seconds: float | None) -> float:
-    if seconds is None:
-        return 0
+def _span(what: str, seconds: float) -> float:
     if isinstance(seconds, int | float) and not seconds > 0:
         raise InvalidInput(f"{what} must be above zero, or None")
     return seconds
@@ -184,12 +182,26 @@ class Client:
         peers = to if to is None or type(to) is str else _arguments.names(to)
         if peers == ():
             raise InvalidInput("`to` names no peer; None keeps the table on this node")
-        if type(data) is not dict and streams.is_reader(data):
+        if type(data) is not dict and type(data) not in ARROW_TABLES and streams.is_reader(data):
             data = streams.read_for_send(self._handle, data, device)
         described = as_data(data, metadata, stream)
-        how = keep or 0, device, pack, validate, _version(version), max_depth or 0, durable
-        times = _span("ttl", ttl), _span("deadline", deadline)
-        return Ticket(self._handle.send(described, name, peers, timeout, *how, *times))
+        # A small send takes microseconds, so an option that is absent costs no call.
+        handle = self._handle.send(
+            described,
+            name,
+            peers,
+            timeout,
+            keep or 0,
+            device,
+            pack,
+            validate,
+            0 if version is None else _version(version),
+            max_depth or 0,
+            durable,
+            0 if ttl is None else _span("ttl", ttl),
+            0 if deadline is None else _span("deadline", deadline),
+        )
+        return Ticket(handle)
 
     def allocate(
         self, members: Members, timeout: float | None = DEFAULT_TIMEOUT, *, device: object = None

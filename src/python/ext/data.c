@@ -97,13 +97,15 @@ static PyObject *add_stream(PyObject *self, PyObject *args)
     return py_none_if(PY_WAIT(barge_data_add_arrow_stream, py_owned(self), name, &stream));
 }
 
-static bool borrow_strings(const char *name, PyObject *tuple, const char **strings, size_t *sizes)
+static bool borrow_strings(const char *name, PyObject *items, size_t count, const char **strings,
+                           size_t *sizes, uint64_t *total)
 {
-    for (Py_ssize_t i = 0, count = PyTuple_Size(tuple); i < count; i++) {
-        PyObject *item = PyTuple_GetItem(tuple, i);
+    bool is_list = PyList_Check(items);
+    for (Py_ssize_t i = 0; i < (Py_ssize_t)count; i++) {
+        PyObject *item = is_list ? PyList_GetItem(items, i) : PyTuple_GetItem(items, i);
         if (item == Py_None)
             continue;
-        if (!PyUnicode_Check(item)) {
+        if (!PyUnicode_CheckExact(item) && !PyUnicode_Check(item)) {
             py_fail("WrongType",
                     "column %s: item %zd is not a str or None; give other values as a tensor or "
                     "an Arrow array",
@@ -118,24 +120,44 @@ static bool borrow_strings(const char *name, PyObject *tuple, const char **strin
             return false;
         }
         sizes[i] = (size_t)size;
+        *total += sizes[i];
     }
     return true;
 }
 
-/* The strings come as a tuple, which no other thread can change while they are copied. */
-static PyObject *add_strings(PyObject *self, PyObject *args)
+/* The GIL is let go only for a tuple, which no other thread can change. Making one of a list visits
+ * each string twice more, which costs more than to copy short strings with the GIL held. */
+static bool copy_strings(barge_data *data, const char *name, PyObject *items)
 {
-    const char *name;
-    PyObject *tuple;
-    if (!PyArg_ParseTuple(args, "O&O!", py_to_text, &name, &PyTuple_Type, &tuple))
-        return NULL;
-    size_t count = (size_t)PyTuple_Size(tuple);
+    enum { SHORT_STRING = 256 };
+    bool is_list = PyList_Check(items);
+    Py_ssize_t length = is_list ? PyList_Size(items) : PyTuple_Size(items);
+    if (length < 0)
+        return false;
+    size_t count = (size_t)length;
+    uint64_t total = 0;
     barge_error err;
     BG_SCOPED(bg_free_at) const char **strings = bg_try_alloc(count + 1, sizeof(char *), &err);
     BG_SCOPED(bg_free_at) size_t *sizes = bg_try_alloc(count + 1, sizeof *sizes, &err);
-    return py_none_if(py_check(strings && sizes ? BARGE_OK : BARGE_NO_SPACE, &err) &&
-                      borrow_strings(name, tuple, strings, sizes) &&
-                      PY_WAIT(barge_data_add_strings, py_owned(self), name, strings, sizes, count));
+    if (!py_check(strings && sizes ? BARGE_OK : BARGE_NO_SPACE, &err) ||
+        !borrow_strings(name, items, count, strings, sizes, &total))
+        return false;
+    if (!is_list)
+        return PY_WAIT(barge_data_add_strings, data, name, strings, sizes, count);
+    if (total <= count * SHORT_STRING)
+        return PY_CALL(barge_data_add_strings, data, name, strings, sizes, count);
+    PyObject *tuple = PyList_AsTuple(items);
+    bool is_added = tuple && copy_strings(data, name, tuple);
+    Py_XDECREF(tuple);
+    return is_added;
+}
+
+static PyObject *add_strings(PyObject *self, PyObject *args)
+{
+    const char *name;
+    PyObject *items;
+    return py_none_if(PyArg_ParseTuple(args, "O&O", py_to_text, &name, &items) &&
+                      copy_strings(py_owned(self), name, items));
 }
 
 /* Whether a list or a tuple holds only what add_strings takes. Python's own walk over a long list

@@ -28,6 +28,13 @@ def test_a_column_reads_like_a_list(source):
             column[row]
 
 
+@pytest.mark.parametrize("length", [1, 1000])
+@pytest.mark.parametrize("container", [list, tuple, type("Words", (list,), {})])
+def test_short_and_long_strings_in_any_container(container, length):
+    words = ["é" * length, None, np.str_("x")]
+    assert list(barge.pack({"w": container(words)})["w"]) == words
+
+
 def test_binary_comes_as_bytes():
     assert list(barge.pack({"b": pa.array([b"\xff", None])})["b"]) == [b"\xff", None]
 

@@ -20,6 +20,8 @@ _UINT = 1
 _SCALARS = (type(None), int, float, str, bytes, bytearray)
 _ARROW = ("__arrow_c_device_array__", "__arrow_c_array__", "__arrow_c_stream__", "__arrow_array__")
 
+_COLUMN_TYPES: set[type] = set()
+
 # Adds an array to the data, under a name and after the work on a stream.
 AddMember = Callable[[_barge.Data, str, Any, int | None], None]
 
@@ -39,13 +41,22 @@ def _is_dict(value: Any) -> bool:
     )
 
 
+def _is_always_a_column(value: Any) -> bool:
+    """Whether its type says so. A small send feels the questions, so the answer is kept."""
+    numpy, pyarrow = sys.modules.get("numpy"), sys.modules.get("pyarrow")
+    if numpy and isinstance(value, (numpy.ndarray, numpy.number, numpy.bool_)):
+        _COLUMN_TYPES.add(type(value))
+    if pyarrow and isinstance(value, (pyarrow.Array, pyarrow.ChunkedArray)):
+        _COLUMN_TYPES.add(type(value))
+    return type(value) in _COLUMN_TYPES
+
+
 def is_flat(members: Mapping[Any, Any]) -> bool:
     """Whether a dict holds only columns under names, and so needs no tree."""
-    numpy = sys.modules.get("numpy")
     for name, member in members.items():
         if not isinstance(name, str):
             return False
-        if numpy and isinstance(member, numpy.ndarray | numpy.number | numpy.bool_):
+        if type(member) in _COLUMN_TYPES or _is_always_a_column(member):
             continue
         if isinstance(member, list | tuple):
             if not _barge.holds_strings(member):
