@@ -68,8 +68,11 @@ static barge_status send_table(barge_client *client, const cli_call *call, barge
     cli_progress_begin(&progress, "sending");
     barge_status status = barge_send(client, data, name, &options, &ticket, err);
     barge_data_free(data);
-    if (status == BARGE_OK)
-        status = barge_ticket_wait(ticket, deadline + CLI_GRACE_SECONDS, err);
+    cli_progress_end(&progress);
+    BG_TRY(status);
+    cli_progress_watch(&progress, "sending",
+                       (cli_transfer){.client = client, .ticket = ticket, .name = name});
+    status = barge_ticket_wait(ticket, deadline + CLI_GRACE_SECONDS, err);
     cli_progress_end(&progress);
     if (status == BARGE_OK)
         print_sent(call, name, table, ticket);
@@ -205,7 +208,8 @@ static barge_status receive_table(barge_client *client, const cli_call *call, ba
         options.validate = BARGE_VALIDATE_FULL;
     }
     BG_SCOPED(cli_progress_end) cli_progress progress = {0};
-    cli_progress_begin(&progress, "waiting");
+    cli_progress_watch(&progress, "waiting",
+                       (cli_transfer){.client = client, .name = call->operand});
     return barge_recv(client, call->operand, &options, table, err);
 }
 

@@ -8,16 +8,17 @@
 #include <glob.h>
 #include <libgen.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static barge_status add_file(cli_call *call, const char *path, size_t root_size, barge_error *err)
 {
     BG_TRY(bg_reserve(&call->inputs, &call->input_capacity, call->num_inputs + 1, sizeof(cli_input),
                       err));
     struct stat file;
-    call->inputs[call->num_inputs++] =
-        (cli_input){.path = bg_duplicate_text(path),
-                    .root_size = root_size,
-                    .size = stat(path, &file) == 0 ? (uint64_t)file.st_size : 0};
+    int failure = strcmp(path, CLI_STANDARD) ? stat(path, &file) : fstat(STDIN_FILENO, &file);
+    call->inputs[call->num_inputs++] = (cli_input){.path = bg_duplicate_text(path),
+                                                   .root_size = root_size,
+                                                   .size = failure ? 0 : (uint64_t)file.st_size};
     return BARGE_OK;
 }
 

@@ -128,6 +128,9 @@ barge_status cli_send_stream(barge_client *client, const cli_call *call, const c
     sending send = {.call = call, .piece = first};
     barge_ticket *ticket = NULL;
     barge_status status = open_producer(client, call, name, &send.producer, err);
+    /* A text file is read to its end for its first piece, which therefore gets bars of its own. */
+    if (status == BARGE_OK && !send.piece.table)
+        status = cli_read_piece(call, call->inputs, 1, &send.piece, err);
     if (status == BARGE_OK) {
         cli_progress_begin(&send.progress, "sending");
         BG_EACH (input, call->inputs, call->num_inputs)

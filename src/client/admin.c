@@ -2,7 +2,7 @@
 #include "client/admin.h"
 
 #include "base/details.h"
-#include "client/caller.h"
+#include "client/ticket.h"
 #include "wire/report.h"
 
 /* `report` may be NULL. */
@@ -140,4 +140,14 @@ barge_status barge_resume(barge_client *client, barge_error *err)
 barge_status bg_begin_trials(barge_client *client, barge_error *err)
 {
     return tell(client, &(bg_query){.type = BG_MESSAGE_BEGIN_TRIALS}, err);
+}
+
+barge_status bg_ask_progress(barge_client *client, const barge_ticket *ticket, const char *name,
+                             bg_progress *progress, barge_error *err)
+{
+    bg_query query = {.type = BG_MESSAGE_PROGRESS,
+                      .args = {.target = ticket ? bg_ticket_id(ticket) : 0, .name = name}};
+    BG_TRY(ask(client, 0.1, &query, NULL, err));
+    *progress = query.results.progress;
+    return BARGE_OK;
 }

@@ -52,6 +52,11 @@ barge_ticket *bg_ticket_create(const bg_caller *caller, const bg_query *query, b
     return ticket;
 }
 
+uint64_t bg_ticket_id(const barge_ticket *ticket)
+{
+    return ticket->id;
+}
+
 static void hear_result(barge_ticket *ticket, bg_bytes news)
 {
     bg_reader in = bg_read(news);

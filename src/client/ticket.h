@@ -11,4 +11,7 @@ barge_ticket *bg_ticket_create(const bg_caller *caller, const bg_query *query, b
 /* With the connection's lock held: takes in a TICKET or a RESULT message. */
 void bg_ticket_hear(bg_connection *connection, const bg_frame *frame);
 
+/* By which the daemon knows it. */
+uint64_t bg_ticket_id(const barge_ticket *ticket);
+
 #endif

@@ -27,6 +27,12 @@ barge_status bg_dispatch_request(bg_sessions *sessions, bg_request *request, bar
         return bg_handle_ticket_retry(request, err);
     case BG_MESSAGE_TICKET_CANCEL:
         return bg_handle_ticket_cancel(request);
+    case BG_MESSAGE_PROGRESS: {
+        bg_results results = {.progress = args->target
+                                              ? bg_send_progress(request)
+                                              : bg_arrival_progress(&daemon->receiver, args->name)};
+        return bg_reply(request->from, &results);
+    }
     case BG_MESSAGE_FETCH:
         return bg_handle_fetch(&daemon->remote_gets, request, err);
     case BG_MESSAGE_FETCH_MANY:

@@ -80,6 +80,9 @@ void bg_code_arguments(bg_codec codec, uint16_t type, bg_arguments *args)
         bg_code_text(codec, &args->name);
         BG_CODE(codec, args->version);
         break;
+    case BG_MESSAGE_PROGRESS:
+        BG_CODE(codec, args->target);
+        /* fall through */
     case BG_MESSAGE_BE_PRESENT:
     case BG_MESSAGE_REMOVE_PEER:
         bg_code_text(codec, &args->name);
@@ -114,6 +117,10 @@ void bg_code_results(bg_codec codec, uint16_t type, bg_results *results)
         break;
     case BG_MESSAGE_MAP_SLAB:
         bg_code_share(codec, &results->share);
+        break;
+    case BG_MESSAGE_PROGRESS:
+        BG_CODE(codec, results->progress.done);
+        BG_CODE(codec, results->progress.total);
         break;
     case BG_MESSAGE_READ:
         bg_code_bytes(codec, &results->bytes);

@@ -39,6 +39,7 @@ typedef enum bg_message {
     BG_MESSAGE_BE_PRESENT = 27,
     BG_MESSAGE_FIND_PRESENT = 28,
     BG_MESSAGE_RESERVE_DRAFT = 29,
+    BG_MESSAGE_PROGRESS = 30,
     /* Notices, which get no reply. Their id is that of the request that they concern. */
     BG_MESSAGE_CANCEL = 32,
     BG_MESSAGE_CONFIRM = 33,
@@ -85,6 +86,11 @@ typedef struct bg_arguments {
     bg_bytes pieces; /* a run of bg_shuffle_piece */
 } bg_arguments;
 
+/* Bytes of the transfers that were asked about. The total is 0 if there is none. */
+typedef struct bg_progress {
+    uint64_t done, total;
+} bg_progress;
+
 /* What follows the status in a reply of success, likewise. */
 typedef struct bg_results {
     bg_greeting greeting;
@@ -92,6 +98,7 @@ typedef struct bg_results {
     bg_share share;
     bg_bytes bytes; /* a run of grants or of pieces, a report, a spec, or a table's own */
     uint64_t number; /* the credit, the tables dropped, or the size to split a put to */
+    bg_progress progress;
     bg_clearance clearance;
     bool has_won;
 } bg_results;

@@ -244,6 +244,9 @@ void fuzz_make_seeds(void (*emit)(const void *, size_t))
             add_request(&seed, type, 8, (bg_arguments){.name = "t", .version = 1});
         add_request(&seed, BG_MESSAGE_BE_PRESENT, 40, (bg_arguments){.name = "p"});
         add_request(&seed, BG_MESSAGE_FIND_PRESENT, 41, (bg_arguments){.name = "p"});
+        for (uint64_t ticket = 0; ticket <= 6; ticket += 6)
+            add_request(&seed, BG_MESSAGE_PROGRESS, 42,
+                        (bg_arguments){.target = ticket, .name = "t"});
         add_request(&seed, BG_MESSAGE_MAP_MARKS, 30, (bg_arguments){0});
         add_request(&seed, BG_MESSAGE_LIST, 31,
                     (bg_arguments){.name = "t", .is_prefix = true, .is_everywhere = true});

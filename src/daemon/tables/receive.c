@@ -11,7 +11,7 @@ typedef struct receiving {
     bg_offer *offer;
     const bg_offer_handler *handler;
     void *owner;
-    bg_link held;
+    bg_link held, in_tables;
     bg_timer patience; /* while it is held, or waits for a place in its name */
     bg_device *device;
     bg_publication publication;
@@ -68,6 +68,7 @@ static void let_go_of_table(receiving *incoming)
 static void end(receiving *incoming)
 {
     bg_list_remove(&incoming->held);
+    bg_list_remove(&incoming->in_tables);
     bg_timer_stop(&incoming->patience);
     bg_reservation_cancel(&incoming->reservation);
     bg_publication_cancel(&incoming->publication);
@@ -279,6 +280,8 @@ void bg_receive(bg_receiver *receiver, bg_offer *offer, const bg_offer_handler *
     offer->arrived = arrived;
     offer->withdrawn = withdrawn;
     offer->hindrance = hindrance;
+    if (!handler->deliver)
+        bg_list_append(&receiver->tables, &incoming->in_tables);
     /* A draining daemon leaves a table with its sender, who can deliver it after the restart. But
      * not while it has tables to send itself, or two of them would wait for each other. */
     if (service->state == BG_SERVING || service->num_sends ||
@@ -288,6 +291,17 @@ void bg_receive(bg_receiver *receiver, bg_offer *offer, const bg_offer_handler *
     }
     bg_list_append(&receiver->held, &incoming->held);
     bg_timer_start(service->loop, &incoming->patience, offer->deadline, waited_too_long);
+}
+
+bg_progress bg_arrival_progress(const bg_receiver *receiver, const char *name)
+{
+    BG_LIST_EACH (incoming, &receiver->tables, receiving, in_tables)
+        if (incoming->table && strcmp(incoming->publication.label.name, name) == 0)
+            return (bg_progress){.done = incoming->fetch
+                                             ? bg_relay_fetch_bytes_filled(incoming->fetch)
+                                             : bg_offer_bytes_moved(incoming->offer),
+                                 .total = incoming->table->size};
+    return (bg_progress){0};
 }
 
 void bg_receiver_resume(bg_receiver *receiver)

@@ -3,12 +3,14 @@
 #define BG_DAEMON_TABLES_RECEIVE_H
 
 #include "daemon/tables/relay_fetch.h"
+#include "wire/request.h"
 
 /* Zeros and the first two make one. It outlives the loop. */
 typedef struct bg_receiver {
     bg_service *service;
     bg_relays *relays;
     bg_list held; /* offers that are left unanswered during a drain */
+    bg_list tables; /* the offers of named tables, oldest first */
 } bg_receiver;
 
 /* How transfers of one kind are received. */
@@ -32,6 +34,9 @@ extern const bg_offer_handler bg_part_handler, bg_part_request_handler;
 /* Sees the offer to its end. `handler` is static, and `owner` outlives the loop. */
 void bg_receive(bg_receiver *receiver, bg_offer *offer, const bg_offer_handler *handler,
                 void *owner);
+
+/* Of the oldest table that is on its way to the name, and has its memory. */
+bg_progress bg_arrival_progress(const bg_receiver *receiver, const char *name);
 
 /* Takes up the offers that were left waiting during a drain. */
 void bg_receiver_resume(bg_receiver *receiver);

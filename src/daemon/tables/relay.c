@@ -14,9 +14,9 @@ struct bg_relay {
     bg_link link;
     bg_relay_id broadcast;
     bg_stored_table *table;
-    uint64_t available;
+    uint64_t available, served;
     bg_list waiting, sending; /* parts */
-    bool has_begun, lingers, has_sent_all;
+    bool has_begun, lingers;
     bg_timer idle;
 };
 
@@ -52,7 +52,8 @@ static void close_idle(bg_timer *timer)
 /* A table that a relay still holds is shared, so whoever receives it here has to copy it. */
 static void watch_idleness(bg_relay *relay)
 {
-    bg_time at = relay->sending.count ? BG_NEVER : bg_after(relay->has_sent_all ? 0 : LINGER);
+    bool has_sent_all = relay->served == relay->table->size;
+    bg_time at = relay->sending.count ? BG_NEVER : bg_after(has_sent_all ? 0 : LINGER);
     if (relay->lingers)
         bg_timer_start(relay->relays->service->loop, &relay->idle, at, close_idle);
 }
@@ -69,8 +70,8 @@ static void part_sent(bg_transfer *transfer, const bg_outcome *outcome)
     bg_list_remove(&each->link);
     each->service->totals.bytes_sent += has_failed ? 0 : size;
     if (relay) {
-        relay->has_sent_all |=
-            !has_failed && !each->asked.is_probe && each->asked.offset + size == relay->table->size;
+        if (!has_failed && !each->asked.is_probe)
+            relay->served = bg_max(relay->served, each->asked.offset + size);
         watch_idleness(relay);
     }
     if (has_failed && size)
@@ -125,6 +126,11 @@ void bg_relay_advance(bg_relay *relay, uint64_t size)
 bool bg_relay_has_begun(const bg_relay *relay)
 {
     return relay->has_begun;
+}
+
+uint64_t bg_relay_bytes_served(const bg_relay *relay)
+{
+    return relay->served;
 }
 
 void bg_relay_close(bg_relay *relay)

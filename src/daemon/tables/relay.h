@@ -27,6 +27,8 @@ bg_relay *bg_relay_open(bg_relays *relays, bg_relay_id broadcast, bg_stored_tabl
 void bg_relay_advance(bg_relay *relay, uint64_t size);
 /* Whether any part has been asked for. */
 bool bg_relay_has_begun(const bg_relay *relay);
+/* The end of the furthest part that it has delivered. */
+uint64_t bg_relay_bytes_served(const bg_relay *relay);
 /* Tells those who wait for parts to look elsewhere. Accepts NULL. */
 void bg_relay_close(bg_relay *relay);
 /* For a whole table: it closes by itself once its last part is taken, or nobody asks any more. */

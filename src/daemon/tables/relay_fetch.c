@@ -85,6 +85,11 @@ static void free_fetch(bg_relay_fetch *fetch)
     free(fetch);
 }
 
+uint64_t bg_relay_fetch_bytes_filled(const bg_relay_fetch *fetch)
+{
+    return fetch->filled;
+}
+
 void bg_relay_fetch_cancel(bg_relay_fetch *fetch)
 {
     if (!fetch)

@@ -20,6 +20,8 @@ typedef void bg_relay_fetch_done(void *owner, const char *path);
 bg_relay_fetch *bg_relay_fetch_start(bg_relays *relays, const bg_route *route, const char *sender,
                                      bg_stored_table *table, bg_relay_fetch_done *done,
                                      void *owner);
+/* How many bytes of the table are there. */
+uint64_t bg_relay_fetch_bytes_filled(const bg_relay_fetch *fetch);
 /* Before `done`, which will then not be called. Accepts NULL. */
 void bg_relay_fetch_cancel(bg_relay_fetch *fetch);
 

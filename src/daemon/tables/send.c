@@ -468,6 +468,31 @@ static bg_send *find_send(const bg_request *request)
     return op ? BG_CONTAINER(op, bg_send, ticket) : NULL;
 }
 
+/* Along a route, the sender sees only what it has given to the first relay. */
+static uint64_t bytes_moved(const destination *to)
+{
+    const bg_send *send = to->send;
+    if (to->state != UNDER_WAY)
+        return to->state == UNSENT ? 0 : send->table->size;
+    uint64_t relayed =
+        to->routed_label.size && send->relay ? bg_relay_bytes_served(send->relay) : 0;
+    return bg_max(relayed, bg_transfer_bytes_moved(&to->sent.transfer));
+}
+
+bg_progress bg_send_progress(const bg_request *request)
+{
+    const bg_send *send = find_send(request);
+    bg_progress progress = {0};
+    if (!send || !send->table)
+        return progress;
+    BG_EACH (to, send->destinations, send->num_destinations)
+        if (to->peer) {
+            progress.done += bytes_moved(to);
+            progress.total += send->table->size;
+        }
+    return progress;
+}
+
 barge_status bg_handle_ticket_retry(bg_request *request, barge_error *err)
 {
     bg_send *send = find_send(request);

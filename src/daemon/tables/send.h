@@ -38,6 +38,9 @@ void bg_send_fail(bg_send *send, const barge_error *why);
 /* It has no ticket, and its client knows that it was not sent. */
 void bg_send_discard(bg_send *send);
 
+/* Of the ticket that the request names, to all its peers together. */
+bg_progress bg_send_progress(const bg_request *request);
+
 barge_status bg_handle_ticket_retry(bg_request *request, barge_error *err);
 barge_status bg_handle_ticket_cancel(bg_request *request);
 

@@ -356,6 +356,11 @@ void bg_offer_accept_filled(bg_offer *offer, bg_place place, const char *path)
     bg_offer_accept(offer, place);
 }
 
+uint64_t bg_offer_bytes_moved(const bg_offer *offer)
+{
+    return BG_CONTAINER(offer, const bg_incoming, offer)->landed;
+}
+
 const char *bg_offer_path(const bg_offer *offer)
 {
     return BG_CONTAINER(offer, const bg_incoming, offer)->path;

@@ -334,6 +334,11 @@ bool bg_transfer_is_moving(const bg_transfer *transfer)
     return outgoing->is_pinned || outgoing->is_sent || outgoing->phase >= BG_OUTGOING_ACCEPTED;
 }
 
+uint64_t bg_transfer_bytes_moved(const bg_transfer *transfer)
+{
+    return bg_transfer_is_moving(transfer) ? transfer->state->pushed : 0;
+}
+
 void bg_transfer_cancel(bg_transfer *transfer)
 {
     barge_error why;

@@ -65,6 +65,8 @@ void bg_transfer_send(bg_net *net, bg_transfer *transfer);
 void bg_transfer_resend(bg_transfer *transfer);
 /* Before `done`: whether its body is on its way, or all sent. */
 bool bg_transfer_is_moving(const bg_transfer *transfer);
+/* Before `done`: how many bytes of its body have left. */
+uint64_t bg_transfer_bytes_moved(const bg_transfer *transfer);
 /* Before `done`: hastens it, with BARGE_INTERRUPTED unless it was delivered all the same. */
 void bg_transfer_cancel(bg_transfer *transfer);
 /* After `done`, or inside it, and also after bg_net_stop: the transfer will not be sent again. */
@@ -101,6 +103,8 @@ void bg_offer_accept(bg_offer *offer, bg_place place);
 /* The same if the place holds the body already, which came by `path`. The offer still arrives only
  * once its sender has heard of that, and so knows that it may have been delivered. */
 void bg_offer_accept_filled(bg_offer *offer, bg_place place, const char *path);
+/* How many bytes of its body have landed. */
+uint64_t bg_offer_bytes_moved(const bg_offer *offer);
 /* After `arrived`: how its body came. It lasts as long as the offer. */
 const char *bg_offer_path(const bg_offer *offer);
 /* Instead of accepting, or after `arrived` instead of finishing. The sender gets `why`. */
