@@ -1,7 +1,10 @@
 """The command sends folders, globs, large files and pipes, and receives streams."""
 
+import contextlib
 import os
 import pty
+import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +15,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import barge
+from support.network import Switch
 from support.programs import cli, environment, report, rest_of
+from support.service import link
 
 
 @pytest.fixture(autouse=True)
@@ -73,6 +78,89 @@ def test_a_file_larger_than_the_daemons_shows_its_percentage(site, tmp_path):
             assert f"sending [{'#' * 30}] 100%" in rest_of(ours).decode()
         assert (sender.returncode, received.result()["rows"]) == (0, len(table))
     assert pq.read_table(tmp_path / "out.parquet") == table
+
+
+@contextlib.contextmanager
+def on_a_terminal(node, *words):
+    """Runs the command, and gives a function that waits for all that it shows."""
+    ours, theirs = pty.openpty()
+    variables = environment(BARGE_SOCKET=node.socket, TERM="xterm")
+    with subprocess.Popen(["barge", *words], stderr=theirs, env=variables) as command:
+        os.close(theirs)
+        yield lambda: rest_of(ours).decode()
+    assert command.returncode == 0
+
+
+@pytest.mark.parametrize("num_peers", [1, 2], ids=["one peer", "by relay"])
+def test_both_ends_of_a_slow_link_show_a_percentage(site, tmp_path, num_peers):
+    if not all(map(shutil.which, ["ip", "tc", "nsenter", "unshare"])):
+        pytest.skip("ip, tc, nsenter or unshare is missing")
+    barge.save({"x": np.arange(3 << 20)}, tmp_path / "t.barge")
+    with contextlib.ExitStack() as stack:
+        switch = Switch(stack, 1 + num_peers)
+        sender, *peers = link(
+            *(
+                site.one(prefix=node.prefix, listen=f"{host}:7477", ucx_transports="tcp")
+                for node, host in zip(switch.nodes, switch.hosts, strict=True)
+            )
+        )
+        switch.limit(0, 200)
+        to = [f"--to={peer.name}" for peer in peers]
+        with (
+            on_a_terminal(peers[-1], "recv", "t", "-o", tmp_path / "out.barge") as received,
+            on_a_terminal(sender, "send", tmp_path / "t.barge", *to) as sent,
+            ThreadPoolExecutor() as pool,
+        ):
+            shown = {"sending": pool.submit(sent), "receiving": pool.submit(received)}
+        for stage, screen in shown.items():
+            shares = [*map(int, re.findall(rf"{stage} \[[# ]+\] +(\d+)%", screen.result()))]
+            assert shares == sorted(shares) and any(0 < share < 100 for share in shares), stage
+
+
+@pytest.mark.parametrize("file", ["t.arrow", "t.arrows", "t.npy", "t.csv.gz", "t.jsonl"])
+def test_each_format_is_written_and_read_under_a_percentage(cluster, tx, name, tmp_path, file):
+    tx.send({"x": np.arange(1000)}, name).wait()
+    with on_a_terminal(cluster[0], "recv", name, "-o", tmp_path / file) as shown:
+        assert f"writing [{'#' * 30}] 100%" in shown()
+    if file != "t.npy":  # which is mapped, and not read
+        with on_a_terminal(cluster[0], "send", tmp_path / file, "--name", name) as shown:
+            assert re.search(r"reading \[[# ]+\] ( 99|100)%", shown())
+
+
+# With blocks of 1 MiB, it prints by how many KiB the command has grown the process at its peak.
+SEND_AND_MEASURE = """
+import re, sys, pyarrow as pa
+from barge.files import arguments, blocks, commands, text
+def peak(): return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+text.BLOCK = blocks._IN_MEMORY = 1 << 20
+pa.set_cpu_count(2)
+before = peak()
+commands.send(arguments.parse(sys.argv[1:]))
+print(peak() - before)
+"""
+
+
+@pytest.mark.parametrize(
+    ("format", "start", "row", "end"),
+    [
+        ("csv", "n,text\n", '1,"%s"\n', "0.5,last\n"),
+        ("jsonl", "", '{"n": 1, "text": "%s"}\n', '{"n": 0.5}\n'),
+        ("json", "[", '{"n": 1, "text": "%s"},', '{"n": 0.5}]'),
+    ],
+    ids=["csv", "jsonl", "json"],
+)
+def test_text_from_a_pipe_streams_in_bounded_memory(cluster, tx, name, format, start, row, end):
+    size, count = 128 << 20, 16 << 10
+    given = start + row % ("x" * (size // count)) * count + end
+    words = ["send", "-", "--stream", f"--format={format}", "--name", name]
+    variables = environment(BARGE_SOCKET=cluster[0].socket, ARROW_DEFAULT_MEMORY_POOL="system")
+    with ThreadPoolExecutor() as pool:
+        parts = pool.submit(lambda: [pa.array(t["n"]).to_pylist() for t in tx.recv_stream(name)])
+        command = [sys.executable, "-c", SEND_AND_MEASURE, *words]
+        done = subprocess.run(command, input=given.encode(), capture_output=True, env=variables)
+        assert done.returncode == 0, done.stderr
+    assert repr([n for part in parts.result() for n in part]) == repr([1.0] * count + [0.5])
+    assert int(done.stdout.split()[-1]) << 10 < size * 3 // 4
 
 
 @pytest.mark.parametrize("format", ["arrows", "arrow", "parquet", "json", "npy"])

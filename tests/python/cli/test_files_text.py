@@ -5,13 +5,14 @@ import datetime as dt
 import gzip
 import random
 import shlex
+import tempfile
 from decimal import Decimal
 
 import pyarrow as pa
 import pytest
 
 import barge
-from barge.files import arguments, csv_read, json_read, text, text_write
+from barge.files import arguments, blocks, csv_read, json_read, text, text_write
 
 CLEAN = (
     "id,city,zip,fare,day,paid\n"
@@ -33,15 +34,19 @@ SEMICOLONS = CLEAN.replace(",", ";")
 HEADER, *ROWS = CLEAN.splitlines(keepends=True)
 
 
-@pytest.fixture
-def read(tmp_path):
+@pytest.fixture(params=["one block", "many blocks"])
+def read(tmp_path, request, monkeypatch):
     """read(content, "--option ...") gives the table that `barge send` would send."""
 
     def read_file(content, options="", name="t.csv"):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         call = arguments.parse(["send", str(path), *shlex.split(options)])
-        return (json_read if "json" in call.format else csv_read).read(call)
+        if request.param == "many blocks":
+            monkeypatch.setattr(text, "BLOCK", len(content) // 9 + 1)
+            monkeypatch.setattr(blocks, "_IN_MEMORY", 1)
+        parts = (json_read if "json" in call.format else csv_read).read(call)
+        return pa.concat_tables(table for table, _ in parts)
 
     return read_file
 
@@ -234,6 +239,56 @@ def test_the_last_row_of_a_long_file_has_a_say(read):
     assert read(rows + "007,2.5\n").slice(50_000).to_pylist() == [{"a": "007", "b": 2.5}]
     with pytest.raises(barge.InvalidInput, match=r'line 50002, column "b": "oops"'):
         read(rows + "1,oops\n")
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "kind"),
+    [
+        ("1", "2.5", pa.float64()),
+        ("1", str(2**63), pa.uint64()),
+        ("0.5", "0.12345678901234567891", pa.decimal128(38, 20)),
+        ("", "true", pa.bool_()),
+        ("2024-01-15", "2024-01-15 08:30:00.123456789", pa.timestamp("ns")),
+    ],
+)
+def test_a_late_value_gives_every_block_its_type(read, early, late, kind):
+    assert read("a,b\n" + f"{early},x\n" * 40 + f"{late},x\n")["a"].type == kind
+
+
+def test_a_late_value_settles_the_early_ones(read):
+    table = read("n;day\n" + "1.250;01/02/2024\n" * 40 + "0,5;12/31/2024\n")
+    assert table.slice(0, 1).to_pylist() == [{"n": 1250.0, "day": dt.date(2024, 1, 2)}]
+
+
+def test_rows_and_footers_may_span_blocks(read):
+    long = "line,\r\n" * 50
+    content = f'a,b\n1,"{long}"\n2,\ufeffx\n3, "y" ,z\n' + "note\n\n" * 30
+    assert read(content, "--pad --footer 30").to_pydict() == {
+        "a": [1, 2, 3],
+        "b": [long, "\ufeffx", "y"],
+        "column3": [None, None, "z"],
+    }
+    assert read("a\n" + "\ufeffx\n" * 30)["a"].to_pylist() == ["\ufeffx"] * 30
+    assert read('"\n' * 600 + CLEAN, "--skip 600").equals(TRIPS)
+
+
+@pytest.mark.parametrize("form", ["{}\n", "[{}]"])
+def test_late_json_widens_the_early_rows(read, form):
+    rows = ['{"n": 1, "s": {"x": []}}'] * 40 + ['{"n": 0.5, "s": {"x": [1], "y": "é"}, "z": true}']
+    table = read(form.format((",\n" if "[" in form else "\n").join(rows)), name="t.json")
+    assert repr(table.take([0, 40]).to_pylist()) == repr(
+        [
+            {"n": 1.0, "s": {"x": [], "y": None}, "z": None},
+            {"n": 0.5, "s": {"x": [1], "y": "é"}, "z": True},
+        ]
+    )
+
+
+def test_a_temporary_file_that_cannot_be_written_is_named(read, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    monkeypatch.setattr(blocks, "_IN_MEMORY", 1)
+    with pytest.raises(OSError, match=r"temporary file in .*absent.*TMPDIR"):
+        read(CLEAN)
 
 
 def test_options_give_types(read):

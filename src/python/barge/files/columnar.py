@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from barge.errors import InvalidInput
 from barge.files import output
 from barge.files.arguments import Call
-from barge.files.display import note, progress, quote, stage
+from barge.files.display import Writing, note, progress, quote
 from barge.packing import pack
 from barge.table import Table
 
@@ -72,17 +72,17 @@ def _checked(batches: list[Any], schema: Any) -> Any:
 
 def read_ipc(call: Call) -> Iterator[tuple[Any, float]]:
     """Either form, whatever the extension says."""
-    stage("reading")
     with open(call.file, "rb") as file:
         start = file.read(len(_IPC_FILE_MAGIC))
         if start != _IPC_FILE_MAGIC:
-            yield from _read_stream(_Counted(file, start), os.fstat(file.fileno()).st_size)
+            source, size = _Counted(file, start), os.fstat(file.fileno()).st_size
+            yield from progress("reading", _read_stream(source, size), size, lambda _: source.count)
             return
         if not file.seekable():
             raise InvalidInput("it is an Arrow file, and no stream; give --format arrow")
     reader = pa.ipc.open_file(pa.OSFile(os.fsencode(call.file)))
     count = reader.num_record_batches
-    for index in range(count):
+    for index in progress("reading", range(count), count):
         yield _checked([reader.get_batch(index)], reader.schema), (index + 1) / count
     if not count:
         yield _checked([], reader.schema), 1.0
@@ -107,13 +107,12 @@ def _read_stream(source: _Counted, size: int) -> Iterator[tuple[Any, float]]:
 def write_ipc(table: Table | output.Batches, file: BinaryIO, call: Call) -> None:
     arrow = output.as_arrow(table)
     start = pa.ipc.new_file if call.format == "arrow" else pa.ipc.new_stream
-    stage("writing")
     is_stream = isinstance(table, output.Batches)
     parts = arrow if is_stream else [arrow]
     if call.format == "arrow" and is_stream and any(map(_has_dictionary, arrow.schema.types)):
         parts = [pa.table(pack(pa.concat_tables(parts)))]  # a file has one dictionary a column
     # It is not closed after a failure, since its end marker would make it look whole.
-    writer = start(file, arrow.schema)
+    writer = start(file if is_stream else Writing(file, arrow.nbytes), arrow.schema)
     for part in parts:
         writer.write_table(part)
     writer.close()

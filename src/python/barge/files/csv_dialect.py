@@ -7,15 +7,17 @@ import shlex
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from barge.errors import InvalidInput
 from barge.files import text
 from barge.files.arguments import Call
+from barge.files.display import progress
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_BYTES = 256 << 10
+_HEAD_BYTES = 16 * _SAMPLE_BYTES
 _SAMPLE_ROWS = 500
 _QUOTES = {"double": '"', "backslash": '"', "single": "'", "none": ""}
 _EXCEL_HINT = re.compile(rb'(?i)"?sep=([\t -~])"?[,;\t]*(?=[\r\n])')
@@ -49,14 +51,15 @@ class Dialect(NamedTuple):
     def is_blank(self, record: Record) -> bool:
         return not record.raw.strip(f"{self.delimiter} \t\r\n")
 
-    def records(self, data: bytes) -> Iterator[Record]:
+    def records(self, blocks: Iterable[bytes], first_line: int = 1) -> Iterator[Record]:
         """Python's reader is slow, but knows each row's line and takes rows of any length."""
         taken: list[str] = []
 
         def lines() -> Iterator[str]:
-            for line in io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace", newline=""):
-                taken.append(line)
-                yield line
+            for data in blocks:
+                for line in io.TextIOWrapper(io.BytesIO(data), "utf-8", "replace", newline=""):
+                    taken.append(line)
+                    yield line
 
         reader = csv.reader(
             lines(),
@@ -66,13 +69,13 @@ class Dialect(NamedTuple):
             escapechar=self.escape,
         )
         for cells in reader:
-            yield Record(reader.line_num - len(taken) + 1, "".join(taken), cells)
+            yield Record(reader.line_num - len(taken) + first_line, "".join(taken), cells)
             taken.clear()
 
-    def sample(self, data: bytes) -> list[Record]:
+    def sample(self, blocks: Iterable[bytes], first_line: int = 1) -> list[Record]:
         """The first rows, each of them whole."""
         rows, size = [], 0
-        for row in self.records(data):
+        for row in self.records(blocks, first_line):
             rows.append(row)
             size += len(row.raw)
             if len(rows) >= _SAMPLE_ROWS or (size > _SAMPLE_BYTES and len(rows) > 20):
@@ -105,8 +108,8 @@ def _fit(data: bytes, dialect: Dialect) -> tuple[int, int]:
     """How many of the first rows split alike, and how many split at all."""
     if dialect.delimiter.encode() not in data[:_SAMPLE_BYTES]:
         return 0, 0
-    head = _without_padding(data[: 16 * _SAMPLE_BYTES], dialect, _SAMPLE_ROWS * 20)
-    widths = [len(row.cells) for row in dialect.sample(head) if row.raw.strip()]
+    head = _without_padding(data, dialect, _SAMPLE_ROWS * 20)
+    widths = [len(row.cells) for row in dialect.sample([head]) if row.raw.strip()]
     split = [width for width in widths if width > 1]
     if not split or (widths[0] == 1 and len(split) * 3 < len(widths)):
         return 0, 0
@@ -141,41 +144,117 @@ def _without_padding(data: bytes, dialect: Dialect, most: int = 0) -> bytes:
     return re.sub(f"(?<!{edge}) *+({field}) *+(?!{edge})".encode(), rb"\1", data, count=most)
 
 
-def _first_bad_quote(data: bytes, dialect: Dialect) -> int | None:
-    """pyarrow lets an open quote swallow the rows after it, so the file is checked first."""
-    if not dialect.quote or dialect.quote.encode() not in data:
-        return None
+def _field(dialect: Dialect, may_be_padded: bool) -> str:
+    """A pattern that both RE2 and `re` take."""
     ends = rf"{dialect.code}\r\n"
+    if not dialect.quote:
+        return f"[^{ends}]*"
     spaces = "" if dialect.delimiter == " " else " *"
-    field = f"(?:{_quoted_field(dialect)}|{spaces}(?:[^ {dialect.quote}{ends}][^{ends}]*)?)"
-    fields = f"(?:{field}[{ends}])*"
-    if text.found_in(data, rf"\A{fields}{field}\z"):
-        return None
-    good = re.match(f"{fields}+".encode(), data)
-    return good.end() if good else 0
+    padding = spaces if may_be_padded else ""
+    first, later = f"[^ {dialect.quote}{ends}]", f"[^{ends}]"
+    if dialect.escape:
+        first, later = (rf"(?:{each[:-1]}\\]|\\[\s\S])" for each in (first, later))
+    return f"(?:{padding}{_quoted_field(dialect)}{padding}|{spaces}(?:{first}{later}*)?)"
 
 
-def _settle_quotes(data: bytes, dialect: Dialect, is_given: bool) -> tuple[Dialect, bytes]:
-    if _first_bad_quote(data, dialect) is None:
-        return dialect, data
-    tight = _without_padding(data, dialect)
-    offset = _first_bad_quote(tight, dialect)
-    if offset is None:
-        return dialect, tight
-    if not is_given and b'\\"' in data and _sniff(data, dialect.delimiter) == "backslash":
-        return _settle_quotes(data, dialect._replace(quoting="backslash"), True)
+class _BadQuote(Exception):
+    def __init__(self, offset: int) -> None:
+        self.offset = offset
+
+
+def _size_of_one_row(source: text.Text, offset: int, dialect: Dialect) -> int:
+    """It may have any length, and an open quote may run to the file's end, so neither is loaded."""
+    field = _field(dialect, True).replace(")*", ")*+")
+    with source.spool.mapped() as data:
+        fields = re.compile(f"(?:{field}{dialect.code})*+".encode()).match(
+            data, offset, source.size
+        )
+        last = fields.end() if fields else offset
+        row = re.compile(rf"{field}(?:\r\n?|\n|\Z)".encode()).match(data, last, source.size)
+        if not row:
+            raise _BadQuote(last)
+        return row.end() - offset
+
+
+def _size_of_rows(source: text.Text, offset: int, dialect: Dialect) -> tuple[int, bool]:
+    """About a block of whole rows, and whether they may have spaces around quotes.
+
+    pyarrow lets an open quote swallow the rows after it, so this also checks the quotes.
+    """
+    data = source.block_at(offset)
+    is_last = offset + len(data) == source.size
+    marks = dialect.quote + (dialect.escape or "")
+    if any(mark.encode() in data for mark in marks):
+        data += b"\n" if is_last else b""
+        for is_padded in False, True:
+            field = _field(dialect, is_padded)
+            size = text.matched_size(data, rf"(?:(?:{field}{dialect.code})*{field}(?:\r\n?|\n))*")
+            if size == len(data) or (size > len(data) // 2 and not is_last):
+                break
+        size = min(size, source.size - offset)
+    else:
+        is_padded = False
+        size = len(data) if is_last else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+    return (size, is_padded) if size else (_size_of_one_row(source, offset, dialect), True)
+
+
+class Rows(NamedTuple):
+    """Some whole rows of the file, whose quotes are sound."""
+
+    source: text.Text
+    offset: int
+    size: int
+    first_line: int
+    padded_as: Dialect | None  # if there may be spaces around its quotes
+
+    def load(self) -> bytes:
+        data = self.source.get(self.offset, self.size)
+        return _without_padding(data, self.padded_as) if self.padded_as else data
+
+    def below(self, line: int) -> "Rows":
+        """Without the lines up to that one, which ends a row."""
+        if line < self.first_line:
+            return self
+        count = line - self.first_line + 1
+        size = text.size_of_lines(self.source.get(self.offset, self.size), count)
+        return self._replace(offset=self.offset + size, size=self.size - size, first_line=line + 1)
+
+
+def _cut(source: text.Text, offset: int, dialect: Dialect) -> Iterator[Rows]:
+    line = source.line_at(offset)
+    while offset < source.size:
+        size, is_padded = _size_of_rows(source, offset, dialect)
+        yield Rows(source, offset, size, line, dialect if is_padded else None)
+        line += text.count_line_ends(source.get(offset, size))
+        offset += size
+
+
+def _settle_quotes(
+    source: text.Text, start: int, dialect: Dialect, is_given: bool
+) -> tuple[Dialect, list[Rows]]:
+    try:
+        cut = _cut(source, start, dialect)
+        return dialect, list(
+            progress("finding rows", cut, source.size, lambda at: at.offset + at.size)
+        )
+    except _BadQuote as bad:
+        offset = bad.offset
+    head = source.get(start, _HEAD_BYTES)
+    if not is_given and b'\\"' in head and _sniff(head, dialect.delimiter) == "backslash":
+        return _settle_quotes(source, start, dialect._replace(quoting="backslash"), True)
     raise InvalidInput(
-        f"line {text.line_at(tight, offset)}: a field opens with a quote and does not end with "
+        f"line {source.line_at(offset)}: a field opens with a quote and does not end with "
         "one; mend it, or give --quote none if quotes are plain text here, or --quote backslash "
         'if \\" stands for a quote'
     )
 
 
-def find(data: bytes, call: Call) -> tuple[Dialect, bytes]:
-    """The dialect, and the data with sound quotes and without Excel's sep= line."""
-    delimiter = call.delimiter
+def find(source: text.Text, start: int, call: Call) -> tuple[Dialect, list[Rows]]:
+    """The dialect, and the rows from offset `start` on, without Excel's sep= line."""
+    delimiter, data = call.delimiter, source.get(start, _HEAD_BYTES)
     if hint := _EXCEL_HINT.match(data):
         delimiter, data = delimiter or hint[1].decode(), data[hint.end() :]
+        start += hint.end()
     dialect = Dialect(delimiter or _find_delimiter(data, call), call.quote or "double")
     head, edge = data[:_SAMPLE_BYTES], rf"[{dialect.code}\r\n]"
     may_be_single = not call.quote and b'"' not in head
@@ -188,4 +267,4 @@ def find(data: bytes, call: Call) -> tuple[Dialect, bytes]:
             "some fields are in single quotes; give --quote single to remove them, or "
             "--quote double if they are a part of the text"
         )
-    return _settle_quotes(data, dialect, bool(call.quote))
+    return _settle_quotes(source, start, dialect, bool(call.quote))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from barge.errors import InvalidInput
 from barge.files.arguments import Call
-from barge.files.csv_dialect import Dialect, Record
+from barge.files.csv_dialect import Dialect, Record, Rows
 from barge.files.display import note, quote
 
 _VALUE = re.compile(r"(?i)\s*(?:[-+−]?[.,]?\d[-\d.,/: ]*(?:[eT][-+]?\d[-+\d:.Z]*)?|true|false)\s*")
@@ -83,8 +83,9 @@ def _check_is_header(rows: list[Record], is_placed: bool) -> None:
             )
 
 
-def find(data: bytes, dialect: Dialect, call: Call) -> Header:
-    rows = [row for row in dialect.sample(data) if not dialect.is_blank(row)]
+def find(blocks: list[Rows], dialect: Dialect, call: Call) -> Header:
+    sample = dialect.sample((block.load() for block in blocks), blocks[0].first_line)
+    rows = [row for row in sample if not dialect.is_blank(row)]
     if not rows:
         raise InvalidInput("the file has no header and no rows")
     if "\0" in rows[0].raw:

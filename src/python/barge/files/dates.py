@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from barge.files.cells import Cells, can_cast, first
+from barge.files.blocks import Blocks
+from barge.files.cells import Cells, can_cast
 from barge.files.display import note
 from barge.files.text import all_match, any_match, matches, may_hold
 
@@ -63,8 +64,7 @@ def _map_distinct(function: Callable[[str], str], values: Any) -> Any:
     return results.take(pc.index_in(values, distinct))
 
 
-def respell(values: Any, order: str) -> Any:
-    """Dates in ISO 8601. `order` applies to those that do not show their own."""
+def _respell_block(values: Any, order: str) -> Any:
     if all_match(values, _ISO):
         return values
     distinct = pc.unique(values).drop_null()
@@ -79,13 +79,21 @@ def respell(values: Any, order: str) -> Any:
     return spelled.take(pc.index_in(values, distinct))
 
 
+def respell(column: Blocks, order: str) -> Blocks:
+    """Dates in ISO 8601. `order` applies to those that do not show their own."""
+    return column.map(lambda values: _respell_block(values, order))
+
+
 def possible_orders(cells: Cells) -> list[str]:
     """Those under which every day exists. With all of them, the column says nothing of order."""
-    open_ended = cells.values.filter(pc.match_substring_regex(cells.values, r"^\d\d?[-/.]"))
-    days = pc.unique(pc.replace_substring_regex(pc.unique(open_ended), "[T, ].*", ""))
-    days = days.filter(matches(days, r"\d\d?[-/.]\d\d?[-/.]\d+"))
-    orders = ["dmy", "mdy", *(["ymd"] if any_match(days, _SHORT_YEAR) else [])]
-    return [order for order in orders if can_cast(respell(days, order), pa.date32())]
+    orders, has_short_year = ["dmy", "mdy", "ymd"], False
+    for values in cells.values:
+        open_ended = values.filter(pc.match_substring_regex(values, r"^\d\d?[-/.]"))
+        days = pc.unique(pc.replace_substring_regex(pc.unique(open_ended), "[T, ].*", ""))
+        days = days.filter(matches(days, r"\d\d?[-/.]\d\d?[-/.]\d+"))
+        has_short_year = has_short_year or any_match(days, _SHORT_YEAR)
+        orders = [each for each in orders if can_cast(_respell_block(days, each), pa.date32())]
+    return [order for order in orders if order != "ymd" or has_short_year]
 
 
 def choose_order(cells: Cells, orders: list[str], shown: set[str]) -> str:
@@ -95,37 +103,40 @@ def choose_order(cells: Cells, orders: list[str], shown: set[str]) -> str:
     if len(shown) == 1 and shown <= set(orders):
         return next(iter(shown))
     one, other = (respell(cells.values, order) for order in (orders[0], orders[-1]))
-    row = first(pc.equal(one, other), False)
+    row = one.first(pc.not_equal, other)
     if row < 0:
         return orders[0]
-    problem = f"is either {one[row].as_py()[:10]} or {other[row].as_py()[:10]}"
+    problem = f"is either {one[row][:10]} or {other[row][:10]}"
     raise cells.refusal(row, problem, " or ".join(f"--dates {order}" for order in orders))
 
 
-def _unit(spelled: Any) -> str:
+def _unit(spelled: Blocks) -> str:
     return "ns" if may_hold(spelled, ".") and any_match(spelled, r"\.\d{7}") else "us"
 
 
-def _note_short_year(cells: Cells, spelled: Any) -> None:
-    row = first(pc.match_substring_regex(cells.values, r"^[^:]*\d{4}"), False)
+def _first_without(column: Blocks, pattern: str) -> int:
+    return column.first(lambda values: pc.invert(pc.match_substring_regex(values, pattern)))
+
+
+def _note_short_year(cells: Cells, spelled: Blocks) -> None:
+    row = _first_without(cells.values, r"^[^:]*\d{4}")
     if row >= 0:
         years = f"{_FIRST_SHORT_YEAR} to {_FIRST_SHORT_YEAR + 99}"
-        day = spelled[row].as_py()[:10]
+        day = spelled[row][:10]
         note(f"{cells.place(row)} is read as {day}, since years of two digits mean {years}")
 
 
-def convert(cells: Cells, spelled: Any) -> Any:
+def convert(cells: Cells, spelled: Blocks) -> Blocks:
     _note_short_year(cells, spelled)
     if not (may_hold(spelled, ":") and any_match(spelled, ":")):
         return cells.cast(spelled, pa.date32())
-    has_zone = pc.match_substring_regex(spelled, _ZONE)
-    zone = "UTC" if first(has_zone) >= 0 else None
-    if zone and (row := first(has_zone, False)) >= 0:
+    zone = "UTC" if any_match(spelled, _ZONE) else None
+    if zone and (row := _first_without(spelled, _ZONE)) >= 0:
         raise cells.refusal(row, "has no time zone, though other values have one")
     return cells.cast(spelled, pa.timestamp(_unit(spelled), zone))
 
 
-def convert_times(cells: Cells) -> Any:
+def convert_times(cells: Cells) -> Blocks:
     unit = _unit(cells.values)
-    moments = pc.utf8_replace_slice(cells.values, 0, 0, "1970-01-01 ")
+    moments = cells.values.map(lambda values: pc.utf8_replace_slice(values, 0, 0, "1970-01-01 "))
     return cells.cast(moments, pa.timestamp(unit)).cast(pa.time64(unit))

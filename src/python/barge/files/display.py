@@ -4,12 +4,13 @@ import json
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TextIO, TypeVar
+from typing import Any, BinaryIO, TextIO, TypeVar
 
 from barge import _barge
 
 _LONGEST_QUOTE = 60
 _MOST_COLUMNS = 100
+_WRITE_STEP = 16 << 20
 _Part = TypeVar("_Part")
 
 
@@ -48,6 +49,22 @@ def progress(
     for count, part in enumerate(parts, 1):
         yield part
         _barge.advance_stage(place(part) if place else count, total)
+
+
+class Writing:
+    """A file that moves the bar as it is written, towards about `total` bytes."""
+
+    closed = False
+
+    def __init__(self, file: BinaryIO, total: int) -> None:
+        self._file, self._total, self._done = file, total, 0
+        stage("writing")
+
+    def write(self, data: Any) -> None:
+        view = memoryview(data).cast("B")
+        for start in range(0, len(view), _WRITE_STEP):
+            self._done += self._file.write(view[start : start + _WRITE_STEP])
+            _barge.advance_stage(self._done, self._total)
 
 
 def quote(text: str) -> str:

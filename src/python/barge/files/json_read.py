@@ -1,8 +1,12 @@
 """Reads JSON Lines, or one JSON array of objects. A string stays a string."""
 
+import codecs
+import contextlib
+import io
 import itertools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -11,11 +15,16 @@ import pyarrow as pa
 import pyarrow.json
 
 from barge.errors import InvalidInput
-from barge.files import text, values
+from barge.files import blocks, text, values
 from barge.files.arguments import Call
-from barge.files.display import progress, quote, stage, type_flag
+from barge.files.blocks import Block, Blocks, Spool
+from barge.files.display import progress, quote, type_flag
 
-_BLOCK = 4 << 20
+_ARROW_BLOCK = 4 << 20
+# Python's objects take many times the space of their text.
+_BATCHES_IN_BLOCK = 8
+# An error this close to the end of what has been read may come of a token that is cut in two.
+_LOOK_AHEAD = 32
 _DEEPEST = 64
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 # pyarrow rounds an integer that shares a column with floats, or that is past 64 bits.
@@ -31,6 +40,9 @@ _KINDS = {
 }
 
 
+Columns = tuple[list[str], list[Blocks]]
+
+
 def _without_timestamps(kind: Any) -> Any:
     if pa.types.is_struct(kind):
         return pa.struct([(field.name, _without_timestamps(field.type)) for field in kind])
@@ -39,23 +51,54 @@ def _without_timestamps(kind: Any) -> Any:
     return pa.string() if pa.types.is_timestamp(kind) else kind
 
 
-def _read_plain(data: bytes) -> Any:
-    """Reads with pyarrow, which is fast. None if it fails, or might not be exact."""
-    too_deep = r"[\[{][^\]}\n]*" * _DEEPEST
-    if any(text.found_in(data, each) for each in (_LONG_INTEGER, _NO_OBJECT, too_deep)):
-        return None
-    options = pyarrow.json.ReadOptions(block_size=_BLOCK)
-    try:
-        table = pyarrow.json.read_json(pa.BufferReader(data), options)
-        # pyarrow takes some strings for timestamps, and drops their offsets.
-        schema = pa.schema(list(_without_timestamps(pa.struct(list(table.schema)))))
-        if schema != table.schema:
-            parse = pyarrow.json.ParseOptions(explicit_schema=schema)
-            table = pyarrow.json.read_json(pa.BufferReader(data), options, parse)
-        table.validate(full=True)
-    except pa.ArrowException:
-        return None
+def _parse_plain(data: bytes, schema: Any = None) -> Any:
+    options = pyarrow.json.ReadOptions(block_size=_ARROW_BLOCK)
+    parse = pyarrow.json.ParseOptions(explicit_schema=schema)
+    table = pyarrow.json.read_json(pa.BufferReader(data), options, parse)
+    table.validate(full=True)
     return table
+
+
+class _NotPlain(Exception):
+    """pyarrow might not read the file exactly."""
+
+
+def _plain_lines(source: text.Text) -> Iterator[tuple[int, bytes]]:
+    """Each block of whole lines, after its offset."""
+    too_deep = r"[\[{][^\]}\n]*" * _DEEPEST
+    offset = 0
+    while data := source.block_at(offset):
+        if offset + len(data) < source.size:
+            data = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
+        doubts = (text.found_in(data, each) for each in (_LONG_INTEGER, _NO_OBJECT, too_deep))
+        if not data or any(doubts):
+            raise _NotPlain
+        if data.strip(b" \t\r\n"):
+            yield offset, data
+        offset += len(data)
+
+
+def _read_plain(source: text.Text) -> Columns:
+    """Reads with pyarrow, which is fast. A block is read again if others widen its types."""
+
+    def store(table: Any) -> list[Block]:
+        return [Block.store(source.spool, column) for column in table.columns]
+
+    parsed, schema = [], pa.schema([])
+    lines = progress("parsing", _plain_lines(source), source.size, lambda at: at[0] + len(at[1]))
+    for offset, data in lines:
+        table = _parse_plain(data)
+        # pyarrow takes some strings for timestamps, and drops their offsets.
+        own = pa.schema(list(_without_timestamps(pa.struct(list(table.schema)))))
+        schema = pa.unify_schemas([schema, own], promote_options="permissive")
+        parsed.append((offset, len(data), store(table) if table.schema == schema else None, schema))
+    if not len(schema):
+        raise _NotPlain
+    stored = [
+        row if row and found == schema else store(_parse_plain(source.get(offset, size), schema))
+        for offset, size, row, found in progress("converting", parsed, len(parsed))
+    ]
+    return schema.names, [Blocks(column) for column in zip(*stored, strict=True)]
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -76,51 +119,97 @@ def _float(spelled: str) -> float:
     return number
 
 
-def _records(source: str) -> Iterator[tuple[dict[str, Any], int, int]]:
-    """Each object, with the line on which it starts and the offset at which it ends."""
-    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
+class _Records:
+    """Python's parser, which keeps every digit and knows each value's line, on a moving window."""
 
-    def skip(offset: int, mark: str = "") -> int:
-        space = _SPACE.match(source, offset)
-        offset = space.end() if space else offset
-        return skip(offset + 1) if mark and source.startswith(mark, offset) else offset
+    def __init__(self, source: text.Text) -> None:
+        self._blocks = source.blocks()
+        self._decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8")(), True)
+        self._parser = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
+        self._window, self._at, self._line = "", 0, 1
+        self.num_passed = 0  # characters
 
-    is_array = source.startswith("[", skip(0))
-    at, counted, line = skip(0, "["), 0, 1
-    while at < len(source) and not (is_array and source[at] == "]"):
-        line += source.count("\n", counted, at)
-        counted = at
-        try:
-            record, end = decoder.raw_decode(source, at)
-        except json.JSONDecodeError as error:
-            where = f"line {error.lineno}, at {quote(source[error.pos :][:20])}"
-            hint = ", and JSON has no comments" if source[error.pos :][:1] in ("/", "#") else ""
-            raise InvalidInput(f"{where}: this is not JSON ({error.msg}){hint}") from error
-        except (ValueError, RecursionError) as error:
-            raise InvalidInput(f"line {line}: {error}") from error
-        if not isinstance(record, dict):
-            kind = _KINDS.get(type(record), "null")
-            raise InvalidInput(f"line {line}: a row must be an object, and this is {kind}")
-        yield record, line, end
-        at = skip(end, ",")
-    if is_array and (at == len(source) or skip(at + 1) < len(source)):
-        raise InvalidInput("the file must end with the ] of its one array")
+    def _read_more(self) -> bool:
+        """At least doubles what is ahead, so that a long row is not parsed too often."""
+        parts = [self._window[self._at :]]
+        for data in self._blocks:
+            parts.append(self._decoder.decode(data))
+            if sum(map(len, parts[1:])) > len(parts[0]):
+                break
+        else:
+            parts.append(self._decoder.decode(b"", final=True))
+        self._window, self._at = "".join(parts), 0
+        return len(self._window) > len(parts[0])
+
+    def _advance(self, end: int) -> None:
+        self._line += self._window.count("\n", self._at, end)
+        self.num_passed += end - self._at
+        self._at = end
+
+    def _peek(self) -> str:
+        """The next character that is no space, or none at the end."""
+        while True:
+            space = _SPACE.match(self._window, self._at)
+            if space and space.end() > self._at:
+                self._advance(space.end())
+            if self._at < len(self._window) or not self._read_more():
+                return self._window[self._at : self._at + 1]
+
+    def _take(self, mark: str) -> bool:
+        is_there = self._peek() == mark
+        self._at += is_there
+        return is_there
+
+    def _not_json(self, message: str, ahead: int) -> InvalidInput:
+        self._advance(self._at + ahead)
+        rest = self._window[self._at : self._at + 20]
+        hint = ", and JSON has no comments" if rest[:1] in ("/", "#") else ""
+        return InvalidInput(
+            f"line {self._line}, at {quote(rest)}: this is not JSON ({message}){hint}"
+        )
+
+    def _parse(self) -> tuple[Any, int]:
+        while True:
+            try:
+                return self._parser.raw_decode(self._window, self._at)
+            except json.JSONDecodeError as error:
+                ahead, is_open = error.pos - self._at, error.msg.startswith("Unterminated")
+                may_be_cut = is_open or error.pos > len(self._window) - _LOOK_AHEAD
+                if not (may_be_cut and self._read_more()):
+                    raise self._not_json(error.msg, ahead) from error
+            except (ValueError, RecursionError) as error:
+                raise InvalidInput(f"line {self._line}: {error}") from error
+
+    def __iter__(self) -> Iterator[tuple[dict[str, Any], int]]:
+        """Each object, with the line on which it starts."""
+        is_array = self._take("[")
+        while self._peek() not in ("", "]" if is_array else ""):
+            record, end = self._parse()
+            if not isinstance(record, dict):
+                kind = _KINDS.get(type(record), "null")
+                raise InvalidInput(
+                    f"line {self._line}: a row must be an object, and this is {kind}"
+                )
+            yield record, self._line
+            self._advance(end)
+            self._take(",")
+        if is_array and (not self._take("]") or self._peek()):
+            raise InvalidInput("the file must end with the ] of its one array")
 
 
-def _numbers(items: list[Any], lines: list[int], path: list[str]) -> Any:
-    integers = [item for item in items if type(item) is int]
-    if not any(type(item) is float for item in items):
-        low, high = min(integers), max(integers)
-        if low >= -(2**63) and high < 2**63:
-            return pa.array(items, pa.int64())
-        if low >= 0 and high < 2**64:
-            return pa.array(items, pa.uint64())
-        if max(-low, high) < 10**38:
-            return pa.array([v if v is None else Decimal(v) for v in items], pa.decimal128(38, 0))
-    for item in integers:
-        if abs(item) >= 10**38 or float(item) != item:
-            raise _refusal(lines[items.index(item)], path, f"{item} would be rounded as a float")
-    return pa.array([item if item is None else float(item) for item in items], pa.float64())
+def _batches(source: text.Text, label: str) -> Iterator[list[tuple[dict[str, Any], int]]]:
+    records = _Records(source)
+
+    def cut() -> Iterator[list[tuple[dict[str, Any], int]]]:
+        batch, start = [], 0
+        for row in records:
+            batch.append(row)
+            if records.num_passed - start > text.BLOCK // _BATCHES_IN_BLOCK:
+                yield batch
+                batch, start = [], records.num_passed
+        yield batch
+
+    return progress(label, cut(), source.size, lambda _: records.num_passed)
 
 
 def _refusal(line: int, path: list[str], problem: str) -> InvalidInput:
@@ -130,62 +219,137 @@ def _refusal(line: int, path: list[str], problem: str) -> InvalidInput:
     )
 
 
-def _members(objects: list[Any]) -> dict[str, list[Any]]:
-    keys = dict.fromkeys(key for each in objects if each for key in each)
-    return {key: [each.get(key) if each else None for each in objects] for key in keys}
-
-
-def _column(items: list[Any], lines: list[int], path: list[str], depth: int = 0) -> Any:
-    present = [(item, line) for item, line in zip(items, lines, strict=True) if item is not None]
-    if not present:
-        return pa.nulls(len(items))
-    sample, first_line = present[0]
-    if depth >= _DEEPEST:
-        raise _refusal(first_line, path[:1], f"values are nested more than {_DEEPEST} deep")
-    kind = _KINDS[type(sample)]
-    for item, line in present:
-        if _KINDS[type(item)] != kind:
-            found = f"{quote(_as_text(item) or '')} is {_KINDS[type(item)]}"
-            raise _refusal(line, path, f"{found}, but line {first_line} has {kind}")
-    nulls = pa.array([item is None for item in items])
-    if isinstance(sample, dict):
-        members = _members(items)
-        if not members:
-            return pa.array(items, pa.struct([]))
-        fields = [_column(each, lines, [*path, key], depth + 1) for key, each in members.items()]
-        return pa.StructArray.from_arrays(fields, list(members), mask=nulls)
-    if isinstance(sample, list):
-        offsets = list(itertools.accumulate((len(item or ()) for item in items), initial=0))
-        inner = [each for item, _ in present for each in item]
-        inner_lines = [line for item, line in present for _ in item]
-        child = _column(inner, inner_lines, path, depth + 1)
-        return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), child, mask=nulls)
-    return _numbers(items, lines, path) if kind == "a number" else pa.array(items)
-
-
 def _as_text(item: Any) -> str | None:
     return item if item is None or isinstance(item, str) else json.dumps(item, ensure_ascii=False)
 
 
-def _read_exactly(data: bytes, call: Call) -> Any:
-    """With Python's parser, which keeps every digit and knows each value's line."""
-    source = data.decode().replace("\r\n", "\n").replace("\r", "\n")
-    rows = list(progress("parsing", _records(source), len(source), lambda row: row[2]))
-    lines, members = [line for _, line, _ in rows], _members([record for record, _, _ in rows])
-    if not members:
+class _Shape:
+    """What the values at one place in the rows have shown so far."""
+
+    def __init__(self) -> None:
+        self._kind, self._first_line = "", 0
+        self._misfit: tuple[int, str] | None = None
+        self._members: dict[str, _Shape] = defaultdict(_Shape)  # an array's items are under ""
+        self._low = self._high = 0
+        self._has_float = False
+        self._rounded: tuple[int, str] | None = None
+
+    def add(self, item: Any, line: int, depth: int = 0) -> None:
+        if item is None:
+            return
+        kind = _KINDS[type(item)]
+        if not self._kind:
+            self._kind, self._first_line = kind, line
+        if depth >= _DEEPEST or self._misfit:
+            return
+        if kind != self._kind:
+            found = f"{quote(_as_text(item) or '')} is {kind}"
+            self._misfit = line, f"{found}, but line {self._first_line} has {self._kind}"
+        elif type(item) is dict:
+            for key, each in item.items():
+                self._members[key].add(each, line, depth + 1)
+        elif type(item) is list:
+            for each in item:
+                self._members[""].add(each, line, depth + 1)
+        elif type(item) is float:
+            self._has_float = True
+        elif type(item) is int:
+            self._add_integer(item, line)
+
+    def _add_integer(self, item: int, line: int) -> None:
+        self._low, self._high = min(self._low, item), max(self._high, item)
+        if not self._rounded and (abs(item) >= 10**38 or float(item) != item):
+            self._rounded = line, f"{item} would be rounded as a float"
+
+    def _number_type(self, path: list[str]) -> Any:
+        if not self._has_float:
+            if self._low >= -(2**63) and self._high < 2**63:
+                return pa.int64()
+            if self._low >= 0 and self._high < 2**64:
+                return pa.uint64()
+            if max(-self._low, self._high) < 10**38:
+                return pa.decimal128(38, 0)
+        if self._rounded:
+            raise _refusal(self._rounded[0], path, self._rounded[1])
+        return pa.float64()
+
+    def arrow_type(self, path: list[str], depth: int = 0) -> Any:
+        if not self._kind:
+            return pa.null()
+        if depth >= _DEEPEST:
+            problem = f"values are nested more than {_DEEPEST} deep"
+            raise _refusal(self._first_line, path[:1], problem)
+        if self._misfit:
+            raise _refusal(self._misfit[0], path, self._misfit[1])
+        if self._kind == "an object":
+            members = self._members.items()
+            return pa.struct(
+                [(key, each.arrow_type([*path, key], depth + 1)) for key, each in members]
+            )
+        if self._kind == "an array":
+            return pa.list_(self._members[""].arrow_type(path, depth + 1))
+        if self._kind == "a number":
+            return self._number_type(path)
+        return pa.string() if self._kind == "a string" else pa.bool_()
+
+
+def _array(items: list[Any], kind: Any) -> Any:
+    if kind in (pa.float64(), pa.decimal128(38, 0)):
+        convert = float if kind == pa.float64() else Decimal
+        return pa.array([item if item is None else convert(item) for item in items], kind)
+    if not kind.num_fields:
+        return pa.array(items, kind)
+    nulls = pa.array([item is None for item in items], pa.bool_())
+    if pa.types.is_struct(kind):
+        fields = [
+            _array([each.get(f.name) if each else None for each in items], f.type) for f in kind
+        ]
+        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=nulls)
+    offsets = list(itertools.accumulate((len(item or ()) for item in items), initial=0))
+    child = _array([each for item in items for each in item or ()], kind.value_type)
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), child, mask=nulls)
+
+
+def _find_shapes(source: text.Text) -> dict[str, _Shape]:
+    shapes: dict[str, _Shape] = defaultdict(_Shape)
+    for batch in _batches(source, "finding types"):
+        for record, line in batch:
+            for key, item in record.items():
+                shapes[key].add(item, line)
+    if not shapes:
         raise InvalidInput("no row has a key, so there are no columns")
-    names = list(values.given_types(call, list(members)))
-    spelled = [pa.chunked_array([[*map(_as_text, members[name])]], pa.string()) for name in names]
-    typed = dict(
-        zip(names, values.convert(names, spelled, call, "", lines.__getitem__), strict=True)
-    )
-    for name in [name for name in members if name not in typed]:
-        typed[name] = _column(members[name], lines, [name])
-    return pa.table({name: typed[name] for name in members})
+    return shapes
 
 
-def read(call: Call) -> Any:
-    data = text.load(call)
-    stage("parsing")
-    table = None if call.type else _read_plain(data)
-    return table if table is not None and table.num_columns else _read_exactly(data, call)
+def _read_exactly(source: text.Text, call: Call) -> Columns:
+    shapes = _find_shapes(source)
+    given = list(values.given_types(call, list(shapes)))
+    types = {name: shape.arrow_type([name]) for name, shape in shapes.items() if name not in given}
+    stored: dict[str, list[Block]] = {name: [] for name in shapes}
+    lines = []
+    for batch in _batches(source, "converting"):
+        lines.append(Block.store(source.spool, pa.array([line for _, line in batch], pa.int64())))
+        for name, column in stored.items():
+            items = [record.get(name) for record, _ in batch]
+            if name in given:
+                items = [*map(_as_text, items)]
+            column.append(Block.store(source.spool, _array(items, types.get(name, pa.string()))))
+    columns = {name: Blocks(column) for name, column in stored.items()}
+    spelled = [columns[name] for name in given]
+    typed = values.convert(given, spelled, call, "", Blocks(lines).__getitem__)
+    columns.update(zip(given, typed, strict=True))
+    return list(columns), list(columns.values())
+
+
+def _read_columns(call: Call, spool: Spool) -> Columns:
+    source = text.Text(call, spool)
+    if not call.type:
+        with contextlib.suppress(_NotPlain, pa.ArrowException):
+            return _read_plain(source)
+    return _read_exactly(source, call)
+
+
+def read(call: Call) -> Iterator[tuple[Any, float]]:
+    """The first table comes once every value has been checked, and all have the same schema."""
+    with Spool() as spool:
+        yield from blocks.tables(*_read_columns(call, spool))

@@ -1,7 +1,6 @@
 """NumPy's .npy: a plain array is one column, and a structured array has a column for each field."""
 
 import os
-from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,7 +10,7 @@ from barge.column import Column
 from barge.errors import InvalidInput
 from barge.files import output
 from barge.files.arguments import Call
-from barge.files.display import stage
+from barge.files.display import Writing
 from barge.table import Table
 
 _PLAIN_COLUMN = "values"
@@ -75,7 +74,5 @@ def write(table: Table, file: BinaryIO, call: Call) -> None:
         whole = np.empty(table.num_rows, [(name, a.dtype, a.shape[1:]) for name, a in named])
         for name, array in named:
             whole[name] = array
-    stage("writing")
-    # NumPy asks a real file for its position, which a pipe does not have.
-    sink: Any = file if file.seekable() else SimpleNamespace(write=file.write)
+    sink: Any = Writing(file, whole.nbytes)
     np.save(sink, whole, allow_pickle=False)

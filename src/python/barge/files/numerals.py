@@ -1,12 +1,14 @@
 """Numbers as people write them. No digit is lost, and no mark is guessed."""
 
 import contextlib
+import functools
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from barge.files.cells import Cells, first
+from barge.files.blocks import Blocks
+from barge.files.cells import Cells
 from barge.files.display import note
 from barge.files.text import any_match, matches, may_hold
 
@@ -48,7 +50,7 @@ def choose_mark(cells: Cells, marks: list[str], shown: set[str], delimiter: str)
     """`shown` has the marks that the file's columns prove."""
     if marks == ["point"]:
         return "point"
-    row = first(pc.match_substring_regex(cells.values, "[.,]"))
+    row = cells.values.first_match("[.,]")
     if row < 0:
         return "point"
     # Between commas, "1,2" is as likely a list as a number.
@@ -65,8 +67,7 @@ def choose_mark(cells: Cells, marks: list[str], shown: set[str], delimiter: str)
     raise cells.refusal(row, problem, "--decimal point or --decimal comma")
 
 
-def respell(values: Any, mark: str) -> Any:
-    """Numbers in the one spelling that Arrow reads."""
+def _respell_block(values: Any, mark: str) -> Any:
     thousands = "," if mark == "point" else "."
     extras = f"{thousands}{_GAPS}−"
     if may_hold(values, f"{extras}+") and any_match(values, rf"[{extras}]|^\+"):
@@ -75,28 +76,45 @@ def respell(values: Any, mark: str) -> Any:
     return pc.replace_substring(values, ",", ".") if mark == "comma" else values
 
 
-def _longest(values: Any, unwanted: str) -> int:
-    return int(pc.max(pc.binary_length(pc.replace_substring_regex(values, unwanted, ""))).as_py())
+def respell(values: Blocks, mark: str) -> Blocks:
+    """Numbers in the one spelling that Arrow reads."""
+    return values.map(functools.partial(_respell_block, mark=mark))
 
 
-def _to_decimals(spelled: Any) -> Any:
+def _longest(column: Blocks, unwanted: str) -> int:
+    rests = (pc.replace_substring_regex(values, unwanted, "") for values in column)
+    return max(int(pc.max(pc.binary_length(rest)).as_py() or 0) for rest in rests)
+
+
+def _to_decimals(spelled: Blocks) -> Blocks | None:
     """None if no decimal type has enough digits."""
     scale = _longest(spelled, r"^[^.]*\.?")
     fits = _longest(spelled, r"^-|\..*") + scale <= _MOST_DIGITS
     return spelled.cast(pa.decimal128(_MOST_DIGITS, scale)) if fits else None
 
 
-def to_floats(cells: Cells, spelled: Any, kind: Any) -> Any:
-    floats = cells.cast(spelled, kind)
+def _is_out_of_range(floats: Any, spelled: Any) -> Any:
     suspect = pc.or_(pc.is_inf(floats), pc.equal(floats, 0))
     nonzero = r"^[^eE]*[1-9]"
-    if any_match(spelled.filter(suspect), nonzero):
-        row = first(pc.and_(suspect, pc.match_substring_regex(spelled, nonzero)))
+    if not any_match(spelled.filter(suspect), nonzero):
+        return pa.array([], pa.bool_())
+    return pc.and_(suspect, pc.match_substring_regex(spelled, nonzero))
+
+
+def to_floats(cells: Cells, spelled: Blocks, kind: Any) -> Blocks:
+    floats = cells.cast(spelled, kind)
+    if (row := floats.first(_is_out_of_range, spelled)) >= 0:
         raise cells.refusal(row, f"is beyond the range of {kind}")
     return floats
 
 
-def convert(cells: Cells, spelled: Any) -> Any:
+def _would_be_rounded(spelled: Any) -> Any:
+    is_long = matches(spelled, r"-?\d{16,}")
+    wholes = pc.if_else(is_long, spelled, None).to_pylist() if is_long.true_count else []
+    return pa.array([whole and int(whole) != float(whole) for whole in wholes], pa.bool_())
+
+
+def convert(cells: Cells, spelled: Blocks) -> Blocks | None:
     """The narrowest of int64, uint64, float64 and decimal that is exact, or None if none is."""
     if not any_match(spelled, r"[^-\d]"):
         for kind in pa.int64(), pa.uint64():
@@ -106,9 +124,6 @@ def convert(cells: Cells, spelled: Any) -> Any:
     # An exponent or a NaN shows that the writer had floats, however many digits it printed.
     if any_match(spelled, _LONG) and not any_match(spelled, "[a-zA-Z]"):
         return _to_decimals(spelled)
-    is_long = matches(spelled, r"-?\d{16,}")
-    if first(is_long) >= 0:
-        for row, whole in enumerate(pc.if_else(is_long, spelled, None).to_pylist()):
-            if whole and int(whole) != float(whole):
-                raise cells.refusal(row, "would be rounded to match the column's floats")
+    if (row := spelled.first(_would_be_rounded)) >= 0:
+        raise cells.refusal(row, "would be rounded to match the column's floats")
     return to_floats(cells, spelled, pa.float64())

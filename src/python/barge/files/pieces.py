@@ -21,19 +21,15 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 Parts = Iterator[tuple[Any, float]]  # each with the share of the file that it completes
 
 
-def _whole(read: Callable[[Call], Any]) -> Callable[[Call], Parts]:
-    return lambda call: iter([(read(call), 1.0)])
-
-
 _READERS: dict[str, Callable[[Call], Parts]] = {
     "parquet": columnar.read_parquet,
     "arrow": columnar.read_ipc,
     "arrows": columnar.read_ipc,
-    "csv": _whole(csv_read.read),
-    "tsv": _whole(csv_read.read),
-    "jsonl": _whole(json_read.read),
-    "json": _whole(json_read.read),
-    "npy": _whole(npy.read),
+    "csv": csv_read.read,
+    "tsv": csv_read.read,
+    "jsonl": json_read.read,
+    "json": json_read.read,
+    "npy": lambda call: iter([(npy.read(call), 1.0)]),
 }
 
 

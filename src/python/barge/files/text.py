@@ -1,6 +1,10 @@
 """A text file as UTF-8, and searches in Arrow's strings."""
 
+import codecs
+import itertools
 import json
+import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +13,8 @@ import pyarrow.compute as pc
 
 from barge.errors import InvalidInput
 from barge.files.arguments import Call
-from barge.files.display import stage
+from barge.files.blocks import Blocks, Spool
+from barge.files.display import progress
 
 _OTHER_FILES = {
     b"PK\x03\x04": "a ZIP archive or an Excel workbook; save it as CSV",
@@ -26,7 +31,12 @@ _OTHER_FILES = {
     b"```": "Markdown; remove the ``` lines around the table",
     b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
 }
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|\Z)")
 _FIRST_SLICE = 1024
+_LONGEST_MAGIC = max(map(len, _OTHER_FILES))
+
+# About so many bytes of a file are in memory at a time.
+BLOCK = 8 << 20
 
 
 def is_text(kind: Any) -> bool:
@@ -38,12 +48,20 @@ def matches(values: Any, pattern: str) -> Any:
     return pc.match_substring_regex(values, f"^(?:{pattern})$")
 
 
+def _arrays(values: Any) -> Any:
+    if isinstance(values, pa.ChunkedArray):
+        return values.chunks
+    return values if isinstance(values, Blocks) else [values]
+
+
 def _growing_slices(values: Any) -> Iterator[Any]:
     """Slices that start small, so that a search can stop early if the first rows settle it."""
     start, length = 0, _FIRST_SLICE
-    while start < len(values):
-        yield values.slice(start, length)
-        start, length = start + length, length * 8
+    for array in _arrays(values):
+        while start < len(array):
+            yield array.slice(start, length)
+            start, length = start + length, min(length * 8, len(array))
+        start, length = 0, max(length, _FIRST_SLICE)
 
 
 def any_match(values: Any, pattern: str) -> bool:
@@ -59,49 +77,119 @@ def all_match(values: Any, pattern: str) -> bool:
 
 def may_hold(values: Any, characters: str) -> bool:
     """False only if no value has any of `characters`. It is far faster than a pattern."""
-    chunks = values.chunks if isinstance(values, pa.ChunkedArray) else [values]
     leads = {character.encode()[0] for character in characters}
-    texts = (bytes(chunk.buffers()[2] or b"") for chunk in chunks)
+    texts = (bytes(array.buffers()[2] or b"") for array in _arrays(values))
     return any(lead in text for text in texts for lead in leads)
 
 
-def found_in(data: bytes, pattern: str) -> bool:
-    """Searches a whole file with RE2, which is far faster at that than `re`."""
+def _as_one_value(data: bytes) -> Any:
     offsets = pa.array([0, len(data)], pa.int64()).buffers()[1]
-    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(data)])
-    return any_match(whole, pattern)
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(data)])
 
 
-def line_at(data: bytes, offset: int) -> int:
-    ends = data.count(b"\n", 0, offset) + data.count(b"\r", 0, offset)
-    return 1 + ends - data.count(b"\r\n", 0, offset)
+def found_in(data: bytes, pattern: str) -> bool:
+    """Searches with RE2, which is far faster on a long text than `re`."""
+    return any_match(_as_one_value(data), pattern)
 
 
-def _decode(data: bytes, encoding: str) -> str:
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(encoding, "replace").encode()
-        name = encoding.upper().removesuffix("-SIG")  # Python's name for UTF-8 with a mark
-        raise InvalidInput(
-            f"line {line_at(before, len(before))} is not {name} ({error.reason}), so "
-            "name the file's encoding, as in --encoding cp1252 for Western European Windows or "
-            "--encoding cp1251 for Cyrillic"
-        ) from error
+def matched_size(data: bytes, pattern: str) -> int:
+    """How many bytes at the start the pattern matches, likewise."""
+    rest = pc.replace_substring_regex(_as_one_value(data), rf"\A(?:{pattern})", "")
+    return len(data) - int(pc.binary_length(rest)[0].as_py())
 
 
-def load(call: Call) -> bytes:
-    """The file's text in UTF-8, without a byte order mark."""
-    stage("reading")
+def count_line_ends(data: bytes) -> int:
+    returns = data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
+    return data.count(b"\n") + returns
+
+
+def size_of_lines(data: bytes, count: int) -> int:
+    return max((line.end() for line in itertools.islice(_LINE.finditer(data), count)), default=0)
+
+
+def _read(call: Call) -> Iterator[bytes]:
     with open(call.file, "rb") as file:
-        compression = call.compression
-        data: bytes = (pa.CompressedInputStream(file, compression) if compression else file).read()
+        source = pa.CompressedInputStream(file, call.compression) if call.compression else file
+        size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+        blocks = iter(lambda: source.read(max(BLOCK, _LONGEST_MAGIC)), b"")
+        yield from progress("reading", blocks, size, lambda _: size and file.tell())
+
+
+def _choose_encoding(call: Call, start: bytes) -> str:
     for magic, what in _OTHER_FILES.items():
-        if data.startswith(magic):
+        if start.startswith(magic):
             raise InvalidInput(f"it is {what}")
-    data = _decode(data, call.encoding or json.detect_encoding(data)).lstrip("\ufeff").encode()
-    if data.endswith((b"\n\x1a", b"\r\x1a")):  # DOS programs end a file with Ctrl-Z
-        data = data[:-1]
-    if not data or data.isspace():
-        raise InvalidInput("the file is empty")
-    return data
+    encoding = call.encoding or json.detect_encoding(start)
+    name = codecs.lookup(encoding).name
+    # Python decodes these a block at a time only if they have a byte order mark.
+    lacks_mark = name in ("utf-16", "utf-32") and json.detect_encoding(start) != name
+    return f"{name}-le" if lacks_mark else encoding
+
+
+class Text:
+    """The file's text in UTF-8, without a byte order mark. It takes the start of an empty spool."""
+
+    def __init__(self, call: Call, spool: Spool) -> None:
+        self.spool, self.size = spool, 0
+        self._copy(_read(call), call)
+        last = self.get(max(self.size - 2, 0), 2)
+        self.size -= last in (b"\n\x1a", b"\r\x1a")  # DOS programs end a file with Ctrl-Z
+        if all(block.isspace() for block in self.blocks()):
+            raise InvalidInput("the file is empty")
+
+    def _append(self, decoded: str) -> None:
+        self.size += self.spool.put(
+            (decoded if self.size else decoded.lstrip("\ufeff")).encode()
+        ).size
+
+    def _copy(self, blocks: Iterator[bytes], call: Call) -> None:
+        data = next(blocks, b"")
+        encoding = _choose_encoding(call, data)
+        decoder = codecs.getincrementaldecoder(encoding)()
+        while data:
+            following, (_, state) = next(blocks, b""), decoder.getstate()
+            try:
+                self._append(decoder.decode(data, final=not following))
+            except UnicodeDecodeError as error:
+                decoder.errors = "replace"
+                decoder.setstate((b"", state))
+                self._append(decoder.decode(error.object[: error.start]))
+                name = encoding.upper().removesuffix("-SIG")  # Python's name for UTF-8 with a mark
+                raise InvalidInput(
+                    f"line {self.line_at(self.size)} is not {name} ({error.reason}), so name the "
+                    "file's encoding, as in --encoding cp1252 for Western European Windows or "
+                    "--encoding cp1251 for Cyrillic"
+                ) from error
+            data = following
+
+    def get(self, offset: int, size: int) -> bytes:
+        return self.spool.get(offset, min(size, self.size - offset))
+
+    def block_at(self, offset: int) -> bytes:
+        """It never ends between a carriage return and its line feed."""
+        data = self.get(offset, BLOCK)
+        is_cut = data.endswith(b"\r") and self.get(offset + len(data), 1) == b"\n"
+        return data + b"\n" if is_cut else data
+
+    def blocks(self, offset: int = 0) -> Iterator[bytes]:
+        while data := self.block_at(offset):
+            offset += len(data)
+            yield data
+
+    def line_at(self, offset: int) -> int:
+        line = 1
+        for data in self.blocks():
+            line += count_line_ends(data[:offset])
+            offset -= len(data)
+            if offset <= 0:
+                break
+        return line
+
+    def size_of_lines(self, count: int) -> int:
+        size = 0
+        for data in self.blocks():
+            ends = count_line_ends(data)
+            if count <= ends:
+                return size + size_of_lines(data, count)
+            size, count = size + len(data), count - ends
+        return size

@@ -1,5 +1,6 @@
 """Gives columns of text their types. A type must suit every value, not only a sample."""
 
+import functools
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,8 @@ import pyarrow.compute as pc
 from barge.errors import InvalidInput
 from barge.files import dates, numerals
 from barge.files.arguments import Call
-from barge.files.cells import Cells, first
+from barge.files.blocks import Blocks
+from barge.files.cells import Cells
 from barge.files.display import note, progress, quote
 from barge.files.text import all_match, is_text, matches
 
@@ -22,6 +24,7 @@ _PATTERNS = {"boolean": "(?i:true|false)", "date": dates.PATTERN, "time": dates.
 _ANY_TYPE = "|".join([*numerals.PATTERNS.values(), *_PATTERNS.values()])
 _PROBES = 1000
 _FEW_ODD = 0.1
+_MOST_THREADS = 16  # each holds a few blocks
 _ALIASES = {"text": "string", "int": "int64", "float": "float64", "date": "date32"}
 
 
@@ -33,7 +36,7 @@ class _Finding:
     kind: str = "text"
     marks: list[str] = field(default_factory=list)
     orders: list[str] = field(default_factory=list)
-    fits: Any = None  # which values are of the kind, unless all are
+    fits: Blocks | None = None  # which values are of the kind, unless all are
 
 
 def parse_type(name: str) -> Any:
@@ -69,27 +72,36 @@ def given_types(call: Call, names: list[str]) -> dict[str, Any]:
     return given
 
 
-def without(column: Any, markers: list[str]) -> Any:
-    is_marker = pc.is_in(column, pa.array(markers, column.type))
-    return pc.if_else(is_marker, None, column) if first(is_marker) >= 0 else column
+def _without(values: Any, markers: list[str]) -> Any:
+    is_marker = pc.is_in(values, pa.array(markers, values.type))
+    return pc.if_else(is_marker, None, values) if is_marker.true_count else values
 
 
-def _cells(name: str, column: Any, line_of: Callable[[int], int]) -> Cells:
-    return Cells(name, without(pc.utf8_trim_whitespace(column), _MISSING), line_of)
+def trim(column: Blocks, markers: list[str]) -> Blocks:
+    """Without the spaces around each value, and with nulls for the `markers`."""
+
+    def trim_block(values: Any) -> Any:
+        trimmed = pc.utf8_trim_whitespace(values)
+        return _without(values if trimmed.equals(values) else trimmed, markers)
+
+    return column.map(trim_block)
 
 
-def _count(mask: Any) -> int:
-    return int(pc.sum(mask).as_py() or 0)
+def _count(masks: Blocks) -> int:
+    return sum(mask.true_count for mask in masks)
 
 
 def _is_plainly_text(cells: Cells) -> bool:
     """Whether a sample from all over a long column shows text, which spares a full search."""
-    present = cells.values.drop_null()
-    if len(present) <= _PROBES:
-        return not len(present)
-    rows = range(0, len(present), len(present) // _PROBES)
-    probes = pa.array([present[row].as_py() for row in rows])  # `take` would join the chunks
-    return _count(matches(probes, _ANY_TYPE)) * 4 < len(probes)
+    if cells.count <= _PROBES:
+        return not cells.count
+    step, passed, probes = cells.count // _PROBES, 0, []
+    for values in cells.values:
+        present = values.drop_null()
+        rows = pa.array(range(-passed % step, len(present), step), pa.int64())
+        probes.append(matches(present.take(rows), _ANY_TYPE))
+        passed += len(present)
+    return bool(sum(each.true_count for each in probes) * 4 < sum(map(len, probes)))
 
 
 def _kind_of_pattern(key: str) -> str:
@@ -98,10 +110,10 @@ def _kind_of_pattern(key: str) -> str:
 
 def _closest(cells: Cells, patterns: dict[str, str], fallback: str) -> _Finding:
     """The kind that most values have, in a column where none suits all."""
-    none_fit = pc.less(pc.binary_length(cells.values), 0)
+    none_fit = cells.values.map(lambda values: pc.less(pc.binary_length(values), 0))
     best, most = _Finding(cells, fallback, fits=none_fit), 0
     for key, pattern in patterns.items():
-        fits = matches(cells.values, pattern)
+        fits = cells.values.map(functools.partial(matches, pattern=pattern))
         if (count := _count(fits)) > most:
             best, most = _Finding(cells, _kind_of_pattern(key), fits=fits), count
     return best
@@ -127,14 +139,22 @@ def _examine(cells: Cells, call: Call, only: str | None = None) -> _Finding:
     return found
 
 
-def _weigh_odd_values(found: _Finding, call: Call) -> None:
+def _has_other_odd_value(cells: Cells, fits: Blocks, odd: str) -> bool:
+    def is_other(values: Any, fitting: Any) -> Any:
+        return pc.and_not(pc.not_equal(values, odd), fitting)
+
+    return cells.values.first(is_other, fits) >= 0
+
+
+def _weigh_odd_values(found: _Finding, fits: Blocks, call: Call) -> None:
     """A few odd values are likely mistakes, and stop the send. Many make a column of text."""
-    cells, count = found.cells, _count(found.fits)
+    cells, count = found.cells, _count(fits)
     if count * 2 < cells.count:
         return
-    row, odd = first(found.fits, False), cells.values.filter(pc.invert(found.fits))
+    row = fits.first(pc.invert)
     problem = f"is no {found.kind}, unlike {count} of the column's {cells.count} values"
-    if len(odd) > cells.count * _FEW_ODD and (count < 2 or len(pc.unique(odd)) > 1):
+    are_many = cells.count - count > cells.count * _FEW_ODD
+    if are_many and (count < 2 or _has_other_odd_value(cells, fits, cells.values[row])):
         note(f"{cells.place(row)} {problem}, so the column is text")
         return
     remedy = "--null=TEXT if it means a missing value"
@@ -155,7 +175,7 @@ class _Converter:
         self._marks = {mark for mark in shown if mark}
         self._orders = {each.orders[0] for each in findings if len(each.orders) == 1}
 
-    def _respell(self, found: _Finding) -> Any:
+    def _respell(self, found: _Finding) -> Blocks:
         cells = found.cells
         if found.kind == "number":
             mark = self._call.decimal or numerals.choose_mark(
@@ -167,29 +187,29 @@ class _Converter:
             return dates.respell(cells.values, order)
         return cells.values
 
-    def as_given(self, found: _Finding, kind: Any) -> Any:
+    def as_given(self, found: _Finding, kind: Any) -> Blocks:
         cells = found.cells
         if found.kind == "boolean":  # Arrow also reads 0 and 1
             return cells.cast(cells.values, kind)
         if found.fits is not None:
-            raise cells.refusal(first(found.fits, False), f"is no valid {kind}")
+            raise cells.refusal(found.fits.first(pc.invert), f"is no valid {kind}")
         spelled = self._respell(found)
         if pa.types.is_floating(kind):
             return numerals.to_floats(cells, spelled, kind)
         if pa.types.is_integer(kind):
-            spelled = pc.replace_substring_regex(spelled, r"\.0*$", "")
+            spelled = spelled.map(lambda values: pc.replace_substring_regex(values, r"\.0*$", ""))
         return cells.cast(spelled, kind)
 
-    def as_found(self, found: _Finding) -> Any:
+    def as_found(self, found: _Finding) -> Blocks | None:
         """None if the column stays text."""
         cells = found.cells
         if found.kind == "text":
             return None
         if found.fits is not None:
             # With codes among them, the column is text whatever the rest is.
-            numbers = Cells(cells.name, cells.values.filter(found.fits), cells.line_of)
+            numbers = Cells(cells.name, cells.values.map(pc.filter, found.fits), cells.line_of)
             if found.kind != "number" or not numerals.are_codes(numbers):
-                _weigh_odd_values(found, self._call)
+                _weigh_odd_values(found, found.fits, self._call)
             return None
         if found.kind == "number":
             is_code = numerals.are_codes(cells)
@@ -201,32 +221,31 @@ class _Converter:
         return cells.values.cast(pa.int64() if found.kind == "integer" else pa.bool_())
 
 
-def _note_padding(name: str, column: Any) -> None:
-    if pc.any(pc.or_(pc.starts_with(column, " "), pc.ends_with(column, " "))).as_py():
+def _note_padding(name: str, column: Blocks) -> None:
+    if column.first(lambda each: pc.or_(pc.starts_with(each, " "), pc.ends_with(each, " "))) >= 0:
         note(f"column {quote(name)} keeps the spaces around its text; --trim removes them")
 
 
 def convert(
     names: list[str],
-    columns: list[Any],
+    columns: list[Blocks],
     call: Call,
     delimiter: str,
     line_of: Callable[[int], int],
-) -> list[Any]:
+) -> list[Blocks]:
     """Each column in the type that --type gives it, or else that all its values have."""
     given = given_types(call, names)
     if call.null:
-        columns = [without(column, call.null) for column in columns]
+        columns = [column.map(lambda values: _without(values, call.null)) for column in columns]
 
-    def examine(name: str, column: Any) -> _Finding:
+    def examine(name: str, column: Blocks) -> _Finding:
         kind = given.get(name, pa.string() if call.text else None)
         if kind is not None and is_text(kind):
             return _Finding(Cells(name, column, line_of))
-        return _examine(
-            _cells(name, column, line_of), call, None if kind is None else _kind_of(kind)
-        )
+        cells = Cells(name, trim(column, _MISSING), line_of)
+        return _examine(cells, call, None if kind is None else _kind_of(kind))
 
-    def settle(found: _Finding, column: Any) -> Any:
+    def settle(found: _Finding, column: Blocks) -> Blocks:
         name = found.cells.name
         if name in given:
             kind = given[name]
@@ -236,7 +255,11 @@ def convert(
             _note_padding(name, column)
         return column if typed is None else typed
 
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+    pool = ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS))
+    try:
         findings = list(progress("finding types", pool.map(examine, names, columns), len(names)))
         converter = _Converter(findings, call, delimiter)
         return list(progress("converting", pool.map(settle, findings, columns), len(names)))
+    finally:
+        # A long column must not delay a failure. Its thread ends once the spool is closed.
+        pool.shutdown(wait=False, cancel_futures=True)
