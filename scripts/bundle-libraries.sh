@@ -27,8 +27,8 @@ copy_licence() {
         package=$(basename "${record%%$'\n'*}" .json)
         source=$(sed -n 's/.*"extracted_package_dir": *"\([^"]*\)".*/\1/p' \
             "${record%%$'\n'*}")/info/licenses
-    elif [[ $file == */libucx/lib/* ]]; then
-        package=ucx source=$(echo "${file%/libucx/lib/*}"/*.dist-info/licenses)
+    elif [[ $file == */libucx/lib/* || $file == */blosc2/blosc2/lib/* ]]; then
+        package=$(basename "${file%/*/lib/*}") source=$(echo "${file%/*/lib/*}"/*.dist-info/licenses)
     else
         package=${file##*/}
         package=${package%%[-._]*}

@@ -7,7 +7,7 @@ into=$1
 read -ra libraries <<<"$2"
 compiler=("${@:3}")
 limit_bytes=40000000
-families='dlpack|event2|openssl|uc[mpst]|uv'
+families='blosc2|dlpack|event2|openssl|uc[mpst]|uv'
 
 # Built aside, since the dependencies in use may be the ones that it replaces.
 work=$(mktemp -d)
@@ -19,7 +19,7 @@ mkdir -p "$stage/include"
 grep -rhE "^#include <($families|cmocka|xxhash)[/.]" include src tests | sort -u |
     "${compiler[@]}" -x c -M - | tr -s ' ' '\n' |
     sed -nE -e "s#^(.*/include(/[^/]*-linux-[^/]*)?/($families))/.*#\1#p" \
-        -e '\#/(cmocka[a-z_]*|uv|xxhash)\.h$#p' | sort -u |
+        -e '\#/(blosc2|cmocka[a-z_]*|uv|xxhash)\.h$#p' | sort -u |
     xargs -d '\n' cp -RL -t "$stage/include"
 
 echo 'int main(void) { return 0; }' |

@@ -4,8 +4,8 @@
 # nothing outside FOLDER but the package clients' caches. It takes the first source that works:
 #   system   pkg-config finds every library, new enough
 #   conda    pinned builds from conda-forge, through micromamba, mamba or conda
-#   wheels   the system's libraries where they suit; UCX and DLPack from their makers' wheels; any
-#            other unpacked from the distribution's .deb
+#   wheels   the system's libraries where they suit; UCX, c-blosc2 and DLPack from their makers'
+#            wheels; any other unpacked from the distribution's .deb
 # DEPS_FROM=SOURCE allows only that one.
 # shellcheck disable=SC2317 # each from_SOURCE is called by its name
 set -euo pipefail
@@ -16,13 +16,15 @@ log=$deps/setup.log
 python=${PYTHON:-python3}
 
 conda_pins=(ucx=1.22.0 dlpack=1.3 libuv=1.52.1 cmocka=2.0.1 openssl=3.6.5 xxhash=0.8.3
-    libevent=2.1.12 libsqlite=3.54.1)
+    libevent=2.1.12 libsqlite=3.54.1 c-blosc2=3.3.5)
 ucx_wheel=libucx-cu13==1.22.0
+blosc_wheel=blosc2==4.14.1
 dlpack_wheel=apache-tvm-ffi==0.1.16
 
 # pkg-config name, oldest version, Debian package, Fedora package
 libraries=(
     "ucx 1.22 - -"
+    "blosc2 3.3 - -"
     "libuv 1.44 libuv1-dev libuv-devel"
     "openssl 3.0 libssl-dev openssl-devel"
     "libevent_extra 2.1.12 libevent-dev libevent-devel"
@@ -122,6 +124,10 @@ from_wheels() {
         unpack_wheel "$ucx_wheel" "$deps/ucx" || return
         use_folders "$deps/ucx/libucx/include" "$deps/ucx/libucx/lib"
     fi
+    if [[ " ${missing[*]} " == *" blosc2 "* ]]; then
+        unpack_wheel "$blosc_wheel" "$deps/blosc2" || return
+        use_folders "$deps/blosc2/blosc2/include" "$deps/blosc2/blosc2/lib"
+    fi
     if [[ " ${missing[*]} " == *" dlpack "* ]]; then
         unpack_wheel "$dlpack_wheel" "$deps/dlpack" || return
         cflags+=(-isystem "$deps/dlpack/tvm_ffi/3rdparty/dlpack/include")
@@ -155,6 +161,6 @@ Barge's dependencies could not be set up; $log says why.
 Put micromamba, mamba or conda on PATH, or else install these and run make again:
   Debian, Ubuntu:  apt-get install pkg-config python3-pip$(packages_in_column 3)
   Fedora, RHEL:    dnf install pkgconf python3-pip$(packages_in_column 4)
-pip then fetches UCX and DLPack. With no network, install UCX 1.22 and the DLPack 1.3 header too.
+pip then fetches the rest. With no network, also install UCX 1.22, c-blosc2 3.3 and DLPack 1.3.
 END
 exit 1

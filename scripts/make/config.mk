@@ -43,7 +43,7 @@ ALL_CFLAGS = -std=c11 -pthread -fPIC -fvisibility=hidden -fno-strict-aliasing $(
 	$(CFLAGS) $(SANITIZE_FLAGS)
 ALL_LDFLAGS = -pthread -Wl,--as-needed $(SANITIZE_FLAGS) $(LDFLAGS)
 SYSTEM_LIBS := -ldl -lm
-DAEMON_LIBS := -lucp -luct -lucs -luv -lssl -lcrypto -levent_extra -levent_core -lsqlite3
+DAEMON_LIBS := -lucp -luct -lucs -luv -lssl -lcrypto -levent_extra -levent_core -lsqlite3 -lblosc2
 CMOCKA_LIBS := -lcmocka
 
 # V=1 shows the commands.

@@ -64,6 +64,7 @@ static barge_status start_net(bg_daemon *daemon, barge_error *err)
                             .make_key = settings->key_file_is_default,
                             .encrypt = settings->encrypt,
                             .require_gpu_direct = settings->require_gpu_direct,
+                            .compression = settings->compression,
                             .ucx_transports = settings->ucx_transports,
                             .ucx_devices = settings->ucx_devices,
                             .max_channels = settings->max_channels,

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "wire/peer.h"
 
 #include <barge/client.h>
 
@@ -35,6 +36,7 @@ typedef struct bg_settings {
     bool key_file_is_default;
     bool encrypt;
     bool require_gpu_direct;
+    bg_compression compression;
     char *ucx_transports;
     char *ucx_devices;
     uint64_t max_channels;

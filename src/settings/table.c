@@ -41,6 +41,10 @@ const bg_setting bg_setting_table[] = {
              "hosts that are not trusted."},
     {FIELD(require_gpu_direct, SWITCH), .fallback = "no",
      .help = "Fails the transfer of a GPU table that would be staged through host memory."},
+    {FIELD(compression, CHOICE), .fallback = "auto",
+     .help = "Compresses tables that cross TCP or TLS. auto does so while that is measured to save "
+             "time. off at either end turns it off.",
+     .choices = "auto|off|lz4|zstd"},
     {FIELD(ucx_transports, TEXT), .fallback = "auto",
      .help = "The transports that UCX may use, written as for UCX_TLS, such as tcp or rc,cuda."},
     {FIELD(ucx_devices, TEXT), .fallback = "auto",

@@ -63,6 +63,14 @@ static void code_offer(bg_codec codec, bg_peer_offer *offer)
                                 (offer->body.size == 0 || offer->body.size == header->size));
 }
 
+/* A newer daemon may know more codecs, and an older one knows none. */
+static void code_compression(bg_codec codec, bg_compression *compression)
+{
+    unsigned choice = bg_codec_has_more(codec) ? bg_code_choice(codec, *compression, UINT8_MAX)
+                                               : BG_COMPRESSION_OFF;
+    *compression = choice <= BG_COMPRESSION_ZSTD ? choice : BG_COMPRESSION_OFF;
+}
+
 static void code_end(bg_codec codec, bg_peer_end *end)
 {
     uint8_t flags = end->can_cuda_ipc | end->can_rdma << 1 | end->requires_direct << 2;
@@ -73,6 +81,7 @@ static void code_end(bg_codec codec, bg_peer_end *end)
     end->requires_direct = flags & 4;
     if (bg_codec_has_more(codec))
         BG_CODE(codec, end->slab);
+    code_compression(codec, &end->compression);
 }
 
 static void code_share(bg_codec codec, bg_peer_share *share)
@@ -97,7 +106,10 @@ static void code_pull(bg_codec codec, bg_peer_pull *pull)
     BG_CODE(codec, flags);
     pull->by_ucx = flags & 1;
     pull->is_staged = flags & 2;
-    bool is_direct = pull->by_ucx && !pull->is_staged;
+    code_compression(codec, &pull->codec);
+    if (bg_codec_has_more(codec))
+        BG_CODE(codec, pull->link_rate);
+    bool is_direct = pull->by_ucx && !pull->is_staged && !bg_is_codec(pull->codec);
     bg_codec_require(codec, pull->size > 0 && (is_direct || pull->size <= BG_PEER_MAX_STAGED));
 }
 

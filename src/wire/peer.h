@@ -29,7 +29,7 @@ enum {
 #define BG_PEER_MAX_SEQUENCE (2 * BG_KIB)
 #define BG_PEER_MAX_PART (64 * BG_MIB) /* of a label or a manifest */
 #define BG_PEER_MAX_INLINE (64 * BG_KIB)
-#define BG_PEER_MAX_STAGED BG_MIB /* of a chunk that is staged, or carried by the link itself */
+#define BG_PEER_MAX_STAGED BG_MIB /* of a chunk that is staged, compressed, or on the link */
 #define BG_PATH_SIZE 32 /* of a path's name, with its NUL */
 #define BG_PEER_IPC_HANDLE_SIZE 64
 #define BG_PEER_MAX_UCX_BYTES (64 * BG_KIB) /* of a worker's address, or a key */
@@ -81,6 +81,19 @@ typedef enum bg_peer_memory {
     BG_MEMORY_DEVICE = 2,
 } bg_peer_memory;
 
+/* The setting. A pull names one of the last three. */
+typedef enum bg_compression {
+    BG_COMPRESSION_AUTO = 0,
+    BG_COMPRESSION_OFF = 1,
+    BG_COMPRESSION_LZ4 = 2,
+    BG_COMPRESSION_ZSTD = 3,
+} bg_compression;
+
+static inline bool bg_is_codec(bg_compression compression)
+{
+    return compression >= BG_COMPRESSION_LZ4;
+}
+
 typedef struct bg_peer_hello {
     uint16_t major, minor;
     const char *name, *version;
@@ -122,6 +135,7 @@ typedef struct bg_peer_end {
     bg_peer_memory memory;
     bool can_cuda_ipc, can_rdma, requires_direct; /* of a device */
     uint64_t slab; /* names it on this link, for OPEN; 0 if the receiver is not to open it */
+    bg_compression compression; /* the sender's setting; off if it is too old to have one */
 } bg_peer_end;
 
 /* What a peer's UCX endpoint needs in order to reach a slab. */
@@ -141,6 +155,8 @@ typedef struct bg_peer_share {
 typedef struct bg_peer_pull {
     uint64_t chunk, offset, size;
     bool by_ucx, is_staged;
+    bg_compression codec; /* that the chunk may come in. One that does is smaller than `size` */
+    uint64_t link_rate; /* in bytes a second, if the sender is to weigh the gain; else 0 */
 } bg_peer_pull;
 
 typedef struct bg_peer_data {

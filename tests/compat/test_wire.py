@@ -6,7 +6,7 @@ import scenarios
 
 import barge
 from support import shuffle_jobs
-from support.service import number_of, numbered, take_all
+from support.service import MIB, link, number_of, numbered, take_all
 
 PAIRINGS = [
     pytest.param(client, first, second, id=f"{client} client, {first} to {second}")
@@ -34,6 +34,18 @@ def test_encrypted_links(daemons, first, second):
     a, b = daemons(first, second, encrypt="yes")
     scenarios.tables_of_every_size_arrive_in_order(a.connect(), b.connect())
     scenarios.parts_and_remote_gets(b.connect(), a.connect())
+
+
+@pytest.mark.parametrize("encrypt", ["no", "yes"])
+def test_nothing_is_compressed_for_a_released_daemon(daemons, encrypt):
+    settings = {"encrypt": encrypt, "ucx_transports": "tcp"}
+    (old,), (new,) = daemons("old", **settings), daemons("new", compression="lz4", **settings)
+    link(old, new)
+    zeros = np.zeros(20 * MIB, np.uint8)
+    for sender, receiver in (old, new), (new, old):
+        sender.connect().send({"x": zeros}, "t", receiver.name).wait()
+        assert np.array_equal(np.from_dlpack(receiver.connect().recv("t")["x"]), zeros)
+    assert not any(value for key, value in new.stats().items() if "compression" in key)
 
 
 @pytest.mark.parametrize(("first", "second"), [("old", "new"), ("new", "old")])

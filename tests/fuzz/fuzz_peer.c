@@ -12,6 +12,7 @@ static void check_limits(const bg_peer_message *message)
     } else if (message->type == BG_PEER_PULL) {
         BG_ASSERT(message->pull.size > 0);
         BG_ASSERT(!message->pull.is_staged || message->pull.size <= BG_PEER_MAX_STAGED);
+        BG_ASSERT(!bg_is_codec(message->pull.codec) || message->pull.size <= BG_PEER_MAX_STAGED);
     } else if (message->type == BG_PEER_SHARE) {
         BG_ASSERT(message->share.problem[0] ||
                   message->share.handle.size == BG_PEER_IPC_HANDLE_SIZE);
@@ -58,7 +59,7 @@ void fuzz_make_seeds(void (*emit)(const void *, size_t))
         {BG_PEER_READY, 1, .ready = {BG_MEMORY_DEVICE, true, .slab = 3}},
         {BG_PEER_SHARE, 3, .share = {"", 8, {handle, sizeof handle}, {9, some}}},
         {BG_PEER_SHARE, 3, .share = {"no"}},
-        {BG_PEER_PULL, 1, .pull = {1, 0, 8, true, true}},
+        {BG_PEER_PULL, 1, .pull = {1, 0, 8, true, true, BG_COMPRESSION_LZ4, 9}},
         {BG_PEER_DATA, 1, .data = {5, some}},
         {BG_PEER_RESULT, 1, .result = {BARGE_NO_SPACE, 0, "full"}},
         {BG_PEER_CANCEL, 1},

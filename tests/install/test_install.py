@@ -181,6 +181,7 @@ def assert_needs_only_glibc(prefix):
         assert all(re.match(r"lib(c|m|dl|rt|pthread)\.so", name) for name in outside), outside
     assert (prefix / "lib/barge/ucx/libuct_cuda.so.0").exists()
     assert list(prefix.glob("share/doc/barge/licences/ucx*"))
+    assert list(prefix.glob("share/doc/barge/licences/*blosc2*"))
     assert not list(prefix.glob("lib/barge/libcudart*"))
     if list(prefix.glob("lib/barge/libsqlite3*")):
         assert list(prefix.glob("share/doc/barge/licences/libsqlite*"))

@@ -43,6 +43,14 @@ static uint64_t process_status(const char *key)
     return value;
 }
 
+static void put_compression(bg_writer *out, bg_compressed_bytes sent, bg_compressed_bytes received)
+{
+    bg_report_integer(out, "bytes_sent_before_compression_total", sent.before);
+    bg_report_integer(out, "bytes_sent_after_compression_total", sent.after);
+    bg_report_integer(out, "bytes_received_before_compression_total", received.before);
+    bg_report_integer(out, "bytes_received_after_compression_total", received.after);
+}
+
 static void put_usage(bg_writer *out, const bg_net *net)
 {
     bg_net_usage usage = bg_net_usage_of(net);
@@ -52,6 +60,7 @@ static void put_usage(bg_writer *out, const bg_net *net)
     bg_report_integer(out, "pinned_bytes", process_status("VmPin:") * BG_KIB);
     bg_report_integer(out, "staging_bytes", usage.staging_bytes);
     bg_report_integer(out, "staging_bytes_cap", usage.staging_bytes_cap);
+    put_compression(out, usage.compressed_sent, usage.compressed_received);
 }
 
 static void put_shuffles(bg_writer *out, const bg_shuffle_node *node)
@@ -123,6 +132,8 @@ static void put_peers(bg_writer *out, const bg_reports *reports)
         bg_report_integer(out, "bytes_sent_total", peer.bytes_sent);
         bg_report_integer(out, "bytes_received_total", peer.bytes_received);
         bg_report_integer(out, "waiting", peer.transfers_waiting);
+        put_compression(out, peer.compressed_sent, peer.compressed_received);
+        bg_report_integer(out, "link_bytes_per_second", peer.link_rate);
         bg_report_end_row(out);
     }
 }

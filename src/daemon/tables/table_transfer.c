@@ -16,11 +16,16 @@ static bg_body pin(bg_transfer *transfer)
 {
     bg_table_transfer *sent = BG_CONTAINER(transfer, bg_table_transfer, transfer);
     sent->reading = bg_reading_open(sent->table);
-    if (!bg_reading_is_in_memory(sent->reading))
-        return (bg_body){.read = read_body, .file = sent};
-    bg_place span = bg_stored_place(sent->table);
-    span.data += sent->offset;
-    return (bg_body){.span = span};
+    bg_body body = {.manifest = bg_stored_is_sealed(sent->table) ? &sent->table->manifest : NULL,
+                    .offset = sent->offset};
+    if (bg_reading_is_in_memory(sent->reading)) {
+        body.span = bg_stored_place(sent->table);
+        body.span.data += sent->offset;
+    } else {
+        body.read = read_body;
+        body.file = sent;
+    }
+    return body;
 }
 
 static void unpin(bg_transfer *transfer)

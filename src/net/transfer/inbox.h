@@ -4,6 +4,7 @@
 #ifndef BG_NET_TRANSFER_INBOX_H
 #define BG_NET_TRANSFER_INBOX_H
 
+#include "net/transfer/gauge.h"
 #include "net/transfer/staging.h"
 #include "net/transfer/transfer.h"
 #include "net/ucx/carrier.h"
@@ -16,11 +17,19 @@ typedef struct bg_net_receiver {
     size_t num_arrived; /* offers that it has yet to finish or refuse */
 } bg_net_receiver;
 
+/* How chunks have come from one peer, over all its links. It starts as zeros. */
+typedef struct bg_intake {
+    bg_gauge gauge;
+    bg_compressed_bytes compressed;
+    bg_time plain_until; /* since a compressed chunk was refused */
+} bg_intake;
+
 /* The receiving side of one link. Its owner fills the first group, and zeroes the rest. */
 typedef struct bg_receiving {
     bg_peer_link *link;
     bg_carrier *carrier;
     bg_staging *staging;
+    bg_intake *intake;
 
     struct bg_inbox *inbox;
     uint64_t last_chunk, credit_used;
@@ -64,6 +73,7 @@ typedef struct bg_incoming {
     bg_peer_end source;
     bool is_ready, is_sent; /* the sender has said READY, and SENT */
     bool by_ucx, is_staged;
+    bg_compression compression; /* that both ends and the path allow */
     bool is_filled; /* its body came from elsewhere */
     uint64_t chunk_size; /* 0 until the path is chosen */
     uint64_t pulled, landed;

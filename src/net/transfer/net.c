@@ -128,6 +128,7 @@ barge_status bg_net_start(uv_loop_t *loop, const bg_net_config *config, const bg
         .peers = {.self = &net->self, .has_directory = or_empty(config->peer_dir)[0]},
         .carriers = {.self = &net->self,
                      .require_gpu_direct = config->require_gpu_direct,
+                     .compression = config->compression,
                      .max_channels = config->max_channels ? config->max_channels : SIZE_MAX},
         .receiver = {.self = &net->self, .owner = events->owner, .offered = events->offered},
         .peer_changed = events->peer_changed,
@@ -170,13 +171,24 @@ bg_incarnation bg_net_incarnation(const bg_net *net)
     return net->self.incarnation;
 }
 
+static void add_bytes(bg_compressed_bytes *sum, bg_compressed_bytes more)
+{
+    sum->before += more.before;
+    sum->after += more.after;
+}
+
 bg_net_usage bg_net_usage_of(const bg_net *net)
 {
     size_t num_buffers = net->outbound.num_buffers + net->inbound.num_buffers;
-    return (bg_net_usage){.channels = net->carriers.num_channels,
+    bg_net_usage usage = {.channels = net->carriers.num_channels,
                           .channels_cap = net->carriers.max_channels,
                           .staging_bytes = num_buffers * BG_PEER_MAX_STAGED,
                           .staging_bytes_cap = BG_PEER_MAX_STAGED * BG_STAGING_MAX_BUFFERS * 2};
+    BG_LIST_EACH (peer, &net->peers.all, bg_peer, in_peers) {
+        add_bytes(&usage.compressed_sent, bg_peer_state_of(peer)->outbox.compressed);
+        add_bytes(&usage.compressed_received, bg_peer_state_of(peer)->intake.compressed);
+    }
+    return usage;
 }
 
 barge_status bg_net_load_keys(bg_net *net, const char *key_file, barge_error *err)
@@ -234,6 +246,9 @@ static bg_peer_info describe(const bg_peer *peer)
         .bytes_sent = peer->bytes_sent,
         .bytes_received = peer->bytes_received,
         .transfers_waiting = peer->num_waiting,
+        .compressed_sent = bg_peer_state_of(peer)->outbox.compressed,
+        .compressed_received = bg_peer_state_of(peer)->intake.compressed,
+        .link_rate = bg_peer_state_of(peer)->intake.gauge.rate,
     };
 }
 

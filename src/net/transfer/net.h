@@ -14,6 +14,7 @@ typedef struct bg_net_config {
     bool make_key; /* create the key file if it is absent; allowed on loopback only */
     bool encrypt;
     bool require_gpu_direct;
+    bg_compression compression;
     const char *ucx_transports; /* as UCX_TLS; "" lets UCX choose */
     const char *ucx_devices; /* as UCX_NET_DEVICES; "" for that variable, or the active ones */
     size_t max_channels; /* at least 2, or 0 for no bound */
@@ -66,16 +67,19 @@ typedef struct bg_peer_info {
     const char *problem; /* why the link is down, or "" */
     const char *fallback; /* why tables from it take a slower path than they might, or "" */
     uint64_t bytes_sent, bytes_received, transfers_waiting;
+    bg_compressed_bytes compressed_sent, compressed_received;
+    uint64_t link_rate; /* from it, in bytes a second, as last measured; or 0 */
 } bg_peer_info;
 
 size_t bg_net_num_peers(const bg_net *net);
 bg_peer_info bg_net_peer_at(const bg_net *net, size_t index);
 bool bg_net_find_peer(const bg_net *net, const char *name, bg_peer_info *info);
 
-/* What it holds now of what is bounded, and the bounds. */
+/* What it holds now of what is bounded, the bounds, and what it has compressed. */
 typedef struct bg_net_usage {
     uint64_t channels, channels_cap;
     uint64_t staging_bytes, staging_bytes_cap;
+    bg_compressed_bytes compressed_sent, compressed_received;
 } bg_net_usage;
 
 bg_net_usage bg_net_usage_of(const bg_net *net);

@@ -3,6 +3,7 @@
 #ifndef BG_NET_TRANSFER_OUTBOX_H
 #define BG_NET_TRANSFER_OUTBOX_H
 
+#include "net/transfer/gauge.h"
 #include "net/transfer/staging.h"
 #include "net/transfer/transfer.h"
 #include "net/ucx/carrier.h"
@@ -19,6 +20,7 @@ typedef struct bg_sending {
     bg_list tries; /* in the order of their numbers */
     size_t num_chunks;
     size_t num_preparing; /* of those, the ones that wait for a buffer, a copy or the disk */
+    bg_gain gain;
 } bg_sending;
 
 /* All that is sent to one peer. Its owner fills the first two, and zeroes the rest. */
@@ -31,6 +33,7 @@ typedef struct bg_outbox {
     bg_map sequences;
     bg_list ready_sequences;
     bg_call offering;
+    bg_compressed_bytes compressed;
 } bg_outbox;
 
 /* A try is one attempt on one link. If the link breaks, the transfer goes back to waiting. */

@@ -83,6 +83,12 @@ static bool can_go_by_rdma(const bg_incoming *incoming, const bg_peer_end *to)
     return !hindrance[0];
 }
 
+/* Either end can turn it off. A codec counts before `auto`, and the sender's before this end's. */
+static bg_compression agree_on_compression(bg_compression sender, bg_compression receiver)
+{
+    return receiver == BG_COMPRESSION_OFF || sender == BG_COMPRESSION_AUTO ? receiver : sender;
+}
+
 static void set_path(bg_incoming *incoming, const bg_peer_end *to, bool by_ipc)
 {
     const struct bg_carrier_channel *channel = &incoming->receiving->carrier->channel;
@@ -96,6 +102,9 @@ static void set_path(bg_incoming *incoming, const bg_peer_end *to, bool by_ipc)
     snprintf(incoming->path, sizeof incoming->path, "%s%s", transport,
              incoming->is_staged ? "+staged" : "");
     incoming->chunk_size = by_ipc ? CUDA_IPC_CHUNK : chunk_size_for(incoming, lanes);
+    bool by_socket = !incoming->by_ucx || !(by_ipc || lanes->is_rdma || lanes->is_shared_memory);
+    incoming->compression =
+        by_socket ? agree_on_compression(from->compression, to->compression) : BG_COMPRESSION_OFF;
 }
 
 barge_status bg_path_choose(bg_incoming *incoming, barge_error *err)

@@ -1,6 +1,7 @@
 /* Fetches a body. A chunk is asked for only once it has a place to land, so
  * nothing ever waits in UCX or in the link. */
 #include "base/checksum.h"
+#include "net/transfer/compress.h"
 #include "net/transfer/inbox.h"
 
 /* Chunks on their way. They overlap a body's stages, and bound how long other bodies wait. */
@@ -12,12 +13,15 @@
 #define LINK_STAGED_WINDOW 8
 
 #define URGENT_BODY (2 * BG_MIB)
+/* After a compressed chunk is refused. Whatever damaged it might do so to each new try. */
+#define PLAIN_TIME (60 * BG_SECOND)
 
 typedef struct incoming_chunk {
     bg_incoming *incoming;
     bg_receiving *receiving;
-    uint64_t offset;
-    bool needs_check, needs_upload, is_damaged;
+    uint64_t offset, size;
+    bg_compression codec; /* that it may come in */
+    bool counts_as_staged, needs_check, needs_upload, is_damaged;
     bg_link in_asked;
     bg_ucx_chunk ucx;
     bg_stage stage;
@@ -26,7 +30,30 @@ typedef struct incoming_chunk {
 
 static void on_carried(bg_ucx_chunk *ucx);
 
-static incoming_chunk *make_chunk(bg_incoming *incoming, uint64_t size)
+static bg_compression next_codec(const bg_incoming *incoming)
+{
+    const bg_intake *intake = incoming->receiving->intake;
+    if (intake->plain_until && bg_now() < intake->plain_until)
+        return BG_COMPRESSION_OFF;
+    return incoming->compression == BG_COMPRESSION_AUTO
+               ? bg_gauge_choose(&intake->gauge, bg_gauge_workers())
+               : incoming->compression;
+}
+
+/* Such a body asks for little at a time, so that little is on its way plain when that changes. */
+static bool may_be_compressed(const bg_incoming *incoming)
+{
+    return incoming->compression == BG_COMPRESSION_AUTO
+               ? !bg_gauge_is_fast(&incoming->receiving->intake->gauge, bg_gauge_workers())
+               : bg_is_codec(incoming->compression);
+}
+
+static bool is_compressed(const incoming_chunk *chunk)
+{
+    return chunk->ucx.size < chunk->size;
+}
+
+static incoming_chunk *make_chunk(bg_incoming *incoming, uint64_t size, bg_compression codec)
 {
     bg_receiving *receiving = incoming->receiving;
     incoming_chunk *chunk = BG_NEW(incoming_chunk);
@@ -34,11 +61,14 @@ static incoming_chunk *make_chunk(bg_incoming *incoming, uint64_t size)
         .incoming = incoming,
         .receiving = receiving,
         .offset = incoming->pulled,
+        .size = size,
+        .codec = codec,
+        .counts_as_staged = incoming->is_staged || bg_is_codec(codec),
         .ucx = {.header.number = ++receiving->last_chunk, .size = size, .done = on_carried}};
     chunk->needs_upload = incoming->is_staged && !bg_is_host(incoming->place.slab->device);
     receiving->link->num_references++;
     receiving->num_chunks++;
-    receiving->num_staged += incoming->is_staged;
+    receiving->num_staged += chunk->counts_as_staged;
     incoming->num_chunks++;
     incoming->pulled += size;
     return chunk;
@@ -48,10 +78,10 @@ static void retire(incoming_chunk *chunk, bool has_landed)
 {
     bg_incoming *incoming = chunk->incoming;
     bg_receiving *receiving = chunk->receiving;
-    incoming->landed += has_landed ? chunk->ucx.size : 0;
+    incoming->landed += has_landed ? chunk->size : 0;
     incoming->num_chunks--;
     receiving->num_chunks--;
-    receiving->num_staged -= incoming->is_staged;
+    receiving->num_staged -= chunk->counts_as_staged;
     bg_list_remove(&chunk->in_asked);
     bg_stage_release(&chunk->stage);
     free(chunk);
@@ -66,28 +96,44 @@ static void land(bg_job *job)
     incoming_chunk *chunk = BG_CONTAINER(job, incoming_chunk, job);
     const bg_ucx_chunk *ucx = &chunk->ucx;
     const bg_place *place = &chunk->incoming->place;
-    chunk->is_damaged =
-        chunk->needs_check && bg_checksum(ucx->data, ucx->size) != ucx->header.checksum;
+    uint8_t *to = place->data + chunk->offset;
+    barge_error *err = &chunk->stage.error;
+    if (is_compressed(chunk))
+        bg_decompress(bg_bytes_at(ucx->data, ucx->size), ucx->header.checksum,
+                      chunk->needs_upload ? ucx->data : to, chunk->size, err);
+    else if (chunk->needs_check && bg_checksum(ucx->data, ucx->size) != ucx->header.checksum)
+        bg_error_set(err, BARGE_INVALID_INPUT, "it failed its checksum");
+    chunk->is_damaged = err->status != BARGE_OK;
     if (chunk->needs_upload && !chunk->is_damaged)
-        bg_copy(place->slab->device, place->data + chunk->offset, bg_host(), ucx->data, ucx->size,
-                &chunk->stage.error);
+        bg_copy(place->slab->device, to, bg_host(), ucx->data, chunk->size, err);
 }
 
 static void after_landing(bg_job *job)
 {
     incoming_chunk *chunk = BG_CONTAINER(job, incoming_chunk, job);
     bool has_failed = chunk->stage.error.status != BARGE_OK;
+    bg_intake *intake = chunk->receiving->intake;
+    if (is_compressed(chunk) && chunk->is_damaged) {
+        intake->plain_until = bg_after(PLAIN_TIME);
+    } else if (is_compressed(chunk)) {
+        intake->compressed.before += chunk->size;
+        intake->compressed.after += chunk->ucx.size;
+    }
     if (chunk->is_damaged)
-        bg_peer_link_break(chunk->receiving->link, "a chunk from it failed its checksum");
-    if (has_failed)
+        bg_peer_link_break(chunk->receiving->link, "a chunk from it was refused: %.300s",
+                           chunk->stage.error.message);
+    else if (has_failed)
         bg_incoming_fail(chunk->incoming, &chunk->stage.error);
-    retire(chunk, !chunk->is_damaged && !has_failed);
+    retire(chunk, !has_failed);
 }
 
 static void received(incoming_chunk *chunk)
 {
+    if (chunk->in_asked.list && chunk->incoming->compression != BG_COMPRESSION_OFF)
+        bg_gauge_arrived(&chunk->receiving->intake->gauge, chunk->ucx.size, is_compressed(chunk),
+                         bg_now());
     bg_list_remove(&chunk->in_asked);
-    if (chunk->incoming->is_staged && !chunk->incoming->is_withdrawn)
+    if ((chunk->incoming->is_staged || is_compressed(chunk)) && !chunk->incoming->is_withdrawn)
         bg_job_start(chunk->receiving->link->self->loop, &chunk->job, land, after_landing);
     else
         retire(chunk, true);
@@ -109,22 +155,32 @@ static void ask(incoming_chunk *chunk)
     bg_receiving *receiving = chunk->receiving;
     chunk->ucx.is_urgent = incoming->offer.header.size <= URGENT_BODY;
     chunk->needs_check = incoming->is_staged;
+    bg_gauge *gauge = &receiving->intake->gauge;
+    bg_gauge_asked(gauge, bg_is_codec(chunk->codec) ? 0 : chunk->size, !receiving->asked.count,
+                   bg_now());
     bg_list_append(&receiving->asked, &chunk->in_asked);
     if (incoming->by_ucx)
         bg_ucx_channel_expect(receiving->carrier->channel.handle, &chunk->ucx);
     bg_peer_pull pull = {.chunk = chunk->ucx.header.number,
                          .offset = chunk->offset,
-                         .size = chunk->ucx.size,
+                         .size = chunk->size,
                          .by_ucx = incoming->by_ucx,
-                         .is_staged = incoming->is_staged};
+                         .is_staged = incoming->is_staged,
+                         .codec = chunk->codec,
+                         .link_rate =
+                             incoming->compression == BG_COMPRESSION_AUTO ? gauge->rate : 0};
     BG_LINK_SEND(receiving->link, BG_PEER_PULL, .subject = incoming->try_number, .pull = pull);
 }
 
 static void on_staged(bg_stage *stage)
 {
     incoming_chunk *chunk = BG_CONTAINER(stage, incoming_chunk, stage);
-    chunk->ucx.data = stage->data;
-    chunk->ucx.slab = stage->slab;
+    if (chunk->needs_upload) {
+        chunk->ucx.data = stage->data;
+        chunk->ucx.slab = stage->slab;
+    }
+    if (bg_is_codec(chunk->codec))
+        chunk->ucx.spare = stage->data;
     if (!stage->data)
         bg_incoming_fail(chunk->incoming, &stage->error);
     if (chunk->incoming->is_withdrawn)
@@ -148,8 +204,9 @@ static void after_registering(bg_job *job)
  * its slab freed, while UCX registers that slab. */
 void bg_pull_register(bg_incoming *incoming)
 {
-    bg_job_start(incoming->receiving->link->self->loop, &make_chunk(incoming, 0)->job,
-                 register_place, after_registering);
+    bg_job_start(incoming->receiving->link->self->loop,
+                 &make_chunk(incoming, 0, BG_COMPRESSION_OFF)->job, register_place,
+                 after_registering);
 }
 
 bool bg_pull_has_bodies(const bg_receiving *receiving)
@@ -187,18 +244,20 @@ static void pull_chunk(bg_incoming *incoming)
 {
     bg_receiving *receiving = incoming->receiving;
     uint64_t left = incoming->offer.header.size - incoming->pulled;
-    incoming_chunk *chunk = make_chunk(incoming, bg_min(left, incoming->chunk_size));
+    uint64_t size = bg_min(left, incoming->chunk_size);
+    if (may_be_compressed(incoming))
+        size = bg_min(size, BG_PEER_MAX_STAGED);
+    incoming_chunk *chunk = make_chunk(incoming, size, next_codec(incoming));
     bg_list_remove(&incoming->in_line);
-    if (left > incoming->chunk_size)
+    if (left > size)
         bg_list_append(&receiving->pulling, &incoming->in_line);
-    if (chunk->needs_upload) {
-        bg_stage_request(receiving->staging, &chunk->stage, incoming->place.slab->device,
-                         on_staged);
-        return;
-    }
     chunk->ucx.data = incoming->place.data + chunk->offset;
     chunk->ucx.slab = incoming->place.slab;
-    ask(chunk);
+    if (chunk->needs_upload || bg_is_codec(chunk->codec))
+        bg_stage_request(receiving->staging, &chunk->stage, incoming->place.slab->device,
+                         on_staged);
+    else
+        ask(chunk);
 }
 
 /* A body that cannot pull stays in turn only if it has chunks under way, and few can have. So no
@@ -213,10 +272,10 @@ static bg_incoming *next_to_pull(bg_receiving *receiving)
             break;
         if (!incoming->chunk_size && !find_path(incoming))
             continue;
-        size_t window = incoming->by_ucx && !incoming->is_staged ? DIRECT_BODY_WINDOW : BODY_WINDOW;
-        if (incoming->num_chunks >= window)
+        bool is_direct = incoming->by_ucx && !incoming->is_staged && !may_be_compressed(incoming);
+        if (incoming->num_chunks >= (is_direct ? DIRECT_BODY_WINDOW : BODY_WINDOW))
             continue;
-        if (can_stage || !incoming->is_staged)
+        if (can_stage || !(incoming->is_staged || bg_is_codec(next_codec(incoming))))
             return incoming;
         move_to(&receiving->awaiting_stage, incoming);
     }
@@ -264,7 +323,7 @@ void bg_pull_start(bg_incoming *incoming)
     /* It came with the offer, and has only to reach the device. */
     strcat(incoming->path, "+staged");
     incoming->is_staged = incoming->is_sent = true;
-    incoming_chunk *chunk = make_chunk(incoming, incoming->body.size);
+    incoming_chunk *chunk = make_chunk(incoming, incoming->body.size, BG_COMPRESSION_OFF);
     chunk->ucx.data = (uint8_t *)incoming->body.data;
     received(chunk);
 }
@@ -296,7 +355,7 @@ void bg_pull_heard(bg_receiving *receiving, const bg_peer_message *message)
         (!by_ucx || bg_ucx_channel_recall(receiving->carrier->channel.handle, &chunk->ucx))) {
         retire(chunk, false);
     } else if (chunk && message->type == BG_PEER_DATA && !by_ucx &&
-               message->data.bytes.size == chunk->ucx.size) {
+               bg_chunk_fit(&chunk->ucx, message->data.bytes.size)) {
         memcpy(chunk->ucx.data, message->data.bytes.data, chunk->ucx.size);
         chunk->ucx.header.checksum = message->data.checksum;
         received(chunk);

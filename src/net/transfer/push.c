@@ -1,12 +1,13 @@
 /* Gives a receiver the chunks that it pulls. Each pull is answered once, by its bytes or a SKIP. */
 #include "base/checksum.h"
+#include "net/transfer/compress.h"
 #include "net/transfer/outbox.h"
 
 typedef struct outgoing_chunk {
     bg_outgoing *outgoing;
     bg_sending *sending;
-    uint64_t offset;
-    bool by_ucx;
+    bg_peer_pull pull; /* with a codec only if that is to be tried */
+    bg_time work; /* that compressing took */
     bg_ucx_chunk ucx;
     bg_stage stage;
     bg_job job;
@@ -24,7 +25,11 @@ static void retire(outgoing_chunk *chunk, bool has_moved)
     bg_outgoing *outgoing = chunk->outgoing;
     bg_sending *sending = chunk->sending;
     if (has_moved && is_wanted(chunk))
-        outgoing->pushed += chunk->ucx.size;
+        outgoing->pushed += chunk->pull.size;
+    if (has_moved && chunk->ucx.size < chunk->pull.size) {
+        sending->outbox->compressed.before += chunk->pull.size;
+        sending->outbox->compressed.after += chunk->ucx.size;
+    }
     bool is_last = is_wanted(chunk) && outgoing->pushed == outgoing->transfer->header.size;
     bg_stage_release(&chunk->stage);
     free(chunk);
@@ -64,7 +69,8 @@ static void describe_body(bg_outgoing *outgoing)
 {
     bg_sending *sending = outgoing->sending;
     outgoing->end = outgoing->body.read
-                        ? (bg_peer_end){.memory = BG_MEMORY_FILE}
+                        ? (bg_peer_end){.memory = BG_MEMORY_FILE,
+                                        .compression = sending->carrier->all->compression}
                         : bg_carrier_end(sending->carrier, outgoing->body.span.slab);
     if (outgoing->end.can_cuda_ipc && sending->carrier->peer->is_same_host &&
         !bg_peer_link_is_broken(sending->link) &&
@@ -133,9 +139,12 @@ static void transmit(bg_job *job)
     chunk->sending->num_preparing--;
     if (chunk->stage.error.status != BARGE_OK && is_wanted(chunk))
         bg_outgoing_give_up(chunk->outgoing, &chunk->stage.error);
+    if (chunk->work)
+        bg_gain_tried(&chunk->sending->gain, chunk->pull.size, chunk->pull.size - ucx->size,
+                      chunk->work, chunk->pull.link_rate, bg_gauge_workers());
     if (!is_wanted(chunk)) {
         skip(chunk);
-    } else if (chunk->by_ucx) {
+    } else if (chunk->pull.by_ucx) {
         bg_ucx_channel_send(chunk->sending->carrier->channel.handle, ucx);
     } else {
         bg_peer_data data = {.checksum = ucx->header.checksum,
@@ -146,6 +155,35 @@ static void transmit(bg_job *job)
     }
 }
 
+static bg_time processor_time(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return (bg_time)time.tv_sec * BG_SECOND + (bg_time)time.tv_nsec;
+}
+
+/* Leaves the chunk in its stage, compressed, or else as it was. */
+static void compress_chunk(outgoing_chunk *chunk)
+{
+    const bg_body *body = &chunk->outgoing->body;
+    bg_ucx_chunk *ucx = &chunk->ucx;
+    uint8_t *stage = chunk->stage.data;
+    BG_SCOPED(bg_pooled_free_at) bg_pooled *scratch = NULL;
+    if (ucx->data == stage && bg_pooled_create(bg_host(), ucx->size, 1, &scratch, NULL) != BARGE_OK)
+        return;
+    bg_time began = processor_time();
+    size_t size = bg_compress(chunk->pull.codec, bg_bytes_at(ucx->data, ucx->size), body->manifest,
+                              body->offset + chunk->pull.offset, scratch ? scratch->data : stage);
+    chunk->work = processor_time() - began;
+    if (!size)
+        return;
+    if (scratch)
+        memcpy(stage, scratch->data, size);
+    ucx->data = stage;
+    ucx->slab = chunk->stage.slab;
+    ucx->size = size;
+}
+
 /* On a worker. The body is pinned, and does not change, while it has chunks. */
 static void prepare(bg_job *job)
 {
@@ -154,19 +192,24 @@ static void prepare(bg_job *job)
     bg_ucx_chunk *ucx = &chunk->ucx;
     barge_error *err = &chunk->stage.error;
     if (body->read)
-        err->status = body->read(body->file, chunk->offset, ucx->data, ucx->size, err);
-    else if (chunk->stage.data)
+        err->status = body->read(body->file, chunk->pull.offset, ucx->data, ucx->size, err);
+    else if (ucx->data == chunk->stage.data)
         err->status = bg_copy(bg_host(), ucx->data, body->span.slab->device,
-                              body->span.data + chunk->offset, ucx->size, err);
-    if (err->status == BARGE_OK)
-        ucx->header.checksum = bg_checksum(ucx->data, ucx->size);
+                              body->span.data + chunk->pull.offset, ucx->size, err);
+    if (err->status != BARGE_OK)
+        return;
+    ucx->header.checksum = bg_checksum(ucx->data, ucx->size);
+    if (bg_is_codec(chunk->pull.codec))
+        compress_chunk(chunk);
 }
 
 static void on_staged(bg_stage *stage)
 {
     outgoing_chunk *chunk = BG_CONTAINER(stage, outgoing_chunk, stage);
-    chunk->ucx.data = stage->data;
-    chunk->ucx.slab = stage->slab;
+    if (!chunk->ucx.data) {
+        chunk->ucx.data = stage->data;
+        chunk->ucx.slab = stage->slab;
+    }
     if (stage->data && is_wanted(chunk))
         bg_job_start(chunk->sending->link->self->loop, &chunk->job, prepare, transmit);
     else
@@ -181,7 +224,8 @@ static bool is_valid(const bg_sending *sending, const bg_outgoing *outgoing,
     uint64_t size = outgoing->transfer->header.size;
     const bg_peer_end *end = &outgoing->end;
     bool can_go_direct =
-        end->memory == BG_MEMORY_HOST || (pull->by_ucx && (end->can_cuda_ipc || end->can_rdma));
+        end->memory == BG_MEMORY_HOST ||
+        (pull->by_ucx && !bg_is_codec(pull->codec) && (end->can_cuda_ipc || end->can_rdma));
     return outgoing->phase == BG_OUTGOING_ACCEPTED && bg_within(pull->offset, pull->size, size) &&
            bg_within(outgoing->pulled, pull->size, size) && (pull->is_staged || can_go_direct) &&
            (!pull->by_ucx || sending->carrier->channel.has_peer_address) &&
@@ -199,8 +243,10 @@ void bg_push_serve(bg_sending *sending, bg_outgoing *outgoing, const bg_peer_pul
         return;
     }
     outgoing_chunk *chunk = make_chunk(outgoing);
-    chunk->offset = pull->offset;
-    chunk->by_ucx = pull->by_ucx;
+    chunk->pull = *pull;
+    if (bg_is_codec(pull->codec) && (outgoing->end.compression == BG_COMPRESSION_OFF ||
+                                     !bg_gain_may_try(&sending->gain, pull->size, pull->link_rate)))
+        chunk->pull.codec = BG_COMPRESSION_OFF;
     chunk->ucx =
         (bg_ucx_chunk){.header.number = pull->chunk, .size = pull->size, .done = on_carried};
     outgoing->pulled += pull->size;
@@ -213,7 +259,9 @@ void bg_push_serve(bg_sending *sending, bg_outgoing *outgoing, const bg_peer_pul
     }
     chunk->ucx.data = body->span.data + pull->offset;
     chunk->ucx.slab = body->span.slab;
-    if (pull->is_staged)
+    if (bg_is_codec(chunk->pull.codec))
+        bg_stage_request(sending->staging, &chunk->stage, bg_host(), on_staged);
+    else if (pull->is_staged)
         bg_job_start(sending->link->self->loop, &chunk->job, prepare, transmit);
     else
         transmit(&chunk->job);

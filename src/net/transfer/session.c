@@ -96,7 +96,10 @@ static void on_linked(bg_peer *peer, const bg_peer_hello *hello)
     *session = (bg_peer_session){
         .carrier = {.all = &net->carriers, .peer = peer, .history = &state->history, .link = link},
         .sending = {.link = link, .carrier = &session->carrier, .staging = &net->outbound},
-        .receiving = {.link = link, .carrier = &session->carrier, .staging = &net->inbound},
+        .receiving = {.link = link,
+                      .carrier = &session->carrier,
+                      .staging = &net->inbound,
+                      .intake = &state->intake},
     };
     bg_carrier_link_up(&session->carrier, hello);
     bg_inbox_link_up(&session->receiving, &net->receiver, &state->inboxes);

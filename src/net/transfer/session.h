@@ -24,6 +24,7 @@ typedef struct bg_peer_state {
     bg_peer peer;
     bg_ucx_history history;
     bg_outbox outbox;
+    bg_intake intake;
     bg_list inboxes; /* one for each recent incarnation; the newest last */
 } bg_peer_state;
 

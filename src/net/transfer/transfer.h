@@ -5,6 +5,7 @@
 #define BG_NET_TRANSFER_TRANSFER_H
 
 #include "device/share.h"
+#include "pack/manifest.h"
 #include "wire/peer.h"
 
 typedef struct bg_net bg_net;
@@ -22,7 +23,16 @@ typedef struct bg_body {
     bg_place span;
     barge_status (*read)(void *file, uint64_t offset, void *to, uint64_t size, barge_error *err);
     void *file;
+    /* May be NULL. The body lies at `offset` in the packed buffer that this describes, which tells
+     * compression the size of each item. Workers read it while the body is pinned. */
+    const bg_manifest *manifest;
+    uint64_t offset;
 } bg_body;
+
+/* The sizes of the chunks that have travelled compressed. */
+typedef struct bg_compressed_bytes {
+    uint64_t before, after;
+} bg_compressed_bytes;
 
 typedef struct bg_outcome {
     /* BARGE_OK: the receiver has finished the offer. BARGE_DATA_LOST: it may have, and that cannot

@@ -323,5 +323,6 @@ bg_peer_end bg_carrier_end(const bg_carrier *carrier, const bg_mapping *slab)
         .can_cuda_ipc = bg_ucx_can_cuda_ipc(carrier->all->ucx, slab),
         .can_rdma = bg_ucx_can_rdma(carrier->all->ucx, slab),
         .requires_direct = carrier->all->require_gpu_direct,
+        .compression = carrier->all->compression,
     };
 }

@@ -24,6 +24,7 @@ typedef struct bg_carriers {
     bg_self *self;
     bg_ucx *ucx; /* NULL under `encrypt` */
     bool require_gpu_direct;
+    bg_compression compression;
     size_t max_channels;
     bool (*has)(const bg_carrier *carrier, bg_carrier_work work);
     void (*wake)(bg_carrier *carrier); /* a body that had to wait may be able to go on */

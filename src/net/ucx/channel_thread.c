@@ -119,7 +119,7 @@ static bg_ucx_chunk *claim_expected(bg_ucx_channel *channel, uint64_t number, ui
     bg_ucx_chunk *found = NULL;
     pthread_mutex_lock(&channel->lock);
     BG_LIST_EACH (chunk, &channel->shared.expected, bg_ucx_chunk, link)
-        if (chunk->header.number == number && chunk->size == size) {
+        if (chunk->header.number == number && bg_chunk_fit(chunk, size)) {
             bg_list_remove(&chunk->link);
             chunk->channel = channel;
             found = chunk;

@@ -26,6 +26,9 @@ struct bg_ucx_chunk {
     uint8_t *data;
     uint64_t size;
     const bg_mapping *slab; /* that holds `data`, or NULL for other host memory */
+    /* At the receiver, or NULL. A chunk that comes smaller than `size` is compressed and lands
+     * here, and `data` and `size` then say so. */
+    uint8_t *spare;
     bool is_urgent; /* at the receiver: it goes before those that are not */
     void (*done)(bg_ucx_chunk *chunk);
 
@@ -35,6 +38,16 @@ struct bg_ucx_chunk {
     bg_ucx_channel *channel;
     void *descriptor;
 };
+
+/* Whether an expected chunk may come with `size` bytes. If so, it is made ready for them. */
+static inline bool bg_chunk_fit(bg_ucx_chunk *chunk, uint64_t size)
+{
+    if (size && size < chunk->size && chunk->spare) {
+        chunk->data = chunk->spare;
+        chunk->size = size;
+    }
+    return size == chunk->size;
+}
 
 /* Work that needs the endpoint. Its owner fills the first two, and keeps it valid until `done`. */
 typedef struct bg_ucx_task bg_ucx_task;

@@ -33,6 +33,8 @@ static void fill_body(uint64_t number, uint64_t offset, uint8_t *to, uint64_t si
 {
     for (uint64_t at = 0; at < size; at += 8) {
         uint64_t word = (offset + at + 1) * 0x9e3779b97f4a7c15u + number;
+        if (number >= COMPRESSIBLE)
+            word = (offset + at) / 1000 + number;
         if (size - at >= 8)
             memcpy(to + at, &word, 8);
         else

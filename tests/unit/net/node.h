@@ -7,6 +7,9 @@
 #include "tests/support/devices.h"
 
 #define MAX_ARRIVALS 4096
+/* The bodies of letters with this number or a higher one compress well, and the others not at all.
+ */
+#define COMPRESSIBLE ((uint64_t)1 << 40)
 
 typedef struct node {
     uv_loop_t loop;

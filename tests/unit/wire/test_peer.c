@@ -70,15 +70,20 @@ TEST(an_offer_has_all_of_its_body_or_none)
 TEST(flags_share_a_byte)
 {
     const bg_peer_end *end = &message.ready;
-    decode_exactly(BYTES("\x12" U64("\1") "\2\1" U64("\3")));
+    decode_exactly(BYTES("\x12" U64("\1") "\2\1" U64("\3") "\3"));
     assert_true(end->memory == BG_MEMORY_DEVICE && end->slab == 3);
+    assert_int_equal(end->compression, BG_COMPRESSION_ZSTD);
     assert_true(end->can_cuda_ipc && !end->can_rdma && !end->requires_direct);
     assert_true(decodes(BYTES("\x12" U64("\1") "\2\4")) && end->slab == 0);
     assert_true(!end->can_cuda_ipc && !end->can_rdma && end->requires_direct);
+    assert_int_equal(end->compression, BG_COMPRESSION_OFF);
     assert_false(decodes(BYTES("\x12" U64("\1") "\3\0")));
 
     const bg_peer_pull *pull = &message.pull;
-    decode_exactly(BYTES("\x21" U64("\1") U64("\2") U64("\3") U64("\4") "\2"));
+    decode_exactly(BYTES("\x21" U64("\1") U64("\2") U64("\3") U64("\4") "\2\2" U64("\5")));
+    assert_true(pull->codec == BG_COMPRESSION_LZ4 && pull->link_rate == 5);
+    assert_true(decodes(BYTES("\x21" U64("\1") U64("\2") U64("\3") U64("\4") "\2")));
+    assert_true(pull->codec == BG_COMPRESSION_OFF && pull->link_rate == 0);
     assert_true(pull->chunk == 2 && pull->offset == 3 && pull->size == 4);
     assert_true(pull->is_staged && !pull->by_ucx);
     assert_false(decodes(BYTES("\x21" U64("\1") U64("\2") U64("\3") U64("\0") "\1")));

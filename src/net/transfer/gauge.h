@@ -1,0 +1,45 @@
+/* How `compression = auto` decides. The receiver measures the link, and asks for compression only
+ * on a slow one. The sender measures what each chunk gains and costs there, and leaves off where it
+ * loses. No I/O and no clock. One thread at a time. */
+#ifndef BG_NET_TRANSFER_GAUGE_H
+#define BG_NET_TRANSFER_GAUGE_H
+
+#include "wire/peer.h"
+
+/* Every rate here is in bytes a second. */
+
+/* The receiver's measure of the link from one peer. It starts as zeros. */
+typedef struct bg_gauge {
+    uint64_t rate; /* 0 until it is known */
+    bg_time since; /* the wait for the next chunk began */
+    /* Only plain chunks are timed: a compressed one may have waited for its sender's processor. */
+    uint64_t bytes;
+    bg_time time;
+    bg_time untimed; /* spent on compressed chunks since the rate was last measured afresh */
+    unsigned num_probes;
+    uint64_t probe_left; /* bytes to pull plain, to measure it afresh */
+} bg_gauge;
+
+/* The chunks that a daemon on this machine may compress or decompress at once. */
+unsigned bg_gauge_workers(void);
+
+/* A chunk of `size` is asked for. `is_first` says that no other is awaited. */
+void bg_gauge_asked(bg_gauge *gauge, uint64_t size, bool is_first, bg_time now);
+void bg_gauge_arrived(bg_gauge *gauge, uint64_t size, bool is_compressed, bg_time now);
+/* Whether the link is known to be too fast for compression to gain anything. */
+bool bg_gauge_is_fast(const bg_gauge *gauge, unsigned workers);
+/* The codec for the next chunk, or BG_COMPRESSION_OFF. */
+bg_compression bg_gauge_choose(const bg_gauge *gauge, unsigned workers);
+
+/* The sender's account of one link. It starts as zeros. */
+typedef struct bg_gain {
+    double loss; /* seconds that tries have lost, and that plain chunks have yet to make up for */
+} bg_gain;
+
+/* Whether to try the next chunk, on a link of that rate. With a rate of 0, every chunk is tried. */
+bool bg_gain_may_try(bg_gain *gain, uint64_t size, uint64_t rate);
+/* A try took `work` of a processor, and saved so many of the chunk's `size` bytes. */
+void bg_gain_tried(bg_gain *gain, uint64_t size, uint64_t saved, bg_time work, uint64_t rate,
+                   unsigned workers);
+
+#endif
