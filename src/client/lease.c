@@ -3,12 +3,7 @@
 #include "base/checked.h"
 #include "pack/table.h"
 
-#include <sys/mman.h>
 #include <unistd.h>
-
-#ifndef MADV_POPULATE_READ
-#define MADV_POPULATE_READ 22
-#endif
 
 /* With the lock held. CUDA IPC has no read-only mapping. */
 static bg_mapping *view_of(bg_mapped_slab *slab, const bg_grant *grant, bool writable)
@@ -112,15 +107,6 @@ barge_status bg_placement_for(const bg_caller *caller, barge_device device, bg_p
     return BARGE_OK;
 }
 
-/* A first write to shared memory faults for each page, while this maps them in batches. A kernel
- * before 5.14 refuses it, which costs only that time. */
-static void map_pages(const bg_storage *storage)
-{
-    uintptr_t lead = (uintptr_t)storage->data % (uintptr_t)sysconf(_SC_PAGESIZE);
-    if (bg_is_host(storage->device) && storage->size)
-        madvise(storage->data - lead, lead + storage->size, MADV_POPULATE_READ);
-}
-
 static barge_status open_block(bg_caller *caller, bg_reader *grants, bg_leased_block *block,
                                bool *try_again, barge_error *err)
 {
@@ -131,8 +117,8 @@ static barge_status open_block(bg_caller *caller, bg_reader *grants, bg_leased_b
     bg_storage storage;
     find_mapping(caller->connection, &grant, true, &before);
     BG_TRY(reach(caller, &grant, true, &storage, try_again, err));
-    if (!before.base)
-        map_pages(&storage);
+    if (!before.base && bg_is_host(storage.device) && storage.size)
+        bg_map_pages(storage.data, storage.size);
     block->data = storage.data;
     return BARGE_OK;
 }

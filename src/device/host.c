@@ -9,21 +9,44 @@
 #include <unistd.h>
 
 #define HUGE_PAGE (2 * BG_MIB)
+/* One page may fail because it is busy. So many in a row mean that the system has none to give. */
+#define MOST_FAILURES 3
 
-/* Only a range that is aligned to huge pages can be backed by them. */
-static barge_status map_huge(uint64_t size, void **memory, barge_error *err)
+/* Older C libraries lack these. A kernel before 5.14, or 6.1, refuses them, which costs only time.
+ */
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+/* Only a range that is aligned to huge pages can be backed by them. NULL if it fails. */
+static uint8_t *map_aligned(uint64_t size, int access, int flags, int fd)
 {
-    size = bg_aligned(size, HUGE_PAGE);
-    uint8_t *wide =
-        mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    size = bg_aligned(size, (uint64_t)sysconf(_SC_PAGESIZE));
+    uint8_t *wide = mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (wide == MAP_FAILED)
-        return bg_fail_errno(err, "mmap");
+        return NULL;
     uint64_t lead = bg_aligned((uintptr_t)wide, HUGE_PAGE) - (uintptr_t)wide;
+    if (mmap(wide + lead, size, access, flags | MAP_FIXED, fd, 0) == MAP_FAILED) {
+        munmap(wide, size + HUGE_PAGE);
+        return NULL;
+    }
     if (lead)
         munmap(wide, lead);
     munmap(wide + lead + size, HUGE_PAGE - lead);
     madvise(wide + lead, size, MADV_HUGEPAGE);
-    *memory = wide + lead;
+    return wide + lead;
+}
+
+static barge_status map_huge(uint64_t size, void **memory, barge_error *err)
+{
+    uint8_t *mapped = map_aligned(bg_aligned(size, HUGE_PAGE), PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS, -1);
+    if (!mapped)
+        return bg_fail_errno(err, "mmap");
+    *memory = mapped;
     return BARGE_OK;
 }
 
@@ -75,11 +98,8 @@ static barge_status host_share_open(const bg_share *share, bool writable, bg_map
 {
     BG_TRY(bg_memfd_check(share, err));
     int access = PROT_READ | (writable ? PROT_WRITE : 0);
-    mapping->base = mmap(NULL, mapping->size, access, MAP_SHARED, share->fd, 0);
-    if (mapping->base == MAP_FAILED)
-        return bg_fail_errno(err, "mapping shared memory");
-    madvise(mapping->base, mapping->size, MADV_HUGEPAGE);
-    return BARGE_OK;
+    mapping->base = map_aligned(mapping->size, access, MAP_SHARED, share->fd);
+    return mapping->base ? BARGE_OK : bg_fail_errno(err, "mapping shared memory");
 }
 
 static barge_status host_slab_create(bg_mapping *mapping, bg_share *share, barge_error *err)
@@ -89,6 +109,26 @@ static barge_status host_slab_create(bg_mapping *mapping, bg_share *share, barge
     if (status != BARGE_OK)
         close(share->fd);
     return status;
+}
+
+/* The kernel collapses only a range that has a page already. */
+static bool make_huge_page(uint8_t *at)
+{
+    return madvise(at, 1, MADV_POPULATE_READ) == 0 && madvise(at, HUGE_PAGE, MADV_COLLAPSE) == 0;
+}
+
+void bg_slab_make_huge_pages(const bg_mapping *mapping, bg_time deadline)
+{
+    int failures = 0;
+    for (uint64_t at = 0; at < mapping->size && failures < MOST_FAILURES && bg_until(deadline);
+         at += HUGE_PAGE)
+        failures = make_huge_page(mapping->base + at) ? 0 : failures + 1;
+}
+
+void bg_map_pages(uint8_t *data, uint64_t size)
+{
+    uintptr_t lead = (uintptr_t)data % (uintptr_t)sysconf(_SC_PAGESIZE);
+    madvise(data - lead, lead + size, MADV_POPULATE_READ);
 }
 
 static const bg_device_ops host_ops = {

@@ -2,6 +2,7 @@
 #ifndef BG_DEVICE_SHARE_H
 #define BG_DEVICE_SHARE_H
 
+#include "base/clock.h"
 #include "device/device.h"
 
 /* Every slab's size is a multiple of this. */
@@ -14,6 +15,12 @@ barge_status bg_slab_create(bg_device *device, uint64_t size, bg_sharing sharing
 /* With `discard`, a host slab's pages go back to the system even while others have it mapped.
  * Without it, what they have mapped stays readable. */
 void bg_slab_destroy(bg_mapping *mapping, bg_share *share, bool discard);
+
+/* Backs as much of a new host slab with huge pages as the system allows, and as there is time for.
+ * They are far quicker to make, map and free than small ones. It blocks. */
+void bg_slab_make_huge_pages(const bg_mapping *mapping, bg_time deadline);
+/* Maps these bytes of a host slab in batches, where a first write would fault for each page. */
+void bg_map_pages(uint8_t *data, uint64_t size);
 
 /* The unit in which the system gives a host slab its memory: a page, or a huge page where shared
  * memory may get those. It is a power of two. It blocks. */

@@ -15,7 +15,7 @@ typedef struct bg_schedule {
     due_timer *heap; /* the earliest timer first */
     size_t count, capacity;
     uv_idle_t runner;
-    bg_list calls;
+    bg_list calls, last_calls;
 } bg_schedule;
 
 static bg_schedule *schedule_of(uv_loop_t *loop)
@@ -105,27 +105,45 @@ void bg_timer_stop(bg_timer *timer)
     }
 }
 
+/* Runs those that are due now, and leaves those that they defer. */
+static void run_round(bg_list *calls)
+{
+    for (size_t left = calls->count; left && calls->first; left--) {
+        bg_call *call = BG_ITEM(calls->first, bg_call, link);
+        bg_list_remove(&call->link);
+        call->run(call);
+    }
+}
+
 static void run_calls(uv_idle_t *runner)
 {
-    bg_list *calls = &((bg_schedule *)runner->loop->data)->calls;
-    for (int round = 0; round < CALL_ROUNDS && calls->first; round++)
-        for (size_t left = calls->count; left && calls->first; left--) {
-            bg_call *call = BG_ITEM(calls->first, bg_call, link);
-            bg_list_remove(&call->link);
-            call->run(call);
-        }
-    if (!calls->first)
+    bg_schedule *schedule = runner->loop->data;
+    for (int round = 0; round < CALL_ROUNDS && schedule->calls.first; round++)
+        run_round(&schedule->calls);
+    run_round(&schedule->last_calls);
+    if (!schedule->calls.first && !schedule->last_calls.first)
         uv_idle_stop(runner);
 }
 
-void bg_call_soon(uv_loop_t *loop, bg_call *call, void (*run)(bg_call *call))
+static void defer(bg_schedule *schedule, bg_list *calls, bg_call *call, void (*run)(bg_call *call))
 {
     call->run = run;
     if (call->link.list)
         return;
-    bg_schedule *schedule = schedule_of(loop);
-    bg_list_append(&schedule->calls, &call->link);
+    bg_list_append(calls, &call->link);
     uv_idle_start(&schedule->runner, run_calls);
+}
+
+void bg_call_soon(uv_loop_t *loop, bg_call *call, void (*run)(bg_call *call))
+{
+    bg_schedule *schedule = schedule_of(loop);
+    defer(schedule, &schedule->calls, call, run);
+}
+
+void bg_call_last(uv_loop_t *loop, bg_call *call, void (*run)(bg_call *call))
+{
+    bg_schedule *schedule = schedule_of(loop);
+    defer(schedule, &schedule->last_calls, call, run);
 }
 
 void bg_call_cancel(bg_call *call)

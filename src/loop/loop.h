@@ -33,6 +33,8 @@ struct bg_call {
 /* Runs it once, after the current callbacks and before the loop next sleeps. Calls run in order.
  * One that is already due keeps its place. */
 void bg_call_soon(uv_loop_t *loop, bg_call *call, void (*run)(bg_call *call));
+/* The same, but behind the calls of bg_call_soon, and those that they defer. */
+void bg_call_last(uv_loop_t *loop, bg_call *call, void (*run)(bg_call *call));
 void bg_call_cancel(bg_call *call);
 
 /* Its owner keeps it valid until `done`, which may free it. */

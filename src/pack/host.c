@@ -62,6 +62,14 @@ static void copy_bytes(uint8_t *to, const uint8_t *from, uint64_t size, bool str
     memcpy(to + done, from + done, size - done);
 }
 
+void bg_copy_past_caches(void *to, const void *from, uint64_t size)
+{
+    copy_bytes(to, from, size, true);
+#ifdef __x86_64__
+    _mm_sfence();
+#endif
+}
+
 /* Rebases `size` bytes of offsets, a multiple of a vector, each of which has one after it. */
 #define DEFINE_REBASE(name, vector, item) \
     static bool name(uint8_t *to, const uint8_t *from, uint64_t size, const bg_detail *detail) \

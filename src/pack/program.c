@@ -9,9 +9,6 @@
 _Static_assert(BG_PACK_ALIGNMENT == BG_ALIGNMENT, "the kernels pad as the planner aligns");
 _Static_assert(sizeof(bg_pack_parameters) <= BG_MAX_KERNEL_PARAMETERS, "one launch holds them");
 
-/* A result of this size would push itself, and all else, out of the host's caches. */
-#define STREAMING_SIZE (16 * BG_MIB)
-
 static barge_status too_large(barge_error *err)
 {
     return bg_fail(err, BARGE_INVALID_INPUT, "the table is too large to pack in one pass");
@@ -194,7 +191,7 @@ static void run_on_host(bg_program *program, void *buffer, uint64_t size)
     parameters.buffer = buffer;
     parameters.tallies = program->tallies;
     parameters.num_pieces = (uint32_t)program->num_pieces;
-    parameters.streams = size >= STREAMING_SIZE;
+    parameters.streams = size >= BG_STREAMING_SIZE;
     bg_pack_on_host(&parameters);
 }
 

@@ -65,4 +65,9 @@ void bg_pack_on_host(const void *parameters);
 /* Its part for a whole BG_PIECE_STRIDED. */
 void bg_copy_strided(bg_piece_job job);
 
+/* A table of this size would push itself, and all else, out of the host's caches. */
+#define BG_STREAMING_SIZE ((uint64_t)16 << 20)
+/* memcpy for a part of such a table. It does not first read what it overwrites. Any thread. */
+void bg_copy_past_caches(void *to, const void *from, uint64_t size);
+
 #endif

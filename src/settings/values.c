@@ -207,6 +207,8 @@ void bg_setting_clear(const bg_setting *setting, bg_settings *settings)
         settings->ucx_port_low = settings->ucx_port_high = 0;
     } else if (setting->kind == BG_SETTING_SIZE) {
         *(uint64_t *)field = 0;
+    } else if (setting->kind == BG_SETTING_TIME) {
+        *(bg_time *)field = BG_NEVER;
     } else if (setting->kind == BG_SETTING_DESCRIPTOR) {
         *(int *)field = -1;
     }
@@ -272,6 +274,11 @@ barge_status bg_setting_set(const bg_setting *setting, const char *text, const c
     return BARGE_OK;
 }
 
+static bool is_auto_time(const bg_setting *setting, const void *field)
+{
+    return setting->kind == BG_SETTING_TIME && *(const bg_time *)field == BG_NEVER;
+}
+
 static void put_choice(const char *choices, int index, bg_writer *out)
 {
     while (index-- > 0)
@@ -311,7 +318,7 @@ void bg_setting_put(const bg_setting *setting, const bg_settings *settings, bg_w
     case BG_SETTING_SIZE:
     case BG_SETTING_TIME:
     case BG_SETTING_COUNT:
-        if (*(const uint64_t *)field >= setting->least)
+        if (*(const uint64_t *)field >= setting->least && !is_auto_time(setting, field))
             bg_put_format(out, "%s", number_text(setting, *(const uint64_t *)field).text);
         break;
     case BG_SETTING_MODE:

@@ -11,6 +11,10 @@
  * times the cap, or are so many, blocks go into the holes before anywhere else. */
 #define MOST_SPAN 4
 #define MOST_HOLED_SLABS 256
+/* A reservation waits for its slab even past its deadline, but its client only a second longer. */
+#define HUGE_PAGE_TIME (500 * BG_MILLISECOND)
+/* The share of the cap whose empty slabs are cheap to keep. */
+#define CHEAP_SHARE 16
 
 uint64_t bg_arena_limit(const bg_arena *arena)
 {
@@ -290,33 +294,43 @@ void bg_arena_retire_empty_slabs(bg_arena *arena)
         retire(slab);
 }
 
-static bg_time idle_deadline(const bg_slab *slab)
+static bg_time idle_deadline(const bg_slab *slab, bg_time span)
 {
     bg_time deadline;
-    bg_time span = slab->arena->all->idle_release;
     return bg_add(slab->empty_since, span, &deadline) ? deadline : BG_NEVER;
 }
 
+/* Of the host's slabs, those that were used last are kept longer, as far as they are cheap. */
 static void retire_idle_slabs(bg_timer *timer)
 {
     bg_arena *arena = BG_CONTAINER(timer, bg_arena, idle_timer);
-    BG_LIST_EACH (slab, &arena->empty_slabs, bg_slab, link) {
-        if (idle_deadline(slab) > bg_now()) {
-            bg_timer_start(arena->all->loop, timer, idle_deadline(slab), retire_idle_slabs);
-            return;
-        }
-        retire(slab);
+    const bg_slabs *all = arena->all;
+    uint64_t cheap = bg_is_host(arena->device) ? arena->cap / CHEAP_SHARE : 0;
+    bg_time next = BG_NEVER;
+    for (bg_link *link = arena->empty_slabs.last; link;) {
+        bg_slab *slab = BG_ITEM(link, bg_slab, link);
+        link = link->previous;
+        bool is_cheap = slab->size <= cheap;
+        cheap -= is_cheap ? slab->size : 0;
+        bg_time deadline =
+            idle_deadline(slab, bg_max(all->idle_release, is_cheap ? all->cheap_release : 0));
+        if (deadline > bg_now())
+            next = bg_min(next, deadline);
+        else
+            retire(slab);
     }
+    bg_timer_start(all->loop, timer, next, retire_idle_slabs);
 }
 
 static void mark_empty(bg_slab *slab)
 {
     bg_arena *arena = slab->arena;
+    bg_timer *timer = &arena->idle_timer;
     slab->empty_since = bg_now();
     move_slab(slab, &arena->empty_slabs);
-    if (!arena->idle_timer.schedule && !arena->all->is_stopping)
-        bg_timer_start(arena->all->loop, &arena->idle_timer, idle_deadline(slab),
-                       retire_idle_slabs);
+    bg_time deadline = idle_deadline(slab, arena->all->idle_release);
+    if ((!timer->schedule || timer->at > deadline) && !arena->all->is_stopping)
+        bg_timer_start(arena->all->loop, timer, deadline, retire_idle_slabs);
 }
 
 void bg_slab_settle(bg_slab *slab)
@@ -352,13 +366,16 @@ static void create_slab(bg_job *job)
     bg_slab *slab = BG_CONTAINER(job, bg_slab, job);
     slab->error.status = bg_slab_create(slab->arena->device, slab->size, slab->share.sharing,
                                         &slab->mapping, &slab->share, &slab->error);
+    /* A large table fills its slab, so no page is made in vain. */
+    if (slab->error.status == BARGE_OK && slab->is_for_large && bg_is_host(slab->arena->device))
+        bg_slab_make_huge_pages(&slab->mapping, bg_after(HUGE_PAGE_TIME));
 }
 
 static void slab_created(bg_job *job)
 {
     bg_slab *slab = BG_CONTAINER(job, bg_slab, job);
     bg_arena *arena = slab->arena;
-    arena->is_growing = false;
+    arena->is_growing[slab->is_for_large] = false;
     bg_arena_wake(arena);
     if (slab->error.status != BARGE_OK) {
         if (arena->growth_error.status == BARGE_OK)
@@ -391,8 +408,9 @@ uint64_t bg_arena_slab_size(bg_arena *arena, uint64_t size, bg_sharing sharing)
 
 bool bg_arena_grow(bg_arena *arena, uint64_t size, bg_sharing sharing)
 {
-    BG_ASSERT(!arena->is_growing);
     size = bg_aligned(size, BG_ALIGNMENT);
+    if (arena->is_growing[is_large(size)])
+        return true;
     uint64_t spare = bg_arena_spare(arena) / BG_SLAB_STEP * BG_SLAB_STEP;
     if (size > spare || !bg_within(arena->used, size, arena->cap) || belongs_in_hole(arena, size))
         return false;
@@ -404,10 +422,11 @@ bool bg_arena_grow(bg_arena *arena, uint64_t size, bg_sharing sharing)
     bg_slab *slab = BG_NEW(bg_slab);
     slab->arena = arena;
     slab->heap = heap_for(arena, sharing, is_large(size));
+    slab->is_for_large = is_large(size);
     slab->share.sharing = sharing;
     slab->size = bg_min(bg_arena_slab_size(arena, size, sharing), spare);
     arena->reserved += slab->size;
-    arena->is_growing = true;
+    arena->is_growing[slab->is_for_large] = true;
     bg_job_start(arena->all->loop, &slab->job, create_slab, slab_created);
     return true;
 }

@@ -32,7 +32,7 @@ typedef struct bg_slab {
     uint64_t hole_bytes;
     bg_list punching; /* the blocks that are becoming holes */
     size_t references;
-    bool is_retired, is_punching;
+    bool is_for_large, is_retired, is_punching;
     bool has_holes; /* or once had */
     bg_time empty_since;
     bg_job job;
@@ -55,7 +55,9 @@ typedef struct bg_block {
 /* What all arenas share. It outlives them. */
 typedef struct bg_slabs {
     uv_loop_t *loop;
-    bg_time idle_release;
+    bg_time idle_release; /* how long an empty slab is kept */
+    bg_time
+        cheap_release; /* or this long, if it is on the host and within a small share of the cap */
     void *owner;
     /* An empty slab is about to go, once it has no references. */
     void (*retiring)(void *owner, bg_slab *slab);
@@ -76,7 +78,7 @@ struct bg_arena {
     /* Large tables keep to slabs of their own, so that a small one cannot pin a big slab. */
     bg_heap heaps[2][2]; /* by sharing, then small or large */
     bg_list slabs, empty_slabs, retired_slabs;
-    bool is_growing;
+    bool is_growing[2]; /* for small blocks and for large, whose slabs take longer to make */
     size_t num_destroying;
     bg_time retired_at;
     bg_timer idle_timer;
@@ -141,8 +143,14 @@ void bg_arena_wake(bg_arena *arena);
 
 /* The size of the slab that would be made for such a block, if the cap allowed it. */
 uint64_t bg_arena_slab_size(bg_arena *arena, uint64_t size, bg_sharing sharing);
-/* Starts to make a slab for such a block, unless the cap forbids it. */
+/* Starts to make a slab for such a block, unless one is being made. False if the cap forbids it. */
 bool bg_arena_grow(bg_arena *arena, uint64_t size, bg_sharing sharing);
+
+static inline bool bg_arena_is_growing(const bg_arena *arena)
+{
+    return arena->is_growing[false] || arena->is_growing[true];
+}
+
 /* What `reserved` will lose once the empty slabs, and those that are retired, have gone. */
 uint64_t bg_arena_empty_bytes(const bg_arena *arena);
 void bg_arena_retire_empty_slabs(bg_arena *arena);

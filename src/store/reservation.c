@@ -273,14 +273,13 @@ static progress find_block(const bg_reservation *reservation, bg_reserved *block
     bg_arena *arena = reservation->arena;
     if (take(arena, block, BG_REACH_OWN))
         return TAKEN;
-    if (arena->is_growing)
-        return SOON;
     /* A slab that was made now would take what is being freed for an earlier reservation. */
     if (arena->num_punching)
         return await_clearing(arena);
     bool has_just_failed =
         arena->growth_error.status != BARGE_OK && bg_now() - arena->growth_failed_at < PATIENCE;
-    if (!has_just_failed && bg_arena_grow(arena, block->size, block->sharing))
+    if ((!has_just_failed && bg_arena_grow(arena, block->size, block->sharing)) ||
+        bg_arena_is_growing(arena))
         return SOON;
     if (has_just_failed && arena->growth_error.status == BARGE_DEVICE_ERROR)
         return BROKEN;
@@ -419,8 +418,8 @@ bool bg_reservation_start(bg_store *store, bg_reservation *reservation)
 barge_status bg_reservation_hindrance(const bg_reservation *reservation, barge_error *err)
 {
     const bg_arena *arena = reservation->arena;
-    bool is_stuck = reservation->link.list && !reservation->blocks->table && !arena->is_growing &&
-                    !arena->is_clearing;
+    bool is_stuck = reservation->link.list && !reservation->blocks->table &&
+                    !bg_arena_is_growing(arena) && !arena->is_clearing;
     return is_stuck ? fail_for_memory(reservation, err) : BARGE_OK;
 }
 

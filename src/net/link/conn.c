@@ -311,8 +311,9 @@ bg_writer *bg_conn_output(bg_conn *conn)
 
 void bg_conn_flush(bg_conn *conn)
 {
+    /* A client that waits for a table gets it before its sender gets the result. */
     if (conn->state != OVER)
-        bg_call_soon(conn->poll.loop, &conn->writing, write_some);
+        bg_call_last(conn->poll.loop, &conn->writing, write_some);
 }
 
 void bg_conn_finish(bg_conn *conn)

@@ -129,7 +129,8 @@ barge_status bg_net_start(uv_loop_t *loop, const bg_net_config *config, const bg
         .carriers = {.self = &net->self,
                      .require_gpu_direct = config->require_gpu_direct,
                      .compression = config->compression,
-                     .max_channels = config->max_channels ? config->max_channels : SIZE_MAX},
+                     .max_channels = config->max_channels ? config->max_channels : SIZE_MAX,
+                     .cheap_release = config->cheap_release},
         .receiver = {.self = &net->self, .owner = events->owner, .offered = events->offered},
         .peer_changed = events->peer_changed,
     };

@@ -18,6 +18,7 @@ typedef struct bg_net_config {
     const char *ucx_transports; /* as UCX_TLS; "" lets UCX choose */
     const char *ucx_devices; /* as UCX_NET_DEVICES; "" for that variable, or the active ones */
     size_t max_channels; /* at least 2, or 0 for no bound */
+    bg_time cheap_release; /* an idle channel that costs little is kept at least this long */
     uint16_t ucx_port_low, ucx_port_high; /* zeros: any port */
     const char *peer_dir; /* where daemons announce themselves; "" for none */
     bg_time peer_timeout; /* silence after which a link counts as broken */

@@ -3,6 +3,7 @@
 #include "base/checksum.h"
 #include "net/transfer/compress.h"
 #include "net/transfer/inbox.h"
+#include "pack/program.h"
 
 /* Chunks on their way. They overlap a body's stages, and bound how long other bodies wait. */
 #define BODY_WINDOW 6
@@ -154,6 +155,8 @@ static void ask(incoming_chunk *chunk)
     bg_incoming *incoming = chunk->incoming;
     bg_receiving *receiving = chunk->receiving;
     chunk->ucx.is_urgent = incoming->offer.header.size <= URGENT_BODY;
+    chunk->ucx.is_of_large_table =
+        !incoming->is_staged && incoming->offer.header.size >= BG_STREAMING_SIZE;
     chunk->needs_check = incoming->is_staged;
     bg_gauge *gauge = &receiving->intake->gauge;
     bg_gauge_asked(gauge, bg_is_codec(chunk->codec) ? 0 : chunk->size, !receiving->asked.count,

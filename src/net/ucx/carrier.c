@@ -6,6 +6,9 @@
 #define MAKING_TIME (120 * BG_SECOND)
 #define CONNECTING_TIME (15 * BG_SECOND)
 #define IDLE_TIME (20 * BG_SECOND)
+/* With no more channels than this, one is left for a new neighbour's shared memory. */
+#define FEW_NEARBY_CHANNELS 2
+#define FEW_CHANNELS 8
 /* A channel may move nothing for peer_timeout, but for at least this, because an older peer never
  * says that it is busy. */
 #define SHORTEST_STALL (5 * BG_SECOND)
@@ -286,6 +289,16 @@ static void check_stall(bg_carrier *carrier, bool is_busy)
     avoid_ucx(carrier->history, carrier->link->problem);
 }
 
+/* A channel takes some milliseconds to open, so it is kept longer while it pins and denies nothing.
+ */
+static bg_time idle_time(const bg_carrier *carrier)
+{
+    const bg_ucx_lanes *lanes = &carrier->channel.lanes;
+    size_t few = lanes->is_shared_memory ? FEW_NEARBY_CHANNELS : FEW_CHANNELS;
+    bool is_cheap = !lanes->is_rdma && !lanes->has_cuda_ipc && carrier->all->num_channels <= few;
+    return bg_max(IDLE_TIME, is_cheap ? carrier->all->cheap_release : 0);
+}
+
 bool bg_carrier_review(bg_carrier *carrier)
 {
     struct bg_carrier_channel *channel = &carrier->channel;
@@ -296,7 +309,7 @@ bool bg_carrier_review(bg_carrier *carrier)
         check_stall(carrier, is_busy);
     bool is_unused = !has(carrier, BG_WORK_BODIES);
     if (is_unused && channel->state == BG_CHANNEL_READY && channel->yield == BG_YIELD_NO &&
-        (channel->has_failed || bg_now() - channel->used_at > IDLE_TIME))
+        (channel->has_failed || bg_now() - channel->used_at > idle_time(carrier)))
         retire(carrier);
     /* Whatever made UCX fail may have passed. Only a new link makes both ends try it again. */
     if (is_unused && channel->retry_at && bg_now() > channel->retry_at &&

@@ -1,6 +1,7 @@
 #include "net/ucx/channel_thread.h"
 
 #include "base/checked.h"
+#include "net/ucx/landing.h"
 
 #include <poll.h>
 #include <semaphore.h>
@@ -89,6 +90,19 @@ static bool describe_memory(bg_ucx_channel *channel, bg_ucx_chunk *chunk,
     return is_host || request->memh;
 }
 
+static ucs_status_ptr_t receive(bg_ucx_channel *channel, bg_ucx_chunk *chunk,
+                                ucp_request_param_t *request)
+{
+    request->cb.recv_am = on_received;
+    if (!chunk->is_of_large_table || channel->shared.lanes.is_rdma ||
+        request->memory_type != UCS_MEMORY_TYPE_HOST)
+        return ucp_am_recv_data_nbx(channel->worker, chunk->descriptor, chunk->data, chunk->size,
+                                    request);
+    request->op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+    request->datatype = channel->landing;
+    return ucp_am_recv_data_nbx(channel->worker, chunk->descriptor, chunk, 1, request);
+}
+
 static void start_moving(bg_ucx_channel *channel, bg_ucx_chunk *chunk)
 {
     bg_list_remove(&chunk->link);
@@ -100,9 +114,7 @@ static void start_moving(bg_ucx_channel *channel, bg_ucx_chunk *chunk)
             ucp_am_data_release(channel->worker, chunk->descriptor);
         result = UCS_STATUS_PTR(UCS_ERR_INVALID_ADDR);
     } else if (chunk->descriptor) {
-        request.cb.recv_am = on_received;
-        result = ucp_am_recv_data_nbx(channel->worker, chunk->descriptor, chunk->data, chunk->size,
-                                      &request);
+        result = receive(channel, chunk, &request);
     } else {
         request.cb.send = on_sent;
         request.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
@@ -220,7 +232,8 @@ static int make_worker(bg_ucx_channel *channel)
     ucp_worker_attr_t about = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
     const char *what = "cannot set up a UCX worker";
     int fd;
-    if (!check(channel, ucp_worker_set_am_recv_handler(channel->worker, &handler), what) ||
+    if (!check(channel, bg_landing_type_create(&channel->landing), what) ||
+        !check(channel, ucp_worker_set_am_recv_handler(channel->worker, &handler), what) ||
         !check(channel, ucp_worker_get_efd(channel->worker, &fd), what) ||
         !check(channel, ucp_worker_query(channel->worker, &about), what))
         return -1;
@@ -340,6 +353,8 @@ static void tear_down(bg_ucx_channel *channel)
     await_devices(&channel->moving);
     await_devices(&channel->lost);
     ucp_worker_destroy(channel->worker);
+    if (channel->landing)
+        ucp_dt_destroy(channel->landing);
     BG_LIST_EACH (chunk, &channel->moving, bg_ucx_chunk, link)
         finish(chunk, UCS_ERR_CANCELED);
 }

@@ -36,6 +36,7 @@ struct bg_ucx_channel {
 
     /* The thread's own. */
     ucp_worker_h worker;
+    ucp_datatype_t landing;
     ucp_ep_h endpoint;
     bg_list announced, moving;
     bg_list lost; /* chunks that failed, and wait for the worker's end */

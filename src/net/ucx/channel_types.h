@@ -30,6 +30,7 @@ struct bg_ucx_chunk {
      * here, and `data` and `size` then say so. */
     uint8_t *spare;
     bool is_urgent; /* at the receiver: it goes before those that are not */
+    bool is_of_large_table; /* at the receiver: no cache would hold it until it is read */
     void (*done)(bg_ucx_chunk *chunk);
 
     bool has_moved;

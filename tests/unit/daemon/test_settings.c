@@ -42,7 +42,7 @@ TEST(defaults_suit_one_machine)
     assert_ok(LOAD(&settings));
     assert_string_equal(settings.listen, "127.0.0.1:7477");
     assert_int_equal(settings.peer_timeout, 10 * BG_SECOND);
-    assert_int_equal(settings.idle_release, 10 * BG_SECOND);
+    assert_int_equal(settings.idle_release, BG_NEVER);
     assert_int_equal(settings.retry_window, 60 * BG_SECOND);
     assert_int_equal(settings.drain_timeout, 30 * BG_SECOND);
     assert_int_equal(settings.socket_mode, 0600);

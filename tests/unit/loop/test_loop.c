@@ -49,11 +49,31 @@ TEST(calls_run_once_in_order_unless_cancelled)
     assert_int_equal(order, 31);
 }
 
+static uv_loop_t *running;
+
+static void defer_another(bg_call *call)
+{
+    note_call(call);
+    bg_call_soon(running, &calls[2], note_call);
+}
+
+TEST(a_last_call_runs_behind_those_that_are_deferred_later)
+{
+    uv_loop_t loop = {0};
+    uv_loop_init(running = &loop);
+    order = 0;
+    bg_call_last(&loop, &calls[0], note_call);
+    bg_call_soon(&loop, &calls[1], defer_another);
+    assert_true(bg_loop_close(&loop));
+    assert_int_equal(order, 231);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(timers_fire_in_order_unless_stopped),
         cmocka_unit_test(calls_run_once_in_order_unless_cancelled),
+        cmocka_unit_test(a_last_call_runs_behind_those_that_are_deferred_later),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,8 +3,10 @@
 #include "tests/support/devices.h"
 #include "tests/unit/store/stores.h"
 
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define MOST_TABLES 4096
 #define PAGE (4 * BG_KIB)
@@ -313,6 +315,70 @@ TEST(a_slab_gets_holes_only_once_it_is_unpinned)
     pattern_close(all);
 }
 
+TEST(only_a_small_share_of_empty_slabs_is_kept_longer)
+{
+    pattern *all = pattern_open(bg_host(), 512 * BG_MIB, 1);
+    all->store->slabs.idle_release = BG_MILLISECOND;
+    all->store->slabs.cheap_release = BG_NEVER;
+    static const uint64_t sizes[] = {16 * BG_MIB, 20 * BG_MIB, BG_MIB, 40 * BG_MIB};
+    BG_EACH (size, sizes, BG_COUNT_OF(sizes))
+        assert_non_null(try_to_hold(all, *size));
+    for (size_t i = 0; i < BG_COUNT_OF(sizes); i++)
+        bg_stored_unpin(all->held[i]);
+    all->count = 0;
+    /* The share is 32 MiB, and goes to those that were used last. */
+    RUN_UNTIL(all->store, all->arena->reserved <= 32 * BG_MIB);
+    assert_int_equal(all->arena->reserved, 22 * BG_MIB);
+    all->store->slabs.cheap_release = 2 * BG_MILLISECOND;
+    come_and_go(all, BG_MIB);
+    RUN_UNTIL(all->store, !all->arena->reserved);
+    pattern_close(all);
+}
+
+TEST(a_small_table_does_not_wait_for_the_slab_of_a_large_one)
+{
+    pattern *all = pattern_open(bg_host(), 64 * BG_MIB, 1);
+    assert_true(bg_arena_grow(all->arena, 32 * BG_MIB, BG_SHARE_DESCRIPTOR));
+    assert_true(bg_arena_grow(all->arena, 32 * BG_MIB, BG_SHARE_DESCRIPTOR));
+    assert_true(bg_arena_grow(all->arena, BG_KIB, BG_SHARE_DESCRIPTOR));
+    assert_int_equal(all->arena->reserved, 34 * BG_MIB);
+    pattern_close(all);
+}
+
+/* It is asked with a file of the test's own, so that no fault of the store can skip the test. */
+static bool system_gives_huge_pages(void)
+{
+    int fd;
+    assert_ok(bg_memfd_create("huge", 2 * BG_MIB, &fd, &err));
+    uint8_t *wide = mmap(NULL, 4 * BG_MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint8_t *page = mmap(wide + (0 - (uintptr_t)wide) % (2 * BG_MIB), 2 * BG_MIB,
+                         PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0);
+    *page = 1;
+    enum { COLLAPSE = 25 };
+    bool gives = madvise(page, 2 * BG_MIB, COLLAPSE) == 0;
+    munmap(wide, 4 * BG_MIB);
+    close(fd);
+    return gives;
+}
+
+TEST(a_client_maps_a_large_table_in_huge_pages)
+{
+    if (!system_gives_huge_pages())
+        skip();
+    bg_mapping own, mapped;
+    bg_share share;
+    assert_ok(bg_slab_create(bg_host(), 16 * BG_MIB, BG_SHARE_DESCRIPTOR, &own, &share, &err));
+    bg_slab_make_huge_pages(&own, BG_NEVER);
+    assert_ok(bg_share_open(bg_host(), &share, true, &mapped, &err));
+    long before = page_faults();
+    for (uint64_t at = 0; at < mapped.size; at += PAGE)
+        mapped.base[at] = 1;
+    /* Small pages would take 4,096. A sanitizer adds some of its own. */
+    assert_true(page_faults() - before < 3000);
+    bg_share_close(&mapped);
+    bg_slab_destroy(&own, &share, true);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -323,6 +389,9 @@ int main(void)
         ON_HOST_AND_TEST_DEVICE(
             one_that_cannot_fit_does_not_retire_the_slab_that_was_made_for_another),
         cmocka_unit_test(a_slab_gets_holes_only_once_it_is_unpinned),
+        cmocka_unit_test(only_a_small_share_of_empty_slabs_is_kept_longer),
+        cmocka_unit_test(a_small_table_does_not_wait_for_the_slab_of_a_large_one),
+        cmocka_unit_test(a_client_maps_a_large_table_in_huge_pages),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
