@@ -16,10 +16,18 @@ $(C_BENCHES) $(BENCH_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o $(call objects_of,$
 # The tests build the benchmarks, so that no change can break one unseen.
 test: $(C_BENCHES) $(BENCH_PROGRAMS)
 
+# Only one benchmark needs NIXL. It requires PyTorch for CUDA, which that one does without.
+NIXL_VERSION := 1.5.1
+NIXL := $(abspath $(DEPS))/nixl-$(NIXL_VERSION)
+$(NIXL)/nixl_cu12: | venv
+	$(Q)$(VENV_PYTHON) -m pip install --quiet --disable-pip-version-check --no-deps \
+		--target $(NIXL) nixl-cu12==$(NIXL_VERSION)
+bench: $(if $(filter %/bench_headline.py,$(PYTHON_BENCHES)),$(NIXL)/nixl_cu12)
+
 .PHONY: bench
 bench: $(C_BENCHES) $(PROGRAMS) $(if $(PYTHON_BENCHES),python-ready $(BENCH_PROGRAMS))
 	@export PATH="$(abspath $(BUILD)/bin):$$PATH" BUILD="$(abspath $(BUILD))" \
-		PYTHONPATH="$(abspath $(BUILD)/python)"; status=0; \
+		PYTHONPATH="$(abspath $(BUILD)/python):$(NIXL)"; status=0; \
 	for program in $(C_BENCHES); do $$program $(CASES) || status=1; done; \
 	for script in $(PYTHON_BENCHES); do $(VENV_PYTHON) $$script $(CASES) || status=1; done; \
 	exit $$status

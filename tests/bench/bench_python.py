@@ -5,9 +5,6 @@ import functools
 import itertools
 import os
 import resource
-import subprocess
-import sys
-import tempfile
 import threading
 import time
 from pathlib import Path
@@ -15,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from report import compare, quantile, report, seconds, wanted
-from rivals import arrow_flight, digest, plain_socket
+from report import compare, quantile, report, require, seconds, wanted
+from rivals import arrow_flight, digest, has_digest_of, plain_socket, random_batch
 
 import barge
 
@@ -24,23 +21,6 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 US = 1e6
 # Ten times the work may take half as long again for each unit, since it leaves the caches.
 LINEAR = 15
-
-
-def random_batch(size, columns):
-    random = np.random.default_rng(size)
-    rows = size // 8 // columns
-    return pa.record_batch({f"c{i}": random.integers(0, 2**62, rows) for i in range(columns)})
-
-
-def has_digest_of(batch):
-    """A check of a table, or of a call that gives the digest of one that is elsewhere."""
-    expected = digest(pa.table(batch))
-    return lambda result: (result() if callable(result) else digest(pa.table(result))) == expected
-
-
-def require(holds, what):
-    if not holds:
-        sys.exit(f"{what}: wrong result")
 
 
 def repeated(task, count):
@@ -137,37 +117,6 @@ def small_transfer(name):
     for label, fraction, target in (("median", 0.5, 0.5), ("p99", 0.99, None)):
         figures = [quantile(times[200:], fraction) for times in (ours, theirs)]
         report(f"{name}, {label}", figures[0], "Arrow Flight", figures[1], "us", at_most=target)
-
-
-def pipelined(name):
-    batch = random_batch(4 * KIB, 4)
-    count, puts = 10_000, 300
-    check = has_digest_of(batch)
-    with link() as (tx, rx), arrow_flight() as put, tempfile.NamedTemporaryFile() as file:
-        barge.save(batch, file.name)
-        peer, program = rx.name, Path(os.environ["BUILD"], "tests/bench/programs/stream")
-
-        def from_c():
-            return float(subprocess.check_output([program, tx.socket, peer, file.name, str(count)]))
-
-        def from_python():
-            send = repeated(lambda: tx.send(batch, "t", peer), count)
-            return seconds(lambda: send().wait())[0]
-
-        def rate(stream):
-            elapsed = stream()
-            require(all(check(rx.recv("t", 0)) for _ in range(count)) and not rx.list(), name)
-            return count / elapsed / 1e3
-
-        def flight_rate():
-            elapsed, remote_digest = seconds(repeated(lambda: put(batch), puts))
-            require(check(remote_digest), name)
-            return puts / elapsed / 1e3
-
-        rounds = [(rate(from_c), rate(from_python), flight_rate()) for _ in range(10)][1:]
-    *ours, theirs = (quantile(rates, 0.5) for rates in zip(*rounds, strict=True))
-    for client, speed in zip(("from C", "from pyarrow"), ours, strict=True):
-        report(f"{name}, {client}", speed, "Arrow Flight", theirs, "k/s", at_least=50)
 
 
 def small_during_big(name):
@@ -293,7 +242,6 @@ CASES = {
     "python partition 256 MiB into 256": partition,
     "python send to recv 256 MiB": big_transfer,
     "python send to recv 4 KiB": small_transfer,
-    "python pipelined 4 KiB": pipelined,
     "python 4 KiB during 1 GiB": small_during_big,
     "python unpack 1,000 columns": unpack,
     "python DLPack export": export,

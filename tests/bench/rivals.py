@@ -15,6 +15,18 @@ def digest(table):
     return sum(int(chunk.to_numpy().view(np.uint64).sum()) for chunk in chunks) % 2**64
 
 
+def random_batch(size, columns):
+    random = np.random.default_rng(size)
+    rows = size // 8 // columns
+    return pa.record_batch({f"c{i}": random.integers(0, 2**62, rows) for i in range(columns)})
+
+
+def has_digest_of(batch):
+    """A check of a table, or of a call that gives the digest of one that is elsewhere."""
+    expected = digest(pa.table(batch))
+    return lambda result: (result() if callable(result) else digest(pa.table(result))) == expected
+
+
 class _FlightStore(flight.FlightServerBase):
     def do_put(self, context, descriptor, reader, writer):
         self.table = reader.read_all()
@@ -59,6 +71,34 @@ def helper(serve, *arguments):
     finally:
         process.kill()
         process.join()
+
+
+def _serve_object(pipe, make, arguments):
+    served = make(*arguments)
+    pipe.send(None)
+    while True:
+        method, arguments = pipe.recv()
+        pipe.send(getattr(served, method)(*arguments))
+
+
+class Worker(contextlib.ExitStack):
+    """An object, `make(*arguments)`, in a process of its own that sleeps between calls."""
+
+    def __init__(self, make, *arguments):
+        super().__init__()
+        self.pipe, _ = self.enter_context(helper(_serve_object, make, arguments))
+        if hasattr(make, "close"):
+            self.callback(self.call, "close")
+
+    def start(self, method, *arguments):
+        self.pipe.send((method, arguments))
+
+    def finish(self):
+        return self.pipe.recv()
+
+    def call(self, method, *arguments):
+        self.start(method, *arguments)
+        return self.finish()
 
 
 @contextlib.contextmanager
