@@ -67,12 +67,13 @@ barge_status bg_dispatch_request(bg_sessions *sessions, bg_request *request, bar
         bg_receiver_resume(&daemon->receiver);
         return bg_reply(request->from, NULL);
     case BG_MESSAGE_SHUFFLE_JOIN:
+    case BG_MESSAGE_SHUFFLE_FIND:
     case BG_MESSAGE_SHUFFLE_DROP:
     case BG_MESSAGE_SHUFFLE_READ:
     case BG_MESSAGE_SHUFFLE_SIZES:
         return bg_handle_shuffle_question(daemon->shuffler.node, request, err);
     case BG_MESSAGE_SHUFFLE_WRITE:
-        return bg_handle_shuffle_write(daemon->shuffler.node, request, err);
+        return bg_handle_shuffle_write(daemon->shuffler.node, request);
     case BG_MESSAGE_SHUFFLE_PREPARE:
         return bg_handle_shuffle_prepare(&daemon->shuffler, request, err);
     case BG_MESSAGE_SHUFFLE_PUT:

@@ -7,13 +7,53 @@
  * that however many of them end one after another, ticks take a small share of its time. */
 #define REST_PER_ITEM (BG_MILLISECOND / 500)
 
-bg_shuffle_node *bg_shuffle_node_create(const char *name, uint64_t seed,
+typedef struct note_rules {
+    bg_note_handler *receive;
+    bg_settle_handler *settle; /* may be NULL */
+    bool needs_no_record; /* to be received, or to settle */
+    bool expects_member; /* so a receiver that does not know the shuffle has lost it */
+} note_rules;
+
+#define FREE_OF_RECORD .needs_no_record = true
+#define TO_MEMBER .expects_member = true
+
+static const note_rules rules[] = {
+    [BG_NOTE_JOIN] = {.receive = bg_on_join, .settle = bg_join_settled, FREE_OF_RECORD},
+    [BG_NOTE_FIND] = {.receive = bg_on_join, .settle = bg_join_settled, FREE_OF_RECORD, TO_MEMBER},
+    [BG_NOTE_REFER] = {.receive = bg_on_refer, FREE_OF_RECORD},
+    [BG_NOTE_ANNOUNCE] = {.receive = bg_on_announce, .settle = bg_announce_settled, FREE_OF_RECORD},
+    [BG_NOTE_CHECK] = {.receive = bg_on_check, .settle = bg_check_settled, TO_MEMBER},
+    [BG_NOTE_LOST] = {.receive = bg_on_lost},
+    [BG_NOTE_DROP] = {.receive = bg_on_drop, .settle = bg_drop_settled, FREE_OF_RECORD},
+    [BG_NOTE_GROUP] = {.receive = bg_on_group, .settle = bg_group_settled, TO_MEMBER},
+    [BG_NOTE_ABORT] = {.receive = bg_on_abort},
+    [BG_NOTE_COMMIT] = {.receive = bg_on_commit, .settle = bg_question_settled, TO_MEMBER},
+    [BG_NOTE_WINNER] = {.receive = bg_on_winner, .settle = bg_winner_settled},
+    [BG_NOTE_READ] = {.receive = bg_on_read, .settle = bg_question_settled, TO_MEMBER},
+    [BG_NOTE_SIZES] = {.receive = bg_on_sizes, .settle = bg_question_settled, TO_MEMBER},
+    [BG_NOTE_ANSWER] = {.receive = bg_on_answer, .settle = bg_answer_settled, FREE_OF_RECORD},
+    [BG_NOTE_FORGET] = {.receive = bg_on_forget},
+    [BG_NOTE_ROSTER] = {.receive = bg_on_roster, .settle = bg_roster_settled, FREE_OF_RECORD},
+    [BG_NOTE_PROPOSE] = {.receive = bg_on_propose, .settle = bg_propose_settled, FREE_OF_RECORD},
+    [BG_NOTE_VOTE] = {.receive = bg_on_vote, .settle = bg_vote_settled, FREE_OF_RECORD},
+    [BG_NOTE_DECIDED] = {.receive = bg_on_decided, .settle = bg_decided_settled},
+    [BG_NOTE_WINNERS] = {.receive = bg_on_winners, .settle = bg_winners_settled, TO_MEMBER},
+    [BG_NOTE_COPY] = {.receive = bg_on_group, .settle = bg_copy_settled},
+    [BG_NOTE_COPIED] = {.receive = bg_on_share_news, .settle = bg_copy_settled},
+    [BG_NOTE_DAMAGED] = {.receive = bg_on_share_news},
+    [BG_NOTE_LEAVING] = {.receive = bg_on_leaving, .settle = bg_leaving_settled, FREE_OF_RECORD},
+    [BG_NOTE_SEEK] = {.receive = bg_on_seek, .settle = bg_seek_settled, FREE_OF_RECORD},
+    [BG_NOTE_WAITED] = {.receive = bg_on_waited},
+};
+
+bg_shuffle_node *bg_shuffle_node_create(const char *name, uint64_t life,
                                         const bg_shuffle_host *host)
 {
     bg_shuffle_node *node = BG_NEW(bg_shuffle_node);
     node->name = bg_duplicate_text(name);
+    node->life = life;
     node->host = *host;
-    node->questions = (bg_questions){.seed = seed, .send = bg_task_send};
+    node->questions = (bg_questions){.seed = life, .send = bg_task_send};
     node->wake_at = node->records_due = BG_NEVER;
     return node;
 }
@@ -25,34 +65,10 @@ void bg_shuffle_node_destroy(bg_shuffle_node *node)
         bg_record_free(node, record);
     bg_map_clear(&node->by_name, NULL);
     bg_map_clear(&node->by_id, NULL);
+    bg_map_clear(&node->sent_groups, NULL);
+    bg_map_clear(&node->peer_leavings, free);
     free(node->name);
     free(node);
-}
-
-bg_shuffle_stats bg_shuffle_node_stats(const bg_shuffle_node *node)
-{
-    bg_shuffle_stats stats = node->stats;
-    stats.shuffles = node->records.count;
-    BG_LIST_EACH (record, &node->records, bg_record, link) {
-        const bg_shuffle_spec *spec = &record->spec;
-        stats.bookkeeping += sizeof *record + record->encoded.capacity;
-        if (record->maps)
-            stats.bookkeeping += spec->maps * sizeof *record->maps;
-        if (record->decisions)
-            stats.bookkeeping +=
-                spec->maps * sizeof *record->decisions + spec->partitions * sizeof *record->sizes;
-    }
-    return stats;
-}
-
-void bg_shuffle_visit_bodies(const bg_shuffle_node *node,
-                             void (*visit)(void *arg, const char *shuffle, const void *body),
-                             void *arg)
-{
-    BG_LIST_EACH (record, &node->records, bg_record, link)
-        for (uint32_t map = 0; record->maps && map < record->spec.maps; map++)
-            BG_LIST_EACH (group, &record->maps[map].groups, bg_group, link)
-                visit(arg, record->spec.name, group->body);
 }
 
 bg_time bg_node_now(const bg_shuffle_node *node)
@@ -97,17 +113,47 @@ void bg_node_tell(bg_shuffle_node *node, const char *peer, const bg_note *note)
     node->host.send(node->host.owner, peer, note, NULL, bg_node_after(node, BG_NOTE_LIFE));
 }
 
+const char *bg_node_peer_at(const bg_shuffle_node *node, size_t index)
+{
+    return node->host.peer_at(node->host.owner, index);
+}
+
+bool bg_peer_takes_rosters(const bg_shuffle_node *node, const char *peer)
+{
+    return bg_peer_incarnation(&node->questions, peer) &&
+           bg_peer_down_since(&node->questions, peer) == BG_NEVER &&
+           !node->host.is_first_release(node->host.owner, peer);
+}
+
+static void log_any_loss(const bg_shuffle_node *node, bg_record *record)
+{
+    barge_error loss;
+    bool is_lost = record->is_open && record->self != BG_NO_NODE &&
+                   bg_check_loss(node, record, (bg_patience){0}, &loss) != BARGE_OK;
+    if (is_lost && !record->has_logged_loss)
+        bg_record_log(node, record, BG_LOG_ERROR, "shuffle_lost", "%s", loss.message);
+    record->has_logged_loss = is_lost;
+}
+
 static void review_records(bg_shuffle_node *node)
 {
     node->records_due = BG_NEVER;
     BG_LIST_EACH (record, &node->records, bg_record, link) {
         if (bg_node_now(node) >= record->expires) {
-            bg_record_remove(node, record, NULL);
+            bg_record_remove(node, record, BG_VERDICT_EXPIRED, NULL);
             continue;
         }
+        if (!record->is_open && !bg_creation_review(node, record))
+            continue;
         node->records_due = bg_min(node->records_due, record->expires);
+        bg_voter_review(node, record);
+        bg_copies_review(node, record);
         bg_held_questions_review(node, record);
+        log_any_loss(node, record);
     }
+    /* Nothing more comes of time once the last node to go down has been away for long enough. */
+    if (node->records.count && bg_node_now(node) < node->watches_until)
+        bg_node_review_by(node, BG_NEVER);
 }
 
 void bg_shuffle_tick(bg_shuffle_node *node)
@@ -124,192 +170,82 @@ void bg_shuffle_tick(bg_shuffle_node *node)
     wake_at(node, node->records_due);
     BG_LIST_EACH (task, &node->questions.open, bg_shuffle_task, question.link)
         bg_task_tick(node, task);
-}
-
-/* A restart alone proves nothing: a shuffle may have begun with the peer's new life before this
- * node heard of it. So the peer is asked. The decider watches the owners, and all others watch the
- * decider. */
-static void check_restarted(bg_shuffle_node *node, const char *peer)
-{
-    BG_LIST_EACH (record, &node->records, bg_record, link) {
-        uint32_t index = bg_record_index(record, peer);
-        if (index == 0 || (index != BG_NO_NODE && record->decisions && record->has_accepted[index]))
-            bg_node_tell(node, peer, &(bg_note){.kind = BG_NOTE_CHECK, .shuffle = record->spec.id});
-    }
+    if (node->leavings % 2 && node->host.handover_changed)
+        node->host.handover_changed(node->host.owner);
 }
 
 void bg_shuffle_peer_changed(bg_shuffle_node *node, const char *peer, uint64_t incarnation,
                              bool is_up)
 {
-    if (bg_questions_peer_changed(&node->questions, peer, incarnation, is_up, bg_node_now(node)))
-        check_restarted(node, peer);
-    bg_node_review_by(node, BG_NEVER);
+    uint64_t known = bg_peer_incarnation(&node->questions, peer);
+    bg_questions_peer_changed(&node->questions, peer, incarnation, is_up, bg_node_now(node));
+    if (!is_up)
+        node->watches_until = bg_node_after(node, BG_SHUFFLE_PATIENCE);
+    bool takes_rosters = bg_peer_takes_rosters(node, peer);
+    if (takes_rosters && node->leavings)
+        bg_tell_leaving(node, peer);
+    BG_LIST_EACH (record, &node->records, bg_record, link) {
+        if (is_up && incarnation != known)
+            bg_check_lives(node, record, peer);
+        if (!bg_leads(record))
+            continue;
+        record->voter->must_plan = true;
+        bool has_news = record->roster.version ||
+                        (record->num_won && bg_roster_find(&record->roster, peer, 0) != BG_NO_NODE);
+        if (takes_rosters && has_news && !record->is_fixed)
+            bg_tell_roster(node, record, peer);
+    }
+    bg_node_review_by(node, 0);
 }
 
-static bg_verdict on_check(const bg_received_note *received)
+static bg_verdict receive(const bg_received_note *received)
 {
-    return received->record->maps ? BG_VERDICT_TAKEN : BG_VERDICT_UNKNOWN;
-}
-
-static bg_verdict on_lost(const bg_received_note *received)
-{
-    if (received->note->index >= received->record->spec.nodes.count)
-        return BG_VERDICT_MALFORMED;
-    bg_record_lose(received->node, received->record, received->note->index);
-    return BG_VERDICT_TAKEN;
-}
-
-static bg_verdict on_forget(const bg_received_note *received)
-{
-    bg_held_question *question =
-        bg_map_get(&received->record->questions_by_task, BG_KEY(received->note->task));
-    if (question)
-        bg_held_question_free(received->record, question);
-    return BG_VERDICT_TAKEN;
-}
-
-static bg_verdict on_answer(const bg_received_note *received)
-{
-    bg_shuffle_node *node = received->node;
-    bg_shuffle_task *task = bg_task_find(node, received->note->task);
-    if (!task || !task->question.peer || task->groups)
-        return BG_VERDICT_TAKEN;
-    bg_reader in = bg_read(received->note->payload);
-    barge_error error;
-    if (bg_get_status(&in, &error) != BARGE_OK)
-        bg_task_fail(node, task, &error);
-    else if (task->note.kind == BG_NOTE_JOIN || task->note.kind == BG_NOTE_FIND)
-        bg_join_answered(node, task, &in);
-    else if ((task->note.kind == BG_NOTE_READ) != (received->body != NULL))
-        return BG_VERDICT_MALFORMED;
-    else
-        bg_task_finish(node, task,
-                       &(bg_shuffle_result){.payload = bg_get_raw(&in, in.left),
-                                            .body = received->body,
-                                            .number = received->note->number});
-    return BG_VERDICT_TAKEN;
-}
-
-static bool needs_record(bg_note_kind kind)
-{
-    return kind > BG_NOTE_ANNOUNCE && kind != BG_NOTE_DROP && kind != BG_NOTE_ANSWER;
+    const bg_note *note = received->note;
+    if (note->life && note->life != received->node->life)
+        return BG_VERDICT_GONE;
+    if (!received->record && !rules[note->kind].needs_no_record)
+        return bg_record_absence(received->node, note->shuffle);
+    return rules[note->kind].receive(received);
 }
 
 bg_verdict bg_shuffle_receive(bg_shuffle_node *node, const char *peer, const bg_note *note,
                               void *body)
 {
-    static bg_note_handler *const handlers[] = {
-        [BG_NOTE_JOIN] = bg_on_join,     [BG_NOTE_FIND] = bg_on_join,
-        [BG_NOTE_REFER] = bg_on_refer,   [BG_NOTE_ANNOUNCE] = bg_on_announce,
-        [BG_NOTE_CHECK] = on_check,      [BG_NOTE_LOST] = on_lost,
-        [BG_NOTE_DROP] = bg_on_drop,     [BG_NOTE_GROUP] = bg_on_group,
-        [BG_NOTE_ABORT] = bg_on_abort,   [BG_NOTE_COMMIT] = bg_on_commit,
-        [BG_NOTE_WINNER] = bg_on_winner, [BG_NOTE_READ] = bg_on_read,
-        [BG_NOTE_SIZES] = bg_on_sizes,   [BG_NOTE_ANSWER] = on_answer,
-        [BG_NOTE_FORGET] = on_forget,
-    };
-    bg_received_note received = {.node = node,
-                                 .record = bg_record_find(node, note->shuffle),
-                                 .peer = peer,
-                                 .note = note,
-                                 .body = body};
-    if (!received.record && needs_record(note->kind))
-        return bg_record_absence(node, note->shuffle);
-    return handlers[note->kind](&received);
+    bg_verdict verdict = receive(&(bg_received_note){.node = node,
+                                                     .record = bg_record_find(node, note->shuffle),
+                                                     .peer = peer,
+                                                     .note = note,
+                                                     .body = body});
+    if (!note->is_from_first_release || verdict <= BG_VERDICT_BROKEN)
+        return verdict;
+    return verdict == BG_VERDICT_EXPIRED ? BG_VERDICT_DROPPED : BG_VERDICT_UNKNOWN;
 }
 
-/* What a peer's verdict, or its silence, says of the shuffle as a whole. */
-static void learn(bg_shuffle_node *node, bg_record *record, const char *peer, const bg_note *note,
-                  bg_verdict verdict, const barge_error *error)
+/* What a peer's verdict says of the shuffle as a whole. */
+static void learn(bg_settled_note *settled)
 {
-    if (!error && verdict == BG_VERDICT_DROPPED) {
-        bg_record_remove(node, record, NULL);
+    const bg_note *note = settled->note;
+    if (bg_is_ending(settled->verdict) && note->kind != BG_NOTE_ANNOUNCE) {
+        bg_record_remove(settled->node, BG_TAKE(settled->record), settled->verdict, NULL);
         return;
     }
-    /* An owner that has missed a decision can never be complete. */
-    bool is_lost = note->kind == BG_NOTE_WINNER ? error || verdict != BG_VERDICT_TAKEN
-                                                : !error && verdict == BG_VERDICT_UNKNOWN;
-    uint32_t index = is_lost ? bg_record_index(record, peer) : BG_NO_NODE;
-    if (index != BG_NO_NODE)
-        bg_record_lose(node, record, index);
-}
-
-static void settle_task(bg_shuffle_node *node, bg_shuffle_task *task, const char *peer,
-                        const bg_note *note, bg_verdict verdict, const barge_error *error)
-{
-    bool is_join = note->kind == BG_NOTE_JOIN || note->kind == BG_NOTE_FIND;
-    if (is_join && (error ? error->status == BARGE_DATA_LOST
-                          : verdict == BG_VERDICT_UNKNOWN || verdict == BG_VERDICT_DROPPED)) {
-        bg_join_advance(node, task);
-        return;
-    }
-    /* The peer has restarted. Its new life says whether anything is lost. */
-    if (error && error->status == BARGE_DATA_LOST && note->kind != BG_NOTE_GROUP) {
-        bg_task_ask(node, task, peer);
-        return;
-    }
-    barge_error failure;
-    const bg_record *record = bg_record_find(node, note->shuffle);
-    if (error) {
-        uint32_t index = record ? bg_record_index(record, peer) : BG_NO_NODE;
-        bool is_down =
-            index != BG_NO_NODE && bg_check_reachable(node, record, index, 0, true, &failure);
-        if (!is_down && note->kind == BG_NOTE_GROUP)
-            bg_error_set(&failure, error->status,
-                         "its pieces for node %s did not arrive, so rerun the map: %s",
-                         bg_quote(peer).text, error->message);
-        else if (!is_down)
-            failure = *error;
-        BG_CONCERNS(&failure, failure.status, .node = peer);
-    } else if (verdict != BG_VERDICT_TAKEN && verdict != BG_VERDICT_BEATEN) {
-        bg_fail_verdict(node, note->shuffle, peer, verdict, &failure);
-    } else {
-        failure.status = BARGE_OK;
-    }
-    if (note->kind == BG_NOTE_GROUP)
-        bg_group_settled(node, task, !error && verdict == BG_VERDICT_BEATEN,
-                         failure.status ? &failure : NULL);
-    else if (failure.status)
-        bg_task_fail(node, task, &failure);
-    else if (note->kind == BG_NOTE_COMMIT)
-        bg_task_finish(node, task, &(bg_shuffle_result){.number = verdict == BG_VERDICT_TAKEN});
+    if (note->life ? settled->verdict == BG_VERDICT_GONE
+                   : settled->verdict == BG_VERDICT_UNKNOWN && rules[note->kind].expects_member)
+        bg_record_lose(settled->node, settled->record, settled->peer, note->life);
 }
 
 void bg_shuffle_settle(bg_shuffle_node *node, const char *peer, const bg_note *note,
                        bg_verdict verdict, const barge_error *error)
 {
-    bg_record *record = bg_record_find(node, note->shuffle);
-    switch (note->kind) {
-    case BG_NOTE_ANNOUNCE:
-        if (record)
-            bg_announce_settled(node, record, peer, verdict, error);
-        return;
-    case BG_NOTE_DROP:
-        bg_drop_settled(node, peer, note, error != NULL);
-        return;
-    case BG_NOTE_ANSWER:
-        /* `index` marks an answer with a body, which the asker may have had no memory for. */
-        if (error && note->index)
-            bg_shuffle_answer(node, peer, note, NULL, error);
-        return;
-    case BG_NOTE_CHECK:
-        if (record && error && error->status == BARGE_DATA_LOST)
-            bg_node_tell(node, peer, note);
-        /* fall through */
-    case BG_NOTE_WINNER:
-        if (record)
-            learn(node, record, peer, note, verdict, error);
-        return;
-    case BG_NOTE_REFER:
-    case BG_NOTE_LOST:
-    case BG_NOTE_ABORT:
-    case BG_NOTE_FORGET:
-        return;
-    default:
-        if (record)
-            learn(node, record, peer, note, verdict, error);
-        bg_shuffle_task *task = bg_task_find(node, note->task);
-        if (task)
-            settle_task(node, task, peer, note, verdict, error);
-    }
+    bg_settled_note settled = {.node = node,
+                               .record = bg_record_find(node, note->shuffle),
+                               .peer = peer,
+                               .note = note,
+                               .verdict = error ? BG_VERDICT_AGAIN : verdict,
+                               .error = error};
+    if (settled.record)
+        learn(&settled);
+    const note_rules *rule = &rules[note->kind];
+    if (rule->settle && (settled.record || rule->needs_no_record))
+        rule->settle(&settled);
 }

@@ -96,8 +96,7 @@ void bg_code_arguments(bg_codec codec, uint16_t type, bg_arguments *args)
         break;
     case BG_MESSAGE_SHUFFLE_JOIN:
         BG_CODE(codec, args->shuffle.timeout);
-        bg_code_shuffle_spec(codec, &args->proposal);
-        bg_code_shuffle_terms(codec, &args->proposal);
+        bg_code_spec_with_terms(codec, &args->proposal);
         break;
     default:
         if (type > BG_MESSAGE_SHUFFLE_JOIN && type <= BG_MESSAGE_SHUFFLE_FIND)

@@ -57,10 +57,15 @@ void bg_code_shuffle_terms(bg_codec codec, bg_shuffle_spec *spec)
     bg_codec_require(codec, spec->replicas <= BARGE_MAX_SHUFFLE_REPLICAS);
 }
 
+void bg_code_spec_with_terms(bg_codec codec, bg_spec_with_terms *record)
+{
+    bg_code_shuffle_spec(codec, record);
+    bg_code_shuffle_terms(codec, record);
+}
+
 void bg_code_joined_shuffle(bg_codec codec, bg_joined_shuffle *record)
 {
-    bg_code_shuffle_spec(codec, &record->spec);
-    bg_code_shuffle_terms(codec, &record->spec);
+    bg_code_spec_with_terms(codec, &record->spec);
     if (bg_codec_has_more(codec)) {
         bg_code_text(codec, &record->decider);
         bg_code_text_list(codec, &record->holders);
@@ -126,7 +131,7 @@ void bg_code_note(bg_codec codec, bg_note *record)
 {
     uint8_t version = BG_SHUFFLE_VERSION;
     BG_CODE(codec, version);
-    BG_CODE_CHOICE(codec, record->kind, BG_NOTE_FORGET);
+    BG_CODE_CHOICE(codec, record->kind, BG_NOTE_WAITED);
     bg_codec_require(codec, version == BG_SHUFFLE_VERSION && record->kind >= BG_NOTE_JOIN);
     BG_CODE(codec, record->shuffle);
     BG_CODE(codec, record->task);
@@ -135,6 +140,43 @@ void bg_code_note(bg_codec codec, bg_note *record)
     BG_CODE(codec, record->max_bytes);
     BG_CODE(codec, record->timeout);
     bg_code_bytes(codec, &record->payload);
+    record->is_from_first_release = !bg_codec_has_more(codec);
+    if (record->is_from_first_release)
+        return;
+    BG_CODE(codec, record->share);
+    BG_CODE(codec, record->stamp);
+    BG_CODE(codec, record->life);
+}
+
+static bool is_empty_or_holds(bg_bytes numbers, uint32_t count)
+{
+    return numbers.size == 0 || numbers.size == count * sizeof(uint64_t);
+}
+
+void bg_code_roster_news(bg_codec codec, bg_roster_news *record)
+{
+    const bg_shuffle_spec *spec = &record->spec;
+    bg_code_spec_with_terms(codec, &record->spec);
+    BG_CODE(codec, record->age);
+    bg_code_flag(codec, &record->is_open);
+    bg_code_bytes(codec, &record->roster);
+    bg_code_bytes(codec, &record->winners);
+    bg_code_bytes(codec, &record->groups);
+    bg_code_bytes(codec, &record->sizes);
+    uint64_t rows;
+    if (codec.in)
+        bg_codec_require(codec,
+                         spec->id && spec->nodes.count &&
+                             is_empty_or_holds(record->winners, spec->maps) &&
+                             is_empty_or_holds(record->groups, spec->nodes.count) &&
+                             bg_shuffle_pieces_check(record->sizes, spec->partitions, &rows));
+}
+
+void bg_code_winners(bg_codec codec, bg_winners *record)
+{
+    bg_code_bytes(codec, &record->winners);
+    bg_code_bytes(codec, &record->groups);
+    bg_codec_require(codec, record->winners.size % BG_WINNER_SIZE == 0);
 }
 
 void bg_code_join_answer(bg_codec codec, bg_join_answer *record)
@@ -142,6 +184,11 @@ void bg_code_join_answer(bg_codec codec, bg_join_answer *record)
     bg_code_shuffle_spec(codec, &record->spec);
     bg_code_flag(codec, &record->is_open);
     BG_CODE(codec, record->lost_node);
+    bg_code_shuffle_terms(codec, &record->spec);
+    if (bg_codec_has_more(codec)) {
+        BG_CODE(codec, record->age);
+        bg_code_bytes(codec, &record->roster);
+    }
     bg_codec_require(codec, record->spec.id && record->spec.nodes.count);
 }
 

@@ -29,6 +29,9 @@ typedef struct bg_shuffle_spec {
 BG_RECORD(shuffle_spec)
 /* The terms follow all that the first release has in a message, and so are coded apart. */
 void bg_code_shuffle_terms(bg_codec codec, bg_shuffle_spec *spec);
+/* Both, for a message in which the first release has nothing after the spec. */
+typedef bg_shuffle_spec bg_spec_with_terms;
+BG_RECORD(spec_with_terms)
 
 /* A client's reply to JOIN and FIND. A daemon of the first release gives the spec alone. */
 typedef struct bg_joined_shuffle {
@@ -46,7 +49,7 @@ typedef struct bg_read_selection {
 } bg_read_selection;
 BG_RECORD(read_selection)
 
-/* The index of a partition's node. The spec has nodes. */
+/* The index of a partition's node in the spec, which is also that of its share. It has nodes. */
 uint32_t bg_shuffle_owner(const bg_shuffle_spec *spec, uint32_t partition);
 
 /* Rows of one partition. A run of pieces has no count, and is in ascending order of partitions. */
@@ -76,10 +79,22 @@ typedef enum bg_note_kind {
     BG_NOTE_ABORT = 9,
     BG_NOTE_COMMIT = 10, /* payload: how many groups each node got, then the attempt's sizes */
     BG_NOTE_WINNER = 11, /* `task` won map `index`, and gave the receiver `number` groups */
-    BG_NOTE_READ = 12, /* partition `index` from row `number` */
+    BG_NOTE_READ = 12, /* partition `index` from row `number`; payload: any selection */
     BG_NOTE_SIZES = 13,
     BG_NOTE_ANSWER = 14, /* payload: a status and results. To READ: a body, of `number` in all */
     BG_NOTE_FORGET = 15, /* nobody waits for the answer any more */
+    /* The rest need BG_PEER_KNOWS_ROSTERS. The payload of the first three is a bg_roster_news. */
+    BG_NOTE_ROSTER = 16, /* one that has been agreed */
+    BG_NOTE_PROPOSE = 17, /* from the decider to each voter */
+    BG_NOTE_VOTE = 18, /* let the sender decide in term `number` */
+    BG_NOTE_DECIDED = 19, /* a COMMIT that won in term `number`, for each voter to keep */
+    BG_NOTE_WINNERS = 20, /* payload: a bg_winners */
+    BG_NOTE_COPY = 21, /* a GROUP, from a share's holder to a new one */
+    BG_NOTE_COPIED = 22, /* to the decider: the first new holder of `share` has all of it */
+    BG_NOTE_DAMAGED = 23, /* to the decider: the sender cannot read its `share` */
+    BG_NOTE_LEAVING = 24, /* the sender's life `stamp` drains if `number`, which rises, is odd */
+    BG_NOTE_SEEK = 25, /* send ROSTER for `shuffle`, or for the name in the payload if that is 0 */
+    BG_NOTE_WAITED = 26, /* tell the node in the payload which maps its question has waited for */
 } bg_note_kind;
 
 typedef struct bg_note {
@@ -91,14 +106,45 @@ typedef struct bg_note {
     uint64_t max_bytes; /* READ: 0 for all the rows */
     bg_time timeout; /* how long the receiver may hold a question */
     bg_bytes payload;
+    /* The first release sends none of the next three, and ignores them. */
+    uint32_t share;
+    uint64_t stamp; /* of the share that it concerns, or else the roster's version */
+    uint64_t life; /* of the receiver that it is meant for; 0 for any */
+    bool is_from_first_release; /* set by the decoder */
+    /* These stay with the sender. */
+    uint64_t send_id; /* 0, or what it recalls and recognises the send by */
+    const char *needs; /* static: an option in it that the first release would ignore, or NULL */
 } bg_note;
 BG_RECORD(note)
+
+/* A roster, with all that a node needs which has never heard of the shuffle. */
+typedef struct bg_roster_news {
+    bg_shuffle_spec spec; /* its `ttl` is what is left */
+    bg_time age;
+    bool is_open;
+    bg_bytes roster;
+    /* Each of these may be empty. The decoder checks their sizes. */
+    bg_bytes winners; /* a u64 for each map, 0 for none */
+    bg_bytes groups; /* a u64 for each share: how many the winners have given it */
+    bg_bytes sizes; /* the winners' totals, as pieces */
+} bg_roster_news;
+BG_RECORD(roster_news)
+
+typedef struct bg_winners {
+    bg_bytes winners; /* a run of u32 map and u64 attempt */
+    bg_bytes groups; /* as above, once every map has a winner; until then empty */
+} bg_winners;
+BG_RECORD(winners)
+
+#define BG_WINNER_SIZE 12
 
 /* The results in an answer to JOIN or FIND. */
 typedef struct bg_join_answer {
     bg_shuffle_spec spec;
     bool is_open; /* every owner has taken its share */
     uint32_t lost_node; /* one that has lost its share, or all ones */
+    bg_time age; /* the first release gives neither this nor the roster */
+    bg_bytes roster;
 } bg_join_answer;
 BG_RECORD(join_answer)
 
@@ -111,6 +157,12 @@ typedef enum bg_verdict {
     BG_VERDICT_CONFLICT = 4, /* ANNOUNCE: it has another shuffle of that name */
     BG_VERDICT_BEATEN = 5, /* another attempt has won */
     BG_VERDICT_BROKEN = 6, /* COMMIT: some node has lost its share */
+    /* The first release is never given the rest. */
+    BG_VERDICT_EXPIRED = 7,
+    BG_VERDICT_AGAIN = 8, /* the two have different rosters, or one is being agreed */
+    BG_VERDICT_GONE = 9, /* it is not the life that the note was meant for */
+    BG_VERDICT_OUTVOTED = 10, /* it has voted for another in that term or a later one */
+    BG_VERDICT_ANSWER_FOLLOWS = 11, /* COMMIT: once the other voters have the decision */
 } bg_verdict;
 
 /* Opens each request of a client. JOIN has the timeout alone. */

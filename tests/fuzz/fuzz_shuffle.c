@@ -32,6 +32,13 @@ static const char *peer_at(void *owner, size_t index)
     return index ? NULL : "b";
 }
 
+static bool is_first_release(void *owner, const char *peer)
+{
+    (void)owner;
+    (void)peer;
+    return false;
+}
+
 static void send_note(void *owner, const char *peer, const bg_note *note, void *body,
                       bg_time deadline)
 {
@@ -116,6 +123,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     bg_shuffle_host host = {.now = now,
                             .wake = wake,
                             .peer_at = peer_at,
+                            .is_first_release = is_first_release,
                             .send = send_note,
                             .recall = wake,
                             .serve = serve,

@@ -23,8 +23,12 @@ static void check_quiet(bg_timer *timer)
     /* A table that was sent on credit may be lying unread. */
     BG_LIST_EACH (session, &drains->sessions->all, bg_session, link)
         bg_loop_socket_catch_up(&session->socket);
-    if (bg_service_is_quiet(drains->sessions->service))
-        finish_all(drains, NULL);
+    if (!bg_service_is_quiet(drains->sessions->service))
+        return;
+    barge_error why;
+    bg_handover handover = bg_shuffle_handover(drains->shuffler->node, &why);
+    if (handover == BG_HANDOVER_DONE || handover == BG_HANDOVER_STUCK)
+        finish_all(drains, handover == BG_HANDOVER_STUCK ? &why : NULL);
 }
 
 void bg_drains_recheck(bg_drains *drains)
@@ -35,14 +39,24 @@ void bg_drains_recheck(bg_drains *drains)
                        check_quiet);
 }
 
+static barge_status check_tables(const bg_drains *drains, barge_error *err)
+{
+    const bg_service *service = drains->sessions->service;
+    if (!bg_service_is_quiet(service))
+        return bg_fail(err, BARGE_TIMEOUT, "%zu tables are still being sent, and %zu received",
+                       service->num_sends, service->num_arriving);
+    return BARGE_OK;
+}
+
 static void timed_out(bg_timer *timer)
 {
     bg_drain *drain = BG_CONTAINER(timer, bg_drain, timer);
     barge_error error;
-    bg_error_set(&error, BARGE_TIMEOUT, "%zu tables are still being sent, and %zu received",
-                 drain->service->num_sends, drain->service->num_arriving);
+    bool is_drained =
+        bg_shuffle_handover(drain->drains->shuffler->node, &error) <= BG_HANDOVER_TELLING &&
+        check_tables(drain->drains, &error) == BARGE_OK;
     bg_drain_cancel(drain);
-    drain->done(drain, bg_service_is_quiet(drain->service) ? NULL : &error);
+    drain->done(drain, is_drained ? NULL : &error);
 }
 
 void bg_drain_start(bg_drains *drains, bg_drain *drain, bg_service_state state, bg_time deadline)
@@ -52,7 +66,8 @@ void bg_drain_start(bg_drains *drains, bg_drain *drain, bg_service_state state, 
         bg_log(BG_LOG_INFO, "draining", "%zu tables are being sent", service->num_sends);
     if (service->state < state)
         service->state = state;
-    drain->service = service;
+    bg_shuffle_set_leaving(drains->shuffler->node, true);
+    drain->drains = drains;
     bg_list_append(&drains->waiting, &drain->link);
     bg_timer_start(service->loop, &drain->timer, deadline, timed_out);
     bg_drains_recheck(drains);
@@ -66,6 +81,7 @@ barge_status bg_drains_resume(bg_drains *drains, barge_error *err)
     if (service->state == BG_DRAINING)
         bg_log(BG_LOG_INFO, "resumed", "tables are accepted again");
     service->state = BG_SERVING;
+    bg_shuffle_set_leaving(drains->shuffler->node, false);
     finish_all(drains, &(barge_error){.status = BARGE_INTERRUPTED,
                                       .message = "the daemon was told to resume"});
     return BARGE_OK;

@@ -1,13 +1,16 @@
-/* Draining: the daemon takes no new tables, and finishes those under way. */
+/* Draining: the daemon takes no new tables, finishes those under way, and hands over its part of
+ * each shuffle. */
 #ifndef BG_DAEMON_ADMIN_DRAIN_H
 #define BG_DAEMON_ADMIN_DRAIN_H
 
+#include "daemon/shuffle/shuffler.h"
 #include "daemon/tables/commit.h"
 
-/* Zeros and the first two fields make the set. Its owner stops `check_quiet` at the end. */
+/* Zeros and the first three fields make the set. Its owner stops `check_quiet` at the end. */
 typedef struct bg_drains {
     bg_sessions *sessions;
     const bg_commits *commits;
+    const bg_shuffler *shuffler;
     bg_list waiting;
     bg_timer check_quiet;
 } bg_drains;
@@ -18,7 +21,7 @@ struct bg_drain {
     /* With NULL once nothing is under way, and else with the reason. Never inside these calls. */
     void (*done)(bg_drain *drain, const barge_error *error);
     /* The rest is private. */
-    const bg_service *service;
+    const bg_drains *drains;
     bg_link link;
     bg_timer timer;
 };
@@ -28,7 +31,7 @@ void bg_drain_start(bg_drains *drains, bg_drain *drain, bg_service_state state, 
 /* The daemon goes on draining. Does nothing to a drain that is not waiting. */
 void bg_drain_cancel(bg_drain *drain);
 
-/* Due whenever the service has gone quiet. */
+/* Due whenever the service has gone quiet, or a handover has moved on. */
 void bg_drains_recheck(bg_drains *drains);
 /* The daemon serves again, and every drain that waits is interrupted. */
 barge_status bg_drains_resume(bg_drains *drains, barge_error *err);

@@ -98,9 +98,9 @@ static void count_names(survey *all, const bg_names *names)
     }
 }
 
-static void count_piece(void *all, const char *shuffle, const void *table)
+static void count_piece(void *all, const bg_shuffle_spec *shuffle, const void *table)
 {
-    bg_bytes label = bg_text_bytes(shuffle);
+    bg_bytes label = bg_text_bytes(shuffle->name);
     add(all, label, (group){.kind = SHUFFLE, .label = label, .weight = weigh(all, table)});
 }
 

@@ -92,8 +92,8 @@ static barge_selection keep_columns(merging *merge, const bg_read_selection *wan
 static uint64_t estimate_slice(const bg_slice *slice, uint64_t bytes)
 {
     uint64_t size = slice->table->size;
-    double share = (double)bg_slicer_column_bytes(slice->table, &slice->selection) /
-                   (double)bg_max(size, 1);
+    double share =
+        (double)bg_slicer_column_bytes(slice->table, &slice->selection) / (double)bg_max(size, 1);
     return (uint64_t)((double)bg_min(bytes, size) * share);
 }
 
@@ -121,9 +121,12 @@ void bg_merge_start(bg_list *merges, bg_service *service, bg_shuffle_node *node,
                             .owner = merge};
     for (size_t i = 0; i < order->num_slices; i++) {
         const bg_shuffle_slice *slice = &order->slices[i];
-        slices[i] = (bg_slice){
-            .table = slice->body,
-            .selection = {.columns = columns.columns, .num_columns = columns.num_columns, .has_rows = true, .row_start = slice->start, .row_stop = slice->stop}};
+        slices[i] = (bg_slice){.table = slice->body,
+                               .selection = {.columns = columns.columns,
+                                             .num_columns = columns.num_columns,
+                                             .has_rows = true,
+                                             .row_start = slice->start,
+                                             .row_stop = slice->stop}};
         join.estimate += estimate_slice(&slices[i], slice->bytes);
     }
     /* A manifest is parsed in place, so it needs a copy that is aligned. */

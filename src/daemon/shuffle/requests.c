@@ -87,13 +87,16 @@ barge_status bg_handle_shuffle_question(bg_shuffle_node *node, bg_request *reque
     bg_op_begin(&call->op, request->from, abandoned);
     if (request->from.type == BG_MESSAGE_SHUFFLE_JOIN)
         bg_shuffle_join(node, &call->task, &request->args.proposal);
+    else if (request->from.type == BG_MESSAGE_SHUFFLE_FIND)
+        bg_shuffle_find(node, &call->task, asked->target, request->args.name);
     else if (request->from.type == BG_MESSAGE_SHUFFLE_DROP)
         bg_shuffle_drop(node, &call->task, asked->target);
     else if (request->from.type == BG_MESSAGE_SHUFFLE_SIZES)
         bg_shuffle_sizes(node, &call->task, asked->target);
     else /* The owner keeps a batch within its own memory, and this keeps it within ours. */
         bg_shuffle_read(
-            node, &call->task, asked->target, asked->index, asked->first_row,
+            node, &call->task, asked->target, asked->index, &request->args.selection,
+            asked->first_row,
             bg_min(asked->bytes,
                    bg_store_next_batch_limit(store, device, request->service->num_shuffle_reads)));
     return BARGE_OK;

@@ -1,4 +1,4 @@
-/* A client's requests that wait for one answer: join, drop, read and sizes. */
+/* A client's requests that wait for one answer: join, find, drop, read and sizes. */
 #ifndef BG_DAEMON_SHUFFLE_REQUESTS_H
 #define BG_DAEMON_SHUFFLE_REQUESTS_H
 

@@ -6,7 +6,7 @@
 typedef struct sent_note {
     bg_table_transfer sent;
     bg_shuffler *shuffler;
-    bg_link link, in_shuffle, in_task;
+    bg_link link, in_shuffle, in_send;
     bg_note note; /* without its payload */
     bg_writer label;
     bg_stored_table *body;
@@ -52,10 +52,11 @@ static void transfer_ended(bg_transfer *transfer, const bg_outcome *outcome)
 {
     sent_note *out = BG_CONTAINER(transfer, sent_note, sent.transfer);
     bg_lists_remove(&out->shuffler->bodies_by_shuffle, BG_KEY(out->note.shuffle), &out->in_shuffle);
-    bg_lists_remove(&out->shuffler->bodies_by_task, BG_KEY(out->note.task), &out->in_task);
+    bg_lists_remove(&out->shuffler->bodies_by_send, BG_KEY(out->note.send_id), &out->in_send);
     bool failed = outcome->error.status != BARGE_OK;
-    bg_verdict verdict =
-        outcome->receipt <= BG_VERDICT_BROKEN ? (bg_verdict)outcome->receipt : BG_VERDICT_MALFORMED;
+    bg_verdict verdict = outcome->receipt <= BG_VERDICT_ANSWER_FOLLOWS
+                             ? (bg_verdict)outcome->receipt
+                             : BG_VERDICT_MALFORMED;
     if (out->body && !failed)
         out->shuffler->service->totals.bytes_sent += out->body->size;
     if (out->shuffler->node)
@@ -72,18 +73,21 @@ static void send_to_peer(sent_note *out, bg_time deadline)
 {
     bool has_own_sequence = out->body || out->note.kind == BG_NOTE_ABORT;
     out->sequence = bg_shuffle_sequence(has_own_sequence ? out->note.task : 0);
+    const char *needs = out->note.kind >= BG_NOTE_ROSTER ? "a shuffle's rosters" : out->note.needs;
     out->sent.transfer = (bg_transfer){
         .peer = out->peer,
         .header = {.kind = BG_TRANSFER_SHUFFLE,
                    .sequence = BG_KEY(out->sequence),
                    .label = bg_written(&out->label)},
         .deadline = deadline,
+        .features = needs ? BG_PEER_KNOWS_ROSTERS : 0,
+        .needs = needs,
         .done = transfer_ended,
     };
     if (out->body) {
         bg_lists_append(&out->shuffler->bodies_by_shuffle, BG_KEY(out->note.shuffle),
                         &out->in_shuffle);
-        bg_lists_append(&out->shuffler->bodies_by_task, BG_KEY(out->note.task), &out->in_task);
+        bg_lists_append(&out->shuffler->bodies_by_send, BG_KEY(out->note.send_id), &out->in_send);
     }
     bg_table_transfer_send(out->shuffler->service->net, &out->sent, out->body);
 }
@@ -112,10 +116,10 @@ static void recall(void *owner, uint64_t id)
 {
     bg_shuffler *shuffler = owner;
     const bg_list *of_shuffle = bg_lists_get(&shuffler->bodies_by_shuffle, BG_KEY(id));
-    const bg_list *of_task = bg_lists_get(&shuffler->bodies_by_task, BG_KEY(id));
+    const bg_list *of_send = bg_lists_get(&shuffler->bodies_by_send, BG_KEY(id));
     BG_LIST_EACH (out, of_shuffle, sent_note, in_shuffle)
         bg_transfer_cancel(&out->sent.transfer);
-    BG_LIST_EACH (out, of_task, sent_note, in_task)
+    BG_LIST_EACH (out, of_send, sent_note, in_send)
         bg_transfer_cancel(&out->sent.transfer);
 }
 
@@ -140,6 +144,25 @@ static const char *peer_at(void *owner, size_t index)
 {
     const bg_net *net = ((bg_shuffler *)owner)->service->net;
     return net && index < bg_net_num_peers(net) ? bg_net_peer_at(net, index).name : NULL;
+}
+
+static bool is_first_release(void *owner, const char *peer)
+{
+    const bg_net *net = ((bg_shuffler *)owner)->service->net;
+    bg_peer_info info;
+    return net && bg_net_find_peer(net, peer, &info) && info.incarnation &&
+           !(info.features & BG_PEER_KNOWS_ROSTERS);
+}
+
+static void handover_changed(void *owner)
+{
+    bg_service *service = ((bg_shuffler *)owner)->service;
+    service->went_quiet(service);
+}
+
+static void write_log(bg_log_level level, const char *event, const char *message)
+{
+    bg_log(level, event, "%s", message);
 }
 
 static void serve(void *owner, const bg_shuffle_order *order)
@@ -193,10 +216,13 @@ void bg_shuffler_start(bg_shuffler *shuffler, bg_service *service)
                             .now = now,
                             .wake = wake,
                             .peer_at = peer_at,
+                            .is_first_release = is_first_release,
                             .send = send_note,
                             .recall = recall,
                             .serve = serve,
                             .counted = counted,
+                            .handover_changed = handover_changed,
+                            .log = write_log,
                             .retain = retain,
                             .release = release,
                             .rows = rows,
@@ -211,6 +237,7 @@ void bg_shuffler_stop(bg_shuffler *shuffler)
     if (!shuffler->node)
         return;
     bg_merges_stop(&shuffler->merges);
+    bg_shuffle_log_losses(shuffler->node);
     bg_shuffle_node_destroy(shuffler->node);
     shuffler->node = NULL;
     free(shuffler->put_gates);

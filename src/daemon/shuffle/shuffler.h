@@ -12,7 +12,7 @@ typedef struct bg_shuffler {
     bg_shuffle_node *node; /* NULL once the daemon is stopping */
     bg_timer timer;
     bg_list notes_to_self;
-    bg_map bodies_by_shuffle, bodies_by_task; /* lists of the notes that carry tables to peers */
+    bg_map bodies_by_shuffle, bodies_by_send; /* lists of the notes that carry tables to peers */
     bg_call deliver;
     bg_list merges;
     bg_gate *put_gates; /* for each arena; see writer.c */

@@ -2,15 +2,19 @@
 
 typedef struct shuffle_writer {
     bg_shuffle_node *node;
+    uv_loop_t *loop;
     uint64_t shuffle;
+    uint32_t map;
     bg_op op;
-    bg_shuffle_task task;
+    bg_call open;
+    bg_shuffle_task task; /* first the search for the shuffle, and then the attempt */
     bg_op commit; /* begun once the client commits */
 } shuffle_writer;
 
 static void free_writer(shuffle_writer *writer)
 {
     bg_shuffle_cancel(writer->node, &writer->task);
+    bg_call_cancel(&writer->open);
     bg_op_end(&writer->op);
     bg_op_end(&writer->commit);
     free(writer);
@@ -26,28 +30,51 @@ static void commit_abandoned(bg_op *op)
     free_writer(BG_CONTAINER(op, shuffle_writer, commit));
 }
 
-barge_status bg_handle_shuffle_write(bg_shuffle_node *node, bg_request *request, barge_error *err)
+static void open_attempt(bg_call *call)
+{
+    shuffle_writer *writer = BG_CONTAINER(call, shuffle_writer, open);
+    barge_error error;
+    if (bg_attempt_open(writer->node, &writer->task, writer->shuffle, writer->map, &error)) {
+        bg_refuse(writer->op.from, &error);
+        free_writer(writer);
+    } else {
+        bg_reply(writer->op.from, NULL);
+    }
+}
+
+static void rejoined(bg_shuffle_task *task, const bg_shuffle_result *result)
+{
+    shuffle_writer *writer = BG_CONTAINER(task, shuffle_writer, task);
+    if (result->error) {
+        bg_refuse(writer->op.from, result->error);
+        free_writer(writer);
+    } else {
+        bg_call_soon(writer->loop, &writer->open, open_attempt);
+    }
+}
+
+/* This daemon may have restarted since the client joined, so it may have to find the shuffle. */
+barge_status bg_handle_shuffle_write(bg_shuffle_node *node, bg_request *request)
 {
     const bg_shuffle_request *asked = &request->args.shuffle;
     shuffle_writer *writer = BG_NEW(shuffle_writer);
-    writer->node = node;
-    writer->shuffle = asked->target;
-    barge_status status = bg_attempt_open(node, &writer->task, asked->target, asked->index, err);
-    if (status != BARGE_OK) {
-        free(writer);
-        return status;
-    }
+    *writer = (shuffle_writer){.node = node,
+                               .loop = request->service->loop,
+                               .shuffle = asked->target,
+                               .map = asked->index,
+                               .task = {.question.deadline = BG_NEVER, .done = rejoined}};
     bg_op_begin(&writer->op, request->from, writer_abandoned);
-    return bg_reply(request->from, NULL);
+    bg_shuffle_rejoin(node, &writer->task, asked->target);
+    return BARGE_OK;
 }
 
 static barge_status find_writer(const bg_request *request, shuffle_writer **writer,
                                 barge_error *err)
 {
     bg_op *op = bg_op_find(request->from.session, request->args.shuffle.target, writer_abandoned);
-    if (!op || BG_CONTAINER(op, shuffle_writer, op)->commit.from.session)
+    *writer = op ? BG_CONTAINER(op, shuffle_writer, op) : NULL;
+    if (!*writer || !(*writer)->task.groups || (*writer)->commit.from.session)
         return bg_fail(err, BARGE_INVALID_INPUT, "the attempt has ended");
-    *writer = BG_CONTAINER(op, shuffle_writer, op);
     return BARGE_OK;
 }
 

@@ -6,7 +6,7 @@
 #include "daemon/session/session.h"
 #include "daemon/shuffle/shuffler.h"
 
-barge_status bg_handle_shuffle_write(bg_shuffle_node *node, bg_request *request, barge_error *err);
+barge_status bg_handle_shuffle_write(bg_shuffle_node *node, bg_request *request);
 barge_status bg_handle_shuffle_prepare(bg_shuffler *shuffler, bg_request *request,
                                        barge_error *err);
 barge_status bg_handle_shuffle_put(bg_request *request, barge_error *err);

@@ -90,3 +90,9 @@ bg_time bg_peer_down_since(const bg_questions *all, const char *peer)
     const peer_life *life = all->num_down ? bg_map_get(&all->peers, bg_text_bytes(peer)) : NULL;
     return life ? life->down_since : BG_NEVER;
 }
+
+uint64_t bg_peer_incarnation(const bg_questions *all, const char *peer)
+{
+    const peer_life *life = bg_map_get(&all->peers, bg_text_bytes(peer));
+    return life ? life->incarnation : 0;
+}

@@ -57,5 +57,7 @@ bool bg_questions_peer_changed(bg_questions *all, const char *peer, uint64_t inc
                                bool is_up, bg_time now);
 /* When the peer's link broke, or BG_NEVER if it is up or has never been. */
 bg_time bg_peer_down_since(const bg_questions *all, const char *peer);
+/* The last incarnation whose link came up, or 0 if none has. */
+uint64_t bg_peer_incarnation(const bg_questions *all, const char *peer);
 
 #endif

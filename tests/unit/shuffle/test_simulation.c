@@ -1,318 +1,68 @@
-/* Thousands of seeded histories of a job. Every attempt puts rows of its own, so a read that mixed
- * two attempts, missed a put or doubled one would show. BARGE_HISTORIES sets how many are run. */
-#include "tests/support/check.h"
-#include "tests/unit/shuffle/world.h"
+/* Thousands of seeded histories of a job, under each kind of fault. BARGE_HISTORIES sets how many
+ * of each are run, and BARGE_FIRST_HISTORY where they start. BARGE_TRACE prints their notes. */
+#include "tests/unit/shuffle/job.h"
 
 #include "base/checked.h"
 
-#include <inttypes.h>
+/* Long enough for a death to be noticed, and for the lost copies to be made again. */
+#define TIME_TO_MEND (8 * BG_SECOND)
+#define MOST_NODES 5
 
-#define MOST_MAPS 4
-#define MOST_PARTITIONS 6
-#define MOST_ACTORS 96
-#define MOST_LIVES 16
-#define TIMEOUT (10 * BG_SECOND)
-#define TTL (100 * BG_SECOND)
+typedef struct scenario {
+    uint32_t least_nodes;
+    uint32_t replicas; /* 0 for any number that the nodes allow */
+    bool may_fail;
+    bool opens_by_name;
+    bool spreads_tasks; /* over the time that the faults take */
+    void (*add_faults)(history *job);
+} scenario;
 
-typedef enum role { WRITER, READER, SIZER, DROPPER } role;
-typedef enum stage { UNBORN, JOINING, JOINED, WRITING, WAITING, OVER } stage;
+typedef struct trial {
+    history job;
+    const scenario *scenario;
+    size_t num_restarts;
+} trial;
 
-/* A task of the job: it joins the shuffle on some node, and does one thing there. */
-typedef struct actor {
-    struct history *job;
-    role role;
-    stage stage;
-    uint32_t index; /* its map or partition */
-    world_node *node;
-    bg_shuffle_task task;
-    bg_writer spec;
-    uint64_t shuffle, attempt;
-    unsigned puts_left;
-    bool will_die, has_committed;
-    uint64_t max_bytes;
-    bg_writer rows[MOST_PARTITIONS]; /* what it has put, or read */
-} actor;
-
-typedef struct decision {
-    uint64_t shuffle;
-    const actor *winners[MOST_MAPS];
-} decision;
-
-typedef struct tally {
-    uint64_t exact, lost, late, beaten;
-} tally;
-
-typedef struct history {
-    world world;
-    uint64_t number;
-    uint32_t maps, partitions;
-    bool kills_nodes, has_owners, is_dropping;
-    actor actors[MOST_ACTORS];
-    size_t num_actors;
-    decision decisions[MOST_LIVES];
-    uint64_t last_row;
-    tally *tally;
-} history;
-
-#define expect(job, holds) \
-    do { \
-        if (!(holds)) \
-            fail_msg("history %" PRIu64 ": %s", (job)->number, #holds); \
-    } while (0)
-
-static decision *decision_of(history *job, uint64_t shuffle)
+static trial *trial_of(world *in)
 {
-    decision *found = job->decisions;
-    while (found->shuffle && found->shuffle != shuffle)
-        expect(job, ++found < job->decisions + MOST_LIVES);
-    found->shuffle = shuffle;
-    return found;
+    return BG_CONTAINER(in, trial, job.world);
 }
 
-/* Only an attempt that has committed wins, and no map has two winners. */
-static void watch(world *in, const bg_note *note)
+static world_node *any_node(world *in)
 {
-    history *job = BG_CONTAINER(in, history, world);
-    if (note->kind != BG_NOTE_WINNER)
-        return;
-    const actor *winner = job->actors;
-    while (winner->attempt != note->task)
-        expect(job, ++winner < job->actors + job->num_actors);
-    const actor **known = &decision_of(job, note->shuffle)->winners[note->index];
-    expect(job, winner->has_committed && winner->index == note->index);
-    expect(job, !*known || *known == winner);
-    *known = winner;
+    return &in->nodes[world_random(in, in->num_nodes)];
 }
 
-static void act(world *in, void *arg);
-
-static void proceed(actor *self, stage next)
+static size_t count_live(const world *in)
 {
-    self->stage = next;
-    world_later(&self->job->world, world_delay(&self->job->world), act, self);
+    size_t count = 0;
+    BG_EACH (node, in->nodes, in->num_nodes)
+        count += node->machine != NULL;
+    return count;
 }
 
-static void add_actor(history *job, role kind, uint32_t index)
+/* Most often while the tasks that start at once are under way. */
+static bg_time some_moment(world *in, bg_time latest)
 {
-    if (job->num_actors == MOST_ACTORS) {
-        expect(job, job->kills_nodes);
-        return;
-    }
-    actor *added = &job->actors[job->num_actors++];
-    *added = (actor){job, kind, UNBORN, index};
-    added->puts_left = (unsigned)world_random(&job->world, 4);
-    added->will_die = kind == WRITER && job->num_actors < 40 && world_random(&job->world, 3) == 0;
-    added->max_bytes = world_random(&job->world, 2) ? 0 : 1 + world_random(&job->world, 40);
-    proceed(added, UNBORN);
+    return world_random(in, world_random(in, 3) ? 400 * BG_MILLISECOND : latest);
 }
 
-static void fail_actor(actor *self, const barge_error *error)
+static void add_readers(history *job, bg_time delay)
 {
-    history *job = self->job;
-    if (!job->kills_nodes && !job->is_dropping)
-        fail_msg("history %" PRIu64 " has no fault, but: %s", job->number, error->message);
-    expect(job, error->status == BARGE_DATA_LOST || error->status == BARGE_TIMEOUT ||
-                    error->status == BARGE_PEER_UNAVAILABLE);
-    if (self->role == READER)
-        *(error->status == BARGE_DATA_LOST ? &job->tally->lost : &job->tally->late) += 1;
-    self->stage = OVER;
-    if (self->role == WRITER && job->num_actors < 30)
-        add_actor(job, WRITER, self->index);
+    for (uint32_t partition = 0; partition < job->partitions; partition++)
+        job_add(job, READER, partition, delay);
+    job_add(job, SIZER, 0, delay);
 }
 
-static void expected_rows(const actor *self, uint32_t partition, bg_writer *rows)
+static void add_tasks(world *in, void *arg)
 {
-    const decision *decided = decision_of(self->job, self->shuffle);
-    for (uint32_t map = 0; map < self->job->maps; map++) {
-        expect(self->job, decided->winners[map]);
-        const bg_writer *put = &decided->winners[map]->rows[partition];
-        bg_put_raw(rows, put->data, put->size);
-    }
-}
-
-static void check_read(actor *self, const bg_shuffle_result *result)
-{
-    const world_body *body = result->body;
-    bg_writer wanted = {0};
-    expected_rows(self, self->index, &wanted);
-    bg_put_raw(self->rows, body->values, body->rows * 8);
-    expect(self->job, result->number == wanted.size / 8);
-    if (self->max_bytes && self->rows->size < wanted.size) {
-        expect(self->job, body->rows && body->rows * 8 <= bg_max(self->max_bytes, 8));
-        proceed(self, JOINED);
-    } else {
-        expect(self->job, bg_bytes_equal(bg_written(self->rows), bg_written(&wanted)));
-        self->job->tally->exact++;
-    }
-    bg_writer_free(&wanted);
-}
-
-static void put_sizes(bg_writer *out, uint32_t partition, size_t bytes)
-{
-    if (bytes)
-        bg_put_shuffle_piece(out, &(bg_shuffle_piece){partition, bytes / 8, bytes});
-}
-
-static void check_sizes(const actor *self, bg_bytes sizes)
-{
-    bg_writer wanted = {0}, rows = {0};
-    for (uint32_t partition = 0; partition < self->job->partitions; partition++) {
-        rows.size = 0;
-        expected_rows(self, partition, &rows);
-        put_sizes(&wanted, partition, rows.size);
-    }
-    expect(self->job, bg_bytes_equal(sizes, bg_written(&wanted)));
-    bg_writer_free(&wanted);
-    bg_writer_free(&rows);
-}
-
-static void done(bg_shuffle_task *task, const bg_shuffle_result *result)
-{
-    actor *self = BG_CONTAINER(task, actor, task);
-    if (result->error) {
-        fail_actor(self, result->error);
-    } else if (self->stage == JOINING) {
-        bg_put_raw(&self->spec, result->payload.data, result->payload.size);
-        self->shuffle = bg_get_u64(&(bg_reader){result->payload.data, result->payload.size});
-        proceed(self, JOINED);
-    } else {
-        self->stage = OVER;
-        if (self->role == READER)
-            check_read(self, result);
-        if (self->role == SIZER)
-            check_sizes(self, result->payload);
-        if (self->role == WRITER) {
-            const actor *winner = decision_of(self->job, self->shuffle)->winners[self->index];
-            expect(self->job, winner && (winner == self) == (result->number == 1));
-            self->job->tally->beaten += winner != self;
-        }
-    }
-}
-
-static void join(actor *self)
-{
-    history *job = self->job;
-    bg_writer names = {0}, owners = {0};
-    uint32_t count = job->has_owners ? (uint32_t)job->world.num_nodes / 2 + 1 : 0;
-    for (uint32_t i = 0; i < count; i++) {
-        bg_put_text(&names, job->world.nodes[i].name);
-        bg_put_u32(&owners, count - 1 - i);
-    }
-    char name[] = {(char)('a' + job->number % 26), 0};
-    self->stage = JOINING;
-    bg_shuffle_join(self->node->machine, &self->task,
-                    &(bg_shuffle_spec){0, name, job->partitions, job->maps, TTL,
-                                       .nodes = bg_text_list_of(&names, count),
-                                       .owners = bg_written(&owners)});
-    bg_writer_free(&names);
-    bg_writer_free(&owners);
-}
-
-static barge_status put(actor *self, barge_error *err)
-{
-    history *job = self->job;
-    bg_reader in = bg_read(bg_written(&self->spec));
-    bg_shuffle_spec spec = bg_get_shuffle_spec(&in);
-    barge_status status = BARGE_OK;
-    for (uint32_t node = 0; node < spec.nodes.count && status == BARGE_OK; node++) {
-        bg_writer values = {0}, pieces = {0};
-        for (uint32_t partition = 0; partition < spec.partitions; partition++) {
-            uint64_t rows =
-                bg_shuffle_owner(&spec, partition) == node ? world_random(&job->world, 4) : 0;
-            put_sizes(&pieces, partition, rows * 8);
-            while (rows--) {
-                bg_put_u64(&values, ++job->last_row);
-                bg_put_u64(&self->rows[partition], job->last_row);
-            }
-        }
-        world_body *body = world_body_create(&job->world, (uint64_t *)values.data, values.size / 8);
-        if (body->rows)
-            status = bg_attempt_put(self->node->machine, &self->task, node, bg_written(&pieces),
-                                    body, self->task.question.deadline, err);
-        world_body_release(body);
-        bg_writer_free(&values);
-        bg_writer_free(&pieces);
-    }
-    return status;
-}
-
-static void die(actor *self)
-{
-    if (self->node && self->node->machine)
-        bg_shuffle_cancel(self->node->machine, &self->task);
-    self->stage = OVER;
-    if (self->role == WRITER)
-        add_actor(self->job, WRITER, self->index);
-}
-
-static void die_waiting(world *in, void *arg)
-{
-    (void)in;
-    if (((actor *)arg)->stage == WAITING)
-        die(arg);
-}
-
-static void write_on(actor *self)
-{
-    world *in = &self->job->world;
-    barge_error error;
-    if (self->will_die && world_random(in, 2)) {
-        die(self);
-    } else if (self->puts_left-- == 0) {
-        bg_writer sizes = {0};
-        for (uint32_t partition = 0; partition < self->job->partitions; partition++)
-            put_sizes(&sizes, partition, self->rows[partition].size);
-        self->has_committed = true;
-        self->stage = WAITING;
-        if (self->will_die)
-            world_later(in, world_delay(in), die_waiting, self);
-        bg_attempt_commit(self->node->machine, &self->task, bg_written(&sizes));
-        bg_writer_free(&sizes);
-    } else if (put(self, &error) == BARGE_OK) {
-        proceed(self, WRITING);
-    } else {
-        bg_shuffle_cancel(self->node->machine, &self->task);
-        fail_actor(self, &error);
-    }
-}
-
-static void begin_work(actor *self)
-{
-    bg_shuffle_node *machine = self->node->machine;
-    barge_error error;
-    self->stage = WAITING;
-    if (self->role == READER) {
-        bg_shuffle_read(machine, &self->task, self->shuffle, self->index, self->rows->size / 8,
-                        self->max_bytes);
-    } else if (self->role == SIZER) {
-        bg_shuffle_sizes(machine, &self->task, self->shuffle);
-    } else if (self->role == DROPPER) {
-        bg_shuffle_drop(machine, &self->task, self->shuffle);
-    } else if (bg_attempt_open(machine, &self->task, self->shuffle, self->index, &error)) {
-        fail_actor(self, &error);
-    } else {
-        self->attempt = self->task.question.id;
-        proceed(self, WRITING);
-    }
-}
-
-static void act(world *in, void *arg)
-{
-    actor *self = arg;
-    if (self->stage == OVER)
-        return;
-    self->task.question.deadline = in->now + TIMEOUT;
-    self->task.done = done;
-    if (self->stage == UNBORN)
-        self->node = &in->nodes[world_random(in, in->num_nodes)];
-    if (!self->node->machine)
-        die(self);
-    else if (self->stage == UNBORN)
-        join(self);
-    else if (self->stage == JOINED)
-        begin_work(self);
-    else
-        write_on(self);
+    history *job = arg;
+    bool spreads = trial_of(in)->scenario->spreads_tasks;
+    for (uint32_t map = 0; map < job->maps; map++)
+        for (uint64_t twins = 1 + world_random(in, 2); twins; twins--)
+            job_add(job, WRITER, map, spreads ? some_moment(in, 12 * BG_SECOND) : 0);
+    add_readers(job, 0);
+    add_readers(job, world_random(in, spreads ? 25 * BG_SECOND : BG_SECOND));
 }
 
 static void revive(world *in, void *node)
@@ -321,41 +71,118 @@ static void revive(world *in, void *node)
     world_revive(node);
 }
 
-/* Half of the time a reader that holds a handle lives on, as a client does. */
-static void kill_node(world *in, void *arg)
+static void kill_any(world *in, void *job)
 {
-    history *job = arg;
-    world_node *node = &in->nodes[world_random(in, in->num_nodes)];
+    world_node *node = any_node(in);
     if (!node->machine)
         return;
-    for (actor *each = job->actors; each < job->actors + job->num_actors; each++)
-        if (each->node == node && each->stage != OVER &&
-            (each->stage != JOINED || world_random(in, 2)))
-            die(each);
-    world_kill(node);
+    job_kill(job, node);
     if (world_random(in, 3))
-        world_later(in, world_delay(in) * 4, revive, node);
+        world_later(in,
+                    world_random(in, 4) ? world_delay(in) * 4 : some_moment(in, TIME_TO_MEND / 2),
+                    revive, node);
 }
 
-static void add_readers(world *in, void *arg)
+static void kill_some(history *job)
 {
-    (void)in;
-    history *job = arg;
-    for (uint32_t partition = 0; partition < job->partitions; partition++)
-        add_actor(job, READER, partition);
-    add_actor(job, SIZER, 0);
+    for (uint64_t kills = 1 + world_random(&job->world, 2); kills; kills--)
+        world_later(&job->world, world_random(&job->world, 400 * BG_MILLISECOND), kill_any, job);
 }
 
-static void add_dropper(world *in, void *job)
+static void drop(history *job)
 {
-    (void)in;
-    add_actor(job, DROPPER, 0);
+    job_add(job, DROPPER, 0, world_random(&job->world, 200 * BG_MILLISECOND));
+}
+
+static void kill_and_drop(history *job)
+{
+    kill_some(job);
+    drop(job);
+}
+
+/* Two voters cannot tell a death from a split, so a node dies only while three are alive. */
+static void kill_in_turn(world *in, void *job)
+{
+    if (count_live(in) > 2)
+        kill_any(in, job);
+    if (++trial_of(in)->num_restarts < 3)
+        world_later(in, TIME_TO_MEND, kill_in_turn, job);
+}
+
+static void kill_one_at_a_time(history *job)
+{
+    world_later(&job->world, some_moment(&job->world, 4 * BG_SECOND), kill_in_turn, job);
+}
+
+static void restart_next(world *in, void *arg);
+
+static void stop_once_free(world *in, void *arg)
+{
+    world_node *node = arg;
+    history *job = &trial_of(in)->job;
+    barge_error why;
+    bg_handover handover = node->machine ? bg_shuffle_handover(node->machine, &why) : 0;
+    expect(job, job->may_fail || (handover != BG_HANDOVER_STUCK && in->now < TTL / 2));
+    if (handover != BG_HANDOVER_DONE && handover != BG_HANDOVER_STUCK && in->now < TTL / 2) {
+        world_later(in, world_delay(in) + BG_MILLISECOND, stop_once_free, node);
+        return;
+    }
+    if (node->machine) {
+        job_kill(job, node);
+        world_later(in, world_delay(in), revive, node);
+    }
+    world_later(in, 300 * BG_MILLISECOND + some_moment(in, BG_SECOND), restart_next, job);
+}
+
+static void restart_next(world *in, void *job)
+{
+    (void)job;
+    size_t turn = trial_of(in)->num_restarts++;
+    if (turn == in->num_nodes)
+        return;
+    if (in->nodes[turn].machine)
+        bg_shuffle_set_leaving(in->nodes[turn].machine, true);
+    stop_once_free(in, &in->nodes[turn]);
+}
+
+static void restart_all_in_turn(history *job)
+{
+    world_later(&job->world, 200 * BG_MILLISECOND + some_moment(&job->world, BG_SECOND),
+                restart_next, job);
+}
+
+static void heal(world *in, void *job)
+{
+    (void)job;
+    BG_EACH (node, in->nodes, in->num_nodes)
+        world_move(node, 0);
+}
+
+static void split(world *in, void *job)
+{
+    BG_EACH (node, in->nodes, in->num_nodes)
+        world_move(node, (unsigned)world_random(in, 2));
+    world_later(in, world_random(in, 2 * TIME_TO_MEND), world_random(in, 3) ? heal : split, job);
+}
+
+static void split_the_network(history *job)
+{
+    world_later(&job->world, some_moment(&job->world, 4 * BG_SECOND), split, job);
+}
+
+static void do_everything(history *job)
+{
+    split_the_network(job);
+    if (world_random(&job->world, 2))
+        restart_all_in_turn(job);
+    for (uint64_t kills = world_random(&job->world, 3); kills; kills--)
+        world_later(&job->world, some_moment(&job->world, 2 * TIME_TO_MEND), kill_any, job);
 }
 
 static bg_shuffle_stats total_stats(const world *in)
 {
     bg_shuffle_stats total = {0};
-    for (const world_node *node = in->nodes; node < in->nodes + in->num_nodes; node++) {
+    BG_EACH (node, in->nodes, in->num_nodes) {
         bg_shuffle_stats own =
             node->machine ? bg_shuffle_node_stats(node->machine) : (bg_shuffle_stats){0};
         total.shuffles += own.shuffles;
@@ -365,88 +192,130 @@ static bg_shuffle_stats total_stats(const world *in)
     return total;
 }
 
-/* With no fault, the nodes hold the winners' rows and no others, and a drop frees those. */
+/* The nodes hold each replica of the winners' rows and no others, and a drop frees those. */
 static void check_holdings(history *job)
 {
-    uint64_t bytes = 0;
-    for (uint32_t map = 0; map < job->maps; map++)
-        for (uint32_t partition = 0; partition < job->partitions; partition++)
-            bytes += job->decisions->winners[map]->rows[partition].size;
-    expect(job, total_stats(&job->world).bytes == bytes);
-    add_dropper(&job->world, job);
-    world_run(&job->world, job->world.now + TIMEOUT);
-    expect(job, total_stats(&job->world).bytes == 0);
-    /* The double of a join may come after the drop, and make an empty shuffle. */
-    expect(job, total_stats(&job->world).shuffles == 0 || job->world.doubling);
+    world *in = &job->world;
+    expect(job,
+           total_stats(in).bytes == job_winning_bytes(job) * bg_min(job->replicas, count_live(in)));
+    job_add(job, DROPPER, 0, 0);
+    world_run(in, in->now + TIMEOUT);
+    expect(job, total_stats(in).bytes == 0);
+    /* The double of a join, or a creator that died, may leave an empty shuffle. */
+    expect(job, total_stats(in).shuffles == 0 || in->doubling || job->actors[1].role == CREATOR ||
+                    job->has_changed_decider || count_live(in) < in->num_nodes ||
+                    trial_of(in)->num_restarts);
 }
 
-static void run_history(uint64_t number, bool kills_nodes, bool is_dropping, tally *counts)
+static void run_history(const scenario *chosen, uint64_t number, tally *counts)
 {
-    history *job = BG_NEW(history);
+    trial *run = BG_NEW(trial);
+    run->scenario = chosen;
+    history *job = &run->job;
     world *in = &job->world;
-    *in = (world){.seed = number, .watch = watch};
+    *in = (world){.seed = number, .is_traced = getenv("BARGE_TRACE"), .watch = job_watch};
     in->doubling = (unsigned)world_random(in, 4) * 10;
+    world_start(in, chosen->least_nodes + world_random(in, MOST_NODES + 1 - chosen->least_nodes));
     job->number = number;
     job->maps = 1 + (uint32_t)world_random(in, MOST_MAPS);
     job->partitions = 1 + (uint32_t)world_random(in, MOST_PARTITIONS);
+    job->replicas = chosen->replicas;
+    if (!job->replicas)
+        job->replicas =
+            1 + (uint32_t)world_random(in, bg_min(3, in->num_nodes - (in->num_nodes > 1)));
     job->has_owners = world_random(in, 3) == 0;
-    job->kills_nodes = kills_nodes;
-    job->is_dropping = is_dropping;
+    job->may_fail = chosen->may_fail;
+    job->created = add_tasks;
     job->tally = counts;
-    world_start(in, 1 + world_random(in, WORLD_MOST_NODES));
-    for (uint32_t map = 0; map < job->maps; map++)
-        for (uint64_t twins = 1 + world_random(in, 2); twins; twins--)
-            add_actor(job, WRITER, map);
-    add_readers(in, job);
-    world_later(in, world_random(in, BG_SECOND), add_readers, job);
-    for (uint64_t kills = kills_nodes ? 1 + world_random(in, 2) : 0; kills; kills--)
-        world_later(in, world_random(in, 400 * BG_MILLISECOND), kill_node, job);
-    if (is_dropping)
-        world_later(in, world_random(in, 200 * BG_MILLISECOND), add_dropper, job);
+    if (chosen->opens_by_name)
+        add_tasks(in, job);
+    else
+        job_add(job, CREATOR, 0, 0);
+    if (chosen->add_faults)
+        chosen->add_faults(job);
     world_run(in, TTL / 2);
-    if (!kills_nodes && !is_dropping)
+    if (!chosen->may_fail)
         check_holdings(job);
     world_run(in, 10 * TTL);
     expect(job, total_stats(in).shuffles == 0 && total_stats(in).bookkeeping == 0);
-    for (actor *each = job->actors; each < job->actors + job->num_actors; each++) {
-        expect(job, each->stage == OVER);
-        bg_writer_free(&each->spec);
-        for (size_t i = 0; i < MOST_PARTITIONS; i++)
-            bg_writer_free(&each->rows[i]);
-    }
-    world_finish(in);
-    free(job);
+    counts->new_deciders += job->has_changed_decider;
+    job_finish(job);
+    free(run);
 }
 
-static tally run_histories(bool kills_nodes, bool is_dropping)
+static uint64_t number_in(const char *variable, uint64_t fallback)
 {
-    const char *given = getenv("BARGE_HISTORIES");
-    uint64_t count = given ? strtoull(given, NULL, 10) : 2000;
+    const char *given = getenv(variable);
+    return given ? strtoull(given, NULL, 10) : fallback;
+}
+
+static tally run_histories(scenario chosen)
+{
+    uint64_t first = number_in("BARGE_FIRST_HISTORY", 0),
+             count = number_in("BARGE_HISTORIES", 2000);
     tally counts = {0};
-    for (uint64_t number = 0; number < count; number++)
-        run_history(number, kills_nodes, is_dropping, &counts);
-    print_message("reads: %" PRIu64 " exact, %" PRIu64 " lost, %" PRIu64 " timed out\n",
-                  counts.exact, counts.lost, counts.late);
+    for (uint64_t number = first; number < first + count; number++)
+        run_history(&chosen, number, &counts);
+    print_message("reads: %" PRIu64 " exact, %" PRIu64 " lost, %" PRIu64 " other errors; %" PRIu64
+                  " histories with a new decider\n",
+                  counts.exact, counts.lost, counts.late, counts.new_deciders);
     return counts;
 }
 
 TEST(every_read_succeeds_while_only_writers_die)
 {
-    tally counts = run_histories(false, false);
-    assert_true(counts.exact && counts.beaten);
+    tally counts = run_histories((scenario){.least_nodes = 1, .opens_by_name = true});
+    assert_true(counts.exact && counts.beaten && !counts.new_deciders);
 }
 
 TEST(every_read_is_exact_or_an_error_while_nodes_die)
 {
-    tally counts = run_histories(true, false);
+    scenario deaths = {.least_nodes = 1,
+                       .replicas = 1,
+                       .may_fail = true,
+                       .opens_by_name = true,
+                       .add_faults = kill_some};
+    tally counts = run_histories(deaths);
     assert_true(counts.exact && counts.lost > counts.late);
+    deaths.replicas = 0;
+    assert_true(run_histories(deaths).new_deciders);
 }
 
 TEST(every_read_is_exact_or_an_error_across_a_drop)
 {
-    tally counts = run_histories(false, true);
+    scenario drops = {
+        .least_nodes = 1, .may_fail = true, .opens_by_name = true, .add_faults = drop};
+    tally counts = run_histories(drops);
     assert_true(counts.exact && counts.lost);
-    run_histories(true, true);
+    drops.add_faults = kill_and_drop;
+    run_histories(drops);
+}
+
+TEST(with_two_replicas_one_death_at_a_time_is_never_an_error)
+{
+    tally counts = run_histories((scenario){
+        .least_nodes = 3, .replicas = 2, .spreads_tasks = true, .add_faults = kill_one_at_a_time});
+    assert_true(counts.exact && counts.new_deciders);
+}
+
+TEST(a_rolling_restart_is_never_an_error)
+{
+    scenario restarts = {
+        .least_nodes = 2, .replicas = 1, .spreads_tasks = true, .add_faults = restart_all_in_turn};
+    tally counts = run_histories(restarts);
+    assert_true(counts.exact && counts.new_deciders);
+    restarts.replicas = 0;
+    run_histories(restarts);
+}
+
+TEST(a_split_network_never_has_two_winners)
+{
+    scenario splits = {
+        .least_nodes = 2, .may_fail = true, .spreads_tasks = true, .add_faults = split_the_network};
+    tally counts = run_histories(splits);
+    assert_true(counts.exact && counts.lost && counts.new_deciders);
+    splits.add_faults = do_everything;
+    assert_true(run_histories(splits).new_deciders);
 }
 
 int main(void)
@@ -455,6 +324,9 @@ int main(void)
         cmocka_unit_test(every_read_succeeds_while_only_writers_die),
         cmocka_unit_test(every_read_is_exact_or_an_error_while_nodes_die),
         cmocka_unit_test(every_read_is_exact_or_an_error_across_a_drop),
+        cmocka_unit_test(with_two_replicas_one_death_at_a_time_is_never_an_error),
+        cmocka_unit_test(a_rolling_restart_is_never_an_error),
+        cmocka_unit_test(a_split_network_never_has_two_winners),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

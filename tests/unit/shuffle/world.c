@@ -2,9 +2,15 @@
 
 #include "tests/support/check.h"
 
+#include "base/checked.h"
+
+#include <stdio.h>
+
+#define REDIAL (100 * BG_MILLISECOND)
+
 typedef struct event {
-    bg_link link;
     bg_time at;
+    uint64_t order;
     world_action *act;
     void *arg;
 } event;
@@ -12,12 +18,12 @@ typedef struct event {
 /* A note between two nodes, or news that one has of another. */
 typedef struct flight {
     world_node *from, *to;
-    uint64_t from_life;
+    uint64_t from_life, to_life;
     bg_writer label;
     bg_note note;
     world_body *body;
-    bg_time deadline;
-    bool is_double;
+    bg_time sent_at, deadline;
+    bool is_double, is_in_doubt;
     bg_verdict verdict;
     barge_error error;
 } flight;
@@ -32,14 +38,41 @@ bg_time world_delay(world *in)
     return world_random(in, world_random(in, 8) ? BG_MILLISECOND : 60 * BG_MILLISECOND);
 }
 
+static bool is_before(const event *a, const event *b)
+{
+    return a->at != b->at ? a->at < b->at : a->order < b->order;
+}
+
 void world_later(world *in, bg_time delay, world_action *act, void *arg)
 {
-    event *added = BG_NEW(event);
-    *added = (event){.at = in->now + delay, .act = act, .arg = arg};
-    bg_link *next = in->events.first;
-    while (next && BG_ITEM(next, event, link)->at <= added->at)
-        next = next->next;
-    bg_list_insert(&in->events, &added->link, next);
+    event added = {in->now + delay, in->num_events++, act, arg};
+    size_t at = in->events.size / sizeof added;
+    bg_put_raw(&in->events, &added, sizeof added);
+    event *heap = (event *)in->events.data;
+    for (; at && is_before(&added, &heap[(at - 1) / 2]); at = (at - 1) / 2)
+        heap[at] = heap[(at - 1) / 2];
+    heap[at] = added;
+}
+
+static event take_first(world *in)
+{
+    event *heap = (event *)in->events.data, first = *heap;
+    in->events.size -= sizeof first;
+    size_t count = in->events.size / sizeof first, at = 0;
+    for (size_t child; (child = 2 * at + 1) < count; at = child) {
+        child += child + 1 < count && is_before(&heap[child + 1], &heap[child]);
+        if (!is_before(&heap[child], &heap[count]))
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = heap[count];
+    return first;
+}
+
+static void watch(const world_node *node)
+{
+    if (node->world->watch)
+        node->world->watch(node->world, node);
 }
 
 world_body *world_body_create(world *in, const uint64_t *values, uint64_t rows)
@@ -68,7 +101,7 @@ void world_body_release(void *released)
 
 static world_node *node_named(world *in, const char *name)
 {
-    return &in->nodes[name[1] - '0'];
+    return &in->nodes[strtoul(name + 1, NULL, 10)];
 }
 
 static flight *make_flight(world_node *from, world_node *to, const bg_note *note, void *body)
@@ -94,20 +127,15 @@ static bool sender_lives(const flight *sent)
     return sent->from->machine && sent->from->life == sent->from_life;
 }
 
-static void settle(world *in, void *arg)
+static bool awaits_outcome(const flight *sent)
 {
-    (void)in;
-    flight *sent = arg;
-    if (sender_lives(sent) && !sent->is_double)
-        bg_shuffle_settle(sent->from->machine, sent->to->name, &sent->note, sent->verdict,
-                          sent->error.status ? &sent->error : NULL);
-    free_flight(sent);
+    return sender_lives(sent) && !sent->is_double;
 }
 
 static void tell_of(world_node *node, const world_node *peer)
 {
     uint64_t *known = &node->known_life[peer - node->world->nodes];
-    uint64_t life = peer->machine ? peer->life : 0;
+    uint64_t life = peer->machine && peer->side == node->side ? peer->life : 0;
     if (!node->machine || node == peer || *known == life)
         return;
     if (*known)
@@ -117,28 +145,63 @@ static void tell_of(world_node *node, const world_node *peer)
     *known = life;
 }
 
+/* A receipt can be lost as a note can. */
+static void settle(world *in, void *arg)
+{
+    flight *sent = arg;
+    if (awaits_outcome(sent) && !sent->error.status && sent->from->side != sent->to->side) {
+        if (in->now < sent->deadline) {
+            world_later(in, REDIAL, settle, sent);
+            return;
+        }
+        bg_error_set(&sent->error, BARGE_PEER_UNAVAILABLE, "the peer is cut off");
+    }
+    if (!sent->error.status && sent->to->life != sent->to_life && world_random(in, 2))
+        bg_error_set(&sent->error, BARGE_DATA_LOST, "the peer has restarted");
+    if (awaits_outcome(sent)) {
+        bg_shuffle_settle(sent->from->machine, sent->to->name, &sent->note, sent->verdict,
+                          sent->error.status ? &sent->error : NULL);
+        watch(sent->from);
+    }
+    free_flight(sent);
+}
+
+static void deliver(flight *sent)
+{
+    tell_of(sent->to, sent->from);
+    tell_of(sent->from, sent->to);
+    bg_reader label = bg_read(bg_written(&sent->label));
+    bg_note note = bg_get_note(&label);
+    assert_false(label.failed);
+    sent->to_life = sent->to->life;
+    sent->to->control_notes += !sent->body;
+    sent->verdict = bg_shuffle_receive(sent->to->machine, sent->from->name, &note, sent->body);
+    if (sent->to->world->is_traced)
+        print_message("%.3f %s to %s: kind %d, shuffle %04x, task %04x, index %u, number %u, stamp "
+                      "%u: verdict %d\n",
+                      (double)sent->to->world->now / BG_SECOND, sent->from->name, sent->to->name,
+                      note.kind, (uint16_t)note.shuffle, (uint16_t)note.task, note.index,
+                      (unsigned)note.number, (unsigned)note.stamp, sent->verdict);
+    assert_int_not_equal(sent->verdict, BG_VERDICT_MALFORMED);
+    watch(sent->to);
+}
+
 static void arrive(world *in, void *arg)
 {
     flight *sent = arg;
-    if (!sent->to->machine && sender_lives(sent) && !sent->is_double && in->now < sent->deadline) {
-        /* Until it is sure that the receiver never got it, the net tries again. */
-        if (world_random(in, 50)) {
-            world_later(in, 100 * BG_MILLISECOND, arrive, sent);
-            return;
-        }
+    bool is_in_reach = sent->to->machine && sent->to->side == sent->from->side;
+    if (!is_in_reach && awaits_outcome(sent) && in->now < sent->deadline) {
+        /* The net tries again, unless a life that has ended may have got it. */
+        sent->is_in_doubt |= !sent->to->machine && world_random(in, 4) == 0;
+        world_later(in, REDIAL + (in->now - sent->sent_at) / 8, arrive, sent);
+        return;
     }
-    if (!sent->to->machine) {
-        bg_error_set(&sent->error,
-                     in->now < sent->deadline ? BARGE_DATA_LOST : BARGE_PEER_UNAVAILABLE,
-                     "the peer is down");
-    } else if (sent->from != sent->to || sender_lives(sent)) {
-        tell_of(sent->to, sent->from);
-        tell_of(sent->from, sent->to);
-        bg_reader label = bg_read(bg_written(&sent->label));
-        bg_note note = bg_get_note(&label);
-        assert_false(label.failed);
-        sent->verdict = bg_shuffle_receive(sent->to->machine, sent->from->name, &note, sent->body);
-    }
+    if (!is_in_reach)
+        bg_error_set(&sent->error, BARGE_PEER_UNAVAILABLE, "the peer is down");
+    else if (sent->is_in_doubt)
+        bg_error_set(&sent->error, BARGE_DATA_LOST, "the peer has restarted");
+    else if (sent->from != sent->to || sender_lives(sent))
+        deliver(sent);
     world_later(in, world_delay(in), settle, sent);
 }
 
@@ -147,11 +210,11 @@ static void send_note(void *owner, const char *peer, const bg_note *note, void *
 {
     world_node *from = owner;
     world *in = from->world;
-    if (in->watch)
-        in->watch(in, note);
+    from->control_notes += !body;
     int copies = world_random(in, 100) < in->doubling ? 2 : 1;
     for (int i = 0; i < copies; i++) {
         flight *sent = make_flight(from, node_named(in, peer), note, body);
+        sent->sent_at = in->now;
         sent->deadline = deadline;
         sent->is_double = i > 0;
         world_later(in, world_delay(in) * (i ? 5 : 1), arrive, sent);
@@ -190,14 +253,38 @@ static bg_time now(void *owner)
     return ((world_node *)owner)->world->now;
 }
 
+static void tick(world *in, void *arg)
+{
+    world_node *node = arg;
+    if (!node->machine || node->wake_at > in->now)
+        return;
+    node->wake_at = BG_NEVER;
+    bg_shuffle_tick(node->machine);
+    watch(node);
+}
+
 static void wake(void *owner, bg_time at)
 {
-    ((world_node *)owner)->wake_at = at;
+    world_node *node = owner;
+    node->wake_at = at;
+    world_later(node->world, bg_max(at, node->world->now) - node->world->now, tick, node);
 }
 
 static const char *peer_at(void *owner, size_t index)
 {
-    return ((world_node *)owner)->peers[index];
+    const world_node *node = owner;
+    const world *in = node->world;
+    if (index + 1 >= in->num_nodes)
+        return NULL;
+    size_t step = 1 + (node->first_peer + index) % (in->num_nodes - 1);
+    return in->nodes[((size_t)(node - in->nodes) + step) % in->num_nodes].name;
+}
+
+static bool is_first_release(void *owner, const char *peer)
+{
+    (void)owner;
+    (void)peer;
+    return false;
 }
 
 /* It is always too late, which is the harder case. */
@@ -236,7 +323,7 @@ static void bring_news(world *in, void *arg)
 static void spread_news(world_node *node)
 {
     world *in = node->world;
-    for (world_node *other = in->nodes; other < in->nodes + in->num_nodes; other++) {
+    BG_EACH (other, in->nodes, in->is_quiet ? 0 : in->num_nodes) {
         bg_note none = {BG_NOTE_CHECK};
         world_later(in, world_delay(in) * 3, bring_news, make_flight(node, other, &none, NULL));
         world_later(in, world_delay(in), bring_news, make_flight(other, node, &none, NULL));
@@ -249,6 +336,7 @@ void world_revive(world_node *node)
                             .now = now,
                             .wake = wake,
                             .peer_at = peer_at,
+                            .is_first_release = is_first_release,
                             .send = send_note,
                             .recall = recall,
                             .serve = serve,
@@ -257,71 +345,60 @@ void world_revive(world_node *node)
                             .rows = rows,
                             .device = device,
                             .batch_limit = batch_limit};
-    node->life++;
+    node->life = test_random(&node->world->seed) | 1;
     node->wake_at = BG_NEVER;
-    memset(node->known_life, 0, sizeof node->known_life);
-    node->machine = bg_shuffle_node_create(node->name, test_random(&node->world->seed), &host);
+    memset(node->known_life, 0, node->world->num_nodes * sizeof *node->known_life);
+    node->machine = bg_shuffle_node_create(node->name, node->life, &host);
     spread_news(node);
 }
 
 void world_kill(world_node *node)
 {
+    if (node->world->is_traced)
+        print_message("%s dies\n", node->name);
     bg_shuffle_node_destroy(node->machine);
     node->machine = NULL;
+    spread_news(node);
+}
+
+void world_move(world_node *node, unsigned side)
+{
+    node->side = side;
     spread_news(node);
 }
 
 void world_start(world *made, size_t num_nodes)
 {
     made->num_nodes = num_nodes;
-    for (size_t i = 0; i < num_nodes; i++) {
-        world_node *node = &made->nodes[i];
-        *node = (world_node){made, {'n', (char)('0' + i)}};
-        size_t turn = world_random(made, num_nodes), count = 0;
-        for (size_t k = 0; k < num_nodes; k++)
-            if ((k + turn) % num_nodes != i)
-                node->peers[count++] = made->nodes[(k + turn) % num_nodes].name;
+    made->nodes = bg_alloc(num_nodes, sizeof *made->nodes);
+    BG_EACH (node, made->nodes, num_nodes) {
+        *node = (world_node){.world = made,
+                             .first_peer = world_random(made, num_nodes),
+                             .known_life = bg_alloc(num_nodes, sizeof *node->known_life)};
+        snprintf(node->name, sizeof node->name, "n%u", (uint16_t)(node - made->nodes));
     }
-    for (size_t i = 0; i < num_nodes; i++)
-        world_revive(&made->nodes[i]);
-}
-
-static bool step(world *in, bg_time end)
-{
-    event *next = BG_ITEM(in->events.first, event, link);
-    bg_time at = next ? next->at : BG_NEVER;
-    world_node *woken = NULL;
-    for (world_node *node = in->nodes; node < in->nodes + in->num_nodes; node++) {
-        if (node->machine && node->wake_at < at) {
-            woken = node;
-            at = node->wake_at;
-        }
-    }
-    if (at >= end)
-        return false;
-    in->now = at > in->now ? at : in->now;
-    if (woken) {
-        woken->wake_at = BG_NEVER;
-        bg_shuffle_tick(woken->machine);
-    } else if (next) {
-        bg_list_remove(&next->link);
-        next->act(in, next->arg);
-        free(next);
-    }
-    return true;
+    BG_EACH (node, made->nodes, num_nodes)
+        world_revive(node);
 }
 
 void world_run(world *in, bg_time end)
 {
-    while (step(in, end)) {
+    while (in->events.size && ((const event *)in->events.data)->at < end) {
+        event next = take_first(in);
+        in->now = next.at;
+        next.act(in, next.arg);
     }
 }
 
 void world_finish(world *in)
 {
-    for (world_node *node = in->nodes; node < in->nodes + in->num_nodes; node++)
+    BG_EACH (node, in->nodes, in->num_nodes)
         if (node->machine)
             world_kill(node);
     world_run(in, BG_NEVER);
     assert_int_equal(in->num_bodies, 0);
+    BG_EACH (node, in->nodes, in->num_nodes)
+        free(node->known_life);
+    free(in->nodes);
+    bg_writer_free(&in->events);
 }

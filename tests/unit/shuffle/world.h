@@ -1,11 +1,10 @@
 /* Nodes of the shuffle's state machine in a seeded world with its own time, in which notes are
- * delayed, reordered and doubled, and nodes die. Bodies are arrays of numbers. */
+ * delayed, reordered and doubled, nodes die, and the network splits. Bodies are arrays of numbers.
+ */
 #ifndef TESTS_UNIT_SHUFFLE_WORLD_H
 #define TESTS_UNIT_SHUFFLE_WORLD_H
 
 #include "shuffle/node.h"
-
-#define WORLD_MOST_NODES 5
 
 typedef struct world world;
 
@@ -21,9 +20,11 @@ typedef struct world_node {
     char name[8];
     bg_shuffle_node *machine; /* NULL while it is dead */
     uint64_t life;
+    unsigned side; /* nodes reach each other only while they are on the same one */
     bg_time wake_at;
-    const char *peers[WORLD_MOST_NODES]; /* in an order of its own, ended by NULL */
-    uint64_t known_life[WORLD_MOST_NODES]; /* of each peer; 0 while it knows it to be down */
+    size_t first_peer; /* each lists its peers in an order of its own */
+    uint64_t *known_life; /* of each peer; 0 while it knows it to be down */
+    uint64_t control_notes; /* those without a body, sent or received */
 } world_node;
 
 typedef void world_action(world *in, void *arg);
@@ -32,10 +33,13 @@ struct world {
     uint64_t seed;
     bg_time now;
     unsigned doubling; /* the share of notes that arrive twice, in percent */
-    world_node nodes[WORLD_MOST_NODES];
+    bool is_traced; /* it prints each note that arrives */
+    bool is_quiet; /* a node hears of a peer only by their first note, which spares a large world */
+    void (*watch)(world *in, const world_node *node); /* after each of its steps; may be NULL */
+    world_node *nodes;
     size_t num_nodes, num_bodies;
-    bg_list events;
-    void (*watch)(world *in, const bg_note *note); /* sees every note that is sent; may be NULL */
+    bg_writer events; /* a heap */
+    uint64_t num_events;
 };
 
 /* `made` is zeroed but for its public settings. */
@@ -53,6 +57,7 @@ void world_later(world *in, bg_time delay, world_action *act, void *arg);
 /* The node's tasks have been cancelled. */
 void world_kill(world_node *node);
 void world_revive(world_node *node);
+void world_move(world_node *node, unsigned side);
 
 /* With one reference. */
 world_body *world_body_create(world *in, const uint64_t *values, uint64_t rows);
