@@ -47,14 +47,14 @@ static bool can_be_joined(const bg_record *record)
 }
 
 /* Whether the node that was asked may still answer. */
-static bool is_worth_waiting(const bg_shuffle_node *node, const bg_shuffle_task *task,
+static bool is_worth_waiting(bg_shuffle_node *node, const bg_shuffle_task *task,
                              const bg_record *record)
 {
     if (!task->question.peer)
         return false;
     if (task->note.shuffle)
         return record && record->spec.id == task->note.shuffle;
-    return bg_member_health(node, &(bg_member){.name = task->question.peer}) < BG_IS_AWAY;
+    return !bg_is_given_up(node, &(bg_member){.name = task->question.peer}, task->waiting_since);
 }
 
 static void ask_creator(bg_shuffle_node *node, bg_shuffle_task *task, bg_shuffle_spec proposal,
@@ -62,7 +62,7 @@ static void ask_creator(bg_shuffle_node *node, bg_shuffle_task *task, bg_shuffle
 {
     barge_error error;
     task->payload.size = 0;
-    if (bg_put_placed(node, proposal, &task->payload, &error) != BARGE_OK) {
+    if (bg_put_placed(node, proposal, task->waiting_since, &task->payload, &error) != BARGE_OK) {
         bg_task_fail(node, task, &error);
         return;
     }
@@ -360,9 +360,9 @@ bool bg_creation_review(bg_shuffle_node *node, bg_record *record)
     for (uint32_t i = 1; record->has_accepted && !record->voter && i < record->spec.nodes.count;
          i++)
         if (!record->has_accepted[i] &&
-            bg_member_health(node, &record->roster.members[i]) >= BG_IS_AWAY)
+            bg_is_given_up(node, &record->roster.members[i], record->first_heard))
             do_without(node, record, i);
-    if (record->has_accepted || bg_member_health(node, record->roster.members) < BG_IS_AWAY)
+    if (record->has_accepted || !bg_is_given_up(node, record->roster.members, record->first_heard))
         return true;
     /* Its creator has died, and this node has promised nothing, so the name is free again. */
     bg_record_free(node, record);

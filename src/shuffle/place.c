@@ -46,13 +46,20 @@ static barge_status list_given(const bg_shuffle_node *node, bg_text_list given,
     return BARGE_OK;
 }
 
-static barge_status list_usable(const bg_shuffle_node *node, uint32_t partitions,
-                                bg_writer *candidates, barge_error *err)
+/* A peer that has never been up may be starting. With replicas it is not waited for long. */
+static bool is_usable(bg_shuffle_node *node, const char *name, uint32_t replicas, bg_time since)
+{
+    return bg_peer_down_since(&node->questions, name) == BG_NEVER && !bg_is_leaving(node, name) &&
+           !(replicas > 1 && bg_is_given_up(node, &(bg_member){.name = name}, since));
+}
+
+static barge_status list_usable(bg_shuffle_node *node, const bg_shuffle_spec *proposal,
+                                bg_time since, bg_writer *candidates, barge_error *err)
 {
     const char *name = node->name;
     for (size_t i = 0; name; name = bg_node_peer_at(node, i++))
-        if (bg_peer_down_since(&node->questions, name) == BG_NEVER && !bg_is_leaving(node, name))
-            add_candidate(candidates, name, partitions);
+        if (is_usable(node, name, proposal->replicas, since))
+            add_candidate(candidates, name, proposal->partitions);
     if (!candidates->size)
         return bg_fail(err, BARGE_DAEMON_UNAVAILABLE,
                        "the daemon %s is draining, and no peer can own a new shuffle",
@@ -82,13 +89,13 @@ static void put_owner(bg_writer *owners, uint32_t owner, uint32_t decider)
     bg_put_u32(owners, owner == decider ? 0 : owner + (owner < decider));
 }
 
-barge_status bg_put_placed(const bg_shuffle_node *node, bg_shuffle_spec proposal, bg_writer *out,
-                           barge_error *err)
+barge_status bg_put_placed(bg_shuffle_node *node, bg_shuffle_spec proposal, bg_time since,
+                           bg_writer *out, barge_error *err)
 {
     BG_SCOPED(bg_writer_free) bg_writer listed = {0}, names = {0}, owners = {0};
     bool is_given = proposal.nodes.count;
     BG_TRY(is_given ? list_given(node, proposal.nodes, &listed, err)
-                    : list_usable(node, proposal.partitions, &listed, err));
+                    : list_usable(node, &proposal, since, &listed, err));
     const candidate *candidates = (const candidate *)listed.data;
     size_t count = listed.size / sizeof *candidates;
     if (proposal.replicas > count)

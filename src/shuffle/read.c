@@ -109,7 +109,7 @@ bool bg_read_elsewhere(bg_shuffle_node *node, bg_shuffle_task *task, const char 
 {
     const bg_record *record = bg_record_find(node, task->note.shuffle);
     if (strcmp(refuser, task->question.peer) != 0)
-        return true;
+        return why->status != BARGE_TIMEOUT; /* which the decider may say in a holder's place */
     if (!record || why->status != BARGE_DATA_LOST)
         return false;
     sources all = list_sources(node, task, record);

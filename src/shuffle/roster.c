@@ -13,6 +13,17 @@ bg_health bg_member_health(const bg_shuffle_node *node, const bg_member *member)
     return bg_peer_incarnation(&node->questions, member->name) ? BG_IS_UP : BG_IS_UNSEEN;
 }
 
+bool bg_is_given_up(bg_shuffle_node *node, const bg_member *member, bg_time since)
+{
+    bg_health health = bg_member_health(node, member);
+    if (health != BG_IS_UNSEEN)
+        return health >= BG_IS_AWAY;
+    if (bg_node_now(node) >= since + BG_SHUFFLE_PATIENCE)
+        return true;
+    bg_node_review_by(node, since + BG_SHUFFLE_PATIENCE);
+    return false;
+}
+
 uint32_t bg_roster_find(const bg_roster *roster, const char *name, uint64_t life)
 {
     for (uint32_t i = 0; i < roster->num_members; i++) {
@@ -234,17 +245,21 @@ static void put_roster(const bg_shuffle_node *node, const bg_record *record, boo
     bg_put_news(node, record, &record->roster, news, out);
 }
 
-static bg_note roster_note(const bg_record *record, const bg_writer *payload)
+/* A later life of the peer must not begin with a roster that is out of date by then. */
+static bg_note roster_note(const bg_shuffle_node *node, const bg_record *record, const char *peer,
+                           const bg_writer *payload)
 {
-    return (bg_note){
-        .kind = BG_NOTE_ROSTER, .shuffle = record->spec.id, .payload = bg_written(payload)};
+    return (bg_note){.kind = BG_NOTE_ROSTER,
+                     .shuffle = record->spec.id,
+                     .life = bg_peer_incarnation(&node->questions, peer),
+                     .payload = bg_written(payload)};
 }
 
 void bg_tell_roster(bg_shuffle_node *node, const bg_record *record, const char *peer)
 {
     BG_SCOPED(bg_writer_free) bg_writer payload = {0};
     put_roster(node, record, bg_roster_find(&record->roster, peer, 0) != BG_NO_NODE, &payload);
-    bg_note note = roster_note(record, &payload);
+    bg_note note = roster_note(node, record, peer, &payload);
     bg_node_tell(node, peer, &note);
 }
 
@@ -274,7 +289,7 @@ void bg_publish_roster(bg_shuffle_node *node, bg_record *record)
         if (!bg_peer_takes_rosters(node, peer) || hears_last(node, record, peer))
             continue;
         bool is_member = bg_roster_find(&record->roster, peer, 0) != BG_NO_NODE;
-        bg_note note = roster_note(record, is_member ? &for_members : &for_others);
+        bg_note note = roster_note(node, record, peer, is_member ? &for_members : &for_others);
         note.stamp = record->roster.version;
         record->voter->rosters_under_way++;
         node->host.send(node->host.owner, peer, &note, NULL,

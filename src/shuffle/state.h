@@ -243,6 +243,9 @@ typedef enum bg_health {
 } bg_health;
 
 bg_health bg_member_health(const bg_shuffle_node *node, const bg_member *member);
+/* Whether it is away or gone, or has stayed unseen for as long `since` then. If it may yet do so,
+ * a review is due at that time. */
+bool bg_is_given_up(bg_shuffle_node *node, const bg_member *member, bg_time since);
 /* The member that is this life of that node, or any life of it if `life` is 0; or BG_NO_NODE. */
 uint32_t bg_roster_find(const bg_roster *roster, const char *name, uint64_t life);
 /* This node among the members of the record's roster or proposal, or BG_NO_NODE. */
@@ -380,9 +383,10 @@ barge_status bg_fail_settled(const bg_settled_note *settled, barge_error *err);
 
 /* place.c */
 
-/* Appends the proposal with its terms, and with its nodes chosen and in order. */
-barge_status bg_put_placed(const bg_shuffle_node *node, bg_shuffle_spec proposal, bg_writer *out,
-                           barge_error *err);
+/* Appends the proposal with its terms, and with its nodes chosen and in order. Its caller has
+ * waited `since` then. */
+barge_status bg_put_placed(bg_shuffle_node *node, bg_shuffle_spec proposal, bg_time since,
+                           bg_writer *out, barge_error *err);
 
 /* join.c */
 
