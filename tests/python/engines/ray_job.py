@@ -9,16 +9,18 @@ import pickle
 import runpy
 import signal
 import sys
+import time
 import traceback
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
 import ray
-from ray.cluster_utils import Cluster
+import ray_transport
 
 import barge
 import support
+from support.ray_cluster import two_nodes
 from support.service import Site
 
 TABLE = pa.table({"id": range(1000), "city": ["Oslo", None, "Lima", "Pune"] * 250})
@@ -127,17 +129,24 @@ def the_shuffle_example_runs():
 
 
 def attempt(outcomes, scenario, *arguments):
+    start = time.monotonic()
     try:
         scenario(*arguments)
         outcomes[scenario.__name__] = "passed"
     except BaseException:
         outcomes[scenario.__name__] = traceback.format_exc()
+    print(f"{time.monotonic() - start:5.1f} s  {scenario.__name__}", flush=True)
 
 
 def run_scenarios(node):
     outcomes = {}
     near, far = (Worker.options(resources={side: 1}).remote() for side in ("near", "far"))
+    actors = ray_transport.start_actors()
+    attempt(outcomes, ray_transport.without_daemons_a_result_says_what_to_do, *actors)
     with barge.ray.daemons(**SETTINGS):
+        attempt(outcomes, ray_transport.a_borrower_keeps_a_table, far, *actors)
+        for scenario in ray_transport.SCENARIOS:
+            attempt(outcomes, scenario, *actors)
         for scenario in (
             references_resolve_on_any_node,
             a_local_reference_is_mapped,
@@ -155,20 +164,15 @@ def run_scenarios(node):
     return outcomes
 
 
-def main(folder):
+def main(report):
+    # As in a user's script, the workers get the functions and import nothing of the scenarios.
+    for module in [ray_transport]:
+        ray.cloudpickle.register_pickle_by_value(module)
     with Site() as site:
         node = site.one(**SETTINGS)
         os.environ["BARGE_SOCKET"] = node.socket
-        size = {"num_cpus": 1, "object_store_memory": 80 << 20}
-        head = {**size, "resources": {"near": 1}, "include_dashboard": False}
-        cluster = Cluster(initialize_head=True, head_node_args=head)
-        try:
-            cluster.add_node(**size, resources={"far": 1})
-            ray.init(cluster.address)
-            Path(folder, "outcomes.json").write_text(json.dumps(run_scenarios(node)))
-        finally:
-            ray.shutdown()
-            cluster.shutdown()
+        with two_nodes(object_store_memory=160 << 20):
+            Path(report).write_text(json.dumps(run_scenarios(node)))
 
 
 if __name__ == "__main__":

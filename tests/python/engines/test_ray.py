@@ -1,49 +1,41 @@
-"""barge.ray on a real Ray, in network and process namespaces of its own.
-
-Ray listens on every interface and probes for cloud services, so it is given only loopback. The
-process namespace ends all that it started.
-"""
+"""barge.ray on a real Ray."""
 
 import json
-import os
-import shutil
-import subprocess
-import sys
-import tempfile
+import tomllib
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+import barge
+from support import ray_cluster
+
 JOB = Path(__file__).with_name("ray_job.py")
-ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
-RAY_ON_LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-WITH_LOOPBACK = ["sh", "-c", 'ip link set lo up && "$@"', "sh"]
+
+pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed")
 
 
-@pytest.mark.timeout(300)
-def test_a_job_on_two_nodes():
-    if not find_spec("ray"):
-        pytest.skip("Ray is not installed")
-    isolated = [*ISOLATED, *WITH_LOOPBACK]
-    if (
-        not shutil.which("unshare")
-        or subprocess.run([*isolated, "true"], capture_output=True).returncode
-    ):
+@pytest.mark.timeout(400)
+def test_a_job_on_two_nodes(tmp_path):
+    if not ray_cluster.can_isolate():
         pytest.skip("namespaces cannot be made here")
-    search = os.pathsep.join([os.environ["PYTHONPATH"], str(JOB.parent)])
-    environment = {**os.environ, **RAY_ON_LOOPBACK, "PYTHONPATH": search}
-    # Ray's sockets need a short path, and a killed job's daemons leave their folders in it too.
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        job = subprocess.run(
-            [*isolated, sys.executable, JOB, folder],
-            env={**environment, "TMPDIR": folder, "HOME": folder},
-            capture_output=True,
-            text=True,
-            timeout=280,
-        )
-        assert job.returncode == 0, job.stdout + job.stderr
-        outcomes = json.loads(Path(folder, "outcomes.json").read_text())
+    ray_cluster.run_isolated(JOB, tmp_path / "outcomes.json", check=True, timeout=380)
+    outcomes = json.loads((tmp_path / "outcomes.json").read_text())
     failures = [f"{name}: {outcome}" for name, outcome in outcomes.items() if outcome != "passed"]
     assert not failures, "\n".join(failures)
-    assert len(outcomes) == 10
+    assert len(outcomes) == 20 + bool(find_spec("torch"))
+
+
+@pytest.mark.parametrize("version", ["2.6.1", "2.60.0", "2.610.0", "3.0.0.dev0"])
+def test_an_untested_ray_is_refused(monkeypatch, version):
+    monkeypatch.setattr("ray.__version__", version)
+    for call in [barge.ray.register_transport]:
+        with pytest.raises(barge.Unsupported, match=f"this is {version}; run .* pip install"):
+            call()
+
+
+def test_the_extra_takes_only_the_tested_ray():
+    major, minor = map(int, barge.ray._TESTED_RAY.split("."))
+    project = tomllib.loads((JOB.parents[3] / "pyproject.toml").read_text())["project"]
+    bounds = f">={major}.{minor},<{major}.{minor + 1}"
+    assert project["optional-dependencies"]["ray"] == [f"ray[data]{bounds}"]

@@ -1,6 +1,9 @@
 """The actors that stand behind `daemons`: an agent on each node, and one registry of the agents."""
 
 import contextlib
+import os
+import threading
+import time
 import uuid
 import weakref
 from collections.abc import Mapping
@@ -16,6 +19,8 @@ from barge.errors import DaemonUnavailable, Error
 
 REGISTRY = "barge.registry"
 NO_DAEMONS = "this Ray job has no daemons: run it inside `with barge.ray.daemons():`"
+
+_WATCH_PERIOD = 0.25
 
 # Ray hides the GPUs from an actor that reserves none, and the daemon must see them all.
 _SEE_EVERY_GPU = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
@@ -86,6 +91,17 @@ class Agent:
 
     def drop(self, table: str) -> None:
         self._client.drop(table)
+
+    def drop_after(self, pid: int, prefix: str) -> None:
+        """Drops the tables under `prefix` once that process of this node has ended."""
+
+        def watch() -> None:
+            while os.path.exists(f"/proc/{pid}"):
+                time.sleep(_WATCH_PERIOD)
+            with contextlib.suppress(DaemonUnavailable):
+                self._client.drop(prefix=prefix)
+
+        threading.Thread(target=watch, daemon=True).start()
 
     def stop(self) -> None:
         self._has_stopped = True

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError
+from ray.exceptions import ActorUnschedulableError, RayActorError
 
 from barge import client
 from barge._process import check_settings, polls
@@ -64,16 +64,16 @@ def _end(registry: Any) -> None:
                 break
 
 
-def _ask_registry() -> Station:
+def stations_of(node_ids: list[str]) -> list[Station]:
+    """The station of each node, which is started if it is absent or has died."""
     try:
         registry = ray.get_actor(REGISTRY)
     except ValueError:
         raise DaemonUnavailable(NO_DAEMONS) from None
     try:
-        station: Station = result(registry.stations.remote([_own_node()]))[0]
-    except RayActorError as error:
+        return list(result(registry.stations.remote(node_ids)))
+    except (RayActorError, ActorUnschedulableError) as error:
         raise DaemonUnavailable(f"{NO_DAEMONS}, or an actor of theirs has died") from error
-    return station
 
 
 def _is_current(station: Station, connection: client.Client) -> bool:
@@ -91,7 +91,7 @@ def own_station() -> tuple[Station, client.Client]:
     known = _known
     if known is not None and _is_current(*known):
         return known
-    station = _ask_registry()
+    (station,) = stations_of([_own_node()])
     _known = known = station, client.connect(station.contact.socket)
     return known
 

@@ -77,6 +77,13 @@ class TableRef:
 def put(data: Any, timeout: float | None = DEFAULT_TIMEOUT, *, device: object = None) -> TableRef:
     """Packs `data`, which is anything that `Client.send` takes, into this node's daemon."""
     station, client = own_station()
-    name = f"{station.agent}/{uuid.uuid4().hex}"
+    return put_under(f"{station.agent}/", client, data, timeout, device)
+
+
+def put_under(
+    prefix: str, client: Client, data: Any, timeout: float | None, device: object = None
+) -> TableRef:
+    """`prefix` starts with the name of the node's agent and a slash."""
+    name = f"{prefix}{uuid.uuid4().hex}"
     client.send(data, name, timeout=timeout, device=device).wait()
     return TableRef(client.name, name)
