@@ -11,7 +11,8 @@ typedef struct merge {
     bg_plan *plan;
     uint32_t field;
     barge_error *err;
-    bg_source dictionaries; /* a chunk for each */
+    const bg_span **originals; /* for each chunk: the first span with the same dictionary */
+    bg_source dictionaries; /* a chunk for each of those */
     barge_table *joined; /* those, on the host */
     bg_value_set values; /* of `joined`, with their indices in the merged dictionary */
     uint64_t first_size, size; /* of the first dictionary, and of the merged one */
@@ -29,19 +30,45 @@ static bool share_values(const bg_plan *plan, uint32_t field, const bg_span *a, 
     return true;
 }
 
+/* Spans that share their values have the same. */
+static const void *address_of_values(const bg_plan *plan, uint32_t field, const bg_span *span)
+{
+    BG_EACH (array, span->array + 1, plan->schema.fields[field].end - field - 1)
+        for (uint32_t slot = 0; slot < array->num_buffers; slot++)
+            if (span->source->buffers[array->first_buffer + slot].data)
+                return span->source->buffers[array->first_buffer + slot].data;
+    return NULL;
+}
+
+static barge_status add_originals(merge *m, bg_map *by_address)
+{
+    BG_EACH_SPAN (span, m->plan, m->field) {
+        if (!span->array)
+            continue;
+        const void *address = address_of_values(m->plan, m->field, span);
+        const bg_span *original = bg_map_get(by_address, BG_KEY(address));
+        if (!original || !share_values(m->plan, m->field, original, span)) {
+            original = span;
+            BG_TRY(bg_map_try_put(by_address, BG_KEY(address), span, m->err));
+            BG_TRY(bg_source_add_column_rows(&m->dictionaries, span->source, span->array + 1, 0,
+                                             span->count, m->err));
+        }
+        m->originals[span - bg_spans_of(m->plan, m->field)] = original;
+    }
+    return BARGE_OK;
+}
+
 static barge_status join_dictionaries(merge *m)
 {
     BG_TRY(bg_source_open_columns(&m->dictionaries, &m->plan->schema, &(uint32_t){m->field + 1}, 1,
                                   m->err));
-    const bg_span *previous = NULL;
-    BG_EACH_SPAN (span, m->plan, m->field) {
-        if (!span->array)
-            continue;
-        if (!previous || !share_values(m->plan, m->field, previous, span))
-            BG_TRY(bg_source_add_column_rows(&m->dictionaries, span->source, span->array + 1, 0,
-                                             span->count, m->err));
-        previous = span;
-    }
+    m->originals = (const bg_span **)bg_try_alloc(m->plan->num_chunks, sizeof(void *), m->err);
+    if (!m->originals)
+        return BARGE_NO_SPACE;
+    bg_map by_address = {0};
+    barge_status status = add_originals(m, &by_address);
+    bg_map_clear(&by_address, NULL);
+    BG_TRY(status);
     BG_TRY(bg_table_pack(&m->dictionaries, bg_host(), &m->joined, m->err));
     if (barge_table_num_rows(m->joined) >= UINT32_MAX)
         return bg_fail(m->err, BARGE_INVALID_INPUT, "they have more than 2^32 values");
@@ -94,18 +121,15 @@ static barge_status map_values(merge *m, bg_span *span, uint64_t first)
 
 static barge_status map_spans(merge *m)
 {
-    const bg_span *previous = NULL;
     uint64_t first = 0;
     BG_EACH_SPAN (span, m->plan, m->field) {
-        if (!span->array)
-            continue;
-        if (previous && share_values(m->plan, m->field, previous, span)) {
-            span->table = previous->table;
-        } else {
+        const bg_span *original = m->originals[span - bg_spans_of(m->plan, m->field)];
+        if (original == span) {
             BG_TRY(map_values(m, span, first));
             first += span->count;
+        } else if (original) {
+            span->table = original->table;
         }
-        previous = span;
     }
     return BARGE_OK;
 }
@@ -139,6 +163,7 @@ static barge_status merge_values(bg_plan *plan, uint32_t field, barge_error *err
     else
         plan->program.num_words = words_before;
     bg_source_free(&m.kept);
+    free((void *)m.originals);
     bg_value_set_free(&m.values);
     barge_table_release(m.joined);
     bg_source_free(&m.dictionaries);

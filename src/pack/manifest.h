@@ -102,10 +102,12 @@ void bg_manifest_seal(uint8_t *bytes, size_t size);
 barge_status bg_manifest_project(const bg_manifest *manifest, const barge_selection *selection,
                                  bg_writer *out, barge_error *err);
 
+/* Refuses types that differ, but for the width of offsets, dictionary indices and run ends. */
+barge_status bg_check_same_types(const bg_schema *ours, const bg_schema *theirs, barge_error *err);
+
 /* Appends rows [start, stop) of a packed table to `source` as one chunk, with exact buffer sizes;
  * `stop` is cut at the table's end. An empty source takes its schema and kind from the manifest,
- * and any other must have the same types, but for the width of offsets, dictionary indices and run
- * ends. `buffer` is on the source's device, and is borrowed. */
+ * and any other must have the same types. `buffer` is on the source's device, and is borrowed. */
 barge_status bg_source_add_packed(bg_source *source, const bg_manifest *manifest,
                                   const void *buffer, uint64_t start, uint64_t stop,
                                   barge_error *err);

@@ -46,8 +46,7 @@ static bool joins_with(const bg_schema *ours, const bg_schema *theirs, uint32_t 
     return format && strcmp(format, bg_field_format(theirs, field)) == 0;
 }
 
-static barge_status check_same_types(const bg_schema *ours, const bg_schema *theirs,
-                                     barge_error *err)
+barge_status bg_check_same_types(const bg_schema *ours, const bg_schema *theirs, barge_error *err)
 {
     if (ours->num_fields == theirs->num_fields && ours->text_size == theirs->text_size &&
         memcmp(ours->fields, theirs->fields, ours->num_fields * sizeof(bg_field)) == 0 &&
@@ -75,7 +74,7 @@ static barge_status agree_on_schema(bg_source *source, const bg_manifest *manife
     }
     if (source->kind != BARGE_KIND_TABLE || manifest->kind != BARGE_KIND_TABLE)
         return bg_fail(err, BARGE_INVALID_INPUT, "only tables can be joined, not sets of tensors");
-    return check_same_types(&ours, &manifest->schema, err);
+    return bg_check_same_types(&ours, &manifest->schema, err);
 }
 
 /* Appends the arrays of a field and of its descendants. */

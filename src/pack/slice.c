@@ -3,6 +3,7 @@
 #include "base/checked.h"
 #include "base/memory.h"
 #include "kernels/pack_items.h"
+#include "pack/apart.h"
 #include "table/format.h"
 
 /* A .barge file has a checksum for each block of this size, so it reads no less than that. */
@@ -15,6 +16,7 @@ typedef struct image {
     const bg_manifest *manifest;
     uint8_t *bytes;
     bool *has_block;
+    bool follows_indices; /* or else dictionaries are read whole */
     barge_error *err;
 } image;
 
@@ -172,6 +174,21 @@ static barge_status fetch_runs(const image *buffer, uint32_t field, range rows)
     return fetch_children(buffer, field, (range){.start = first, .stop = last + 1});
 }
 
+/* With a row for each block, most blocks would be read anyway. */
+static barge_status fetch_dictionary(const image *buffer, uint32_t field, range rows)
+{
+    const bg_manifest *manifest = buffer->manifest;
+    if (!buffer->follows_indices ||
+        rows.stop - rows.start >= bg_dictionary_extent(manifest, field).size / BLOCK)
+        return fetch_whole(buffer, field + 1, manifest->schema.fields[field].end, 0);
+    for (uint64_t row = rows.start; row < rows.stop; row++) {
+        uint64_t index = integer_at(buffer, field, 1, row);
+        if (is_valid(buffer, field, row))
+            BG_TRY(fetch_items(buffer, field + 1, index, index + 1));
+    }
+    return BARGE_OK;
+}
+
 /* The manifest's checks keep these products from overflowing. */
 static barge_status fetch_items(const image *buffer, uint32_t field, uint64_t start, uint64_t stop)
 {
@@ -180,7 +197,7 @@ static barge_status fetch_items(const image *buffer, uint32_t field, uint64_t st
     stop = bg_min(stop, buffer->manifest->nodes[field].length);
     if (start >= stop) {
         /* Even a slice with no items carries its dictionaries. */
-        for (uint32_t below = field; below < type->end; below++)
+        for (uint32_t below = field; !buffer->follows_indices && below < type->end; below++)
             if (schema->fields[below].layout == BG_LAYOUT_DICTIONARY)
                 BG_TRY(fetch_whole(buffer, below + 1, schema->fields[below].end, 0));
         return BARGE_OK;
@@ -191,9 +208,10 @@ static barge_status fetch_items(const image *buffer, uint32_t field, uint64_t st
     case BG_LAYOUT_BITS:
         return fetch(buffer, field, 1, start / 8, (stop + 7) / 8);
     case BG_LAYOUT_FIXED:
+        return fetch(buffer, field, 1, start * type->width, stop * type->width);
     case BG_LAYOUT_DICTIONARY:
         BG_TRY(fetch(buffer, field, 1, start * type->width, stop * type->width));
-        return fetch_whole(buffer, field + 1, type->end, 0);
+        return fetch_dictionary(buffer, field, rows);
     case BG_LAYOUT_VIEW:
         BG_TRY(fetch(buffer, field, 1, start * type->width, stop * type->width));
         return fetch_view_data(buffer, field, rows);
@@ -243,10 +261,11 @@ static barge_status fetch_selection(const image *buffer, const barge_selection *
     return status;
 }
 
-barge_status bg_table_read_selection(bg_bytes manifest, const barge_selection *selection,
-                                     bg_read_bytes *read, void *arg, barge_table **table,
-                                     barge_error *err)
+/* `buffer` has what the caller gave. */
+static barge_status read_image(image buffer, bg_bytes manifest, const barge_selection *selection,
+                               barge_table **table)
 {
+    barge_error *err = buffer.err;
     BG_SCOPED(bg_free_at) void *aligned = bg_try_duplicate(manifest.data, manifest.size, err);
     if (!aligned)
         return BARGE_NO_SPACE;
@@ -254,8 +273,8 @@ barge_status bg_table_read_selection(bg_bytes manifest, const barge_selection *s
     BG_TRY(bg_manifest_parse(bg_bytes_at(aligned, manifest.size), &parsed, err));
     bg_storage storage = {.device = bg_host(), .size = parsed.buffer_size};
     BG_TRY(bg_storage_alloc(&storage, err));
-    image buffer = {
-        .read = read, .arg = arg, .manifest = &parsed, .bytes = storage.data, .err = err};
+    buffer.manifest = &parsed;
+    buffer.bytes = storage.data;
     buffer.has_block = bg_try_alloc(storage.size / BLOCK + 1, sizeof(bool), err);
     barge_status status = buffer.has_block ? fetch_selection(&buffer, selection) : BARGE_NO_SPACE;
     free(buffer.has_block);
@@ -264,4 +283,20 @@ barge_status bg_table_read_selection(bg_bytes manifest, const barge_selection *s
     if (status != BARGE_OK)
         bg_storage_release(&storage);
     return status;
+}
+
+barge_status bg_table_read_selection(bg_bytes manifest, const barge_selection *selection,
+                                     bg_read_bytes *read, void *arg, barge_table **table,
+                                     barge_error *err)
+{
+    return read_image((image){.read = read, .arg = arg, .err = err}, manifest, selection, table);
+}
+
+barge_status bg_table_read_used(bg_bytes manifest, uint64_t start, uint64_t stop,
+                                bg_read_bytes *read, void *arg, barge_table **table,
+                                barge_error *err)
+{
+    return read_image(
+        (image){.read = read, .arg = arg, .follows_indices = true, .err = err}, manifest,
+        &(barge_selection){.has_rows = true, .row_start = start, .row_stop = stop}, table);
 }

@@ -14,5 +14,9 @@ typedef barge_status bg_read_bytes(void *arg, uint64_t offset, void *to, uint64_
 barge_status bg_table_read_selection(bg_bytes manifest, const barge_selection *selection,
                                      bg_read_bytes *read, void *arg, barge_table **table,
                                      barge_error *err);
+/* The same for some rows, and of each dictionary only the values that they use. */
+barge_status bg_table_read_used(bg_bytes manifest, uint64_t start, uint64_t stop,
+                                bg_read_bytes *read, void *arg, barge_table **table,
+                                barge_error *err);
 
 #endif

@@ -180,7 +180,7 @@ static bool row_has(bg_value_set *set, uint64_t row, bg_bytes key)
 
 static barge_status grow_slots(bg_value_set *set, barge_error *err)
 {
-    size_t count = set->num_slots ? set->num_slots * 4 : 256;
+    size_t count = set->num_slots ? set->num_slots * 2 : 256;
     bg_value_slot *slots = bg_try_alloc(count, sizeof *slots, err);
     if (!slots)
         return BARGE_NO_SPACE;

@@ -4,23 +4,21 @@
 #include "store/slicer.h"
 
 #include "base/checked.h"
+#include "pack/apart.h"
 #include "pack/plan.h"
 #include "pack/slice.h"
+#include "store/join.h"
 
 /* Each spilled table holds a descriptor while it is read. */
 #define READS_AT_ONCE 32
-
-typedef struct part {
-    bg_slice slice; /* selects from `copy` if there is one */
-    barge_table *copy;
-    bg_reading *reading;
-    const uint8_t *data; /* while it is pinned */
-} part;
+/* A merge that weighs less needs no place at the gate. */
+#define LIGHT_MERGE BG_MIB
 
 struct bg_slicer {
     bg_store *store;
     bg_slicer_order order;
-    bg_schema_builder schema;
+    bg_join join; /* a single selection uses only its one part */
+    uint64_t limit; /* of the result's arena */
     bg_source source;
     bg_plan *plan;
     bg_pass pass;
@@ -31,7 +29,6 @@ struct bg_slicer {
     bg_call call;
     bool is_working, is_cancelled;
     barge_error error;
-    part parts[];
 };
 
 static void drop_plan(bg_slicer *slicer)
@@ -44,7 +41,7 @@ static void drop_plan(bg_slicer *slicer)
 static void unpin_parts(bg_slicer *slicer)
 {
     drop_plan(slicer);
-    BG_EACH (each, slicer->parts, slicer->order.num_slices) {
+    BG_EACH (each, slicer->join.parts, slicer->join.num_parts) {
         bg_reading_close(each->reading);
         each->reading = NULL;
     }
@@ -53,10 +50,9 @@ static void unpin_parts(bg_slicer *slicer)
 static void finish(bg_slicer *slicer)
 {
     unpin_parts(slicer);
-    BG_EACH (each, slicer->parts, slicer->order.num_slices) {
-        bg_stored_release(each->slice.table);
-        barge_table_release(each->copy);
-    }
+    BG_EACH (each, slicer->join.parts, slicer->join.num_parts)
+        bg_stored_release(each->whole);
+    bg_join_free(&slicer->join);
     bg_gate_leave(&slicer->pass);
     if (slicer->is_cancelled)
         bg_error_set(&slicer->error, BARGE_INTERRUPTED, "the request was cancelled");
@@ -66,7 +62,6 @@ static void finish(bg_slicer *slicer)
     slicer->order.done(slicer->order.owner, has_failed ? NULL : slicer->result.table,
                        &slicer->error);
     bg_writer_free(&slicer->manifest);
-    bg_schema_builder_free(&slicer->schema);
     free(slicer);
 }
 
@@ -89,32 +84,18 @@ static bg_slicer *resume(bg_job *job)
 
 static void advance(bg_slicer *slicer);
 
-/* What is read has the size of the whole table, so a join cuts each slice out before the next. */
-static barge_status read_part(const bg_slicer *slicer, part *each, barge_error *err)
+static barge_status read_part(bg_slicer *slicer, bg_part *each, barge_error *err)
 {
-    barge_selection *selection = &each->slice.selection;
-    BG_TRY(bg_table_read_selection(each->slice.table->manifest.bytes, selection,
-                                   bg_reading_read_to_host, each->reading, &each->copy, err));
-    if (!slicer->order.schema)
-        return BARGE_OK;
-    barge_table *whole = each->copy;
-    bg_source rows = {.device = bg_host()};
-    each->copy = NULL;
-    barge_status status =
-        bg_source_add_selected(&rows, &whole->manifest, whole->storage.data, selection, err);
-    if (status == BARGE_OK)
-        status = bg_table_pack(&rows, slicer->source.device, &each->copy, err);
-    bg_source_free(&rows);
-    barge_table_release(whole);
-    *selection =
-        (barge_selection){.has_rows = true, .row_stop = selection->row_stop - selection->row_start};
-    return status;
+    if (slicer->order.schema)
+        return bg_join_read(&slicer->join, each, slicer->order.max_bytes, slicer->limit, err);
+    return bg_table_read_selection(each->table->manifest.bytes, &each->selection,
+                                   bg_reading_read_to_host, each->reading, &each->copy, err);
 }
 
 static void run_reads(bg_job *job)
 {
     bg_slicer *slicer = BG_CONTAINER(job, bg_slicer, job);
-    BG_EACH (each, slicer->parts, slicer->order.num_slices)
+    BG_EACH (each, slicer->join.parts, slicer->join.num_parts)
         if (each->reading && slicer->error.status == BARGE_OK)
             slicer->error.status = read_part(slicer, each, &slicer->error);
 }
@@ -128,62 +109,33 @@ static void parts_read(bg_job *job)
     advance(slicer);
 }
 
-static bool is_left_out(const bg_slicer *slicer, const part *each)
+static bool is_left_out(const bg_slicer *slicer, const bg_part *each)
 {
-    return slicer->order.schema &&
-           each->slice.selection.row_stop == each->slice.selection.row_start;
-}
-
-static barge_status add_part(bg_source *source, const part *each, const barge_selection *selection,
-                             barge_error *err)
-{
-    return bg_source_add_selected(
-        source, each->copy ? &each->copy->manifest : &each->slice.table->manifest,
-        each->copy ? each->copy->storage.data : each->data, selection, err);
+    return slicer->order.schema && bg_part_is_empty(each);
 }
 
 static barge_status describe_selection(bg_slicer *slicer, barge_error *err)
 {
+    const bg_part *only = slicer->join.parts;
     BG_SCOPED(bg_source_free) bg_source whole = {.device = slicer->source.device};
-    BG_TRY(add_part(&whole, slicer->parts, &(barge_selection){.row_stop = UINT64_MAX}, err));
-    return bg_source_select(&whole, &slicer->parts->slice.selection, &slicer->source, err);
-}
-
-static barge_status describe_join(bg_slicer *slicer, barge_error *err)
-{
-    bg_schema schema = bg_schema_built(&slicer->schema);
-    BG_TRY(bg_schema_copy(&slicer->source.fields, &schema, err));
-    BG_EACH (each, slicer->parts, slicer->order.num_slices)
-        if (!is_left_out(slicer, each))
-            BG_TRY(add_part(&slicer->source, each, &each->slice.selection, err));
-    return slicer->source.num_arrays ? BARGE_OK : bg_import_nothing(&slicer->source, err);
+    BG_TRY(bg_source_add_packed(&whole, &only->table->manifest,
+                                only->copy ? only->copy->storage.data : only->data, 0, UINT64_MAX,
+                                err));
+    return bg_source_select(&whole, &only->selection, &slicer->source, err);
 }
 
 static barge_status make_plan(bg_slicer *slicer, barge_error *err)
 {
     drop_plan(slicer);
-    BG_TRY((slicer->order.schema ? describe_join : describe_selection)(slicer, err));
+    BG_TRY(slicer->order.schema ? bg_join_describe(&slicer->join, &slicer->source, err)
+                                : describe_selection(slicer, err));
     return bg_plan_create_tied(&slicer->source, &slicer->plan, err);
 }
 
-/* Leaves the first `most` rows of a join, and returns how many there are. */
-static uint64_t keep_rows(bg_slicer *slicer, uint64_t most)
+static bool has_dictionary(const bg_slicer *slicer)
 {
-    uint64_t kept = 0;
-    BG_EACH (each, slicer->parts, slicer->order.num_slices) {
-        barge_selection *rows = &each->slice.selection;
-        rows->row_stop = rows->row_start + bg_min(rows->row_stop - rows->row_start, most - kept);
-        kept += rows->row_stop - rows->row_start;
-    }
-    return kept;
-}
-
-static bool has_dictionary(bg_schema schema)
-{
-    for (uint32_t field = 0; field < schema.num_fields; field++)
-        if (schema.fields[field].layout == BG_LAYOUT_DICTIONARY)
-            return true;
-    return false;
+    bg_schema schema = bg_schema_built(&slicer->join.schema);
+    return bg_next_dictionary(&schema, 0) < schema.num_fields;
 }
 
 /* Rows differ in size, so a batch may turn out too large. It sheds rows until it fits, or until
@@ -192,14 +144,15 @@ static barge_status plan_within_limit(bg_slicer *slicer, barge_error *err)
 {
     BG_TRY(make_plan(slicer, err));
     uint64_t *max_bytes = &slicer->order.max_bytes, size = bg_plan_size(slicer->plan);
-    uint64_t rows = *max_bytes ? keep_rows(slicer, UINT64_MAX) : 0;
+    uint64_t rows = *max_bytes ? bg_join_keep_rows(&slicer->join, UINT64_MAX) : 0;
     while (*max_bytes && size > *max_bytes && rows > 1) {
         double share = 0.9 * (double)*max_bytes / (double)size;
-        rows = keep_rows(slicer, bg_max((uint64_t)((double)rows * (share < 0.5 ? 0.5 : share)), 1));
+        rows = bg_join_keep_rows(&slicer->join,
+                                 bg_max((uint64_t)((double)rows * (share < 0.5 ? 0.5 : share)), 1));
         BG_TRY(make_plan(slicer, err));
         uint64_t earlier = size;
         size = bg_plan_size(slicer->plan);
-        if (size > earlier - earlier / 32 && has_dictionary(bg_schema_built(&slicer->schema)))
+        if (size > earlier - earlier / 32 && has_dictionary(slicer))
             *max_bytes = 0;
     }
     return BARGE_OK;
@@ -277,15 +230,21 @@ static bg_device *packing_device(const bg_slicer *slicer)
 {
     if (slicer->order.schema)
         return slicer->order.device;
-    const bg_stored_table *table = slicer->parts->slice.table;
-    return slicer->parts->copy || bg_stored_is_on_disk(table) ? bg_host() : bg_stored_device(table);
+    const bg_stored_table *table = slicer->join.parts->table;
+    return slicer->join.parts->copy || bg_stored_is_on_disk(table) ? bg_host()
+                                                                   : bg_stored_device(table);
 }
 
-static bool must_be_read(const bg_slicer *slicer, const part *each)
+static bool is_settled(const bg_slicer *slicer, const bg_part *each)
 {
-    const bg_stored_table *table = each->slice.table;
-    return !each->copy && !is_left_out(slicer, each) &&
-           (bg_stored_is_on_disk(table) || bg_stored_device(table) != slicer->source.device);
+    return each->copy || each->dictionary_copy || is_left_out(slicer, each);
+}
+
+static bool must_be_read(const bg_slicer *slicer, const bg_part *each)
+{
+    return !is_settled(slicer, each) &&
+           (slicer->join.is_pruned || bg_stored_is_on_disk(each->table) ||
+            bg_stored_device(each->table) != slicer->source.device);
 }
 
 /* The gate lets a large read through alone, so this bounds the working memory that it may take. An
@@ -295,12 +254,31 @@ static barge_status check_read_size(const bg_slicer *slicer, barge_error *err)
     const bg_arena *arena = bg_store_arena(slicer->store, slicer->source.device);
     uint64_t limit = bg_arena_limit(arena);
     if (slicer->order.estimate <= (slicer->order.is_optional ? limit / 2 : limit) ||
-        slicer->order.schema || !must_be_read(slicer, slicer->parts))
+        slicer->order.schema || !must_be_read(slicer, slicer->join.parts))
         return BARGE_OK;
     if (slicer->order.is_optional)
         return bg_fail(err, BARGE_NO_SPACE, "no room to read so much of a spilled table");
     return bg_store_refuse_size(slicer->store, arena, "a read from disk", slicer->order.estimate,
                                 err);
+}
+
+/* About what the slicer takes beside its result. What pruning takes is not known before, so it has
+ * the gate to itself. */
+static uint64_t working_bytes(const bg_slicer *slicer)
+{
+    uint64_t bytes = slicer->order.estimate + slicer->join.merge_weight;
+    BG_EACH (each, slicer->join.parts, slicer->join.num_parts)
+        bytes += must_be_read(slicer, each) ? each->dictionary.size : 0;
+    return slicer->join.is_pruned ? bg_max(bytes, slicer->store->reads.limit) : bytes;
+}
+
+/* False if it has to wait. A slicer that has its memory skips the gate. Those inside may be waiting
+ * for that very memory, so if it queued behind them, none could go on. */
+static bool pass_gate(bg_slicer *slicer)
+{
+    return slicer->pass.gate || slicer->result.table ||
+           bg_gate_enter(&slicer->store->reads, &slicer->pass, working_bytes(slicer),
+                         slicer->order.deadline, passed_gate);
 }
 
 static void advance(bg_slicer *slicer)
@@ -311,29 +289,45 @@ static void advance(bg_slicer *slicer)
         finish(slicer);
         return;
     }
-    BG_EACH (each, slicer->parts, slicer->order.num_slices) {
+    if (slicer->join.merge_weight > LIGHT_MERGE && !pass_gate(slicer))
+        return;
+    BG_EACH (each, slicer->join.parts, slicer->join.num_parts) {
         if (reads == READS_AT_ONCE || !must_be_read(slicer, each))
             continue;
-        /* A slicer that has its memory skips the gate. Those inside may be waiting for that very
-         * memory, so if it queued behind them, none could go on. */
-        if (!slicer->pass.gate && !slicer->result.table &&
-            !bg_gate_enter(&slicer->store->reads, &slicer->pass, slicer->order.estimate,
-                           slicer->order.deadline, passed_gate))
+        if (!pass_gate(slicer))
             return;
-        each->reading = bg_reading_open(each->slice.table);
+        each->reading = bg_reading_open(each->table);
         reads++;
     }
     if (reads) {
         work(slicer, run_reads, parts_read);
         return;
     }
-    BG_EACH (each, slicer->parts, slicer->order.num_slices) {
-        if (each->copy || is_left_out(slicer, each))
+    BG_EACH (each, slicer->join.parts, slicer->join.num_parts) {
+        if (is_settled(slicer, each))
             continue;
-        each->reading = bg_reading_open(each->slice.table);
-        each->data = bg_stored_data(each->slice.table);
+        each->reading = bg_reading_open(each->table);
+        each->data = bg_stored_data(each->table);
     }
     work(slicer, run_plan, planned);
+}
+
+static void run_survey(bg_job *job)
+{
+    bg_slicer *slicer = BG_CONTAINER(job, bg_slicer, job);
+    slicer->error.status = bg_join_survey(&slicer->join, &slicer->error);
+}
+
+/* Which dictionaries are equal decides what the result has, so that must be known first. */
+static void survey(bg_slicer *slicer)
+{
+    BG_EACH (each, slicer->join.parts, slicer->join.num_parts) {
+        if (each->whole->is_comparing) {
+            bg_list_append(&each->whole->after_writing, &slicer->call.link);
+            return;
+        }
+    }
+    work(slicer, run_survey, parts_read);
 }
 
 static void begin(bg_call *call)
@@ -341,20 +335,29 @@ static void begin(bg_call *call)
     bg_slicer *slicer = BG_CONTAINER(call, bg_slicer, call);
     if (slicer->error.status != BARGE_OK || slicer->is_cancelled)
         finish(slicer);
+    else if (has_dictionary(slicer))
+        survey(slicer);
     else
         advance(slicer);
 }
 
 bg_slicer *bg_slicer_start(bg_store *store, const bg_slicer_order *order)
 {
-    bg_slicer *slicer = bg_alloc(1, sizeof *slicer + order->num_slices * sizeof(part));
+    bg_slicer *slicer = BG_NEW(bg_slicer);
     slicer->store = store;
     slicer->order = *order;
+    slicer->limit = bg_arena_limit(bg_store_arena(store, order->device));
+    slicer->join = (bg_join){.device = order->device,
+                             .budget = bg_min(bg_store_batch_limit(store, bg_host()),
+                                              bg_store_batch_limit(store, order->device)),
+                             .parts = bg_alloc(order->num_slices + 1, sizeof(bg_part)),
+                             .num_parts = order->num_slices};
     if (order->schema)
-        slicer->error.status = bg_schema_copy(&slicer->schema, order->schema, &slicer->error);
+        slicer->error.status = bg_schema_copy(&slicer->join.schema, order->schema, &slicer->error);
     for (size_t i = 0; i < order->num_slices; i++) {
-        slicer->parts[i].slice = order->slices[i];
-        const bg_stored_table *table = bg_stored_retain(order->slices[i].table);
+        bg_stored_table *table = bg_stored_retain(order->slices[i].table);
+        slicer->join.parts[i] =
+            (bg_part){.table = table, .whole = table, .selection = order->slices[i].selection};
         if (table->damage)
             bg_error_set(&slicer->error, BARGE_DATA_LOST, "%s", table->damage);
     }
@@ -411,5 +414,6 @@ void bg_slicer_cancel(bg_slicer *slicer)
         return;
     bg_gate_leave(&slicer->pass);
     bg_reservation_cancel(&slicer->reservation);
+    bg_call_cancel(&slicer->call);
     bg_call_soon(slicer->store->loop, &slicer->call, begin);
 }

@@ -65,6 +65,7 @@ void bg_store_destroy(bg_store *store)
     for (size_t i = 0; i < store->num_arenas; i++)
         bg_arena_destroy(&store->arenas[i]);
     bg_map_clear(&store->slabs.by_id, NULL);
+    bg_map_clear(&store->dictionaries, NULL);
     bg_disk_close(&store->disk);
     free(store->arenas);
     free(store);

@@ -53,6 +53,9 @@ typedef struct bg_store {
     bg_refusal_events refusals;
     bg_gate reads; /* bounds the working memory of slicers that read spilled tables */
     uint64_t bookkeeping; /* heap bytes that tables take: manifests and records */
+    /* Of the tables whose dictionaries are compared; see stored.h. */
+    bg_map dictionaries; /* the distinct ones, by key */
+    uint64_t dictionary_bytes; /* in memory and on disk */
 } bg_store;
 
 /* Makes an arena for the host and for every device. The caller destroys `*store`. */

@@ -1,6 +1,8 @@
 #include "store/stored.h"
 
+#include "base/checked.h"
 #include "file/file.h"
+#include "pack/apart.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -48,10 +50,24 @@ static void delete_file(bg_stored_table *table)
     table->file = table->file_size = 0;
 }
 
+static void refund(bg_stored_table *table)
+{
+    if (!table->account)
+        return;
+    if (!table->is_spilling)
+        table->account->moved_at = bg_now();
+    bg_account_refund(table->account, table->size);
+    table->account = NULL;
+}
+
 void bg_stored_settle(bg_stored_table *table)
 {
     bg_list_remove(&table->idle);
-    if (table->block && table->file && !table->file_readers && !table->num_saved &&
+    if (table->rest && table->block && !table->pins && !table->is_spilling) {
+        refund(table);
+        bg_block_free(BG_TAKE(table->block));
+    }
+    if ((table->block || table->rest) && table->file && !table->file_readers && !table->num_saved &&
         !table->is_spilling)
         delete_file(table);
     if (!table->block || table->pins || table->is_spilling || (table->file && !table->num_saved) ||
@@ -66,10 +82,7 @@ void bg_stored_end_outbound(bg_stored_table *table)
 {
     if (!table->account)
         return;
-    if (!table->is_spilling)
-        table->account->moved_at = bg_now();
-    bg_account_refund(table->account, table->size);
-    table->account = NULL;
+    refund(table);
     bg_stored_settle(table);
 }
 
@@ -117,12 +130,40 @@ bg_stored_table *bg_stored_retain(bg_stored_table *table)
     return table;
 }
 
-void bg_stored_release(bg_stored_table *table)
+static bool is_cut_out(const bg_stored_table *table, const bg_stored_dictionary *dictionary)
+{
+    return table->rest && dictionary->keeper != table;
+}
+
+/* Gives up a reference, and adds the table to `unused` if that was the last. */
+static void let_go(bg_stored_table *table, bg_list *unused)
 {
     if (!table || --table->references)
         return;
-    bg_stored_end_outbound(table);
+    refund(table);
     bg_list_remove(&table->idle);
+    bg_list_append(unused, &table->idle);
+}
+
+static void forget_dictionaries(bg_stored_table *table, bg_list *unused)
+{
+    bg_store *store = table->store;
+    BG_EACH (each, table->dictionaries, table->num_dictionaries) {
+        store->dictionary_bytes -= is_cut_out(table, each) ? 0 : each->extent.size;
+        if (each->keeper != table)
+            let_go(each->keeper, unused);
+        else if (bg_map_get(&store->dictionaries, BG_KEY(each->key)) == each)
+            bg_map_remove(&store->dictionaries, BG_KEY(each->key));
+    }
+    store->bookkeeping -= table->num_dictionaries * sizeof *table->dictionaries;
+    free(table->dictionaries);
+    let_go(table->rest, unused);
+}
+
+static void destroy(bg_stored_table *table, bg_list *unused)
+{
+    bg_list_remove(&table->idle);
+    forget_dictionaries(table, unused);
     if (table->block)
         bg_block_free(table->block);
     if (table->file)
@@ -131,6 +172,15 @@ void bg_stored_release(bg_stored_table *table)
     free((void *)table->manifest.bytes.data);
     free(table->damage);
     free(table);
+}
+
+/* Keepers may have keepers of their own, too many for recursion. */
+void bg_stored_release(bg_stored_table *table)
+{
+    bg_list unused = {0};
+    let_go(table, &unused);
+    while (unused.first)
+        destroy(BG_ITEM(unused.first, bg_stored_table, idle), &unused);
 }
 
 bg_stored_table *bg_stored_pin(bg_stored_table *table)
@@ -168,15 +218,118 @@ void bg_stored_set_records(bg_stored_table *table, uint64_t size)
     table->records = size;
 }
 
+bool bg_stored_begin_comparing(bg_stored_table *table, uint64_t scope)
+{
+    if (table->dictionaries)
+        return false;
+    bg_writer found = {0};
+    uint64_t end = 0, bytes = 0;
+    BG_EACH_DICTIONARY (field, &table->manifest.schema) {
+        bg_extent extent = bg_dictionary_extent(&table->manifest, field);
+        if (!extent.size)
+            continue;
+        if (extent.offset < end) {
+            bg_writer_free(&found);
+            return false;
+        }
+        bg_stored_dictionary own = {.key = {.scope = scope, .field = field, .size = extent.size},
+                                    .extent = extent,
+                                    .keeper = table,
+                                    .kept_at = extent.offset};
+        bg_put_raw(&found, &own, sizeof own);
+        bytes += extent.size;
+        end = extent.offset + extent.size;
+    }
+    table->store->bookkeeping += found.size;
+    table->store->dictionary_bytes += bytes;
+    table->dictionaries = (bg_stored_dictionary *)found.data;
+    table->num_dictionaries = found.size / sizeof *table->dictionaries;
+    table->is_comparing = found.size != 0;
+    return table->is_comparing;
+}
+
+void bg_stored_set_equal(bg_stored_dictionary *dictionary, const bg_stored_dictionary *earlier)
+{
+    dictionary->keeper = bg_stored_retain(earlier->keeper);
+    dictionary->kept_at = earlier->kept_at;
+}
+
+void bg_stored_end_comparing(bg_stored_table *table, bg_stored_table *rest)
+{
+    uint64_t cut = 0;
+    table->rest = rest ? bg_stored_retain(rest) : NULL;
+    BG_EACH (each, table->dictionaries, table->num_dictionaries) {
+        cut += is_cut_out(table, each) ? each->extent.size : 0;
+        if (each->keeper != table)
+            continue;
+        each->kept_at -= cut;
+        bg_map_put(&table->store->dictionaries, BG_KEY(each->key), each);
+    }
+    table->store->dictionary_bytes -= cut;
+    table->is_comparing = false;
+    bg_stored_wake_writers(table);
+    bg_stored_settle(table);
+}
+
+static int compare_offsets(const void *offset, const void *dictionary)
+{
+    uint64_t wanted = *(const uint64_t *)offset;
+    uint64_t found = ((const bg_stored_dictionary *)dictionary)->extent.offset;
+    return (wanted > found) - (wanted < found);
+}
+
+bg_stored_table *bg_stored_find_dictionary(bg_stored_table *table, uint64_t *offset)
+{
+    const bg_stored_dictionary *found =
+        table->dictionaries ? bsearch(offset, table->dictionaries, table->num_dictionaries,
+                                      sizeof *found, compare_offsets)
+                            : NULL;
+    if (!found)
+        return table;
+    *offset = found->kept_at;
+    return bg_stored_rest(found->keeper);
+}
+
 struct bg_reading {
     bg_stored_table *table;
-    char *path; /* NULL if the table is in memory */
+    char *path; /* NULL if the table is in memory, or cut */
     uint64_t number; /* of its file */
     /* Opening blocks, so the first read does it. */
     pthread_mutex_t lock;
     bg_file *file;
     uint8_t *body; /* instead, all of a table that is in the index */
+    /* Of a table that is cut: the reading of its rest, and one for each dictionary that is cut out.
+     */
+    bg_reading *rest, **keepers;
 };
+
+/* Neighbours with the same keeper share a reading, and so a descriptor. */
+static void open_parts(bg_reading *reading)
+{
+    const bg_stored_table *table = reading->table;
+    bg_reading *last = NULL;
+    reading->rest = bg_reading_open(table->rest);
+    reading->keepers = (bg_reading **)bg_alloc(table->num_dictionaries, sizeof(void *));
+    for (size_t i = 0; i < table->num_dictionaries; i++) {
+        bg_stored_table *keeper = bg_stored_rest(table->dictionaries[i].keeper);
+        if (is_cut_out(table, &table->dictionaries[i]))
+            last = reading->keepers[i] =
+                last && last->table == keeper ? last : bg_reading_open(keeper);
+    }
+}
+
+static void close_parts(bg_reading *reading)
+{
+    const bg_reading *closed = NULL;
+    BG_EACH (keeper, reading->keepers, reading->table->num_dictionaries) {
+        if (!*keeper || *keeper == closed)
+            continue;
+        closed = *keeper;
+        bg_reading_close(*keeper);
+    }
+    free((void *)reading->keepers);
+    bg_reading_close(reading->rest);
+}
 
 bg_reading *bg_reading_open(bg_stored_table *table)
 {
@@ -186,6 +339,10 @@ bg_reading *bg_reading_open(bg_stored_table *table)
         return reading;
     }
     reading->table = bg_stored_retain(table);
+    if (table->rest) {
+        open_parts(reading);
+        return reading;
+    }
     reading->path = bg_disk_path(&table->store->disk, table->file);
     reading->number = table->file;
     pthread_mutex_init(&reading->lock, NULL);
@@ -195,7 +352,7 @@ bg_reading *bg_reading_open(bg_stored_table *table)
 
 bool bg_reading_is_in_memory(const bg_reading *reading)
 {
-    return !reading->path;
+    return !reading->path && !reading->rest;
 }
 
 static barge_status read_body(bg_reading *reading, barge_error *err)
@@ -234,11 +391,51 @@ static barge_status open_file(bg_reading *reading, barge_error *err)
     return BARGE_OK;
 }
 
+/* Some bytes that are wanted of a table that is cut. */
+typedef struct wanted_bytes {
+    uint64_t start, stop;
+    bg_device *device;
+    uint8_t *to;
+} wanted_bytes;
+
+/* Reads what is wanted of bytes [start, stop) of that table, which `part` has from `place` on. */
+static barge_status read_overlap(const wanted_bytes *wanted, uint64_t start, uint64_t stop,
+                                 bg_reading *part, uint64_t place, barge_error *err)
+{
+    uint64_t first = bg_max(start, wanted->start), end = bg_min(stop, wanted->stop);
+    return first < end ? bg_reading_read(part, place + (first - start), end - first, wanted->device,
+                                         wanted->to + (first - wanted->start), err)
+                       : BARGE_OK;
+}
+
+static barge_status read_parts(const bg_reading *reading, const wanted_bytes *wanted,
+                               barge_error *err)
+{
+    const bg_stored_table *table = reading->table;
+    uint64_t start = 0, cut = 0;
+    for (size_t i = 0; i < table->num_dictionaries; i++) {
+        const bg_stored_dictionary *each = &table->dictionaries[i];
+        if (!reading->keepers[i])
+            continue;
+        BG_TRY(read_overlap(wanted, start, each->extent.offset, reading->rest, start - cut, err));
+        start = each->extent.offset + each->extent.size;
+        cut += each->extent.size;
+        BG_TRY(read_overlap(wanted, each->extent.offset, start, reading->keepers[i], each->kept_at,
+                            err));
+    }
+    return read_overlap(wanted, start, table->size, reading->rest, start - cut, err);
+}
+
 barge_status bg_reading_read(bg_reading *reading, uint64_t offset, uint64_t size, bg_device *device,
                              void *to, barge_error *err)
 {
     bg_stored_table *table = reading->table;
     BG_ASSERT(offset <= table->size && size <= table->size - offset);
+    if (reading->rest)
+        return read_parts(
+            reading,
+            &(wanted_bytes){.start = offset, .stop = offset + size, .device = device, .to = to},
+            err);
     if (!reading->path)
         return size ? bg_copy(device, to, bg_stored_device(table), bg_stored_data(table) + offset,
                               size, err)
@@ -267,6 +464,9 @@ void bg_reading_close(bg_reading *reading)
         pthread_mutex_destroy(&reading->lock);
         reading->table->file_readers--;
         bg_stored_settle(reading->table);
+        bg_stored_release(reading->table);
+    } else if (reading->rest) {
+        close_parts(reading);
         bg_stored_release(reading->table);
     } else {
         bg_stored_unpin(reading->table);

@@ -7,6 +7,18 @@
 #include "store/outbound.h"
 #include "store/store.h"
 
+/* One of a table's dictionaries that takes any bytes. */
+typedef struct bg_stored_dictionary {
+    struct {
+        uint64_t scope, field, size, checksum;
+    } key;
+    bg_extent extent; /* in its table */
+    /* The first table that had these bytes, which is retained unless it is its own, and where they
+     * are in that one's rest. */
+    struct bg_stored_table *keeper;
+    uint64_t kept_at;
+} bg_stored_dictionary;
+
 /* Counted references keep it alive, and pins keep it in place. A table is made pinned; its maker
  * fills it and seals it, and from then on its content never changes. */
 typedef struct bg_stored_table {
@@ -16,7 +28,13 @@ typedef struct bg_stored_table {
     bg_device *home; /* where it is served by default, and returns to after a spill */
     size_t references, pins;
     size_t leases;
-    bg_block *block; /* NULL if it is empty or on disk */
+    bg_block *block; /* NULL if it is empty, on disk or cut */
+    bg_stored_dictionary *dictionaries; /* in the order of their extents, if they are compared */
+    size_t num_dictionaries;
+    bool is_comparing;
+    /* NULL unless the dictionaries that others keep have been cut out. Then this has all else, and
+     * the table gives up its own block and file. */
+    struct bg_stored_table *rest;
     /* The rest is private to the store. */
     uint64_t file, file_size; /* the number of its copy on disk, or 0 */
     bool is_in_index; /* that copy is a body in the index, and not a file */
@@ -28,7 +46,7 @@ typedef struct bg_stored_table {
     bg_list departures; /* oldest first */
     bg_link idle;
     bool is_spilling, is_being_saved;
-    bg_list after_writing; /* calls that are made when either has ended */
+    bg_list after_writing; /* calls that are made when either has ended, or the comparing */
     bg_list loads;
 } bg_stored_table;
 
@@ -43,9 +61,16 @@ static inline bool bg_stored_is_sealed(const bg_stored_table *table)
     return table->manifest.bytes.size != 0;
 }
 
+/* Or cut, and so in parts that may be there. Only a bg_reading reaches its bytes. */
 static inline bool bg_stored_is_on_disk(const bg_stored_table *table)
 {
-    return table->file && !table->block;
+    return (table->file || table->rest) && !table->block;
+}
+
+/* The table that takes up this one's memory or disk, and has its rows. */
+static inline bg_stored_table *bg_stored_rest(const bg_stored_table *table)
+{
+    return table->rest ? table->rest : (bg_stored_table *)table;
 }
 
 /* For a table in memory. They hold while it is pinned, and any thread may then make these calls. */
@@ -75,6 +100,18 @@ void bg_stored_remove_lease(bg_stored_table *table);
 /* Its holder keeps so many bytes of records about it, such as where a group's pieces lie. They
  * count against the limit on records for as long as the table lasts. */
 void bg_stored_set_records(bg_stored_table *table, uint64_t size);
+
+/* Lists the dictionaries of a sealed table, each as its own keeper and without a checksum. They can
+ * equal only those with the same `scope`. False if it has none, or they overlap or are listed
+ * already. */
+bool bg_stored_begin_comparing(bg_stored_table *table, uint64_t scope);
+/* Meanwhile: a dictionary has the same bytes as one of the store's `dictionaries`. */
+void bg_stored_set_equal(bg_stored_dictionary *dictionary, const bg_stored_dictionary *earlier);
+/* The others join the store's. `rest` is retained, or NULL if the table is not cut. */
+void bg_stored_end_comparing(bg_stored_table *table, bg_stored_table *rest);
+/* Given where a dictionary starts in a table, gives the table to read it from, and the place there.
+ * Equal ones give the same. Any thread that has a reference, unless the table is comparing. */
+bg_stored_table *bg_stored_find_dictionary(bg_stored_table *table, uint64_t *offset);
 
 /* The table no longer counts as outbound: it has been delivered, or has left its arena. */
 void bg_stored_end_outbound(bg_stored_table *table);

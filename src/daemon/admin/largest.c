@@ -43,6 +43,7 @@ static bool covers_all_tables(bg_limit limit)
 
 static uint64_t weigh(survey *all, const bg_stored_table *table)
 {
+    table = bg_stored_rest(table);
     all->num_visited++;
     if (covers_all_tables(all->limit))
         return all->limit == BG_LIMIT_RECORDS ? 1 : table->size;

@@ -63,12 +63,12 @@ static void put_usage(bg_writer *out, const bg_net *net)
     put_compression(out, usage.compressed_sent, usage.compressed_received);
 }
 
-static void put_shuffles(bg_writer *out, const bg_shuffle_node *node)
+static void put_shuffles(bg_writer *out, const bg_shuffle_node *node, const bg_store *store)
 {
     bg_shuffle_stats stats = node ? bg_shuffle_node_stats(node) : (bg_shuffle_stats){0};
     bg_report_integer(out, "shuffles", stats.shuffles);
     bg_report_integer(out, "shuffle_pieces", stats.pieces);
-    bg_report_integer(out, "shuffle_bytes", stats.bytes);
+    bg_report_integer(out, "shuffle_bytes", stats.bytes + store->dictionary_bytes);
     bg_report_integer(out, "shuffle_bookkeeping_bytes", stats.bookkeeping);
 }
 
@@ -99,7 +99,7 @@ static void put_stats(bg_writer *out, const bg_reports *reports)
     put_memory(out, service->store);
     bg_refusals_report(reports->refusals, out);
     put_usage(out, service->net);
-    put_shuffles(out, reports->shuffler->node);
+    put_shuffles(out, reports->shuffler->node, service->store);
     bg_report_integer(out, "tables_sent_total", service->totals.tables_sent);
     bg_report_integer(out, "tables_received_total", service->totals.tables_received);
     bg_report_integer(out, "peer_requests_total", service->totals.peer_requests);

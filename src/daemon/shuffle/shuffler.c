@@ -1,6 +1,7 @@
 #include "daemon/shuffle/shuffler.h"
 
 #include "base/lists.h"
+#include "daemon/shuffle/dictionaries.h"
 #include "daemon/tables/table_transfer.h"
 
 typedef struct sent_note {
@@ -32,8 +33,10 @@ static bg_verdict receive(bg_shuffler *shuffler, const char *peer, bg_bytes labe
     bg_note note = bg_get_note(&in);
     if (in.failed || (body && body->manifest.kind != BARGE_KIND_TABLE))
         return BG_VERDICT_MALFORMED;
-    if (body && note.kind != BG_NOTE_ANSWER)
+    if (body && note.kind != BG_NOTE_ANSWER) {
         bg_stored_set_records(body, note.payload.size);
+        bg_share_dictionaries(&shuffler->comparisons, body, note.shuffle);
+    }
     return bg_shuffle_receive(shuffler->node, peer, &note, body);
 }
 

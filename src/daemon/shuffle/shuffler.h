@@ -16,6 +16,7 @@ typedef struct bg_shuffler {
     bg_call deliver;
     bg_list merges;
     bg_gate *put_gates; /* for each arena; see writer.c */
+    bg_gate comparisons; /* see dictionaries.h */
 } bg_shuffler;
 
 /* Once the service has its store and its net. */

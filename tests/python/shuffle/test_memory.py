@@ -1,5 +1,7 @@
 """Whatever a shuffle holds, a daemon keeps to its caps and reads only a share of a spill file."""
 
+import os
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,8 +12,11 @@ import pyarrow.compute as pc
 import pytest
 
 import barge
-from support import assert_same, shuffle_jobs
-from support.service import MIB
+from support import assert_same, eventually, generate, on_device, shuffle_jobs
+from support.service import IS_SANITIZED, MIB, status_bytes
+
+# Otherwise the C library keeps a few MiB for each thread, which hide what so small a daemon uses.
+EXACT_HEAP = {"MALLOC_MMAP_THRESHOLD_": "131072"}
 
 
 def write(shuffle, map_, table, **options):
@@ -110,3 +115,162 @@ def test_readers_that_hold_a_batch_always_get_the_next(site, readers, place):
     write(shuffle, 0, table, partition_ids=keys >> 17)
     with ThreadPoolExecutor(readers) as pool:
         assert np.array_equal(np.concatenate(list(pool.map(read, range(readers)))), keys)
+
+
+def coded(values, indices, **options):
+    return pa.DictionaryArray.from_arrays(pa.array(indices, pa.int32()), values, **options)
+
+
+def alone(column):
+    return column
+
+
+def in_a_list(column):
+    return pa.ListArray.from_arrays(np.arange(len(column) + 1), column)
+
+
+def in_a_dictionary(column):
+    return coded(pa.StructArray.from_arrays([column], ["inner"]), range(len(column)))
+
+
+def held_bytes(node):
+    stats = node.stats()
+    return stats["host_bytes_used"] + stats["gpu_bytes_used"] + stats["spilled_bytes"]
+
+
+def assert_values(table, wanted):
+    table = pa.table(table)
+    table.validate(full=True)
+    assert repr(generate.values_of(table)) == repr(generate.values_of(wanted))
+
+
+@pytest.mark.parametrize("nest", [alone, in_a_list, in_a_dictionary])
+def test_equal_dictionaries_are_kept_and_read_once(site, nest):
+    owner, peer = site.linked(2, host_memory="16M")
+    first, second = words(20_000), words(100, 7)
+    table = pa.table(
+        {
+            "a": nest(coded(first, range(0, 9000, 10))),
+            "id": range(900),
+            "b": coded(second, [5] * 900),
+        }
+    )
+    handles = [
+        node.connect().shuffle("job", table, partitions=3, maps=40, owners=owner.name)
+        for node in (owner, peer)
+    ]
+    for map_ in range(40):
+        write(handles[map_ % 2], map_, table, splits=[300, 600])
+    wanted = pa.concat_tables([table.slice(300, 300)] * 40)
+    assert_same(handles[1].read(1), wanted)
+    eventually(lambda: held_bytes(owner) < 2 * MIB)
+    assert 0.9 < owner.stats()["shuffle_bytes"] / held_bytes(owner) <= 1
+    spill_everything(owner.connect())
+    before = bytes_read(owner)
+    read = pa.table(handles[0].read(1))
+    assert bytes_read(owner) - before < 2 * MIB
+    assert_same(read, wanted)
+    assert read["b"].chunk(0).dictionary == second
+    del read
+    handles[0].drop()
+    owner.await_empty()
+    assert owner.stats()["shuffle_bytes"] == 0
+
+
+def test_a_dictionary_outlasts_the_attempt_that_brought_it(tx, name, device):
+    tables = [
+        pa.table({"a": coded(words(500, a), [1, 2]), "b": coded(words(500, b), [3, 4])})
+        for a, b in [(0, 0), (0, 1), (1, 1), (1, 0), (0, 0)]
+    ]
+    shuffle = tx.shuffle(name, tables[0], partitions=1, maps=1, owners=tx.name)
+    loser = shuffle.writer(0)
+    loser.put(on_device(tables[0], device))
+    with shuffle.writer(0) as winner:
+        for table in tables[1:]:
+            winner.put(on_device(table, device))
+    assert not loser.commit()
+    assert_same(shuffle.read(0, device="cpu"), pa.concat_tables(tables[1:]))
+    four = 4 * len(barge.pack(pa.table({"x": words(500)})).data)
+    assert tx.stats()["shuffle_bytes"] == four + 8 * 8
+    shuffle.drop()
+    eventually(lambda: tx.stats()["shuffle_bytes"] == 0)
+
+
+@pytest.mark.parametrize(("nest", "step"), [(alone, 20_000), (in_a_list, 1), (in_a_dictionary, 1)])
+def test_dictionaries_that_differ_are_merged_in_bounded_memory(site, nest, step):
+    node, maps = site.one(host_memory="16M", variables=EXACT_HEAP), 40
+    same = coded(words(50), range(20), ordered=True)
+    values = words(20_000 + maps * step)
+    tables = [
+        pa.table(
+            {"x": nest(coded(values.slice(map_ * step, 20_000), range(0, 20_000, 1000))), "y": same}
+        )
+        for map_ in range(maps)
+    ]
+    shuffle = node.connect().shuffle("job", tables[0], partitions=2, maps=maps)
+    for map_, table in enumerate(tables):
+        write(shuffle, map_, table, splits=[10])
+    peak, before = status_bytes(node.pid, "VmHWM"), bytes_read(node)
+    read = pa.table(shuffle.read(1))
+    assert bytes_read(node) - before < held_bytes(node) / 8
+    wanted = pa.concat_tables(table.slice(10) for table in tables)
+    assert_values(read, wanted)
+    assert read["y"].type.ordered and read["y"].chunk(0).dictionary == same.dictionary
+    assert_values(pa.concat_tables(map(pa.table, shuffle.read_batches(1, 16384))), wanted)
+    assert IS_SANITIZED or status_bytes(node.pid, "VmHWM") - peak < 16 * MIB
+
+
+def test_values_that_many_pieces_use_are_held_once_or_refused(site):
+    node, maps = site.one(host_memory="8M", variables=EXACT_HEAP), 48
+    client, everything = node.connect(), np.arange(10_000)
+    for name, step in ("overlapping", 1), ("disjoint", 10_000):
+        tables = [
+            pa.table({"x": coded(words(10_000, map_ * step), everything, ordered=True)})
+            for map_ in range(maps)
+        ]
+        shuffle = client.shuffle(name, tables[0], partitions=1, maps=maps)
+        for map_, table in enumerate(tables):
+            write(shuffle, map_, table)
+        peak = status_bytes(node.pid, "VmHWM")
+        wanted = pa.concat_tables(tables)["x"].cast(pa.string())
+        batches = [pa.table(batch)["x"].cast(pa.string()) for batch in shuffle.read_batches(0)]
+        assert pa.chunked_array([batch.chunk(0) for batch in batches]) == wanted
+        if name == "disjoint":
+            with pytest.raises(barge.NoSpace, match=r"never fit in 8.*in batches"):
+                shuffle.read(0)
+            break
+        read = pa.table(shuffle.read(0))["x"]
+        assert read.cast(pa.string()) == wanted and not read.type.ordered
+        assert len(read.chunk(0).dictionary) == 10_000 + maps - 1
+        assert IS_SANITIZED or status_bytes(node.pid, "VmHWM") - peak < 3 * 8 * MIB
+        del read
+
+
+def test_dictionaries_of_every_type_are_shared_and_pruned(site, device):
+    """Beside each column is one whose dictionaries are too large to merge."""
+    site.variables = {} if device == "cuda:0" else site.variables
+    node = site.one(host_memory="4M", gpu_memory="4M", test_device="yes")
+    client, rounds = node.connect(), int(os.environ.get("BARGE_TEST_ROUNDS", 1))
+    for seed in range(rounds * (3 if device == "cuda:0" else 12)):
+        rng = random.Random(seed)
+        kind, size = generate.random_type(rng), rng.choice([9, 2100, 2100])
+        values = [generate.random_array(rng, kind, size) for _ in range(2)]
+        others = generate.random_table(seed, max_chunks=1)
+        tables = []
+        for which in 0, 1, 0:
+            picks = [
+                rng.choice([None, *rng.choices(range(size), k=3)]) for _ in range(others.num_rows)
+            ]
+            large = coded(pa.array(range(which, 5000)), picks)
+            table = others.append_column("x", coded(values[which], picks))
+            tables.append(table.append_column("large", large))
+        shuffle = client.shuffle(str(seed), tables[0], partitions=2, maps=1)
+        cut = others.num_rows // 3
+        with shuffle.writer(0) as writer:
+            for table in tables:
+                writer.put(table, splits=[cut], device=device)
+        if seed % 2:
+            spill_everything(client)
+        wanted = pa.concat_tables(table.slice(cut) for table in tables)
+        assert_values(shuffle.read(1, device="cpu"), wanted)
+        shuffle.drop()

@@ -1,4 +1,5 @@
 /* Rows of stored tables are the same wherever the tables lie, and few bytes are read for them. */
+#include "daemon/shuffle/dictionaries.h"
 #include "pack/slice.h"
 #include "store/load.h"
 #include "store/slicer.h"
@@ -131,6 +132,60 @@ DEVICE_TEST(a_join_takes_its_slices_from_wherever_they_are)
     test_store_close(store);
 }
 
+static void compare_dictionaries(bg_gate *gate, bg_stored_table *table)
+{
+    bg_share_dictionaries(gate, table, 1);
+    RUN_UNTIL(table->store, !table->is_comparing);
+}
+
+static void assert_same_bytes(bg_stored_table *cut, bg_stored_table *whole, uint64_t *seed)
+{
+    barge_selection ranges[] = {{.row_stop = whole->size}, random_rows(seed, whole->size)};
+    bg_reading *readings[] = {bg_reading_open(cut), bg_reading_open(whole)};
+    uint8_t *bytes = bg_alloc(2, whole->size + 1);
+    BG_EACH (range, ranges, BG_COUNT_OF(ranges)) {
+        uint64_t size = range->row_stop - range->row_start;
+        for (size_t i = 0; i < 2; i++)
+            assert_ok(bg_reading_read_to_host(readings[i], range->row_start, bytes + i * size, size,
+                                              &err));
+        assert_memory_equal(bytes, bytes + size, size);
+    }
+    free(bytes);
+    bg_reading_close(readings[0]);
+    bg_reading_close(readings[1]);
+}
+
+/* So it can travel on as it came. */
+DEVICE_TEST(a_table_whose_dictionaries_are_cut_out_keeps_its_bytes)
+{
+    bg_store *store = test_store_open(true);
+    bg_gate gate = {0};
+    size_t num_cut = 0;
+    for (uint64_t round = 0; round < SEEDS; round++) {
+        uint64_t seed = round;
+        test_table host = test_table_random(seed, (test_shape){.max_rows = 30, .max_depth = 2});
+        bg_stored_table *keeper = test_store_table(store, device, &host.source);
+        bg_stored_table *table = test_store_table(store, device, &host.source);
+        bg_stored_table *plain = test_store_table(store, device, &host.source);
+        for (uint64_t times = 0; times < round % 3; times++)
+            spill(round % 2 ? keeper : table);
+        compare_dictionaries(&gate, keeper);
+        compare_dictionaries(&gate, table);
+        num_cut += table->rest != NULL;
+        assert_true(!table->rest || (!table->block && !table->file));
+        for (int place = 0; place < 3; place++, spill(keeper), spill(bg_stored_rest(table)))
+            assert_same_bytes(table, plain, &seed);
+        bg_stored_release(keeper);
+        assert_same_bytes(table, plain, &seed);
+        bg_stored_release(table);
+        bg_stored_release(plain);
+        assert_int_equal(store->dictionary_bytes + store->dictionaries.count, 0);
+        test_table_free(&host);
+    }
+    assert_true(num_cut > 5);
+    test_store_close(store);
+}
+
 typedef struct counting_reader {
     bg_reading *reading;
     uint64_t bytes;
@@ -229,6 +284,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         ON_HOST_AND_TEST_DEVICE(a_selection_is_the_same_from_every_place),
         ON_HOST_AND_TEST_DEVICE(a_join_takes_its_slices_from_wherever_they_are),
+        ON_HOST_AND_TEST_DEVICE(a_table_whose_dictionaries_are_cut_out_keeps_its_bytes),
         cmocka_unit_test(a_few_rows_cost_a_few_blocks),
         cmocka_unit_test(a_slicer_lets_its_own_source_spill),
         cmocka_unit_test(a_cancel_at_any_step_leaves_nothing),
