@@ -9,6 +9,39 @@
 #include "daemon/tables/reserve.h"
 #include "daemon/tables/send.h"
 
+static barge_status tell_progress(const bg_daemon *daemon, const bg_request *request)
+{
+    bg_progress progress = request->args.target
+                               ? bg_send_progress(request)
+                               : bg_arrival_progress(&daemon->receiver, request->args.name);
+    return bg_reply(request->from, &(bg_results){.progress = progress});
+}
+
+static barge_status dispatch_shuffle_or_refuse(bg_daemon *daemon, bg_request *request,
+                                               barge_error *err)
+{
+    switch (request->from.type) {
+    case BG_MESSAGE_SHUFFLE_JOIN:
+    case BG_MESSAGE_SHUFFLE_FIND:
+    case BG_MESSAGE_SHUFFLE_DROP:
+    case BG_MESSAGE_SHUFFLE_READ:
+    case BG_MESSAGE_SHUFFLE_SIZES:
+        return bg_handle_shuffle_question(daemon->shuffler.node, request, err);
+    case BG_MESSAGE_SHUFFLE_WRITE:
+        return bg_handle_shuffle_write(daemon->shuffler.node, request);
+    case BG_MESSAGE_SHUFFLE_PREPARE:
+        return bg_handle_shuffle_prepare(&daemon->shuffler, request, err);
+    case BG_MESSAGE_SHUFFLE_PUT:
+        return bg_handle_shuffle_put(request, err);
+    case BG_MESSAGE_SHUFFLE_COMMIT:
+        return bg_handle_shuffle_commit(request, err);
+    default:
+        return bg_fail(err, BARGE_UNSUPPORTED,
+                       "the daemon is Barge %s, which does not know request %u; upgrade it",
+                       BARGE_VERSION, request->from.type);
+    }
+}
+
 barge_status bg_dispatch_request(bg_sessions *sessions, bg_request *request, barge_error *err)
 {
     bg_daemon *daemon = BG_CONTAINER(sessions, bg_daemon, sessions);
@@ -27,12 +60,8 @@ barge_status bg_dispatch_request(bg_sessions *sessions, bg_request *request, bar
         return bg_handle_ticket_retry(request, err);
     case BG_MESSAGE_TICKET_CANCEL:
         return bg_handle_ticket_cancel(request);
-    case BG_MESSAGE_PROGRESS: {
-        bg_results results = {.progress = args->target
-                                              ? bg_send_progress(request)
-                                              : bg_arrival_progress(&daemon->receiver, args->name)};
-        return bg_reply(request->from, &results);
-    }
+    case BG_MESSAGE_PROGRESS:
+        return tell_progress(daemon, request);
     case BG_MESSAGE_FETCH:
         return bg_handle_fetch(&daemon->remote_gets, request, err);
     case BG_MESSAGE_FETCH_MANY:
@@ -66,24 +95,8 @@ barge_status bg_dispatch_request(bg_sessions *sessions, bg_request *request, bar
         BG_TRY(bg_drains_resume(&daemon->drains, err));
         bg_receiver_resume(&daemon->receiver);
         return bg_reply(request->from, NULL);
-    case BG_MESSAGE_SHUFFLE_JOIN:
-    case BG_MESSAGE_SHUFFLE_FIND:
-    case BG_MESSAGE_SHUFFLE_DROP:
-    case BG_MESSAGE_SHUFFLE_READ:
-    case BG_MESSAGE_SHUFFLE_SIZES:
-        return bg_handle_shuffle_question(daemon->shuffler.node, request, err);
-    case BG_MESSAGE_SHUFFLE_WRITE:
-        return bg_handle_shuffle_write(daemon->shuffler.node, request);
-    case BG_MESSAGE_SHUFFLE_PREPARE:
-        return bg_handle_shuffle_prepare(&daemon->shuffler, request, err);
-    case BG_MESSAGE_SHUFFLE_PUT:
-        return bg_handle_shuffle_put(request, err);
-    case BG_MESSAGE_SHUFFLE_COMMIT:
-        return bg_handle_shuffle_commit(request, err);
     default:
-        return bg_fail(err, BARGE_UNSUPPORTED,
-                       "the daemon is Barge %s, which does not know request %u; upgrade it",
-                       BARGE_VERSION, request->from.type);
+        return dispatch_shuffle_or_refuse(daemon, request, err);
     }
 }
 
