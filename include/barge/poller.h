@@ -101,6 +101,11 @@ BARGE_API barge_call *barge_start_resume(barge_poller *poller, void *user, barge
 BARGE_API barge_call *barge_start_shuffle_open(barge_poller *poller, void *user,
                                                barge_client *client, const char *name,
                                                const barge_shuffle_options *options);
+BARGE_API barge_call *barge_start_shuffle_join(barge_poller *poller, void *user,
+                                               barge_client *client, const char *id,
+                                               double timeout);
+BARGE_API barge_call *barge_start_drop_shuffle(barge_poller *poller, void *user,
+                                               barge_client *client, const char *name);
 BARGE_API barge_call *barge_start_shuffle_drop(barge_poller *poller, void *user,
                                                barge_shuffle *shuffle);
 BARGE_API barge_call *barge_start_shuffle_writer_open(barge_poller *poller, void *user,

@@ -32,30 +32,42 @@ typedef struct barge_shuffle_options {
      * over this node and its peers, leaving out those that have gone down. */
     const char *const *owners;
     size_t num_owners;
+    /* How many nodes hold each partition. 0 is 1 for a new shuffle, and joins one that has any. */
+    uint32_t replicas;
+    bool create; /* fail if the name is in use, instead of joining */
 } barge_shuffle_options;
 #define BARGE_SHUFFLE_OPTIONS \
     { \
         sizeof(barge_shuffle_options), BARGE_DEFAULT_TIMEOUT, BARGE_DEFAULT_SHUFFLE_TTL, NULL, \
-            NULL, 0, 0, NULL, 0, BARGE_HASH_SPARK, NULL, 0 \
+            NULL, 0, 0, NULL, 0, BARGE_HASH_SPARK, NULL, 0, 0, false \
     }
 BARGE_API void barge_shuffle_options_init(barge_shuffle_options *options, size_t size);
 
-/* Creates the shuffle, or joins it if any node has made the same call. The caller releases it. */
+/* Creates the shuffle. Without `create`, it joins the one that has the name, if that has the same
+ * parameters; so a late call may also make a dropped shuffle anew. The caller releases it. */
 BARGE_API barge_status barge_shuffle_open(barge_client *client, const char *name,
                                           const barge_shuffle_options *options,
+                                          barge_shuffle **shuffle, barge_error *err);
+/* Joins the shuffle that barge_shuffle_id names, from any node, and never creates one. The id of a
+ * shuffle that was dropped or has expired is BARGE_DATA_LOST. The caller releases it. */
+BARGE_API barge_status barge_shuffle_join(barge_client *client, const char *id, double timeout,
                                           barge_shuffle **shuffle, barge_error *err);
 /* Gives up the handle, and leaves the data. Accepts NULL. */
 BARGE_API void barge_shuffle_release(barge_shuffle *shuffle);
 /* Frees the shuffle on every node, and its name with it. Tables that were read stay valid. */
 BARGE_API barge_status barge_shuffle_drop(barge_shuffle *shuffle, barge_error *err);
+/* The same for the shuffle that has this name now. It is BARGE_INVALID_INPUT if none has. */
+BARGE_API barge_status barge_drop_shuffle(barge_client *client, const char *name, barge_error *err);
 
-/* Names last as long as the shuffle. */
+/* Names and the id last as long as the handle. The id is never that of a later shuffle. */
+BARGE_API const char *barge_shuffle_id(const barge_shuffle *shuffle);
 BARGE_API const char *barge_shuffle_name(const barge_shuffle *shuffle);
 BARGE_API uint32_t barge_shuffle_num_partitions(const barge_shuffle *shuffle);
 BARGE_API uint32_t barge_shuffle_num_maps(const barge_shuffle *shuffle);
-/* The node that holds a partition, or NULL if there is no such partition. */
+BARGE_API uint32_t barge_shuffle_num_replicas(const barge_shuffle *shuffle);
+/* A node that held a partition when the handle was made, or NULL if there is no such partition. */
 BARGE_API const char *barge_shuffle_owner(const barge_shuffle *shuffle, uint32_t partition);
-/* The node that decides which attempt of each map won. */
+/* The node that then decided which attempt of each map won. */
 BARGE_API const char *barge_shuffle_decider(const barge_shuffle *shuffle);
 
 /* Starts an attempt. `attempt` names it in messages: two writers never share data, even if their
@@ -96,10 +108,17 @@ typedef struct barge_read_options {
     size_t struct_size;
     double timeout;
     barge_device device; /* default: where the pieces were put */
+    /* Only these, in this order, and then the column of pandas' row labels if the shuffle has one.
+     * NULL is every column. They are borrowed for the call. */
+    const char *const *columns;
+    size_t num_columns;
+    bool has_maps; /* only the rows of the maps [map_start, map_stop) */
+    uint32_t map_start, map_stop;
 } barge_read_options;
 #define BARGE_READ_OPTIONS \
     { \
-        sizeof(barge_read_options), BARGE_DEFAULT_TIMEOUT, BARGE_DEFAULT_DEVICE \
+        sizeof(barge_read_options), BARGE_DEFAULT_TIMEOUT, BARGE_DEFAULT_DEVICE, NULL, 0, false, \
+            0, 0 \
     }
 BARGE_API void barge_read_options_init(barge_read_options *options, size_t size);
 
@@ -109,7 +128,7 @@ BARGE_API barge_status barge_shuffle_read(barge_shuffle *shuffle, uint32_t parti
                                           const barge_read_options *options, barge_table **table,
                                           barge_error *err);
 
-/* A place in a partition. All zeros is its start. */
+/* A place in a partition, or in what some maps gave to it. All zeros is its start. */
 typedef struct barge_shuffle_cursor {
     uint64_t row;
     bool is_at_end;
@@ -122,6 +141,15 @@ BARGE_API barge_status barge_shuffle_read_batch(barge_shuffle *shuffle, uint32_t
                                                 uint64_t max_bytes, barge_shuffle_cursor *cursor,
                                                 const barge_read_options *options,
                                                 barge_table **table, barge_error *err);
+
+/* The batches from `cursor` on, which may be NULL for the start, in host memory whatever the
+ * options' device. Each is fetched when it is asked for, with the options' timeout. The arguments
+ * are copied. The caller releases `*batches`, which keeps the shuffle alive. */
+BARGE_API barge_status barge_shuffle_to_arrow(barge_shuffle *shuffle, uint32_t partition,
+                                              uint64_t max_bytes,
+                                              const barge_shuffle_cursor *cursor,
+                                              const barge_read_options *options,
+                                              struct ArrowArrayStream *batches, barge_error *err);
 
 typedef struct barge_partition_size {
     uint64_t rows;

@@ -42,7 +42,10 @@ barge_status bg_caller_begin_for_shuffle(barge_client *client, double timeout, b
                                          barge_error *err);
 void bg_caller_end(bg_caller *caller);
 
-/* Refuses options that the daemon, being of the first release, would ignore. */
+/* Refuses options that the daemon would ignore, unless it has this BG_LOCAL_* feature. */
+barge_status bg_require_feature(const bg_caller *caller, uint64_t feature, const char *options,
+                                barge_error *err);
+/* The same for the terms of tables. */
 barge_status bg_require_terms(const bg_caller *caller, const char *options, barge_error *err);
 
 /* When a table that is sent now, with this timeout in seconds, must have been delivered. */

@@ -30,12 +30,18 @@ barge_status bg_delivery_deadline(double timeout, bg_time *deadline, barge_error
     return bg_deadline_after(timeout == 0 ? BARGE_DEFAULT_TIMEOUT : timeout, deadline, err);
 }
 
-barge_status bg_require_terms(const bg_caller *caller, const char *options, barge_error *err)
+barge_status bg_require_feature(const bg_caller *caller, uint64_t feature, const char *options,
+                                barge_error *err)
 {
-    if (caller->connection->features & BG_LOCAL_KNOWS_TERMS)
+    if (caller->connection->features & feature)
         return BARGE_OK;
     return bg_fail(err, BARGE_UNSUPPORTED, "the daemon %s is too old for %s; upgrade it",
                    bg_quote(caller->connection->daemon_name).text, options);
+}
+
+barge_status bg_require_terms(const bg_caller *caller, const char *options, barge_error *err)
+{
+    return bg_require_feature(caller, BG_LOCAL_KNOWS_TERMS, options, err);
 }
 
 static barge_status take_greeting(bg_connection *connection, bg_greeting theirs, barge_error *err)

@@ -6,13 +6,18 @@
 #include "recast/recast.h"
 #include "wire/shuffle.h"
 
+#define BG_SHUFFLE_ID_DIGITS 16
+
 /* Nothing but `references` changes once it is open. */
 struct barge_shuffle {
     atomic_size_t references;
     barge_client *client;
     uint8_t *encoded;
-    bg_shuffle_spec spec; /* borrows from `encoded`, as do the next two */
+    bg_shuffle_spec spec; /* borrows from `encoded`, as do the next four */
     const char **nodes, **keys;
+    const char **holders; /* for each of `nodes`, one that had its partitions at the join */
+    const char *decider;
+    char id[BG_SHUFFLE_ID_DIGITS + 1];
     uint32_t *owners; /* for each partition */
     bg_manifest empty; /* the schema, over its own copy of the bytes */
 };
@@ -21,6 +26,12 @@ struct barge_shuffle {
  * Returns `status`, which may be BARGE_OK. Any thread. */
 barge_status bg_shuffle_concerns(const barge_shuffle *shuffle, barge_status status,
                                  barge_error *err);
+
+/* Checks the columns of a read, and adds that of the row labels. `*columns` is NULL for all, or
+ * else the caller frees the array, whose names are borrowed from the shuffle. Any thread. */
+barge_status bg_shuffle_choose_columns(const barge_shuffle *shuffle,
+                                       const barge_read_options *options, const char ***columns,
+                                       size_t *count, barge_error *err);
 
 /* A put's table under the shuffle's schema. */
 typedef struct bg_conformed {

@@ -8,6 +8,9 @@
 #include "partition/labels.h"
 #include "partition/plan.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 /* The shuffle as this caller describes it. */
 typedef struct proposal {
     bg_shuffle_spec spec;
@@ -96,6 +99,8 @@ static barge_status propose(const char *name, const barge_shuffle_options *optio
     BG_TRY(bg_check_name(name, err));
     BG_TRY(check_count("partitions", options->partitions, BARGE_MAX_SHUFFLE_PARTITIONS, err));
     BG_TRY(check_count("maps", options->maps, BARGE_MAX_SHUFFLE_MAPS, err));
+    uint32_t replicas = bg_max(options->replicas, 1);
+    BG_TRY(check_count("replicas", replicas, BARGE_MAX_SHUFFLE_REPLICAS, err));
     if (options->hash != BARGE_HASH_SPARK && options->hash != BARGE_HASH_CUDF)
         return bg_fail(err, BARGE_INVALID_INPUT, "there is no hash %d", (int)options->hash);
     bg_time expiry;
@@ -117,7 +122,9 @@ static barge_status propose(const char *name, const barge_shuffle_options *optio
                                    .ttl = bg_until(expiry),
                                    .hash = options->hash,
                                    .keys = bg_text_list_of(&made->keys, options->num_keys),
-                                   .schema = empty->bytes};
+                                   .schema = empty->bytes,
+                                   .replicas = replicas,
+                                   .creator = options->create};
     return list_owners(options, made, err);
 }
 
@@ -154,12 +161,15 @@ static barge_status compare(const barge_shuffle *shuffle, const barge_shuffle_op
     if (spec->maps != options->maps)
         return bg_fail(err, BARGE_INVALID_INPUT, "it has %u maps, not %u", spec->maps,
                        options->maps);
+    if (options->replicas && spec->replicas != options->replicas)
+        return bg_fail(err, BARGE_INVALID_INPUT, "its number of replicas is %u, not %u",
+                       spec->replicas, options->replicas);
     if (spec->hash != options->hash)
         return bg_fail(err, BARGE_INVALID_INPUT, "its hash is %s, not %s", hashes[spec->hash],
                        hashes[options->hash]);
     BG_TRY(compare_keys(shuffle, options, err));
     for (uint32_t i = 0; options->owners && options->num_owners && i < spec->partitions; i++) {
-        const char *owner = barge_shuffle_owner(shuffle, i);
+        const char *owner = shuffle->nodes[shuffle->owners[i]];
         const char *wanted = options->owners[i % options->num_owners];
         if (strcmp(owner, wanted) != 0)
             return bg_fail(err, BARGE_INVALID_INPUT, "the owner of its partition %u is %s, not %s",
@@ -174,17 +184,23 @@ static barge_status adopt(barge_shuffle *shuffle, bg_bytes reply, barge_error *e
     if (!shuffle->encoded)
         return BARGE_NO_SPACE;
     bg_reader in = bg_read((bg_bytes){.data = shuffle->encoded, .size = reply.size});
-    bg_shuffle_spec spec = shuffle->spec = bg_get_shuffle_spec(&in);
+    bg_joined_shuffle joined = bg_get_joined_shuffle(&in);
+    bg_shuffle_spec spec = shuffle->spec = joined.spec;
     if (in.failed || spec.nodes.count == 0)
         return bg_fail(err, BARGE_INVALID_INPUT, "the daemon sent a malformed shuffle");
     shuffle->nodes = (const char **)bg_try_alloc(spec.nodes.count, sizeof(char *), err);
+    shuffle->holders = (const char **)bg_try_alloc(spec.nodes.count, sizeof(char *), err);
     shuffle->keys = (const char **)bg_try_alloc(spec.keys.count, sizeof(char *), err);
     shuffle->owners = bg_try_alloc(spec.partitions, sizeof *shuffle->owners, err);
     shuffle->empty.bytes =
         bg_bytes_at(bg_try_duplicate(spec.schema.data, spec.schema.size, err), spec.schema.size);
-    if (!shuffle->nodes || !shuffle->keys || !shuffle->owners || !shuffle->empty.bytes.data)
+    if (!shuffle->nodes || !shuffle->holders || !shuffle->keys || !shuffle->owners ||
+        !shuffle->empty.bytes.data)
         return BARGE_NO_SPACE;
     bg_text_list_fill(spec.nodes, shuffle->nodes);
+    bg_text_list_fill(joined.holders, shuffle->holders);
+    shuffle->decider = joined.decider;
+    snprintf(shuffle->id, sizeof shuffle->id, "%016" PRIx64, spec.id);
     bg_text_list_fill(spec.keys, shuffle->keys);
     for (uint32_t partition = 0; partition < spec.partitions; partition++)
         shuffle->owners[partition] = bg_shuffle_owner(&spec, partition);
@@ -200,6 +216,9 @@ static barge_status join(barge_shuffle *shuffle, const char *name,
     BG_SCOPED(bg_caller_end) bg_caller caller = {0};
     BG_TRY(propose(name, options, &made, err));
     BG_TRY(bg_caller_begin(shuffle->client, options->timeout, &caller, err));
+    if (options->create || options->replicas > 1)
+        BG_TRY(
+            bg_require_feature(&caller, BG_LOCAL_KNOWS_SHUFFLE_TERMS, "create and replicas", err));
     BG_SCOPED(bg_query_free)
     bg_query query = {
         .type = BG_MESSAGE_SHUFFLE_JOIN,
@@ -212,23 +231,85 @@ static barge_status join(barge_shuffle *shuffle, const char *name,
     return BARGE_OK;
 }
 
+static barge_status make_handle(barge_client *client, barge_shuffle **shuffle, barge_error *err)
+{
+    if (!client)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the client is NULL");
+    *shuffle = BG_NEW(barge_shuffle);
+    atomic_init(&(*shuffle)->references, 1);
+    (*shuffle)->client = bg_client_retain(client);
+    return BARGE_OK;
+}
+
+static void release_at(barge_shuffle **shuffle)
+{
+    barge_shuffle_release(*shuffle);
+}
+
 barge_status barge_shuffle_open(barge_client *client, const char *name,
                                 const barge_shuffle_options *options, barge_shuffle **shuffle,
                                 barge_error *err)
 {
     barge_shuffle_options chosen = BARGE_SHUFFLE_OPTIONS;
     BG_TRY(bg_options_read(&chosen, sizeof chosen, options, err));
-    if (!client)
-        return bg_fail(err, BARGE_INVALID_INPUT, "the client is NULL");
-    barge_shuffle *opened = BG_NEW(barge_shuffle);
-    atomic_init(&opened->references, 1);
-    opened->client = bg_client_retain(client);
-    barge_status status = join(opened, name, &chosen, err);
-    if (status == BARGE_OK)
-        *shuffle = opened;
-    else
-        barge_shuffle_release(opened);
-    return BG_CONCERNS(err, status, .name = name);
+    BG_SCOPED(release_at) barge_shuffle *opened = NULL;
+    BG_TRY(make_handle(client, &opened, err));
+    BG_TRY(BG_CONCERNS(err, join(opened, name, &chosen, err), .name = name));
+    *shuffle = BG_TAKE(opened);
+    return BARGE_OK;
+}
+
+/* By `name` if `id` is 0. */
+static barge_status find(barge_shuffle *shuffle, uint64_t id, const char *name, double timeout,
+                         barge_error *err)
+{
+    BG_SCOPED(bg_caller_end) bg_caller caller = {0};
+    BG_TRY(bg_caller_begin(shuffle->client, timeout, &caller, err));
+    BG_TRY(bg_require_feature(&caller, BG_LOCAL_KNOWS_SHUFFLE_TERMS,
+                              id ? "join_shuffle" : "drop_shuffle", err));
+    BG_SCOPED(bg_query_free)
+    bg_query query = {
+        .type = BG_MESSAGE_SHUFFLE_FIND,
+        .args = {.shuffle = {.timeout = bg_until(caller.deadline), .target = id}, .name = name}};
+    BG_TRY(bg_query_make(&caller, &query, err));
+    return adopt(shuffle, query.results.bytes, err);
+}
+
+static barge_status parse_id(const char *text, uint64_t *id, barge_error *err)
+{
+    if (!text)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the id is NULL");
+    size_t digits = strspn(text, "0123456789abcdef");
+    *id = digits == BG_SHUFFLE_ID_DIGITS && !text[digits] ? strtoull(text, NULL, 16) : 0;
+    if (!*id)
+        return bg_fail(
+            err, BARGE_INVALID_INPUT,
+            "no shuffle has the id %s: an id is the %d hexadecimal digits that its creator got",
+            bg_quote(text).text, BG_SHUFFLE_ID_DIGITS);
+    return BARGE_OK;
+}
+
+barge_status barge_shuffle_join(barge_client *client, const char *id, double timeout,
+                                barge_shuffle **shuffle, barge_error *err)
+{
+    uint64_t number = 0;
+    BG_TRY(parse_id(id, &number, err));
+    if (!shuffle)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the place for the shuffle is NULL");
+    BG_SCOPED(release_at) barge_shuffle *found = NULL;
+    BG_TRY(make_handle(client, &found, err));
+    BG_TRY(find(found, number, "", timeout, err));
+    *shuffle = BG_TAKE(found);
+    return BARGE_OK;
+}
+
+barge_status barge_drop_shuffle(barge_client *client, const char *name, barge_error *err)
+{
+    BG_TRY(bg_check_name(name, err));
+    BG_SCOPED(release_at) barge_shuffle *found = NULL;
+    BG_TRY(make_handle(client, &found, err));
+    BG_TRY(BG_CONCERNS(err, find(found, 0, name, bg_client_timeout(client), err), .name = name));
+    return barge_shuffle_drop(found, err);
 }
 
 barge_status bg_shuffle_concerns(const barge_shuffle *shuffle, barge_status status,
@@ -256,10 +337,16 @@ void barge_shuffle_release(barge_shuffle *shuffle)
     barge_close(shuffle->client);
     free((void *)shuffle->empty.bytes.data);
     free((void *)shuffle->nodes);
+    free((void *)shuffle->holders);
     free((void *)shuffle->keys);
     free(shuffle->owners);
     free(shuffle->encoded);
     free(shuffle);
+}
+
+const char *barge_shuffle_id(const barge_shuffle *shuffle)
+{
+    return shuffle->id;
 }
 
 const char *barge_shuffle_name(const barge_shuffle *shuffle)
@@ -277,12 +364,18 @@ uint32_t barge_shuffle_num_maps(const barge_shuffle *shuffle)
     return shuffle->spec.maps;
 }
 
+uint32_t barge_shuffle_num_replicas(const barge_shuffle *shuffle)
+{
+    return shuffle->spec.replicas;
+}
+
 const char *barge_shuffle_owner(const barge_shuffle *shuffle, uint32_t partition)
 {
-    return partition < shuffle->spec.partitions ? shuffle->nodes[shuffle->owners[partition]] : NULL;
+    return partition < shuffle->spec.partitions ? shuffle->holders[shuffle->owners[partition]]
+                                                : NULL;
 }
 
 const char *barge_shuffle_decider(const barge_shuffle *shuffle)
 {
-    return shuffle->nodes[0];
+    return shuffle->decider;
 }

@@ -74,6 +74,9 @@ barge_status bg_data_without_rows(const struct ArrowSchema *schema, barge_data *
 typedef barge_status bg_batches_check(void *arg, const bg_source *so_far, barge_error *err);
 barge_status bg_data_from_checked_stream(struct ArrowArrayStream *stream, bg_batches_check *check,
                                          void *arg, barge_data **data, barge_error *err);
+/* Exports a table as one batch of an Arrow stream, in host memory. The caller releases it. */
+barge_status bg_table_to_arrow_batch(barge_table *table, struct ArrowArray *batch,
+                                     barge_error *err);
 /* Turns what a call on `stream` returned into a status. */
 barge_status bg_check_arrow_stream(struct ArrowArrayStream *stream, int code, barge_error *err);
 

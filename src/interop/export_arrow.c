@@ -3,6 +3,7 @@
 #include "interop/column.h"
 
 #include "base/memory.h"
+#include "interop/data.h"
 #include "table/format.h"
 
 #include <errno.h>
@@ -290,4 +291,13 @@ barge_status barge_column_to_arrow_device_stream(barge_table *table, barge_colum
         .private_data = open_batch(barge_table_retain(table), column),
     };
     return BARGE_OK;
+}
+
+barge_status bg_table_to_arrow_batch(barge_table *table, struct ArrowArray *batch, barge_error *err)
+{
+    struct ArrowArrayStream one;
+    BG_TRY(barge_column_to_arrow_stream(table, BARGE_ROOT, &one, err));
+    barge_status status = bg_check_arrow_stream(&one, one.get_next(&one, batch), err);
+    one.release(&one);
+    return status;
 }

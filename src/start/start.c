@@ -14,7 +14,7 @@ typedef struct arguments {
     barge_consumer *consumer;
     const struct ArrowSchema *schema;
     barge_data *data;
-    const char *socket, *name, *address, *reason;
+    const char *socket, *name, *address, *reason, *id;
     const void *options;
     const barge_match *match;
     const barge_wanted *wanted;
@@ -69,6 +69,8 @@ RUNS(remove_peer, a.client, a.name)
 RUNS(drain, a.client, a.timeout)
 RUNS(resume, a.client)
 MAKES(shuffle, barge_shuffle_release, shuffle_open, a.client, a.name, a.options)
+MAKES(shuffle, barge_shuffle_release, shuffle_join, a.client, a.id, a.timeout)
+RUNS(drop_shuffle, a.client, a.name)
 RUNS(shuffle_drop, a.shuffle)
 MAKES(writer, barge_shuffle_writer_free, shuffle_writer_open, a.shuffle, a.map, a.attempt)
 RUNS(shuffle_commit, a.writer, a.timeout, &result->won)
@@ -264,6 +266,20 @@ barge_call *barge_start_shuffle_open(barge_poller *poller, void *user, barge_cli
 {
     arguments a = {.client = client, .name = name, .options = options};
     return bg_call_start(poller, user, run_shuffle_open, &a);
+}
+
+barge_call *barge_start_shuffle_join(barge_poller *poller, void *user, barge_client *client,
+                                     const char *id, double timeout)
+{
+    arguments a = {.client = client, .id = id, .timeout = timeout};
+    return bg_call_start(poller, user, run_shuffle_join, &a);
+}
+
+barge_call *barge_start_drop_shuffle(barge_poller *poller, void *user, barge_client *client,
+                                     const char *name)
+{
+    arguments a = {.client = client, .name = name};
+    return bg_call_start(poller, user, run_drop_shuffle, &a);
 }
 
 barge_call *barge_start_shuffle_drop(barge_poller *poller, void *user, barge_shuffle *shuffle)

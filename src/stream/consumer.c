@@ -402,11 +402,7 @@ static barge_status export_table(barge_consumer *consumer, barge_table *table,
 {
     BG_SCOPED(bg_table_release_at) barge_table *exported = NULL;
     BG_TRY(relabel(consumer, table, false, &exported, err));
-    struct ArrowArrayStream one;
-    BG_TRY(barge_column_to_arrow_stream(exported, BARGE_ROOT, &one, err));
-    barge_status status = bg_check_arrow_stream(&one, one.get_next(&one, batch), err);
-    one.release(&one);
-    return status;
+    return bg_table_to_arrow_batch(exported, batch, err);
 }
 
 static barge_status export_next(barge_consumer *consumer, struct ArrowArray *batch,

@@ -1,6 +1,9 @@
 """Clients and daemons of the two versions work together, in every pairing."""
 
+from functools import partial
+
 import numpy as np
+import pyarrow as pa
 import pytest
 import scenarios
 
@@ -81,6 +84,34 @@ def test_options_that_a_released_daemon_would_ignore_are_refused_with_its_name(d
             with pytest.raises(barge.Unsupported, match=f'"{old.name}" is too old for .*{option}'):
                 call(daemon.connect(), old.name)
     assert take_all(old.connect(), "t") == [0]
+
+
+def test_new_shuffle_options_are_refused_with_a_released_daemons_name(daemons):
+    new, old = daemons("new", "old")
+    table = pa.table({"k": [1], "v": [2]})
+
+    def make(client, name, **options):
+        return client.shuffle(
+            name, table, "k", partitions=2, maps=1, owners=[new.name, old.name], **options
+        )
+
+    for daemon in new, old:
+        client = daemon.connect()
+        shuffle = make(client, f"of {daemon.name}", replicas=1)
+        with shuffle.writer(0) as writer:
+            writer.put(table)
+        calls = [
+            partial(make, client, "other", create=True),
+            partial(make, client, "other", replicas=2),
+            partial(shuffle.read, 1, maps=range(1)),
+            partial(shuffle.read, 1, columns="v"),
+        ]
+        if daemon is old:
+            calls += [partial(client.join_shuffle, shuffle.id), partial(client.drop_shuffle, "job")]
+        for call in calls:
+            with pytest.raises(barge.Unsupported, match=f'"{old.name}" is too old'):
+                call()
+        assert sum(pa.table(shuffle.read_batches(p)).num_rows for p in range(2)) == 1
 
 
 def test_a_released_daemon_gets_a_copy_of_what_the_client_still_reads(daemons):

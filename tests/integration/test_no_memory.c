@@ -157,6 +157,29 @@ static barge_status through_draft(barge_error *err)
     return barge_send(node.client, draft, "draft", &options, NULL, err);
 }
 
+static barge_status stream_columns(barge_shuffle *shuffle, barge_error *err)
+{
+    barge_read_options options = BARGE_READ_OPTIONS;
+    options.columns = names;
+    options.num_columns = num_names;
+    barge_shuffle *joined;
+    BG_TRY(barge_shuffle_join(node.client, barge_shuffle_id(shuffle), 60, &joined, err));
+    struct ArrowArrayStream batches;
+    barge_status status =
+        barge_shuffle_to_arrow(joined, num_partitions - 1, 1 << 28, NULL, &options, &batches, err);
+    barge_shuffle_release(joined);
+    BG_TRY(status);
+    struct ArrowArray batch;
+    int code = batches.get_next(&batches, &batch);
+    if (code)
+        status = bg_fail(err, code == ENOMEM ? BARGE_NO_SPACE : BARGE_SYSTEM_ERROR, "%s",
+                         batches.get_last_error(&batches));
+    else
+        batch.release(&batch);
+    batches.release(&batches);
+    return status;
+}
+
 static barge_status put_and_read(barge_shuffle *shuffle, barge_data *data, barge_error *err)
 {
     static const uint64_t splits[MANY];
@@ -169,6 +192,7 @@ static barge_status put_and_read(barge_shuffle *shuffle, barge_data *data, barge
         status = barge_shuffle_commit(writer, 60, NULL, err);
     barge_shuffle_writer_free(writer);
     BG_TRY(status);
+    BG_TRY(stream_columns(shuffle, err));
     return barge_shuffle_read(shuffle, num_partitions - 1, NULL, &result, err);
 }
 
@@ -183,6 +207,7 @@ static barge_status through_shuffle(barge_error *err)
     barge_shuffle_options options = BARGE_SHUFFLE_OPTIONS;
     options.like = data;
     options.maps = 1;
+    options.create = true;
     options.owners = owners;
     options.num_owners = options.partitions = num_partitions;
     char name[16];

@@ -112,11 +112,61 @@ DEVICE_TEST(daemons_stop_with_attempts_open)
     barge_shuffle_writer_free(writer);
 }
 
+TEST(an_id_joins_and_a_read_takes_some_maps)
+{
+    test_daemon a, b;
+    test_daemon_start(&a, "a", small, NULL);
+    test_daemon_start(&b, "b", small, &a);
+    barge_shuffle *here = join(&a, 3), *there = NULL;
+    const char *id = barge_shuffle_id(here);
+    assert_ok(barge_shuffle_join(b.client, id, 60, &there, &err));
+    assert_string_equal(barge_shuffle_name(there), "job");
+    assert_int_equal(barge_shuffle_num_replicas(there), 1);
+    barge_device host = {BARGE_DEVICE_HOST};
+    for (uint32_t map = 0; map < 3; map++)
+        assert_true(commit(write_to(there, map, 0, host, (int64_t)map * 1000, 1000)));
+
+    barge_read_options options = BARGE_READ_OPTIONS;
+    options.has_maps = true;
+    options.map_start = 1;
+    options.map_stop = 4;
+    barge_table *table = NULL;
+    assert_fails(barge_shuffle_read(there, 0, &options, &table, &err), BARGE_INVALID_INPUT,
+                 "3 maps");
+    options.map_stop = 0;
+    assert_fails(barge_shuffle_read(there, 0, &options, &table, &err), BARGE_INVALID_INPUT, "maps");
+    options.map_stop = 3;
+    assert_ok(barge_shuffle_read(there, 0, &options, &table, &err));
+    assert_true(holds_numbers(table, 1000, 2000));
+    barge_table_release(table);
+
+    struct ArrowArrayStream batches;
+    barge_data *data = NULL;
+    assert_ok(barge_shuffle_to_arrow(there, 0, 4096, &(barge_shuffle_cursor){.row = 5}, &options,
+                                     &batches, &err));
+    barge_shuffle_release(there);
+    assert_ok(barge_data_from_arrow_stream(&batches, &data, &err));
+    assert_ok(barge_pack(data, NULL, &table, &err));
+    assert_true(holds_numbers(table, 1005, 1995));
+    barge_table_release(table);
+    barge_data_free(data);
+
+    assert_ok(barge_drop_shuffle(b.client, "job", &err));
+    assert_fails(barge_drop_shuffle(b.client, "job", &err), BARGE_INVALID_INPUT, "job");
+    assert_fails(barge_shuffle_join(b.client, id, 60, &there, &err), BARGE_DATA_LOST, "dropped");
+    assert_fails(barge_shuffle_join(b.client, NULL, 60, &there, &err), BARGE_INVALID_INPUT, "NULL");
+    assert_fails(barge_shuffle_join(NULL, id, 60, &there, &err), BARGE_INVALID_INPUT, "NULL");
+    barge_shuffle_release(here);
+    test_daemon_stop(&a);
+    test_daemon_stop(&b);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         ON_HOST_AND_TEST_DEVICE(a_partition_larger_than_memory_is_read_once_from_either_node),
         ON_HOST_AND_TEST_DEVICE(daemons_stop_with_attempts_open),
+        cmocka_unit_test(an_id_joins_and_a_read_takes_some_maps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

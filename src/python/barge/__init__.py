@@ -30,13 +30,14 @@ from barge.errors import (
 from barge.packing import open as open
 from barge.packing import pack, save, set_pool_limit, unpack, verify
 from barge.partitioning import hash_rows, partition
-from barge.shuffling import PartitionSize, Shuffle, Writer
+from barge.shuffling import Batches, PartitionSize, Shuffle, Writer
 from barge.sparse import Sparse
 from barge.streams import Stream
 from barge.table import Table
 
 # `open` is left out, so that `from barge import *` hides no builtin.
 __all__ = [
+    "Batches",
     "Buffer",
     "Client",
     "Cluster",

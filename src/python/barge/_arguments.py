@@ -27,15 +27,15 @@ def names(given: Names | None) -> tuple[str, ...] | None:
     return tuple(given)
 
 
-def rows(given: Rows | None) -> tuple[int, int] | None:
+def rows(given: Rows | None, what: str = "rows", end: int = _NO_END) -> tuple[int, int] | None:
     if given is None:
         return None
     if isinstance(given, slice | range):
         if given.step not in (None, 1):
-            raise InvalidInput(f"rows must be consecutive, so their step cannot be {given.step}")
-        return (given.start or 0, _NO_END if given.stop is None else given.stop)
+            raise InvalidInput(f"{what} must be consecutive, so their step cannot be {given.step}")
+        return (given.start or 0, end if given.stop is None else given.stop)
     if not isinstance(given, tuple | list) or len(given) != 2:
-        raise WrongType(f"rows is a slice, a range or (start, stop), not {given!r}")
+        raise WrongType(f"{what} is a slice, a range or (start, stop), not {given!r}")
     return (given[0], given[1])
 
 

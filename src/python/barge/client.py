@@ -330,8 +330,13 @@ class Client:
         owners: Names | None = None,
         ttl: float | None = DEFAULT_TTL,
         timeout: float | None = DEFAULT_TIMEOUT,
+        create: bool = False,
+        replicas: int | None = None,
     ) -> Shuffle:
-        """Creates a shuffle, or joins it if any node has made the same call.
+        """Makes a shuffle. With `create` its name must be free, and the tasks join it by its `id`.
+
+        Without `create` this joins a shuffle that has the name and the same parameters, so a late
+        task may make a dropped one anew. `replicas` nodes hold each partition; by default one.
 
         `schema` is an Arrow schema, or any table that has it. Without `keys`, each put gives
         partition ids or splits. Partition p belongs to the node `owners[p % len(owners)]`; by
@@ -341,9 +346,22 @@ class Client:
         nodes = _arguments.names(owners)
         if nodes == ():
             raise InvalidInput("`owners` names no node; None spreads the partitions over all")
+        if isinstance(replicas, int) and replicas < 1:
+            raise InvalidInput(f"the number of replicas must lie between 1 and 8, not {replicas}")
         shape = _arguments.names(keys), partitions, maps, hash, nodes
-        handle = self._handle.shuffle(name, as_schema(schema), *shape, ttl, timeout)
-        return Shuffle(handle, name, partitions, maps)
+        terms = ttl, timeout, replicas or 0, create
+        return Shuffle(self._handle.shuffle(name, as_schema(schema), *shape, *terms))
+
+    def join_shuffle(self, id: str, timeout: float | None = DEFAULT_TIMEOUT) -> Shuffle:
+        """Joins the shuffle whose `id` this is, from any node. It never creates one.
+
+        It raises `DataLost` if that shuffle was dropped or has expired.
+        """
+        return Shuffle(self._handle.join_shuffle(id, timeout))
+
+    def drop_shuffle(self, name: str) -> None:
+        """Frees the shuffle that has this name, on every node. It is an error if none has."""
+        self._handle.drop_shuffle(name)
 
     def drop(
         self,

@@ -1,14 +1,16 @@
 """The shuffle stage of a distributed job: map tasks put tables, reduce tasks read partitions."""
 
+import contextlib
+import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from barge import _barge
-from barge._arguments import DEFAULT_TIMEOUT
+from barge import _arguments, _barge
+from barge._arguments import DEFAULT_TIMEOUT, Names, Rows
 from barge._data import as_data
-from barge.errors import InvalidInput
+from barge.errors import DaemonUnavailable, InvalidInput
 from barge.partitioning import as_ids
 from barge.table import Table
 
@@ -106,16 +108,60 @@ class Writer:
             self.commit()
 
 
-class Shuffle:
-    """What `Client.shuffle` returns. Many threads may use it at once. It keeps its client alive."""
+class Batches:
+    """What `Shuffle.read_batches` returns: an iterator of tables. One thread at a time uses it.
 
-    __slots__ = ("_handle", "maps", "name", "partitions")
+    Each `__arrow_c_stream__` gives the batches that are left, in host memory, and leaves the
+    iterator where it is.
+    """
 
-    def __init__(self, handle: _barge.Shuffle, name: str, partitions: int, maps: int) -> None:
+    __slots__ = ("_handle", "_is_at_end", "_max_bytes", "_row", "_wanted")
+
+    def __init__(self, handle: _barge.Shuffle, wanted: tuple[Any, ...], max_bytes: int) -> None:
         self._handle = handle
-        self.name = name
-        self.partitions = partitions
-        self.maps = maps
+        self._wanted = wanted
+        self._max_bytes = max_bytes
+        self._row = 0
+        self._is_at_end = False
+
+    def _next_read(self) -> tuple[tuple[Any, ...], int, int]:
+        in_range("partition", self._wanted[0], self._handle.parameters()[2])
+        return self._wanted, self._max_bytes, self._row
+
+    def _advance(self, handle: _barge.Table, is_at_end: bool) -> Table:
+        batch = Table(handle)
+        self._row += batch.num_rows
+        self._is_at_end = is_at_end
+        return batch
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Table:
+        if self._is_at_end:
+            raise StopIteration
+        return self._advance(*self._handle.read_batch(*self._next_read()))
+
+    def close(self) -> None:
+        """Ends the iteration."""
+        self._is_at_end = True
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
+        return self._handle.to_arrow(*self._next_read(), self._is_at_end)
+
+
+class Shuffle:
+    """What `Client.shuffle` returns. Many threads may use it at once. It keeps its client alive.
+
+    It pickles as its id. Unpickling joins through $BARGE_SOCKET if that is set, or else through the
+    same socket if it answers there, or else through the default one.
+    """
+
+    __slots__ = ("_handle", "id", "maps", "name", "partitions", "replicas")
+
+    def __init__(self, handle: _barge.Shuffle) -> None:
+        self._handle = handle
+        self.id, self.name, self.partitions, self.maps, self.replicas = handle.parameters()
 
     @property
     def aio(self) -> "AsyncShuffle":
@@ -125,12 +171,12 @@ class Shuffle:
         return AsyncShuffle(self)
 
     def owner(self, partition: int) -> str:
-        """The node that holds a partition. Reading it there takes no transfer."""
+        """A node that held a partition at the join. Reading it there takes no transfer."""
         return self._handle.owner(in_range("partition", partition, self.partitions))
 
     @property
     def decider(self) -> str:
-        """The node that decides which attempt of each map won."""
+        """The node that, at the join, decided which attempt of each map won."""
         return self._handle.decider()
 
     def writer(self, map: int, attempt: int = 0, timeout: float | None = DEFAULT_TIMEOUT) -> Writer:
@@ -140,12 +186,39 @@ class Shuffle:
         """
         return Writer(self._handle.writer(in_range("map", map, self.maps), attempt), timeout)
 
+    def _wanted(
+        self,
+        partition: int,
+        timeout: float | None,
+        device: object,
+        maps: Rows | None,
+        columns: Names | None,
+    ) -> tuple[Any, ...]:
+        span = _arguments.rows(maps, "maps", self.maps)
+        is_numbers = span and all(isinstance(bound, Integral) for bound in span)
+        if span and is_numbers and not 0 <= span[0] <= span[1] <= self.maps:
+            raise InvalidInput(
+                f"maps=range{span} is out of range: the shuffle has {self.maps} maps",
+                name=self.name,
+            )
+        return partition, timeout, device, span, _arguments.names(columns)
+
     def read(
-        self, partition: int, timeout: float | None = DEFAULT_TIMEOUT, *, device: object = None
+        self,
+        partition: int,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        *,
+        device: object = None,
+        maps: Rows | None = None,
+        columns: Names | None = None,
     ) -> Table:
-        """Waits until every map has committed, and joins the partition's pieces in map order."""
+        """Waits until every map has committed, and joins the partition's pieces in map order.
+
+        `maps` is a range of the maps whose rows are wanted. Only the `columns` asked for leave the
+        owner, and with them pandas' row labels if the shuffle keeps those.
+        """
         in_range("partition", partition, self.partitions)
-        return Table(self._handle.read(partition, timeout, device))
+        return Table(self._handle.read(self._wanted(partition, timeout, device, maps, columns)))
 
     def read_batches(
         self,
@@ -154,20 +227,16 @@ class Shuffle:
         timeout: float | None = DEFAULT_TIMEOUT,
         *,
         device: object = None,
-    ) -> Iterator[Table]:
+        maps: Rows | None = None,
+        columns: Names | None = None,
+    ) -> Batches:
         """The rows of `read` as tables of at most `max_bytes`, each fetched when it is asked for.
 
         Batches are smaller where a daemon has little memory, and larger only if one row or the
         dictionaries need it. An empty partition gives one empty table. `timeout` is for each.
         """
-        in_range("partition", partition, self.partitions)
-        row, is_at_end = 0, False
-        while not is_at_end:
-            handle, is_at_end = self._handle.read_batch(partition, max_bytes, row, timeout, device)
-            batch = Table(handle)
-            row += batch.num_rows
-            yield batch
-            del handle, batch
+        wanted = self._wanted(partition, timeout, device, maps, columns)
+        return Batches(self._handle, wanted, max_bytes)
 
     def sizes(self, timeout: float | None = DEFAULT_TIMEOUT) -> list[PartitionSize]:
         """Waits until every map has committed, and gives each partition's rows and bytes."""
@@ -177,5 +246,19 @@ class Shuffle:
         """Frees the shuffle and its name on every node. Tables that were read stay valid."""
         self._handle.drop()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _join_nearby, (self.id, os.path.abspath(self._handle.socket()))
+
     def __repr__(self) -> str:
         return f"<barge.Shuffle {self.name!r}, {self.maps} maps by {self.partitions} partitions>"
+
+
+def _connect_nearby(socket: str) -> _barge.Client:
+    if not os.environ.get("BARGE_SOCKET"):
+        with contextlib.suppress(DaemonUnavailable):
+            return _barge.connect(_arguments.path(socket), DEFAULT_TIMEOUT)
+    return _barge.connect(None, DEFAULT_TIMEOUT)
+
+
+def _join_nearby(id: str, socket: str) -> Shuffle:
+    return Shuffle(_connect_nearby(socket).join_shuffle(id, DEFAULT_TIMEOUT))

@@ -11,6 +11,7 @@ from barge._data import as_data
 from barge.errors import Error, InvalidInput, WrongType
 from barge.errors import ProducerFailed as ProducerFailed
 from barge.packing import pack
+from barge.shuffling import Batches
 from barge.table import Table
 
 if TYPE_CHECKING:
@@ -116,7 +117,7 @@ def steps(producer: _barge.Producer, source: Any, as_reader: AsReader = None) ->
         yield producer.declare, source.schema.__arrow_c_schema__()
     elif _is_whole(source):
         batches = [source]
-    elif hasattr(source, "__arrow_c_stream__") and not isinstance(source, Stream):
+    elif hasattr(source, "__arrow_c_stream__") and not isinstance(source, Stream | Batches):
         if as_reader:
             yield from steps(producer, as_reader(source))
         else:

@@ -295,6 +295,8 @@ static PyMethodDef methods[] = {
     {.ml_name = "get", .ml_meth = get_table, .ml_flags = METH_VARARGS},
     {.ml_name = "get_many", .ml_meth = get_many, .ml_flags = METH_VARARGS},
     {.ml_name = "shuffle", .ml_meth = py_open_shuffle, .ml_flags = METH_VARARGS},
+    {.ml_name = "join_shuffle", .ml_meth = py_join_shuffle, .ml_flags = METH_VARARGS},
+    {.ml_name = "drop_shuffle", .ml_meth = py_drop_shuffle, .ml_flags = METH_O},
     {.ml_name = "recv", .ml_meth = recv_table, .ml_flags = METH_VARARGS},
     {.ml_name = "drop", .ml_meth = drop, .ml_flags = METH_VARARGS},
     {.ml_name = "list", .ml_meth = list, .ml_flags = METH_VARARGS},

@@ -169,8 +169,10 @@ PyObject *py_started(barge_call *call, py_outcome outcome);
 /* As bg_free_at, but if this method has started a call, the memory lasts as long as that. */
 void py_free_after_call(void *pointer);
 
-/* Client.shuffle (shuffle.c). */
+/* The client's methods for shuffles (shuffle.c). */
 PyObject *py_open_shuffle(PyObject *self, PyObject *args);
+PyObject *py_join_shuffle(PyObject *self, PyObject *args);
+PyObject *py_drop_shuffle(PyObject *self, PyObject *argument);
 
 /* Borrowing a Python object's bytes for as long as a table uses them (borrow.c). */
 

@@ -22,15 +22,18 @@ PyObject *py_open_shuffle(PyObject *self, PyObject *args)
     barge_client *client = py_owned(self);
     const char *name;
     PyObject *schema;
+    int create;
     PY_NAMES(keys);
     PY_NAMES(owners);
     barge_shuffle_options options = BARGE_SHUFFLE_OPTIONS;
-    if (!PyArg_ParseTuple(args, "O&OO&O&O&O&O&O&O&", py_to_text, &name, &schema, py_to_names, &keys,
-                          py_to_u32, &options.partitions, py_to_u32, &options.maps, py_to_hash,
-                          &options.hash, py_to_names, &owners, py_to_timeout, &options.ttl,
-                          py_to_timeout, &options.timeout) ||
+    if (!PyArg_ParseTuple(args, "O&OO&O&O&O&O&O&O&O&p", py_to_text, &name, &schema, py_to_names,
+                          &keys, py_to_u32, &options.partitions, py_to_u32, &options.maps,
+                          py_to_hash, &options.hash, py_to_names, &owners, py_to_timeout,
+                          &options.ttl, py_to_timeout, &options.timeout, py_to_u32,
+                          &options.replicas, &create) ||
         !read_schema(schema, &options))
         return NULL;
+    options.create = create;
     options.keys = keys.items;
     options.num_keys = keys.count;
     options.owners = owners.items;
@@ -41,9 +44,45 @@ PyObject *py_open_shuffle(PyObject *self, PyObject *args)
                    PY_MAKE(barge_shuffle, barge_shuffle_open, client, name, &options));
 }
 
+PyObject *py_join_shuffle(PyObject *self, PyObject *args)
+{
+    const char *id;
+    double timeout;
+    if (!PyArg_ParseTuple(args, "O&O&", py_to_text, &id, py_to_timeout, &timeout))
+        return NULL;
+    PY_START_IF_ASKED(PY_AS_HANDLE(py_shuffle_class), barge_start_shuffle_join, py_owned(self), id,
+                      timeout);
+    return py_wrap(&py_shuffle_class,
+                   PY_MAKE(barge_shuffle, barge_shuffle_join, py_owned(self), id, timeout));
+}
+
+PyObject *py_drop_shuffle(PyObject *self, PyObject *argument)
+{
+    const char *name;
+    if (!py_to_text(argument, (void *)&name))
+        return NULL;
+    PY_START_IF_ASKED(PY_AS(py_as_none), barge_start_drop_shuffle, py_owned(self), name);
+    return py_none_if(PY_WAIT(barge_drop_shuffle, py_owned(self), name));
+}
+
 static void release_shuffle(void *shuffle)
 {
     WITHOUT_GIL(barge_shuffle_release(shuffle));
+}
+
+static PyObject *shuffle_parameters(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    const barge_shuffle *shuffle = py_owned(self);
+    return Py_BuildValue("sNIII", barge_shuffle_id(shuffle),
+                         py_from_text(barge_shuffle_name(shuffle)),
+                         barge_shuffle_num_partitions(shuffle), barge_shuffle_num_maps(shuffle),
+                         barge_shuffle_num_replicas(shuffle));
+}
+
+static PyObject *shuffle_socket(PyObject *self, PyObject *Py_UNUSED(args))
+{
+    const barge_shuffle *shuffle = py_owned(self);
+    return PyUnicode_DecodeFSDefault(barge_client_socket(shuffle->client));
 }
 
 static PyObject *shuffle_owner(PyObject *self, PyObject *argument)
@@ -85,17 +124,44 @@ static PyObject *shuffle_writer(PyObject *self, PyObject *args)
                : NULL;
 }
 
-static PyObject *shuffle_read(PyObject *self, PyObject *args)
-{
+/* What every form of a read is asked for. */
+typedef struct reading {
     uint32_t partition;
+    py_names columns;
+    barge_read_options options;
+} reading;
+
+static void free_reading(reading *read)
+{
+    py_names_free(&read->columns);
+}
+
+static int to_reading(PyObject *tuple, void *result)
+{
+    reading *read = result;
+    PyObject *maps;
     barge_read_options options = BARGE_READ_OPTIONS;
-    if (!PyArg_ParseTuple(args, "O&O&O&", py_to_u32, &partition, py_to_timeout, &options.timeout,
-                          py_to_device, &options.device))
+    if (!PyArg_ParseTuple(tuple, "O&O&O&OO&", py_to_u32, &read->partition, py_to_timeout,
+                          &options.timeout, py_to_device, &options.device, &maps, py_to_names,
+                          &read->columns))
+        return 0;
+    options.columns = read->columns.items;
+    options.num_columns = read->columns.count;
+    options.has_maps = maps != Py_None;
+    read->options = options;
+    return !options.has_maps || PyArg_ParseTuple(maps, "O&O&", py_to_u32, &read->options.map_start,
+                                                 py_to_u32, &read->options.map_stop);
+}
+
+static PyObject *shuffle_read(PyObject *self, PyObject *argument)
+{
+    BG_SCOPED(free_reading) reading read = {0};
+    if (!to_reading(argument, &read))
         return NULL;
     PY_START_IF_ASKED(PY_AS_HANDLE(py_table_class), barge_start_shuffle_read, py_owned(self),
-                      partition, &options);
-    return py_wrap(&py_table_class,
-                   PY_MAKE(barge_table, barge_shuffle_read, py_owned(self), partition, &options));
+                      read.partition, &read.options);
+    return py_wrap(&py_table_class, PY_MAKE(barge_table, barge_shuffle_read, py_owned(self),
+                                            read.partition, &read.options));
 }
 
 static PyObject *as_batch(barge_output result, const py_outcome *outcome)
@@ -107,22 +173,38 @@ static PyObject *as_batch(barge_output result, const py_outcome *outcome)
 
 static PyObject *shuffle_read_batch(PyObject *self, PyObject *args)
 {
-    uint32_t partition;
+    BG_SCOPED(free_reading) reading read = {0};
     uint64_t max_bytes;
     BG_SCOPED(py_free_after_call) barge_shuffle_cursor *cursor = BG_NEW(barge_shuffle_cursor);
-    barge_read_options options = BARGE_READ_OPTIONS;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&O&", py_to_u32, &partition, py_to_u64, &max_bytes,
-                          py_to_u64, &cursor->row, py_to_timeout, &options.timeout, py_to_device,
-                          &options.device))
+    if (!PyArg_ParseTuple(args, "O&O&O&", to_reading, &read, py_to_u64, &max_bytes, py_to_u64,
+                          &cursor->row))
         return NULL;
     py_outcome outcome = {.convert = as_batch, .place = cursor};
-    PY_START_IF_ASKED(outcome, barge_start_shuffle_read_batch, py_owned(self), partition, max_bytes,
-                      cursor, &options);
+    PY_START_IF_ASKED(outcome, barge_start_shuffle_read_batch, py_owned(self), read.partition,
+                      max_bytes, cursor, &read.options);
     barge_output result;
-    return PY_WAIT(barge_shuffle_read_batch, py_owned(self), partition, max_bytes, cursor, &options,
-                   &result.table)
+    return PY_WAIT(barge_shuffle_read_batch, py_owned(self), read.partition, max_bytes, cursor,
+                   &read.options, &result.table)
                ? as_batch(result, &outcome)
                : NULL;
+}
+
+static PyObject *shuffle_to_arrow(PyObject *self, PyObject *args)
+{
+    BG_SCOPED(free_reading) reading read = {0};
+    uint64_t max_bytes;
+    barge_shuffle_cursor cursor = {0};
+    int is_at_end;
+    if (!PyArg_ParseTuple(args, "O&O&O&p", to_reading, &read, py_to_u64, &max_bytes, py_to_u64,
+                          &cursor.row, &is_at_end))
+        return NULL;
+    cursor.is_at_end = is_at_end;
+    struct ArrowArrayStream *batches;
+    PyObject *capsule = py_arrow_empty_stream(&batches);
+    if (capsule && !PY_CALL(barge_shuffle_to_arrow, py_owned(self), read.partition, max_bytes,
+                            &cursor, &read.options, batches))
+        Py_CLEAR(capsule);
+    return capsule;
 }
 
 static PyObject *as_sizes(barge_output Py_UNUSED(result), const py_outcome *outcome)
@@ -214,11 +296,14 @@ static PyObject *writer_abort(PyObject *self, PyObject *Py_UNUSED(args))
 }
 
 static PyMethodDef shuffle_methods[] = {
+    {.ml_name = "parameters", .ml_meth = shuffle_parameters, .ml_flags = METH_NOARGS},
+    {.ml_name = "socket", .ml_meth = shuffle_socket, .ml_flags = METH_NOARGS},
     {.ml_name = "owner", .ml_meth = shuffle_owner, .ml_flags = METH_O},
     {.ml_name = "decider", .ml_meth = shuffle_decider, .ml_flags = METH_NOARGS},
     {.ml_name = "writer", .ml_meth = shuffle_writer, .ml_flags = METH_VARARGS},
-    {.ml_name = "read", .ml_meth = shuffle_read, .ml_flags = METH_VARARGS},
+    {.ml_name = "read", .ml_meth = shuffle_read, .ml_flags = METH_O},
     {.ml_name = "read_batch", .ml_meth = shuffle_read_batch, .ml_flags = METH_VARARGS},
+    {.ml_name = "to_arrow", .ml_meth = shuffle_to_arrow, .ml_flags = METH_VARARGS},
     {.ml_name = "sizes", .ml_meth = shuffle_sizes, .ml_flags = METH_O},
     {.ml_name = "drop", .ml_meth = shuffle_drop, .ml_flags = METH_NOARGS},
     {0},

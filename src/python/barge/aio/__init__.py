@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from barge import _arguments, _barge, streams
-from barge._arguments import DEFAULT_TIMEOUT, Names, Path, Validation
+from barge._arguments import DEFAULT_TIMEOUT, Names, Path, Rows, Validation
 from barge.aio import _streams
 from barge.aio._poller import run
 from barge.aio._streams import AsyncStream
@@ -49,12 +49,6 @@ def _coroutine(
     return awaited
 
 
-def _shuffle(
-    handle: _barge.Shuffle, name: str, _: object, __: object, partitions: int, maps: int, *___: Any
-) -> Shuffle:
-    return Shuffle(handle, name, partitions, maps)
-
-
 class AsyncClient:
     """`Client.aio`."""
 
@@ -67,7 +61,9 @@ class AsyncClient:
     get = _coroutine(Client.get, lambda handle, *_: Table(handle))
     get_many = _coroutine(Client.get_many, lambda handles, *_: [*map(Table, handles)])
     recv = _coroutine(Client.recv, lambda handle, *_: Table(handle))
-    shuffle = _coroutine(Client.shuffle, _shuffle)
+    shuffle = _coroutine(Client.shuffle, lambda handle, *_: Shuffle(handle))
+    join_shuffle = _coroutine(Client.join_shuffle, lambda handle, *_: Shuffle(handle))
+    drop_shuffle = _coroutine(Client.drop_shuffle)
     drop = _coroutine(Client.drop)
     list = _coroutine(Client.list)
     describe = _coroutine(Client.describe)
@@ -232,10 +228,17 @@ class AsyncShuffle:
         return AsyncWriter(await run(self._shuffle._handle.writer, map, attempt), timeout)
 
     async def read(
-        self, partition: int, timeout: float | None = DEFAULT_TIMEOUT, *, device: object = None
+        self,
+        partition: int,
+        timeout: float | None = DEFAULT_TIMEOUT,
+        *,
+        device: object = None,
+        maps: Rows | None = None,
+        columns: Names | None = None,
     ) -> Table:
         in_range("partition", partition, self._shuffle.partitions)
-        return Table(await run(self._shuffle._handle.read, partition, timeout, device))
+        wanted = self._shuffle._wanted(partition, timeout, device, maps, columns)
+        return Table(await run(self._shuffle._handle.read, wanted))
 
     async def read_batches(
         self,
@@ -244,15 +247,14 @@ class AsyncShuffle:
         timeout: float | None = DEFAULT_TIMEOUT,
         *,
         device: object = None,
+        maps: Rows | None = None,
+        columns: Names | None = None,
     ) -> AsyncIterator[Table]:
-        in_range("partition", partition, self._shuffle.partitions)
-        read, row, is_at_end = self._shuffle._handle.read_batch, 0, False
-        while not is_at_end:
-            handle, is_at_end = await run(read, partition, max_bytes, row, timeout, device)
-            batch = Table(handle)
-            row += batch.num_rows
-            yield batch
-            del handle, batch
+        batches = self._shuffle.read_batches(
+            partition, max_bytes, timeout, device=device, maps=maps, columns=columns
+        )
+        while not batches._is_at_end:
+            yield batches._advance(*await run(batches._handle.read_batch, *batches._next_read()))
 
     async def sizes(self, timeout: float | None = DEFAULT_TIMEOUT) -> list[PartitionSize]:
         return [PartitionSize(*size) for size in await run(self._shuffle._handle.sizes, timeout)]
