@@ -106,6 +106,8 @@ BARGE_API barge_call *barge_start_shuffle_join(barge_poller *poller, void *user,
                                                double timeout);
 BARGE_API barge_call *barge_start_drop_shuffle(barge_poller *poller, void *user,
                                                barge_client *client, const char *name);
+BARGE_API barge_call *barge_start_list_shuffles(barge_poller *poller, void *user,
+                                                barge_client *client, const barge_match *match);
 BARGE_API barge_call *barge_start_shuffle_drop(barge_poller *poller, void *user,
                                                barge_shuffle *shuffle);
 BARGE_API barge_call *barge_start_shuffle_writer_open(barge_poller *poller, void *user,

@@ -59,6 +59,12 @@ BARGE_API barge_status barge_shuffle_drop(barge_shuffle *shuffle, barge_error *e
 /* The same for the shuffle that has this name now. It is BARGE_INVALID_INPUT if none has. */
 BARGE_API barge_status barge_drop_shuffle(barge_client *client, const char *name, barge_error *err);
 
+/* The shuffles that this node and its peers know: all, or those that `match` gives the name, the id
+ * or a prefix of. Each has a row, and after it one for each of its nodes, which alone have the key
+ * `node`. docs/operating.md lists the keys. `match` may be NULL. The caller frees `*report`. */
+BARGE_API barge_status barge_list_shuffles(barge_client *client, const barge_match *match,
+                                           barge_report **report, barge_error *err);
+
 /* Names and the id last as long as the handle. The id is never that of a later shuffle. */
 BARGE_API const char *barge_shuffle_id(const barge_shuffle *shuffle);
 BARGE_API const char *barge_shuffle_name(const barge_shuffle *shuffle);

@@ -1,6 +1,7 @@
 /* bench: times real deliveries to a peer. */
 #include "cli/cli.h"
 #include "cli/output.h"
+#include "cli/trial.h"
 
 #include "base/checked.h"
 #include "base/clock.h"

@@ -73,7 +73,7 @@ typedef struct cli_call {
     uint64_t keep, version, max_depth, producers, count, size;
     double timeout, interval, ttl, deadline;
     barge_device device;
-    bool json, force, resume, dry_run, durable, everywhere, help;
+    bool json, force, resume, dry_run, durable, everywhere, shuffles, help;
 
     /* The file of send or recv. `format` is NULL for a .barge file. */
     const char *file, *format, *compression;
@@ -111,11 +111,16 @@ barge_status cli_run_python(const cli_call *call, barge_error *err);
 /* Prints the error of a failure, and returns the exit status. */
 cli_exit_status cli_conclude(barge_status status, const barge_error *err);
 
+/* The shuffles that the call names, as barge_list_shuffles gives them. Unless the call is for
+ * shuffles alone, a daemon that is too old leaves `*list` as it was. The caller frees it. */
+barge_status cli_list_shuffles(barge_client *client, const cli_call *call, barge_report **list,
+                               barge_error *err);
+/* `show` and `rm`, for a call that names no table. */
+barge_status cli_show_shuffle(barge_client *client, const cli_call *call, barge_error *err);
+barge_status cli_remove_shuffles(barge_client *client, const cli_call *call, barge_error *err);
+
 /* Ends the JSON object, or the line, of a send's result. */
 void cli_end_sent_result(const cli_call *call, barge_ticket *ticket);
-
-/* One column of `size` bytes on `device`. The caller frees `*data`. */
-barge_status cli_make_data(uint64_t size, barge_device device, barge_data **data, barge_error *err);
 
 /* The caller closes `*client`. */
 barge_status cli_connect(const cli_call *call, barge_client **client, barge_error *err);

@@ -202,14 +202,15 @@ static void check_key(examination *exam, const char *path, bool may_be_unseen)
 static void check_peer(examination *exam, const barge_report *peers, size_t row,
                        const cli_trial *trial)
 {
-    bg_short_text name = bg_quote(cli_text(peers, row, "name"));
-    const char *address = cli_text(peers, row, "address");
-    const char *fallback = cli_text(peers, row, "fallback");
+    bg_short_text name = bg_quote(bg_report_text_at(peers, row, "name"));
+    const char *address = bg_report_text_at(peers, row, "address");
+    const char *fallback = bg_report_text_at(peers, row, "fallback");
     bool is_full = trial->error.status == BARGE_NO_SPACE;
-    if (!cli_integer(peers, row, "up"))
+    if (!bg_report_integer_at(peers, row, "up"))
         report(exam, "peer", FAIL,
                "start barged there with the same key, and open its listen port and ucx_ports",
-               "%s at %s is down: %s", name.text, address, cli_text(peers, row, "problem"));
+               "%s at %s is down: %s", name.text, address,
+               bg_report_text_at(peers, row, "problem"));
     else if (trial->error.status != BARGE_OK)
         report(exam, "peer", is_full ? WARN : FAIL,
                is_full ? "take or drop some tables"
@@ -222,8 +223,8 @@ static void check_peer(examination *exam, const barge_report *peers, size_t row,
                fallback);
     else
         report(exam, "peer", OK, "", "%s at %s, version %s, path %s", name.text, address,
-               cli_text(peers, row, "version"),
-               *trial->path ? trial->path : cli_text(peers, row, "path"));
+               bg_report_text_at(peers, row, "version"),
+               *trial->path ? trial->path : bg_report_text_at(peers, row, "path"));
 }
 
 static const cli_trial *trial_of(const char *name, const barge_report *tried,
@@ -231,7 +232,7 @@ static const cli_trial *trial_of(const char *name, const barge_report *tried,
 {
     static const cli_trial none;
     for (size_t row = 0; trials && row < barge_report_num_rows(tried); row++)
-        if (strcmp(cli_text(tried, row, "name"), name) == 0)
+        if (strcmp(bg_report_text_at(tried, row, "name"), name) == 0)
             return &trials[row];
     return &none;
 }
@@ -250,12 +251,13 @@ static void check_peers(examination *exam, barge_client *client, bool may_send, 
     else if (barge_report_num_rows(peers) == 0)
         report(exam, "peer", NOTE, "to reach other nodes, set peer or peer_dir", "none");
     for (size_t row = 0; peers && row < barge_report_num_rows(peers); row++)
-        check_peer(exam, peers, row, trial_of(cli_text(peers, row, "name"), before, trials));
+        check_peer(exam, peers, row,
+                   trial_of(bg_report_text_at(peers, row, "name"), before, trials));
 }
 
 static bool is_serving(const barge_report *stats)
 {
-    return strcmp(cli_text(stats, 0, "state"), "serving") == 0;
+    return strcmp(bg_report_text_at(stats, 0, "state"), "serving") == 0;
 }
 
 /* The caller closes what it returns, and frees `*stats`, which stays NULL if no daemon answers. */
@@ -268,35 +270,36 @@ static barge_client *check_daemon(examination *exam, const cli_call *call, barge
         report(exam, "daemon", FAIL,
                "start barged, or name its socket with --socket or BARGE_SOCKET", "%s", err.message);
     } else {
-        const char *state = cli_text(*stats, 0, "state");
+        const char *state = bg_report_text_at(*stats, 0, "state");
         report(exam, "daemon", is_serving(*stats) ? OK : WARN,
                is_serving(*stats) ? "" : "run `barge drain --resume`", "%s is %s on %s, version %s",
-               bg_quote(cli_text(*stats, 0, "name")).text, state, barge_client_socket(client),
-               cli_text(*stats, 0, "version"));
+               bg_quote(bg_report_text_at(*stats, 0, "name")).text, state,
+               barge_client_socket(client), bg_report_text_at(*stats, 0, "version"));
     }
     return client;
 }
 
 static bool is_nearly_full(const barge_report *stats, const char *used, const char *cap)
 {
-    return cli_integer(stats, 0, used) >= cli_integer(stats, 0, cap) / 10 * 9;
+    return bg_report_integer_at(stats, 0, used) >= bg_report_integer_at(stats, 0, cap) / 10 * 9;
 }
 
 static void check_space(examination *exam, const barge_report *stats)
 {
     const char *fix = "see \"When memory is full\" in docs/operating.md";
-    const char *limit = cli_text(stats, 0, "no_space_limit");
+    const char *limit = bg_report_text_at(stats, 0, "no_space_limit");
     bool is_full = is_nearly_full(stats, "host_bytes_used", "host_bytes_cap") &&
                    is_nearly_full(stats, "spilled_bytes", "spill_bytes_cap");
     if (*limit)
-        report(
-            exam, "space", WARN, fix, "%" PRId64 " refused so far, the last for the limit %s: %s",
-            cli_integer(stats, 0, "no_space_total"), limit, cli_text(stats, 0, "no_space_message"));
+        report(exam, "space", WARN, fix,
+               "%" PRId64 " refused so far, the last for the limit %s: %s",
+               bg_report_integer_at(stats, 0, "no_space_total"), limit,
+               bg_report_text_at(stats, 0, "no_space_message"));
     else
         report(exam, "space", is_full ? WARN : OK, is_full ? fix : "",
                "%s of %s of host_memory are in use%s",
-               bg_size_text(cli_integer(stats, 0, "host_bytes_used")).text,
-               bg_size_text(cli_integer(stats, 0, "host_bytes_cap")).text,
+               bg_size_text(bg_report_integer_at(stats, 0, "host_bytes_used")).text,
+               bg_size_text(bg_report_integer_at(stats, 0, "host_bytes_cap")).text,
                is_full ? ", and little or nothing more can spill" : "");
 }
 
@@ -332,9 +335,9 @@ static barge_status run_doctor(barge_client *client __attribute__((unused)), con
     barge_client *daemon = check_daemon(&exam, &connection, &stats);
     if (stats)
         check_space(&exam, stats);
-    check_memlock(&exam, stats ? (pid_t)cli_integer(stats, 0, "pid") : 0, has_rdma);
+    check_memlock(&exam, stats ? (pid_t)bg_report_integer_at(stats, 0, "pid") : 0, has_rdma);
     if (stats && !has_file)
-        check_key(&exam, cli_text(stats, 0, "key_file"), true);
+        check_key(&exam, bg_report_text_at(stats, 0, "key_file"), true);
     else if (has_settings)
         check_key(&exam, settings.key_file, settings.key_file_is_default);
     if (stats)

@@ -33,6 +33,7 @@ const cli_option cli_options[] = {
      .help = "The time for delivery. Default: the timeout."},
     {FIELD(prefix, TEXT), .value_name = "TEXT", .help = "Every name that starts with this."},
     {FIELD(everywhere, SWITCH), .help = "On every peer too."},
+    {FIELD(shuffles, SWITCH), .help = "Only shuffles, and no tables."},
     {FIELD(size, SIZE), .value_name = "SIZE", .help = "The size of each table. Default: 256M."},
     {FIELD(count, COUNT), .value_name = "N", .help = "Stop after N rounds.", .letter = 'n'},
     {FIELD(interval, TIME), .value_name = "TIME", .help = "The time between rounds. Default: 1s."},
@@ -248,6 +249,10 @@ barge_status cli_parse(int argc, char **argv, cli_call *call, barge_error *err)
     if (!call->command)
         return bg_fail(err, BARGE_INVALID_INPUT, "a command is missing");
     const char *operand = call->command->operand;
+    if (call->shuffles && call->version)
+        return bg_fail(err, BARGE_INVALID_INPUT, "a shuffle has no --version");
+    if (call->shuffles && call->prefix && !*call->prefix)
+        return bg_fail(err, BARGE_INVALID_INPUT, "the prefix is empty");
     if (call->operand && call->prefix)
         return bg_fail(err, BARGE_INVALID_INPUT, "give a NAME or --prefix, not both");
     if (operand && *operand != '[' && !call->operand && !call->prefix)

@@ -5,21 +5,10 @@
 
 #include <inttypes.h>
 #include <stdarg.h>
+#include <time.h>
 #include <wchar.h>
 
 #define MAX_COLUMNS 16
-
-int64_t cli_integer(const barge_report *report, size_t row, const char *key)
-{
-    const barge_value *value = barge_report_find(report, row, key);
-    return value ? value->integer : 0;
-}
-
-const char *cli_text(const barge_report *report, size_t row, const char *key)
-{
-    const barge_value *value = barge_report_find(report, row, key);
-    return value ? value->text : "";
-}
 
 char *cli_readable(const char *text)
 {
@@ -78,23 +67,33 @@ static void print_json_members(const barge_report *report, size_t row)
     }
 }
 
-void cli_json_rows(const barge_report *report)
+void cli_json_some_rows(const barge_report *report, size_t first, size_t end)
 {
     putchar('[');
-    for (size_t row = 0; row < barge_report_num_rows(report); row++) {
-        fputs(row ? ",{" : "{", stdout);
+    for (size_t row = first; row < end; row++) {
+        fputs(row > first ? ",{" : "{", stdout);
         print_json_members(report, row);
         putchar('}');
     }
     putchar(']');
 }
 
-void cli_json_row_with(const barge_report *report, size_t row, const char *list_key,
-                       const barge_report *list)
+void cli_json_rows(const barge_report *report)
+{
+    cli_json_some_rows(report, 0, barge_report_num_rows(report));
+}
+
+void cli_json_open(const barge_report *report, size_t row, const char *list_key)
 {
     putchar('{');
     print_json_members(report, row);
     printf(",\"%s\":", list_key);
+}
+
+void cli_json_row_with(const barge_report *report, size_t row, const char *list_key,
+                       const barge_report *list)
+{
+    cli_json_open(report, row, list_key);
     cli_json_rows(list);
     puts("}");
 }
@@ -108,6 +107,33 @@ void cli_cell(cli_grid *grid, const char *format, ...)
     va_end(args);
     BG_SCOPED(bg_free_at) char *readable = cli_readable(text);
     bg_put_raw(&grid->cells, readable, strlen(readable) + 1);
+}
+
+void cli_duration_cell(cli_grid *grid, int64_t seconds)
+{
+    if (seconds < 120)
+        cli_cell(grid, "%" PRId64 "s", seconds);
+    else if (seconds < 7200)
+        cli_cell(grid, "%" PRId64 "m", seconds / 60);
+    else if (seconds < 172800)
+        cli_cell(grid, "%" PRId64 "h", seconds / 3600);
+    else
+        cli_cell(grid, "%" PRId64 "d", seconds / 86400);
+}
+
+void cli_span_cell(cli_grid *grid, int64_t from_ms, int64_t to_ms)
+{
+    if (from_ms && to_ms)
+        cli_duration_cell(grid, to_ms > from_ms ? (to_ms - from_ms) / 1000 : 0);
+    else
+        cli_cell(grid, "-");
+}
+
+int64_t cli_now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
 static size_t display_width(const char *text)

@@ -3,8 +3,8 @@
 #define BG_CLI_OUTPUT_H
 
 #include "base/text.h"
+#include "wire/report.h"
 
-#include <barge/report.h>
 #include <stdio.h>
 
 /* barge_report_free, for BG_SCOPED. */
@@ -12,10 +12,6 @@ static inline void cli_report_free_at(barge_report **report)
 {
     barge_report_free(*report);
 }
-
-/* 0 and "" for a value that the row lacks. The text lasts as long as the report. */
-int64_t cli_integer(const barge_report *report, size_t row, const char *key);
-const char *cli_text(const barge_report *report, size_t row, const char *key);
 
 /* Escapes only what a terminal would act on, so it suits a sentence whose names are already quoted.
  * The caller frees the result. */
@@ -30,8 +26,11 @@ void cli_json_text(char lead, const char *key, const char *text);
 /* An object with a row's values, and the rows of `list` under `list_key`. It ends the line. */
 void cli_json_row_with(const barge_report *report, size_t row, const char *list_key,
                        const barge_report *list);
-/* An array with an object for each row. */
+/* The start of such an object, up to its list. */
+void cli_json_open(const barge_report *report, size_t row, const char *list_key);
+/* An array with an object for each row, or for rows [first, end). */
 void cli_json_rows(const barge_report *report);
+void cli_json_some_rows(const barge_report *report, size_t first, size_t end);
 
 /* Cells in aligned columns. Start with `headings` alone set: "NAME >ROWS", where > aligns a column
  * to the right. */
@@ -41,10 +40,20 @@ typedef struct cli_grid {
 } cli_grid;
 
 void cli_cell(cli_grid *grid, const char *format, ...) BG_PRINTF(2);
+/* A length of time, in the unit that suits it. */
+void cli_duration_cell(cli_grid *grid, int64_t seconds);
+/* The same between two moments, in milliseconds since 1970; "-" if either is 0. */
+void cli_span_cell(cli_grid *grid, int64_t from_ms, int64_t to_ms);
+int64_t cli_now_ms(void);
 /* Prints the headings and the rows, and frees the cells. */
 void cli_grid_print(cli_grid *grid);
 
 /* Prints the first `limit` rows of barge_list's report. */
 void cli_print_tables(const barge_report *list, size_t limit);
+
+/* These take the result of cli_list_shuffles, and the first two accept NULL. */
+size_t cli_count_shuffles(const barge_report *list);
+void cli_json_shuffles(const barge_report *list);
+void cli_print_shuffles(const barge_report *list, size_t limit);
 
 #endif

@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 #include "cli/output.h"
 
+#include "base/checked.h"
 #include "base/clock.h"
 #include "base/memory.h"
 
@@ -17,6 +18,7 @@
 /* The daemon at one moment. It owns the reports. */
 typedef struct sample {
     barge_report *stats, *peers;
+    barge_report *shuffles; /* NULL if the daemon is too old to list them */
     bg_time at;
 } sample;
 
@@ -24,12 +26,16 @@ static void sample_free(sample *taken)
 {
     barge_report_free(taken->stats);
     barge_report_free(taken->peers);
+    barge_report_free(taken->shuffles);
 }
 
 /* The caller frees `taken`, even on failure. */
-static barge_status sample_take(barge_client *client, sample *taken, barge_error *err)
+static barge_status sample_take(barge_client *client, const cli_call *call, sample *taken,
+                                barge_error *err)
 {
-    *taken = (sample){.at = bg_now()};
+    *taken = (sample){0};
+    BG_TRY(cli_list_shuffles(client, call, &taken->shuffles, err));
+    taken->at = bg_now();
     BG_TRY(barge_stats(client, &taken->stats, err));
     return barge_peers(client, &taken->peers, err);
 }
@@ -37,9 +43,9 @@ static barge_status sample_take(barge_client *client, sample *taken, barge_error
 static void print_use(const barge_report *stats, const char *label, const char *used,
                       const char *cap)
 {
-    if (cli_integer(stats, 0, cap) > 0)
-        printf("%-9s %s of %s\n", label, bg_size_text(cli_integer(stats, 0, used)).text,
-               bg_size_text(cli_integer(stats, 0, cap)).text);
+    if (bg_report_integer_at(stats, 0, cap) > 0)
+        printf("%-9s %s of %s\n", label, bg_size_text(bg_report_integer_at(stats, 0, used)).text,
+               bg_size_text(bg_report_integer_at(stats, 0, cap)).text);
     else
         printf("%-9s none\n", label);
 }
@@ -54,13 +60,14 @@ static void print_line(const char *label, const char *text)
 /* Each clause has a line of its own, since `top` cuts long lines off. */
 static void print_refusal(const barge_report *stats)
 {
-    const char *limit = cli_text(stats, 0, "no_space_limit");
+    const char *limit = bg_report_text_at(stats, 0, "no_space_limit");
     if (!*limit)
         return;
     printf("warning   %" PRId64 " refused for lack of space, the last for the limit ",
-           cli_integer(stats, 0, "no_space_total"));
+           bg_report_integer_at(stats, 0, "no_space_total"));
     cli_print_line(stdout, limit);
-    BG_SCOPED(bg_free_at) char *message = cli_readable(cli_text(stats, 0, "no_space_message"));
+    BG_SCOPED(bg_free_at)
+    char *message = cli_readable(bg_report_text_at(stats, 0, "no_space_message"));
     const char *clause = message;
     for (const char *end; (end = strstr(clause, "; ")); clause = end + 2)
         printf("%10s%.*s\n", "", (int)(end - clause), clause);
@@ -69,15 +76,15 @@ static void print_refusal(const barge_report *stats)
 
 static void print_daemon(const barge_report *stats)
 {
-#define STAT(key) cli_integer(stats, 0, key)
+#define STAT(key) bg_report_integer_at(stats, 0, key)
     int64_t uptime = STAT("uptime_seconds");
-    print_line("daemon", cli_text(stats, 0, "name"));
+    print_line("daemon", bg_report_text_at(stats, 0, "name"));
     printf(", %s, version %s, pid %" PRId64 ", up %" PRId64 ":%02d:%02d\n",
-           cli_text(stats, 0, "state"), cli_text(stats, 0, "version"), STAT("pid"), uptime / 3600,
-           (int)(uptime / 60 % 60), (int)(uptime % 60));
-    print_line("socket", cli_text(stats, 0, "socket"));
+           bg_report_text_at(stats, 0, "state"), bg_report_text_at(stats, 0, "version"),
+           STAT("pid"), uptime / 3600, (int)(uptime / 60 % 60), (int)(uptime % 60));
+    print_line("socket", bg_report_text_at(stats, 0, "socket"));
     printf(", %" PRId64 " connected\n", STAT("clients"));
-    print_line("listen", cli_text(stats, 0, "listen"));
+    print_line("listen", bg_report_text_at(stats, 0, "listen"));
     printf(", tables %s\n", STAT("encrypt") ? "encrypted" : "not encrypted");
     print_use(stats, "host", "host_bytes_used", "host_bytes_cap");
     print_use(stats, "gpu", "gpu_bytes_used", "gpu_bytes_cap");
@@ -103,53 +110,71 @@ static void print_daemon(const barge_report *stats)
 static void put_traffic(cli_grid *grid, const sample *now, const sample *before, size_t row,
                         const char *key)
 {
-    int64_t total = cli_integer(now->peers, row, key), moved = 0;
+    int64_t total = bg_report_integer_at(now->peers, row, key), moved = 0;
     if (!before) {
         cli_cell(grid, "%s", bg_size_text(total).text);
         return;
     }
     for (size_t i = 0; before->peers && i < barge_report_num_rows(before->peers); i++)
-        if (strcmp(cli_text(before->peers, i, "name"), cli_text(now->peers, row, "name")) == 0)
-            moved = total - cli_integer(before->peers, i, key);
+        if (strcmp(bg_report_text_at(before->peers, i, "name"),
+                   bg_report_text_at(now->peers, row, "name")) == 0)
+            moved = total - bg_report_integer_at(before->peers, i, key);
     double rate = moved > 0 ? (double)moved * BG_SECOND / (double)(now->at - before->at) : 0;
     cli_cell(grid, "%s (%s/s)", bg_size_text(total).text, bg_size_text((uint64_t)rate).text);
 }
 
-static void print_sample(const sample *now, const sample *before, bool json)
+static void print_peers(const sample *now, const sample *before)
 {
-    if (json) {
-        cli_json_row_with(now->stats, 0, "peer_list", now->peers);
-        return;
-    }
-    print_daemon(now->stats);
     if (barge_report_num_rows(now->peers) == 0)
         return;
     cli_grid grid = {.headings = "PEER ADDRESS STATE PATH >SENT >RECEIVED >WAITING PROBLEM"};
     for (size_t row = 0; row < barge_report_num_rows(now->peers); row++) {
-        cli_cell(&grid, "%s", cli_text(now->peers, row, "name"));
-        cli_cell(&grid, "%s", cli_text(now->peers, row, "address"));
-        cli_cell(&grid, "%s", cli_integer(now->peers, row, "up") ? "up" : "down");
-        cli_cell(&grid, "%s", cli_text(now->peers, row, "path"));
+        cli_cell(&grid, "%s", bg_report_text_at(now->peers, row, "name"));
+        cli_cell(&grid, "%s", bg_report_text_at(now->peers, row, "address"));
+        cli_cell(&grid, "%s", bg_report_integer_at(now->peers, row, "up") ? "up" : "down");
+        cli_cell(&grid, "%s", bg_report_text_at(now->peers, row, "path"));
         put_traffic(&grid, now, before, row, "bytes_sent_total");
         put_traffic(&grid, now, before, row, "bytes_received_total");
-        cli_cell(&grid, "%" PRId64, cli_integer(now->peers, row, "waiting"));
-        cli_cell(&grid, "%s", cli_text(now->peers, row, "problem"));
+        cli_cell(&grid, "%" PRId64, bg_report_integer_at(now->peers, row, "waiting"));
+        cli_cell(&grid, "%s", bg_report_text_at(now->peers, row, "problem"));
     }
     putchar('\n');
     cli_grid_print(&grid);
 }
 
+static void print_sample(const sample *now, const sample *before, size_t most_shuffles)
+{
+    print_daemon(now->stats);
+    print_peers(now, before);
+    if (!cli_count_shuffles(now->shuffles))
+        return;
+    putchar('\n');
+    cli_print_shuffles(now->shuffles, most_shuffles);
+}
+
+static void print_json(const sample *now)
+{
+    cli_json_open(now->stats, 0, "peer_list");
+    cli_json_rows(now->peers);
+    printf(",\"shuffle_list\":");
+    cli_json_shuffles(now->shuffles);
+    puts("}");
+}
+
 static barge_status run_status(barge_client *client, const cli_call *call, barge_error *err)
 {
     BG_SCOPED(sample_free) sample now = {0};
-    BG_TRY(sample_take(client, &now, err));
-    print_sample(&now, NULL, call->json);
+    BG_TRY(sample_take(client, call, &now, err));
+    if (call->json)
+        print_json(&now);
+    else
+        print_sample(&now, NULL, SIZE_MAX);
     return BARGE_OK;
 }
 
 const cli_command cli_status = {.name = "status",
                                 .options = "json timeout",
-                                .summary = "Report on the daemon and its peers.",
+                                .summary = "Report on the daemon, its peers and the shuffles.",
                                 .run = run_status,
                                 .timeout = CLI_SHORT_TIMEOUT};
 
@@ -160,6 +185,7 @@ const cli_command cli_status = {.name = "status",
 #define CLEAR_SCREEN "\033[H\033[J"
 #define LINES_BESIDE_ROWS 16
 #define LINES_OF_A_REFUSAL 5
+#define LINES_BESIDE_SHUFFLES 4
 
 static struct termios usual_terminal;
 
@@ -212,11 +238,16 @@ static barge_status print_frame(barge_client *client, const sample *now, const s
     ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
     size_t lines = window.ws_row ? window.ws_row : 40;
     size_t taken = LINES_BESIDE_ROWS + barge_report_num_rows(now->peers);
-    taken += *cli_text(now->stats, 0, "no_space_limit") ? LINES_OF_A_REFUSAL : 0;
+    taken += *bg_report_text_at(now->stats, 0, "no_space_limit") ? LINES_OF_A_REFUSAL : 0;
+    size_t shuffles = cli_count_shuffles(now->shuffles);
+    taken += shuffles ? LINES_BESIDE_SHUFFLES : 0;
+    size_t left = lines > taken ? lines - taken : 0;
+    /* Shuffles get half of the lines, and those that the tables do not need. */
+    shuffles = bg_min(shuffles, bg_max(left - bg_min(left / 2, barge_report_num_rows(list)), 1));
     fputs(on_screen ? CLEAR_SCREEN : before->stats ? "\n" : "", stdout);
-    print_sample(now, before, false);
+    print_sample(now, before, shuffles);
     putchar('\n');
-    cli_print_tables(list, lines > taken ? lines - taken : 0);
+    cli_print_tables(list, left - bg_min(left, shuffles));
     return BARGE_OK;
 }
 
@@ -227,9 +258,9 @@ static barge_status print_frames(barge_client *client, const cli_call *call, boo
     uint64_t frames = 0;
     do {
         BG_SCOPED(sample_free) sample before = now;
-        BG_TRY(sample_take(client, &now, err));
+        BG_TRY(sample_take(client, call, &now, err));
         if (call->json)
-            print_sample(&now, NULL, true);
+            print_json(&now);
         else
             BG_TRY(print_frame(client, &now, &before, on_screen, err));
         BG_TRY(cli_flush(err));
@@ -250,7 +281,7 @@ static barge_status run_top(barge_client *client, const cli_call *call, barge_er
 
 const cli_command cli_top = {.name = "top",
                              .options = "count interval json timeout",
-                             .summary = "Watch memory, traffic and tables; q quits.",
+                             .summary = "Watch memory, traffic, shuffles and tables; q quits.",
                              .run = run_top,
                              .timeout = CLI_SHORT_TIMEOUT};
 

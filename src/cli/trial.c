@@ -3,6 +3,45 @@
 #include "base/memory.h"
 #include "cli/output.h"
 #include "client/admin.h"
+#include "interop/data.h"
+
+#include <string.h>
+
+typedef struct owned_tensor {
+    DLManagedTensorVersioned tensor;
+    int64_t length;
+    uint8_t bytes[];
+} owned_tensor;
+
+static void free_tensor(DLManagedTensorVersioned *tensor)
+{
+    free(tensor);
+}
+
+barge_status cli_make_data(uint64_t size, barge_device device, barge_data **data, barge_error *err)
+{
+    BG_SCOPED(bg_data_free_at) barge_data *source = NULL;
+    BG_TRY(barge_data_new(&source, err));
+    owned_tensor *owned = bg_try_alloc(sizeof *owned + size, 1, err);
+    if (!owned)
+        return BARGE_NO_SPACE;
+    memset(owned->bytes, 0x5a, size);
+    owned->length = (int64_t)size;
+    owned->tensor = (DLManagedTensorVersioned){
+        .version = {.major = DLPACK_MAJOR_VERSION, .minor = DLPACK_MINOR_VERSION},
+        .deleter = free_tensor,
+        .dl_tensor = {.data = owned->bytes,
+                      .device = {.device_type = kDLCPU},
+                      .ndim = 1,
+                      .dtype = {.code = kDLUInt, .bits = 8, .lanes = 1},
+                      .shape = &owned->length}};
+    BG_TRY(barge_data_add_tensor(source, "bytes", &owned->tensor, BARGE_STREAM_NONE, err));
+    barge_pack_options options = BARGE_PACK_OPTIONS;
+    options.device = device;
+    BG_SCOPED(bg_table_release_at) barge_table *table = NULL;
+    BG_TRY(barge_pack(source, &options, &table, err));
+    return barge_data_from_table(table, data, err);
+}
 
 static barge_status send_trial(barge_client *client, const char *peer, double timeout,
                                barge_ticket **ticket, barge_error *err)
@@ -37,8 +76,8 @@ cli_trial *cli_try_peers(barge_client *client, const barge_report *peers, double
     size_t count = barge_report_num_rows(peers);
     cli_trial *trials = bg_alloc(count + 1, sizeof *trials);
     for (size_t row = 0; row < count; row++)
-        if (cli_integer(peers, row, "up"))
-            send_trial(client, cli_text(peers, row, "name"), timeout, &trials[row].ticket,
+        if (bg_report_integer_at(peers, row, "up"))
+            send_trial(client, bg_report_text_at(peers, row, "name"), timeout, &trials[row].ticket,
                        &trials[row].error);
     for (size_t row = 0; row < count; row++)
         conclude(timeout, &trials[row]);

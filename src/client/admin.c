@@ -11,6 +11,9 @@ static barge_status ask(barge_client *client, double timeout, bg_query *query,
 {
     BG_SCOPED(bg_caller_end) bg_caller caller = {0};
     BG_TRY(bg_caller_begin(client, timeout, &caller, err));
+    if (query->type == BG_MESSAGE_LIST_SHUFFLES)
+        BG_TRY(
+            bg_require_feature(&caller, BG_LOCAL_KNOWS_SHUFFLE_TERMS, "a list of shuffles", err));
     if (query->args.is_prefix || query->args.is_everywhere)
         BG_TRY(bg_require_terms(&caller, "prefix and everywhere", err));
     bool is_of_peer = query->type == BG_MESSAGE_ADD_PEER || query->type == BG_MESSAGE_REMOVE_PEER;
@@ -76,6 +79,14 @@ barge_status barge_list_matching(barge_client *client, const barge_match *match,
                                  barge_report **report, barge_error *err)
 {
     bg_query query = {.type = BG_MESSAGE_LIST};
+    BG_TRY(read_match(client, match, &query, err));
+    return ask_for_report(client, &query, report, err);
+}
+
+barge_status barge_list_shuffles(barge_client *client, const barge_match *match,
+                                 barge_report **report, barge_error *err)
+{
+    bg_query query = {.type = BG_MESSAGE_LIST_SHUFFLES};
     BG_TRY(read_match(client, match, &query, err));
     return ask_for_report(client, &query, report, err);
 }

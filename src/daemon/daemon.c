@@ -42,6 +42,12 @@ static void went_quiet(bg_service *service)
     bg_drains_recheck(&BG_CONTAINER(service, bg_daemon, service)->drains);
 }
 
+static void list_shuffles(bg_remote_answers *answers, const bg_remote_get_label *asked,
+                          bg_writer *report)
+{
+    bg_put_own_shuffles(report, &BG_CONTAINER(answers, bg_daemon, remote_answers)->shuffler, asked);
+}
+
 static barge_status start_store(bg_daemon *daemon, barge_error *err)
 {
     const bg_settings *settings = &daemon->service.settings;
@@ -101,7 +107,7 @@ barge_status bg_daemon_start(bg_daemon *daemon, uv_loop_t *loop, bg_settings *se
         .commits.sends.relays = &daemon->relays,
         .receiver = {.service = service, .relays = &daemon->relays},
         .relays.service = service,
-        .remote_answers.service = service,
+        .remote_answers = {.service = service, .list_shuffles = list_shuffles},
         .drains = {.sessions = &daemon->sessions,
                    .commits = &daemon->commits,
                    .shuffler = &daemon->shuffler},
@@ -109,6 +115,7 @@ barge_status bg_daemon_start(bg_daemon *daemon, uv_loop_t *loop, bg_settings *se
         .reports = {.sessions = &daemon->sessions,
                     .shuffler = &daemon->shuffler,
                     .refusals = &daemon->refusals,
+                    .remote_gets = &daemon->remote_gets,
                     .started_at = bg_now()},
     };
     BG_TRY(bg_listener_start(&daemon->sessions, &daemon->listener, err));
@@ -176,8 +183,7 @@ void bg_daemon_stop(bg_daemon *daemon)
     daemon->service.state = BG_STOPPING;
     bg_listener_stop(daemon->listener);
     bg_sessions_close(&daemon->sessions);
-    bg_metrics_stop(daemon->reports.metrics);
-    daemon->reports.metrics = NULL;
+    bg_reports_stop(&daemon->reports);
     if (daemon->service.store)
         bg_store_stop(daemon->service.store);
     bg_names_stop(&daemon->service.names);

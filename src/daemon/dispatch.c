@@ -75,6 +75,8 @@ barge_status bg_dispatch_request(bg_sessions *sessions, bg_request *request, bar
     case BG_MESSAGE_LIST:
     case BG_MESSAGE_DROP:
         return bg_handle_list_or_drop(&daemon->remote_gets, request, err);
+    case BG_MESSAGE_LIST_SHUFFLES:
+        return bg_handle_list_shuffles(&daemon->shuffler, &daemon->remote_gets, request);
     case BG_MESSAGE_BE_PRESENT:
         return bg_handle_be_present(request, err);
     case BG_MESSAGE_FIND_PRESENT:

@@ -71,6 +71,7 @@ RUNS(resume, a.client)
 MAKES(shuffle, barge_shuffle_release, shuffle_open, a.client, a.name, a.options)
 MAKES(shuffle, barge_shuffle_release, shuffle_join, a.client, a.id, a.timeout)
 RUNS(drop_shuffle, a.client, a.name)
+MAKES(report, barge_report_free, list_shuffles, a.client, a.match)
 RUNS(shuffle_drop, a.shuffle)
 MAKES(writer, barge_shuffle_writer_free, shuffle_writer_open, a.shuffle, a.map, a.attempt)
 RUNS(shuffle_commit, a.writer, a.timeout, &result->won)
@@ -280,6 +281,13 @@ barge_call *barge_start_drop_shuffle(barge_poller *poller, void *user, barge_cli
 {
     arguments a = {.client = client, .name = name};
     return bg_call_start(poller, user, run_drop_shuffle, &a);
+}
+
+barge_call *barge_start_list_shuffles(barge_poller *poller, void *user, barge_client *client,
+                                      const barge_match *match)
+{
+    arguments a = {.client = client, .match = match};
+    return bg_call_start(poller, user, run_list_shuffles, &a);
 }
 
 barge_call *barge_start_shuffle_drop(barge_poller *poller, void *user, barge_shuffle *shuffle)

@@ -30,11 +30,12 @@ void bg_code_remote_get_label(bg_codec codec, bg_remote_get_label *record)
     BG_CODE(codec, record->id);
     bg_code_fetch_request(codec, &record->request);
     if (bg_codec_has_more(codec)) {
-        BG_CODE_CHOICE(codec, record->action, BG_REMOTE_FIND_PRESENT);
+        BG_CODE_CHOICE(codec, record->action, BG_REMOTE_LIST_SHUFFLES);
         bg_code_flag(codec, &record->is_prefix);
     }
     bg_codec_require(codec, record->request.mode == BG_FETCH_GET &&
                                 (record->action == BG_REMOTE_LIST ||
+                                 record->action == BG_REMOTE_LIST_SHUFFLES ||
                                  bg_check_name(record->request.name, NULL) == BARGE_OK));
 }
 

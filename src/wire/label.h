@@ -81,7 +81,8 @@ typedef enum bg_remote_action {
     BG_REMOTE_GET,
     BG_REMOTE_LIST,
     BG_REMOTE_DROP,
-    BG_REMOTE_FIND_PRESENT
+    BG_REMOTE_FIND_PRESENT,
+    BG_REMOTE_LIST_SHUFFLES,
 } bg_remote_action;
 
 typedef struct bg_remote_get_label {

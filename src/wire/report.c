@@ -34,6 +34,17 @@ void bg_report_text(bg_writer *out, const char *key, const char *text)
     bg_put_text(out, text);
 }
 
+void bg_report_copy(bg_writer *out, const barge_value *value)
+{
+    if (!value)
+        return;
+    put_key(out, value->type, value->key);
+    if (value->type == BARGE_VALUE_TEXT)
+        bg_put_text(out, value->text);
+    else
+        bg_put_u64(out, (uint64_t)value->integer);
+}
+
 void bg_report_end_row(bg_writer *out)
 {
     bg_put_u8(out, END_OF_ROW);
@@ -100,6 +111,18 @@ const barge_value *barge_report_find(const barge_report *report, size_t row, con
         if (strcmp(values[i].key, key) == 0)
             return &values[i];
     return NULL;
+}
+
+int64_t bg_report_integer_at(const barge_report *report, size_t row, const char *key)
+{
+    const barge_value *value = barge_report_find(report, row, key);
+    return value ? value->integer : 0;
+}
+
+const char *bg_report_text_at(const barge_report *report, size_t row, const char *key)
+{
+    const barge_value *value = barge_report_find(report, row, key);
+    return value ? value->text : "";
 }
 
 void barge_report_free(barge_report *report)

@@ -73,6 +73,7 @@ void bg_code_arguments(bg_codec codec, uint16_t type, bg_arguments *args)
         BG_CODE(codec, args->timeout);
         break;
     case BG_MESSAGE_LIST:
+    case BG_MESSAGE_LIST_SHUFFLES:
     case BG_MESSAGE_DROP:
         code_match(codec, type, args);
         break;

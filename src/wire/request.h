@@ -40,6 +40,7 @@ typedef enum bg_message {
     BG_MESSAGE_FIND_PRESENT = 28,
     BG_MESSAGE_RESERVE_DRAFT = 29,
     BG_MESSAGE_PROGRESS = 30,
+    BG_MESSAGE_LIST_SHUFFLES = 31,
     /* Notices, which get no reply. Their id is that of the request that they concern. */
     BG_MESSAGE_CANCEL = 32,
     BG_MESSAGE_CONFIRM = 33,

@@ -9,6 +9,7 @@ import scenarios
 
 import barge
 from support import shuffle_jobs
+from support.programs import cli, report
 from support.service import MIB, link, number_of, numbered, take_all
 
 PAIRINGS = [
@@ -112,6 +113,20 @@ def test_new_shuffle_options_are_refused_with_a_released_daemons_name(daemons):
             with pytest.raises(barge.Unsupported, match=f'"{old.name}" is too old'):
                 call()
         assert sum(pa.table(shuffle.read_batches(p)).num_rows for p in range(2)) == 1
+
+
+def test_a_released_daemon_fails_no_listing(daemons):
+    new, old = daemons("new", "old")
+    scenarios.join(new.connect(), "job")
+    assert [(row["name"], row["unanswered"]) for row in new.connect().shuffles()] == [
+        ("job", old.name)
+    ]
+    with pytest.raises(barge.Unsupported, match=f'"{old.name}" is too old'):
+        old.connect().shuffles()
+    assert (cli(old, "ls").stdout, report(old, "status")["shuffle_list"]) == ("", [])
+    assert "too old" in cli(old, "ls", "--shuffles", status=1).stderr
+    cli(new, "rm", "job")
+    assert old.stats()["shuffles"] == 0
 
 
 def test_a_released_daemon_gets_a_copy_of_what_the_client_still_reads(daemons):

@@ -250,6 +250,7 @@ void fuzz_make_seeds(void (*emit)(const void *, size_t))
         add_request(&seed, BG_MESSAGE_MAP_MARKS, 30, (bg_arguments){0});
         add_request(&seed, BG_MESSAGE_LIST, 31,
                     (bg_arguments){.name = "t", .is_prefix = true, .is_everywhere = true});
+        add_request(&seed, BG_MESSAGE_LIST_SHUFFLES, 32, (bg_arguments){.name = "t"});
         add_request(&seed, BG_MESSAGE_ACK, 9, (bg_arguments){.target = 7});
         add_request(&seed, BG_MESSAGE_CONFIRM, 7, (bg_arguments){0});
         add_request(&seed, BG_MESSAGE_RELEASE, 7, (bg_arguments){0});

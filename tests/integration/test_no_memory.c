@@ -193,6 +193,11 @@ static barge_status put_and_read(barge_shuffle *shuffle, barge_data *data, barge
     barge_shuffle_writer_free(writer);
     BG_TRY(status);
     BG_TRY(stream_columns(shuffle, err));
+    barge_match match = BARGE_MATCH;
+    match.name = barge_shuffle_id(shuffle);
+    barge_report *list;
+    BG_TRY(barge_list_shuffles(node.client, &match, &list, err));
+    barge_report_free(list);
     return barge_shuffle_read(shuffle, num_partitions - 1, NULL, &result, err);
 }
 

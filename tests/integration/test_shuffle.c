@@ -151,6 +151,14 @@ TEST(an_id_joins_and_a_read_takes_some_maps)
     barge_table_release(table);
     barge_data_free(data);
 
+    barge_report *list = NULL;
+    assert_ok(barge_list_shuffles(b.client, NULL, &list, &err));
+    assert_int_equal(barge_report_num_rows(list), 3);
+    assert_string_equal(barge_report_find(list, 0, "id")->text, id);
+    assert_int_equal(barge_report_find(list, 0, "rows")->integer, 3000);
+    assert_string_equal(barge_report_find(list, 2, "node")->text, "b");
+    barge_report_free(list);
+
     assert_ok(barge_drop_shuffle(b.client, "job", &err));
     assert_fails(barge_drop_shuffle(b.client, "job", &err), BARGE_INVALID_INPUT, "job");
     assert_fails(barge_shuffle_join(b.client, id, 60, &there, &err), BARGE_DATA_LOST, "dropped");

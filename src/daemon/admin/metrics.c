@@ -5,7 +5,6 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "daemon/admin/metrics_page.h"
 #include "net/link/address.h"
 #include "net/link/descriptors.h"
 
@@ -40,46 +39,53 @@ struct bg_metrics {
 
     uv_mutex_t lock;
     uv_cond_t answered;
-    bool is_stopping;
-    barge_report *stats, *peers;
+    bool is_stopping, wants_shuffles;
+    bg_metrics_reports reports;
 };
 
 /* libevent gives a listener's error callback no argument of ours. */
 static _Thread_local bg_metrics *served;
 
-static void drop_reports(bg_metrics *metrics)
+static void drop_reports(bg_metrics_reports *reports)
 {
-    barge_report_free(metrics->stats);
-    barge_report_free(metrics->peers);
-    metrics->stats = metrics->peers = NULL;
+    barge_report_free(reports->stats);
+    barge_report_free(reports->peers);
+    barge_report_free(reports->shuffles);
+    *reports = (bg_metrics_reports){0};
 }
 
 static void answer_on_loop(uv_async_t *wake_loop)
 {
     bg_metrics *metrics = BG_CONTAINER(wake_loop, bg_metrics, wake_loop);
-    barge_report *stats = metrics->source.stats(metrics->source.owner);
-    barge_report *peers = metrics->source.peers(metrics->source.owner);
     uv_mutex_lock(&metrics->lock);
-    drop_reports(metrics);
-    metrics->stats = stats;
-    metrics->peers = peers;
+    bool wants_shuffles = metrics->wants_shuffles;
+    uv_mutex_unlock(&metrics->lock);
+    metrics->source.ask(metrics->source.owner, wants_shuffles);
+}
+
+void bg_metrics_answer(bg_metrics *metrics, bg_metrics_reports reports)
+{
+    uv_mutex_lock(&metrics->lock);
+    drop_reports(&metrics->reports);
+    metrics->reports = reports;
     uv_cond_signal(&metrics->answered);
     uv_mutex_unlock(&metrics->lock);
 }
 
-/* Gives NULLs if the loop does not answer in time. The caller frees both reports. */
-static void ask_loop(bg_metrics *metrics, barge_report **stats, barge_report **peers)
+/* Gives NULLs if the loop does not answer in time. The caller drops the reports. */
+static bg_metrics_reports ask_loop(bg_metrics *metrics, bool wants_shuffles)
 {
     uv_mutex_lock(&metrics->lock);
-    drop_reports(metrics);
+    drop_reports(&metrics->reports);
+    metrics->wants_shuffles = wants_shuffles;
     uv_async_send(&metrics->wake_loop);
-    while (!metrics->stats && !metrics->is_stopping)
+    while (!metrics->reports.stats && !metrics->is_stopping)
         if (uv_cond_timedwait(&metrics->answered, &metrics->lock, TIMEOUT_SECONDS * 1000000000ull))
             break;
-    *stats = metrics->stats;
-    *peers = metrics->peers;
-    metrics->stats = metrics->peers = NULL;
+    bg_metrics_reports reports = metrics->reports;
+    metrics->reports = (bg_metrics_reports){0};
     uv_mutex_unlock(&metrics->lock);
+    return reports;
 }
 
 /* Frees `body`. */
@@ -109,21 +115,18 @@ static void serve(struct evhttp_request *request, void *metrics)
         reply_with_line(request, HTTP_NOTFOUND, "try /metrics or /healthz");
         return;
     }
-    barge_report *stats, *peers;
-    ask_loop(metrics, &stats, &peers);
-    if (!stats) {
+    BG_SCOPED(drop_reports) bg_metrics_reports reports = ask_loop(metrics, !wants_health);
+    if (!reports.stats) {
         reply_with_line(request, HTTP_SERVUNAVAIL, "not responding");
     } else if (wants_health) {
-        const barge_value *value = barge_report_find(stats, 0, "state");
+        const barge_value *value = barge_report_find(reports.stats, 0, "state");
         const char *state = value ? value->text : "unknown";
         reply_with_line(request, strcmp(state, "serving") == 0 ? HTTP_OK : HTTP_SERVUNAVAIL, state);
     } else {
         bg_writer page = {0};
-        bg_put_metrics_page(&page, stats, peers);
+        bg_put_metrics_page(&page, &reports);
         reply(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", &page);
     }
-    barge_report_free(stats);
-    barge_report_free(peers);
 }
 
 /* Callers then wait in the kernel's queue, where they cost the daemon no descriptor. */
@@ -229,7 +232,7 @@ static barge_status open_server(bg_metrics *metrics, const char *address, barge_
 static void free_metrics(uv_handle_t *wake_loop)
 {
     bg_metrics *metrics = BG_CONTAINER(wake_loop, bg_metrics, wake_loop);
-    drop_reports(metrics);
+    drop_reports(&metrics->reports);
     uv_cond_destroy(&metrics->answered);
     uv_mutex_destroy(&metrics->lock);
     free(metrics);

@@ -1,6 +1,8 @@
 #include "daemon/admin/metrics_page.h"
 
+#include "base/checked.h"
 #include "base/text.h"
+#include "wire/report.h"
 
 #include <inttypes.h>
 
@@ -74,8 +76,42 @@ static void put_peers(bg_writer *page, const barge_report *peers)
             put_peer_metric(page, peers, values[i].key);
 }
 
-void bg_put_metrics_page(bg_writer *page, const barge_report *stats, const barge_report *peers)
+/* From the shuffles' own rows, or else from those of `node`. Other nodes give theirs themselves. */
+static void put_shuffle_metric(bg_writer *page, const barge_report *shuffles, const char *key,
+                               const char *node)
 {
-    put_stats(page, stats);
-    put_peers(page, peers);
+    const char *prefix = *node ? "barge_shuffle_node_" : "barge_shuffle_";
+    put_type(page, prefix, key);
+    for (size_t row = 0, shuffle = 0; row < barge_report_num_rows(shuffles); row++) {
+        shuffle = barge_report_find(shuffles, row, "node") ? shuffle : row;
+        if (strcmp(bg_report_text_at(shuffles, row, "node"), node) != 0)
+            continue;
+        bg_put_format(page, "%s%s", prefix, key);
+        put_label(page, "{", "shuffle", barge_report_find(shuffles, shuffle, "name"));
+        put_label(page, ",", "id", barge_report_find(shuffles, shuffle, "id"));
+        bg_put_format(page, "} %" PRId64 "\n", bg_report_integer_at(shuffles, row, key));
+    }
+}
+
+static void put_shuffles(bg_writer *page, const barge_report *shuffles, const char *node)
+{
+    static const char *const keys[] = {"age_seconds",   "maps_committed",  "maps_missing",
+                                       "open_writers",  "waiting_readers", "replicas",
+                                       "replicas_held", "skew_percent"};
+    static const char *const tiers[] = {"gpu_bytes", "host_bytes", "disk_bytes"};
+    if (!barge_report_num_rows(shuffles))
+        return;
+    for (size_t i = 0; i < BG_COUNT_OF(keys); i++)
+        put_shuffle_metric(page, shuffles, keys[i], "");
+    for (size_t i = 0; i < BG_COUNT_OF(tiers); i++) {
+        put_shuffle_metric(page, shuffles, tiers[i], "");
+        put_shuffle_metric(page, shuffles, tiers[i], node);
+    }
+}
+
+void bg_put_metrics_page(bg_writer *page, const bg_metrics_reports *reports)
+{
+    put_stats(page, reports->stats);
+    put_peers(page, reports->peers);
+    put_shuffles(page, reports->shuffles, bg_report_text_at(reports->stats, 0, "name"));
 }

@@ -6,7 +6,12 @@
 
 #include <barge/report.h>
 
-/* Appends every number of both reports, which it borrows. */
-void bg_put_metrics_page(bg_writer *page, const barge_report *stats, const barge_report *peers);
+/* As barge_stats, barge_peers and barge_list_shuffles give them. */
+typedef struct bg_metrics_reports {
+    barge_report *stats, *peers, *shuffles;
+} bg_metrics_reports;
+
+/* Appends their numbers, and borrows them. Keys that end in "_total" are counters. */
+void bg_put_metrics_page(bg_writer *page, const bg_metrics_reports *reports);
 
 #endif

@@ -8,6 +8,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
+/* /healthz waits its turn behind a scrape, and a probe commonly has a second. */
+#define METRICS_PATIENCE (500 * BG_MILLISECOND)
+
 static void put_memory(bg_writer *out, const bg_store *store)
 {
     const bg_arena *host = &store->arenas[0];
@@ -191,26 +194,50 @@ barge_status bg_handle_report(const bg_reports *reports, bg_request *request, ba
     return bg_reply(request->from, &(bg_results){.bytes = bg_written(&report)});
 }
 
-static barge_report *make_report(void (*put)(bg_writer *, const bg_reports *), void *reports)
+static barge_report *parse_own(const bg_writer *bytes)
 {
-    BG_SCOPED(bg_writer_free) bg_writer bytes = {0};
     barge_report *report;
-    put(&bytes, reports);
-    BG_ASSERT(bg_report_parse(bg_written(&bytes), &report, NULL) == BARGE_OK);
+    BG_ASSERT(bg_report_parse(bg_written(bytes), &report, NULL) == BARGE_OK);
     return report;
 }
 
-static barge_report *make_stats(void *reports)
+static barge_report *make_report(void (*put)(bg_writer *, const bg_reports *),
+                                 const bg_reports *reports)
 {
-    return make_report(put_stats, reports);
+    BG_SCOPED(bg_writer_free) bg_writer bytes = {0};
+    put(&bytes, reports);
+    return parse_own(&bytes);
 }
 
-static barge_report *make_peers(void *reports)
+static void answer_metrics(bg_shuffle_listing *listing, const bg_writer *shuffles)
 {
-    return make_report(put_peers, reports);
+    bg_reports *reports = BG_CONTAINER(listing, bg_reports, listing);
+    bg_metrics_answer(reports->metrics,
+                      (bg_metrics_reports){.stats = make_report(put_stats, reports),
+                                           .peers = make_report(put_peers, reports),
+                                           .shuffles = parse_own(shuffles)});
+    bg_shuffle_listing_clear(listing);
+}
+
+static void ask_for_metrics(void *owner, bool wants_shuffles)
+{
+    bg_reports *reports = owner;
+    bg_shuffle_listing *listing = &reports->listing;
+    bg_shuffle_listing_clear(listing);
+    *listing = (bg_shuffle_listing){.shuffler = reports->shuffler, .done = answer_metrics};
+    if (wants_shuffles)
+        bg_shuffle_listing_start(listing, reports->remote_gets, "", false, METRICS_PATIENCE);
+    else
+        answer_metrics(listing, &(bg_writer){0});
 }
 
 bg_metrics_source bg_reports_source(bg_reports *reports)
 {
-    return (bg_metrics_source){.owner = reports, .stats = make_stats, .peers = make_peers};
+    return (bg_metrics_source){.owner = reports, .ask = ask_for_metrics};
+}
+
+void bg_reports_stop(bg_reports *reports)
+{
+    bg_shuffle_listing_clear(&reports->listing);
+    bg_metrics_stop(BG_TAKE(reports->metrics));
 }

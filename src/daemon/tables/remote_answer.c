@@ -117,6 +117,9 @@ static void serve(bg_remote_answers *answers, remote_answer *answer,
     } else if (asked->action == BG_REMOTE_FIND_PRESENT) {
         answer->found.version = bg_service_is_present(answers->service, asked->request.name);
         send_answer(answer, NULL, NULL);
+    } else if (asked->action == BG_REMOTE_LIST_SHUFFLES) {
+        answers->list_shuffles(answers, asked, &answer->report);
+        send_answer(answer, NULL, NULL);
     } else {
         bool has_failed = bg_catalog_list(answers->service, asked, true, &answer->report, &error);
         send_answer(answer, NULL, has_failed ? &error : NULL);

@@ -4,9 +4,12 @@
 
 #include "daemon/tables/receive.h"
 
-/* Zeros and a service make the set. It outlives the loop. */
+/* Zeros and the first two make the set. It outlives the loop. */
 typedef struct bg_remote_answers {
     bg_service *service;
+    /* Appends the rows of this node's shuffles. */
+    void (*list_shuffles)(struct bg_remote_answers *answers, const bg_remote_get_label *asked,
+                          bg_writer *report);
     bg_list waiting; /* for their tables */
 } bg_remote_answers;
 

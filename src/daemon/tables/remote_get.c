@@ -64,7 +64,8 @@ static void fail(bg_remote_get *get, barge_error *error)
     static const char *const doings[] = {[BG_REMOTE_GET] = "pulling from",
                                          [BG_REMOTE_LIST] = "listing on",
                                          [BG_REMOTE_DROP] = "dropping on",
-                                         [BG_REMOTE_FIND_PRESENT] = "asking"};
+                                         [BG_REMOTE_FIND_PRESENT] = "asking",
+                                         [BG_REMOTE_LIST_SHUFFLES] = "listing shuffles on"};
     bg_explain(error, error->status, "%s %s", doings[get->asked.action], bg_quote(get->peer).text);
     BG_CONCERNS(error, error->status, .node = get->peer);
     finish(get, &(bg_remote_result){.error = error});
@@ -145,6 +146,13 @@ void bg_remote_gets_send_gathered(bg_remote_gets *gets)
     }
 }
 
+static uint64_t features_for(const bg_remote_get_label *label)
+{
+    if (label->action == BG_REMOTE_LIST_SHUFFLES)
+        return BG_PEER_KNOWS_ROSTERS;
+    return label->action || label->request.after ? BG_PEER_KNOWS_TERMS : 0;
+}
+
 static void send_question(bg_questions *all, bg_question *question, bg_time timeout)
 {
     bg_remote_get *get = BG_CONTAINER(question, bg_remote_get, question);
@@ -162,15 +170,14 @@ static void send_question(bg_questions *all, bg_question *question, bg_time time
     }
     get->sequence = bg_remote_get_sequence(question->id);
     get->is_sending = true;
-    get->sent = (bg_table_transfer){
-        .transfer = {.peer = get->peer,
-                     .header = {.kind = BG_TRANSFER_GET,
-                                .sequence = BG_KEY(get->sequence),
-                                .label = bg_written(&get->label)},
-                     .deadline = bg_last_moment(question->deadline),
-                     .features = label.action || label.request.after ? BG_PEER_KNOWS_TERMS : 0,
-                     .needs = "after and everywhere",
-                     .done = question_sent}};
+    get->sent = (bg_table_transfer){.transfer = {.peer = get->peer,
+                                                 .header = {.kind = BG_TRANSFER_GET,
+                                                            .sequence = BG_KEY(get->sequence),
+                                                            .label = bg_written(&get->label)},
+                                                 .deadline = bg_last_moment(question->deadline),
+                                                 .features = features_for(&label),
+                                                 .needs = "after and everywhere",
+                                                 .done = question_sent}};
     bg_table_transfer_send(BG_CONTAINER(all, bg_remote_gets, questions)->service->net, &get->sent,
                            NULL);
 }

@@ -10,7 +10,7 @@ from barge._data import ARROW_TABLES, Metadata, as_data
 from barge._interop.trees import as_targets
 from barge.drafts import Draft, Members, as_members
 from barge.errors import Error, InvalidInput, WrongType
-from barge.shuffling import DEFAULT_TTL, Shuffle, as_schema
+from barge.shuffling import DEFAULT_TTL, Shuffle, as_schema, with_nodes
 from barge.table import Table
 
 if TYPE_CHECKING:
@@ -358,6 +358,13 @@ class Client:
         It raises `DataLost` if that shuffle was dropped or has expired.
         """
         return Shuffle(self._handle.join_shuffle(id, timeout))
+
+    def shuffles(self, name: str | None = None, *, prefix: str | None = None) -> builtins.list[Row]:
+        """A dict for each shuffle of the cluster, or of one name, id or prefix.
+
+        Its `nodes` has a dict for each node. Peers that do not answer are named in `unanswered`.
+        """
+        return with_nodes(self._handle.shuffles(name, prefix, 0, True))
 
     def drop_shuffle(self, name: str) -> None:
         """Frees the shuffle that has this name, on every node. It is an error if none has."""

@@ -48,6 +48,17 @@ def put_arguments(
     return described, ids, None if splits is None else tuple(splits)
 
 
+def with_nodes(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """In libbarge's report, the rows of a shuffle's nodes follow its own."""
+    shuffles: list[dict[str, Any]] = []
+    for row in rows:
+        if "node" in row:
+            shuffles[-1]["nodes"].append(row)
+        else:
+            shuffles.append(row | {"nodes": []})
+    return shuffles
+
+
 class Writer:
     """One attempt at one map. Its rows are invisible until it commits.
 

@@ -215,6 +215,15 @@ static PyObject *list(PyObject *self, PyObject *args)
     return py_from_report(PY_MAKE(barge_report, barge_list_matching, py_owned(self), &match));
 }
 
+static PyObject *list_shuffles(PyObject *self, PyObject *args)
+{
+    barge_match match = BARGE_MATCH;
+    if (!parse_match(args, &match))
+        return NULL;
+    PY_START_IF_ASKED(PY_AS(py_as_report), barge_start_list_shuffles, py_owned(self), &match);
+    return py_from_report(PY_MAKE(barge_report, barge_list_shuffles, py_owned(self), &match));
+}
+
 static PyObject *describe(PyObject *self, PyObject *args)
 {
     const char *name;
@@ -297,6 +306,7 @@ static PyMethodDef methods[] = {
     {.ml_name = "shuffle", .ml_meth = py_open_shuffle, .ml_flags = METH_VARARGS},
     {.ml_name = "join_shuffle", .ml_meth = py_join_shuffle, .ml_flags = METH_VARARGS},
     {.ml_name = "drop_shuffle", .ml_meth = py_drop_shuffle, .ml_flags = METH_O},
+    {.ml_name = "shuffles", .ml_meth = list_shuffles, .ml_flags = METH_VARARGS},
     {.ml_name = "recv", .ml_meth = recv_table, .ml_flags = METH_VARARGS},
     {.ml_name = "drop", .ml_meth = drop, .ml_flags = METH_VARARGS},
     {.ml_name = "list", .ml_meth = list, .ml_flags = METH_VARARGS},

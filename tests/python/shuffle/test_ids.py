@@ -90,7 +90,7 @@ def test_bad_ids_names_and_replicas_are_refused_by_name(tx, name):
     for replicas in -1, 0, 9:
         with pytest.raises(barge.InvalidInput, match=f"between 1 and 8, not {replicas}"):
             create(tx, name, replicas=replicas)
-    with pytest.raises(barge.InvalidInput, match="3 replicas"):
+    with pytest.raises(barge.InvalidInput, match="replicas=3 needs as many nodes"):
         create(tx, name, partitions=4, replicas=3)
     assert tx.stats()["shuffles"] == 0
 

@@ -15,7 +15,7 @@ from barge.aio._poller import run
 from barge.aio._streams import AsyncStream
 from barge.client import Client, Ticket
 from barge.drafts import Draft, Members, as_members
-from barge.shuffling import PartitionSize, Shuffle, in_range, put_arguments
+from barge.shuffling import PartitionSize, Shuffle, in_range, put_arguments, with_nodes
 from barge.table import Table
 
 __all__ = [
@@ -63,6 +63,7 @@ class AsyncClient:
     recv = _coroutine(Client.recv, lambda handle, *_: Table(handle))
     shuffle = _coroutine(Client.shuffle, lambda handle, *_: Shuffle(handle))
     join_shuffle = _coroutine(Client.join_shuffle, lambda handle, *_: Shuffle(handle))
+    shuffles = _coroutine(Client.shuffles, lambda rows, *_: with_nodes(rows))
     drop_shuffle = _coroutine(Client.drop_shuffle)
     drop = _coroutine(Client.drop)
     list = _coroutine(Client.list)
