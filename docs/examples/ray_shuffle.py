@@ -19,28 +19,27 @@ def total_fares(table: pa.Table) -> pa.Table:
     return table.group_by("customer").aggregate([("fare", "sum")])
 
 
-def join_shuffle() -> barge.Shuffle:
-    client = barge.ray.connect()
-    return client.shuffle("fares", SCHEMA, keys=["customer"], partitions=PARTITIONS, maps=MAPS)
-
-
 @ray.remote
-def write(part: int) -> None:
+def write(shuffle_id: str, part: int) -> None:
     # If this worker dies, Ray runs the task again, and only one attempt counts.
-    with join_shuffle().writer(part) as writer:
+    with barge.ray.connect().join_shuffle(shuffle_id).writer(part) as writer:
         writer.put(trips(part))
 
 
 @ray.remote
-def reduce(partition: int) -> barge.ray.TableRef:
-    return barge.ray.put(total_fares(pa.table(join_shuffle().read(partition))))
+def reduce(shuffle_id: str, partition: int) -> barge.ray.TableRef:
+    shuffle = barge.ray.connect().join_shuffle(shuffle_id)
+    return barge.ray.put(total_fares(pa.table(shuffle.read(partition))))
 
 
 def main() -> None:
     with barge.ray.daemons(host_memory="512M"):
-        ray.get([write.remote(part) for part in range(MAPS)])
-        references = ray.get([reduce.remote(partition) for partition in range(PARTITIONS)])
-        join_shuffle().drop()
+        shuffle = barge.ray.connect().shuffle(
+            "fares", SCHEMA, keys=["customer"], partitions=PARTITIONS, maps=MAPS, create=True
+        )
+        ray.get([write.remote(shuffle.id, part) for part in range(MAPS)])
+        references = ray.get([reduce.remote(shuffle.id, p) for p in range(PARTITIONS)])
+        shuffle.drop()
         totals = pa.concat_tables(pa.table(reference.get()) for reference in references)
 
     expected = total_fares(pa.concat_tables(map(trips, range(MAPS))))
