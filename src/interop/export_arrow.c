@@ -297,7 +297,8 @@ barge_status bg_table_to_arrow_batch(barge_table *table, struct ArrowArray *batc
 {
     struct ArrowArrayStream one;
     BG_TRY(barge_column_to_arrow_stream(table, BARGE_ROOT, &one, err));
-    barge_status status = bg_check_arrow_stream(&one, one.get_next(&one, batch), err);
+    const one_batch *taken = one.private_data;
+    barge_status status = one.get_next(&one, batch) ? bg_error_copy(err, &taken->err) : BARGE_OK;
     one.release(&one);
     return status;
 }

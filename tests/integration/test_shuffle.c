@@ -104,8 +104,8 @@ DEVICE_TEST(daemons_stop_with_attempts_open)
     barge_read_options options = BARGE_READ_OPTIONS;
     options.timeout = 0.1;
     barge_table *table = NULL;
-    assert_fails(barge_shuffle_read(shuffle, 0, &options, &table, &err), BARGE_DATA_LOST,
-                 "rerun all 2 of its maps");
+    assert_fails(barge_shuffle_read(shuffle, 0, &options, &table, &err), BARGE_TIMEOUT,
+                 "still waits for map 1");
     barge_shuffle_release(shuffle);
     test_daemon_stop(&a);
     assert_fails(barge_shuffle_commit(writer, 1, NULL, &err), BARGE_DAEMON_UNAVAILABLE, "daemon");
