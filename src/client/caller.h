@@ -90,6 +90,9 @@ void bg_query_give_up(bg_caller *caller, bg_query *query);
  * daemon never will. */
 barge_status bg_query_post(bg_caller *caller, uint16_t type, uint64_t id, barge_error *err);
 
+/* Sends a notice that nothing depends on, as far as the socket and memory allow. Never waits. */
+void bg_query_hint(bg_caller *caller, bg_query *query);
+
 barge_status bg_fail_malformed_reply(barge_error *err);
 
 /* Undoes a request: its wait, its lease and its claim. Never waits. */

@@ -414,6 +414,14 @@ barge_status bg_query_send(bg_caller *caller, bg_query *query, barge_error *err)
     return BARGE_OK;
 }
 
+void bg_query_hint(bg_caller *caller, bg_query *query)
+{
+    if (enqueue(caller, query, NULL) != BARGE_OK)
+        return;
+    bg_framer_flush(&caller->connection->framer);
+    pthread_mutex_unlock(&caller->connection->lock);
+}
+
 barge_status bg_query_await(bg_caller *caller, bg_query *query, barge_error *err)
 {
     pthread_mutex_lock(&caller->connection->lock);

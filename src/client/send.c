@@ -1,4 +1,5 @@
-/* A table is packed first and committed after, so one that is cut short is never seen. */
+/* A table is packed first and committed after, so one that is cut short is never seen. The start
+ * of a large one may leave before that, but never its end. */
 #include "base/checked.h"
 #include "base/details.h"
 #include "client/credit.h"
@@ -9,6 +10,10 @@
 #include "pack/plan.h"
 
 #include <inttypes.h>
+
+/* From this size on, the pack takes long enough to be worth overlapping. */
+#define EARLY_SIZE (16 * BG_MIB)
+#define PACK_STEP (4 * BG_MIB)
 
 typedef struct sending {
     bg_caller caller;
@@ -126,11 +131,34 @@ static barge_status send_inline(sending *send, bg_plan *plan, barge_error *err)
     return hand_over(send, &query, BARGE_PACKER_CLIENT, err);
 }
 
-static barge_status send_through_slab(sending *send, bg_plan *plan, barge_error *err)
+static bool may_leave_early(const sending *send, const bg_source *source, uint64_t size)
+{
+    return size >= EARLY_SIZE && send->peer && bg_is_host(source->device) &&
+           bg_is_host(send->device) && send->options.validate == BARGE_VALIDATE_BOUNDS &&
+           send->caller.connection->features & BG_LOCAL_SENDS_EARLY;
+}
+
+static barge_status pack_while_sending(sending *send, bg_plan *plan, const bg_leased_block *block,
+                                       barge_error *err)
+{
+    BG_TRY(bg_plan_begin(plan, block->data, &send->manifest, err));
+    bg_query notice = make_query(send, BG_MESSAGE_SEND_EARLY);
+    notice.id = block->lease;
+    bg_query_hint(&send->caller, &notice);
+    notice.type = BG_MESSAGE_PACKED;
+    while ((notice.args.size = bg_plan_step(plan, block->data, PACK_STEP)) < bg_plan_size(plan))
+        bg_query_hint(&send->caller, &notice);
+    return BARGE_OK;
+}
+
+static barge_status send_through_slab(sending *send, const bg_source *source, bg_plan *plan,
+                                      barge_error *err)
 {
     bg_leased_block block = {.wanted = {.peer = send->peer, .size = bg_plan_size(plan)}};
     BG_TRY(bg_lease_blocks(&send->caller, send->device, &block, 1, err));
-    barge_status status = pack_into(send, plan, block.data, err);
+    barge_status status = may_leave_early(send, source, block.wanted.size)
+                              ? pack_while_sending(send, plan, &block, err)
+                              : pack_into(send, plan, block.data, err);
     if (status == BARGE_OK)
         return commit(send, block.lease, BARGE_PACKER_CLIENT, err);
     bg_query_cancel(send->caller.connection, block.lease);
@@ -191,7 +219,7 @@ static barge_status send_source(sending *send, const bg_source *source, barge_er
     bg_plan *plan;
     BG_TRY(bg_plan_create_tied(source, &plan, err));
     bool is_small = bg_is_host(send->device) && bg_plan_size(plan) <= BG_MAX_INLINE;
-    status = (is_small ? send_inline : send_through_slab)(send, plan, err);
+    status = is_small ? send_inline(send, plan, err) : send_through_slab(send, source, plan, err);
     bg_plan_free(plan);
     return status;
 }

@@ -54,6 +54,10 @@ barge_status bg_dispatch_request(bg_sessions *sessions, bg_request *request, bar
         return bg_handle_pack(request, err);
     case BG_MESSAGE_COMMIT:
         return bg_handle_commit(&daemon->commits, request, err);
+    case BG_MESSAGE_SEND_EARLY:
+        return bg_handle_send_early(&daemon->commits, request);
+    case BG_MESSAGE_PACKED:
+        return bg_handle_packed(request);
     case BG_MESSAGE_SEND_INLINE:
         return bg_handle_send_inline(&daemon->commits, request, err);
     case BG_MESSAGE_TICKET_RETRY:

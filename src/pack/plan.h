@@ -25,6 +25,12 @@ uint64_t bg_plan_size(const bg_plan *plan);
 barge_status bg_plan_run(bg_plan *plan, bg_device *device, void *buffer, bg_writer *manifest,
                          barge_error *err);
 
+/* bg_plan_run in steps, for a source and a buffer on the host. The first call does all that can
+ * fail or that the manifest depends on, and leaves only plain copies. Each step copies up to `step`
+ * bytes, and returns how many at the start of the buffer are final: bg_plan_size after the last. */
+barge_status bg_plan_begin(bg_plan *plan, void *buffer, bg_writer *manifest, barge_error *err);
+uint64_t bg_plan_step(bg_plan *plan, void *buffer, uint64_t step);
+
 /* Appends the manifest without a run, for a source that has no nulls. */
 barge_status bg_plan_describe(const bg_plan *plan, bg_writer *manifest, barge_error *err);
 

@@ -117,6 +117,19 @@ barge_status bg_plan_run(bg_plan *plan, bg_device *device, void *buffer, bg_writ
     return bg_plan_describe(plan, manifest, err);
 }
 
+barge_status bg_plan_begin(bg_plan *plan, void *buffer, bg_writer *manifest, barge_error *err)
+{
+    BG_ASSERT(bg_is_host(plan->source->device) && (uintptr_t)buffer % 16 == 0);
+    BG_TRY(bg_program_begin(&plan->program, buffer, plan->size, err));
+    count_nulls(plan);
+    return bg_plan_describe(plan, manifest, err);
+}
+
+uint64_t bg_plan_step(bg_plan *plan, void *buffer, uint64_t step)
+{
+    return bg_program_step(&plan->program, buffer, plan->size, step);
+}
+
 barge_status bg_plan_describe(const bg_plan *plan, bg_writer *manifest, barge_error *err)
 {
     bg_manifest parts = parts_of(plan);

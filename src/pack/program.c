@@ -1,6 +1,7 @@
 #include "pack/program.h"
 
 #include "base/checked.h"
+#include "base/memory.h"
 #include "table/format.h"
 #include "table/workspace.h"
 
@@ -182,15 +183,16 @@ static barge_status run_on_device(bg_program *program, void *buffer, barge_error
     return BARGE_OK;
 }
 
-static void run_on_host(bg_program *program, void *buffer, uint64_t size)
+static void run_on_host(bg_program *program, const bg_piece *pieces, size_t count, void *buffer,
+                        uint64_t size)
 {
     /* No initialiser: that would clear `words`, which takes as long as packing a small table. */
     bg_pack_parameters parameters;
-    parameters.pieces = program->pieces;
+    parameters.pieces = pieces;
     parameters.tables = program->tables;
     parameters.buffer = buffer;
     parameters.tallies = program->tallies;
-    parameters.num_pieces = (uint32_t)program->num_pieces;
+    parameters.num_pieces = (uint32_t)count;
     parameters.streams = size >= BG_STREAMING_SIZE;
     bg_pack_on_host(&parameters);
 }
@@ -202,10 +204,49 @@ barge_status bg_program_run(bg_program *program, void *buffer, uint64_t size, ba
     BG_TRY(bg_workspace_reserve(&program->tallies, &program->tally_capacity, program->num_tallies,
                                 sizeof(bg_tally), err));
     if (bg_is_host(program->device))
-        run_on_host(program, buffer, size);
+        run_on_host(program, program->pieces, program->num_pieces, buffer, size);
     else
         BG_TRY(run_on_device(program, buffer, err));
     return check_tallies(program, err);
+}
+
+barge_status bg_program_begin(bg_program *program, void *buffer, uint64_t size, barge_error *err)
+{
+    BG_TRY(bg_workspace_reserve(&program->tallies, &program->tally_capacity, program->num_tallies,
+                                sizeof(bg_tally), err));
+    uint64_t last_end = 0;
+    program->next_copy = program->copied = 0;
+    program->copies_ascend = true;
+    BG_EACH (piece, program->pieces, program->num_pieces) {
+        if (piece->kind != BG_PIECE_COPY) {
+            run_on_host(program, piece, 1, buffer, size);
+            continue;
+        }
+        program->copies_ascend &= piece->to >= last_end;
+        last_end = piece->to + piece->count;
+    }
+    return check_tallies(program, err);
+}
+
+uint64_t bg_program_step(bg_program *program, void *buffer, uint64_t size, uint64_t step)
+{
+    for (; program->next_copy < program->num_pieces; program->next_copy++, program->copied = 0) {
+        bg_piece part = program->pieces[program->next_copy];
+        if (part.kind != BG_PIECE_COPY)
+            continue;
+        uint64_t left = part.count - program->copied;
+        part.from += program->copied;
+        part.to += program->copied;
+        part.count = bg_min(left, step);
+        if (part.count < left)
+            part.flags &= (uint8_t)~BG_PIECE_PADS;
+        run_on_host(program, &part, 1, buffer, size);
+        program->copied += part.count;
+        step -= part.count;
+        if (part.count < left)
+            return program->copies_ascend ? part.to + part.count : 0;
+    }
+    return size;
 }
 
 void bg_program_clear(bg_program *program)

@@ -16,6 +16,10 @@ typedef struct bg_program {
     size_t num_pieces, num_words, num_tallies;
     size_t piece_capacity, word_capacity, tally_capacity;
     uint64_t num_tiles;
+    /* Of a run in steps. */
+    size_t next_copy; /* the piece */
+    uint64_t copied; /* of its bytes */
+    bool copies_ascend;
 } bg_program;
 
 /* The address that a piece holds for a buffer of the program's device. */
@@ -47,8 +51,13 @@ barge_status bg_program_add_members(bg_program *program, uint32_t field,
  * is written. The first fault that a piece finds is BARGE_INVALID_INPUT. */
 barge_status bg_program_run(bg_program *program, void *buffer, uint64_t size, barge_error *err);
 
-/* The same for a buffer on another device. Working memory stays near `window_size` bytes, or twice
- * that on the host, unless one field has more than that in buffers which are not plain copies. */
+/* The same in steps, on the host; see bg_plan_begin. */
+barge_status bg_program_begin(bg_program *program, void *buffer, uint64_t size, barge_error *err);
+uint64_t bg_program_step(bg_program *program, void *buffer, uint64_t size, uint64_t step);
+
+/* bg_program_run for a buffer on another device. Working memory stays near `window_size` bytes, or
+ * twice that on the host, unless one field has more than that in buffers which are not plain
+ * copies. */
 #define BG_STAGING_WINDOW ((uint64_t)16 << 20)
 barge_status bg_program_run_staged(bg_program *program, bg_device *target, void *buffer,
                                    uint64_t size, uint64_t window_size, barge_error *err);

@@ -20,7 +20,7 @@ typedef struct bg_stored_dictionary {
 } bg_stored_dictionary;
 
 /* Counted references keep it alive, and pins keep it in place. A table is made pinned; its maker
- * fills it and seals it, and from then on its content never changes. */
+ * fills it and seals it, and from then on its content never changes, but for `missing` bytes. */
 typedef struct bg_stored_table {
     bg_store *store;
     bg_manifest manifest; /* once it is sealed; any thread that has a reference may read it */
@@ -28,6 +28,7 @@ typedef struct bg_stored_table {
     bg_device *home; /* where it is served by default, and returns to after a spill */
     size_t references, pins;
     size_t leases;
+    uint64_t missing; /* bytes at its end that its maker has yet to write. The rest may be sent */
     bg_block *block; /* NULL if it is empty, on disk or cut */
     bg_stored_dictionary *dictionaries; /* in the order of their extents, if they are compared */
     size_t num_dictionaries;

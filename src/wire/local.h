@@ -21,7 +21,8 @@ enum {
     BG_LOCAL_FETCHES_MANY = 1 << 3, /* the daemon knows FETCH_MANY */
     BG_LOCAL_SENDS_LEASES = 1 << 4, /* the daemon knows RESERVE_DRAFT, and `keeps_lease` */
     BG_LOCAL_KNOWS_SHUFFLE_TERMS = 1 << 5, /* a spec's terms, FIND, and a read's selection */
-    BG_LOCAL_FEATURES = (1 << 6) - 1,
+    BG_LOCAL_SENDS_EARLY = 1 << 6, /* the daemon knows SEND_EARLY and PACKED */
+    BG_LOCAL_FEATURES = (1 << 7) - 1,
 };
 
 #define BG_MAX_FRAME ((size_t)256 << 20)

@@ -46,7 +46,11 @@ void bg_code_arguments(bg_codec codec, uint16_t type, bg_arguments *args)
     case BG_MESSAGE_PACK:
         bg_code_pack_request(codec, &args->pack);
         break;
+    case BG_MESSAGE_PACKED:
+        BG_CODE(codec, args->size);
+        break;
     case BG_MESSAGE_COMMIT:
+    case BG_MESSAGE_SEND_EARLY:
     case BG_MESSAGE_SEND_INLINE:
         bg_code_send_request(codec, &args->send, type == BG_MESSAGE_SEND_INLINE);
         break;

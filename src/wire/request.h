@@ -45,6 +45,8 @@ typedef enum bg_message {
     BG_MESSAGE_CANCEL = 32,
     BG_MESSAGE_CONFIRM = 33,
     BG_MESSAGE_WAKE = 34,
+    BG_MESSAGE_SEND_EARLY = 35,
+    BG_MESSAGE_PACKED = 36,
     /* On the holder's socket. The id is a lease's or a slab's. */
     BG_MESSAGE_RELEASE = 48,
     BG_MESSAGE_FORK = 49,
@@ -64,7 +66,7 @@ typedef enum bg_message {
 
 static inline bool bg_is_notice(uint16_t type)
 {
-    return type >= BG_MESSAGE_CANCEL && type <= BG_MESSAGE_WAKE;
+    return type >= BG_MESSAGE_CANCEL && type <= BG_MESSAGE_PACKED;
 }
 
 /* A request uses only the members that bg_code_arguments names for its type. */

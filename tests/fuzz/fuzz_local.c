@@ -189,6 +189,9 @@ static void add_host_sends(bg_writer *seed)
     add_send(seed, 2,
              (bg_send_request){.manifest = bg_written(&manifest), .body = {body, sizeof body}});
     add_reserve(seed, 3, sizeof body, 0);
+    add_request(seed, BG_MESSAGE_SEND_EARLY, 3,
+                (bg_arguments){.send = {.name = "t", .manifest = bg_written(&manifest)}});
+    add_request(seed, BG_MESSAGE_PACKED, 3, (bg_arguments){.size = 1});
     add_send(seed, 4, (bg_send_request){.manifest = bg_written(&manifest), .lease = 3});
     bg_writer_free(&manifest);
     bg_plan_free(plan);

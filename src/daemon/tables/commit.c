@@ -43,7 +43,8 @@ static barge_status check_send(const bg_request *request, barge_error *err)
 
 static barge_status seal(bg_stored_table *table, bg_bytes manifest, barge_error *err)
 {
-    BG_TRY(bg_stored_seal(table, manifest, err));
+    if (!bg_stored_is_sealed(table))
+        BG_TRY(bg_stored_seal(table, manifest, err));
     return bg_validate(&table->manifest, bg_stored_device(table), bg_stored_data(table),
                        BARGE_VALIDATE_BOUNDS, err);
 }
@@ -122,13 +123,28 @@ static void launch_in_order(pending_commit *commit)
         bg_send_launch(destroy(commit), table);
 }
 
+static barge_status commit_early(bg_send *send, const bg_request *request)
+{
+    bg_send_commit(send);
+    if (request->args.send.wants_ticket)
+        bg_send_issue_ticket(send, request->from);
+    return bg_reply(request->from, &(bg_results){0});
+}
+
 static barge_status commit_packed(bg_commits *commits, bg_request *request, barge_error *err)
 {
     bg_stored_table *table;
     BG_TRY(bg_holder_take(request->from.session->holder, request->args.send.lease, &table, err));
-    if (!bg_stored_is_sealed(table) && seal(table, request->args.send.manifest, err) != BARGE_OK) {
+    bool is_checked = bg_stored_is_sealed(table) && !table->missing;
+    if (!is_checked && seal(table, request->args.send.manifest, err) != BARGE_OK) {
         bg_stored_unpin(table);
         return err->status;
+    }
+    table->missing = 0;
+    bg_send *early = bg_send_find_early(request->from.session, request->args.send.lease);
+    if (early) {
+        bg_stored_unpin(table);
+        return commit_early(early, request);
     }
     pending_commit *commit = create(commits, request);
     commit->block.table = table;
@@ -241,6 +257,36 @@ barge_status bg_handle_commit(bg_commits *commits, bg_request *request, barge_er
     if (!held && asked->keeps_lease)
         held = bg_holder_find(holder, asked->lease, BG_LEASE_TO_READ);
     return held ? commit_held(commits, request, held, err) : commit_packed(commits, request, err);
+}
+
+/* A table that may yet be cut short must not supersede others, nor take a durable serial number. */
+static bool may_leave_early(const bg_commits *commits, const bg_request *request)
+{
+    const bg_send_request *asked = &request->args.send;
+    bg_reader nodes = asked->destinations.texts;
+    return asked->destinations.count == 1 && !asked->keep && !asked->terms.is_durable &&
+           !bg_service_is_self(request->service, bg_get_text(&nodes)) &&
+           request->service->state == BG_SERVING && check_send(request, NULL) == BARGE_OK &&
+           !first_in_line(commits, asked->name);
+}
+
+barge_status bg_handle_send_early(bg_commits *commits, bg_request *request)
+{
+    bg_requester lease = request->from;
+    bg_stored_table *table = bg_holder_find(lease.session->holder, lease.id, BG_LEASE_TO_COMMIT);
+    if (table && !bg_stored_is_sealed(table) && table->size > BG_PEER_MAX_INLINE &&
+        may_leave_early(commits, request) &&
+        bg_stored_seal(table, request->args.send.manifest, NULL) == BARGE_OK)
+        bg_send_launch_early(bg_send_create(&commits->sends, request), bg_stored_pin(table), lease);
+    return BARGE_OK;
+}
+
+barge_status bg_handle_packed(bg_request *request)
+{
+    bg_send *early = bg_send_find_early(request->from.session, request->from.id);
+    if (early)
+        bg_send_advance(early, request->args.size);
+    return BARGE_OK;
 }
 
 barge_status bg_handle_send_inline(bg_commits *commits, bg_request *request, barge_error *err)

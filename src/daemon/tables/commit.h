@@ -15,6 +15,9 @@ typedef struct bg_commits {
 } bg_commits;
 
 barge_status bg_handle_commit(bg_commits *commits, bg_request *request, barge_error *err);
+/* These two let a table's first chunks leave before its commit. The daemon may ignore them. */
+barge_status bg_handle_send_early(bg_commits *commits, bg_request *request);
+barge_status bg_handle_packed(bg_request *request);
 barge_status bg_handle_send_inline(bg_commits *commits, bg_request *request, barge_error *err);
 
 #endif

@@ -14,7 +14,7 @@ struct bg_relay {
     bg_link link;
     bg_relay_id broadcast;
     bg_stored_table *table;
-    uint64_t available, served;
+    uint64_t served;
     bg_list waiting, sending; /* parts */
     bool has_begun, lingers;
     bg_timer idle;
@@ -115,11 +115,15 @@ bg_relay *bg_relay_open(bg_relays *relays, bg_relay_id broadcast, bg_stored_tabl
     return relay;
 }
 
-void bg_relay_advance(bg_relay *relay, uint64_t size)
+static bool has_part(const bg_relay *relay, const bg_part_label *asked)
 {
-    relay->available = size;
+    return bg_within(asked->offset, asked->size, relay->table->size - relay->table->missing);
+}
+
+void bg_relay_advance(bg_relay *relay)
+{
     BG_LIST_EACH (each, &relay->waiting, part, link)
-        if (bg_within(each->asked.offset, each->asked.size, size))
+        if (has_part(relay, &each->asked))
             send_part(each, relay->table);
 }
 
@@ -171,7 +175,7 @@ static barge_status find_relay(bg_relays *relays, const bg_offer *offer, bg_part
     if (in.failed || !asked->size || !bg_within(asked->offset, asked->size, relay->table->size) ||
         relay->waiting.count + relay->sending.count >= MAX_PARTS)
         return bg_fail(err, BARGE_INVALID_INPUT, "that part is not on offer");
-    if (asked->is_probe && !bg_within(asked->offset, asked->size, relay->available))
+    if (asked->is_probe && !has_part(relay, asked))
         return bg_fail(err, BARGE_NO_SPACE, "that part has not arrived here either");
     return BARGE_OK;
 }
@@ -196,7 +200,7 @@ void bg_relay_serve(bg_relays *relays, bg_offer *offer)
     bg_offer_finish(offer, 0);
     relay->has_begun = true;
     bg_list_append(&relay->waiting, &each->link);
-    bg_relay_advance(relay, relay->available);
+    bg_relay_advance(relay);
     watch_idleness(relay);
 }
 

@@ -20,11 +20,11 @@ typedef struct bg_relay bg_relay;
 /* Never the same twice, on any node. */
 bg_relay_id bg_relay_new_id(bg_relays *relays);
 
-/* Keeps a reference to the table, of which it serves nothing yet. The caller hands the result to
+/* Keeps a reference to the table, and serves what is not missing. The caller hands the result to
  * bg_relay_close or bg_relay_linger. */
 bg_relay *bg_relay_open(bg_relays *relays, bg_relay_id broadcast, bg_stored_table *table);
-/* The first so many bytes of the table are there, and will not change. */
-void bg_relay_advance(bg_relay *relay, uint64_t size);
+/* Due when fewer bytes of the table are missing. */
+void bg_relay_advance(bg_relay *relay);
 /* Whether any part has been asked for. */
 bool bg_relay_has_begun(const bg_relay *relay);
 /* The end of the furthest part that it has delivered. */

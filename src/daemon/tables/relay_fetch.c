@@ -289,8 +289,10 @@ static void part_copied(bg_job *job)
         return;
     }
     bool has_failed = fetch->error.status != BARGE_OK;
-    if (fetch->relay && !has_failed)
-        bg_relay_advance(fetch->relay, fetch->filled);
+    if (!has_failed)
+        fetch->table->missing = fetch->table->size - fetch->filled;
+    if (fetch->relay)
+        bg_relay_advance(fetch->relay);
     if (has_failed || fetch->filled == fetch->table->size) {
         finish(fetch, !has_failed);
         return;
@@ -321,6 +323,7 @@ bg_relay_fetch *bg_relay_fetch_start(bg_relays *relays, const bg_route *route, c
     }
     bg_map_put(&relays->fetches, BG_KEY(fetch->id), fetch);
     bg_list_append(&relays->fetch_list, &fetch->link);
+    table->missing = table->size;
     fetch->relay = route->is_last ? NULL : bg_relay_open(relays, route->broadcast, table);
     use_source(fetch, first);
     return fetch;

@@ -10,6 +10,9 @@
 
 #include <stdio.h>
 
+/* A client that stops packing holds up the later tables of its name for no longer than this. */
+#define PACKING_PATIENCE BG_SECOND
+
 typedef enum destination_state {
     UNSENT,
     UNDER_WAY,
@@ -29,6 +32,7 @@ typedef struct destination {
 
 typedef enum send_state {
     TRYING,
+    EARLY, /* its client is still packing, and hears nothing of it unless it is committed */
     CANCELLED, /* and its transfers are ending */
     KEPT, /* it has failed, and waits for a retry */
 } send_state;
@@ -38,7 +42,7 @@ struct bg_send {
     bg_sends *sends;
     bg_link in_durable, in_waiting_here;
     send_state state;
-    bg_op ticket;
+    bg_op ticket; /* while it is EARLY, this has the id of the table's lease */
     bg_stored_table *table;
     bg_departure departure;
     bg_relay *relay; /* while peers on a route may need the table */
@@ -52,7 +56,7 @@ struct bg_send {
     barge_error *error; /* the first of this try */
     uint64_t version;
     char path[BG_PATH_SIZE];
-    bg_timer timer; /* ends its wait for a place here, or for a retry */
+    bg_timer timer; /* ends its wait for its client, for a place here, or for a retry */
     size_t num_served; /* so many of the first destinations no longer keep it outbound */
     size_t num_destinations, num_under_way;
     destination destinations[];
@@ -159,7 +163,9 @@ static void expire(bg_timer *timer)
 static void end_try(bg_send *send)
 {
     bg_service *service = send->service;
-    if (send->error && send->state != CANCELLED) {
+    if (send->state == EARLY) {
+        bg_op_end(&send->ticket);
+    } else if (send->error && send->state != CANCELLED) {
         service->totals.tables_failed++;
         bg_log(BG_LOG_WARN, "send_failed", "%s", send->error->message);
         if (send->table && send->ticket.from.session)
@@ -414,7 +420,6 @@ static void plan_route(bg_send *send)
         return;
     bg_relay_id broadcast = bg_relay_new_id(send->sends->relays);
     send->relay = bg_relay_open(send->sends->relays, broadcast, send->table);
-    bg_relay_advance(send->relay, send->table->size);
     BG_EACH (to, send->destinations, send->num_destinations)
         if (position < count && to->peer == peers[position])
             bg_put_routed_label(&to->routed_label, send->publication.label, broadcast, peers, count,
@@ -460,6 +465,60 @@ static void ticket_abandoned(bg_op *op)
 void bg_send_issue_ticket(bg_send *send, bg_requester to)
 {
     bg_op_begin(&send->ticket, to, ticket_abandoned);
+}
+
+static void early_abandoned(bg_op *op)
+{
+    bg_send *send = BG_CONTAINER(op, bg_send, ticket);
+    bg_op_end(op);
+    bg_timer_stop(&send->timer);
+    bg_transfer_cancel(&send->destinations->sent.transfer);
+}
+
+static void packing_has_stalled(bg_timer *timer)
+{
+    early_abandoned(&BG_CONTAINER(timer, bg_send, timer)->ticket);
+}
+
+static void await_packing(bg_send *send)
+{
+    bg_timer_start(send->service->loop, &send->timer, bg_after(PACKING_PATIENCE),
+                   packing_has_stalled);
+}
+
+void bg_send_launch_early(bg_send *send, bg_stored_table *table, bg_requester lease)
+{
+    BG_ASSERT(send->num_destinations == 1 && !send->here && table->size > BG_PEER_MAX_INLINE);
+    send->state = EARLY;
+    table->missing = table->size;
+    bg_op_begin(&send->ticket, lease, early_abandoned);
+    await_packing(send);
+    bg_send_launch(send, table);
+}
+
+bg_send *bg_send_find_early(const bg_session *session, uint64_t lease)
+{
+    bg_op *op = bg_op_find(session, lease, early_abandoned);
+    return op ? BG_CONTAINER(op, bg_send, ticket) : NULL;
+}
+
+void bg_send_advance(bg_send *send, uint64_t packed)
+{
+    bg_stored_table *table = send->table;
+    /* The last byte waits for the commit, whatever the client says. */
+    if (packed >= table->size || table->size - packed >= table->missing)
+        return;
+    table->missing = table->size - packed;
+    bg_transfer_advance(&send->destinations->sent.transfer, table->missing);
+    await_packing(send);
+}
+
+void bg_send_commit(bg_send *send)
+{
+    send->state = TRYING;
+    bg_op_end(&send->ticket);
+    bg_timer_stop(&send->timer);
+    bg_transfer_advance(&send->destinations->sent.transfer, 0);
 }
 
 static bg_send *find_send(const bg_request *request)

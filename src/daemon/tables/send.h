@@ -20,7 +20,8 @@ typedef struct bg_sends {
 void bg_sends_stop(bg_sends *sends);
 
 /* Copies the request's arguments, and checks nothing. The daemon counts it as under way from here
- * on. The caller hands it to exactly one of the last three calls below, and it then frees itself.
+ * on. The caller hands it to exactly one call that launches, fails or discards it, and it then
+ * frees itself.
  */
 bg_send *bg_send_create(bg_sends *sends, const bg_request *request);
 
@@ -40,6 +41,16 @@ void bg_send_discard(bg_send *send);
 
 /* Of the ticket that the request names, to all its peers together. */
 bg_progress bg_send_progress(const bg_request *request);
+
+/* Launches a send to one peer while its client is still packing the table. Unless it is committed,
+ * it ends unheard of: when it fails, when the lease is cancelled, or when the client stalls. */
+void bg_send_launch_early(bg_send *send, bg_stored_table *table, bg_requester lease);
+/* NULL if there is none, or it has ended. */
+bg_send *bg_send_find_early(const bg_session *session, uint64_t lease);
+/* So many bytes at the start of its table are final. */
+void bg_send_advance(bg_send *send, uint64_t packed);
+/* They all are, and it goes on as any other send. */
+void bg_send_commit(bg_send *send);
 
 barge_status bg_handle_ticket_retry(bg_request *request, barge_error *err);
 barge_status bg_handle_ticket_cancel(bg_request *request);

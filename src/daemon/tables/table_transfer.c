@@ -50,8 +50,10 @@ void bg_table_transfer_send_part(bg_net *net, bg_table_transfer *sent, bg_stored
 
 void bg_table_transfer_send(bg_net *net, bg_table_transfer *sent, bg_stored_table *table)
 {
-    if (table)
+    if (table) {
         sent->transfer.header.manifest = table->manifest.bytes;
+        sent->transfer.missing = table->missing;
+    }
     bg_table_transfer_send_part(net, sent, table, 0, table ? table->size : 0);
 }
 

@@ -126,6 +126,7 @@ void bg_outgoing_give_up(bg_outgoing *outgoing, const barge_error *why)
     if (outgoing->phase >= BG_OUTGOING_CONCLUDED || outgoing->error)
         return;
     *error_of(outgoing) = *why;
+    bg_push_resume(outgoing);
     bg_sending *sending = outgoing->outbox->sending;
     if (!sending || bg_peer_link_is_broken(sending->link)) {
         conclude_unheard(outgoing,
@@ -326,6 +327,12 @@ void bg_transfer_resend(bg_transfer *transfer)
     BG_ASSERT(transfer->state->outbox && transfer->state->phase == BG_OUTGOING_DONE);
     transfer->state->round++;
     activate(transfer->state);
+}
+
+void bg_transfer_advance(bg_transfer *transfer, uint64_t missing)
+{
+    transfer->missing = missing;
+    bg_push_resume(transfer->state);
 }
 
 bool bg_transfer_is_moving(const bg_transfer *transfer)

@@ -81,6 +81,8 @@ struct bg_transfer_state {
     bg_body body;
     bg_peer_end end;
     size_t num_chunks;
+    bg_list unwritten; /* those of them that wait for missing bytes */
+    bg_call resuming;
     bg_sending *chunk_sending; /* while there are chunks */
 };
 
@@ -122,5 +124,7 @@ void bg_try_end(bg_outgoing *outgoing);
 /* Answers ACCEPT and PULL. `outgoing` is NULL for a pull of a transfer that has been given up. */
 void bg_push_start(bg_outgoing *outgoing);
 void bg_push_serve(bg_sending *sending, bg_outgoing *outgoing, const bg_peer_pull *pull);
+/* Due when fewer bytes are missing, and when the chunks that wait for them are no longer wanted. */
+void bg_push_resume(bg_outgoing *outgoing);
 
 #endif

@@ -156,7 +156,7 @@ static void ask(incoming_chunk *chunk)
     bg_receiving *receiving = chunk->receiving;
     chunk->ucx.is_urgent = incoming->offer.header.size <= URGENT_BODY;
     chunk->ucx.is_of_large_table =
-        !incoming->is_staged && incoming->offer.header.size >= BG_STREAMING_SIZE;
+        !chunk->counts_as_staged && incoming->offer.header.size >= BG_STREAMING_SIZE;
     chunk->needs_check = incoming->is_staged;
     bg_gauge *gauge = &receiving->intake->gauge;
     bg_gauge_asked(gauge, bg_is_codec(chunk->codec) ? 0 : chunk->size, !receiving->asked.count,

@@ -11,6 +11,7 @@ typedef struct outgoing_chunk {
     bg_ucx_chunk ucx;
     bg_stage stage;
     bg_job job;
+    bg_link in_unwritten;
 } outgoing_chunk;
 
 static bool is_wanted(const outgoing_chunk *chunk)
@@ -232,6 +233,56 @@ static bool is_valid(const bg_sending *sending, const bg_outgoing *outgoing,
            (pull->size >= BG_PEER_LEAST_CHUNK || outgoing->pulled + pull->size == size);
 }
 
+static bool is_written(const outgoing_chunk *chunk)
+{
+    const bg_transfer *transfer = chunk->outgoing->transfer;
+    return bg_within(chunk->pull.offset, chunk->pull.size,
+                     transfer->header.size - transfer->missing);
+}
+
+static void start(outgoing_chunk *chunk)
+{
+    const bg_outgoing *outgoing = chunk->outgoing;
+    const bg_peer_pull *pull = &chunk->pull;
+    bg_sending *sending = chunk->sending;
+    const bg_body *body = &outgoing->body;
+    if (pull->is_staged && outgoing->end.memory != BG_MEMORY_HOST) {
+        bg_stage_request(sending->staging, &chunk->stage,
+                         body->read ? bg_host() : body->span.slab->device, on_staged);
+        return;
+    }
+    chunk->ucx.data = body->span.data + pull->offset;
+    chunk->ucx.slab = body->span.slab;
+    if (bg_is_codec(chunk->pull.codec))
+        bg_stage_request(sending->staging, &chunk->stage, bg_host(), on_staged);
+    else if (pull->is_staged)
+        bg_job_start(sending->link->self->loop, &chunk->job, prepare, transmit);
+    else
+        transmit(&chunk->job);
+}
+
+static void resume(bg_call *call)
+{
+    bg_outgoing *outgoing = BG_CONTAINER(call, bg_outgoing, resuming);
+    BG_LIST_EACH (chunk, &outgoing->unwritten, outgoing_chunk, in_unwritten) {
+        if (is_wanted(chunk) && !is_written(chunk))
+            continue;
+        bg_list_remove(&chunk->in_unwritten);
+        if (is_wanted(chunk))
+            start(chunk);
+        else
+            transmit(&chunk->job);
+    }
+    if (!outgoing->unwritten.first)
+        bg_call_cancel(call);
+}
+
+void bg_push_resume(bg_outgoing *outgoing)
+{
+    if (outgoing->unwritten.first)
+        bg_call_soon(outgoing->outbox->self->loop, &outgoing->resuming, resume);
+}
+
 void bg_push_serve(bg_sending *sending, bg_outgoing *outgoing, const bg_peer_pull *pull)
 {
     if (!outgoing) {
@@ -251,18 +302,8 @@ void bg_push_serve(bg_sending *sending, bg_outgoing *outgoing, const bg_peer_pul
         (bg_ucx_chunk){.header.number = pull->chunk, .size = pull->size, .done = on_carried};
     outgoing->pulled += pull->size;
     sending->num_preparing++;
-    const bg_body *body = &outgoing->body;
-    if (pull->is_staged && outgoing->end.memory != BG_MEMORY_HOST) {
-        bg_stage_request(sending->staging, &chunk->stage,
-                         body->read ? bg_host() : body->span.slab->device, on_staged);
-        return;
-    }
-    chunk->ucx.data = body->span.data + pull->offset;
-    chunk->ucx.slab = body->span.slab;
-    if (bg_is_codec(chunk->pull.codec))
-        bg_stage_request(sending->staging, &chunk->stage, bg_host(), on_staged);
-    else if (pull->is_staged)
-        bg_job_start(sending->link->self->loop, &chunk->job, prepare, transmit);
+    if (is_written(chunk))
+        start(chunk);
     else
-        transmit(&chunk->job);
+        bg_list_append(&outgoing->unwritten, &chunk->in_unwritten);
 }

@@ -97,6 +97,7 @@ void bg_try_end(bg_outgoing *outgoing)
     bg_list_remove(&outgoing->in_offered);
     bg_map_remove(&sending->by_try, BG_KEY(outgoing->try_number));
     outgoing->sending = NULL;
+    bg_push_resume(outgoing);
     outgoing->phase = BG_OUTGOING_WAITING;
     outgoing->is_sent = false;
     if (outgoing->outbox->ready_sequences.first)

@@ -61,6 +61,9 @@ struct bg_transfer {
     /* The receiver knows a repeat even after a restart, so it is then offered again, in its place,
      * instead of ending with BARGE_DATA_LOST. */
     bool outlasts_restart;
+    /* So many bytes at the end of a body of over BG_PEER_MAX_INLINE are not yet written. Their
+     * chunks wait, so it cannot be delivered. See bg_transfer_advance. */
+    uint64_t missing;
     /* Called when the bytes are about to move, and again for each new try. The body stays in place
      * until `unpin`. In between it may spill. Neither is called for an empty body. */
     bg_body (*pin)(bg_transfer *transfer);
@@ -73,6 +76,8 @@ struct bg_transfer {
 void bg_transfer_send(bg_net *net, bg_transfer *transfer);
 /* After `done` with a failure: tries again, at the end of its sequence, by a new `deadline`. */
 void bg_transfer_resend(bg_transfer *transfer);
+/* Before `done`: lowers `missing`. */
+void bg_transfer_advance(bg_transfer *transfer, uint64_t missing);
 /* Before `done`: whether its body is on its way, or all sent. */
 bool bg_transfer_is_moving(const bg_transfer *transfer);
 /* Before `done`: how many bytes of its body have left. */

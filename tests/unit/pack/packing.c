@@ -48,12 +48,31 @@ void assert_same_bytes(const barge_table *a, const barge_table *b)
     assert_memory_equal(a->storage.data, b->storage.data, a->manifest.buffer_size);
 }
 
+/* After each step, the bytes that it calls final are. */
+static void assert_packs_in_steps(const bg_source *source, const barge_table *packed)
+{
+    bg_plan *plan;
+    assert_ok(bg_plan_create(source, &plan, &err));
+    uint64_t size = bg_plan_size(plan), final = 0;
+    uint8_t *buffer = memset(bg_alloc(size + 1, 1), 0xa5, size);
+    BG_SCOPED(bg_writer_free) bg_writer manifest = {0};
+    assert_ok(bg_plan_begin(plan, buffer, &manifest, &err));
+    assert_true(bg_bytes_equal(bg_written(&manifest), packed->manifest.bytes));
+    while (final < size) {
+        final = bg_plan_step(plan, buffer, 1 + size / 7);
+        assert_int_equal(memcmp(buffer, packed->storage.data, final), 0);
+    }
+    free(buffer);
+    bg_plan_free(plan);
+}
+
 barge_table *pack_checked(const test_table *host, bg_device *device)
 {
     barge_table *packed = NULL, *other = NULL;
     assert_ok(try_packing(&host->source, bg_host(), &packed, &err));
     assert_well_packed(&packed->manifest, bg_host(), packed->storage.data);
     assert_same_rows(test_rows_of_source(&host->source), test_rows_of_table(packed));
+    assert_packs_in_steps(&host->source, packed);
     if (!bg_is_host(device)) {
         test_table there = test_table_on(host, device);
         assert_ok(try_packing(&there.source, device, &other, &err));
