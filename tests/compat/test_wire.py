@@ -96,13 +96,14 @@ def test_new_shuffle_options_are_refused_with_a_released_daemons_name(daemons):
             name, table, "k", partitions=2, maps=1, owners=[new.name, old.name], **options
         )
 
+    # Only the decider has to know `create`, and the name "once" picks the released one.
     for daemon in new, old:
         client = daemon.connect()
         shuffle = make(client, f"of {daemon.name}", replicas=1)
         with shuffle.writer(0) as writer:
             writer.put(table)
         calls = [
-            partial(make, client, "other", create=True),
+            partial(make, client, "once", create=True),
             partial(make, client, "other", replicas=2),
             partial(shuffle.read, 1, maps=range(1)),
             partial(shuffle.read, 1, columns="v"),

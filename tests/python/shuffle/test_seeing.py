@@ -157,6 +157,34 @@ def test_peers_that_hang_or_are_down_fail_no_listing(site):
     assert client.shuffles() == []
 
 
+def test_a_shuffle_whose_owners_are_all_gone_can_be_removed(site):
+    a, b = site.linked(2)
+    client = a.connect()
+    write(create(client, "job", owners=b.name), 0)
+    b.kill()
+    b.start()
+    eventually(lambda: a.sees(b))
+    assert [row["state"] for row in client.shuffles()] == ["lost"]
+    assert report(a, "rm", "job") == {"removed": 1}
+    assert client.shuffles() == []
+
+
+def test_a_daemon_stops_while_it_asks_its_peers(site):
+    a, b = site.linked(2)
+    client = a.connect()
+    freeze(b.pid)
+
+    async def give_up_and_stop():
+        calls = [asyncio.create_task(client.aio.shuffles()) for _ in range(2)]
+        await asyncio.sleep(0)
+        assert client.peers()[0]["waiting"] == 2
+        calls[0].cancel()
+        assert a.terminate() == 0
+        await asyncio.gather(*calls, return_exceptions=True)
+
+    asyncio.run(give_up_and_stop())
+
+
 def test_names_choose_among_tables_and_shuffles(site):
     node = site.one(metrics="127.0.0.1:0")
     client = node.connect()
