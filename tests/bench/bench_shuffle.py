@@ -16,54 +16,78 @@ from support import shuffle_jobs
 from support.service import status_bytes
 
 MIB = 1 << 20
+MAPS = PARTITIONS = 32
+
+
+def make_tables():
+    """The maps' tables, 256 MiB in all, and a check that some partitions hold all their rows."""
+    rng = np.random.default_rng(0)
+    rows = 256 * MIB // 64 // MAPS
+    tables = [
+        pa.table({f"c{i}": rng.integers(0, 2**62, rows) for i in range(8)}) for _ in range(MAPS)
+    ]
+
+    def checksum(parts):
+        return sum(int(pa.table(p)["c7"].to_numpy().view(np.uint64).sum()) for p in parts) % 2**64
+
+    expected = checksum(tables)
+    return tables, lambda parts: checksum(parts) == expected
+
+
+def run_shuffle(clients, tables, pool, replicas=1):
+    made = clients[0].shuffle(
+        "speed", tables[0], "c0", partitions=PARTITIONS, maps=MAPS, create=True, replicas=replicas
+    )
+    on = {client.name: client.join_shuffle(made.id) for client in clients}
+
+    def write(map_):
+        with on[clients[map_ % len(clients)].name].writer(map_) as writer:
+            writer.put(tables[map_])
+
+    list(pool.map(write, range(MAPS)))
+    parts = list(pool.map(lambda p: on[made.owner(p)].read(p), range(PARTITIONS)))
+    made.drop()
+    return parts
 
 
 def speed(name):
     """Against partitioning each map and sending each piece as a table, as one would by hand."""
-    maps = partitions = 32
-    rng = np.random.default_rng(0)
-    rows = 256 * MIB // 64 // maps
-    tables = [
-        pa.table({f"c{i}": rng.integers(0, 2**62, rows) for i in range(8)}) for _ in range(maps)
-    ]
-    checksum = sum(int(table["c7"].to_numpy().view(np.uint64).sum()) for table in tables) % 2**64
+    tables, is_whole = make_tables()
     with barge.local_cluster(2, host_memory="2G") as nodes, ThreadPoolExecutor(2) as pool:
         clients = [node.connect() for node in nodes]
 
         def with_shuffle():
-            both = [
-                client.shuffle("speed", tables[0].schema, "c0", partitions=partitions, maps=maps)
-                for client in clients
-            ]
-            on = {client.name: handle for client, handle in zip(clients, both, strict=True)}
-
-            def write(map_):
-                with both[map_ % 2].writer(map_) as writer:
-                    writer.put(tables[map_])
-
-            list(pool.map(write, range(maps)))
-            parts = list(pool.map(lambda p: on[both[0].owner(p)].read(p), range(partitions)))
-            both[0].drop()
-            return parts
+            return run_shuffle(clients, tables, pool)
 
         def with_sends():
             def write(map_):
-                for p, piece in enumerate(barge.partition(tables[map_], "c0", partitions)):
+                for p, piece in enumerate(barge.partition(tables[map_], "c0", PARTITIONS)):
                     clients[map_ % 2].send(piece, f"part-{p}", to=nodes[p % 2].name)
 
             def read(p):
-                pieces = [pa.table(clients[p % 2].recv(f"part-{p}")) for _ in range(maps)]
+                pieces = [pa.table(clients[p % 2].recv(f"part-{p}")) for _ in range(MAPS)]
                 return barge.pack(pa.concat_tables(pieces))
 
-            list(pool.map(write, range(maps)))
-            return list(pool.map(read, range(partitions)))
-
-        def is_whole(parts):
-            sums = (int(np.from_dlpack(part["c7"]).view(np.uint64).sum()) for part in parts)
-            return sum(sums) % 2**64 == checksum
+            list(pool.map(write, range(MAPS)))
+            return list(pool.map(read, range(PARTITIONS)))
 
         ours, theirs = compare([with_shuffle, with_sends], 5, is_whole)
     report(name, 256 / ours, "a send per piece", 256 / theirs, "MiB/s")
+
+
+def replicated(name):
+    tables, is_whole = make_tables()
+    with barge.local_cluster(4, host_memory="2G") as nodes, ThreadPoolExecutor(2) as pool:
+        clients = [node.connect() for node in nodes]
+
+        def with_two():
+            return run_shuffle(clients, tables, pool, replicas=2)
+
+        def with_one():
+            return run_shuffle(clients, tables, pool)
+
+        two, one = compare([with_two, with_one], 9, is_whole)
+    report(name, two * 1e3, "one replica", one * 1e3, "ms", at_most=2)
 
 
 def bookkeeping(name):
@@ -121,6 +145,7 @@ def cost_of_a_peer(name):
 
 CASES = {
     "shuffle speed, 256 MiB, 32 by 32, 2 daemons": speed,
+    "shuffle with two replicas, 256 MiB, 4 daemons": replicated,
     "shuffle bookkeeping, 1,000 by 1,000": bookkeeping,
     "shuffle skew, 1 GiB through 64 MiB": skew,
     "shuffle kills, 100 maps on 4 daemons": kills,
