@@ -98,7 +98,8 @@ const bg_setting bg_setting_table[] = {
      .help = "How long an undelivered table is kept for a retry."},
 
     {FIELD(drain_timeout, TIME), .fallback = "30s",
-     .help = "How long SIGTERM waits for deliveries under way.", .section = "Running"},
+     .help = "How long SIGTERM waits for deliveries and for the handover of shuffles.",
+     .section = "Running"},
     {FIELD(metrics, ADDRESS), .fallback = "none",
      .help = "Serves /metrics and /healthz over HTTP, without authentication."},
     {FIELD(log_level, CHOICE), .fallback = "info",

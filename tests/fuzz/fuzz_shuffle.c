@@ -4,15 +4,19 @@
 
 #include "base/checked.h"
 #include "shuffle/node.h"
+#include "wire/roster.h"
 
 #define SHUFFLE 7
 #define ATTEMPT 9
+#define OWN_LIFE 1
+#define PEER_LIFE 2
 #define BODY_ROWS 3
 /* Sizes that are valid may still be slow to fuzz. */
 #define MOST_ITEMS 4096
 
 static size_t references;
 static bg_time clock_now;
+static bg_writer sends; /* the notes to the peer that have not settled */
 
 static bg_time now(void *owner)
 {
@@ -50,6 +54,18 @@ static void send_note(void *owner, const char *peer, const bg_note *note, void *
     bg_reader in = bg_read(bg_written(&out));
     BG_ASSERT(bg_bytes_equal(bg_get_note(&in).payload, note->payload) && !in.failed && peer);
     bg_writer_free(&out);
+    bg_note sent = *note;
+    sent.payload = (bg_bytes){0};
+    if (strcmp(peer, "b") == 0)
+        bg_put_raw(&sends, &sent, sizeof sent);
+}
+
+static void settle_sends(bg_shuffle_node *node, bg_verdict verdict)
+{
+    BG_SCOPED(bg_writer_free) bg_writer due = sends;
+    sends = (bg_writer){0};
+    for (size_t at = 0; at < due.size; at += sizeof(bg_note))
+        bg_shuffle_settle(node, "b", (const bg_note *)(due.data + at), verdict, NULL);
 }
 
 static void serve(void *owner, const bg_shuffle_order *order)
@@ -132,14 +148,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                             .rows = rows,
                             .device = device,
                             .batch_limit = batch_limit};
-    bg_shuffle_node *node = bg_shuffle_node_create("a", 0, &host);
+    bg_shuffle_node *node = bg_shuffle_node_create("a", OWN_LIFE, &host);
+    bg_shuffle_peer_changed(node, "b", PEER_LIFE, true);
     for (clock_now = 0; in.left; clock_now += BG_SECOND) {
         bg_note note = bg_get_note(&in);
         if (in.failed || !check_spec(note.payload))
             break;
         bg_shuffle_receive(node, "b", &note, note.payload.size ? &references : NULL);
         bg_shuffle_tick(node);
+        settle_sends(node, (bg_verdict)(note.max_bytes % (BG_VERDICT_ANSWER_FOLLOWS + 1)));
     }
+    bg_writer_free(&sends);
+    bg_shuffle_log_losses(node);
     bg_shuffle_node_destroy(node);
     BG_ASSERT(references == 0);
     return 0;
@@ -166,6 +186,40 @@ static void emit_notes(void (*emit)(const void *, size_t), const bg_note *notes,
     bg_writer_free(&out);
 }
 
+/* The peer hands its share and its role to this node, which then copies them back. */
+static void emit_handover(void (*emit)(const void *, size_t), bg_bytes spec, bg_bytes pieces)
+{
+    bg_member members[] = {{"b", PEER_LIFE, .voted = true}, {"a", OWN_LIFE, .votes = true}};
+    bg_replica_set shares[] = {{1, 2, {{0, true}, {1, false}}}, {0, 1, {{1, true}}}};
+    bg_writer roster = {0}, news = {0}, commit = {0}, winners = {0};
+    bg_put_roster(&roster, &(bg_roster){0, 1, 1, 2, 2, members, shares});
+    bg_reader in = bg_read(spec);
+    bg_roster_news told = {bg_get_shuffle_spec(&in), .roster = bg_written(&roster)};
+    told.spec.replicas = 2;
+    bg_put_roster_news(&news, &told);
+    bg_put_u64(&commit, (uint64_t)1 << 32);
+    bg_put_raw(&commit, pieces.data, pieces.size);
+    bg_put_winners(&winners, &(bg_winners){0});
+    const bg_note notes[] = {
+        {BG_NOTE_ROSTER, SHUFFLE, .payload = bg_written(&news)},
+        {BG_NOTE_GROUP, SHUFFLE, ATTEMPT, .payload = pieces},
+        {BG_NOTE_PROPOSE, SHUFFLE, PEER_LIFE, .payload = bg_written(&news)},
+        {BG_NOTE_COPIED, SHUFFLE, PEER_LIFE, .stamp = 1},
+        {BG_NOTE_SEEK, SHUFFLE},
+        {BG_NOTE_WINNERS, SHUFFLE, .payload = bg_written(&winners)},
+        {BG_NOTE_COMMIT, SHUFFLE, ATTEMPT, .payload = bg_written(&commit)},
+        {BG_NOTE_DAMAGED, SHUFFLE, PEER_LIFE, .stamp = 1},
+        {BG_NOTE_LEAVING, .number = 1, .stamp = PEER_LIFE},
+        {BG_NOTE_READ, SHUFFLE, 1, 3, 0, 0, 9 * BG_SECOND},
+        {BG_NOTE_VOTE, SHUFFLE, PEER_LIFE, 0, 5, .payload = bg_written(&news)},
+        {BG_NOTE_DECIDED, SHUFFLE, ATTEMPT, 0, 5, .payload = bg_written(&commit)},
+    };
+    emit_notes(emit, notes, BG_COUNT_OF(notes));
+    bg_writer all[] = {roster, news, commit, winners};
+    BG_EACH (each, all, BG_COUNT_OF(all))
+        bg_writer_free(each);
+}
+
 void fuzz_make_seeds(void (*emit)(const void *, size_t))
 {
     bg_writer shared = {0}, own = {0}, pieces = {0}, commit = {0}, put = {0};
@@ -184,9 +238,10 @@ void fuzz_make_seeds(void (*emit)(const void *, size_t))
         {BG_NOTE_DROP, SHUFFLE},
     };
     emit_notes(emit, as_owner, BG_COUNT_OF(as_owner));
+    emit_handover(emit, bg_written(&shared), bg_written(&pieces));
 
-    /* The first id that a node with the seed 0 makes. */
-    const uint64_t created = 0xe220a8397b1dcdafu;
+    /* The first id that a node with the life 1 makes. */
+    const uint64_t created = 0x910a2dec89025cc1u;
     bg_put_u32(&commit, 1);
     bg_put_raw(&commit, pieces.data, pieces.size);
     const bg_note as_decider[] = {
