@@ -114,7 +114,7 @@ static void kill_one_at_a_time(history *job)
     world_later(&job->world, some_moment(&job->world, 4 * BG_SECOND), kill_in_turn, job);
 }
 
-static void restart_next(world *in, void *arg);
+static void restart_next(world *in, void *job);
 
 static void stop_once_free(world *in, void *arg)
 {
