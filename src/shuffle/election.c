@@ -145,7 +145,7 @@ static void log_roster(const bg_shuffle_node *node, const bg_record *record)
         BG_EACH (replica, share->replicas, share->count)
             copying += !replica->is_whole;
     bg_record_log(node, record, BG_LOG_INFO, "shuffle_moved",
-                  "node %s decides, %u nodes take part, and %u copies are being made",
+                  "node %s decides; members: %u; copies under way: %u",
                   bg_quote(record->roster.members[record->roster.decider].name).text,
                   record->roster.num_members, copying);
 }

@@ -127,9 +127,8 @@ static void take_announcement(bg_shuffle_node *node, bg_record *record)
     record->was_announced = true;
     bg_record_find_self(node, record);
     bg_record_log(node, record, BG_LOG_INFO, "shuffle_created",
-                  "%u maps by %u partitions on %u nodes, with %u replica%s", record->spec.maps,
-                  record->spec.partitions, record->spec.nodes.count, record->spec.replicas,
-                  record->spec.replicas == 1 ? "" : "s");
+                  "maps: %u; partitions: %u; nodes: %u; replicas: %u", record->spec.maps,
+                  record->spec.partitions, record->spec.nodes.count, record->spec.replicas);
 }
 
 static void accept(bg_shuffle_node *node, bg_record *record, uint32_t index)

@@ -153,6 +153,19 @@ static void add_replicas(planning *plan, bg_replica_set *share)
     }
 }
 
+/* A drain that is called off leaves more replicas than are wanted. */
+static void remove_surplus(const planning *plan, bg_replica_set *share)
+{
+    uint32_t wanted = plan->record->spec.replicas;
+    if (count_replicas(plan, share, STAYS, true) < wanted)
+        return;
+    uint8_t kept = 0;
+    BG_EACH (replica, share->replicas, share->count)
+        if (kept < wanted && replica->is_whole && standing_at(plan, replica) == STAYS)
+            share->replicas[kept++] = *replica;
+    share->count = kept;
+}
+
 static void plan_share(planning *plan, bg_replica_set *share)
 {
     remove_replicas(plan, share, IS_OUT, true);
@@ -165,6 +178,7 @@ static void plan_share(planning *plan, bg_replica_set *share)
     if (count_replicas(plan, share, STAYS, true) &&
         count_replicas(plan, share, IS_SHAKY, true) == staying)
         remove_replicas(plan, share, LEAVES, false);
+    remove_surplus(plan, share);
 }
 
 static bool are_same(const bg_replica_set *a, const bg_replica_set *b)

@@ -116,10 +116,16 @@ static void kill_one_at_a_time(history *job)
 
 static void restart_next(world *in, void *job);
 
+/* Now and then the drain is called off instead. */
 static void stop_once_free(world *in, void *arg)
 {
     world_node *node = arg;
     history *job = &trial_of(in)->job;
+    if (node->machine && world_random(in, 50) == 0) {
+        bg_shuffle_set_leaving(node->machine, false);
+        world_later(in, 300 * BG_MILLISECOND, restart_next, job);
+        return;
+    }
     barge_error why;
     bg_handover handover = node->machine ? bg_shuffle_handover(node->machine, &why) : 0;
     expect(job, job->may_fail || (handover != BG_HANDOVER_STUCK && in->now < TTL / 2));
