@@ -76,6 +76,10 @@ bg_verdict bg_on_leaving(const bg_received_note *received)
     }
     if (told->life != note->stamp || told->count < note->number)
         *told = (peer_leavings){.life = note->stamp, .count = note->number};
+    /* One that stays after all may have been kept waiting for the latest roster. */
+    BG_LIST_EACH (record, &node->records, bg_record, link)
+        if (told->count % 2 == 0 && bg_leads(record) && record->roster.version)
+            bg_tell_roster(node, record, received->peer);
     plan_again(node);
     return BG_VERDICT_TAKEN;
 }
