@@ -13,7 +13,7 @@ import pytest
 
 import barge
 from support import assert_same, eventually, generate, on_device, shuffle_jobs
-from support.service import IS_SANITIZED, MIB, status_bytes
+from support.service import IS_SANITIZED, MIB, Site, status_bytes
 
 # Otherwise the C library keeps a few MiB for each thread, which hide what so small a daemon uses.
 EXACT_HEAP = {"MALLOC_MMAP_THRESHOLD_": "131072"}
@@ -177,6 +177,24 @@ def test_equal_dictionaries_are_kept_and_read_once(site, nest):
     assert owner.stats()["shuffle_bytes"] == 0
 
 
+@pytest.mark.parametrize("is_spilled", [False, True], ids=["in memory", "spilled"])
+def test_groups_that_share_a_dictionary_are_handed_over(site, is_spilled):
+    owner, heir = site.linked(2, host_memory="16M", validate="full")
+    values = words(20_000)
+    tables = [
+        pa.table({"id": [map_], "x": coded(values, [map_]), "y": [str(map_)]}) for map_ in range(30)
+    ]
+    shuffle = heir.connect().shuffle("job", tables[0], partitions=1, maps=30, owners=owner.name)
+    for map_, table in enumerate(tables):
+        write(shuffle, map_, table)
+    eventually(lambda: held_bytes(owner) < MIB)
+    if is_spilled:
+        spill_everything(owner.connect())
+    assert owner.terminate() == 0
+    assert_same(shuffle.read(0), pa.concat_tables(tables))
+    eventually(lambda: held_bytes(heir) < MIB)
+
+
 def test_a_dictionary_outlasts_the_attempt_that_brought_it(tx, name, device):
     tables = [
         pa.table({"a": coded(words(500, a), [1, 2]), "b": coded(words(500, b), [3, 4])})
@@ -246,11 +264,15 @@ def test_values_that_many_pieces_use_are_held_once_or_refused(site):
         del read
 
 
-def test_dictionaries_of_every_type_are_shared_and_pruned(site, device):
+@pytest.fixture
+def tiny(device):
+    with Site(sees_gpus=device == "cuda:0") as site:
+        yield site.one(host_memory="4M", gpu_memory="4M", test_device="yes")
+
+
+def test_dictionaries_of_every_type_are_shared_and_pruned(tiny, device):
     """Beside each column is one whose dictionaries are too large to merge."""
-    site.variables = {} if device == "cuda:0" else site.variables
-    node = site.one(host_memory="4M", gpu_memory="4M", test_device="yes")
-    client, rounds = node.connect(), int(os.environ.get("BARGE_TEST_ROUNDS", 1))
+    client, rounds = tiny.connect(), int(os.environ.get("BARGE_TEST_ROUNDS", 1))
     for seed in range(rounds * (3 if device == "cuda:0" else 12)):
         rng = random.Random(seed)
         kind, size = generate.random_type(rng), rng.choice([9, 2100, 2100])

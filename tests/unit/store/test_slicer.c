@@ -1,6 +1,7 @@
 /* Rows of stored tables are the same wherever the tables lie, and few bytes are read for them. */
 #include "daemon/shuffle/dictionaries.h"
 #include "pack/slice.h"
+#include "store/join.h"
 #include "store/load.h"
 #include "store/slicer.h"
 #include "store/spill.h"
@@ -129,6 +130,59 @@ DEVICE_TEST(a_join_takes_its_slices_from_wherever_they_are)
         assert_same_rows((char *)expected.data, rows_of(store, &result));
         test_table_free(&host);
     }
+    test_store_close(store);
+}
+
+/* With no budget, every field with two dictionaries is pruned, and slices are folded as they come.
+ */
+static char *rows_of_pruned(bg_join *join)
+{
+    BG_SCOPED(bg_source_free) bg_source source = {.device = join->device};
+    assert_ok(bg_join_survey(join, &err));
+    BG_EACH (part, join->parts, join->num_parts) {
+        part->reading = bg_part_is_empty(part) ? NULL : bg_reading_open(part->table);
+        assert_ok(bg_join_read(join, part, 0, UINT64_MAX, &err));
+        bg_reading_close(part->reading);
+    }
+    barge_table *joined;
+    assert_ok(bg_join_describe(join, &source, &err));
+    assert_ok(bg_table_pack(&source, join->device, &joined, &err));
+    assert_well_packed(&joined->manifest, join->device, joined->storage.data);
+    char *rows = test_rows_of_table(joined);
+    barge_table_release(joined);
+    return rows;
+}
+
+DEVICE_TEST(pruning_keeps_the_rows_of_any_columns)
+{
+    static const char *const first_column[] = {"c0"};
+    bg_store *store = test_store_open(true);
+    size_t num_pruned = 0;
+    for (uint64_t round = 0; round < 4 * (uint64_t)SEEDS; round++) {
+        uint64_t seed = round;
+        test_table host = test_table_random(seed, (test_shape){.max_rows = 200});
+        bg_join join = {.device = device, .parts = bg_alloc(3, sizeof(bg_part)), .num_parts = 3};
+        bool is_narrow = round % 2 && bg_source_schema(&host.source).num_fields > 1;
+        bg_writer expected = {0};
+        BG_EACH (part, join.parts, join.num_parts) {
+            part->whole = test_store_table(store, device, &host.source);
+            part->selection = random_rows(&seed, part->whole->manifest.nodes[0].length);
+            part->selection.columns = is_narrow ? first_column : NULL;
+            part->selection.num_columns = 1;
+            BG_SCOPED(bg_free_at) char *rows = selected_rows(&host.source, &part->selection);
+            bg_put_format(&expected, "%s", rows);
+        }
+        BG_SCOPED(bg_free_at) uint32_t *origins = NULL;
+        assert_ok(bg_schema_select(&join.parts->whole->manifest.schema,
+                                   join.parts->selection.columns, 1, &join.schema, &origins, &err));
+        assert_same_rows((char *)expected.data, rows_of_pruned(&join));
+        num_pruned += join.is_pruned != NULL;
+        BG_EACH (part, join.parts, join.num_parts)
+            bg_stored_release(part->whole);
+        bg_join_free(&join);
+        test_table_free(&host);
+    }
+    assert_true(num_pruned > 20);
     test_store_close(store);
 }
 
@@ -285,6 +339,7 @@ int main(void)
         ON_HOST_AND_TEST_DEVICE(a_selection_is_the_same_from_every_place),
         ON_HOST_AND_TEST_DEVICE(a_join_takes_its_slices_from_wherever_they_are),
         ON_HOST_AND_TEST_DEVICE(a_table_whose_dictionaries_are_cut_out_keeps_its_bytes),
+        ON_HOST_AND_TEST_DEVICE(pruning_keeps_the_rows_of_any_columns),
         cmocka_unit_test(a_few_rows_cost_a_few_blocks),
         cmocka_unit_test(a_slicer_lets_its_own_source_spill),
         cmocka_unit_test(a_cancel_at_any_step_leaves_nothing),
