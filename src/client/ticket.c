@@ -260,6 +260,9 @@ void barge_ticket_free(barge_ticket *ticket)
     pthread_mutex_lock(&connection->lock);
     bg_map_remove(&connection->tickets, BG_KEY(ticket->id));
     bool is_kept = ticket->is_kept;
+    /* This wakes nobody. If the daemon sees it in time, it spares this process the news. */
+    if (!is_done(ticket))
+        bg_ring_put(&connection->ring, BG_MESSAGE_CANCEL, ticket->id, (bg_bytes){0});
     pthread_mutex_unlock(&connection->lock);
     if (is_kept)
         bg_query_cancel(connection, ticket->id);

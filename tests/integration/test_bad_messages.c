@@ -2,6 +2,7 @@
  * nobody else anything. */
 #include "ipc/ring.h"
 #include "ipc/socket.h"
+#include "pack/table.h"
 #include "tests/integration/numbers.h"
 #include "wire/request.h"
 
@@ -210,6 +211,49 @@ static int start(void **state __attribute__((unused)))
     return 0;
 }
 
+TEST(a_ticket_that_is_dropped_in_the_ring_gets_no_news)
+{
+    test_daemon peer;
+    test_daemon_start(&peer, "far", NULL, &node);
+    bg_framer framer = dial();
+    int holder = greet(&framer, BG_LOCAL_MAJOR);
+    assert_ok(next_status(&framer, &err));
+    bg_ring ring = open_ring(&framer);
+    barge_data *data = make_numbers((barge_device){0}, 5, 10);
+    barge_table *table;
+    assert_ok(barge_pack(data, NULL, &table, &err));
+    bg_send_request send = {.timeout = 60 * BG_SECOND,
+                            .memory_timeout = 60 * BG_SECOND,
+                            .name = "t",
+                            .wants_ticket = true,
+                            .destinations = {.count = 1, .items = (const char *[]){"far"}},
+                            .manifest = table->manifest.bytes,
+                            .body = bg_bytes_at(table->storage.data, table->storage.size)};
+
+    kill(peer.pid, SIGSTOP);
+    waitpid(peer.pid, NULL, WUNTRACED);
+    bg_code_send_request((bg_codec){.out = bg_framer_begin(&framer, BG_MESSAGE_SEND_INLINE, 3)},
+                         &send, true);
+    bg_framer_end(&framer, NULL, 0);
+    assert_ok(next_status(&framer, &err));
+    test_daemon_await(&node, "sends_pending", 1);
+    assert_true(bg_ring_put(&ring, BG_MESSAGE_CANCEL, 3, (bg_bytes){0}));
+    kill(peer.pid, SIGCONT);
+    expect_numbers(peer.client, "t", 5, 10);
+    test_daemon_await(&node, "sends_pending", 0);
+
+    bg_frame frame;
+    bg_framer_notify(&framer, BG_MESSAGE_STATS, 4);
+    assert_true(next_frame(&framer, &frame));
+    assert_int_equal(frame.id, 4);
+    barge_table_release(table);
+    barge_data_free(data);
+    bg_ring_free(&ring);
+    bg_framer_free(&framer);
+    close(holder);
+    test_daemon_stop(&peer);
+}
+
 TEST(the_daemon_stops_cleanly)
 {
     test_daemon_await(&node, "clients", 1);
@@ -225,6 +269,7 @@ int main(void)
         cmocka_unit_test(a_broken_connection_keeps_its_lease_and_gives_back_its_claim),
         cmocka_unit_test(a_ring_is_read_before_the_socket_and_is_not_trusted),
         cmocka_unit_test(a_ring_still_wakes_a_daemon_whose_drain_has_read_a_wake),
+        cmocka_unit_test(a_ticket_that_is_dropped_in_the_ring_gets_no_news),
         cmocka_unit_test(the_daemon_stops_cleanly),
     };
     return cmocka_run_group_tests(tests, start, NULL);

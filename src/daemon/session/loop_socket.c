@@ -55,6 +55,17 @@ void bg_loop_socket_catch_up(bg_loop_socket *socket)
         bg_loop_socket_send(socket);
 }
 
+void bg_loop_socket_read_ring(bg_loop_socket *socket)
+{
+    if (socket->is_reading || is_backed_up(socket))
+        return;
+    socket->is_reading = true;
+    handle_ring(socket);
+    socket->is_reading = false;
+    if (socket->framer.has_ended)
+        bg_loop_socket_send(socket);
+}
+
 static void polled(uv_poll_t *poll, int status, int events);
 
 static void watch(bg_loop_socket *socket, int events)

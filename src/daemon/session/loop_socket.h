@@ -36,6 +36,8 @@ bool bg_loop_socket_open(bg_loop_socket *socket, uv_loop_t *loop, int fd,
 void bg_loop_socket_send(bg_loop_socket *socket);
 /* Handles every frame that has come so far. It does not call `ended`. */
 void bg_loop_socket_catch_up(bg_loop_socket *socket);
+/* The same for the ring alone, which takes no system call. */
+void bg_loop_socket_read_ring(bg_loop_socket *socket);
 void bg_loop_socket_close(bg_loop_socket *socket);
 
 #endif

@@ -253,6 +253,9 @@ static void transfer_ended(bg_transfer *transfer, const bg_outcome *outcome)
 {
     destination *to = BG_CONTAINER(transfer, destination, sent.transfer);
     bg_totals *totals = &to->send->service->totals;
+    /* A client that has dropped the ticket says so there, and need not be woken. */
+    if (to->send->ticket.from.session)
+        bg_loop_socket_read_ring(&to->send->ticket.from.session->socket);
     bg_backlog_leave(&to->queued, outcome->error.status == BARGE_OK);
     if (outcome->error.status == BARGE_OK) {
         note_delivery(to, outcome->receipt, outcome->path);
