@@ -170,6 +170,7 @@ static void done(bg_shuffle_task *task, const bg_shuffle_result *result)
         if (self->role == SIZER)
             check_sizes(self, result->payload);
         if (self->role == WRITER) {
+            job_watch(&self->job->world, self->node); /* it may have learnt in this very step */
             const actor *winner = decision_of(self->job, self->shuffle)->winners[self->index];
             expect(self->job, winner && (winner == self) == (result->number == 1));
             self->job->tally->beaten += winner != self;

@@ -320,8 +320,13 @@ TEST(a_split_network_never_has_two_winners)
         .least_nodes = 2, .may_fail = true, .spreads_tasks = true, .add_faults = split_the_network};
     tally counts = run_histories(splits);
     assert_true(counts.exact && counts.lost && counts.new_deciders);
-    splits.add_faults = do_everything;
-    assert_true(run_histories(splits).new_deciders);
+}
+
+TEST(no_mix_of_faults_has_two_winners)
+{
+    tally counts = run_histories((scenario){
+        .least_nodes = 2, .may_fail = true, .spreads_tasks = true, .add_faults = do_everything});
+    assert_true(counts.exact && counts.lost && counts.new_deciders);
 }
 
 int main(void)
@@ -333,6 +338,7 @@ int main(void)
         cmocka_unit_test(with_two_replicas_one_death_at_a_time_is_never_an_error),
         cmocka_unit_test(a_rolling_restart_is_never_an_error),
         cmocka_unit_test(a_split_network_never_has_two_winners),
+        cmocka_unit_test(no_mix_of_faults_has_two_winners),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
