@@ -161,13 +161,15 @@ static void heal(world *in, void *job)
 {
     (void)job;
     BG_EACH (node, in->nodes, in->num_nodes)
-        world_move(node, 0);
+        world_move(node, 1);
 }
 
+/* Sometimes a few nodes still reach both sides. */
 static void split(world *in, void *job)
 {
+    uint64_t kinds = 2 + world_random(in, 2);
     BG_EACH (node, in->nodes, in->num_nodes)
-        world_move(node, (unsigned)world_random(in, 2));
+        world_move(node, 1 + (unsigned)world_random(in, kinds));
     world_later(in, world_random(in, 2 * TIME_TO_MEND), world_random(in, 3) ? heal : split, job);
 }
 

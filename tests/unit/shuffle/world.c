@@ -127,6 +127,11 @@ static bool sender_lives(const flight *sent)
     return sent->from->machine && sent->from->life == sent->from_life;
 }
 
+static bool are_linked(const world_node *a, const world_node *b)
+{
+    return a->networks & b->networks;
+}
+
 static bool awaits_outcome(const flight *sent)
 {
     return sender_lives(sent) && !sent->is_double;
@@ -135,7 +140,7 @@ static bool awaits_outcome(const flight *sent)
 static void tell_of(world_node *node, const world_node *peer)
 {
     uint64_t *known = &node->known_life[peer - node->world->nodes];
-    uint64_t life = peer->machine && peer->side == node->side ? peer->life : 0;
+    uint64_t life = peer->machine && are_linked(peer, node) ? peer->life : 0;
     if (!node->machine || node == peer || *known == life)
         return;
     if (*known)
@@ -149,7 +154,7 @@ static void tell_of(world_node *node, const world_node *peer)
 static void settle(world *in, void *arg)
 {
     flight *sent = arg;
-    if (awaits_outcome(sent) && !sent->error.status && sent->from->side != sent->to->side) {
+    if (awaits_outcome(sent) && !sent->error.status && !are_linked(sent->from, sent->to)) {
         if (in->now < sent->deadline) {
             world_later(in, REDIAL, settle, sent);
             return;
@@ -189,7 +194,7 @@ static void deliver(flight *sent)
 static void arrive(world *in, void *arg)
 {
     flight *sent = arg;
-    bool is_in_reach = sent->to->machine && sent->to->side == sent->from->side;
+    bool is_in_reach = sent->to->machine && are_linked(sent->to, sent->from);
     if (!is_in_reach && awaits_outcome(sent) && in->now < sent->deadline) {
         /* The net tries again, unless a life that has ended may have got it. */
         sent->is_in_doubt |= !sent->to->machine && world_random(in, 4) == 0;
@@ -361,9 +366,9 @@ void world_kill(world_node *node)
     spread_news(node);
 }
 
-void world_move(world_node *node, unsigned side)
+void world_move(world_node *node, unsigned networks)
 {
-    node->side = side;
+    node->networks = networks;
     spread_news(node);
 }
 
@@ -373,6 +378,7 @@ void world_start(world *made, size_t num_nodes)
     made->nodes = bg_alloc(num_nodes, sizeof *made->nodes);
     BG_EACH (node, made->nodes, num_nodes) {
         *node = (world_node){.world = made,
+                             .networks = 1,
                              .first_peer = world_random(made, num_nodes),
                              .known_life = bg_alloc(num_nodes, sizeof *node->known_life)};
         snprintf(node->name, sizeof node->name, "n%u", (uint16_t)(node - made->nodes));

@@ -20,7 +20,7 @@ typedef struct world_node {
     char name[8];
     bg_shuffle_node *machine; /* NULL while it is dead */
     uint64_t life;
-    unsigned side; /* nodes reach each other only while they are on the same one */
+    unsigned networks; /* a bit for each; two nodes reach each other while they share one */
     bg_time wake_at;
     size_t first_peer; /* each lists its peers in an order of its own */
     uint64_t *known_life; /* of each peer; 0 while it knows it to be down */
@@ -57,7 +57,7 @@ void world_later(world *in, bg_time delay, world_action *act, void *arg);
 /* The node's tasks have been cancelled. */
 void world_kill(world_node *node);
 void world_revive(world_node *node);
-void world_move(world_node *node, unsigned side);
+void world_move(world_node *node, unsigned networks);
 
 /* With one reference. */
 world_body *world_body_create(world *in, const uint64_t *values, uint64_t rows);
