@@ -84,6 +84,7 @@ static barge_status start_net(bg_daemon *daemon, barge_error *err)
                             .ucx_transports = settings->ucx_transports,
                             .ucx_devices = settings->ucx_devices,
                             .max_channels = settings->max_channels,
+                            .tcp_lanes = settings->tcp_lanes,
                             .cheap_release = stays_warm(settings) ? CHEAP_RELEASE : 0,
                             .ucx_port_low = settings->ucx_port_low,
                             .ucx_port_high = settings->ucx_port_high,

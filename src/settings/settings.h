@@ -40,6 +40,7 @@ typedef struct bg_settings {
     char *ucx_transports;
     char *ucx_devices;
     uint64_t max_channels;
+    uint64_t tcp_lanes; /* 0 follows the number of cores */
     uint16_t ucx_port_low, ucx_port_high;
     bg_time peer_timeout;
 

@@ -55,6 +55,10 @@ const bg_setting bg_setting_table[] = {
      .help = "The most peers that have a UCX channel at once, each with a thread and pinned "
              "queues. More peers take turns.",
      .least = 2},
+    {FIELD(tcp_lanes, COUNT), .fallback = "auto",
+     .help = "The connections, each with a thread, on which a peer's large tables come over TCP or "
+             "TLS. The default is a quarter of the cores, from 1 to 4.",
+     .least = 1},
     {.name = "ucx_ports",
      .kind = BG_SETTING_PORTS,
      .offset = offsetof(bg_settings, ucx_port_low),

@@ -109,6 +109,8 @@ static void code_pull(bg_codec codec, bg_peer_pull *pull)
     code_compression(codec, &pull->codec);
     if (bg_codec_has_more(codec))
         BG_CODE(codec, pull->link_rate);
+    if (bg_codec_has_more(codec))
+        BG_CODE(codec, pull->lane);
     bool is_direct = pull->by_ucx && !pull->is_staged && !bg_is_codec(pull->codec);
     bg_codec_require(codec, pull->size > 0 && (is_direct || pull->size <= BG_PEER_MAX_STAGED));
 }
@@ -133,6 +135,8 @@ static void code_message(bg_codec codec, bg_peer_message *message)
         bg_code_text(codec, &message->reason);
         break;
     case BG_PEER_CHANNEL:
+    case BG_PEER_LANE_OPEN:
+    case BG_PEER_LANE_ANSWER:
         code_channel(codec, &message->channel);
         break;
     case BG_PEER_RESUME:

@@ -22,7 +22,8 @@ enum {
     BG_PEER_RECALLS = 1 << 5, /* it knows WAITS and RECALL */
     BG_PEER_RELAYS = 1 << 6, /* routes in labels, the parts of broadcast tables, and HAS_BODY */
     BG_PEER_KNOWS_ROSTERS = 1 << 7, /* a shuffle's terms and rosters, and a read's selection */
-    BG_PEER_OWN_FEATURES = (1 << 8) - 1,
+    BG_PEER_OPENS_LANES = 1 << 8, /* the four messages about lanes, and a lane in PULL */
+    BG_PEER_OWN_FEATURES = (1 << 9) - 1,
 };
 
 #define BG_PEER_MAX_NAME 255
@@ -51,6 +52,10 @@ typedef enum bg_peer_type {
     BG_PEER_CHANNEL = 5,
     BG_PEER_CHANNEL_IDLE = 6,
     BG_PEER_CHANNEL_CLOSED = 7,
+    BG_PEER_LANE_OPEN = 8,
+    BG_PEER_LANE_ANSWER = 9,
+    BG_PEER_LANE_JOIN = 10,
+    BG_PEER_LANE_CLOSE = 11,
     /* From a transfer's sender. */
     BG_PEER_RESUME = 16,
     BG_PEER_OFFER = 17,
@@ -108,7 +113,7 @@ typedef struct bg_peer_hello {
 } bg_peer_hello;
 
 typedef struct bg_peer_channel {
-    bg_bytes address; /* a UCX worker's, or nothing to decline */
+    bg_bytes address; /* a UCX worker's, or nothing: to decline a channel, or for a TLS lane */
     const char *problem; /* why it declines, or "" */
 } bg_peer_channel;
 
@@ -157,6 +162,7 @@ typedef struct bg_peer_pull {
     bool by_ucx, is_staged;
     bg_compression codec; /* that the chunk may come in. One that does is smaller than `size` */
     uint64_t link_rate; /* in bytes a second, if the sender is to weigh the gain; else 0 */
+    uint64_t lane; /* that is to carry it; 0 for the channel or the link */
 } bg_peer_pull;
 
 typedef struct bg_peer_data {
@@ -174,12 +180,13 @@ typedef struct bg_peer_result {
 typedef struct bg_peer_message {
     uint8_t type;
     /* A try; a chunk in DATA and SKIP; an id in FORGET; a slab in OPEN, SHARE, RETIRE and
-     * RETIRED; yes or no in HEARTBEAT, CHANNEL_IDLE and CHANNEL_CLOSED; else 0. */
+     * RETIRED; a lane in those about lanes; yes or no in HEARTBEAT, CHANNEL_IDLE and
+     * CHANNEL_CLOSED; else 0. */
     uint64_t subject;
     union {
         bg_peer_hello hello;
         const char *reason; /* REJECT */
-        bg_peer_channel channel;
+        bg_peer_channel channel; /* also LANE_OPEN and LANE_ANSWER */
         bg_bytes ids; /* RESUME: an array of uint64_t */
         bg_peer_offer offer;
         bg_peer_end ready;
@@ -204,6 +211,12 @@ uint64_t bg_peer_offer_cost(const bg_peer_offer *offer);
 typedef struct bg_peer_chunk_header {
     uint64_t number, checksum;
 } bg_peer_chunk_header;
+
+/* The same on a TLS lane. */
+typedef struct bg_peer_lane_header {
+    bg_peer_chunk_header chunk;
+    uint64_t size;
+} bg_peer_lane_header;
 
 /* A card is a daemon's file in peer_dir. The caller frees one that it encodes. Splitting cuts
  * `card` down to the address, and returns the name, in the same buffer, or NULL if it is not a

@@ -80,6 +80,24 @@ bench_times bench_compare(bench_task subject, bench_task baseline, int rounds)
     return compare(subject, baseline, rounds, bench_seconds);
 }
 
+static int by_ratio(const void *a, const void *b)
+{
+    const bench_times *left = a, *right = b;
+    return by_value(&(double){left->subject / left->baseline},
+                    &(double){right->subject / right->baseline});
+}
+
+bench_times bench_compare_ratio(bench_task subject, bench_task baseline, int rounds)
+{
+    BG_SCOPED(bg_free_at) bench_times *all = bg_alloc(rounds + 1, sizeof *all);
+    for (int round = 0; round <= rounds; round++) {
+        all[round].baseline = time_once(baseline, bench_seconds);
+        all[round].subject = time_once(subject, bench_seconds);
+    }
+    qsort(all + 1, rounds, sizeof *all, by_ratio);
+    return all[1 + rounds / 2];
+}
+
 bench_times bench_compare_work(bench_task subject, bench_task baseline, int rounds)
 {
     return compare(subject, baseline, rounds, thread_seconds);

@@ -31,6 +31,9 @@ bench_times bench_compare(bench_task subject, bench_task baseline, int rounds);
  * scheduler's slice loses the processor in every round, and a slightly shorter one in few. */
 bench_times bench_compare_work(bench_task subject, bench_task baseline, int rounds);
 
+/* As bench_compare, but both times are of the round with the median ratio. `rounds` is odd. */
+bench_times bench_compare_ratio(bench_task subject, bench_task baseline, int rounds);
+
 /* Seconds on the monotonic clock. */
 double bench_seconds(void);
 /* Sorts `samples`. A `fraction` of 0.5 gives the median. */

@@ -19,7 +19,7 @@
 #define BURST 50000
 #define IN_FLIGHT 1024
 #define PINGS 2000
-#define ROUNDS 5
+#define ROUNDS 9
 
 /* What a transfer's `kind` asks of the receiver. */
 enum { KEEP_BIG, CHECK_SMALL, CHECK_BIG, MEASURE_MEMORY, SERVE_BIG, SERVE_BURST, SERVE_PINGS };
@@ -286,8 +286,8 @@ static void run_sender(const scenario *run, const char *key_file)
     char text[128];
     read_all(text, 64);
     BENCH_OK(bg_net_add_peer(self.net, "b", text, &err));
-    bench_times times = bench_compare((bench_task){send_big, NULL, check_big},
-                                      (bench_task){use_socket, (void *)SERVE_BIG}, ROUNDS);
+    bench_times times = bench_compare_ratio((bench_task){send_big, NULL, check_big},
+                                            (bench_task){use_socket, (void *)SERVE_BIG}, ROUNDS);
     snprintf(text, sizeof text, "%s (%s)", run->name, path);
     bench_report_speed(text, "plain socket", BIG, times, run->target);
     if (!run->has_small_cases)
@@ -339,9 +339,15 @@ int main(int argc, char **argv)
 {
     static const scenario scenarios[] = {
         {"transfer 256 MiB over TCP", {.ucx_transports = "tcp"}, {BARGE_DEVICE_HOST}, 0.9, true},
+        {"transfer 256 MiB, 4 lanes",
+         {.ucx_transports = "tcp", .tcp_lanes = 4},
+         {BARGE_DEVICE_HOST}},
         {"transfer 256 MiB on one host", {0}, {BARGE_DEVICE_HOST}, 0.9},
         {"transfer 256 MiB encrypted", {.encrypt = true}, {BARGE_DEVICE_HOST}},
-        {"transfer 256 MiB, test device", {.ucx_transports = "tcp"}, {BARGE_DEVICE_TEST}},
+        {"transfer 256 MiB encrypted, 4 lanes",
+         {.encrypt = true, .tcp_lanes = 4},
+         {BARGE_DEVICE_HOST}},
+        {"transfer 256 MiB, test device", {.ucx_transports = "tcp"}, {BARGE_DEVICE_TEST}, 0.95},
         {"transfer 256 MiB, GPU", {.ucx_transports = "tcp"}, {BARGE_DEVICE_CUDA}, 0.9},
     };
     bench_init(argc, argv);

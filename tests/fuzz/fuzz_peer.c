@@ -54,6 +54,7 @@ void fuzz_make_seeds(void (*emit)(const void *, size_t))
         {BG_PEER_REJECT, .reason = "no"},
         {BG_PEER_CHANNEL, .channel = {some, ""}},
         {BG_PEER_CHANNEL, .channel.problem = "no"},
+        {BG_PEER_LANE_OPEN, 1, .channel = {some, ""}},
         {BG_PEER_RESUME, .ids = some},
         {BG_PEER_OFFER, 1, .offer = {1, 0, 9, {2, some, some, some, 8, {BARGE_DEVICE_HOST}}, some}},
         {BG_PEER_READY, 1, .ready = {BG_MEMORY_DEVICE, true, .slab = 3}},

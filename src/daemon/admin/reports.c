@@ -59,6 +59,7 @@ static void put_usage(bg_writer *out, const bg_net *net)
     bg_net_usage usage = bg_net_usage_of(net);
     bg_report_integer(out, "channels", usage.channels);
     bg_report_integer(out, "channels_cap", usage.channels_cap);
+    bg_report_integer(out, "lanes", usage.lanes);
     bg_report_integer(out, "threads", process_status("Threads:"));
     bg_report_integer(out, "pinned_bytes", process_status("VmPin:") * BG_KIB);
     bg_report_integer(out, "staging_bytes", usage.staging_bytes);

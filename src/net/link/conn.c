@@ -1,6 +1,7 @@
 #include "net/link/conn.h"
 
 #include "base/checked.h"
+#include "base/paths.h"
 #include "net/link/address.h"
 
 #include <errno.h>
@@ -285,7 +286,21 @@ void bg_conn_close(bg_conn *conn)
 {
     fall_silent(conn);
     uv_close((uv_handle_t *)&conn->poll, free_conn);
-    close(conn->fd);
+    bg_close_at(&conn->fd);
+}
+
+bg_tls_socket bg_conn_take_socket(bg_conn *conn)
+{
+    bg_tls_socket taken = {.ssl = BG_TAKE(conn->ssl), .fd = conn->fd};
+    conn->fd = -1;
+    return taken;
+}
+
+bool bg_conn_has_dialled(const bg_conn *conn, struct sockaddr_storage *address)
+{
+    socklen_t size = sizeof *address;
+    return !SSL_is_server(conn->ssl) &&
+           getpeername(conn->fd, (struct sockaddr *)address, &size) == 0;
 }
 
 bool bg_conn_is_local(const bg_conn *conn)

@@ -22,10 +22,23 @@ bg_conn *bg_conn_open(uv_loop_t *loop, int fd, SSL *ssl, size_t frame_limit,
                       const bg_conn_events *events, void *owner);
 void bg_conn_close(bg_conn *conn);
 
+/* A connected socket whose handshake is done. Its holder frees the one and closes the other. */
+typedef struct bg_tls_socket {
+    SSL *ssl; /* it needs a new BIO */
+    int fd;
+} bg_tls_socket;
+
+/* After `secured`, and with nothing unsent or unread. The caller must close `conn` before it uses
+ * the socket. */
+bg_tls_socket bg_conn_take_socket(bg_conn *conn);
+
 void bg_conn_set_frame_limit(bg_conn *conn, size_t limit);
 
 /* Whether it is on loopback, or has one address at both ends. */
 bool bg_conn_is_local(const bg_conn *conn);
+
+/* Whether this end dialled it, and if so what. */
+bool bg_conn_has_dialled(const bg_conn *conn, struct sockaddr_storage *address);
 
 /* Where to append whole frames. They leave together, some time after bg_conn_flush. */
 bg_writer *bg_conn_output(bg_conn *conn);

@@ -128,4 +128,13 @@ static void log_stranger(bg_peer_link *link)
            link->origin.host, link->problem);
 }
 
-const bg_peer_link_events bg_hello_as_listener = {.heard = on_call, .ended = log_stranger};
+static void on_first_message(bg_peer_link *link, const bg_peer_message *message)
+{
+    bg_peers *peers = link->owner;
+    if (message->type == BG_PEER_LANE_JOIN)
+        peers->events->joined(peers, link, message->subject);
+    else
+        on_call(link, message);
+}
+
+const bg_peer_link_events bg_hello_as_listener = {.heard = on_first_message, .ended = log_stranger};

@@ -67,6 +67,21 @@ void bg_peer_link_end(bg_peer_link *link, const char *why)
     end(&link->ending);
 }
 
+void bg_peer_link_abandon(bg_peer_link *link)
+{
+    static const bg_peer_link_events unheeded = {0};
+    link->events = &unheeded;
+    bg_peer_link_break(link, "it is no longer needed");
+}
+
+bg_tls_socket bg_peer_link_hand_over(bg_peer_link *link)
+{
+    bg_tls_socket taken = bg_conn_take_socket(link->conn);
+    bg_peer_link_abandon(link);
+    end(&link->ending);
+    return taken;
+}
+
 static void on_too_slow(bg_timer *timer)
 {
     bg_peer_link_break(BG_CONTAINER(timer, bg_peer_link, timer), "it did not answer within %d s",

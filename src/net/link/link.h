@@ -73,6 +73,10 @@ void bg_peer_link_signal(bg_peer_link *link, bg_peer_type type, uint64_t subject
 void bg_peer_link_break(bg_peer_link *link, const char *format, ...) BG_PRINTF(2);
 /* Breaks it, and calls `ended` inside this call. */
 void bg_peer_link_end(bg_peer_link *link, const char *why);
+/* Breaks it, and calls none of its events any more. */
+void bg_peer_link_abandon(bg_peer_link *link);
+/* Of one that is greeting, with nothing unsent: ends it unheeded, but keeps its socket open. */
+bg_tls_socket bg_peer_link_hand_over(bg_peer_link *link);
 /* Sends `last`, and ends once the peer has read it, or soon in any case. */
 void bg_peer_link_leave(bg_peer_link *link, const bg_peer_message *last, const char *why);
 

@@ -133,19 +133,30 @@ static void dial_failed(bg_peer *peer, const char *why)
     dial_later(peer);
 }
 
+bg_peer_link *bg_peer_dial(bg_peer *peer, const struct sockaddr_storage *to,
+                           const bg_peer_link_events *events, void *owner)
+{
+    bg_peers *peers = peer->peers;
+    int fd = socket(to->ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && (connect(fd, (const struct sockaddr *)to, bg_socket_address_size(to)) == 0 ||
+                    errno == EINPROGRESS))
+        return bg_peer_link_open(peers->self, fd, bg_tls_dial(&peers->tls, peer->key_attempt),
+                                 events, owner);
+    int code = errno;
+    bg_close_at(&fd);
+    errno = code;
+    return NULL;
+}
+
 /* A host's addresses take turns. Each gets two, as there may be two keys to try. */
 static void connect_to(bg_peer *peer, const struct addrinfo *all)
 {
-    const struct addrinfo *to = bg_address_choose(all, peer->failed_dials / BG_MAX_KEYS);
-    bg_peers *peers = peer->peers;
-    int fd = socket(to->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && (connect(fd, to->ai_addr, to->ai_addrlen) == 0 || errno == EINPROGRESS)) {
-        SSL *ssl = bg_tls_dial(&peers->tls, peer->key_attempt);
-        peer->dialling = bg_peer_link_open(peers->self, fd, ssl, &bg_hello_as_dialler, peer);
-        return;
-    }
-    dial_failed(peer, strerror(errno));
-    bg_close_at(&fd);
+    const struct addrinfo *chosen = bg_address_choose(all, peer->failed_dials / BG_MAX_KEYS);
+    struct sockaddr_storage to = {0};
+    memcpy(&to, chosen->ai_addr, chosen->ai_addrlen);
+    peer->dialling = bg_peer_dial(peer, &to, &bg_hello_as_dialler, peer);
+    if (!peer->dialling)
+        dial_failed(peer, strerror(errno));
 }
 
 static void on_looked_up(uv_getaddrinfo_t *request, int status, struct addrinfo *all)
@@ -195,11 +206,8 @@ static void hang_up(bg_peer *peer)
         peer->lookup->peer = NULL;
         uv_cancel((uv_req_t *)&peer->lookup->request);
     }
-    if (peer->dialling) {
-        static const bg_peer_link_events unheeded = {0};
-        peer->dialling->events = &unheeded;
-        bg_peer_link_break(peer->dialling, "it is no longer needed");
-    }
+    if (peer->dialling)
+        bg_peer_link_abandon(peer->dialling);
     peer->lookup = NULL;
     peer->dialling = NULL;
 }

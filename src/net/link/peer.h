@@ -46,6 +46,8 @@ typedef struct bg_peers_events {
     void (*free)(bg_peer *peer);
     /* The owner takes `peer->link` over, and calls bg_peer_unlinked when that has ended. */
     void (*linked)(bg_peer *peer, const bg_peer_hello *hello);
+    /* A connection has shown the key, and would be that lane. The owner takes or abandons it. */
+    void (*joined)(bg_peers *peers, bg_peer_link *connection, uint64_t lane);
 } bg_peers_events;
 
 /* Its owner fills the first group, and zeroes the rest. */
@@ -73,6 +75,9 @@ bg_peer *bg_peer_find(const bg_peers *peers, const char *name);
 bg_peer *bg_peer_get(bg_peers *peers, const char *name);
 /* Lists it, and keeps a link to `address` from now on. */
 void bg_peer_keep_linked(bg_peer *peer, const bg_address *address);
+/* A new connection to the peer at that address, or NULL with errno set. */
+bg_peer_link *bg_peer_dial(bg_peer *peer, const struct sockaddr_storage *to,
+                           const bg_peer_link_events *events, void *owner);
 void bg_peer_stop_dialling(bg_peer *peer);
 /* Cuts a long backoff short, because a transfer waits. */
 void bg_peer_hurry(bg_peer *peer);

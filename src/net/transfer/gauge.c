@@ -13,7 +13,8 @@
 /* What a chunk may take on the fastest link, for its messages and wake-ups. */
 #define CHUNK_OVERHEAD (BG_MILLISECOND / 5)
 #define LEAST_SAMPLE BG_MIB
-#define LONGEST_SAMPLE (32 * BG_MIB)
+/* Of waiting for plain chunks. A sample counts until the end of the next one. */
+#define PERIOD (250 * BG_MILLISECOND)
 /* Compression runs for so many times as long as a probe takes: at first, and at most. */
 #define PROBE_SIZE (4 * BG_MIB)
 #define FIRST_PROBE_INTERVAL 8u
@@ -35,41 +36,54 @@ unsigned bg_gauge_workers(void)
     return workers;
 }
 
-void bg_gauge_asked(bg_gauge *gauge, uint64_t size, bool is_first, bg_time now)
+bg_gauge_mark bg_gauge_asked(bg_gauge *gauge, uint64_t plain_size, bg_time now)
 {
-    gauge->probe_left -= bg_min(gauge->probe_left, size);
-    if (is_first)
-        gauge->since = now;
+    gauge->probe_left -= bg_min(gauge->probe_left, plain_size);
+    return (bg_gauge_mark){.arrived = gauge->arrived, .at = now};
 }
 
 static void probe_if_due(bg_gauge *gauge)
 {
     unsigned interval = FIRST_PROBE_INTERVAL << bg_min(gauge->num_probes, MOST_DOUBLINGS);
-    if (!gauge->rate || gauge->untimed / interval < PROBE_SIZE * BG_SECOND / gauge->rate)
+    if (!gauge->rate || gauge->compressed_time / interval < PROBE_SIZE * BG_SECOND / gauge->rate)
         return;
-    gauge->bytes = gauge->time = gauge->untimed = 0;
+    gauge->compressed_time = 0;
     gauge->num_probes++;
     gauge->probe_left = PROBE_SIZE;
 }
 
-void bg_gauge_arrived(bg_gauge *gauge, uint64_t size, bool is_compressed, bg_time now)
+static void add_sample(bg_gauge *gauge, uint64_t bytes, bg_time time)
 {
-    bg_time waited = now - gauge->since;
-    gauge->since = now;
-    if (is_compressed) {
-        gauge->untimed += waited;
-        probe_if_due(gauge);
+    gauge->sample_bytes += bytes;
+    gauge->sample_time += time - bg_min(time, CHUNK_OVERHEAD);
+    if (gauge->sample_bytes < LEAST_SAMPLE)
         return;
-    }
-    gauge->bytes += size;
-    gauge->time += waited - bg_min(waited, CHUNK_OVERHEAD);
-    if (gauge->bytes >= LEAST_SAMPLE)
-        gauge->rate = bg_max(gauge->bytes * BG_SECOND / bg_max(gauge->time, CHUNK_OVERHEAD), 1);
-    /* So long a sample is as good as a probe, and the next one may need to follow soon. */
-    if (gauge->bytes >= LONGEST_SAMPLE) {
-        gauge->bytes /= 2;
-        gauge->time /= 2;
-        gauge->untimed = gauge->num_probes = 0;
+    double seconds = (double)bg_max(gauge->sample_time, CHUNK_OVERHEAD) / BG_SECOND;
+    uint64_t rate = bg_max((uint64_t)((double)gauge->sample_bytes / seconds), 1);
+    gauge->sample_bytes = gauge->sample_time = 0;
+    gauge->best_of_period = bg_max(gauge->best_of_period, rate);
+    gauge->rate = bg_max(gauge->rate, rate);
+    if (gauge->plain_time < PERIOD)
+        return;
+    /* A link that has slowed down so much may soon be fast again. */
+    if (gauge->best_of_period < gauge->rate / 2)
+        gauge->num_probes = 0;
+    gauge->rate = gauge->best_of_period;
+    gauge->best_of_period = gauge->plain_time = 0;
+}
+
+void bg_gauge_arrived(bg_gauge *gauge, bg_gauge_mark asked, uint64_t size, bool is_compressed,
+                      bg_time now)
+{
+    bg_time waited = now - bg_max(asked.at, gauge->arrived_at);
+    gauge->arrived += size;
+    gauge->arrived_at = now;
+    if (is_compressed) {
+        gauge->compressed_time += waited;
+        probe_if_due(gauge);
+    } else {
+        gauge->plain_time += waited;
+        add_sample(gauge, gauge->arrived - asked.arrived, now - asked.at);
     }
 }
 

@@ -8,24 +8,35 @@
 
 /* Every rate here is in bytes a second. */
 
-/* The receiver's measure of the link from one peer. It starts as zeros. */
+/* The receiver's measure of the link from one peer. It starts as zeros.
+ *
+ * A sample is what came between a plain chunk's pull and its arrival. A busy processor only ever
+ * makes that less than the link could carry, so the rate is that of the best recent sample. */
 typedef struct bg_gauge {
     uint64_t rate; /* 0 until it is known */
-    bg_time since; /* the wait for the next chunk began */
-    /* Only plain chunks are timed: a compressed one may have waited for its sender's processor. */
-    uint64_t bytes;
-    bg_time time;
-    bg_time untimed; /* spent on compressed chunks since the rate was last measured afresh */
+    uint64_t arrived; /* bytes, as they were on the wire */
+    bg_time arrived_at;
+    uint64_t sample_bytes; /* short samples are joined */
+    bg_time sample_time;
+    uint64_t best_of_period;
+    bg_time plain_time, compressed_time; /* waited for such chunks: in this period; since a probe */
     unsigned num_probes;
-    uint64_t probe_left; /* bytes to pull plain, to measure it afresh */
+    uint64_t probe_left; /* bytes to pull plain, to see whether the link has become faster */
 } bg_gauge;
 
-/* The chunks that a daemon on this machine may compress or decompress at once. */
+/* How things stood when a chunk was asked for. */
+typedef struct bg_gauge_mark {
+    uint64_t arrived;
+    bg_time at;
+} bg_gauge_mark;
+
+/* The cores that one peer's chunks may keep busy on this machine. */
 unsigned bg_gauge_workers(void);
 
-/* A chunk of `size` is asked for. `is_first` says that no other is awaited. */
-void bg_gauge_asked(bg_gauge *gauge, uint64_t size, bool is_first, bg_time now);
-void bg_gauge_arrived(bg_gauge *gauge, uint64_t size, bool is_compressed, bg_time now);
+/* `plain_size` is 0 for a chunk that may come compressed. */
+bg_gauge_mark bg_gauge_asked(bg_gauge *gauge, uint64_t plain_size, bg_time now);
+void bg_gauge_arrived(bg_gauge *gauge, bg_gauge_mark asked, uint64_t size, bool is_compressed,
+                      bg_time now);
 /* Whether the link is known to be too fast for compression to gain anything. */
 bool bg_gauge_is_fast(const bg_gauge *gauge, unsigned workers);
 /* The codec for the next chunk, or BG_COMPRESSION_OFF. */

@@ -73,6 +73,7 @@ typedef struct bg_incoming {
     bg_peer_end source;
     bool is_ready, is_sent; /* the sender has said READY, and SENT */
     bool by_ucx, is_staged;
+    bool by_socket; /* TCP or TLS */
     bg_compression compression; /* that both ends and the path allow */
     bool is_filled; /* its body came from elsewhere */
     uint64_t chunk_size; /* 0 until the path is chosen */

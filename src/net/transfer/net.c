@@ -129,6 +129,7 @@ barge_status bg_net_start(uv_loop_t *loop, const bg_net_config *config, const bg
         .carriers = {.self = &net->self,
                      .require_gpu_direct = config->require_gpu_direct,
                      .compression = config->compression,
+                     .tcp_lanes = config->tcp_lanes ? config->tcp_lanes : bg_gauge_workers(),
                      .max_channels = config->max_channels ? config->max_channels : SIZE_MAX,
                      .cheap_release = config->cheap_release},
         .receiver = {.self = &net->self, .owner = events->owner, .offered = events->offered},
@@ -182,6 +183,7 @@ bg_net_usage bg_net_usage_of(const bg_net *net)
 {
     size_t num_buffers = net->outbound.num_buffers + net->inbound.num_buffers;
     bg_net_usage usage = {.channels = net->carriers.num_channels,
+                          .lanes = net->carriers.num_lanes,
                           .channels_cap = net->carriers.max_channels,
                           .staging_bytes = num_buffers * BG_PEER_MAX_STAGED,
                           .staging_bytes_cap = BG_PEER_MAX_STAGED * BG_STAGING_MAX_BUFFERS * 2};

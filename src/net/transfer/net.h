@@ -18,6 +18,7 @@ typedef struct bg_net_config {
     const char *ucx_transports; /* as UCX_TLS; "" lets UCX choose */
     const char *ucx_devices; /* as UCX_NET_DEVICES; "" for that variable, or the active ones */
     size_t max_channels; /* at least 2, or 0 for no bound */
+    size_t tcp_lanes; /* from each peer; 0 follows the number of cores */
     bg_time cheap_release; /* an idle channel that costs little is kept at least this long */
     uint16_t ucx_port_low, ucx_port_high; /* zeros: any port */
     const char *peer_dir; /* where daemons announce themselves; "" for none */
@@ -78,7 +79,7 @@ bool bg_net_find_peer(const bg_net *net, const char *name, bg_peer_info *info);
 
 /* What it holds now of what is bounded, the bounds, and what it has compressed. */
 typedef struct bg_net_usage {
-    uint64_t channels, channels_cap;
+    uint64_t channels, channels_cap, lanes;
     uint64_t staging_bytes, staging_bytes_cap;
     bg_compressed_bytes compressed_sent, compressed_received;
 } bg_net_usage;

@@ -76,6 +76,7 @@ struct bg_transfer_state {
     bool is_sent; /* the receiver has been given all that it needs to finish it */
     bool had_body;
     uint64_t pulled, pushed;
+    bool is_tail_pulled; /* its last chunk, which may be short */
 
     bool is_pinned;
     bg_body body;

@@ -5,7 +5,6 @@
 
 #include <stdio.h>
 
-#define LINK_CHUNK (256 * BG_KIB)
 #define SHARED_MEMORY_CHUNK (512 * BG_KIB)
 #define SOCKET_CHUNK (2 * BG_MIB)
 #define RDMA_CHUNK (16 * BG_MIB)
@@ -14,7 +13,7 @@
 static uint64_t chunk_size_for(const bg_incoming *incoming, const bg_ucx_lanes *lanes)
 {
     if (!incoming->by_ucx)
-        return LINK_CHUNK;
+        return BG_PEER_MAX_STAGED;
     if (lanes->is_shared_memory)
         return SHARED_MEMORY_CHUNK;
     if (incoming->is_staged)
@@ -102,9 +101,11 @@ static void set_path(bg_incoming *incoming, const bg_peer_end *to, bool by_ipc)
     snprintf(incoming->path, sizeof incoming->path, "%s%s", transport,
              incoming->is_staged ? "+staged" : "");
     incoming->chunk_size = by_ipc ? CUDA_IPC_CHUNK : chunk_size_for(incoming, lanes);
-    bool by_socket = !incoming->by_ucx || !(by_ipc || lanes->is_rdma || lanes->is_shared_memory);
-    incoming->compression =
-        by_socket ? agree_on_compression(from->compression, to->compression) : BG_COMPRESSION_OFF;
+    incoming->by_socket =
+        !incoming->by_ucx || !(by_ipc || lanes->is_rdma || lanes->is_shared_memory);
+    bool may_compress = incoming->by_socket && incoming->offer.header.size > BG_PEER_MAX_INLINE;
+    incoming->compression = may_compress ? agree_on_compression(from->compression, to->compression)
+                                         : BG_COMPRESSION_OFF;
 }
 
 barge_status bg_path_choose(bg_incoming *incoming, barge_error *err)

@@ -10,10 +10,17 @@
 /* On a direct path the channel limits what flows at once. The window is wider there, so that the
  * channel's thread does not run out of chunks while either daemon's loop is busy. */
 #define DIRECT_BODY_WINDOW 16
+#define LANE_WINDOW 8
+#define WIDEST_BODY_WINDOW 32
 #define LINK_WINDOW 48
 #define LINK_STAGED_WINDOW 8
 
+/* Such a body keeps off the lanes, where larger ones go. */
 #define URGENT_BODY (2 * BG_MIB)
+/* Such a body takes long enough to repay opening lanes. */
+#define LARGE_BODY (8 * BG_MIB)
+/* On the link itself, where every other message waits behind it. */
+#define LINK_CHUNK (256 * BG_KIB)
 /* After a compressed chunk is refused. Whatever damaged it might do so to each new try. */
 #define PLAIN_TIME (60 * BG_SECOND)
 
@@ -24,12 +31,14 @@ typedef struct incoming_chunk {
     bg_compression codec; /* that it may come in */
     bool counts_as_staged, needs_check, needs_upload, is_damaged;
     bg_link in_asked;
-    bg_ucx_chunk ucx;
+    bg_gauge_mark asked;
+    bg_lane *lane; /* that it is expected on; NULL for the link */
+    bg_chunk carried;
     bg_stage stage;
     bg_job job;
 } incoming_chunk;
 
-static void on_carried(bg_ucx_chunk *ucx);
+static void on_carried(bg_chunk *carried);
 
 static bg_compression next_codec(const bg_incoming *incoming)
 {
@@ -49,9 +58,36 @@ static bool may_be_compressed(const bg_incoming *incoming)
                : bg_is_codec(incoming->compression);
 }
 
+static bool may_take_lanes(const bg_incoming *incoming)
+{
+    return incoming->by_socket && incoming->offer.header.size > URGENT_BODY;
+}
+
+static size_t count_lanes(const bg_incoming *incoming)
+{
+    return may_take_lanes(incoming)
+               ? bg_lanes_count_ready(incoming->receiving->carrier, incoming->by_ucx)
+               : 0;
+}
+
+static size_t window_of(const bg_incoming *incoming)
+{
+    size_t lanes = count_lanes(incoming);
+    if (incoming->is_staged || may_be_compressed(incoming) || !(incoming->by_ucx || lanes))
+        return BODY_WINDOW;
+    return bg_min(bg_max(DIRECT_BODY_WINDOW, lanes * LANE_WINDOW), WIDEST_BODY_WINDOW);
+}
+
+static uint64_t next_chunk_size(const bg_incoming *incoming)
+{
+    if (!incoming->by_ucx && !count_lanes(incoming))
+        return LINK_CHUNK;
+    return may_be_compressed(incoming) ? BG_PEER_MAX_STAGED : incoming->chunk_size;
+}
+
 static bool is_compressed(const incoming_chunk *chunk)
 {
-    return chunk->ucx.size < chunk->size;
+    return chunk->carried.size < chunk->size;
 }
 
 static incoming_chunk *make_chunk(bg_incoming *incoming, uint64_t size, bg_compression codec)
@@ -65,7 +101,7 @@ static incoming_chunk *make_chunk(bg_incoming *incoming, uint64_t size, bg_compr
         .size = size,
         .codec = codec,
         .counts_as_staged = incoming->is_staged || bg_is_codec(codec),
-        .ucx = {.header.number = ++receiving->last_chunk, .size = size, .done = on_carried}};
+        .carried = {.header.number = ++receiving->last_chunk, .size = size, .done = on_carried}};
     chunk->needs_upload = incoming->is_staged && !bg_is_host(incoming->place.slab->device);
     receiving->link->num_references++;
     receiving->num_chunks++;
@@ -95,18 +131,19 @@ static void retire(incoming_chunk *chunk, bool has_landed)
 static void land(bg_job *job)
 {
     incoming_chunk *chunk = BG_CONTAINER(job, incoming_chunk, job);
-    const bg_ucx_chunk *ucx = &chunk->ucx;
+    const bg_chunk *carried = &chunk->carried;
     const bg_place *place = &chunk->incoming->place;
     uint8_t *to = place->data + chunk->offset;
     barge_error *err = &chunk->stage.error;
     if (is_compressed(chunk))
-        bg_decompress(bg_bytes_at(ucx->data, ucx->size), ucx->header.checksum,
-                      chunk->needs_upload ? ucx->data : to, chunk->size, err);
-    else if (chunk->needs_check && bg_checksum(ucx->data, ucx->size) != ucx->header.checksum)
+        bg_decompress(bg_bytes_at(carried->data, carried->size), carried->header.checksum,
+                      chunk->needs_upload ? carried->data : to, chunk->size, err);
+    else if (chunk->needs_check &&
+             bg_checksum(carried->data, carried->size) != carried->header.checksum)
         bg_error_set(err, BARGE_INVALID_INPUT, "it failed its checksum");
     chunk->is_damaged = err->status != BARGE_OK;
     if (chunk->needs_upload && !chunk->is_damaged)
-        bg_copy(place->slab->device, to, bg_host(), ucx->data, chunk->size, err);
+        bg_copy(place->slab->device, to, bg_host(), carried->data, chunk->size, err);
 }
 
 static void after_landing(bg_job *job)
@@ -118,7 +155,7 @@ static void after_landing(bg_job *job)
         intake->plain_until = bg_after(PLAIN_TIME);
     } else if (is_compressed(chunk)) {
         intake->compressed.before += chunk->size;
-        intake->compressed.after += chunk->ucx.size;
+        intake->compressed.after += chunk->carried.size;
     }
     if (chunk->is_damaged)
         bg_peer_link_break(chunk->receiving->link, "a chunk from it was refused: %.300s",
@@ -131,8 +168,8 @@ static void after_landing(bg_job *job)
 static void received(incoming_chunk *chunk)
 {
     if (chunk->in_asked.list && chunk->incoming->compression != BG_COMPRESSION_OFF)
-        bg_gauge_arrived(&chunk->receiving->intake->gauge, chunk->ucx.size, is_compressed(chunk),
-                         bg_now());
+        bg_gauge_arrived(&chunk->receiving->intake->gauge, chunk->asked, chunk->carried.size,
+                         is_compressed(chunk), bg_now());
     bg_list_remove(&chunk->in_asked);
     if ((chunk->incoming->is_staged || is_compressed(chunk)) && !chunk->incoming->is_withdrawn)
         bg_job_start(chunk->receiving->link->self->loop, &chunk->job, land, after_landing);
@@ -140,11 +177,11 @@ static void received(incoming_chunk *chunk)
         retire(chunk, true);
 }
 
-static void on_carried(bg_ucx_chunk *ucx)
+static void on_carried(bg_chunk *carried)
 {
-    incoming_chunk *chunk = BG_CONTAINER(ucx, incoming_chunk, ucx);
-    bg_carrier_account(chunk->receiving->carrier, ucx);
-    if (ucx->has_moved)
+    incoming_chunk *chunk = BG_CONTAINER(carried, incoming_chunk, carried);
+    bg_carrier_account(chunk->receiving->carrier, carried);
+    if (carried->has_moved)
         received(chunk);
     else
         retire(chunk, false);
@@ -154,22 +191,26 @@ static void ask(incoming_chunk *chunk)
 {
     bg_incoming *incoming = chunk->incoming;
     bg_receiving *receiving = chunk->receiving;
-    chunk->ucx.is_urgent = incoming->offer.header.size <= URGENT_BODY;
-    chunk->ucx.is_of_large_table =
+    chunk->carried.is_urgent = incoming->offer.header.size <= URGENT_BODY;
+    chunk->carried.is_of_large_table =
         !chunk->counts_as_staged && incoming->offer.header.size >= BG_STREAMING_SIZE;
     chunk->needs_check = incoming->is_staged;
     bg_gauge *gauge = &receiving->intake->gauge;
-    bg_gauge_asked(gauge, bg_is_codec(chunk->codec) ? 0 : chunk->size, !receiving->asked.count,
-                   bg_now());
+    chunk->asked = bg_gauge_asked(gauge, bg_is_codec(chunk->codec) ? 0 : chunk->size, bg_now());
     bg_list_append(&receiving->asked, &chunk->in_asked);
-    if (incoming->by_ucx)
-        bg_ucx_channel_expect(receiving->carrier->channel.handle, &chunk->ucx);
-    bg_peer_pull pull = {.chunk = chunk->ucx.header.number,
+    bg_carrier *carrier = receiving->carrier;
+    uint64_t lane = may_take_lanes(incoming) ? bg_lanes_choose(carrier, incoming->by_ucx) : 0;
+    if (lane || incoming->by_ucx) {
+        chunk->lane = lane ? bg_lanes_find(carrier, lane, true) : carrier->channel.handle;
+        bg_lane_expect(chunk->lane, &chunk->carried);
+    }
+    bg_peer_pull pull = {.chunk = chunk->carried.header.number,
                          .offset = chunk->offset,
                          .size = chunk->size,
                          .by_ucx = incoming->by_ucx,
                          .is_staged = incoming->is_staged,
                          .codec = chunk->codec,
+                         .lane = lane,
                          .link_rate =
                              incoming->compression == BG_COMPRESSION_AUTO ? gauge->rate : 0};
     BG_LINK_SEND(receiving->link, BG_PEER_PULL, .subject = incoming->try_number, .pull = pull);
@@ -179,11 +220,11 @@ static void on_staged(bg_stage *stage)
 {
     incoming_chunk *chunk = BG_CONTAINER(stage, incoming_chunk, stage);
     if (chunk->needs_upload) {
-        chunk->ucx.data = stage->data;
-        chunk->ucx.slab = stage->slab;
+        chunk->carried.data = stage->data;
+        chunk->carried.slab = stage->slab;
     }
     if (bg_is_codec(chunk->codec))
-        chunk->ucx.spare = stage->data;
+        chunk->carried.spare = stage->data;
     if (!stage->data)
         bg_incoming_fail(chunk->incoming, &stage->error);
     if (chunk->incoming->is_withdrawn)
@@ -247,15 +288,15 @@ static void pull_chunk(bg_incoming *incoming)
 {
     bg_receiving *receiving = incoming->receiving;
     uint64_t left = incoming->offer.header.size - incoming->pulled;
-    uint64_t size = bg_min(left, incoming->chunk_size);
-    if (may_be_compressed(incoming))
-        size = bg_min(size, BG_PEER_MAX_STAGED);
+    uint64_t size = bg_min(left, next_chunk_size(incoming));
+    if (incoming->by_socket && left >= LARGE_BODY)
+        bg_lanes_open(receiving->carrier, incoming->by_ucx);
     incoming_chunk *chunk = make_chunk(incoming, size, next_codec(incoming));
     bg_list_remove(&incoming->in_line);
     if (left > size)
         bg_list_append(&receiving->pulling, &incoming->in_line);
-    chunk->ucx.data = incoming->place.data + chunk->offset;
-    chunk->ucx.slab = incoming->place.slab;
+    chunk->carried.data = incoming->place.data + chunk->offset;
+    chunk->carried.slab = incoming->place.slab;
     if (chunk->needs_upload || bg_is_codec(chunk->codec))
         bg_stage_request(receiving->staging, &chunk->stage, incoming->place.slab->device,
                          on_staged);
@@ -275,8 +316,7 @@ static bg_incoming *next_to_pull(bg_receiving *receiving)
             break;
         if (!incoming->chunk_size && !find_path(incoming))
             continue;
-        bool is_direct = incoming->by_ucx && !incoming->is_staged && !may_be_compressed(incoming);
-        if (incoming->num_chunks >= (is_direct ? DIRECT_BODY_WINDOW : BODY_WINDOW))
+        if (incoming->num_chunks >= window_of(incoming))
             continue;
         if (can_stage || !(incoming->is_staged || bg_is_codec(next_codec(incoming))))
             return incoming;
@@ -327,14 +367,14 @@ void bg_pull_start(bg_incoming *incoming)
     strcat(incoming->path, "+staged");
     incoming->is_staged = incoming->is_sent = true;
     incoming_chunk *chunk = make_chunk(incoming, incoming->body.size, BG_COMPRESSION_OFF);
-    chunk->ucx.data = (uint8_t *)incoming->body.data;
+    chunk->carried.data = (uint8_t *)incoming->body.data;
     received(chunk);
 }
 
 static incoming_chunk *find_asked(bg_receiving *receiving, uint64_t number)
 {
     BG_LIST_EACH (chunk, &receiving->asked, incoming_chunk, in_asked)
-        if (chunk->ucx.header.number == number)
+        if (chunk->carried.header.number == number)
             return chunk;
     return NULL;
 }
@@ -353,14 +393,13 @@ void bg_pull_check_devices(const bg_receiving *receiving)
 void bg_pull_heard(bg_receiving *receiving, const bg_peer_message *message)
 {
     incoming_chunk *chunk = find_asked(receiving, message->subject);
-    bool by_ucx = chunk && chunk->incoming->by_ucx;
     if (chunk && message->type == BG_PEER_SKIP && chunk->incoming->is_withdrawn &&
-        (!by_ucx || bg_ucx_channel_recall(receiving->carrier->channel.handle, &chunk->ucx))) {
+        (!chunk->lane || bg_lane_recall(chunk->lane, &chunk->carried))) {
         retire(chunk, false);
-    } else if (chunk && message->type == BG_PEER_DATA && !by_ucx &&
-               bg_chunk_fit(&chunk->ucx, message->data.bytes.size)) {
-        memcpy(chunk->ucx.data, message->data.bytes.data, chunk->ucx.size);
-        chunk->ucx.header.checksum = message->data.checksum;
+    } else if (chunk && message->type == BG_PEER_DATA && !chunk->lane &&
+               bg_chunk_fit(&chunk->carried, message->data.bytes.size)) {
+        memcpy(chunk->carried.data, message->data.bytes.data, chunk->carried.size);
+        chunk->carried.header.checksum = message->data.checksum;
         received(chunk);
     } else {
         bg_peer_link_break(receiving->link, "it answered a pull that was not made");
@@ -370,6 +409,6 @@ void bg_pull_heard(bg_receiving *receiving, const bg_peer_message *message)
 void bg_pull_link_down(bg_receiving *receiving)
 {
     BG_LIST_EACH (chunk, &receiving->asked, incoming_chunk, in_asked)
-        if (!chunk->incoming->by_ucx)
+        if (!chunk->lane)
             retire(chunk, false);
 }

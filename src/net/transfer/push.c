@@ -8,7 +8,7 @@ typedef struct outgoing_chunk {
     bg_sending *sending;
     bg_peer_pull pull; /* with a codec only if that is to be tried */
     bg_time work; /* that compressing took */
-    bg_ucx_chunk ucx;
+    bg_chunk carried;
     bg_stage stage;
     bg_job job;
     bg_link in_unwritten;
@@ -27,9 +27,9 @@ static void retire(outgoing_chunk *chunk, bool has_moved)
     bg_sending *sending = chunk->sending;
     if (has_moved && is_wanted(chunk))
         outgoing->pushed += chunk->pull.size;
-    if (has_moved && chunk->ucx.size < chunk->pull.size) {
+    if (has_moved && chunk->carried.size < chunk->pull.size) {
         sending->outbox->compressed.before += chunk->pull.size;
-        sending->outbox->compressed.after += chunk->ucx.size;
+        sending->outbox->compressed.after += chunk->carried.size;
     }
     bool is_last = is_wanted(chunk) && outgoing->pushed == outgoing->transfer->header.size;
     bg_stage_release(&chunk->stage);
@@ -122,35 +122,41 @@ void bg_push_start(bg_outgoing *outgoing)
 
 static void skip(outgoing_chunk *chunk)
 {
-    bg_peer_link_signal(chunk->sending->link, BG_PEER_SKIP, chunk->ucx.header.number);
+    bg_peer_link_signal(chunk->sending->link, BG_PEER_SKIP, chunk->carried.header.number);
     retire(chunk, false);
 }
 
-static void on_carried(bg_ucx_chunk *ucx)
+static void on_carried(bg_chunk *carried)
 {
-    outgoing_chunk *chunk = BG_CONTAINER(ucx, outgoing_chunk, ucx);
-    bg_carrier_account(chunk->sending->carrier, ucx);
-    retire(chunk, ucx->has_moved);
+    outgoing_chunk *chunk = BG_CONTAINER(carried, outgoing_chunk, carried);
+    bg_carrier_account(chunk->sending->carrier, carried);
+    retire(chunk, carried->has_moved);
 }
 
 static void transmit(bg_job *job)
 {
     outgoing_chunk *chunk = BG_CONTAINER(job, outgoing_chunk, job);
-    bg_ucx_chunk *ucx = &chunk->ucx;
+    bg_chunk *carried = &chunk->carried;
     chunk->sending->num_preparing--;
     if (chunk->stage.error.status != BARGE_OK && is_wanted(chunk))
         bg_outgoing_give_up(chunk->outgoing, &chunk->stage.error);
     if (chunk->work)
-        bg_gain_tried(&chunk->sending->gain, chunk->pull.size, chunk->pull.size - ucx->size,
+        bg_gain_tried(&chunk->sending->gain, chunk->pull.size, chunk->pull.size - carried->size,
                       chunk->work, chunk->pull.link_rate, bg_gauge_workers());
+    const bg_carrier *carrier = chunk->sending->carrier;
+    bg_lane *lane = chunk->pull.lane     ? bg_lanes_find(carrier, chunk->pull.lane, false)
+                    : chunk->pull.by_ucx ? carrier->channel.handle
+                                         : NULL;
+    if (chunk->pull.lane && !lane)
+        bg_peer_link_break(carrier->link, "it asked for a chunk on a lane that is closed");
     if (!is_wanted(chunk)) {
         skip(chunk);
-    } else if (chunk->pull.by_ucx) {
-        bg_ucx_channel_send(chunk->sending->carrier->channel.handle, ucx);
+    } else if (lane) {
+        bg_lane_send(lane, carried);
     } else {
-        bg_peer_data data = {.checksum = ucx->header.checksum,
-                             .bytes = bg_bytes_at(ucx->data, ucx->size)};
-        BG_LINK_SEND(chunk->sending->link, BG_PEER_DATA, .subject = ucx->header.number,
+        bg_peer_data data = {.checksum = carried->header.checksum,
+                             .bytes = bg_bytes_at(carried->data, carried->size)};
+        BG_LINK_SEND(chunk->sending->link, BG_PEER_DATA, .subject = carried->header.number,
                      .data = data);
         retire(chunk, true);
     }
@@ -167,22 +173,24 @@ static bg_time processor_time(void)
 static void compress_chunk(outgoing_chunk *chunk)
 {
     const bg_body *body = &chunk->outgoing->body;
-    bg_ucx_chunk *ucx = &chunk->ucx;
+    bg_chunk *carried = &chunk->carried;
     uint8_t *stage = chunk->stage.data;
     BG_SCOPED(bg_pooled_free_at) bg_pooled *scratch = NULL;
-    if (ucx->data == stage && bg_pooled_create(bg_host(), ucx->size, 1, &scratch, NULL) != BARGE_OK)
+    if (carried->data == stage &&
+        bg_pooled_create(bg_host(), carried->size, 1, &scratch, NULL) != BARGE_OK)
         return;
     bg_time began = processor_time();
-    size_t size = bg_compress(chunk->pull.codec, bg_bytes_at(ucx->data, ucx->size), body->manifest,
-                              body->offset + chunk->pull.offset, scratch ? scratch->data : stage);
+    size_t size =
+        bg_compress(chunk->pull.codec, bg_bytes_at(carried->data, carried->size), body->manifest,
+                    body->offset + chunk->pull.offset, scratch ? scratch->data : stage);
     chunk->work = processor_time() - began;
     if (!size)
         return;
     if (scratch)
         memcpy(stage, scratch->data, size);
-    ucx->data = stage;
-    ucx->slab = chunk->stage.slab;
-    ucx->size = size;
+    carried->data = stage;
+    carried->slab = chunk->stage.slab;
+    carried->size = size;
 }
 
 /* On a worker. The body is pinned, and does not change, while it has chunks. */
@@ -190,16 +198,16 @@ static void prepare(bg_job *job)
 {
     outgoing_chunk *chunk = BG_CONTAINER(job, outgoing_chunk, job);
     const bg_body *body = &chunk->outgoing->body;
-    bg_ucx_chunk *ucx = &chunk->ucx;
+    bg_chunk *carried = &chunk->carried;
     barge_error *err = &chunk->stage.error;
     if (body->read)
-        err->status = body->read(body->file, chunk->pull.offset, ucx->data, ucx->size, err);
-    else if (ucx->data == chunk->stage.data)
-        err->status = bg_copy(bg_host(), ucx->data, body->span.slab->device,
-                              body->span.data + chunk->pull.offset, ucx->size, err);
+        err->status = body->read(body->file, chunk->pull.offset, carried->data, carried->size, err);
+    else if (carried->data == chunk->stage.data)
+        err->status = bg_copy(bg_host(), carried->data, body->span.slab->device,
+                              body->span.data + chunk->pull.offset, carried->size, err);
     if (err->status != BARGE_OK)
         return;
-    ucx->header.checksum = bg_checksum(ucx->data, ucx->size);
+    carried->header.checksum = bg_checksum(carried->data, carried->size);
     if (bg_is_codec(chunk->pull.codec))
         compress_chunk(chunk);
 }
@@ -207,9 +215,9 @@ static void prepare(bg_job *job)
 static void on_staged(bg_stage *stage)
 {
     outgoing_chunk *chunk = BG_CONTAINER(stage, outgoing_chunk, stage);
-    if (!chunk->ucx.data) {
-        chunk->ucx.data = stage->data;
-        chunk->ucx.slab = stage->slab;
+    if (!chunk->carried.data) {
+        chunk->carried.data = stage->data;
+        chunk->carried.slab = stage->slab;
     }
     if (stage->data && is_wanted(chunk))
         bg_job_start(chunk->sending->link->self->loop, &chunk->job, prepare, transmit);
@@ -218,19 +226,21 @@ static void on_staged(bg_stage *stage)
 }
 
 /* The number of chunks says nothing: the receiver may have finished a chunk, and pulled the next,
- * long before UCX tells this end so. A least size bounds what its pulls can cost. */
+ * long before UCX tells this end so. A least size bounds what its pulls can cost. They
+ * come in any order, as each waits for a buffer of its own. */
 static bool is_valid(const bg_sending *sending, const bg_outgoing *outgoing,
                      const bg_peer_pull *pull)
 {
     uint64_t size = outgoing->transfer->header.size;
     const bg_peer_end *end = &outgoing->end;
-    bool can_go_direct =
-        end->memory == BG_MEMORY_HOST ||
-        (pull->by_ucx && !bg_is_codec(pull->codec) && (end->can_cuda_ipc || end->can_rdma));
+    bool can_go_direct = end->memory == BG_MEMORY_HOST ||
+                         (pull->by_ucx && !pull->lane && !bg_is_codec(pull->codec) &&
+                          (end->can_cuda_ipc || end->can_rdma));
     return outgoing->phase == BG_OUTGOING_ACCEPTED && bg_within(pull->offset, pull->size, size) &&
            bg_within(outgoing->pulled, pull->size, size) && (pull->is_staged || can_go_direct) &&
            (!pull->by_ucx || sending->carrier->channel.has_peer_address) &&
-           (pull->size >= BG_PEER_LEAST_CHUNK || outgoing->pulled + pull->size == size);
+           (pull->size >= BG_PEER_LEAST_CHUNK ||
+            (pull->offset + pull->size == size && !outgoing->is_tail_pulled));
 }
 
 static bool is_written(const outgoing_chunk *chunk)
@@ -251,8 +261,8 @@ static void start(outgoing_chunk *chunk)
                          body->read ? bg_host() : body->span.slab->device, on_staged);
         return;
     }
-    chunk->ucx.data = body->span.data + pull->offset;
-    chunk->ucx.slab = body->span.slab;
+    chunk->carried.data = body->span.data + pull->offset;
+    chunk->carried.slab = body->span.slab;
     if (bg_is_codec(chunk->pull.codec))
         bg_stage_request(sending->staging, &chunk->stage, bg_host(), on_staged);
     else if (pull->is_staged)
@@ -298,9 +308,10 @@ void bg_push_serve(bg_sending *sending, bg_outgoing *outgoing, const bg_peer_pul
     if (bg_is_codec(pull->codec) && (outgoing->end.compression == BG_COMPRESSION_OFF ||
                                      !bg_gain_may_try(&sending->gain, pull->size, pull->link_rate)))
         chunk->pull.codec = BG_COMPRESSION_OFF;
-    chunk->ucx =
-        (bg_ucx_chunk){.header.number = pull->chunk, .size = pull->size, .done = on_carried};
+    chunk->carried =
+        (bg_chunk){.header.number = pull->chunk, .size = pull->size, .done = on_carried};
     outgoing->pulled += pull->size;
+    outgoing->is_tail_pulled |= pull->size < BG_PEER_LEAST_CHUNK;
     sending->num_preparing++;
     if (is_written(chunk))
         start(chunk);

@@ -75,6 +75,7 @@ void bg_try_begin(bg_outgoing *outgoing, bg_sending *sending, uint64_t cost)
     outgoing->try_number = ++sending->last_try;
     outgoing->cost = cost;
     outgoing->pulled = outgoing->pushed = 0;
+    outgoing->is_tail_pulled = false;
     outgoing->had_body = false;
     sending->credit_used += cost;
     outgoing->sequence->credit_used += cost;

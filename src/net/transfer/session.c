@@ -44,6 +44,8 @@ static void on_message(bg_peer_link *link, const bg_peer_message *message)
         session->carrier.is_peer_busy = message->subject != 0;
     else if (type >= BG_PEER_CHANNEL && type <= BG_PEER_CHANNEL_CLOSED)
         bg_carrier_heard(&session->carrier, message);
+    else if (type >= BG_PEER_LANE_OPEN && type <= BG_PEER_LANE_CLOSE)
+        bg_lanes_heard(&session->carrier, message);
 }
 
 static bool on_beat(bg_peer_link *link)
@@ -107,6 +109,11 @@ static void on_linked(bg_peer *peer, const bg_peer_hello *hello)
     tell_daemon(peer);
 }
 
+static void on_joined(bg_peers *peers, bg_peer_link *connection, uint64_t lane)
+{
+    bg_lanes_joined(&BG_CONTAINER(peers, bg_net, peers)->carriers, connection, lane);
+}
+
 static bg_peer *make_peer(bg_peers *peers)
 {
     bg_peer_state *state = BG_NEW(bg_peer_state);
@@ -125,7 +132,7 @@ static void free_peer(bg_peer *peer)
 void bg_peer_sessions_connect(bg_net *net)
 {
     static const bg_peers_events events = {
-        .make = make_peer, .free = free_peer, .linked = on_linked};
+        .make = make_peer, .free = free_peer, .linked = on_linked, .joined = on_joined};
     net->peers.events = &events;
     net->peers.ucx_terms = bg_ucx_terms(net->carriers.ucx);
     net->carriers.has = has_work;

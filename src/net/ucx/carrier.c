@@ -24,7 +24,7 @@ static bool has(const bg_carrier *carrier, bg_carrier_work work)
 static void close_channel(bg_carrier *carrier)
 {
     if (carrier->channel.handle)
-        bg_ucx_channel_close(carrier->channel.handle);
+        bg_lane_close(carrier->channel.handle);
     bg_list_remove(&carrier->channel.in_turns);
     free((void *)carrier->channel.early_address.data);
     carrier->channel = (struct bg_carrier_channel){.state = BG_CHANNEL_NONE};
@@ -34,7 +34,7 @@ void bg_carrier_link_up(bg_carrier *carrier, const bg_peer_hello *hello)
 {
     bg_ucx_history *history = carrier->history;
     if (history->incarnation != hello->incarnation)
-        history->avoid_until = history->failed_channels = 0;
+        history->avoid_until = history->no_lanes_until = history->failed_channels = 0;
     history->incarnation = hello->incarnation;
     for (int kind = 0; kind < BG_NUM_FALLBACKS; kind++)
         bg_fallback_note(carrier, kind, "");
@@ -53,6 +53,7 @@ void bg_carrier_link_up(bg_carrier *carrier, const bg_peer_hello *hello)
 void bg_carrier_link_down(bg_carrier *carrier)
 {
     close_channel(carrier);
+    bg_lanes_link_down(carrier);
     bg_list_remove(&carrier->in_linked);
 }
 
@@ -97,11 +98,12 @@ static const char *why_no_shared_memory(const bg_carrier *carrier)
     return "it is on this host, but in another IPC namespace, or it offers no shared memory";
 }
 
-static void on_connected(void *owner, const bg_ucx_lanes *lanes)
+static void on_connected(void *owner)
 {
     bg_carrier *carrier = owner;
+    const bg_ucx_lanes *lanes = &carrier->channel.lanes;
     carrier->channel.state = BG_CHANNEL_READY;
-    carrier->channel.lanes = *lanes;
+    carrier->channel.lanes = bg_ucx_channel_lanes(carrier->channel.handle);
     carrier->channel.used_at = carrier->channel.turn_began_at = bg_now();
     bool is_slow = !lanes->is_rdma && !lanes->is_shared_memory;
     bg_fallback_note(carrier, BG_FALLBACK_RDMA,
@@ -151,7 +153,7 @@ static void connect_to(struct bg_carrier_channel *channel, bg_bytes address)
 
 void bg_carrier_open(bg_carrier *carrier)
 {
-    static const bg_ucx_channel_events events = {
+    static const bg_lane_events events = {
         .made = on_made, .connected = on_connected, .failed = on_failed, .closed = on_closed};
     struct bg_carrier_channel *channel = &carrier->channel;
     bg_carriers *all = carrier->all;
@@ -271,21 +273,30 @@ static void check_opening(bg_carrier *carrier)
                                        : "UCX did not make its workers in time");
 }
 
+static bg_time longest_stall(const bg_carrier *carrier)
+{
+    return bg_max(carrier->all->self->peer_timeout, SHORTEST_STALL);
+}
+
 /* If chunks wait and nothing moves, while heartbeats show that the peer lives and is not busy, the
- * channel is at fault. Time is counted in beats, so that a paused process is not blamed on UCX. */
+ * lane is at fault. Time is counted in beats, so that a paused process is not blamed on UCX. */
+bool bg_carrier_has_stalled(bg_carrier *carrier, bg_lane *lane, unsigned *still_beats, bool is_busy)
+{
+    if (!bg_lane_is_still(lane) || bg_peer_link_is_silent(carrier->link)) {
+        *still_beats = 0;
+        return false;
+    }
+    return !carrier->is_peer_busy && !is_busy &&
+           ++*still_beats * carrier->link->beat_interval >= longest_stall(carrier);
+}
+
 static void check_stall(bg_carrier *carrier, bool is_busy)
 {
     struct bg_carrier_channel *channel = &carrier->channel;
-    if (!bg_ucx_channel_is_still(channel->handle) || bg_peer_link_is_silent(carrier->link)) {
-        channel->still_beats = 0;
-        return;
-    }
-    bg_time limit = bg_max(carrier->all->self->peer_timeout, SHORTEST_STALL);
-    if (carrier->is_peer_busy || is_busy ||
-        ++channel->still_beats * carrier->link->beat_interval < limit)
+    if (!bg_carrier_has_stalled(carrier, channel->handle, &channel->still_beats, is_busy))
         return;
     bg_peer_link_break(carrier->link, "UCX moved nothing over %s for %.3g s",
-                       channel->lanes.host_transport, (double)limit / BG_SECOND);
+                       channel->lanes.host_transport, (double)longest_stall(carrier) / BG_SECOND);
     avoid_ucx(carrier->history, carrier->link->problem);
 }
 
@@ -307,6 +318,7 @@ bool bg_carrier_review(bg_carrier *carrier)
         check_opening(carrier);
     else if (channel->handle)
         check_stall(carrier, is_busy);
+    bg_lanes_review(carrier, is_busy);
     bool is_unused = !has(carrier, BG_WORK_BODIES);
     if (is_unused && channel->state == BG_CHANNEL_READY && channel->yield == BG_YIELD_NO &&
         (channel->has_failed || bg_now() - channel->used_at > idle_time(carrier)))
@@ -318,10 +330,11 @@ bool bg_carrier_review(bg_carrier *carrier)
     return is_busy && carrier->peer->features & BG_PEER_HEEDS_BUSY;
 }
 
-void bg_carrier_account(bg_carrier *carrier, const bg_ucx_chunk *chunk)
+void bg_carrier_account(bg_carrier *carrier, const bg_chunk *chunk)
 {
     if (!chunk->has_moved) {
-        bg_peer_link_break(carrier->link, "the UCX connection failed");
+        bg_peer_link_break(carrier->link, "the %s connection failed",
+                           carrier->channel.state == BG_CHANNEL_DECLINED ? "lane's TLS" : "UCX");
         return;
     }
     carrier->channel.has_moved = true;

@@ -1,7 +1,8 @@
 /* What carries a link's chunks: a UCX channel that the two ends open when a body first needs it and
  * close when it idles, or else the link itself. carrier.c follows one channel's life, turns.c
- * shares out max_channels, fallback.c reports slow paths, and exports.c and imports.c keep the
- * slabs that cuda_ipc needs open. Every call and callback is on the loop's thread. */
+ * shares out max_channels, lanes.c adds connections for large bodies, fallback.c reports slow
+ * paths, and exports.c and imports.c keep the slabs that cuda_ipc needs open. Every call and
+ * callback is on the loop's thread. */
 #ifndef BG_NET_UCX_CARRIER_H
 #define BG_NET_UCX_CARRIER_H
 
@@ -25,12 +26,14 @@ typedef struct bg_carriers {
     bg_ucx *ucx; /* NULL under `encrypt` */
     bool require_gpu_direct;
     bg_compression compression;
-    size_t max_channels;
+    size_t max_channels, tcp_lanes;
     bg_time cheap_release;
     bool (*has)(const bg_carrier *carrier, bg_carrier_work work);
     void (*wake)(bg_carrier *carrier); /* a body that had to wait may be able to go on */
 
     size_t num_channels; /* here and below, this counts those that are still closing */
+    size_t num_lanes; /* beside the channels. They too count against max_channels */
+    uint64_t last_lane;
     bg_list linked, holding, waiting; /* carriers: all; those with a channel; those that want one */
     bg_timer reviewing;
 } bg_carriers;
@@ -47,9 +50,9 @@ typedef enum bg_fallback_kind {
 
 /* How UCX has fared with one peer, over all its links. It starts as zeros. */
 typedef struct bg_ucx_history {
-    uint64_t incarnation; /* of the peer, to which the next three apply */
+    uint64_t incarnation; /* of the peer, to which the next four apply */
     unsigned failed_channels; /* in a row that failed before they moved anything */
-    bg_time avoid_until;
+    bg_time avoid_until, no_lanes_until;
     char problem[BG_PROBLEM_SIZE]; /* why UCX is avoided */
     size_t num_channels;
     struct bg_fallback {
@@ -72,6 +75,7 @@ struct bg_carrier {
     size_t num_channels;
     bg_list exports, imports; /* this daemon's slabs that the peer knows, and the reverse */
     uint64_t last_export;
+    bg_list lanes;
 
     /* This starts afresh each time that a channel closes. */
     struct bg_carrier_channel {
@@ -85,7 +89,7 @@ struct bg_carrier {
         } state;
         /* A channel that yields takes no new body, and closes after those that have begun. */
         enum { BG_YIELD_NO, BG_YIELD_FOR_SELF, BG_YIELD_FOR_PEER } yield;
-        bg_ucx_channel *handle;
+        bg_lane *handle;
         bg_ucx_lanes lanes;
         bg_link in_turns;
         bg_time turn_began_at; /* or its wait for one */
@@ -107,9 +111,20 @@ bool bg_carrier_review(bg_carrier *carrier);
 /* Whether chunks can be pulled now. If not, `wake` is called when they can. */
 bool bg_carrier_prepare(bg_carrier *carrier);
 /* Notes how a chunk fared, and breaks the link if it did not move. */
-void bg_carrier_account(bg_carrier *carrier, const bg_ucx_chunk *chunk);
+void bg_carrier_account(bg_carrier *carrier, const bg_chunk *chunk);
 /* What UCX could do with `slab`. */
 bg_peer_end bg_carrier_end(const bg_carrier *carrier, const bg_mapping *slab);
+
+/* As the receiver of a large body on TCP or TLS: opens what lanes it may, which takes a while. */
+void bg_lanes_open(bg_carrier *carrier, bool by_ucx);
+size_t bg_lanes_count_ready(const bg_carrier *carrier, bool by_ucx);
+/* The number of the lane on which to pull the next chunk, or 0 if none is ready. */
+uint64_t bg_lanes_choose(bg_carrier *carrier, bool by_ucx);
+/* The lane with that number and direction, or NULL. It lasts while it has chunks. */
+bg_lane *bg_lanes_find(const bg_carrier *carrier, uint64_t id, bool receives);
+void bg_lanes_heard(bg_carrier *carrier, const bg_peer_message *message);
+/* See bg_peers_events. */
+void bg_lanes_joined(bg_carriers *all, bg_peer_link *connection, uint64_t id);
 
 /* Copies `why`; "" says that the path is taken again. */
 void bg_fallback_note(bg_carrier *carrier, bg_fallback_kind kind, const char *why);
@@ -136,7 +151,13 @@ void bg_imports_close_if_over(bg_carrier *carrier);
 void bg_carrier_open(bg_carrier *carrier);
 void bg_carrier_decline(bg_carrier *carrier, const char *why);
 void bg_carrier_yield(bg_carrier *carrier);
-/* For carrier.c. Opens the channel, at once or in its turn, or else declines. */
+/* For lanes.c, at each heartbeat: whether a lane with chunks has moved nothing for too long. */
+bool bg_carrier_has_stalled(bg_carrier *carrier, bg_lane *lane, unsigned *still_beats,
+                            bool is_busy);
+/* For carrier.c. At each heartbeat, and when the link has ended. */
+void bg_lanes_review(bg_carrier *carrier, bool is_busy);
+void bg_lanes_link_down(bg_carrier *carrier);
+/* Opens the channel, at once or in its turn, or else declines. */
 void bg_turns_wait(bg_carrier *carrier);
 /* Looks again at who waits and who yields, for as long as any does. */
 void bg_turns_review_soon(bg_carriers *all);

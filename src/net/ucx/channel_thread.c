@@ -18,44 +18,24 @@
 #define CLOSE_TIME (10 * BG_MILLISECOND)
 #define HARDWARE_CLOSE_TIME (2 * BG_SECOND)
 
-static void unlock_and_tell(bg_ucx_channel *channel, unsigned events)
-{
-    channel->shared.untold |= events;
-    pthread_mutex_unlock(&channel->lock);
-    uv_async_send(&channel->news);
-}
-
-void bg_ucx_channel_fail(bg_ucx_channel *channel, const char *what, const char *why)
-{
-    if (channel->has_failed)
-        return;
-    channel->has_failed = true;
-    pthread_mutex_lock(&channel->lock);
-    bg_error_set(&channel->shared.failure, BARGE_PEER_UNAVAILABLE, "%s: %s", what, why);
-    unlock_and_tell(channel, BG_TELL_FAILED);
-}
-
 static bool check(bg_ucx_channel *channel, ucs_status_t status, const char *what)
 {
     if (status != UCS_OK)
-        bg_ucx_channel_fail(channel, what, ucs_status_string(status));
+        bg_lane_fail(&channel->lane, what, ucs_status_string(status));
     return status == UCS_OK;
 }
 
-static void finish(bg_ucx_chunk *chunk, ucs_status_t status)
+static void finish(bg_chunk *chunk, ucs_status_t status)
 {
-    bg_ucx_channel *channel = chunk->channel;
+    bg_ucx_channel *channel = bg_ucx_channel_of(chunk->lane);
     chunk->has_moved = check(channel, status, "UCX could not move a chunk");
     bg_list_remove(&chunk->link);
     /* A request can fail while its connection still lets the NIC or the peer write to the memory.
      * So a failed chunk goes back to its owner only after the worker has been destroyed. */
-    if (!chunk->has_moved) {
+    if (chunk->has_moved)
+        bg_lane_finish(&channel->lane, chunk);
+    else
         bg_list_append(&channel->lost, &chunk->link);
-        return;
-    }
-    pthread_mutex_lock(&channel->lock);
-    bg_list_append(&channel->shared.finished, &chunk->link);
-    unlock_and_tell(channel, 0);
 }
 
 static void on_sent(void *request, ucs_status_t status, void *chunk)
@@ -71,8 +51,7 @@ static void on_received(void *request, ucs_status_t status, size_t size, void *c
 }
 
 /* False if UCX cannot reach the memory. The failed slab is remembered, and staged next time. */
-static bool describe_memory(bg_ucx_channel *channel, bg_ucx_chunk *chunk,
-                            ucp_request_param_t *request)
+static bool describe_memory(bg_ucx_channel *channel, bg_chunk *chunk, ucp_request_param_t *request)
 {
     bool is_host = !chunk->slab || bg_is_host(chunk->slab->device);
     *request = (ucp_request_param_t){
@@ -90,7 +69,7 @@ static bool describe_memory(bg_ucx_channel *channel, bg_ucx_chunk *chunk,
     return is_host || request->memh;
 }
 
-static ucs_status_ptr_t receive(bg_ucx_channel *channel, bg_ucx_chunk *chunk,
+static ucs_status_ptr_t receive(bg_ucx_channel *channel, bg_chunk *chunk,
                                 ucp_request_param_t *request)
 {
     request->cb.recv_am = on_received;
@@ -103,13 +82,13 @@ static ucs_status_ptr_t receive(bg_ucx_channel *channel, bg_ucx_chunk *chunk,
     return ucp_am_recv_data_nbx(channel->worker, chunk->descriptor, chunk, 1, request);
 }
 
-static void start_moving(bg_ucx_channel *channel, bg_ucx_chunk *chunk)
+static void start_moving(bg_ucx_channel *channel, bg_chunk *chunk)
 {
     bg_list_remove(&chunk->link);
     bg_list_append(&channel->moving, &chunk->link);
     ucp_request_param_t request;
     ucs_status_ptr_t result;
-    if (channel->has_failed || !describe_memory(channel, chunk, &request)) {
+    if (channel->lane.has_failed || !describe_memory(channel, chunk, &request)) {
         if (chunk->descriptor)
             ucp_am_data_release(channel->worker, chunk->descriptor);
         result = UCS_STATUS_PTR(UCS_ERR_INVALID_ADDR);
@@ -126,40 +105,24 @@ static void start_moving(bg_ucx_channel *channel, bg_ucx_chunk *chunk)
         finish(chunk, UCS_PTR_STATUS(result));
 }
 
-static bg_ucx_chunk *claim_expected(bg_ucx_channel *channel, uint64_t number, uint64_t size)
-{
-    bg_ucx_chunk *found = NULL;
-    pthread_mutex_lock(&channel->lock);
-    BG_LIST_EACH (chunk, &channel->shared.expected, bg_ucx_chunk, link)
-        if (chunk->header.number == number && bg_chunk_fit(chunk, size)) {
-            bg_list_remove(&chunk->link);
-            chunk->channel = channel;
-            found = chunk;
-            break;
-        }
-    pthread_mutex_unlock(&channel->lock);
-    return found;
-}
-
 static ucs_status_t on_announced(void *arg, const void *header, size_t header_size, void *data,
                                  size_t size, const ucp_am_recv_param_t *about)
 {
     bg_ucx_channel *channel = arg;
     bg_peer_chunk_header heard;
-    bg_ucx_chunk *chunk = NULL;
-    if (!channel->has_failed && header_size == sizeof heard &&
+    bg_chunk *chunk = NULL;
+    if (!channel->lane.has_failed && header_size == sizeof heard &&
         about->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) {
         memcpy(&heard, header, sizeof heard);
-        chunk = claim_expected(channel, heard.number, size);
+        chunk = bg_lane_claim(&channel->lane, heard, size);
     }
     if (!chunk) {
-        bg_ucx_channel_fail(channel, "UCX brought a chunk", "it was not asked for");
+        bg_lane_fail(&channel->lane, "UCX brought a chunk", "it was not asked for");
         return UCS_OK;
     }
-    chunk->header.checksum = heard.checksum;
     chunk->descriptor = data;
     bg_link *next = chunk->is_urgent ? channel->announced.first : NULL;
-    while (next && BG_ITEM(next, bg_ucx_chunk, link)->is_urgent)
+    while (next && BG_ITEM(next, bg_chunk, link)->is_urgent)
         next = next->next;
     bg_list_insert(&channel->announced, &chunk->link, next);
     return UCS_INPROGRESS;
@@ -173,14 +136,14 @@ static void on_endpoint_error(void *channel, ucp_ep_h endpoint, ucs_status_t sta
 
 static void mark_connected(bg_ucx_channel *channel, ucs_status_t status)
 {
-    if (!check(channel, status, "UCX cannot connect") || channel->has_failed)
+    if (!check(channel, status, "UCX cannot connect") || channel->lane.has_failed)
         return;
     bg_ucx_lanes lanes = bg_ucx_lanes_of(channel->endpoint);
     channel->is_ready = true;
-    atomic_store(&channel->has_orders, true);
-    pthread_mutex_lock(&channel->lock);
+    atomic_store(&channel->lane.has_orders, true);
+    pthread_mutex_lock(&channel->lane.lock);
     channel->shared.lanes = lanes;
-    unlock_and_tell(channel, BG_TELL_CONNECTED);
+    bg_lane_unlock_and_tell(&channel->lane, BG_TELL_CONNECTED);
 }
 
 static void on_flushed(void *request, ucs_status_t status, void *channel)
@@ -219,7 +182,7 @@ static int make_worker(bg_ucx_channel *channel)
     barge_error err;
     if (bg_ucx_make_worker(channel->ucx, &channel->worker, &err) != BARGE_OK) {
         channel->worker = NULL;
-        bg_ucx_channel_fail(channel, "no UCX worker", err.message);
+        bg_lane_fail(&channel->lane, "no UCX worker", err.message);
         return -1;
     }
     ucp_am_handler_param_t handler = {
@@ -239,9 +202,9 @@ static int make_worker(bg_ucx_channel *channel)
         return -1;
     bg_bytes address = bg_duplicate_bytes(bg_bytes_at(about.address, about.address_length));
     ucp_worker_release_address(channel->worker, about.address);
-    pthread_mutex_lock(&channel->lock);
-    channel->shared.own_address = address;
-    unlock_and_tell(channel, BG_TELL_MADE);
+    pthread_mutex_lock(&channel->lane.lock);
+    channel->lane.shared.own_address = address;
+    bg_lane_unlock_and_tell(&channel->lane, BG_TELL_MADE);
     return fd;
 }
 
@@ -251,25 +214,25 @@ static void run_tasks(bg_ucx_channel *channel, bg_list *tasks)
         return;
     BG_LIST_EACH (task, tasks, bg_ucx_task, link)
         task->work(task, channel->endpoint);
-    pthread_mutex_lock(&channel->lock);
+    pthread_mutex_lock(&channel->lane.lock);
     bg_move_all(&channel->shared.finished_tasks, tasks);
-    unlock_and_tell(channel, 0);
+    bg_lane_unlock_and_tell(&channel->lane, 0);
 }
 
 /* False when the channel is to close. */
 static bool take_orders(bg_ucx_channel *channel)
 {
-    if (!atomic_exchange(&channel->has_orders, false))
+    if (!atomic_exchange(&channel->lane.has_orders, false))
         return true;
     bg_list tasks = {0};
-    pthread_mutex_lock(&channel->lock);
-    bool is_closing = channel->shared.is_closing;
+    pthread_mutex_lock(&channel->lane.lock);
+    bool is_closing = channel->lane.shared.is_closing;
     const void *address = channel->shared.peer_address.data;
     if (channel->is_ready)
-        bg_move_all(&channel->announced, &channel->shared.to_send);
+        bg_move_all(&channel->announced, &channel->lane.shared.to_send);
     if (channel->is_ready && !is_closing)
         bg_move_all(&tasks, &channel->shared.tasks);
-    pthread_mutex_unlock(&channel->lock);
+    pthread_mutex_unlock(&channel->lane.lock);
     run_tasks(channel, &tasks);
     if (address && !channel->endpoint && !is_closing)
         make_endpoint(channel, address);
@@ -280,7 +243,7 @@ static bool progress(bg_ucx_channel *channel)
 {
     if (!ucp_worker_progress(channel->worker))
         return false;
-    atomic_store_explicit(&channel->has_stirred, true, memory_order_relaxed);
+    atomic_store_explicit(&channel->lane.has_stirred, true, memory_order_relaxed);
     return true;
 }
 
@@ -291,7 +254,7 @@ static void rest(bg_ucx_channel *channel, int worker_fd, unsigned idle_rounds)
     ucs_status_t armed = ucp_worker_arm(channel->worker);
     /* Verbs signals only what completes after the arming, and not what did just before it. */
     bool may_use_verbs = !channel->is_ready || channel->shared.lanes.is_rdma;
-    if (armed == UCS_OK && may_use_verbs && (progress(channel) || channel->has_failed))
+    if (armed == UCS_OK && may_use_verbs && (progress(channel) || channel->lane.has_failed))
         return;
     if (armed != UCS_OK && idle_rounds < 200) {
         sched_yield();
@@ -300,12 +263,12 @@ static void rest(bg_ucx_channel *channel, int worker_fd, unsigned idle_rounds)
     struct timespec pause = {.tv_nsec = (long)bg_min(idle_rounds * 100ull, 5 * BG_MILLISECOND)};
     if (idle_rounds > 1000)
         pause.tv_nsec = 5 * BG_MILLISECOND;
-    struct pollfd watched[] = {{.fd = channel->bell, .events = POLLIN},
+    struct pollfd watched[] = {{.fd = channel->lane.bell, .events = POLLIN},
                                {.fd = worker_fd, .events = POLLIN}};
     ppoll(watched, armed == UCS_OK ? 2 : 1, armed == UCS_OK ? NULL : &pause, NULL);
     eventfd_t rings;
     if (watched[0].revents)
-        eventfd_read(channel->bell, &rings);
+        eventfd_read(channel->lane.bell, &rings);
 }
 
 static void post(void *semaphore)
@@ -319,7 +282,7 @@ static void await_devices(const bg_list *unfinished)
 {
     sem_t idle;
     sem_init(&idle, 0, 0);
-    BG_LIST_EACH (chunk, unfinished, bg_ucx_chunk, link) {
+    BG_LIST_EACH (chunk, unfinished, bg_chunk, link) {
         if (!chunk->slab || bg_is_host(chunk->slab->device))
             continue;
         bg_device_when_idle(chunk->slab->device, post, &idle);
@@ -331,8 +294,8 @@ static void await_devices(const bg_list *unfinished)
 
 static void tear_down(bg_ucx_channel *channel)
 {
-    channel->has_failed = true;
-    BG_LIST_EACH (chunk, &channel->announced, bg_ucx_chunk, link)
+    channel->lane.has_failed = true;
+    BG_LIST_EACH (chunk, &channel->announced, bg_chunk, link)
         start_moving(channel, chunk);
     ucp_request_param_t request = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                    .flags = UCP_EP_CLOSE_FLAG_FORCE};
@@ -355,45 +318,42 @@ static void tear_down(bg_ucx_channel *channel)
     ucp_worker_destroy(channel->worker);
     if (channel->landing)
         ucp_dt_destroy(channel->landing);
-    BG_LIST_EACH (chunk, &channel->moving, bg_ucx_chunk, link)
+    BG_LIST_EACH (chunk, &channel->moving, bg_chunk, link)
         finish(chunk, UCS_ERR_CANCELED);
 }
 
 /* A receiver starts only a few chunks at once, so that an urgent chunk never waits long. Shared
  * memory has a queue of 256 fragments, which must not fill: the sender would spin, and if the
  * receiver then died, UCX would never free the endpoint. */
-static bool may_start(const bg_ucx_channel *channel, const bg_ucx_chunk *next)
+static bool may_start(const bg_ucx_channel *channel, const bg_chunk *next)
 {
     const bg_ucx_lanes *lanes = &channel->shared.lanes;
     if (!next->descriptor || lanes->has_rdma_read ||
         (next->slab && !bg_is_host(next->slab->device)))
         return true;
     uint64_t flowing = 0;
-    BG_LIST_EACH (chunk, &channel->moving, bg_ucx_chunk, link)
+    BG_LIST_EACH (chunk, &channel->moving, bg_chunk, link)
         flowing += chunk->descriptor ? chunk->size + FRAGMENT_SIZE : 0;
     return flowing == 0 ||
            flowing + next->size <= (lanes->is_shared_memory ? SHARED_MEMORY_FLOW : SOCKET_FLOW);
 }
 
-void *bg_ucx_channel_run(void *arg)
+void bg_ucx_channel_run(bg_lane *lane)
 {
-    bg_ucx_channel *channel = arg;
-    pthread_setname_np(pthread_self(), "barge-ucx");
+    bg_ucx_channel *channel = bg_ucx_channel_of(lane);
     int worker_fd = make_worker(channel);
-    for (unsigned idle_rounds = 0; !channel->has_failed && take_orders(channel);) {
-        BG_LIST_EACH (chunk, &channel->announced, bg_ucx_chunk, link)
+    for (unsigned idle_rounds = 0; !channel->lane.has_failed && take_orders(channel);) {
+        BG_LIST_EACH (chunk, &channel->announced, bg_chunk, link)
             if (channel->is_ready && may_start(channel, chunk))
                 start_moving(channel, chunk);
         if (progress(channel))
             idle_rounds = 0;
-        else if (!channel->has_failed && !atomic_load(&channel->has_orders))
+        else if (!channel->lane.has_failed && !atomic_load(&channel->lane.has_orders))
             rest(channel, worker_fd, idle_rounds++);
     }
     if (channel->worker)
         tear_down(channel);
-    pthread_mutex_lock(&channel->lock);
-    bg_move_all(&channel->shared.finished, &channel->lost);
-    channel->shared.has_ended = true;
-    unlock_and_tell(channel, 0);
-    return NULL;
+    pthread_mutex_lock(&channel->lane.lock);
+    bg_move_all(&channel->lane.shared.finished, &channel->lost);
+    pthread_mutex_unlock(&channel->lane.lock);
 }

@@ -81,7 +81,7 @@ static void settle(bg_ucx_task *task)
 
 static void heard_share(imported *entry, const bg_peer_share *share)
 {
-    bg_ucx_channel *channel = entry->carrier->channel.handle;
+    bg_lane *channel = entry->carrier->channel.handle;
     if (share->problem[0] || !channel) {
         bg_error_set(&entry->error, BARGE_UNSUPPORTED, "%s",
                      channel ? share->problem : "the UCX channel has closed");

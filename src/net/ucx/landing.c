@@ -1,7 +1,7 @@
 #include "net/ucx/landing.h"
 
 #include "base/checked.h"
-#include "net/ucx/channel_types.h"
+#include "net/link/lane.h"
 #include "pack/program.h"
 
 static void *start(void *context, void *chunk, size_t count)
@@ -12,12 +12,12 @@ static void *start(void *context, void *chunk, size_t count)
 
 static size_t size_of(void *chunk)
 {
-    return ((const bg_ucx_chunk *)chunk)->size;
+    return ((const bg_chunk *)chunk)->size;
 }
 
 static ucs_status_t land(void *state, size_t offset, const void *fragment, size_t size)
 {
-    bg_ucx_chunk *chunk = state;
+    bg_chunk *chunk = state;
     if (!bg_within(offset, size, chunk->size))
         return UCS_ERR_MESSAGE_TRUNCATED;
     bg_copy_past_caches(chunk->data + offset, fragment, size);

@@ -5,7 +5,7 @@
 
 #include <ucp/api/ucp.h>
 
-/* Its buffer is one bg_ucx_chunk. The caller gives it to ucp_dt_destroy. */
+/* Its buffer is one bg_chunk. The caller gives it to ucp_dt_destroy. */
 ucs_status_t bg_landing_type_create(ucp_datatype_t *type);
 
 #endif

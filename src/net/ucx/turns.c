@@ -17,6 +17,11 @@ typedef struct census {
     struct bg_carrier_channel *least_needed; /* of those that have had their turn */
 } census;
 
+static size_t room(const bg_carriers *all)
+{
+    return all->max_channels - all->num_lanes;
+}
+
 static bool has_had_turn(const bg_carrier *carrier)
 {
     const struct bg_carrier_channel *channel = &carrier->channel;
@@ -44,9 +49,8 @@ static census take_census(const bg_carriers *all)
  * could each use all of theirs for that, and neither would have one left to answer with. */
 static bool may_open(const bg_carriers *all, const bg_carrier *carrier)
 {
-    return all->num_channels < all->max_channels &&
-           (carrier->channel.early_address.data ||
-            take_census(all).num_unanswered < all->max_channels / 2);
+    return all->num_channels < room(all) &&
+           (carrier->channel.early_address.data || take_census(all).num_unanswered < room(all) / 2);
 }
 
 static void serve_waiting(bg_carriers *all)
@@ -69,8 +73,7 @@ static size_t count_able_to_open(const bg_carriers *all, const census *seen)
     size_t num_asked = 0;
     BG_LIST_EACH (carrier, &all->waiting, bg_carrier, channel.in_turns)
         num_asked += carrier->channel.early_address.data != NULL;
-    return num_asked +
-           bg_min(all->waiting.count - num_asked, all->max_channels / 2 - seen->num_unanswered);
+    return num_asked + bg_min(all->waiting.count - num_asked, room(all) / 2 - seen->num_unanswered);
 }
 
 static void review(bg_timer *timer)
@@ -79,7 +82,7 @@ static void review(bg_timer *timer)
     serve_waiting(all);
     census seen = take_census(all);
     bool has_yielding = seen.num_kept < all->holding.count;
-    if (seen.least_needed && seen.num_kept + count_able_to_open(all, &seen) > all->max_channels)
+    if (seen.least_needed && seen.num_kept + count_able_to_open(all, &seen) > room(all))
         seen.least_needed->yield = BG_YIELD_FOR_SELF;
     BG_LIST_EACH (carrier, &all->holding, bg_carrier, channel.in_turns)
         if (carrier->channel.yield != BG_YIELD_NO)

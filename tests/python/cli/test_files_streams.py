@@ -100,7 +100,12 @@ def test_both_ends_of_a_slow_link_show_a_percentage(site, tmp_path, num_peers):
         switch = Switch(stack, 1 + num_peers)
         sender, *peers = link(
             *(
-                site.one(prefix=node.prefix, listen=f"{host}:7477", ucx_transports="tcp")
+                site.one(
+                    prefix=node.prefix,
+                    listen=f"{host}:7477",
+                    ucx_transports="tcp",
+                    compression="off",
+                )
                 for node, host in zip(switch.nodes, switch.hosts, strict=True)
             )
         )

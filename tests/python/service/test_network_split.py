@@ -135,7 +135,7 @@ def test_tables_take_the_named_nic_and_outlive_it(site: Site, cable: Cable) -> N
     for number, end in enumerate(cable.ends, 1):
         end.ip(f"address add 198.51.100.{number}/24 dev fast", "link set fast up")
     eventually(lambda: all("state UP" in end.ip("link show fast") for end in cable.ends))
-    a, b = pair(site, cable, ucx_devices="fast", peer_timeout="2s")
+    a, b = pair(site, cable, ucx_devices="fast", peer_timeout="2s", compression="off")
     assert a.connect().send(numbered(0, 8 * MIB), "t", b.name).wait().path == "tcp"
     sent = re.search(r"fast:(?:\s+\d+){8}\s+(\d+)", Path(f"/proc/{a.pid}/net/dev").read_text())
     assert int(sent[1]) >= 8 * MIB

@@ -123,6 +123,7 @@ def test_a_slow_relay_delays_no_other(site):
                     listen=f"{host}:7477",
                     ucx_transports="tcp",
                     peer_timeout="60s",
+                    compression="off",
                 )
                 for node, host in zip(switch.nodes, switch.hosts, strict=True)
             )

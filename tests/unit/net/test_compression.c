@@ -148,16 +148,17 @@ TEST(a_chunk_that_is_not_what_was_asked_for_writes_nothing)
     assert_memory_equal(out, plain, sizeof plain);
 }
 
-/* Pulls 1,000 chunks that compress to a quarter, and returns how many came compressed. */
-static int simulate_link(bg_gauge *gauge, uint64_t rate)
+/* Pulls 1,000 chunks that compress to a quarter, and returns how many came compressed. Three in
+ * four also wait `stall` for a processor. */
+static int simulate_link(bg_gauge *gauge, uint64_t rate, bg_time stall)
 {
     int count = 0;
     for (int i = 0; i < 1000; i++) {
         bool is_compressed = bg_is_codec(bg_gauge_choose(gauge, 1));
         uint64_t size = is_compressed ? BG_MIB / 4 : BG_MIB;
-        bg_time work = is_compressed ? BG_MILLISECOND : 0;
-        bg_gauge_asked(gauge, is_compressed ? 0 : size, true, 0);
-        bg_gauge_arrived(gauge, size, is_compressed, bg_max(size * BG_SECOND / rate, work));
+        bg_time took = bg_max(size * BG_SECOND / rate, is_compressed ? BG_MILLISECOND : 0);
+        bg_gauge_mark asked = bg_gauge_asked(gauge, is_compressed ? 0 : size, gauge->arrived_at);
+        bg_gauge_arrived(gauge, asked, size, is_compressed, asked.at + took + (i % 4 ? stall : 0));
         count += is_compressed;
     }
     return count;
@@ -166,14 +167,15 @@ static int simulate_link(bg_gauge *gauge, uint64_t rate)
 TEST(auto_follows_the_link)
 {
     bg_gauge gauge = {0};
-    assert_int_equal(simulate_link(&gauge, 20ull * GIGABIT), 0);
-    assert_true(simulate_link(&gauge, GIGABIT) > 950);
+    assert_int_equal(simulate_link(&gauge, 20ull * GIGABIT, 0), 0);
+    assert_int_equal(simulate_link(&gauge, 20ull * GIGABIT, 10 * BG_MILLISECOND), 0);
+    assert_true(simulate_link(&gauge, GIGABIT, 0) > 900);
     assert_true(gauge.rate > GIGABIT * 9 / 10 && gauge.rate < GIGABIT * 11 / 10);
     assert_int_equal(bg_gauge_choose(&(bg_gauge){.rate = GIGABIT / 10}, 1), BG_COMPRESSION_ZSTD);
     /* A link that has become fast is noticed within 2.2 s, though every chunk compresses. */
     for (int i = 0; i < 3; i++)
-        simulate_link(&gauge, 20ull * GIGABIT);
-    assert_int_equal(simulate_link(&gauge, 20ull * GIGABIT), 0);
+        simulate_link(&gauge, 20ull * GIGABIT, 0);
+    assert_int_equal(simulate_link(&gauge, 20ull * GIGABIT, 0), 0);
 }
 
 static int count_tries(uint64_t saved, bg_time work, uint64_t rate)

@@ -80,8 +80,9 @@ TEST(flags_share_a_byte)
     assert_false(decodes(BYTES("\x12" U64("\1") "\3\0")));
 
     const bg_peer_pull *pull = &message.pull;
-    decode_exactly(BYTES("\x21" U64("\1") U64("\2") U64("\3") U64("\4") "\2\2" U64("\5")));
-    assert_true(pull->codec == BG_COMPRESSION_LZ4 && pull->link_rate == 5);
+    decode_exactly(
+        BYTES("\x21" U64("\1") U64("\2") U64("\3") U64("\4") "\2\2" U64("\5") U64("\6")));
+    assert_true(pull->codec == BG_COMPRESSION_LZ4 && pull->link_rate == 5 && pull->lane == 6);
     assert_true(decodes(BYTES("\x21" U64("\1") U64("\2") U64("\3") U64("\4") "\2")));
     assert_true(pull->codec == BG_COMPRESSION_OFF && pull->link_rate == 0);
     assert_true(pull->chunk == 2 && pull->offset == 3 && pull->size == 4);
@@ -107,6 +108,8 @@ TEST(the_small_messages_keep_their_bytes)
     decode_exactly(BYTES("\5" U64("\0") U32("\1") "u" TEXT("p")));
     assert_true(decodes(BYTES("\5" U64("\0") U32("\1") "u")));
     assert_string_equal(message.channel.problem, "");
+    decode_exactly(BYTES("\x08" U64("\1") U32("\1") "u" NO_TEXT));
+    decode_exactly(BYTES("\x09" U64("\1") U32("\0") NO_TEXT));
     decode_exactly(BYTES("\x10" U64("\0") U32("\x08") U64("\1")));
     assert_false(decodes(BYTES("\x10" U64("\0") U32("\4") U32("\1"))));
     decode_exactly(BYTES("\x13" U64("\1") U64("\2") U32("\1") "x"));
