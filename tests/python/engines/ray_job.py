@@ -16,6 +16,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 import ray
+import ray_datasets
 import ray_transport
 
 import barge
@@ -143,10 +144,13 @@ def run_scenarios(node):
     near, far = (Worker.options(resources={side: 1}).remote() for side in ("near", "far"))
     actors = ray_transport.start_actors()
     attempt(outcomes, ray_transport.without_daemons_a_result_says_what_to_do, *actors)
+    attempt(outcomes, ray_datasets.without_daemons_nothing_is_computed)
     with barge.ray.daemons(**SETTINGS):
         attempt(outcomes, ray_transport.a_borrower_keeps_a_table, far, *actors)
         for scenario in ray_transport.SCENARIOS:
             attempt(outcomes, scenario, *actors)
+        for scenario in ray_datasets.SCENARIOS:
+            attempt(outcomes, scenario, lambda: [run(worker, stats) for worker in (near, far)])
         for scenario in (
             references_resolve_on_any_node,
             a_local_reference_is_mapped,
@@ -166,7 +170,7 @@ def run_scenarios(node):
 
 def main(report):
     # As in a user's script, the workers get the functions and import nothing of the scenarios.
-    for module in [ray_transport]:
+    for module in ray_transport, ray_datasets:
         ray.cloudpickle.register_pickle_by_value(module)
     with Site() as site:
         node = site.one(**SETTINGS)

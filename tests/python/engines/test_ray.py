@@ -23,13 +23,13 @@ def test_a_job_on_two_nodes(tmp_path):
     outcomes = json.loads((tmp_path / "outcomes.json").read_text())
     failures = [f"{name}: {outcome}" for name, outcome in outcomes.items() if outcome != "passed"]
     assert not failures, "\n".join(failures)
-    assert len(outcomes) == 20 + bool(find_spec("torch"))
+    assert len(outcomes) == 29 + bool(find_spec("torch"))
 
 
 @pytest.mark.parametrize("version", ["2.6.1", "2.60.0", "2.610.0", "3.0.0.dev0"])
 def test_an_untested_ray_is_refused(monkeypatch, version):
     monkeypatch.setattr("ray.__version__", version)
-    for call in [barge.ray.register_transport]:
+    for call in barge.ray.register_transport, lambda: barge.ray.shuffle(None, 1):
         with pytest.raises(barge.Unsupported, match=f"this is {version}; run .* pip install"):
             call()
 

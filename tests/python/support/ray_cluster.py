@@ -36,10 +36,11 @@ def can_isolate():
 
 
 def _environment(home):
+    # Ray behaves differently when it sees pytest's variables.
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("RAY_") and not name.lower().endswith("_proxy")
+        if not name.startswith(("RAY_", "PYTEST_")) and not name.lower().endswith("_proxy")
     }
     # Ray loads the system's C++ library, which may be too old for conda's PyTorch.
     library = Path(sys.base_prefix, "lib/libstdc++.so.6")

@@ -1,7 +1,9 @@
-"""Barge under Ray: a daemon on each node, and a transport for actors."""
+"""Barge under Ray: a daemon on each node, a transport for actors, and a shuffle for Ray Data."""
 
 import importlib
+from typing import Any
 
+from barge._arguments import Names
 from barge._extras import missing_extra
 
 try:
@@ -13,7 +15,7 @@ from barge.errors import Unsupported
 from barge.ray.nodes import connect, daemons
 from barge.ray.references import TableRef, put
 
-__all__ = ["TableRef", "connect", "daemons", "put", "register_transport"]
+__all__ = ["TableRef", "connect", "daemons", "put", "register_transport", "shuffle"]
 
 # The `ray` extra in pyproject.toml has the same bounds.
 _TESTED_RAY = "2.61"
@@ -36,3 +38,19 @@ def register_transport() -> None:
     """
     _require_tested_ray("register_transport")
     importlib.import_module("barge.ray.transport")
+
+
+def shuffle(
+    dataset: Any, partitions: int, keys: Names | None = None, *, seed: int | None = None
+) -> Any:
+    """Computes a Ray Data set, and gives its rows as a materialised one of `partitions` blocks.
+
+    Rows with equal `keys` share a block. Without keys the order is random, and `seed` repeats it.
+    The daemons hold nothing once it returns. If one of them dies meanwhile, the tasks run again.
+    """
+    _require_tested_ray("shuffle")
+    try:
+        from barge.ray import datasets
+    except ModuleNotFoundError as error:
+        raise missing_extra("ray", error) from error
+    return datasets.shuffle(dataset, partitions, keys, seed)
