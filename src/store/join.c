@@ -20,6 +20,7 @@ typedef struct bg_dictionary_use {
 /* The distinct dictionaries of one field. */
 typedef struct field_survey {
     uint32_t field;
+    bool is_ordered; /* itself, or a dictionary in its values */
     uint64_t count, weight;
 } field_survey;
 
@@ -29,6 +30,7 @@ typedef struct survey {
     field_survey *fields;
     bg_writer parts;
     bg_map known; /* one more than the number of each part */
+    bool has_ended; /* the batch */
 } survey;
 
 static uint64_t weight_of_values(const bg_manifest *manifest, uint32_t field)
@@ -40,12 +42,41 @@ static uint64_t weight_of_values(const bg_manifest *manifest, uint32_t field)
     return values * VALUE_WEIGHT;
 }
 
+static bool has_order(const bg_schema *schema, uint32_t field)
+{
+    BG_EACH (below, schema->fields + field, schema->fields[field].end - field)
+        if (below->flags & ARROW_FLAG_DICTIONARY_ORDERED)
+            return true;
+    return false;
+}
+
+/* The same for equal dictionaries. */
+static bg_part locate(bg_stored_table *whole, uint32_t field)
+{
+    bg_part part = {.dictionary = bg_dictionary_extent(&whole->manifest, field)};
+    if (part.dictionary.size)
+        part.table = bg_stored_find_dictionary(whole, &part.dictionary.offset);
+    return part;
+}
+
+/* The first slice's dictionaries are the first parts. */
+static bool changes_order(const survey *s, bg_stored_table *whole, const uint32_t *origins)
+{
+    const bg_part *first = (const bg_part *)s->parts.data;
+    for (uint32_t i = 0; first && i < s->join->num_fields; i++) {
+        if (!s->fields[i].is_ordered)
+            continue;
+        bg_part part = locate(whole, origins[s->fields[i].field]);
+        if (part.table != first[i].table || part.dictionary.offset != first[i].dictionary.offset)
+            return true;
+    }
+    return false;
+}
+
 static barge_status find_part(survey *s, bg_stored_table *whole, field_survey *field,
                               bg_dictionary_use *use, barge_error *err)
 {
-    bg_part part = {.dictionary = bg_dictionary_extent(&whole->manifest, use->field)};
-    if (part.dictionary.size)
-        part.table = bg_stored_find_dictionary(whole, &part.dictionary.offset);
+    bg_part part = locate(whole, use->field);
     /* Values that take no bytes are all alike. */
     uint64_t key[] = {field->field, (uintptr_t)part.table, part.dictionary.offset};
     uintptr_t number = (uintptr_t)bg_map_get(&s->known, BG_KEY(key));
@@ -61,7 +92,7 @@ static barge_status find_part(survey *s, bg_stored_table *whole, field_survey *f
     return BARGE_OK;
 }
 
-static barge_status survey_slice(survey *s, const bg_part *slice, bg_dictionary_use *uses,
+static barge_status survey_slice(survey *s, bg_part *slice, bg_dictionary_use *uses,
                                  barge_error *err)
 {
     BG_SCOPED(bg_schema_builder_free) bg_schema_builder chosen = {0};
@@ -70,6 +101,11 @@ static barge_status survey_slice(survey *s, const bg_part *slice, bg_dictionary_
                             slice->selection.num_columns, &chosen, &origins, err));
     bg_schema theirs = bg_schema_built(&chosen);
     BG_TRY(bg_check_same_types(&s->schema, &theirs, err));
+    s->has_ended |= s->join->max_bytes && changes_order(s, slice->whole, origins);
+    if (s->has_ended) {
+        slice->selection.row_stop = slice->selection.row_start;
+        return BARGE_OK;
+    }
     BG_EACH (field, s->fields, s->join->num_fields) {
         uses->field = origins[field->field];
         BG_TRY(find_part(s, slice->whole, field, uses++, err));
@@ -119,7 +155,8 @@ static barge_status run_survey(survey *s, barge_error *err)
     if (!s->fields)
         return BARGE_NO_SPACE;
     BG_EACH_DICTIONARY (field, &s->schema)
-        s->fields[join->num_fields++].field = field;
+        s->fields[join->num_fields++] =
+            (field_survey){.field = field, .is_ordered = has_order(&s->schema, field)};
     join->uses = bg_try_alloc(join->num_parts * join->num_fields + 1, sizeof *join->uses, err);
     if (!join->uses)
         return BARGE_NO_SPACE;
@@ -271,14 +308,13 @@ static barge_status fold(bg_join *join, bg_part *last, barge_error *err)
 }
 
 /* What pruned slices take is known only once they are read. */
-static barge_status bound_copies(bg_join *join, bg_part *slice, uint64_t max_bytes, uint64_t limit,
-                                 barge_error *err)
+static barge_status bound_copies(bg_join *join, bg_part *slice, barge_error *err)
 {
     bool is_first = !join->loose_weight;
     join->copied_bytes += slice->copy->storage.size;
     join->loose_weight += weight_of_copy(join, slice->copy);
-    if (max_bytes) {
-        if (join->copied_bytes > max_bytes || join->loose_weight > join->budget)
+    if (join->max_bytes) {
+        if (join->copied_bytes > join->max_bytes || join->loose_weight > join->budget)
             for (slice += is_first; slice < join->parts + join->num_parts; slice++)
                 replace_rows(slice, NULL);
         return BARGE_OK;
@@ -286,23 +322,22 @@ static barge_status bound_copies(bg_join *join, bg_part *slice, uint64_t max_byt
     if (join->loose_weight <= bg_max(join->budget, join->folded_weight / 4))
         return BARGE_OK;
     BG_TRY(fold(join, slice, err));
-    if (slice->copy->storage.size <= limit)
+    if (slice->copy->storage.size <= join->limit)
         return BARGE_OK;
     return bg_fail(err, BARGE_NO_SPACE,
                    "no room for its rows and the dictionary values that they use: they can never "
                    "fit in %s; raise %s",
-                   bg_size_text(limit).text,
+                   bg_size_text(join->limit).text,
                    bg_is_host(join->device) ? "host_memory" : "gpu_memory");
 }
 
-barge_status bg_join_read(bg_join *join, bg_part *part, uint64_t max_bytes, uint64_t limit,
-                          barge_error *err)
+barge_status bg_join_read(bg_join *join, bg_part *part, barge_error *err)
 {
     if (bg_part_is_empty(part))
         return BARGE_OK;
     if (part->whole) {
         BG_TRY(read_slice(join, part, err));
-        return join->is_pruned ? bound_copies(join, part, max_bytes, limit, err) : BARGE_OK;
+        return join->is_pruned ? bound_copies(join, part, err) : BARGE_OK;
     }
     BG_TRY(bg_pooled_create(join->device, part->dictionary.size, 1, &part->dictionary_copy, err));
     return bg_reading_read(part->reading, part->dictionary.offset, part->dictionary.size,

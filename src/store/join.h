@@ -2,7 +2,8 @@
  *
  * Each distinct dictionary is fetched once, and stands in for all that equal it. Where a field's
  * dictionaries differ and are too large to merge whole, they are pruned: each slice brings only the
- * values that its rows use. */
+ * values that its rows use. That loses their order, so a batch instead ends where an ordered
+ * dictionary changes. */
 #ifndef BG_STORE_JOIN_H
 #define BG_STORE_JOIN_H
 
@@ -22,11 +23,14 @@ typedef struct bg_part {
     const uint8_t *data; /* of `table`, while it is pinned */
 } bg_part;
 
-/* Its owner fills the first five, with a part for each slice. One thread at a time uses it. */
+/* Its owner fills the first seven, with a part for each slice. One thread at a time uses it. */
 typedef struct bg_join {
     bg_schema_builder schema;
     bg_device *device;
     uint64_t budget; /* the weight of the dictionaries that may be merged whole */
+    /* 0, or else it is a batch, which may leave out its last slices to keep near this. */
+    uint64_t max_bytes;
+    uint64_t limit; /* pruned slices that take more than this together fail */
     bg_part *parts; /* after a survey, the dictionaries come first */
     size_t num_parts;
     uint64_t merge_weight; /* after a survey: about the working memory that merging takes */
@@ -48,11 +52,8 @@ static inline bool bg_part_is_empty(const bg_part *part)
                        : !part->dictionary.size;
 }
 
-/* Copies a part, whose reading is open, to the join's device. Parts are read in order. Pruned ones
- * that pass `max_bytes` together leave the later ones empty, unless that is 0. Then they fail once
- * they pass `limit`. */
-barge_status bg_join_read(bg_join *join, bg_part *part, uint64_t max_bytes, uint64_t limit,
-                          barge_error *err);
+/* Copies a part, whose reading is open, to the join's device. Parts are read in order. */
+barge_status bg_join_read(bg_join *join, bg_part *part, barge_error *err);
 
 /* Fills an empty source on the join's device. Each part has a copy, is pinned or is empty. */
 barge_status bg_join_describe(const bg_join *join, bg_source *source, barge_error *err);

@@ -18,7 +18,6 @@ struct bg_slicer {
     bg_store *store;
     bg_slicer_order order;
     bg_join join; /* a single selection uses only its one part */
-    uint64_t limit; /* of the result's arena */
     bg_source source;
     bg_plan *plan;
     bg_pass pass;
@@ -87,7 +86,7 @@ static void advance(bg_slicer *slicer);
 static barge_status read_part(bg_slicer *slicer, bg_part *each, barge_error *err)
 {
     if (slicer->order.schema)
-        return bg_join_read(&slicer->join, each, slicer->order.max_bytes, slicer->limit, err);
+        return bg_join_read(&slicer->join, each, err);
     return bg_table_read_selection(each->table->manifest.bytes, &each->selection,
                                    bg_reading_read_to_host, each->reading, &each->copy, err);
 }
@@ -346,10 +345,11 @@ bg_slicer *bg_slicer_start(bg_store *store, const bg_slicer_order *order)
     bg_slicer *slicer = BG_NEW(bg_slicer);
     slicer->store = store;
     slicer->order = *order;
-    slicer->limit = bg_arena_limit(bg_store_arena(store, order->device));
     slicer->join = (bg_join){.device = order->device,
                              .budget = bg_min(bg_store_batch_limit(store, bg_host()),
                                               bg_store_batch_limit(store, order->device)),
+                             .max_bytes = order->max_bytes,
+                             .limit = bg_arena_limit(bg_store_arena(store, order->device)),
                              .parts = bg_alloc(order->num_slices + 1, sizeof(bg_part)),
                              .num_parts = order->num_slices};
     if (order->schema)

@@ -38,7 +38,7 @@ typedef struct own_rows {
 static void count_body(void *arg, const bg_shuffle_spec *shuffle, const void *body)
 {
     own_rows *rows = arg;
-    const bg_stored_table *table = body;
+    const bg_stored_table *table = bg_stored_rest(body);
     held_bytes *held = bg_map_get(&rows->held, BG_KEY(shuffle->id));
     if (!held)
         bg_map_put(&rows->held, BG_KEY(shuffle->id), held = BG_NEW(held_bytes));

@@ -163,8 +163,10 @@ def test_equal_dictionaries_are_kept_and_read_once(site, nest):
         write(handles[map_ % 2], map_, table, splits=[300, 600])
     wanted = pa.concat_tables([table.slice(300, 300)] * 40)
     assert_same(handles[1].read(1), wanted)
-    eventually(lambda: held_bytes(owner) < 2 * MIB)
-    assert 0.9 < owner.stats()["shuffle_bytes"] / held_bytes(owner) <= 1
+    (listed,) = (row for row in peer.connect().shuffles()[0]["nodes"] if row["node"] == owner.name)
+    assert listed["host_bytes"] < 2 * MIB and listed["disk_bytes"] == 0
+    eventually(lambda: held_bytes(owner) == listed["host_bytes"])
+    assert 0.9 < owner.stats()["shuffle_bytes"] / listed["host_bytes"] <= 1
     spill_everything(owner.connect())
     before = bytes_read(owner)
     read = pa.table(handles[0].read(1))
@@ -234,6 +236,7 @@ def test_dictionaries_that_differ_are_merged_in_bounded_memory(site, nest, step)
     wanted = pa.concat_tables(table.slice(10) for table in tables)
     assert_values(read, wanted)
     assert read["y"].type.ordered and read["y"].chunk(0).dictionary == same.dictionary
+    assert_values(shuffle.read(1, columns=["y", "x"]), wanted.select(["y", "x"]))
     assert_values(pa.concat_tables(map(pa.table, shuffle.read_batches(1, 16384))), wanted)
     assert IS_SANITIZED or status_bytes(node.pid, "VmHWM") - peak < 16 * MIB
 
@@ -241,9 +244,9 @@ def test_dictionaries_that_differ_are_merged_in_bounded_memory(site, nest, step)
 def test_values_that_many_pieces_use_are_held_once_or_refused(site):
     node, maps = site.one(host_memory="8M", variables=EXACT_HEAP), 48
     client, everything = node.connect(), np.arange(10_000)
-    for name, step in ("overlapping", 1), ("disjoint", 10_000):
+    for name, step, is_ordered in ("overlapping", 1, True), ("disjoint", 10_000, False):
         tables = [
-            pa.table({"x": coded(words(10_000, map_ * step), everything, ordered=True)})
+            pa.table({"x": coded(words(10_000, map_ * step), everything, ordered=is_ordered)})
             for map_ in range(maps)
         ]
         shuffle = client.shuffle(name, tables[0], partitions=1, maps=maps)
@@ -262,6 +265,19 @@ def test_values_that_many_pieces_use_are_held_once_or_refused(site):
         assert len(read.chunk(0).dictionary) == 10_000 + maps - 1
         assert IS_SANITIZED or status_bytes(node.pid, "VmHWM") - peak < 3 * 8 * MIB
         del read
+
+
+def test_a_batch_keeps_the_order_of_its_dictionary(tx, name):
+    orders = [["low", "high"], ["low", "high"], ["least", "low", "high"], ["low", "high"]]
+    tables = [pa.table({"x": coded(order, [1, 0], ordered=True)}) for order in orders]
+    shuffle = tx.shuffle(name, tables[0], partitions=1, maps=1)
+    with shuffle.writer(0) as writer:
+        for table in tables:
+            writer.put(table)
+    batches = [pa.table(batch) for batch in shuffle.read_batches(0)]
+    assert [batch["x"].chunk(0).dictionary.to_pylist() for batch in batches] == orders[1:]
+    assert_same(pa.concat_tables(batches), pa.concat_tables(tables))
+    shuffle.drop()
 
 
 @pytest.fixture

@@ -141,7 +141,7 @@ static char *rows_of_pruned(bg_join *join)
     assert_ok(bg_join_survey(join, &err));
     BG_EACH (part, join->parts, join->num_parts) {
         part->reading = bg_part_is_empty(part) ? NULL : bg_reading_open(part->table);
-        assert_ok(bg_join_read(join, part, 0, UINT64_MAX, &err));
+        assert_ok(bg_join_read(join, part, &err));
         bg_reading_close(part->reading);
     }
     barge_table *joined;
@@ -161,7 +161,10 @@ DEVICE_TEST(pruning_keeps_the_rows_of_any_columns)
     for (uint64_t round = 0; round < 4 * (uint64_t)SEEDS; round++) {
         uint64_t seed = round;
         test_table host = test_table_random(seed, (test_shape){.max_rows = 200});
-        bg_join join = {.device = device, .parts = bg_alloc(3, sizeof(bg_part)), .num_parts = 3};
+        bg_join join = {.device = device,
+                        .limit = UINT64_MAX,
+                        .parts = bg_alloc(3, sizeof(bg_part)),
+                        .num_parts = 3};
         bool is_narrow = round % 2 && bg_source_schema(&host.source).num_fields > 1;
         bg_writer expected = {0};
         BG_EACH (part, join.parts, join.num_parts) {
