@@ -41,7 +41,7 @@ venv: $(VENV)
 
 # Runs Python with the built package and programs. A rule that uses it depends on `python-ready`.
 RUN_PYTHON = PATH="$(abspath $(BUILD)/bin):$$PATH" BUILD="$(abspath $(BUILD))" \
-	PYTHONPATH="$(abspath $(PYTHON_BUILD)):$(abspath tests/python)" $(VENV_PYTHON)
+	PYTHONPATH="$(PYTHON_FIRST:%=%:)$(abspath $(PYTHON_BUILD)):$(abspath tests/python)" $(VENV_PYTHON)
 
 .PHONY: python-ready test-python lint-python
 python-ready: python venv $(PROGRAMS) $(BUILD)/tests/disk_faults.so

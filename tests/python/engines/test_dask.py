@@ -2,8 +2,7 @@
 
 import datetime
 import decimal
-import itertools
-import uuid
+import warnings
 
 import dask
 import dask.dataframe as dd
@@ -17,8 +16,7 @@ import barge
 import support
 from barge.dask import _columns, _keys
 from support import dask_cluster
-
-ROWS = 60
+from support.frames import assert_same_rows, cut, cycle, every_dtype, from_parts, parts_of
 
 
 @pytest.fixture(scope="module")
@@ -32,62 +30,6 @@ def daemons(client):
     settings = {**support.SETTINGS, "host_memory": "64M"}
     with barge.dask.daemons(client, node=dask_cluster.two_nodes, **settings) as daemons:
         yield daemons
-
-
-def from_parts(parts, meta=None):
-    """Exactly these partitions, whatever their dtypes."""
-    meta = parts[0].iloc[:0] if meta is None else meta
-    return dd.from_map(lambda part: part, parts, meta=meta)
-
-
-def cut(frame, *points):
-    bounds = [0, *points, len(frame)]
-    return from_parts([frame.iloc[a:b] for a, b in itertools.pairwise(bounds)])
-
-
-def parts_of(client, frame):
-    return client.gather(client.compute(frame.to_delayed()))
-
-
-def cycle(values, dtype=object):
-    return pd.Series([values[row % len(values)] for row in range(ROWS)], dtype=dtype)
-
-
-def every_dtype():
-    day = pd.Timestamp("2024-02-29")
-    columns = {
-        "int8": cycle([-1, 2, 3], "int8"),
-        "uint64": cycle([2**64 - 1, 0, 5], "uint64"),
-        "float16": cycle([0.5, np.nan], "float16"),
-        "float64": cycle([0.0, -0.0, np.nan, 1.5, np.inf, 2.0], "float64"),
-        "complex": cycle([1j, 2], "complex128"),
-        "bool": cycle([True, False, False], "bool"),
-        "time": cycle([day, None, day + pd.Timedelta(days=1)], "datetime64[s]"),
-        "zoned": cycle([day, None], "datetime64[us]").dt.tz_localize("Asia/Tokyo"),
-        "duration": cycle([pd.Timedelta(5), None], "timedelta64[ns]"),
-        "period": cycle(["2024-01", None, "2025-06"], "period[M]"),
-        "interval": cycle([pd.Interval(0, 1), pd.Interval(1, 5)], "interval[int64, right]"),
-        "Int16": cycle([1, None, -7], "Int16"),
-        "Int64": cycle([2**62 + 1, None, -7], "Int64"),
-        "Float32": cycle([1.5, None], "Float32"),
-        "boolean": cycle([True, None, False], "boolean"),
-        "str": cycle(["é", None, "", "Oslo"], "str"),
-        "string": cycle(["é", None, ""], "string[pyarrow]"),
-        "python string": cycle(["é", None, ""], "string[python]"),
-        "arrow string": cycle(["x" * 40, None, ""], pd.ArrowDtype(pa.string())),
-        "arrow decimal": cycle([decimal.Decimal("1.25"), None], pd.ArrowDtype(pa.decimal128(9, 2))),
-        "arrow date": cycle([day.date(), None], pd.ArrowDtype(pa.date32())),
-        "category": cycle(["b", None, "a"], pd.CategoricalDtype(["c", "b", "a"], ordered=True)),
-        "number category": cycle([10, 30], pd.CategoricalDtype([30, 20, 10])),
-        "bins": pd.cut(cycle([1, 5, 9], "int64"), [0, 4, 8]),
-        "sparse": cycle([0, 0, 7], pd.SparseDtype("int64", 0)),
-        "object text": cycle(["a", None, np.nan, "b"]),
-        "object": cycle(
-            [1, 1.0, "1", b"x", "\ud800", decimal.Decimal("1.50"), 1.5, day.date(), (1, "a"), 2**70]
-        ),
-        "other objects": cycle([uuid.UUID(int=1), datetime.time(1), day, pd.Timedelta(1), None]),
-    }
-    return pd.DataFrame({"row": range(ROWS), **columns})
 
 
 def assert_shuffled(parts, expected, keys):
@@ -272,14 +214,6 @@ def test_a_failed_computation_is_freed_though_another_fused_it_differently(clien
     dask_cluster.await_freed(client, daemons)
 
 
-def assert_same_rows(actual, expected, has_index=False):
-    def ordered(frame):
-        flat = frame.reset_index(drop=not has_index)
-        return flat.sort_values(list(flat.columns), ignore_index=True)
-
-    assert_frame_equal(ordered(actual), ordered(expected))
-
-
 def join_inputs():
     rng = np.random.default_rng(0)
 
@@ -326,7 +260,7 @@ def test_merge_brings_keys_to_a_common_type(client):
         (numbers.astype("int32"), numbers, "int64"),
         (numbers.astype("Int8"), numbers, "Int64"),
         (numbers.astype("int16[pyarrow]"), numbers.astype("int32"), "int32[pyarrow]"),
-        (numbers, numbers.astype("float32"), "float64"),
+        (numbers.astype("float32"), numbers.astype("float64"), "float64"),
         (numbers.astype("category"), numbers.astype("int8"), "int64"),
         (texts.astype("string[python]"), texts, "string[python]"),
         (texts.astype(object), texts, "object"),
@@ -356,13 +290,81 @@ def test_merge_brings_keys_to_a_common_type(client):
 
 @pytest.mark.parametrize(
     ("ours", "theirs"),
-    [("int64", "str"), ("int64", "uint64"), ("datetime64[s]", "datetime64[s, UTC]")],
+    [("int64", "string"), ("datetime64[s]", "datetime64[s, UTC]")],
 )
 def test_keys_with_no_common_type_are_refused_up_front(ours, theirs):
     left, right = (cut(pd.DataFrame({"id": pd.Series([], dtype=d)})) for d in (ours, theirs))
     with pytest.raises(barge.WrongType) as error:
         barge.dask.merge(left, right, on="id")
     assert all(word in str(error.value) for word in ("'id'", ours, theirs))
+
+
+def test_keys_with_no_exact_common_type_are_joined_as_pandas_joins_them(client):
+    big = 2**60
+    pairs = [
+        ([big + 1, big + 2, 3], "int64", [3, 4], "float64"),
+        ([big + 1, big + 2, 3], "int64", [3, big], "float64"),
+        ([big + 1, 3, None], "Int64", [3, big, None], "Float64"),
+        ([big + 1, 3, 5], "int64", [3, big + 1, 2**63], "uint64"),
+        ([big + 1, 3, None], "int64[pyarrow]", [big + 1, big + 2, 3], "Int64"),
+        ([1, 3, 5], "int32[pyarrow]", [1, 2, 3], "UInt8"),
+        ([1, 3, 5], "Int64", [1, 2.5, 3], "float64[pyarrow]"),
+        ([0.5, 3, 5], "Float64", [1, 0.5, 3], "float64[pyarrow]"),
+        ([1, 0, 5], "int64", [True, True], "bool"),
+        ([True, False], "boolean", [True, True], "bool[pyarrow]"),
+    ]
+    lazy, expected = [], []
+    with warnings.catch_warnings(action="ignore"):
+        for ours, our_dtype, theirs, their_dtype in pairs:
+            left = pd.DataFrame({"id": pd.Series(ours, dtype=our_dtype), "x": range(len(ours))})
+            right = pd.DataFrame({"id": pd.Series(theirs, dtype=their_dtype), "y": 0.5})
+            expected.append(left.merge(right, "left", on="id"))
+            lazy.append(barge.dask.merge(cut(left, 1), right, "left", on="id", npartitions=3))
+    for actual, wanted in zip(dask.compute(*lazy), expected, strict=True):
+        assert_frame_equal(actual.sort_values("x", ignore_index=True), wanted, check_exact=True)
+
+
+def test_a_group_by_on_the_keys_needs_no_other_shuffle_but_dasks_join_does(client):
+    def shuffles(frame):
+        names = (type(each).__name__ for each in frame.optimize(fuse=False).expr.walk())
+        return sum("P2P" in name for name in names)
+
+    left = pd.DataFrame({"k": np.arange(80) % 40, "v": 1})
+    right = pd.DataFrame({"k": range(40), "w": 1})
+    lazy_left, lazy_right = dd.from_pandas(left, 4), dd.from_pandas(right, 4)
+    shuffled = barge.dask.shuffle(lazy_left, "k")
+    for grouped in (
+        barge.dask.merge(lazy_left, lazy_right, on="k").groupby("k").v.sum(split_out=4),
+        shuffled.groupby("k").v.apply(lambda group: group.sum(), meta=("v", "i8")),
+    ):
+        assert shuffles(grouped) == 0
+        assert grouped.compute().sort_index().tolist() == [2] * 40
+    # Dask would hash the other side its own way.
+    joined = shuffled.merge(lazy_right, on="k", shuffle_method="tasks")
+    assert_same_rows(joined.compute(), left.merge(right))
+    # Rows that found no match have no `j`, wherever they lie.
+    few = lazy_right[lazy_right.k < 3].rename(columns={"k": "j"})
+    partly = barge.dask.merge(lazy_left, few, "left", left_on="k", right_on="j")
+    sums = partly.groupby("j", dropna=False).v.sum(split_out=4, shuffle_method="tasks")
+    assert sorted(sums.compute()) == [2, 2, 2, 74]
+
+
+def test_only_the_columns_that_are_used_travel(client):
+    left, right = join_inputs()
+    joined = barge.dask.merge(cut(left, 20), cut(right), on="id")[["both_y", "x"]]
+    plan = joined.optimize(fuse=False).expr
+    stored = [each.columns for each in plan.walk() if type(each).__name__ == "BargePut"]
+    assert sorted(stored) == [["id", "both"], ["id", "x", "both"]]
+    assert_same_rows(joined.compute(), left.merge(right, on="id")[["both_y", "x"]])
+
+
+@pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")
+def test_a_short_label_finds_its_column_among_several_levels(client):
+    frame = pd.DataFrame([[1, 2], [3, 4], [1, 6]], columns=[["row", "size"], ["", "mean"]])
+    assert_frame_equal(barge.dask.shuffle(cut(frame, 1), "row").compute().sort_index(), frame)
+    other = frame.rename(columns={"size": "cost"})
+    joined = barge.dask.merge(cut(frame, 1), cut(other, 2), on="row")
+    assert_same_rows(joined.compute(), frame.merge(other, on="row"))
 
 
 def test_wrong_calls_are_named():

@@ -21,8 +21,8 @@ def test_a_frame_is_shuffled_in_gpu_memory(tx, key, stand_in, gpu):
     kinds = pd.Categorical(["b", "a", "b", "a"], ["c", "b", "a"])
     frame = pd.DataFrame({"kind": kinds, 7: [1.5, 2, 3, 4], "text": list("wxyz")})
     frame.index = pd.Index([5, 6, 5, 8], name="id")
-    side = Side(frame.iloc[:0], 1, (key,), True, {})
-    data, channel, ids = _frames.encode(frame, side, 0, 3)
+    side = Side((key,), True, meta=frame.iloc[:0], maps=1)
+    data, channel, ids = _frames.encode(frame, side, 3, 1)
     schema = pa.ipc.read_schema(pa.py_buffer(channel.schema))
     shuffle = tx.shuffle("cudf", schema, channel.keys, partitions=3, maps=1, owners=tx.name)
     before = tx.stats()
@@ -41,9 +41,9 @@ def test_a_frame_is_shuffled_in_gpu_memory(tx, key, stand_in, gpu):
 
 def test_keys_of_two_types_are_refused_rather_than_missed():
     frames = [pd.DataFrame({"id": pd.array([1], dtype)}) for dtype in ("int32", "int64")]
-    side = Side(frames[0].iloc[:0], 2, ("id",), False, {})
+    side = Side(("id",), False, meta=frames[0].iloc[:0], maps=2)
     with pytest.raises(barge.WrongType, match=r"int32.*int64"):
-        _frames.check_keys_meet(_frames.encode(frame, side, 0, 3).channel for frame in frames)
+        _frames.check_keys_meet(_frames.encode(frame, side, 3, 1).channel for frame in frames)
 
 
 ZONED = pd.to_datetime(["2024-03-31 01:30", "2024-07-01 12:00"]).tz_localize("Europe/Oslo")
@@ -61,6 +61,6 @@ POINT = pd.ArrowDtype(pa.struct({"x": pa.int8(), "y": pa.string()}))
 )
 def test_a_dtype_that_astype_refuses_is_restored(values):
     frame = pd.DataFrame({"id": [1, 2], "values": values}, pd.Index(ZONED, name="at"))
-    side = Side(frame.iloc[:0], 1, ("id",), True, {})
-    data, channel, _ = _frames.encode(frame, side, 0, 1)
+    side = Side(("id",), True, meta=frame.iloc[:0], maps=1)
+    data, channel, _ = _frames.encode(frame, side, 1, 1)
     assert_frame_equal(_frames._layout_of(channel).decode(barge.pack(data), side), frame)

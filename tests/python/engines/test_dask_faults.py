@@ -1,7 +1,4 @@
-"""barge.dask when workers and daemons die, and the lives of its daemons and shuffles.
-
-BARGE_TPCH_SCALE sets TPC-H's scale factor.
-"""
+"""barge.dask when workers and daemons die, and the lives of its daemons and shuffles."""
 
 import collections
 import os
@@ -12,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import distributed
 import numpy as np
@@ -20,11 +18,10 @@ import pytest
 
 import barge
 import support
-from support import dask_cluster, dask_queries
+from support import dask_cluster, dask_queries, tpch
 from support.dask_cluster import Gate, finished, kill_worker
 
 MAPS, ROWS = 12, 500
-SCALE = float(os.environ.get("BARGE_TPCH_SCALE", "0.01"))
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +42,12 @@ def daemons(client):
         yield daemons
 
 
+@pytest.fixture
+def setting():
+    with dask.config.set({"dataframe.shuffle.method": "barge"}):
+        yield
+
+
 def source():
     def make(number):
         rows = np.arange(number * ROWS, (number + 1) * ROWS)
@@ -59,7 +62,7 @@ def assert_whole(frame):
 
 
 def await_puts(client, count):
-    support.eventually(lambda: len(finished(client, "barge-put")) == count, 50)
+    support.eventually(lambda: len(finished(client, "bargeput")) == count, 50)
 
 
 def pids(daemons):
@@ -166,13 +169,18 @@ def test_everything_is_freed_on_release_cancel_and_error(client, daemons, tmp_pa
     dask_cluster.await_freed(client, daemons)
 
 
+def leave_one_copy(key, worker, dask_scheduler):
+    for other in {holder.address for holder in dask_scheduler.tasks[key].who_has} - {worker}:
+        dask_scheduler.request_remove_replicas(other, [key], stimulus_id="test")
+
+
 def test_a_killed_worker_reruns_only_its_own_tasks(client, daemons, tmp_path):
     """First among the maps, and then among the reduces, with every copy of the barrier's result."""
     before = pids(daemons)
     inputs, outputs = Gate(tmp_path, held=[0]), Gate(tmp_path)
     held = outputs.after(barge.dask.shuffle(inputs.after(source()), "id")).persist()
     await_puts(client, MAPS - 1)
-    puts = finished(client, "barge-put")
+    puts = finished(client, "bargeput")
     victim = collections.Counter(puts.values()).most_common(1)[0][0]
     own = {key[1] for key, worker in puts.items() if worker == victim}
     own |= {number for number, worker in inputs.calls() if worker == victim}
@@ -181,15 +189,14 @@ def test_a_killed_worker_reruns_only_its_own_tasks(client, daemons, tmp_path):
     distributed.wait(held)
     assert reruns(inputs) and reruns(inputs) <= own
 
-    support.eventually(lambda: not finished(client, "barge-barrier"))
-    puts, results = finished(client, "barge-put"), client.who_has(held)
+    support.eventually(lambda: not finished(client, "bargeput"))
+    results, calls = client.who_has(held), inputs.calls()
+    (barrier,) = finished(client, "bargebarrier")
     victim = collections.Counter(who[0] for who in results.values()).most_common(1)[0][0]
-    calls = len(inputs.calls())
+    client.run_on_scheduler(leave_one_copy, barrier, victim)
     kill_worker(client, victim)
     assert_whole(held.compute())
-    assert {number for number, _ in inputs.calls()[calls:]} == {
-        key[1] for key, worker in puts.items() if worker == victim
-    }
+    assert inputs.calls() == calls
     assert reruns(outputs) == {key[1] for key, who in results.items() if victim in who}
     client.wait_for_workers(3)
     assert pids(daemons) == before
@@ -233,29 +240,39 @@ def test_a_daemon_that_stays_dead_fails_clearly(site, client, tmp_path):
     assert isinstance(error, barge.DaemonUnavailable) and node.socket in str(error)
 
 
-@pytest.fixture(scope="module")
-def tables(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tpch")
-    dask_queries.generate(folder, SCALE, parts=8)
-    return folder
-
-
-@pytest.mark.timeout(60 + 300 * SCALE)
-@pytest.mark.parametrize("is_killed", [False, True], ids=["calm", "killed"])
-def test_tpch_equals_duckdb(client, daemons, tables, tmp_path, is_killed):
-    joins = Gate(tmp_path, held=[5] if is_killed else [])
-    future = client.compute(
-        dask_queries.group(joins.after(dask_queries.join(*dask_queries.read(tables))))
-    )
-    if is_killed:
-        # One join is in hand, and others are on their way into the group-by's shuffle.
-        support.eventually(lambda: 5 in dict(joins.calls()) and len(joins.calls()) > 4, 200)
-        kill_worker(client, dict(joins.calls())[5])
-        joins.open()
-    dask_queries.assert_equals_duckdb(future.result(), tables)
-    assert (5 in reruns(joins)) == is_killed
+@pytest.mark.timeout(60 + 300 * tpch.TEST_SCALE)
+@pytest.mark.parametrize("victim", ["worker", "daemon"])
+def test_a_long_query_survives(client, daemons, setting, tmp_path, victim):
+    """It dies amid the query's ten shuffles: some are freed, some complete, and some to come."""
+    folder = tpch.tables()
+    with dask_cluster.barrier_held(client, 7) as await_worker:
+        future = client.compute(dask_queries.build(9, folder))
+        worker = await_worker()
+        if victim == "worker":
+            kill_worker(client, worker)
+        else:
+            kill_daemon(min(pids(daemons).values()))
+    tpch.assert_same(future.result(), tpch.answer(9, folder))
     future.release()
     dask_cluster.await_freed(client, daemons)
+
+
+@pytest.mark.parametrize("way", ["setting", "call"])
+def test_a_chain_holds_two_shuffles_at_most_and_then_none(client, daemons, setting, way):
+    socket = next(iter(daemons.contacts().values())).socket
+
+    def step(frame):
+        with barge.connect(socket) as daemon:
+            held = daemon.stats()["shuffles"]
+        return frame.assign(id=frame["id"] + 1, most=np.maximum(frame["most"], held))
+
+    frame = source().assign(most=0)
+    for _ in range(5):
+        frame = frame.map_partitions(step, meta=frame._meta)
+        frame = frame.shuffle("id") if way == "setting" else barge.dask.shuffle(frame, "id")
+    most = client.compute(frame.map_partitions(step, meta=frame._meta)["most"].max())
+    assert most.result() == 2
+    support.eventually(lambda: not any(r["shuffles"] for r in dask_cluster.stats(daemons).values()))
 
 
 def test_a_node_that_comes_late_reads_and_daemons_end_amid_a_restart(client):

@@ -1,10 +1,12 @@
 """A real Dask cluster on loopback, and ways to hold up, count and kill its tasks."""
 
+import asyncio
 import contextlib
 import logging
 import os
 import signal
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -94,14 +96,37 @@ class Gate:
         return [(int(number), worker) for number, worker in map(str.split, lines)]
 
 
-def finished(client, prefix):
-    """The worker that holds the result of each finished task whose name starts so."""
+@contextlib.contextmanager
+def barrier_held(client, number):
+    """Holds up the shuffle that is the number'th to finish its maps.
+
+    Gives a function that waits for that, and names the worker that runs its barrier.
+    """
+    plugin = client.cluster.scheduler.plugins["barge"]
+    seal, keys, is_open = plugin.seal, [], threading.Event()
+
+    async def seal_later(name, key, *arguments):
+        keys.append(key)
+        if len(keys) == number:
+            await asyncio.to_thread(is_open.wait)
+        return await seal(name, key, *arguments)
+
+    def await_worker():
+        support.eventually(lambda: len(keys) >= number, 200)
+        return client.cluster.scheduler.tasks[keys[number - 1]].processing_on.address
+
+    plugin.seal = seal_later
+    try:
+        yield await_worker
+    finally:
+        is_open.set()
+        del plugin.seal
+
+
+def finished(client, word):
+    """The worker that holds the result of each finished task whose name has that word."""
     held = client.run_on_scheduler(_holders)
-    return {
-        key: who
-        for key, who in held
-        if str(key[0] if type(key) is tuple else key).startswith(prefix)
-    }
+    return {key: who for key, who in held if word in str(key)}
 
 
 def _holders(dask_scheduler):

@@ -1,5 +1,6 @@
 """A pandas array as an Arrow array and back, exactly, in a type that the dtype decides."""
 
+import hashlib
 import pickle
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.extensions import ExtensionArray
 
 
 class Codec(NamedTuple):
@@ -28,8 +30,8 @@ def encode(values: Any, expected: Any) -> tuple[Any, Codec]:
         return pa.array(values), Codec("shared", _Exact(dtype))
     if hasattr(dtype, "__from_arrow__") and not isinstance(dtype, pd.IntervalDtype):
         array = pa.array(values)
-        return getattr(array, "storage", array), Codec("copied", _Exact(dtype))
-    return _encode_objects(np.asarray(values, object)), Codec("objects", _Exact(dtype))
+        return getattr(array, "storage", array), Codec("copied", _Exact(dtype, values))
+    return _encode_objects(np.asarray(values, object)), Codec("objects", _Exact(dtype, values))
 
 
 def decode(array: Any, codec: Codec, expected: Any) -> Any:
@@ -42,15 +44,24 @@ def decode(array: Any, codec: Codec, expected: Any) -> Any:
     if kind == "dictionary":
         inner, ordered = dtype
         # Values that differ in their bytes, such as pickles, may be one category.
-        places, categories = as_index(decode(array.dictionary, inner, None)).factorize()
+        values = as_index(decode(array.dictionary, inner, None))
+        categories = values[~values.duplicated()]
+        places = categories.get_indexer(values)
         codes = np.append(places, -1)[array.indices.fill_null(-1).to_numpy()]
         return pd.Categorical.from_codes(codes, categories, ordered)
     if kind == "shared":
         return dtype.dtype.__from_arrow__(_copy(array))
     if kind == "copied":
-        return dtype.dtype.__from_arrow__(array).copy()
+        return dtype.with_state(dtype.dtype.__from_arrow__(array).copy())
     objects = _decode_objects(array)
-    return objects if isinstance(dtype.dtype, np.dtype) else pd.array(objects, dtype.dtype)
+    if isinstance(dtype.dtype, np.dtype):
+        return objects
+    return dtype.with_state(pd.array(objects, dtype.dtype))
+
+
+def digest(value: object) -> str:
+    """Tells apart values whose `repr` may not."""
+    return hashlib.blake2b(cloudpickle.dumps(value), digest_size=12).hexdigest()
 
 
 def values_of(column: Any) -> Any:
@@ -69,14 +80,35 @@ def raw_view(array: Any, dtype: Any) -> Any:
 
 
 class _Exact:
-    """A dtype whose `repr` tells it from all others, as that of pandas' string types may not."""
+    """A dtype whose `repr` tells it from all others, as that of pandas' string types may not.
 
-    def __init__(self, dtype: Any) -> None:
+    Another library's array may have state beyond its dtype, such as a map's coordinate system. A
+    slice with no rows carries that.
+    """
+
+    def __init__(self, dtype: Any, values: Any = None) -> None:
         self.dtype = dtype
+        is_foreign = isinstance(values, ExtensionArray) and not _is_of_pandas(type(values))
+        self._empty = values[:0].copy() if is_foreign else None
+
+    def with_state(self, values: Any) -> Any:
+        if self._empty is None:
+            return values
+        try:
+            result = self._empty.take(np.full(len(values), -1), allow_fill=True)
+            result[:] = values
+        except (NotImplementedError, TypeError, ValueError, IndexError):  # it is immutable
+            return self._empty._concat_same_type([self._empty, values])
+        return result
 
     def __repr__(self) -> str:
         details = (getattr(self.dtype, name, None) for name in ("storage", "na_value"))
-        return repr((type(self.dtype).__name__, self.dtype, *details))
+        state = None if self._empty is None else digest(self._empty)
+        return repr((type(self.dtype).__name__, self.dtype, *details, state))
+
+
+def _is_of_pandas(kind: type) -> bool:
+    return getattr(pd.arrays, kind.__name__, None) is kind
 
 
 def _encode_raw(values: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from barge._process import Contact, check_settings, new_key
+from barge.dask import _versions
 from barge.dask._protocol import PLUGIN
 from barge.dask._scheduler import Coordinator
 from barge.dask._worker import Agent, Keeper, Setup
@@ -65,6 +66,7 @@ def daemons(
     one name share a daemon. `timeout` bounds each put and read. Other keywords are the settings of
     the daemons that are started.
     """
+    _versions.check()
     if getattr(client, "asynchronous", True):
         raise InvalidInput("daemons needs a distributed.Client that is not asynchronous")
     if not timeout > 0:

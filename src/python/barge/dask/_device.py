@@ -39,7 +39,8 @@ class CudfLayout(NamedTuple):
     def decode(self, table: Table, side: Side) -> Any:
         names = table.column_names
         frame = cudf_frames.make(convert(table), self.dtypes, self.categories, copy=True)
-        columns, levels = names[: len(self.labels)], names[len(self.labels) :]
+        columns = names[: len(self.labels)]
+        levels = names[len(columns) :][: len(self.index_names)]
         if self.index_names:
             frame = frame.set_index(levels)
             frame.index.names = self.index_names
@@ -50,23 +51,31 @@ class CudfLayout(NamedTuple):
 
 def encode_cudf(frame: Any, side: Side) -> Columns:
     frame = cast_keys(frame, side)
+    partition_ids = None
+    if side.numbers is not None:
+        partition_ids = frame[side.numbers].to_pylibcudf()[0]
+        frame = frame.drop(columns=side.numbers)
     labels, positions = list(frame.columns), [key_position(frame, key) for key in side.keys]
     columns = [frame[label] for label in labels]
     has_index = side.keeps_index or any(isinstance(key, Level) for key in side.keys)
     names = list(frame.index.names) if has_index else []
     columns += [frame.index.get_level_values(n).to_series() for n in range(len(names))]
+    for n, key in enumerate(side.keys):
+        if key in side.rounded:
+            columns.append(_plain(columns[positions[n]]).astype("float64"))
+            positions[n] = len(columns) - 1
     values = list(map(_plain, columns))
     data = {str(n): column.to_pylibcudf()[0] for n, column in enumerate(values)}
-    declared = [side.meta.dtypes.get(label) for label in labels] + [None] * len(names)
+    declared = [side.meta.dtypes.get(label) for label in labels] + [None] * len(columns)
     layout = CudfLayout(
         labels,
         names if side.keeps_index else [],
         [column.dtype for column in values],
-        [_categories(column, known) for column, known in zip(columns, declared, strict=True)],
+        [_categories(column, known) for column, known in zip(columns, declared, strict=False)],
         "cuda:0",  # a Dask worker sees its own GPU first
         _types([data[str(position)] for position in positions]),
     )
-    return Columns(data, tuple(map(str, positions)), layout)
+    return Columns(data, tuple(map(str, positions)), layout, partition_ids)
 
 
 def _is_categorical(dtype: Any) -> bool:

@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import numpy as np
+import cloudpickle
 import pandas as pd
 import pyarrow as pa
 from dask.dataframe.dispatch import concat
@@ -14,9 +14,8 @@ from dask.dataframe.utils import strip_unknown_categories
 
 from barge.dask import _device, _pandas
 from barge.dask._protocol import Channel
-from barge.dask._side import Columns, Layout, Side
+from barge.dask._side import Columns, Hash, Layout, Side
 from barge.errors import InvalidInput, WrongType
-from barge.partitioning import hash_rows
 from barge.shuffling import Shuffle
 from barge.table import Table
 
@@ -28,20 +27,17 @@ class Encoded(NamedTuple):
     """None if the channel's keys place the rows."""
 
 
-def encode(frame: Any, side: Side, number: int, partitions: int) -> Encoded | None:
-    """`number` is the side's, in its job. None for an empty frame, whose dtypes are often wrong."""
+def encode(frame: Any, side: Side, partitions: int, replicas: int) -> Encoded | None:
+    """None for an empty frame, whose dtypes are often wrong."""
     if len(frame) == 0 and not isinstance(frame, Table):
         return None
-    data, keys, layout, hashed = _columns(frame, side)
+    data, keys, layout, partition_ids = _columns(frame, side, partitions)
     schema = _schema(data).serialize().to_pybytes()
-    name = hashlib.blake2b(repr((number, keys, schema, layout)).encode(), digest_size=12)
+    name = hashlib.blake2b(repr((keys, schema, layout)).encode(), digest_size=12).hexdigest()
     channel = Channel(
-        name.hexdigest(), number, side.maps, partitions, keys, schema, pickle.dumps(layout)
+        name, side.maps, partitions, replicas, keys, schema, cloudpickle.dumps(layout)
     )
-    if hashed is None:
-        return Encoded(data, channel, None)
-    hashes = np.from_dlpack(hash_rows(hashed, hashed.column_names))
-    return Encoded(data, channel, hashes % partitions)
+    return Encoded(data, channel, partition_ids)
 
 
 @functools.lru_cache(maxsize=32)
@@ -87,13 +83,17 @@ def join(pieces: list[Any], side: Side) -> Any:
     return concat(pieces, ignore_index=not side.keeps_index)
 
 
-def _columns(frame: Any, side: Side) -> Columns:
+def _columns(frame: Any, side: Side, partitions: int) -> Columns:
+    if side.hash is Hash.DASK:
+        if not isinstance(frame, pd.DataFrame):
+            raise WrongType(f"Dask declares pandas frames, but a partition is {type(frame)}")
+        return _pandas.encode(frame, side, partitions)
     if isinstance(frame, Table):
         return _device.encode_table(frame, side)
     if hasattr(type(frame), "to_pylibcudf"):
         return _device.encode_cudf(frame, side)
     if isinstance(frame, pd.DataFrame):
-        return _pandas.encode(frame, side)
+        return _pandas.encode(frame, side, partitions)
     raise WrongType(
         f"a partition is a pandas or cuDF DataFrame or a barge.Table, not {type(frame).__name__}"
     )

@@ -1,145 +1,118 @@
-"""The tasks of one shuffle, or of the two shuffles of a merge, and their graph."""
+"""What the tasks of a shuffle do: a put for each input partition, a barrier, and reads."""
 
 import contextlib
 import functools
 import pickle
-import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import cloudpickle
-import dask.dataframe as dd
-from dask.task_spec import Task, TaskRef
 from distributed import Reschedule
 
 from barge.dask import _frames
 from barge.dask._protocol import Key, Run, Sealed
 from barge.dask._side import Side
 from barge.dask._worker import Agent, current_agent
-from barge.errors import DaemonUnavailable, DataLost, InvalidInput, PeerUnavailable, Timeout
+from barge.errors import DaemonUnavailable, DataLost, PeerUnavailable, Timeout
 from barge.shuffling import Shuffle
 
-_MOST_PARTITIONS = 1 << 20
 _COMMITTED_TIMEOUT = 10.0
 
 
 class Job(NamedTuple):
     name: str
-    sides: tuple[Side, ...]
+    side: Side
     partitions: int
-    finish: Callable[..., Any] | None
-    """Makes an output partition from that partition of each side."""
+    replicas: int
 
 
-def build(
-    label: str,
-    inputs: Sequence[tuple[Any, Side]],
-    partitions: int,
-    meta: Any,
-    finish: Callable[..., Any] | None = None,
-) -> Any:
-    """The Dask DataFrame that a job gives. Each input's frame has been optimised."""
-    if not isinstance(partitions, int) or not 1 <= partitions <= _MOST_PARTITIONS:
-        raise InvalidInput(
-            f"npartitions must lie between 1 and {_MOST_PARTITIONS}, not {partitions!r}"
-        )
-    name = uuid.uuid4().hex
-    # As bytes, it costs the scheduler next to nothing to send with each task.
-    job = cloudpickle.dumps(Job(name, tuple(side for _, side in inputs), partitions, finish))
-    graph = _Graph(name)
-    maps: list[Key] = []
-    for side, (frame, _) in enumerate(inputs):
-        graph.update(frame.__dask_graph__())
-        for number, source in enumerate(frame.__dask_keys__()):
-            maps.append((f"barge-put-{name}", len(maps)))
-            graph[maps[-1]] = Task(maps[-1], _put, job, side, number, TaskRef(source))
-    barrier = f"barge-barrier-{name}"
-    graph[barrier] = Task(barrier, _barrier, job, *map(TaskRef, maps))
-    reads = [(f"barge-read-{name}", partition) for partition in range(partitions)]
-    for key in reads:
-        graph[key] = Task(key, _read, job, key[1], TaskRef(barrier))
-    return dd.from_graph(graph, meta, (None,) * (partitions + 1), reads, f"barge-{label}")
+class Written(NamedTuple):
+    """A put's result."""
+
+    job: str
+    run: str
+    key: Key
 
 
-class _Graph(dict[Key, Any]):
-    """Spares Dask from hashing every task, and the data in them, to name the result."""
-
-    def __init__(self, token: str = "") -> None:
-        self._token = token
-
-    def __dask_tokenize__(self) -> str:
-        return self._token
+class Reading(NamedTuple):
+    sides: tuple[Side, ...]
+    finish: Callable[[list[Any], list[bool]], Any] | None
 
 
-@functools.lru_cache(maxsize=8)
-def _load(job: bytes) -> Job:
-    loaded: Job = pickle.loads(job)
-    return loaded
+@functools.lru_cache(maxsize=32)
+def _load(pickled: bytes) -> Any:
+    return pickle.loads(pickled)
 
 
 @contextlib.contextmanager
-def _rerun_on_loss(agent: Agent, job: Job, run: Run) -> Iterator[None]:
+def _rerun_on_loss(agent: Agent, run: Run) -> Iterator[None]:
     try:
         yield
     except (DaemonUnavailable, DataLost, PeerUnavailable, Timeout) as error:
-        agent.ask("lose", job.name, run, str(error))
+        agent.ask("lose", run, str(error))
         raise Reschedule from None
 
 
-def _put(pickled: bytes, side: int, number: int, frame: Any) -> tuple[str, Key]:
-    job = _load(pickled)
+def put(pickled: bytes, number: int, frame: Any) -> Written:
+    job: Job = _load(pickled)
     agent, key = current_agent()
-    encoded = _frames.encode(frame, job.sides[side], side, job.partitions)
-    run = agent.ask("claim", job.name, key, number, encoded and encoded.channel)
-    if run is None:
+    encoded = _frames.encode(frame, job.side, job.partitions, job.replicas)
+    answer = agent.ask("claim", job.name, agent.address, key, number, encoded and encoded.channel)
+    if answer is None:
         raise Reschedule
+    run, channel = answer
     if encoded:
         with (
-            _rerun_on_loss(agent, job, run),
-            agent.open(run, encoded.channel).writer(number, timeout=agent.timeout) as writer,
+            _rerun_on_loss(agent, run),
+            agent.open(run, channel).writer(number, timeout=agent.timeout) as writer,
         ):
             writer.put(encoded.data, partition_ids=encoded.partition_ids)
-    return run.name, key
+    return Written(job.name, run.name, key)
 
 
-def _barrier(pickled: bytes, *maps: tuple[str, Key]) -> Sealed:
-    job = _load(pickled)
+def barrier(is_kept: bool, *maps: Written) -> Sealed:
     agent, key = current_agent()
     written = defaultdict(list)
-    for run, task in maps:
+    for _, run, task in maps:
         written[run].append(task)
-    answer = agent.ask("seal", job.name, key, dict(written))
+    answer = agent.ask("seal", maps[0].job, key, dict(written), is_kept)
     if answer is None:
         raise Reschedule
     sealed: Sealed = answer[0]
     claims = answer[1]
-    _frames.check_keys_meet(sealed.channels)
-    with _rerun_on_loss(agent, job, sealed.run):
+    with _rerun_on_loss(agent, sealed.run):
         for channel in sealed.channels:
             shuffle = agent.open(sealed.run, channel)
             # Each map that had no rows for this channel commits none.
             for number in range(channel.maps):
-                if claims.get((channel.side, number)) != channel.name:
+                if claims.get(number) != channel.name:
                     shuffle.writer(number, timeout=agent.timeout).commit()
             _check_committed(shuffle)
     return sealed
 
 
 def _check_committed(shuffle: Shuffle) -> None:
-    """Fails soon if every owner has restarted, where reads of the empty shuffle would wait."""
+    """Fails soon if a map is missing, where reads would wait for it."""
     shuffle.sizes(_COMMITTED_TIMEOUT)
 
 
-def _read(pickled: bytes, partition: int, sealed: Sealed) -> Any:
-    job = _load(pickled)
+def read(pickled: bytes, partition: int, *barriers: Sealed) -> Any:
+    reading: Reading = _load(pickled)
     agent, _ = current_agent()
-    pieces: list[list[Any]] = [[] for _ in job.sides]
-    with _rerun_on_loss(agent, job, sealed.run):
+    _frames.check_keys_meet(channel for sealed in barriers for channel in sealed.channels)
+    frames = [
+        _read_side(agent, sealed, side, partition)
+        for sealed, side in zip(barriers, reading.sides, strict=True)
+    ]
+    if reading.finish is None:
+        return frames[0]
+    return reading.finish(frames, [bool(sealed.channels) for sealed in barriers])
+
+
+def _read_side(agent: Agent, sealed: Sealed, side: Side, partition: int) -> Any:
+    pieces = []
+    with _rerun_on_loss(agent, sealed.run):
         for channel in sealed.channels:
             shuffle = agent.open(sealed.run, channel, _check_committed)
-            side = job.sides[channel.side]
-            pieces[channel.side] += _frames.read(shuffle, channel, side, partition, agent.timeout)
-    frames = [_frames.join(some, side) for some, side in zip(pieces, job.sides, strict=True)]
-    del pieces
-    return job.finish(*frames) if job.finish else frames[0]
+            pieces += _frames.read(shuffle, channel, side, partition, agent.timeout)
+    return _frames.join(pieces, side)

@@ -15,9 +15,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.api.types import infer_dtype, is_object_dtype
 
 from barge.dask._columns import values_of
 
+_BLOCK = 1 << 14
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
@@ -26,6 +28,72 @@ def is_hashed_as_stored(dtype: Any) -> bool:
     if isinstance(dtype, pd.ArrowDtype):
         return dtype.pyarrow_dtype in (pa.int64(), pa.string(), pa.large_string())
     return isinstance(dtype, pd.StringDtype | pd.Int64Dtype) or dtype == np.dtype(np.int64)
+
+
+def rounded(values: Any) -> Any:
+    """Numbers as float64. Other values stay as they are: they equal only what they equal exactly."""
+    try:
+        return pd.Series(values, dtype=values.dtype, copy=False).astype(np.float64).to_numpy()
+    except (TypeError, ValueError, OverflowError):
+        return values
+
+
+def dasks_partitions(keys: list[tuple[Any, bool]], partitions: int) -> Any:
+    """What Dask's `partitioning_index` gives, from each key's array and whether it is rounded.
+
+    Dask makes some twenty passes over whole columns, most into fresh memory. This makes them in
+    place, over blocks that stay in the cache.
+    """
+    # An integer's float is never -0.0 or NaN, on whose hashes the versions of pandas differ.
+    columns = [
+        (values, True) if is_rounded and _is_plain_integer(values) else (_hashes(values, is_rounded), False)
+        for values, is_rounded in keys
+    ]
+    ids = np.empty(len(keys[0][0]), np.min_scalar_type(-partitions))
+    buffers = np.empty((3, min(_BLOCK, len(ids))), np.uint64)
+    for start in range(0, len(ids), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        total, own, spare = buffers[:, : len(ids[block])]
+        total[:], factor = 0x345678, 1000003
+        for number, (column, is_integer) in enumerate(columns):
+            total ^= _mixed(column[block], own, spare) if is_integer else column[block]
+            total *= np.uint64(factor)
+            factor += 82520 + 2 * (len(columns) - number)
+        total += np.uint64(97531)
+        # NumPy divides by a scalar several times as fast as it takes the remainder.
+        np.floor_divide(total, np.uint64(partitions), out=spare)
+        spare *= np.uint64(partitions)
+        np.subtract(total, spare, out=ids[block], casting="unsafe")
+    return ids
+
+
+def _is_plain_integer(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind in "iu"
+
+
+def _mixed(integers: Any, out: Any, spare: Any) -> Any:
+    """pandas' hash of each integer as a float64: the last step of SplitMix64."""
+    out.view(np.float64)[:] = integers
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        out ^= np.right_shift(out, np.uint64(shift), out=spare)
+        out *= np.uint64(factor)
+    out ^= np.right_shift(out, np.uint64(31), out=spare)
+    return out
+
+
+def _hashes(values: Any, is_rounded: bool) -> Any:
+    """pandas' hash of each value. Only distinct strings become Python objects."""
+    values = rounded(values) if is_rounded else values
+    if isinstance(values, pd.arrays.ArrowStringArray):
+        codes, uniques = values.factorize()
+    elif isinstance(values.dtype, pd.StringDtype) or (
+        is_object_dtype(values) and infer_dtype(values) == "string"
+    ):
+        codes, uniques = _factorize(np.asarray(values, object))
+    else:
+        return pd.util.hash_array(values)
+    hashes = pd.util.hash_array(np.asarray(uniques, object), categorize=False)
+    return np.append(hashes, np.uint64(2**64 - 1))[codes]
 
 
 def hashed_form(values: Any) -> list[Any]:
@@ -82,9 +150,15 @@ def _of_floats(floats: Any) -> Any:
     return pa.array(np.where(is_whole, whole, floats.view(np.int64)), mask=np.isnan(floats))
 
 
+def _factorize(objects: Any) -> tuple[Any, Any]:
+    """Given only strings, pandas 2 compares them up to their first NUL. A None rules that out."""
+    codes, uniques = pd.factorize(np.append(objects, None))
+    return codes[:-1], uniques
+
+
 def _of_objects(objects: Any) -> list[Any]:
     """A column of integers and one of bytes, of which each row has one at most."""
-    codes, uniques = pd.factorize(objects)
+    codes, uniques = _factorize(objects)
     forms = [_of_object(value) for value in uniques]
     integers = pa.array([form if type(form) is int else None for form in forms], pa.int64())
     texts = pa.array([form if type(form) is bytes else None for form in forms], pa.large_binary())

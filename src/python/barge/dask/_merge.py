@@ -1,5 +1,6 @@
 """`barge.dask.merge`: a hash join, with both sides brought to common key types."""
 
+import warnings
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -9,10 +10,9 @@ import pyarrow as pa
 from dask.dataframe.utils import UNKNOWN_CATEGORIES, clear_known_categories, meta_nonempty
 from pandas.api.types import is_object_dtype, is_string_dtype
 
-from barge.dask._job import build
 from barge.dask._pandas import union_of
-from barge.dask._shuffle import as_labels, find_keys, optimised
-from barge.dask._side import Level, Side, cast_key, index_keys, key_dtype
+from barge.dask._shuffle import as_labels, collection, find_keys, meta_of
+from barge.dask._side import Level, Side, cast_key, index_keys, key_dtype, stored_meta
 from barge.errors import InvalidInput, WrongType
 
 _KINDS = ("inner", "left", "right", "outer", "leftsemi")
@@ -33,13 +33,14 @@ def merge(
 ) -> Any:
     """A lazy join with the arguments of `dask.dataframe.merge`. Either side may be a pandas frame.
 
-    Keys of different types are cast to a common one, and `WrongType` is raised if there is none.
+    Keys of different types are cast to one that holds both, if there is one. Otherwise pandas joins
+    them as they are, and `WrongType` is raised if it cannot.
     `npartitions` defaults to that of the side with more.
     """
     if how not in _KINDS:
         raise InvalidInput(f"`how` is one of {', '.join(_KINDS)}, not {how!r}")
-    frames = [optimised(_as_dask(frame)) for frame in (left, right)]
-    metas = [dd.utils.make_meta(frame) for frame in frames]
+    frames = [_as_dask(frame) for frame in (left, right)]
+    metas = [meta_of(frame) for frame in frames]
     options = _key_options(metas, on, left_on, right_on, left_index, right_index)
     keys = [_keys(metas[0], "left", options), _keys(metas[1], "right", options)]
     if len(keys[0]) != len(keys[1]):
@@ -47,44 +48,90 @@ def merge(
     pairs = list(zip(*keys, strict=True))
     # As in pandas, a join on columns alone drops the indexes.
     keeps_index = any(isinstance(key, Level) for pair in pairs for key in pair)
-    sides = []
-    for frame, meta, own, casts in zip(frames, metas, keys, _casts(metas, pairs), strict=True):
-        for key, (_, common) in casts.items():
-            meta = cast_key(meta, key, common)
-        meta = meta if keeps_index else meta.reset_index(drop=True)
-        sides.append(Side(meta, frame.npartitions, own, keeps_index, casts))
-    join = _Join(how, pairs, {**options, "suffixes": suffixes, "indicator": indicator})
-    meta = _result_meta(join, sides)
+    casts = _casts(metas, pairs)
+    rounded = [pair for pair in pairs if _is_compared_as_float(*map(key_dtype, metas, pair))]
+    sides = [
+        Side(keys[n], keeps_index, casts[n], tuple(pair[n] for pair in rounded))
+        for n in range(2)
+    ]
+    join = Join(how, pairs, {**options, "suffixes": suffixes, "indicator": indicator})
+    join.meta(*map(stored_meta, metas, sides))  # refuses wrong arguments now
     if npartitions is None:
         npartitions = max(frame.npartitions for frame in frames)
-    inputs = list(zip(frames, sides, strict=True))
-    return build("merge", inputs, npartitions, meta, join._replace(meta=meta).run)
+    inputs = [(frame.expr, side) for frame, side in zip(frames, sides, strict=True)]
+    return collection(inputs, npartitions, _groups(how, metas, keys), join)
 
 
-class _Join(NamedTuple):
+def _groups(how: str, metas: list[Any], keys: list[tuple[Hashable, ...]]) -> list[Any]:
+    """The keys that place the result's rows: those that no row lacks, and that keep their names."""
+    if keys[0] == keys[1]:
+        return keys[:1]
+    sides = {"inner": [0, 1], "left": [0], "leftsemi": [0], "right": [1], "outer": []}[how]
+    return [keys[n] for n in sides if set(keys[n]).isdisjoint(metas[1 - n].columns)]
+
+
+class Join(NamedTuple):
     """Joins one partition of each side."""
 
     how: str
     pairs: list[tuple[Hashable, Hashable]]
     options: dict[str, Any]
-    meta: Any = None
 
-    def run(self, left: Any, right: Any) -> Any:
+    def meta(self, *metas: Any) -> Any:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # about made-up values
+                sample = self._join(*map(meta_nonempty, metas))
+        except (ValueError, TypeError) as error:
+            raise InvalidInput(f"cannot merge: {error}") from error
+        meta = sample.iloc[:0]
+        # Categories that are unknown on one side leave their placeholder among the other's.
+        unknown = [
+            label
+            for label, dtype in meta.dtypes.items()
+            if isinstance(dtype, pd.CategoricalDtype) and not _is_known(dtype)
+        ]
+        return clear_known_categories(meta, unknown, index=False) if unknown else meta
+
+    def needs(self, label: Hashable, wanted: set[Hashable]) -> bool:
+        """A column gets its suffix only if both sides have it, and so does one named as a key."""
+        suffixed = (f"{label}{suffix}" for suffix in self.options["suffixes"] if suffix)
+        is_key = any(label in pair for pair in self.pairs)
+        return is_key or label in wanted or not wanted.isdisjoint(suffixed)
+
+    def run(self, frames: list[Any], has_rows: list[bool], meta: Any) -> Any:
+        joined = self._join(*frames)
+        # With no rows to go by, pandas may choose other dtypes and another order of columns.
+        if len(joined) == 0:
+            return meta.copy()
+        on_index = [self.options.get("left_index"), self.options.get("right_index")]
+        if self.how != "leftsemi" and bool(on_index[0]) != bool(on_index[1]):
+            by_column = 1 if on_index[0] else 0
+            if has_rows[by_column] and len(frames[by_column]) == 0:
+                joined.index = _unmatched_index(frames[by_column].index, len(joined))
+        return joined
+
+    def _join(self, left: Any, right: Any) -> Any:
         for ours, theirs in self.pairs:
             if union := union_of([key_dtype(left, ours), key_dtype(right, theirs)]):
                 left, right = cast_key(left, ours, union), cast_key(right, theirs, union)
         if self.how == "leftsemi" and isinstance(left, pd.DataFrame):
-            joined = self._semi_join(left, right)
-        else:
-            joined = left.merge(right, how=self.how, **self.options)
-        # With no rows to go by, pandas may choose other dtypes and another order of columns.
-        return joined if len(joined) or self.meta is None else self.meta.copy()
+            return self._semi_join(left, right)
+        return left.merge(right, how=self.how, **self.options)
 
     def _semi_join(self, left: Any, right: Any) -> Any:
         ours, theirs = zip(*self.pairs, strict=True)
         wanted = _key_frame(right, theirs).drop_duplicates()
         marked = _key_frame(left, ours).merge(wanted, how="left", indicator=True)
         return left[(marked["_merge"] == "both").to_numpy()]
+
+
+def _unmatched_index(empty: Any, rows: int) -> Any:
+    """An index joined to a column takes the index of the column's side, with gaps where that has
+    no row. But if it has no rows at all, as one partition may not, pandas takes the other's."""
+    if empty.nlevels > 1:
+        return type(empty).from_arrays([[None] * rows] * empty.nlevels, names=empty.names)
+    gaps = empty.to_series().reset_index(drop=True).reindex(range(rows))
+    return pd.Index(gaps, dtype=gaps.dtype).rename(None)
 
 
 def _key_frame(frame: Any, keys: tuple[Hashable, ...]) -> Any:
@@ -141,6 +188,8 @@ def _casts(
         try:
             common = _common_dtype(*dtypes)
         except TypeError:
+            if _is_joined_by_pandas(metas, pair):
+                continue
             names = ["the index" if isinstance(key, Level) else repr(key) for key in pair]
             raise WrongType(
                 f"cannot join {names[0]}, which is {dtypes[0]}, to {names[1]}, which is "
@@ -152,8 +201,35 @@ def _casts(
     return casts
 
 
+def _is_joined_by_pandas(metas: list[Any], pair: tuple[Hashable, Hashable]) -> bool:
+    if not all(isinstance(meta, pd.DataFrame) for meta in metas):
+        return _is_compared_as_float(*map(key_dtype, metas, pair))
+    left, right = (_key_frame(meta_nonempty(m), (key,)) for m, key in zip(metas, pair, strict=True))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            left.merge(right)
+    except (ValueError, TypeError, NotImplementedError):
+        return False
+    return True
+
+
+def _is_compared_as_float(left: Any, right: Any) -> bool:
+    """Whether pandas may round both keys, so that 2**60 + 1 meets 2.0**60."""
+    kinds = [_values_dtype(dtype).kind for dtype in (left, right)]
+    is_numeric = all(kind in "biufO" for kind in kinds)
+    has_both_signs = set(kinds) == {"i", "u"}
+    return is_numeric and (kinds.count("f") == 1 or has_both_signs)
+
+
+def _values_dtype(dtype: Any) -> Any:
+    return dtype.categories.dtype if dtype.name == "category" else dtype
+
+
 def _common_dtype(left: Any, right: Any) -> Any:
-    """None to leave both as they are: objects and categories are matched by value."""
+    """None to leave both as they are: objects and categories are matched by value.
+
+    Raises TypeError if no type holds every value of both.
+    """
     dtypes = left, right
     if any(dtype.name == "category" for dtype in dtypes):
         _check_categories(left, right)
@@ -167,7 +243,7 @@ def _common_dtype(left: Any, right: Any) -> Any:
         zone = left.tz if left.tz == right.tz else "UTC"
         return pd.Series([], dtype=naive).dt.tz_localize(zone).dtype
     common = _promote(left, right)
-    is_rounded = common.kind == "f" and all(dtype.kind in "iu" for dtype in dtypes)
+    is_rounded = common.kind == "f" and any(dtype.kind != "f" for dtype in dtypes)
     if is_object_dtype(common) or is_rounded:
         raise TypeError
     return common
@@ -190,25 +266,8 @@ def _check_categories(*dtypes: Any) -> None:
     """Raises TypeError if the categories are known, and could never match the other side."""
     categoricals = [dtype for dtype in dtypes if dtype.name == "category"]
     if all(isinstance(dtype, pd.CategoricalDtype) and _is_known(dtype) for dtype in categoricals):
-        _common_dtype(
-            *(getattr(dtype, "categories", pd.Index([], dtype)).dtype for dtype in dtypes)
-        )
+        _common_dtype(*map(_values_dtype, dtypes))
 
 
 def _is_known(dtype: Any) -> bool:
     return len(dtype.categories) > 0 and UNKNOWN_CATEGORIES not in dtype.categories
-
-
-def _result_meta(join: _Join, sides: list[Side]) -> Any:
-    try:
-        sample = join.run(*(meta_nonempty(side.meta) for side in sides))
-    except (ValueError, TypeError) as error:
-        raise InvalidInput(f"cannot merge: {error}") from error
-    meta = sample.iloc[:0]
-    # Categories that are unknown on one side leave their placeholder among the other's.
-    unknown = [
-        label
-        for label, dtype in meta.dtypes.items()
-        if isinstance(dtype, pd.CategoricalDtype) and not _is_known(dtype)
-    ]
-    return clear_known_categories(meta, unknown, index=False) if unknown else meta

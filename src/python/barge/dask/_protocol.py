@@ -17,20 +17,21 @@ Key = Hashable
 class Run(NamedTuple):
     """One try at a job. Losing a daemon ends it, and the next has another name."""
 
+    job: str
     name: str
     owners: tuple[str, ...]
 
 
 class Channel(NamedTuple):
-    """One Barge shuffle of a run: the partitions of one input that have one layout.
+    """One Barge shuffle of a run: the input partitions that have one layout.
 
     A frame's partitions need not have the dtypes that Dask expects, nor all the same.
     """
 
     name: str
-    side: int
     maps: int
     partitions: int
+    replicas: int
     keys: tuple[str, ...]
     schema: bytes
     layout: bytes

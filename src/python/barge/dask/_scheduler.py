@@ -1,19 +1,21 @@
 """The scheduler's plugin: it names each job's runs, reruns what is lost, and frees what is done.
 
-A job is a map task for each input partition, one barrier, and a reduce task for each output
-partition. Its rows stay in the daemons until the scheduler forgets those tasks, since until then a
-worker's death may call for any reduce task again.
+A job is a map task for each input partition, and a barrier on which its readers depend. Its rows
+stay in the daemons for as long as Dask needs the barrier's result.
 """
 
 import asyncio
 import logging
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
+from dask.task_spec import Alias, DataNode
 from distributed import SchedulerPlugin
 
+from barge.dask._job import barrier
 from barge.dask._protocol import PLUGIN, Channel, Key, Run, Sealed, call, handler
 from barge.dask._roster import Roster
 from barge.errors import DataLost
@@ -22,13 +24,18 @@ logger = logging.getLogger("barge.dask")
 
 MOST_RERUNS = 3
 _NANNY_TIMEOUT = 3.0
+_ACTIVE = ("waiting", "queued", "no-worker", "processing", "memory")
 
 
 class _Job:
     def __init__(self, name: str) -> None:
         self.name = name
         self.map_keys: set[Key] = set()
-        self.barrier_keys: set[Key] = set()
+        self.barriers: dict[Key, Sealed | None] = {}
+        """What each gave last. Graphs that Dask has fused differently have one each."""
+        self.watched: set[Key] = set()
+        self.held: set[Key] = set()
+        """The barriers whose results are kept for the sake of a client's reader."""
         self.losses = 0
         self.clear_run()
 
@@ -36,8 +43,22 @@ class _Job:
         self.run: Run | None = None
         self.readers: list[str] = []  # the worker beside each of the run's owners
         self.channels: dict[str, Channel] = {}
-        self.claims: dict[tuple[int, int], str] = {}  # each side and map's channel
-        self.is_sealed = False
+        self.claims: dict[int, str] = {}  # each map's channel
+
+
+class _Shortcut:
+    """Has Dask compute a lost barrier's result from nothing, until `undo`.
+
+    It would otherwise run every map again, and all that leads to them, for rows that the daemons
+    still hold.
+    """
+
+    def __init__(self, task: Any, sealed: Sealed) -> None:
+        self._task, self._original = task, (task.run_spec, task.dependencies)
+        task.run_spec, task.dependencies = DataNode(task.key, sealed), set()
+
+    def undo(self) -> None:
+        self._task.run_spec, self._task.dependencies = self._original
 
 
 class Coordinator(SchedulerPlugin):  # type: ignore[misc]
@@ -52,8 +73,9 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
     async def start(self, scheduler: Any) -> None:
         self._scheduler = scheduler
         self._jobs: dict[str, _Job] = {}
-        self._job_of: dict[Key, _Job] = {}
-        self._due: set[tuple[Callable[[_Job], None], _Job]] = set()
+        self._watchers: dict[Key, set[_Job]] = {}
+        self._shortcuts: dict[Key, _Shortcut] = {}
+        self._due: set[_Job] = set()
         self._drops: set[asyncio.Task[None]] = set()
         self._nannies = {worker.nanny for worker in scheduler.workers.values()}
         self.roster = Roster(scheduler)
@@ -94,71 +116,89 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
             asyncio.get_running_loop().call_soon(self._forget, unused)
 
     def transition(self, key: Key, start: str, finish: str, *_: object, **details: object) -> None:
-        job = self._job_of.get(key)
-        if job and finish == "forgotten":
-            self._soon(self._sweep, job)
-        elif job and finish == "memory" and key in job.barrier_keys:
-            self._soon(self._drop_replicas, job)
+        jobs = self._watchers.get(key)
+        if not jobs or finish in ("waiting", "queued", "no-worker", "processing"):
+            return
+        task = self._scheduler.tasks[key]
+        is_lost = finish == "released" and bool(task.waiters or task.who_wants)
+        if not is_lost and key in self._shortcuts:
+            self._shortcuts.pop(key).undo()
+        for job in jobs:
+            sealed = job.barriers.get(key)
+            # A barrier that Dask has fused with its reader has another result.
+            is_plain = getattr(task.run_spec, "func", None) is barrier
+            if is_lost and start == "memory" and is_plain and sealed and sealed.run == job.run:
+                self._shortcuts[key] = _Shortcut(task, sealed)
+            if finish != "memory":
+                self._sweep_soon(job)
 
     async def admit(self, worker: str) -> None:
         await self.roster.refresh(worker)
         if worker not in self.roster.contacts:
             raise self.roster.error_of(worker)
 
-    async def claim(self, name: str, key: Key, map: int, channel: Channel | None) -> Run | None:
-        """The run in which a map is to write to `channel`; None if its task is not wanted now."""
-        job = await self._running(name, key)
-        if job is None:
-            return None
-        job.map_keys.add(key)
-        if channel is None:
-            return job.run
-        if job.claims.setdefault((channel.side, map), channel.name) != channel.name:
-            # Its first attempt may have committed, and the rows would be read from both.
-            self._rerun(job, f"partition {map} had other dtypes when it was computed again")
-            return None
-        job.channels[channel.name] = channel
-        return job.run
-
-    async def seal(
-        self, name: str, key: Key, written: dict[str, list[Key]]
-    ) -> tuple[Sealed, dict[tuple[int, int], str]] | None:
-        """For the barrier, given the map tasks of each run: the channels and the claims."""
+    async def claim(
+        self, name: str, worker: str, key: Key, map: int, channel: Channel | None
+    ) -> tuple[Run, Channel | None] | None:
+        """The run and the channel to which a map is to write; None if it is not wanted now."""
         job = await self._running(name, key)
         if job is None:
             return None
         assert job.run is not None
-        job.barrier_keys.add(key)
-        if stale := [task for run in written if run != job.run.name for task in written[run]]:
-            self._recompute(stale)
+        for each in self._with_aliases([key]):
+            job.map_keys.add(each)
+            self._watch(job, each)
+        if channel is None:
+            return job.run, None
+        if job.claims.setdefault(map, channel.name) != channel.name:
+            # Its first attempt may have committed, and the rows would be read from both.
+            self._rerun(job, f"partition {map} had other dtypes when it was computed again")
             return None
-        # Dask would discard the maps' results, and compute them all again if it lost the barrier's.
-        held = self._alive(job.map_keys - job.barrier_keys)
-        self._scheduler.client_desires_keys(held, client=PLUGIN)
-        self._place_readers(job, key)
-        job.is_sealed = True
-        return Sealed(job.run, tuple(job.channels.values())), job.claims
+        return job.run, job.channels.setdefault(channel.name, channel)
 
-    async def lose(self, name: str, run: Run, cause: str) -> None:
+    async def seal(
+        self, name: str, key: Key, written: dict[str, list[Key]], is_kept: bool
+    ) -> tuple[Sealed, dict[int, str]] | None:
+        """For the barrier, given the map tasks of each run: its result, and the claims."""
+        job = await self._running(name, key)
+        if job is None:
+            return None
+        assert job.run is not None
+        job.barriers.setdefault(key)
+        if stale := [task for run in written if run != job.run.name for task in written[run]]:
+            self._recompute(self._with_aliases(stale))
+            return None
+        if is_kept and self._watch_wanted_reader(job, key):
+            job.held.add(key)
+            self._scheduler.client_desires_keys([key], client=PLUGIN)
+        self._place_readers(job, key)
+        channels = sorted(job.channels.values(), key=_first_maps(job.claims))
+        sealed = job.barriers[key] = Sealed(job.run, tuple(channels))
+        return sealed, job.claims
+
+    async def lose(self, run: Run, cause: str) -> None:
         """A task has met an error that a new run may cure, and will be scheduled again."""
-        job = self._jobs.get(name)
+        job = self._jobs.get(run.job)
         if job and job.run == run:
             self._rerun(job, cause)
-        elif job and not job.is_sealed:
-            self._recompute(job.barrier_keys)  # its result names a run that has ended
+        elif job:
+            self._recompute(k for k, sealed in job.barriers.items() if sealed and sealed.run == run)
 
     async def _running(self, name: str, key: Key) -> _Job | None:
         """The job, with a run, unless the task that asks has been cancelled."""
         job = self._jobs.get(name)
         if job is None or job.run is None:
             await self.roster.refresh()
-        if key not in self._scheduler.tasks or not self.roster.contacts:
+            if self._drops:  # so that the new rows can take the memory of the old
+                await asyncio.wait(self._drops)
+        if not self._active([key]) or not self.roster.contacts:
             return None
-        job = self._job_of[key] = self._jobs.setdefault(name, _Job(name))
+        job = self._jobs.setdefault(name, _Job(name))
+        self._watch(job, key)
         if job.run is None:
             job.readers = _interleaved(self.roster)
             owners = tuple(self.roster.contacts[worker].name for worker in job.readers)
-            job.run = Run(f"dask-{uuid.uuid4().hex}", owners)
+            job.run = Run(name, f"dask-{uuid.uuid4().hex}", owners)
         return job
 
     def _rerun(self, job: _Job, cause: str) -> None:
@@ -169,7 +209,7 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         logger.warning("Rerunning the shuffle %s: %s", job.name, cause)
         self._end_run(job)
         self._recompute(job.map_keys)
-        self._recompute(job.barrier_keys)
+        self._recompute(job.barriers)
 
     def _recompute(self, keys: Iterable[Key]) -> None:
         tasks, stimulus = self._scheduler.tasks, _new_stimulus()
@@ -177,12 +217,12 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         self._scheduler.transitions(dict.fromkeys(done, "released"), stimulus)
         self._scheduler.stimulus_queue_slots_maybe_opened(stimulus_id=stimulus)
 
-    def _place_readers(self, job: _Job, barrier: Key) -> None:
+    def _place_readers(self, job: _Job, key: Key) -> None:
         """Prefers a worker beside the partition's daemon. Any other can read it too."""
         assert job.run is not None
         if len(set(job.run.owners)) == 1:
             return
-        for task in self._scheduler.tasks[barrier].dependents:
+        for task in self._scheduler.tasks[key].dependents:
             is_free = task.loose_restrictions or not (
                 task.worker_restrictions or task.host_restrictions or task.resource_restrictions
             )
@@ -191,35 +231,48 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
                 self._scheduler.set_restrictions({task.key: {reader}})
                 task.loose_restrictions = True
 
-    def _drop_replicas(self, job: _Job) -> None:
-        """Leaves each map's result where it was computed, so that no other death reruns it."""
+    def _watch(self, job: _Job, key: Key) -> None:
+        job.watched.add(key)
+        self._watchers.setdefault(key, set()).add(job)
+
+    def _watch_wanted_reader(self, job: _Job, key: Key) -> bool:
+        """Whether a client holds a task that reads the job. Its release will call for a sweep."""
         tasks = self._scheduler.tasks
-        for barrier in self._alive(job.barrier_keys):
-            for worker in list(tasks[barrier].who_has or ()):
-                holders = {key: tasks[key].who_has or () for key in self._alive(job.map_keys)}
-                copies = [key for key, who in holders.items() if worker in who and len(who) > 1]
-                if copies:
-                    self._scheduler.request_remove_replicas(
-                        worker.address, copies, stimulus_id=_new_stimulus()
-                    )
+        readers = self._with_aliases(reader.key for reader in tasks[key].dependents)
+        wanted = next((reader for reader in readers if tasks[reader].who_wants), None)
+        if wanted is not None:
+            self._watch(job, wanted)
+        return wanted is not None
+
+    def _sweep_soon(self, job: _Job) -> None:
+        """Once, after the scheduler has finished its transitions."""
+        if job not in self._due:
+            self._due.add(job)
+            asyncio.get_running_loop().call_soon(self._sweep, job)
 
     def _sweep(self, job: _Job) -> None:
-        if self._alive(job.barrier_keys):
+        self._due.remove(job)
+        if self._jobs.get(job.name) is not job:
             return
-        self._release_maps(job)
-        if not self._alive(job.map_keys):
+        self._release(job, [k for k in self._alive(job.held) if not self._watch_wanted_reader(job, k)])
+        if not self._active(chain(job.barriers, job.map_keys)):
             self._free(job)
 
     def _free(self, job: _Job) -> None:
         del self._jobs[job.name]
-        for key in job.map_keys | job.barrier_keys:
-            self._job_of.pop(key, None)
-        self._release_maps(job)
+        for key in job.watched:
+            self._watchers[key].remove(job)
+            if not self._watchers[key]:
+                del self._watchers[key]
+        for key in job.barriers.keys() & self._shortcuts.keys():
+            self._shortcuts.pop(key).undo()
+        self._release(job, self._alive(job.held))
         self._end_run(job)
 
-    def _release_maps(self, job: _Job) -> None:
-        if PLUGIN in self._scheduler.clients:
-            self._scheduler.client_releases_keys(self._alive(job.map_keys), client=PLUGIN)
+    def _release(self, job: _Job, barriers: list[Key]) -> None:
+        job.held.difference_update(barriers)
+        if barriers and PLUGIN in self._scheduler.clients:
+            self._scheduler.client_releases_keys(barriers, client=PLUGIN)
 
     def _end_run(self, job: _Job) -> None:
         if job.run is not None and job.channels:
@@ -244,6 +297,19 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
     def _alive(self, keys: Iterable[Key]) -> list[Key]:
         return [key for key in keys if key in self._scheduler.tasks]
 
+    def _with_aliases(self, keys: Iterable[Key]) -> Iterator[Key]:
+        """Dask may give a fused task another key, and pass its result on under the old one."""
+        for key in keys:
+            if task := self._scheduler.tasks.get(key):
+                yield key
+                aliases = (each for each in task.dependents if isinstance(each.run_spec, Alias))
+                yield from self._with_aliases(each.key for each in aliases)
+
+    def _active(self, keys: Iterable[Key]) -> bool:
+        """Whether Dask has or wants the result of any."""
+        tasks = self._scheduler.tasks
+        return any(key in tasks and tasks[key].state in _ACTIVE for key in keys)
+
     def _unused(self, keys: Iterable[Key]) -> list[Key]:
         tasks = (self._scheduler.tasks[key] for key in self._alive(keys))
         idle = (task for task in tasks if task.state in ("released", "erred"))
@@ -253,17 +319,10 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         changes = dict.fromkeys(self._unused(keys), "forgotten")
         self._scheduler.transitions(changes, _new_stimulus())
 
-    def _soon(self, step: Callable[[_Job], None], job: _Job) -> None:
-        """Takes a step once, after the scheduler has finished its transitions."""
 
-        def take() -> None:
-            self._due.remove((step, job))
-            if self._jobs.get(job.name) is job:
-                step(job)
-
-        if (step, job) not in self._due:
-            self._due.add((step, job))
-            asyncio.get_running_loop().call_soon(take)
+def _first_maps(claims: dict[int, str]) -> Callable[[Channel], int]:
+    first = {name: map for map, name in sorted(claims.items(), reverse=True)}
+    return lambda channel: first[channel.name]
 
 
 def _new_stimulus() -> str:

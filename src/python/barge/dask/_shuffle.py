@@ -6,7 +6,7 @@ from typing import Any
 import dask.dataframe as dd
 from pandas.api.types import is_list_like
 
-from barge.dask._job import build
+from barge.dask._expressions import Finish, exchange
 from barge.dask._side import Side, find_key, index_keys
 from barge.errors import InvalidInput, WrongType
 
@@ -24,27 +24,36 @@ def shuffle(
     `on` names columns or levels of the index; or else `on_index` takes the whole index.
     `npartitions` defaults to the input's. `ignore_index` numbers each partition's rows from 0.
     """
-    frame = optimised(frame)
-    meta = dd.utils.make_meta(frame)
+    meta = meta_of(frame)
     if on_index == (on is not None):
         raise InvalidInput("shuffle needs either `on` or on_index=True")
     keys = index_keys(meta) if on_index else find_keys(meta, on)
-    side = Side(
-        meta.reset_index(drop=True) if ignore_index else meta,
-        frame.npartitions,
-        keys,
-        not ignore_index,
-        {},
-    )
+    side = Side(keys, not ignore_index)
     partitions = frame.npartitions if npartitions is None else npartitions
-    return build("shuffle", [(frame, side)], partitions, side.meta)
+    return collection([(frame.expr, side)], partitions, [keys])
 
 
-def optimised(frame: Any) -> Any:
-    """Dask's optimiser cannot see through a finished graph, and may change the partitions."""
+def meta_of(frame: Any) -> Any:
     if not isinstance(frame, dd.DataFrame):
         raise WrongType(f"expected a Dask DataFrame, not {type(frame).__name__}")
-    return frame.optimize()
+    return dd.utils.make_meta(frame)
+
+
+def collection(
+    inputs: list[tuple[Any, Side]],
+    partitions: int,
+    groups: list[tuple[Hashable, ...]],
+    finish: Finish | None = None,
+) -> Any:
+    """Rows of the result that are equal in the columns of any of `groups` share a partition.
+
+    A group-by needs no more, but Dask's join would take it that they lie where Dask's own hash puts
+    them. The first asks for a subset of its keys and the second for the same list, so each key is
+    declared twice.
+    """
+    known = [keys * 2 for keys in groups if partitions != 1]
+    expression = exchange(inputs, partitions, partitioned_by=known, finish=finish, is_kept=True)
+    return dd.dask_expr.new_collection(expression)
 
 
 def as_labels(meta: Any, on: Any) -> list[Hashable]:

@@ -1,5 +1,6 @@
 """One input of a job, and what each kind of partition makes of it."""
 
+import enum
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -13,13 +14,26 @@ class Level(NamedTuple):
     position: int
 
 
+class Hash(enum.Enum):
+    VALUES = enum.auto()
+    """Spark's hash of the keys' values, whatever their dtypes."""
+    DASK = enum.auto()
+    """The hash of Dask's own shuffles."""
+
+
 class Side(NamedTuple):
-    meta: Any
-    maps: int
     keys: tuple[Hashable, ...]
     keeps_index: bool
-    casts: Mapping[Hashable, tuple[Any, Any]]
+    casts: Mapping[Hashable, tuple[Any, Any]] = {}
     """For some keys: the dtype that Dask declares, and the one that it is brought to."""
+    rounded: tuple[Hashable, ...] = ()
+    """The keys that are hashed as float64, since pandas may compare them so."""
+    hash: Hash = Hash.VALUES
+    numbers: Hashable = None
+    """In place of keys, the column in which Dask has put each row's partition."""
+    meta: Any = None
+    """Of the rows that are stored. This and `maps` are known once Dask has optimised the input."""
+    maps: int = 0
 
 
 class Layout(Protocol):
@@ -42,13 +56,14 @@ class Columns(NamedTuple):
     data: Any
     keys: tuple[str, ...]
     layout: Layout
-    hashed: Any = None
-    """A table to hash in place of the keys."""
+    partition_ids: Any = None
+    """None if the keys place the rows."""
 
 
 def find_key(meta: Any, label: Hashable) -> Hashable:
     """The column of that label, or else the level of the index."""
     labels = list(meta.columns)
+    label = _padded(label, meta.columns)
     if labels.count(label) > 1:
         raise NoSuchColumn(f"the key {label!r} names {labels.count(label)} columns")
     if label in labels:
@@ -56,6 +71,13 @@ def find_key(meta: Any, label: Hashable) -> Hashable:
     if label is not None and label in meta.index.names:
         return Level(list(meta.index.names).index(label))
     raise NoSuchColumn(f"the key {label!r} is neither a column of {labels} nor names the index")
+
+
+def _padded(label: Hashable, columns: Any) -> Hashable:
+    """Among columns of two levels, pandas takes "row" for ("row", "")."""
+    parts = label if isinstance(label, tuple) else (label,)
+    padded = parts + ("",) * (columns.nlevels - len(parts))
+    return padded if columns.nlevels > 1 and padded in list(columns) else label
 
 
 def index_keys(meta: Any) -> tuple[Level, ...]:
@@ -72,10 +94,13 @@ def key_position(frame: Any, key: Hashable) -> int:
     return labels.index(key)
 
 
+def key_column(frame: Any, key: Hashable) -> Any:
+    """A Series, or an Index."""
+    return frame.index.get_level_values(key.position) if isinstance(key, Level) else frame[key]
+
+
 def key_dtype(frame: Any, key: Hashable) -> Any:
-    if isinstance(key, Level):
-        return frame.index.get_level_values(key.position).dtype
-    return frame[key].dtype
+    return key_column(frame, key).dtype
 
 
 def cast_key(frame: Any, key: Hashable, dtype: Any) -> Any:
@@ -90,6 +115,14 @@ def cast_key(frame: Any, key: Hashable, dtype: Any) -> Any:
         levels[key.position] = levels[key.position].astype(dtype)
         cast.index = type(frame.index).from_arrays(levels, names=frame.index.names)
     return cast
+
+
+def stored_meta(meta: Any, side: Side) -> Any:
+    """The meta of what is read back, given that of what is put."""
+    meta = cast_keys(meta, side)
+    if side.numbers is not None and side.numbers in list(meta.columns):
+        meta = meta.drop(columns=side.numbers)
+    return meta if side.keeps_index else meta.reset_index(drop=True)
 
 
 def cast_keys(frame: Any, side: Side) -> Any:

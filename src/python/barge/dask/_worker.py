@@ -60,6 +60,7 @@ class Agent(WorkerPlugin):  # type: ignore[misc]
 
     async def setup(self, worker: Any) -> None:
         self._worker = worker
+        self.address: str = worker.address
         self._loop = asyncio.get_running_loop()
         self._lock = threading.Lock()  # guards the shuffles and the ended runs
         self._shuffles: dict[str, dict[str, Shuffle]] = {}
@@ -127,7 +128,7 @@ class Agent(WorkerPlugin):  # type: ignore[misc]
         return self._client.shuffle(
             f"{run.name}-{channel.name}",
             pa.ipc.read_schema(pa.py_buffer(channel.schema)),
-            channel.keys,
+            channel.keys or None,
             partitions=channel.partitions,
             maps=channel.maps,
             owners=run.owners,
@@ -193,7 +194,7 @@ def current_agent() -> tuple[Agent, Any]:
         agent = worker.plugins[PLUGIN]
     except (ValueError, KeyError):
         raise DaemonUnavailable(
-            "compute a Barge shuffle on a distributed cluster, "
+            "this task has no Barge daemon: compute it on a distributed cluster, "
             "within `with barge.dask.daemons(client):`"
         ) from None
     agent.await_daemon()

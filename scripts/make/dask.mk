@@ -1,0 +1,22 @@
+# barge.dask under Dask's own tests, and with the oldest Dask and pandas that it takes.
+
+DASK_SUITE := $(addprefix dask.dataframe.tests.test_,shuffle multi merge_column_and_index groupby) \
+	$(addprefix dask.dataframe.dask_expr.tests.test_,shuffle merge groupby partitioning_knowledge)
+
+# ONE_IN=N runs a fixed sample, of one case in N.
+.PHONY: test-dask-suite test-dask-oldest test-dask-sample
+test-dask-suite: python-ready
+	@$(RUN_PYTHON) -m pytest -n 2 -q -c /dev/null --rootdir $(BUILD) --noconftest --timeout 300 \
+		-W ignore::pytest.PytestUnknownMarkWarning --disable-warnings -p no:cacheprovider \
+		-p support.dask_suite --one-in $(or $(ONE_IN),1) --pyargs $(DASK_SUITE) $(ARGS)
+
+# These few packages lie in front of the venv's.
+OLDEST_DASK_LIST := tests/python/engines/oldest-dask.txt
+OLDEST_DASK := $(abspath $(DEPS))/oldest-dask-$(firstword $(shell cksum <$(OLDEST_DASK_LIST)))
+$(OLDEST_DASK): | venv
+	@draft=$$(mktemp -d $@.XXXXXX) && $(VENV_PYTHON) -m pip install --quiet --no-deps \
+		--disable-pip-version-check --target $$draft --requirement $(OLDEST_DASK_LIST) && \
+		mv -T $$draft $@
+
+test-dask-oldest: $(OLDEST_DASK)
+	@$(MAKE) test-python PYTHON_FIRST=$(OLDEST_DASK) ARGS='$(or $(ARGS),$(OLDEST_DASK_TESTS))'
