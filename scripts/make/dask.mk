@@ -4,7 +4,7 @@ DASK_SUITE := $(addprefix dask.dataframe.tests.test_,shuffle multi merge_column_
 	$(addprefix dask.dataframe.dask_expr.tests.test_,shuffle merge groupby partitioning_knowledge)
 
 # ONE_IN=N runs a fixed sample, of one case in N.
-.PHONY: test-dask-suite test-dask-oldest test-dask-sample
+.PHONY: test-dask-suite test-dask-oldest test-dask
 test-dask-suite: python-ready
 	@$(RUN_PYTHON) -m pytest -n 2 -q -c /dev/null --rootdir $(BUILD) --noconftest --timeout 300 \
 		-W ignore::pytest.PytestUnknownMarkWarning --disable-warnings -p no:cacheprovider \
@@ -18,5 +18,7 @@ $(OLDEST_DASK): | venv
 		--disable-pip-version-check --target $$draft --requirement $(OLDEST_DASK_LIST) && \
 		mv -T $$draft $@
 
+OLDEST_DASK_TESTS := $(addprefix tests/python/engines/test_dask,.py _setting.py _faults.py) \
+	--dist loadfile
 test-dask-oldest: $(OLDEST_DASK)
 	@$(MAKE) test-python PYTHON_FIRST=$(OLDEST_DASK) ARGS='$(or $(ARGS),$(OLDEST_DASK_TESTS))'

@@ -31,7 +31,9 @@ def test_a_frame_is_shuffled_in_gpu_memory(tx, key, stand_in, gpu):
             writer.put(data, partition_ids=ids)
         assert tx.stats()["gpu_bytes_used"] > before["gpu_bytes_used"]
         assert tx.stats()["host_bytes_used"] <= before["host_bytes_used"]
-        parts = [_frames.join(_frames.read(shuffle, channel, side, p, 30), side) for p in range(3)]
+        parts = [
+            _frames.join(_frames.read(channel, side, p, None, 30, shuffle), side) for p in range(3)
+        ]
     finally:
         shuffle.drop()
     assert {(column.device, column.was_copied) for column in stand_in} == {(gpu, True)}

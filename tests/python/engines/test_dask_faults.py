@@ -271,8 +271,23 @@ def test_a_chain_holds_two_shuffles_at_most_and_then_none(client, daemons, setti
         frame = frame.map_partitions(step, meta=frame._meta)
         frame = frame.shuffle("id") if way == "setting" else barge.dask.shuffle(frame, "id")
     most = client.compute(frame.map_partitions(step, meta=frame._meta)["most"].max())
-    assert most.result() == 2
+    assert 1 <= most.result() <= 2
     support.eventually(lambda: not any(r["shuffles"] for r in dask_cluster.stats(daemons).values()))
+
+
+def test_with_replicas_a_lost_daemon_reruns_no_map(client, daemons, setting, tmp_path):
+    gate = Gate(tmp_path)
+    with (
+        dask.config.set({"barge.replicas": 2}),
+        dask_cluster.barrier_held(client, 1) as await_worker,
+    ):
+        future = client.compute(gate.after(source()).shuffle("id"))
+        await_worker()
+        kill_daemon(min(pids(daemons).values()))
+    assert_whole(future.result())
+    assert not reruns(gate)
+    future.release()
+    dask_cluster.await_freed(client, daemons)
 
 
 def test_a_node_that_comes_late_reads_and_daemons_end_amid_a_restart(client):

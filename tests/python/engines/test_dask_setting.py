@@ -205,11 +205,15 @@ def test_a_wrong_number_of_replicas_is_named():
 
 
 @pytest.mark.parametrize(
-    ("package", "version"), [(dask, "2025.4.0"), (dask, "2026.12.0"), (pd, "3.2.0rc1")], ids=["old dask", "new dask", "new pandas"]
+    ("package", "version"),
+    [(dask, "2025.4.0"), (dask, "2026.12.0"), (pd, "3.2.0rc1")],
+    ids=["old dask", "new dask", "new pandas"],
 )
 def test_an_untested_version_is_refused(client, monkeypatch, package, version):
     monkeypatch.setattr(package, "__version__", version)
-    message = f"not tested with {package.__name__} {version}; run: pip install '{package.__name__}>="
+    message = (
+        f"not tested with {package.__name__} {version}; run: pip install '{package.__name__}>="
+    )
     with pytest.raises(barge.Unsupported, match=re.escape(message)):
         barge.dask.daemons(client)
 

@@ -56,14 +56,21 @@ def check_keys_meet(channels: Iterable[Channel]) -> None:
 
 
 def read(
-    shuffle: Shuffle, channel: Channel, side: Side, partition: int, timeout: float
+    channel: Channel,
+    side: Side,
+    partition: int,
+    maps: range | None,
+    timeout: float,
+    shuffle: Shuffle,
 ) -> list[Any]:
     """Copies the rows out of the daemon, whose memory a result would otherwise pin."""
     layout = _layout_of(channel)
     if isinstance(layout, _device.TableLayout):
-        return [layout.decode(shuffle.read(partition, timeout, device=layout.device), side)]
+        return [
+            layout.decode(shuffle.read(partition, timeout, device=layout.device, maps=maps), side)
+        ]
     pieces = []
-    for batch in shuffle.read_batches(partition, timeout=timeout, device=layout.device):
+    for batch in shuffle.read_batches(partition, timeout=timeout, device=layout.device, maps=maps):
         with batch:
             pieces.append(layout.decode(batch, side))
     return pieces

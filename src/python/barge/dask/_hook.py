@@ -10,12 +10,13 @@ from typing import Any
 
 import dask.bag.core
 import pandas as pd
-from dask.dataframe.dask_expr._expr import Expr
+from dask._expr import Expr as AnyExpr
+from dask.dataframe.dask_expr._expr import Expr, optimize_blockwise_fusion
 from dask.dataframe.dask_expr._merge import BlockwiseMerge, Merge
 from dask.dataframe.dask_expr._shuffle import RearrangeByColumn, Shuffle, _is_numeric_cast_type
 from dask.utils import get_default_shuffle_method
 
-from barge.dask._expressions import exchange
+from barge.dask._expressions import BargeBarrier, exchange
 from barge.dask._merge import Join
 from barge.dask._side import Hash, Side, index_keys, key_dtype
 
@@ -27,6 +28,7 @@ Lower = Callable[[Any], Any]
 def install() -> None:
     for kind, lower in (Shuffle, _by_numbers), (RearrangeByColumn, _by_keys), (Merge, _merge):
         kind._lower = functools.partialmethod(lower, kind._lower)
+    AnyExpr.optimize = functools.partialmethod(_optimize, AnyExpr.optimize)
     dask.bag.core.get_default_shuffle_method = _method_for_bags
 
 
@@ -111,6 +113,14 @@ def _index_to_column(join: Any) -> Any:
     finish = Join(join.how, list(zip(left.keys, right.keys, strict=True)), options)
     inputs = [(join.left.frame, left), (join.right.frame, right)]
     return exchange(inputs, join.left.npartitions_out, partitioned_by=(), finish=finish)
+
+
+def _optimize(plan: Any, optimize: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """`compute` leaves out Dask's fusion, so each partition that was read would wait in a worker,
+    and perhaps move to another, between the small steps that lead to the next put."""
+    plan = optimize(plan, *arguments, **options)
+    has_shuffle = any(isinstance(each, BargeBarrier) for each in plan.walk())
+    return optimize_blockwise_fusion(plan) if has_shuffle else plan
 
 
 def _method_for_bags() -> str:

@@ -1,22 +1,21 @@
 """What the tasks of a shuffle do: a put for each input partition, a barrier, and reads."""
 
-import contextlib
 import functools
 import pickle
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from distributed import Reschedule
 
 from barge.dask import _frames
-from barge.dask._protocol import Key, Run, Sealed
+from barge.dask._protocol import LOSSES, Channel, Key, Run, Sealed
 from barge.dask._side import Side
-from barge.dask._worker import Agent, current_agent
-from barge.errors import DaemonUnavailable, DataLost, PeerUnavailable, Timeout
+from barge.dask._worker import Agent, check_committed, current_agent
+from barge.errors import DaemonUnavailable
 from barge.shuffling import Shuffle
 
-_COMMITTED_TIMEOUT = 10.0
+_Result = TypeVar("_Result")
 
 
 class Job(NamedTuple):
@@ -44,11 +43,17 @@ def _load(pickled: bytes) -> Any:
     return pickle.loads(pickled)
 
 
-@contextlib.contextmanager
-def _rerun_on_loss(agent: Agent, run: Run) -> Iterator[None]:
+def _use(agent: Agent, run: Run, channel: Channel, work: Callable[[Shuffle], _Result]) -> _Result:
+    """Does `work`, which may be done twice. If rows are lost, the task waits for a new run."""
     try:
-        yield
-    except (DaemonUnavailable, DataLost, PeerUnavailable, Timeout) as error:
+        try:
+            return work(agent.open(run, channel))
+        except DaemonUnavailable:
+            if channel.replicas == 1:
+                raise
+        agent.ask("readmit", agent.address)
+        return work(agent.open(run, channel))
+    except LOSSES as error:
         agent.ask("lose", run, str(error))
         raise Reschedule from None
 
@@ -62,12 +67,13 @@ def put(pickled: bytes, number: int, frame: Any) -> Written:
         raise Reschedule
     run, channel = answer
     if encoded:
-        with (
-            _rerun_on_loss(agent, run),
-            agent.open(run, channel).writer(number, timeout=agent.timeout) as writer,
-        ):
-            writer.put(encoded.data, partition_ids=encoded.partition_ids)
+        _use(agent, run, channel, functools.partial(_write, encoded, number, agent.timeout))
     return Written(job.name, run.name, key)
+
+
+def _write(encoded: _frames.Encoded, number: int, timeout: float, shuffle: Shuffle) -> None:
+    with shuffle.writer(number, timeout=timeout) as writer:
+        writer.put(encoded.data, partition_ids=encoded.partition_ids)
 
 
 def barrier(is_kept: bool, *maps: Written) -> Sealed:
@@ -79,21 +85,18 @@ def barrier(is_kept: bool, *maps: Written) -> Sealed:
     if answer is None:
         raise Reschedule
     sealed: Sealed = answer[0]
-    claims = answer[1]
-    with _rerun_on_loss(agent, sealed.run):
-        for channel in sealed.channels:
-            shuffle = agent.open(sealed.run, channel)
-            # Each map that had no rows for this channel commits none.
-            for number in range(channel.maps):
-                if claims.get(number) != channel.name:
-                    shuffle.writer(number, timeout=agent.timeout).commit()
-            _check_committed(shuffle)
-    return sealed
+    claims: dict[int, str] = answer[1]
+    for channel in sealed.channels:
+        idle = [number for number in range(channel.maps) if claims.get(number) != channel.name]
+        _use(agent, sealed.run, channel, functools.partial(_complete, idle, agent.timeout))
+    return sealed.completed()
 
 
-def _check_committed(shuffle: Shuffle) -> None:
-    """Fails soon if a map is missing, where reads would wait for it."""
-    shuffle.sizes(_COMMITTED_TIMEOUT)
+def _complete(idle: list[int], timeout: float, shuffle: Shuffle) -> None:
+    """Each map that had no rows for this channel commits none."""
+    for number in idle:
+        shuffle.writer(number, timeout=timeout).commit()
+    check_committed(shuffle)
 
 
 def read(pickled: bytes, partition: int, *barriers: Sealed) -> Any:
@@ -111,8 +114,8 @@ def read(pickled: bytes, partition: int, *barriers: Sealed) -> Any:
 
 def _read_side(agent: Agent, sealed: Sealed, side: Side, partition: int) -> Any:
     pieces = []
-    with _rerun_on_loss(agent, sealed.run):
-        for channel in sealed.channels:
-            shuffle = agent.open(sealed.run, channel, _check_committed)
-            pieces += _frames.read(shuffle, channel, side, partition, agent.timeout)
+    for position, maps in sealed.spans:
+        channel = sealed.channels[position]
+        work = functools.partial(_frames.read, channel, side, partition, maps, agent.timeout)
+        pieces += _use(agent, sealed.run, channel, work)
     return _frames.join(pieces, side)

@@ -31,7 +31,7 @@ def is_hashed_as_stored(dtype: Any) -> bool:
 
 
 def rounded(values: Any) -> Any:
-    """Numbers as float64. Other values stay as they are: they equal only what they equal exactly."""
+    """Numbers as float64. Other values stay as they are, since pandas compares them exactly."""
     try:
         return pd.Series(values, dtype=values.dtype, copy=False).astype(np.float64).to_numpy()
     except (TypeError, ValueError, OverflowError):
@@ -46,7 +46,9 @@ def dasks_partitions(keys: list[tuple[Any, bool]], partitions: int) -> Any:
     """
     # An integer's float is never -0.0 or NaN, on whose hashes the versions of pandas differ.
     columns = [
-        (values, True) if is_rounded and _is_plain_integer(values) else (_hashes(values, is_rounded), False)
+        (values, True)
+        if is_rounded and _is_plain_integer(values)
+        else (_hashes(values, is_rounded), False)
         for values, is_rounded in keys
     ]
     ids = np.empty(len(keys[0][0]), np.min_scalar_type(-partitions))

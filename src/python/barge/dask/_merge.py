@@ -51,8 +51,7 @@ def merge(
     casts = _casts(metas, pairs)
     rounded = [pair for pair in pairs if _is_compared_as_float(*map(key_dtype, metas, pair))]
     sides = [
-        Side(keys[n], keeps_index, casts[n], tuple(pair[n] for pair in rounded))
-        for n in range(2)
+        Side(keys[n], keeps_index, casts[n], tuple(pair[n] for pair in rounded)) for n in range(2)
     ]
     join = Join(how, pairs, {**options, "suffixes": suffixes, "indicator": indicator})
     join.meta(*map(stored_meta, metas, sides))  # refuses wrong arguments now

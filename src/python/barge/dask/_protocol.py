@@ -5,10 +5,13 @@ import pickle
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from barge.errors import Error
+from barge.errors import DaemonUnavailable, DataLost, Error, PeerUnavailable, Timeout
 
 PLUGIN = "barge"
 """The name of each plugin, and of its handler."""
+
+LOSSES = (DaemonUnavailable, DataLost, PeerUnavailable, Timeout)
+"""The errors that a new run may cure."""
 
 Key = Hashable
 """A task's key."""
@@ -35,6 +38,10 @@ class Channel(NamedTuple):
     keys: tuple[str, ...]
     schema: bytes
     layout: bytes
+    id: str | None = None
+    """The shuffle's, once it has been created. A daemon of the first release gives none."""
+    is_complete: bool = False
+    """Whether every map has committed."""
 
 
 class Sealed(NamedTuple):
@@ -42,6 +49,12 @@ class Sealed(NamedTuple):
 
     run: Run
     channels: tuple[Channel, ...]
+    spans: tuple[tuple[int, range | None], ...]
+    """What to read in turn, so that rows keep their order: a channel's position, and its maps."""
+
+    def completed(self) -> "Sealed":
+        channels = tuple(channel._replace(is_complete=True) for channel in self.channels)
+        return self._replace(channels=channels)
 
 
 def handler(target: object) -> Callable[[bytes], Any]:

@@ -8,17 +8,17 @@ import asyncio
 import logging
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
 from typing import Any
 
 from dask.task_spec import Alias, DataNode
 from distributed import SchedulerPlugin
 
 from barge.dask._job import barrier
-from barge.dask._protocol import PLUGIN, Channel, Key, Run, Sealed, call, handler
+from barge.dask._protocol import LOSSES, PLUGIN, Channel, Key, Run, Sealed, call, handler
 from barge.dask._roster import Roster
-from barge.errors import DataLost
+from barge.errors import DataLost, Error
 
 logger = logging.getLogger("barge.dask")
 
@@ -43,6 +43,7 @@ class _Job:
         self.run: Run | None = None
         self.readers: list[str] = []  # the worker beside each of the run's owners
         self.channels: dict[str, Channel] = {}
+        self.creations: dict[str, asyncio.Task[Channel | None]] = {}
         self.claims: dict[int, str] = {}  # each map's channel
 
 
@@ -55,14 +56,14 @@ class _Shortcut:
 
     def __init__(self, task: Any, sealed: Sealed) -> None:
         self._task, self._original = task, (task.run_spec, task.dependencies)
-        task.run_spec, task.dependencies = DataNode(task.key, sealed), set()
+        task.run_spec, task.dependencies = DataNode(task.key, sealed.completed()), set()
 
     def undo(self) -> None:
         self._task.run_spec, self._task.dependencies = self._original
 
 
 class Coordinator(SchedulerPlugin):  # type: ignore[misc]
-    """Runs on the scheduler's loop. Workers call `admit`, `claim`, `seal` and `lose`."""
+    """Runs on the scheduler's loop. Workers call the coroutines from `admit` to `lose`."""
 
     name = PLUGIN
     idempotent = True
@@ -137,6 +138,11 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         if worker not in self.roster.contacts:
             raise self.roster.error_of(worker)
 
+    async def readmit(self, worker: str) -> None:
+        """The worker has lost its daemon."""
+        self.roster.is_stale = True
+        await self.admit(worker)
+
     async def claim(
         self, name: str, worker: str, key: Key, map: int, channel: Channel | None
     ) -> tuple[Run, Channel | None] | None:
@@ -154,7 +160,27 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
             # Its first attempt may have committed, and the rows would be read from both.
             self._rerun(job, f"partition {map} had other dtypes when it was computed again")
             return None
-        return job.run, job.channels.setdefault(channel.name, channel)
+        run = job.run
+        if channel.name not in job.channels:
+            job.channels[channel.name] = channel
+            job.creations[channel.name] = asyncio.create_task(
+                self._create(job, run, worker, channel)
+            )
+        created = await asyncio.shield(job.creations[channel.name])
+        return (run, created) if created and job.run == run else None
+
+    async def _create(self, job: _Job, run: Run, worker: str, channel: Channel) -> Channel | None:
+        """Has the first map's worker make the shuffle. None if that has ended the run."""
+        result = (await self.roster.call([worker], "create", run, channel)).get(worker)
+        if isinstance(result, Error) and not isinstance(result, LOSSES):
+            raise result
+        if job.run != run:
+            return None
+        if not isinstance(result, Channel):
+            self._rerun(job, str(result or f"the worker {worker} has gone"))
+            return None
+        job.channels[channel.name] = result
+        return result
 
     async def seal(
         self, name: str, key: Key, written: dict[str, list[Key]], is_kept: bool
@@ -172,8 +198,8 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
             job.held.add(key)
             self._scheduler.client_desires_keys([key], client=PLUGIN)
         self._place_readers(job, key)
-        channels = sorted(job.channels.values(), key=_first_maps(job.claims))
-        sealed = job.barriers[key] = Sealed(job.run, tuple(channels))
+        channels = tuple(job.channels.values())
+        sealed = job.barriers[key] = Sealed(job.run, channels, _spans(channels, job.claims))
         return sealed, job.claims
 
     async def lose(self, run: Run, cause: str) -> None:
@@ -254,7 +280,9 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         self._due.remove(job)
         if self._jobs.get(job.name) is not job:
             return
-        self._release(job, [k for k in self._alive(job.held) if not self._watch_wanted_reader(job, k)])
+        self._release(
+            job, [k for k in self._alive(job.held) if not self._watch_wanted_reader(job, k)]
+        )
         if not self._active(chain(job.barriers, job.map_keys)):
             self._free(job)
 
@@ -276,16 +304,18 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
 
     def _end_run(self, job: _Job) -> None:
         if job.run is not None and job.channels:
-            drop = asyncio.create_task(self._drop(job.run, job.channels))
+            drop = asyncio.create_task(self._drop(job.run, job.channels, job.creations))
             self._drops.add(drop)
             drop.add_done_callback(self._drops.discard)
         job.clear_run()
 
-    async def _drop(self, run: Run, channels: dict[str, Channel]) -> None:
-        replies = await self.roster.call(self.roster.started_workers(), "end", run)
-        dropped = {name for names in replies.values() if isinstance(names, list) for name in names}
-        for name in channels.keys() - dropped:
-            if not await self._drop_through_any_worker(run, channels[name]):
+    async def _drop(
+        self, run: Run, channels: dict[str, Channel], creations: dict[str, Any]
+    ) -> None:
+        await asyncio.gather(*creations.values(), return_exceptions=True)
+        await self.roster.call(self.roster.started_workers(), "end", run)
+        for channel in channels.values():
+            if not await self._drop_through_any_worker(run, channel):
                 logger.warning("No worker could drop the shuffle %s; it will expire", run.name)
 
     async def _drop_through_any_worker(self, run: Run, channel: Channel) -> bool:
@@ -320,9 +350,15 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         self._scheduler.transitions(changes, _new_stimulus())
 
 
-def _first_maps(claims: dict[int, str]) -> Callable[[Channel], int]:
-    first = {name: map for map, name in sorted(claims.items(), reverse=True)}
-    return lambda channel: first[channel.name]
+def _spans(
+    channels: tuple[Channel, ...], claims: dict[int, str]
+) -> tuple[tuple[int, range | None], ...]:
+    """A daemon of the first release, which gives no id, cannot read a range of maps either."""
+    if len(channels) == 1 or not all(channel.id for channel in channels):
+        return tuple((position, None) for position in range(len(channels)))
+    positions = {channel.name: position for position, channel in enumerate(channels)}
+    runs = ((name, list(maps)) for name, maps in groupby(sorted(claims), claims.__getitem__))
+    return tuple((positions[name], range(maps[0], maps[-1] + 1)) for name, maps in runs)
 
 
 def _new_stimulus() -> str:

@@ -14,11 +14,12 @@ from barge._process import Contact, address_of, await_peer
 from barge.client import Client, connect
 from barge.dask._host import Host
 from barge.dask._protocol import PLUGIN, Channel, Run, call, handler
-from barge.errors import DaemonUnavailable, DataLost, Error, PeerUnavailable
+from barge.errors import DaemonUnavailable, DataLost, InvalidInput, PeerUnavailable, Unsupported
 from barge.shuffling import Shuffle
 
 _LINK_TIMEOUT = 15.0
 _DROP_TIMEOUT = 10.0
+_COMMITTED_TIMEOUT = 10.0
 _REMEMBERED_RUNS = 4096
 
 
@@ -88,13 +89,16 @@ class Agent(WorkerPlugin):  # type: ignore[misc]
         await asyncio.to_thread(self._link, contacts)
         self._is_linked = True
 
-    async def end(self, run: Run) -> list[str]:
-        """Drops the run's channels that are open here, names them, and opens no more."""
-        return await asyncio.to_thread(self._end, run)
+    async def create(self, run: Run, channel: Channel) -> Channel:
+        """Makes the channel's shuffle, and gives the channel with its id."""
+        return await asyncio.to_thread(self._create, run, channel)
+
+    async def end(self, run: Run) -> None:
+        """Closes the run's channels, and opens no more."""
+        await asyncio.to_thread(self._end, run)
 
     async def drop(self, run: Run, channel: Channel) -> None:
-        """Drops a channel that no worker has open, since those that had it have died."""
-        await asyncio.to_thread(lambda: self._join(run, channel, _DROP_TIMEOUT).drop())
+        await asyncio.to_thread(self._drop, run, channel)
 
     def ask(self, method: str, *arguments: object) -> Any:
         """Calls the scheduler's plugin."""
@@ -106,26 +110,46 @@ class Agent(WorkerPlugin):  # type: ignore[misc]
         if not self._is_linked:
             self.ask("admit", self._worker.address)
 
-    def open(
-        self, run: Run, channel: Channel, check: Callable[[Shuffle], object] | None = None
-    ) -> Shuffle:
-        """`check` sees a shuffle that this worker has just joined."""
+    def open(self, run: Run, channel: Channel) -> Shuffle:
         with self._lock:
-            # Joining a shuffle that has been dropped would create it anew, for nobody to drop.
             if run.name in self._ended:
                 raise DataLost(f"the shuffle {run.name} has been dropped", name=run.name)
             opened = self._shuffles.setdefault(run.name, {})
-            if channel.name in opened:
-                return opened[channel.name]
-            shuffle = opened[channel.name] = self._join(run, channel, self.timeout)
-        if check:
-            check(shuffle)
+            if channel.name not in opened:
+                opened[channel.name] = self._join(run, channel)
+            return opened[channel.name]
+
+    def _daemon(self) -> Client:
+        if self._client is None:
+            raise DaemonUnavailable(f"the worker {self.address} has no daemon")
+        return self._client
+
+    def _create(self, run: Run, channel: Channel) -> Channel:
+        replicas = min(channel.replicas, len(set(run.owners)))
+        try:
+            shuffle = self._by_name(run, channel, self.timeout, create=True, replicas=replicas)
+        except Unsupported:
+            if replicas > 1:
+                raise
+            return channel._replace(replicas=1)
+        return channel._replace(id=shuffle.id, replicas=replicas)
+
+    def _join(self, run: Run, channel: Channel) -> Shuffle:
+        try:
+            if channel.id is not None:
+                return self._daemon().join_shuffle(channel.id, self.timeout)
+        except Unsupported:
+            pass
+        except InvalidInput as error:  # every node that knew the id has restarted
+            raise DataLost(str(error), name=run.name) from error
+        # The only way on a daemon of the first release. It makes a lost shuffle anew, and empty.
+        shuffle = self._by_name(run, channel, self.timeout)
+        if channel.is_complete:
+            check_committed(shuffle)
         return shuffle
 
-    def _join(self, run: Run, channel: Channel, timeout: float) -> Shuffle:
-        if self._client is None:
-            raise DaemonUnavailable(f"the worker {self._worker.address} has no daemon")
-        return self._client.shuffle(
+    def _by_name(self, run: Run, channel: Channel, timeout: float, **terms: Any) -> Shuffle:
+        return self._daemon().shuffle(
             f"{run.name}-{channel.name}",
             pa.ipc.read_schema(pa.py_buffer(channel.schema)),
             channel.keys or None,
@@ -133,18 +157,21 @@ class Agent(WorkerPlugin):  # type: ignore[misc]
             maps=channel.maps,
             owners=run.owners,
             timeout=timeout,
+            **terms,
         )
 
-    def _end(self, run: Run) -> list[str]:
+    def _end(self, run: Run) -> None:
         with self._lock:
             self._ended.append(run.name)
-            opened = self._shuffles.pop(run.name, {})
-        dropped = []
-        for name, shuffle in opened.items():
-            with contextlib.suppress(Error):
-                shuffle.drop()
-                dropped.append(name)
-        return dropped
+            self._shuffles.pop(run.name, None)
+
+    def _drop(self, run: Run, channel: Channel) -> None:
+        try:
+            self._daemon().drop_shuffle(f"{run.name}-{channel.name}")
+        except Unsupported:
+            self._by_name(run, channel, _DROP_TIMEOUT).drop()
+        except InvalidInput:
+            pass  # it was lost, or never made
 
     def _connect(self) -> Contact:
         setup = self._setup
@@ -159,6 +186,8 @@ class Agent(WorkerPlugin):  # type: ignore[misc]
         # A new connection would have to map the daemon's memory again.
         if self._client is None or self._client.socket != socket:
             self._client = connect(socket)
+        with self._lock:
+            self._shuffles.clear()  # the daemon may have restarted
         stats = self._client.stats()
         return Contact(stats["name"], _reachable(stats["listen"], address), socket)
 
@@ -179,6 +208,11 @@ class Agent(WorkerPlugin):  # type: ignore[misc]
                 raise PeerUnavailable(
                     f"{error}, at {address}: {next(problems, '')}", node=error.node
                 ) from None
+
+
+def check_committed(shuffle: Shuffle) -> None:
+    """Fails soon if a map is missing, where reads would wait for it."""
+    shuffle.sizes(_COMMITTED_TIMEOUT)
 
 
 def _reachable(listen: str, host: str) -> str:
