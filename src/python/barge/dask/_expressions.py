@@ -138,7 +138,7 @@ class BargeRead(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
         }
 
     def _divisions(self) -> tuple[None, ...]:
-        return (None,) * (self.partitions_out + 1)
+        return (None,) * int(self.partitions_out + 1)
 
     def _broadcast_dep(self, dep: Any) -> bool:
         return True

@@ -19,7 +19,7 @@ class _Dress:
     """What a frame has besides its values and labels, as pandas itself pickles it."""
 
     def __init__(self, frame: Any) -> None:
-        self._kind = type(frame)
+        self._kind: Any = type(frame)
         self._state = {name: getattr(frame, name, None) for name in frame._metadata}
         self._allows_duplicates = frame.flags.allows_duplicate_labels
         self.attrs = frame.attrs
