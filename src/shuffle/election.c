@@ -132,6 +132,7 @@ static void propose(bg_shuffle_node *node, bg_record *record, bg_roster next)
     next.term = voter->term;
     bg_roster_free(&voter->proposal);
     voter->proposal = next;
+    voter->proposer = node->life;
     voter->must_propose = false;
     take_role(node, record, BG_PROPOSES);
     ask_voters(node, record);
@@ -156,13 +157,17 @@ static void agree(bg_shuffle_node *node, bg_record *record)
     bool was_open = record->is_open;
     voter->role = BG_DECIDES;
     voter->must_plan = true;
+    bool has_told_all = record->roster.term == voter->term && !voter->untold.size;
+    uint32_t num_told = record->num_won;
+    BG_SCOPED(bg_roster_free) bg_roster before = bg_roster_copy(&record->roster);
     voter->untold.size = 0;
     bg_roster agreed = bg_roster_copy(&voter->proposal);
     bg_record_adopt(node, record, &agreed);
     bg_learn_winners(
         node, record, bg_bytes_at(voter->decisions.winners, record->spec.maps * sizeof(uint64_t)),
         bg_bytes_at(voter->decisions.groups, record->roster.num_shares * sizeof(uint64_t)));
-    bg_publish_roster(node, record);
+    bg_publish_roster(node, record,
+                      has_told_all && num_told == record->num_won ? &before : &(bg_roster){0});
     if (was_open)
         log_roster(node, record);
 }
@@ -218,7 +223,20 @@ static bool is_overtaken(const bg_record *record)
     return record->roster.term > proposal->term || record->roster.version > proposal->version;
 }
 
-static bool should_stand(const bg_shuffle_node *node, const bg_record *record)
+/* A proposer that dies may not have reached the successor that it has named. */
+static bool has_lost_decider(bg_shuffle_node *node, const bg_record *record)
+{
+    const bg_roster *proposal = &record->voter->proposal;
+    for (uint32_t i = 0; i < proposal->num_members; i++) {
+        const bg_member *member = &proposal->members[i];
+        if ((i == proposal->decider || member->life == record->voter->proposer) &&
+            bg_is_given_up(node, member, record->first_heard))
+            return true;
+    }
+    return false;
+}
+
+static bool should_stand(bg_shuffle_node *node, const bg_record *record)
 {
     const bg_roster *proposal = &record->voter->proposal;
     uint32_t self = bg_roster_self(node, record, proposal);
@@ -226,8 +244,7 @@ static bool should_stand(const bg_shuffle_node *node, const bg_record *record)
         return false;
     const bg_member *own = &proposal->members[self];
     return self == proposal->decider ||
-           ((own->votes || own->voted) &&
-            bg_member_health(node, &proposal->members[proposal->decider]) >= BG_IS_AWAY);
+           ((own->votes || own->voted) && has_lost_decider(node, record));
 }
 
 static void consider_standing(bg_shuffle_node *node, bg_record *record)
@@ -251,16 +268,54 @@ static void consider_standing(bg_shuffle_node *node, bg_record *record)
     ask_voters(node, record);
 }
 
+/* What it plans while it is cut off would be carried out once the others are back, and wrong. */
+static bool reaches_majority(const bg_shuffle_node *node, const bg_roster *roster)
+{
+    uint32_t voters = 0, up = 0, gone = 0;
+    BG_EACH (member, roster->members, roster->num_members) {
+        voters += member->votes;
+        up += member->votes && bg_member_health(node, member) == BG_IS_UP;
+        gone += member->votes && member->is_gone;
+    }
+    return bg_is_majority(up, voters, gone);
+}
+
+/* Time alone turns a member that is down into one that is away. */
+static bool misses_member(const bg_shuffle_node *node, const bg_roster *roster)
+{
+    BG_EACH (member, roster->members, roster->num_members)
+        if (bg_member_health(node, member) != BG_IS_UP)
+            return true;
+    return false;
+}
+
 static void plan(bg_shuffle_node *node, bg_record *record)
 {
     bg_voter *voter = record->voter;
-    /* Time alone turns a node that is down into one that is away. */
-    if (record->is_fixed || !(voter->must_plan || voter->must_propose || node->questions.num_down))
+    if (record->is_fixed || !reaches_majority(node, &record->roster) ||
+        !(voter->must_plan || voter->must_propose || misses_member(node, &record->roster)))
         return;
     voter->must_plan = false;
     bg_roster next;
     if (bg_plan_roster(node, record, voter->must_propose, &next))
         propose(node, record, next);
+}
+
+/* A sole voter's proposal cannot be agreed without it. So it may put another in its place, where a
+ * new voter has died before taking it. */
+static bool should_withdraw(bg_shuffle_node *node, const bg_record *record)
+{
+    const bg_voter *voter = record->voter;
+    if (record->roster.term != voter->term || !record->is_open)
+        return false;
+    bool misses_voter = false;
+    for (uint32_t i = 0; i < voter->proposal.num_members; i++) {
+        const bg_member *member = &voter->proposal.members[i];
+        if (member->voted && member->life != node->life)
+            return false;
+        misses_voter |= member->votes && bg_is_given_up(node, member, record->first_heard);
+    }
+    return misses_voter;
 }
 
 void bg_voter_review(bg_shuffle_node *node, bg_record *record)
@@ -275,7 +330,9 @@ void bg_voter_review(bg_shuffle_node *node, bg_record *record)
         take_role(node, record, BG_FOLLOWS);
     if (voter->role == BG_FOLLOWS)
         consider_standing(node, record);
-    if (voter->role == BG_DECIDES)
+    bool withdraws = voter->role == BG_PROPOSES && should_withdraw(node, record);
+    voter->must_propose |= withdraws;
+    if (voter->role == BG_DECIDES || withdraws)
         plan(node, record);
     if (bg_node_now(node) >= voter->resends_at)
         ask_voters(node, record);
@@ -299,8 +356,12 @@ bg_verdict bg_on_vote(const bg_received_note *received)
     if (verdict != BG_VERDICT_TAKEN)
         return verdict;
     bg_voter *voter = voter_of(record);
-    if (is_older(&theirs, &voter->proposal))
+    if (is_older(&theirs, &voter->proposal)) {
+        /* The decider, whose task this is, may not reach it. */
+        if (is_older(&theirs, &record->roster))
+            bg_tell_roster(received->node, record, received->peer);
         return BG_VERDICT_AGAIN;
+    }
     if (note->number <= voter->term)
         return note->number == voter->term && note->task == voter->candidate ? BG_VERDICT_TAKEN
                                                                              : BG_VERDICT_OUTVOTED;
@@ -324,7 +385,7 @@ bg_verdict bg_on_propose(const bg_received_note *received)
     if (!is_older(&voter->proposal, &proposal))
         return BG_VERDICT_TAKEN;
     voter->term = proposal.term;
-    voter->candidate = received->note->task;
+    voter->candidate = voter->proposer = received->note->task;
     bg_roster_free(&voter->proposal);
     voter->proposal = proposal;
     proposal = (bg_roster){0};

@@ -57,6 +57,14 @@ static bool is_worth_waiting(bg_shuffle_node *node, const bg_shuffle_task *task,
     return !bg_is_given_up(node, &(bg_member){.name = task->question.peer}, task->waiting_since);
 }
 
+/* One that the first release would ignore, or NULL. */
+static const char *newer_option(const bg_shuffle_spec *spec)
+{
+    if (spec->replicas > 1)
+        return "replicas";
+    return spec->creator ? "create" : NULL;
+}
+
 static void ask_creator(bg_shuffle_node *node, bg_shuffle_task *task, bg_shuffle_spec proposal,
                         bool is_due)
 {
@@ -74,7 +82,7 @@ static void ask_creator(bg_shuffle_node *node, bg_shuffle_task *task, bg_shuffle
         return;
     task->note.kind = BG_NOTE_JOIN;
     task->note.shuffle = 0;
-    task->note.needs = proposal.replicas > 1 ? "replicas" : proposal.creator ? "create" : NULL;
+    task->note.needs = newer_option(&proposal);
     bg_task_ask(node, task, creator);
 }
 
@@ -155,7 +163,8 @@ static bg_record *create(bg_shuffle_node *node, bg_shuffle_spec spec, bg_time ti
     bg_note note = {.kind = BG_NOTE_ANNOUNCE,
                     .shuffle = spec.id,
                     .payload = bg_written(&record->encoded),
-                    .needs = spec.replicas > 1 ? "replicas" : NULL};
+                    .stamp = node->life,
+                    .needs = newer_option(&spec)};
     bg_time deadline =
         bg_node_after(node, bg_min(bg_max(timeout, LEAST_ANNOUNCE_TIME), BG_NOTE_LIFE));
     for (uint32_t i = 1; i < spec.nodes.count; i++)
@@ -293,7 +302,9 @@ bg_verdict bg_on_announce(const bg_received_note *received)
     uint32_t index = bg_roster_find(&record->roster, node->name, 0);
     if (index == BG_NO_NODE || index == 0)
         return BG_VERDICT_MALFORMED;
+    record->roster.members[0].life = received->note->stamp;
     take_announcement(node, record);
+    bg_check_lives(node, record, NULL);
     return BG_VERDICT_TAKEN;
 }
 

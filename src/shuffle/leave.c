@@ -41,6 +41,7 @@ void bg_shuffle_set_leaving(bg_shuffle_node *node, bool is_leaving)
     if (is_leaving == bg_is_leaving(node, node->name))
         return;
     node->leavings++;
+    node->leaves_since = bg_node_now(node);
     bg_note note = leaving_note(node);
     note.send_id = node->leavings;
     const char *peer;
@@ -103,29 +104,40 @@ static bool needs_node(const bg_shuffle_node *node, const bg_record *record)
            has_duties(proposal, bg_roster_self(node, record, proposal));
 }
 
-static bool has_successor(const bg_shuffle_node *node)
+/* In a rolling restart, the link of the node before may be about to come up. */
+static bool may_have_successor(bg_shuffle_node *node)
 {
     const char *peer;
-    for (size_t i = 0; (peer = bg_node_peer_at(node, i)); i++)
+    for (size_t i = 0; (peer = bg_node_peer_at(node, i)); i++) {
         if (bg_peer_takes_rosters(node, peer) && !bg_is_leaving(node, peer))
             return true;
+        const bg_member member = {.name = peer};
+        bg_time since = bg_peer_down_since(&node->questions, peer);
+        since = since == BG_NEVER ? node->leaves_since : bg_max(since, node->leaves_since);
+        if (bg_member_health(node, &member) != BG_IS_UP &&
+            bg_node_now(node) < since + BG_SHUFFLE_PATIENCE) {
+            bg_node_wake_by(node, since + BG_SHUFFLE_PATIENCE);
+            return true;
+        }
+    }
     return false;
 }
 
 /* Why nobody will take over from this node, or NULL if somebody may. */
-static const char *obstacle_of(const bg_shuffle_node *node, const bg_record *record)
+static const char *obstacle_of(bg_shuffle_node *node, const bg_record *record)
 {
     const bg_roster *roster = &record->roster;
     BG_EACH (member, roster->members, roster->version ? 0 : roster->num_members)
         if (node->host.is_first_release(node->host.owner, member->name))
             return "one of its owners is too old a daemon";
-    if ((!roster->version && record->has_gone && record->spec.replicas == 1) ||
+    if ((!roster->version && bg_check_shares(node, record, BG_ENDLESS_PATIENCE, NULL) != BARGE_OK &&
+         record->spec.replicas == 1) ||
         bg_check_voters(node, record, (bg_patience){0}, NULL) != BARGE_OK)
         return "it has lost a node";
-    return has_successor(node) ? NULL : "no other node can take it";
+    return may_have_successor(node) ? NULL : "no other node can take it";
 }
 
-bg_handover bg_shuffle_handover(const bg_shuffle_node *node, barge_error *why)
+bg_handover bg_shuffle_handover(bg_shuffle_node *node, barge_error *why)
 {
     BG_SCOPED(bg_writer_free) bg_writer names = {0};
     size_t count = 0, num_stuck = 0;

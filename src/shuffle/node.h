@@ -97,7 +97,7 @@ typedef enum bg_handover {
 } bg_handover;
 
 /* For a node that is leaving. In the last two cases `why` names the shuffles that still need it. */
-bg_handover bg_shuffle_handover(const bg_shuffle_node *node, barge_error *why);
+bg_handover bg_shuffle_handover(bg_shuffle_node *node, barge_error *why);
 /* Logs each shuffle that cannot do without this node, which is then only fit to be destroyed. */
 void bg_shuffle_log_losses(bg_shuffle_node *node);
 

@@ -17,21 +17,20 @@ typedef struct candidate {
 } candidate;
 
 typedef struct planning {
-    const bg_shuffle_node *node;
+    bg_shuffle_node *node;
     const bg_record *record;
     bg_roster roster; /* its members are followed by every other node that could be one */
     candidate *candidates; /* one for each of those */
     bool is_empty; /* nothing has been written, so there is nothing to copy */
 } planning;
 
-static standing standing_of(const bg_shuffle_node *node, const bg_member *member)
+static standing standing_of(const planning *plan, const bg_member *member)
 {
-    bg_health health = bg_member_health(node, member);
-    if (health >= BG_IS_AWAY)
+    if (bg_is_given_up(plan->node, member, plan->record->first_heard))
         return IS_OUT;
-    if (bg_is_leaving(node, member->name))
+    if (bg_is_leaving(plan->node, member->name))
         return LEAVES;
-    return health == BG_IS_UP ? STAYS : IS_SHAKY;
+    return bg_member_health(plan->node, member) == BG_IS_UP ? STAYS : IS_SHAKY;
 }
 
 /* A node that has restarted becomes a candidate once its earlier life is known to be gone. */
@@ -75,9 +74,16 @@ static void weigh_candidates(planning *plan)
         bg_map_put(&in_spec, bg_text_bytes(bg_get_text(&nodes.texts)), plan);
     for (uint32_t i = 0; i < roster->num_members; i++)
         plan->candidates[i] =
-            (candidate){.standing = standing_of(plan->node, &roster->members[i]),
+            (candidate){.standing = standing_of(plan, &roster->members[i]),
                         .is_in_spec = bg_map_get(&in_spec, bg_text_bytes(roster->members[i].name))};
     bg_map_clear(&in_spec, NULL);
+}
+
+static void count_shares(planning *plan)
+{
+    const bg_roster *roster = &plan->roster;
+    BG_EACH (each, plan->candidates, roster->num_members)
+        each->num_shares = 0;
     BG_EACH (share, roster->shares, roster->num_shares)
         BG_EACH (replica, share->replicas, share->count)
             plan->candidates[replica->member].num_shares++;
@@ -238,7 +244,9 @@ static bool plan_voters(planning *plan)
         has_changed |= member->voted != member->votes;
         member->voted = member->votes;
     }
-    choose_voters(plan);
+    /* The only voter goes last, so that its rows are safe should the change of decider fail. */
+    if (plan->record->spec.replicas > 1 || !plan->candidates[plan->roster.decider].num_shares)
+        choose_voters(plan);
     BG_EACH (member, plan->roster.members, plan->roster.num_members) {
         has_changed |= member->voted != member->votes;
         /* The first voters need no consent of the creator's but this proposal, should it die. */
@@ -251,11 +259,6 @@ static bool plan_voters(planning *plan)
 static void leave_out_the_idle(planning *plan)
 {
     bg_roster *roster = &plan->roster;
-    BG_EACH (each, plan->candidates, roster->num_members)
-        each->num_shares = 0;
-    BG_EACH (share, roster->shares, roster->num_shares)
-        BG_EACH (replica, share->replicas, share->count)
-            plan->candidates[replica->member].num_shares++;
     uint32_t kept = 0;
     for (uint32_t i = 0; i < roster->num_members; i++) {
         const bg_member *member = &roster->members[i];
@@ -270,17 +273,18 @@ static void leave_out_the_idle(planning *plan)
             replica->member = (uint16_t)plan->candidates[replica->member].place;
 }
 
-bool bg_plan_roster(const bg_shuffle_node *node, const bg_record *record, bool is_needed,
-                    bg_roster *next)
+bool bg_plan_roster(bg_shuffle_node *node, const bg_record *record, bool is_needed, bg_roster *next)
 {
     planning plan = {.node = node,
                      .record = record,
-                     .roster = bg_roster_copy(&record->voter->proposal),
+                     .roster = bg_roster_copy(&record->roster),
                      .is_empty = !record->is_open};
-    plan.roster.version++;
+    plan.roster.version = record->voter->proposal.version + 1;
     list_candidates(&plan);
     weigh_candidates(&plan);
+    count_shares(&plan);
     is_needed |= plan_shares(&plan);
+    count_shares(&plan);
     is_needed |= plan_voters(&plan);
     if (is_needed) {
         leave_out_the_idle(&plan);

@@ -278,18 +278,20 @@ static void tell_the_last(bg_shuffle_node *node, const bg_record *record)
             bg_tell_roster(node, record, peer);
 }
 
-void bg_publish_roster(bg_shuffle_node *node, bg_record *record)
+void bg_publish_roster(bg_shuffle_node *node, bg_record *record, const bg_roster *informed)
 {
-    BG_SCOPED(bg_writer_free) bg_writer for_members = {0}, for_others = {0};
-    put_roster(node, record, true, &for_members);
-    put_roster(node, record, false, &for_others);
+    BG_SCOPED(bg_writer_free) bg_writer with_winners = {0}, without = {0};
+    put_roster(node, record, true, &with_winners);
+    put_roster(node, record, false, &without);
     record->voter->rosters_under_way = 0;
     const char *peer;
     for (size_t i = 0; (peer = bg_node_peer_at(node, i)); i++) {
         if (!bg_peer_takes_rosters(node, peer) || hears_last(node, record, peer))
             continue;
-        bool is_member = bg_roster_find(&record->roster, peer, 0) != BG_NO_NODE;
-        bg_note note = roster_note(node, record, peer, is_member ? &for_members : &for_others);
+        uint64_t life = bg_peer_incarnation(&node->questions, peer);
+        bool lacks_winners = bg_roster_find(&record->roster, peer, 0) != BG_NO_NODE &&
+                             bg_roster_find(informed, peer, life) == BG_NO_NODE;
+        bg_note note = roster_note(node, record, peer, lacks_winners ? &with_winners : &without);
         note.stamp = record->roster.version;
         record->voter->rosters_under_way++;
         node->host.send(node->host.owner, peer, &note, NULL,

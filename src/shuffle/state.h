@@ -62,6 +62,7 @@ typedef enum bg_role {
 typedef struct bg_voter {
     uint64_t term, candidate; /* the latest term that it knows, and the life that has its vote */
     bg_roster proposal; /* the latest that it has taken, or none */
+    uint64_t proposer; /* the life that made it */
     bg_decisions decisions; /* as of that proposal, and since */
     bg_role role;
     bg_time stands_at, resends_at; /* or BG_NEVER */
@@ -127,6 +128,7 @@ struct bg_shuffle_node {
     bg_ending endings[BG_REMEMBERED_DROPS];
     size_t num_endings;
     uint64_t leavings; /* how often it has begun or ceased to leave */
+    bg_time leaves_since;
     size_t leavings_under_way; /* notes that say so */
     bg_map peer_leavings; /* the same of each peer, by name */
     bg_shuffle_stats stats;
@@ -272,8 +274,9 @@ void bg_put_news(const bg_shuffle_node *node, const bg_record *record, const bg_
 bg_verdict bg_take_news(const bg_received_note *received, bg_roster_news *news, bg_roster *roster,
                         bg_record **record);
 void bg_tell_roster(bg_shuffle_node *node, const bg_record *record, const char *peer);
-/* The decider sends its roster to every peer, since any of them may have joined. */
-void bg_publish_roster(bg_shuffle_node *node, bg_record *record);
+/* The decider sends its roster to every peer, since any of them may have joined. The members of
+ * `informed`, which may be none, have been sent every winner. */
+void bg_publish_roster(bg_shuffle_node *node, bg_record *record, const bg_roster *informed);
 bg_note_handler bg_on_roster, bg_on_check, bg_on_lost;
 bg_settle_handler bg_roster_settled, bg_check_settled;
 
@@ -302,9 +305,9 @@ bg_settle_handler bg_vote_settled, bg_propose_settled;
 
 /* plan.c */
 
-/* The roster that should follow the decider's proposal. Returns false, and gives none, if it would
- * be the same and `is_needed` is not set. */
-bool bg_plan_roster(const bg_shuffle_node *node, const bg_record *record, bool is_needed,
+/* The decider's next proposal, which follows the roster last agreed. Returns false, and gives none,
+ * if it would be the same and `is_needed` is not set. */
+bool bg_plan_roster(bg_shuffle_node *node, const bg_record *record, bool is_needed,
                     bg_roster *next);
 
 /* decide.c */

@@ -212,8 +212,10 @@ bg_verdict bg_on_answer(const bg_received_note *received)
 
 bool bg_may_pass(const bg_settled_note *settled)
 {
+    bool has_replicas = settled->record && settled->record->spec.replicas > 1;
     if (settled->error)
-        return settled->error->status == BARGE_DATA_LOST;
+        return settled->error->status == BARGE_DATA_LOST ||
+               (settled->error->status == BARGE_PEER_UNAVAILABLE && has_replicas);
     return settled->verdict == BG_VERDICT_AGAIN || settled->verdict == BG_VERDICT_GONE ||
            settled->verdict == BG_VERDICT_UNKNOWN;
 }

@@ -161,7 +161,8 @@ static void resend_groups(bg_shuffle_node *node, const bg_record *record, bg_shu
         if (group->under_way && group->note.stamp == record->roster.shares[group->note.share].stamp)
             continue;
         barge_error why = {.status = BARGE_TIMEOUT,
-                           .message = "timed out while its pieces changed owners; rerun the map"};
+                           .message =
+                               "its pieces did not reach every replica in time, so rerun the map"};
         if (bg_node_now(node) < group->deadline &&
             bg_check_share(node, record, group->note.share, BG_ENDLESS_PATIENCE, NULL) == BARGE_OK)
             send_group(node, record, group);
@@ -235,7 +236,7 @@ void bg_group_settled(const bg_settled_note *settled)
         return;
     bg_shuffle_task *task = group->task;
     group->under_way--;
-    group->num_losses += settled->error != NULL;
+    group->num_losses += settled->error && settled->error->status == BARGE_DATA_LOST;
     task->is_beaten |= settled->verdict == BG_VERDICT_BEATEN;
     bool is_taken = settled->verdict == BG_VERDICT_TAKEN;
     if (task->is_beaten || (is_taken && note_holder(roster, group, settled->peer))) {

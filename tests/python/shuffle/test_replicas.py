@@ -317,3 +317,56 @@ def test_a_handover_that_finds_no_room_is_named_at_the_deadline(site):
     a.connect().resume()
     eventually(lambda: held([b]) == [0])
     assert shuffle.read(0).num_rows == MAPS * len(key) // PARTITIONS
+
+
+def test_a_drain_goes_to_another_node_if_its_successor_dies(site):
+    a, b, c = site.linked(3, peer_timeout="1s")
+    shuffle = create(a, owners=[a.name])
+    assert write(shuffle, 0)
+    for frozen, other in (b, c), (c, b):
+        idle = create(a, owners=[a.name])
+        freeze(frozen.pid)
+        a.connect().drain()
+        assert other.connect().join_shuffle(idle.id).decider == other.name
+        a.connect().resume()
+        thaw(frozen.pid)
+        eventually(lambda frozen=frozen: frozen.stats()["peers_up"] == 2)
+        other.connect().drain()
+        other.connect().resume()
+    assert write(shuffle, 1) and write(shuffle, 2)
+    check(shuffle)
+
+
+def test_a_stop_waits_for_a_peer_that_is_restarting(site):
+    a, b = site.linked(2)
+    shuffle = create(a)
+    assert all(write(shuffle, map_) for map_ in range(MAPS))
+    assert a.terminate() == 0
+    b.process.terminate()
+    eventually(lambda: "draining" in b.log())
+    a.start()
+    assert b.process.wait(30) == 0
+    check(shuffle)
+
+
+def test_a_short_cut_between_two_nodes_costs_no_replica(site):
+    nodes = site.linked(2, peer_timeout="500ms")
+    shuffle = create(nodes[0], nodes[0].name.__eq__, replicas=2)
+    assert write(shuffle, 0)
+    freeze(nodes[1].pid)
+    with pytest.raises(barge.DataLost, match="dead or unreachable"):
+        shuffle.read(0, timeout=30)
+    thaw(nodes[1].pid)
+    eventually(lambda: nodes[0].stats()["peers_up"] == 1)
+    assert write(shuffle, 1) and write(shuffle, 2)
+    assert "shuffle_moved" not in nodes[0].log()
+
+
+def test_a_peer_may_be_removed_while_maps_write_to_it(site):
+    a, b, c = site.linked(3)
+    shuffle = create(a, c.name.__eq__, replicas=2)
+    c.kill()
+    for node in a, b:
+        node.connect().remove_peer(c.name)
+    assert all(write(shuffle, map_) for map_ in range(MAPS))
+    check(shuffle)

@@ -133,11 +133,14 @@ static void stop_once_free(world *in, void *arg)
         world_later(in, world_delay(in) + BG_MILLISECOND, stop_once_free, node);
         return;
     }
+    bg_time down_for = world_delay(in);
     if (node->machine) {
         job_kill(job, node);
-        world_later(in, world_delay(in), revive, node);
+        world_later(in, down_for, revive, node);
     }
-    world_later(in, 300 * BG_MILLISECOND + some_moment(in, BG_SECOND), restart_next, job);
+    /* A script goes on as soon as the daemon has started, perhaps before its links are up. */
+    world_later(in, down_for + 1 + world_random(in, 2) * some_moment(in, BG_SECOND), restart_next,
+                job);
 }
 
 static void restart_next(world *in, void *job)
@@ -155,6 +158,18 @@ static void restart_all_in_turn(history *job)
 {
     world_later(&job->world, 200 * BG_MILLISECOND + some_moment(&job->world, BG_SECOND),
                 restart_next, job);
+}
+
+static void drain_and_kill(world *in, void *job)
+{
+    bg_shuffle_set_leaving(any_node(in)->machine, true);
+    world_later(in, world_delay(in) + world_random(in, 3 * BG_MILLISECOND), kill_any, job);
+}
+
+static void kill_during_a_drain(history *job)
+{
+    world_later(&job->world, 300 * BG_MILLISECOND + some_moment(&job->world, BG_SECOND),
+                drain_and_kill, job);
 }
 
 static void heal(world *in, void *job)
@@ -316,6 +331,13 @@ TEST(a_rolling_restart_is_never_an_error)
     run_histories(restarts);
 }
 
+TEST(with_two_replicas_a_death_during_a_drain_is_never_an_error)
+{
+    tally counts = run_histories((scenario){
+        .least_nodes = 4, .replicas = 2, .spreads_tasks = true, .add_faults = kill_during_a_drain});
+    assert_true(counts.exact && counts.new_deciders);
+}
+
 TEST(a_split_network_never_has_two_winners)
 {
     scenario splits = {
@@ -339,6 +361,7 @@ int main(void)
         cmocka_unit_test(every_read_is_exact_or_an_error_across_a_drop),
         cmocka_unit_test(with_two_replicas_one_death_at_a_time_is_never_an_error),
         cmocka_unit_test(a_rolling_restart_is_never_an_error),
+        cmocka_unit_test(with_two_replicas_a_death_during_a_drain_is_never_an_error),
         cmocka_unit_test(a_split_network_never_has_two_winners),
         cmocka_unit_test(no_mix_of_faults_has_two_winners),
     };

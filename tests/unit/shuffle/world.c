@@ -191,6 +191,7 @@ static void deliver(flight *sent)
     watch(sent->to);
 }
 
+/* Half of the notes that a dead node was sending die with it. */
 static void arrive(world *in, void *arg)
 {
     flight *sent = arg;
@@ -205,7 +206,7 @@ static void arrive(world *in, void *arg)
         bg_error_set(&sent->error, BARGE_PEER_UNAVAILABLE, "the peer is down");
     else if (sent->is_in_doubt)
         bg_error_set(&sent->error, BARGE_DATA_LOST, "the peer has restarted");
-    else if (sent->from != sent->to || sender_lives(sent))
+    else if (sender_lives(sent) || (sent->from != sent->to && world_random(in, 2)))
         deliver(sent);
     world_later(in, world_delay(in), settle, sent);
 }
