@@ -33,7 +33,7 @@ static const note_rules rules[] = {
     [BG_NOTE_SIZES] = {.receive = bg_on_sizes, .settle = bg_question_settled, TO_MEMBER},
     [BG_NOTE_ANSWER] = {.receive = bg_on_answer, .settle = bg_answer_settled, FREE_OF_RECORD},
     [BG_NOTE_FORGET] = {.receive = bg_on_forget},
-    [BG_NOTE_ROSTER] = {.receive = bg_on_roster, .settle = bg_roster_settled, FREE_OF_RECORD},
+    [BG_NOTE_ROSTER] = {.receive = bg_on_roster, .settle = bg_leaving_settled, FREE_OF_RECORD},
     [BG_NOTE_PROPOSE] = {.receive = bg_on_propose, .settle = bg_propose_settled, FREE_OF_RECORD},
     [BG_NOTE_VOTE] = {.receive = bg_on_vote, .settle = bg_vote_settled, FREE_OF_RECORD},
     [BG_NOTE_DECIDED] = {.receive = bg_on_decided, .settle = bg_decided_settled},

@@ -35,30 +35,47 @@ void bg_tell_leaving(bg_shuffle_node *node, const char *peer)
     bg_node_tell(node, peer, &note);
 }
 
-/* The node waits a moment for its peers to hear, so that they place nothing more on it. */
-void bg_shuffle_set_leaving(bg_shuffle_node *node, bool is_leaving)
+/* The node does not stop until its peers have the note, or have had `patience` to get it. */
+static void tell_all_first(bg_shuffle_node *node, bg_note note, bg_time patience)
 {
-    if (is_leaving == bg_is_leaving(node, node->name))
-        return;
-    node->leavings++;
-    node->leaves_since = bg_node_now(node);
-    bg_note note = leaving_note(node);
     note.send_id = node->leavings;
     const char *peer;
     for (size_t i = 0; (peer = bg_node_peer_at(node, i)); i++) {
         if (!bg_peer_takes_rosters(node, peer))
             continue;
         node->leavings_under_way++;
-        node->host.send(node->host.owner, peer, &note, NULL, bg_node_after(node, BG_ANSWER_GRACE));
+        note.life = bg_peer_incarnation(&node->questions, peer);
+        node->host.send(node->host.owner, peer, &note, NULL, bg_node_after(node, patience));
     }
+}
+
+void bg_shuffle_set_leaving(bg_shuffle_node *node, bool is_leaving)
+{
+    if (is_leaving == bg_is_leaving(node, node->name))
+        return;
+    node->leavings++;
+    node->leaves_since = bg_node_now(node);
+    tell_all_first(node, leaving_note(node), BG_ANSWER_GRACE);
     plan_again(node);
+}
+
+/* A peer that still had the roster before would take this node's end for a loss. */
+void bg_take_leave(bg_shuffle_node *node, const bg_record *record)
+{
+    BG_SCOPED(bg_writer_free) bg_writer news = {0};
+    bg_put_news(node, record, &record->roster, (bg_roster_news){0}, &news);
+    tell_all_first(
+        node,
+        (bg_note){.kind = BG_NOTE_ROSTER, .shuffle = record->spec.id, .payload = bg_written(&news)},
+        BG_SHUFFLE_PATIENCE);
 }
 
 void bg_leaving_settled(const bg_settled_note *settled)
 {
     if (!settled->note->send_id)
         return;
-    if (settled->error && bg_peer_takes_rosters(settled->node, settled->peer))
+    if (settled->error && settled->note->kind == BG_NOTE_LEAVING &&
+        bg_peer_takes_rosters(settled->node, settled->peer))
         bg_tell_leaving(settled->node, settled->peer);
     if (--settled->node->leavings_under_way == 0)
         bg_node_wake_by(settled->node, 0);
@@ -77,10 +94,6 @@ bg_verdict bg_on_leaving(const bg_received_note *received)
     }
     if (told->life != note->stamp || told->count < note->number)
         *told = (peer_leavings){.life = note->stamp, .count = note->number};
-    /* One that stays after all may have been kept waiting for the latest roster. */
-    BG_LIST_EACH (record, &node->records, bg_record, link)
-        if (told->count % 2 == 0 && bg_leads(record) && record->roster.version)
-            bg_tell_roster(node, record, received->peer);
     plan_again(node);
     return BG_VERDICT_TAKEN;
 }

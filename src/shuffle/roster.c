@@ -169,7 +169,10 @@ void bg_record_adopt(bg_shuffle_node *node, bg_record *record, bg_roster *roster
     record->roster = *roster;
     *roster = (bg_roster){0};
     record->is_open = true;
+    bool was_member = record->self != BG_NO_NODE;
     bg_record_find_self(node, record);
+    if (was_member && record->self == BG_NO_NODE && bg_is_leaving(node, node->name))
+        bg_take_leave(node, record);
     bg_shares_trim(node, record, &before);
     bg_copies_renew(node, record);
     bg_check_lives(node, record, NULL);
@@ -263,53 +266,19 @@ void bg_tell_roster(bg_shuffle_node *node, const bg_record *record, const char *
     bg_node_tell(node, peer, &note);
 }
 
-/* A node that hears that it is no longer needed may stop at once. It hears last, so that no other
- * node takes its end for a loss. */
-static bool hears_last(const bg_shuffle_node *node, const bg_record *record, const char *peer)
-{
-    return bg_is_leaving(node, peer) && bg_roster_find(&record->roster, peer, 0) == BG_NO_NODE;
-}
-
-static void tell_the_last(bg_shuffle_node *node, const bg_record *record)
-{
-    const char *peer;
-    for (size_t i = 0; (peer = bg_node_peer_at(node, i)); i++)
-        if (bg_peer_takes_rosters(node, peer) && hears_last(node, record, peer))
-            bg_tell_roster(node, record, peer);
-}
-
-void bg_publish_roster(bg_shuffle_node *node, bg_record *record, const bg_roster *informed)
+void bg_publish_roster(bg_shuffle_node *node, const bg_record *record, const bg_roster *informed)
 {
     BG_SCOPED(bg_writer_free) bg_writer with_winners = {0}, without = {0};
     put_roster(node, record, true, &with_winners);
     put_roster(node, record, false, &without);
-    record->voter->rosters_under_way = 0;
     const char *peer;
     for (size_t i = 0; (peer = bg_node_peer_at(node, i)); i++) {
-        if (!bg_peer_takes_rosters(node, peer) || hears_last(node, record, peer))
+        if (!bg_peer_takes_rosters(node, peer))
             continue;
         uint64_t life = bg_peer_incarnation(&node->questions, peer);
         bool lacks_winners = bg_roster_find(&record->roster, peer, 0) != BG_NO_NODE &&
                              bg_roster_find(informed, peer, life) == BG_NO_NODE;
         bg_note note = roster_note(node, record, peer, lacks_winners ? &with_winners : &without);
-        note.stamp = record->roster.version;
-        record->voter->rosters_under_way++;
-        node->host.send(node->host.owner, peer, &note, NULL,
-                        bg_node_after(node, BG_SHUFFLE_PATIENCE));
+        bg_node_tell(node, peer, &note);
     }
-    if (!record->voter->rosters_under_way)
-        tell_the_last(node, record);
-}
-
-/* A peer whose link breaks is sent the roster when it is up again. */
-void bg_roster_settled(const bg_settled_note *settled)
-{
-    bg_record *record = settled->record;
-    if (!record || !bg_leads(record) || !settled->note->stamp ||
-        settled->note->stamp != record->roster.version)
-        return;
-    if (settled->error && bg_peer_takes_rosters(settled->node, settled->peer))
-        bg_tell_roster(settled->node, record, settled->peer);
-    if (record->voter->rosters_under_way && --record->voter->rosters_under_way == 0)
-        tell_the_last(settled->node, record);
 }

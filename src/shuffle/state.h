@@ -73,7 +73,6 @@ typedef struct bg_voter {
     bg_share_news *news;
     bg_list pending; /* decisions that some voter still lacks */
     bg_writer untold; /* winners that the members have yet to be sent */
-    size_t rosters_under_way;
 } bg_voter;
 
 /* One shuffle, as this node knows it. */
@@ -129,7 +128,7 @@ struct bg_shuffle_node {
     size_t num_endings;
     uint64_t leavings; /* how often it has begun or ceased to leave */
     bg_time leaves_since;
-    size_t leavings_under_way; /* notes that say so */
+    size_t leavings_under_way; /* notes that its peers should have before it stops */
     bg_map peer_leavings; /* the same of each peer, by name */
     bg_shuffle_stats stats;
 };
@@ -275,10 +274,11 @@ bg_verdict bg_take_news(const bg_received_note *received, bg_roster_news *news, 
                         bg_record **record);
 void bg_tell_roster(bg_shuffle_node *node, const bg_record *record, const char *peer);
 /* The decider sends its roster to every peer, since any of them may have joined. The members of
- * `informed`, which may be none, have been sent every winner. */
-void bg_publish_roster(bg_shuffle_node *node, bg_record *record, const bg_roster *informed);
+ * `informed`, which may be none, have been sent every winner. A peer whose link is down is sent the
+ * roster when it is up again. */
+void bg_publish_roster(bg_shuffle_node *node, const bg_record *record, const bg_roster *informed);
 bg_note_handler bg_on_roster, bg_on_check, bg_on_lost;
-bg_settle_handler bg_roster_settled, bg_check_settled;
+bg_settle_handler bg_check_settled;
 
 /* election.c */
 
@@ -442,6 +442,8 @@ bool bg_sizes_reply(bg_shuffle_node *node, const bg_record *record, const char *
 /* For this node, or for the life of a peer that it knows. */
 bool bg_is_leaving(const bg_shuffle_node *node, const char *name);
 void bg_tell_leaving(bg_shuffle_node *node, const char *peer);
+/* For a roster that has just let this node go. */
+void bg_take_leave(bg_shuffle_node *node, const bg_record *record);
 bg_note_handler bg_on_leaving;
 bg_settle_handler bg_leaving_settled;
 

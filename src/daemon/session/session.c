@@ -104,6 +104,7 @@ void bg_op_begin(bg_op *op, bg_requester from, void (*abandoned)(bg_op *op))
     bg_map_put(&op->from.session->ops, BG_KEY(op->from.id), op);
     bg_list_append(&op->from.session->op_list, &op->link);
     from.session->sessions->service->num_shuffle_reads += from.type == BG_MESSAGE_SHUFFLE_READ;
+    from.session->num_attempts += from.type == BG_MESSAGE_SHUFFLE_WRITE;
 }
 
 void bg_op_carry_on(bg_op *op)
@@ -117,6 +118,7 @@ bg_requester bg_op_end(bg_op *op)
     if (from.session) {
         bg_map_remove(&from.session->ops, BG_KEY(from.id));
         from.session->sessions->service->num_shuffle_reads -= from.type == BG_MESSAGE_SHUFFLE_READ;
+        from.session->num_attempts -= from.type == BG_MESSAGE_SHUFFLE_WRITE;
     }
     bg_list_remove(&op->link);
     op->from.session = NULL;

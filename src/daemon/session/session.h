@@ -32,6 +32,7 @@ typedef struct bg_session {
     bg_holder *holder; /* NULL before the greeting */
     uint64_t features; /* the client's */
     bool sends_trials; /* peers drop its tables, which only try the path */
+    size_t num_attempts; /* at the maps of shuffles */
     bg_map ops; /* by id */
     bg_list op_list;
 } bg_session;

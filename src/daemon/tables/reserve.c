@@ -26,13 +26,16 @@ static const char *any_neighbour(const bg_service *service)
 }
 
 /* Fills all of `block` but its size. It borrows `node`. */
-static barge_status aim_block(const bg_service *service, const bg_placement *placement,
+static barge_status aim_block(const bg_request *request, const bg_placement *placement,
                               const bg_device *device, const char *node, bg_reserved *block,
                               barge_error *err)
 {
+    const bg_service *service = request->service;
     block->destination = bg_service_is_self(service, node) ? NULL : node;
     block->sharing = bg_service_sharing(service, device, block->destination, placement->avoid_ipc);
-    return bg_service_check_node(service, node, err);
+    /* A put names each share's first owner, which may be long gone. A commit checks again. */
+    return request->from.session->num_attempts ? BARGE_OK
+                                               : bg_service_check_node(service, node, err);
 }
 
 /* Ends the op, and takes over the pins of the blocks' tables. */
@@ -96,7 +99,7 @@ barge_status bg_handle_reserve(bg_request *request, barge_error *err)
     for (bg_reserved *block = reserve->blocks; in.left; block++) {
         bg_block_request wanted = bg_get_block_request(&in);
         block->size = wanted.size;
-        if (aim_block(request->service, &asked->placement, device, wanted.peer, block, err)) {
+        if (aim_block(request, &asked->placement, device, wanted.peer, block, err)) {
             free_reserving(&reserve->op);
             return err->status;
         }
@@ -236,7 +239,7 @@ static barge_status prepare_pack(bg_request *request, packing *pack, barge_error
     bg_put_raw(&pack->description, asked->source.data, asked->source.size);
     BG_TRY(take_shares(request, pack, err));
     BG_TRY(admit(request->service, &asked->placement, &build->reservation.device, err));
-    BG_TRY(aim_block(request->service, &asked->placement, build->reservation.device, pack->node,
+    BG_TRY(aim_block(request, &asked->placement, build->reservation.device, pack->node,
                      &build->block, err));
     if (bg_store_find_device(request->service->store, asked->source_uuid, &pack->source.device,
                              err))
