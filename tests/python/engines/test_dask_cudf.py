@@ -41,6 +41,26 @@ def test_a_frame_is_shuffled_in_gpu_memory(tx, key, stand_in, gpu):
     assert [sum(part.index == 5) for part in parts if 5 in part.index] == [2]
 
 
+def test_rows_go_where_dask_has_numbered_them():
+    frame = pd.DataFrame({"value": [1.5, 2, 3], "_partitions": pd.array([1, 0, 1], "int8")})
+    side = Side((), True, numbers="_partitions", meta=frame[["value"]].iloc[:0], maps=1)
+    data, channel, ids = _frames.encode(frame, side, 2, 1)
+    parts = barge.partition(data, partitions=2, partition_ids=ids)
+    for part, rows in zip(parts, [[1], [0, 2]], strict=True):
+        assert_frame_equal(
+            _frames._layout_of(channel).decode(part, side), frame.loc[rows, ["value"]]
+        )
+
+
+def test_an_integer_key_that_meets_a_float_keeps_its_values():
+    frames = [pd.DataFrame({"id": [2**60 + 1]}), pd.DataFrame({"id": [0.5]})]
+    side = Side(("id",), False, rounded=("id",), meta=frames[0].iloc[:0], maps=1)
+    ours, theirs = (_frames.encode(frame, side, 1, 1) for frame in frames)
+    _frames.check_keys_meet([ours.channel, theirs.channel])
+    decoded = _frames._layout_of(ours.channel).decode(barge.pack(ours.data), side)
+    assert_frame_equal(decoded, frames[0], check_exact=True)
+
+
 def test_keys_of_two_types_are_refused_rather_than_missed():
     frames = [pd.DataFrame({"id": pd.array([1], dtype)}) for dtype in ("int32", "int64")]
     side = Side(("id",), False, meta=frames[0].iloc[:0], maps=2)

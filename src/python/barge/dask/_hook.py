@@ -40,7 +40,7 @@ def _by_numbers(shuffle: Any, lower: Lower) -> Any:
     """Any shuffle can take this way. Dask has put each row's partition in a column."""
     if not _is_ours(shuffle.method):
         return lower(shuffle)
-    side = Side((), not shuffle.ignore_index, numbers=shuffle.partitioning_index)
+    side = Side((), _keeps_index(shuffle), numbers=shuffle.partitioning_index)
     return _exchange(shuffle, side)
 
 
@@ -48,6 +48,17 @@ def _by_keys(shuffle: Any, lower: Lower) -> Any:
     """Saves that column, and most of the time that hashing takes."""
     side = _side_of(shuffle) if _is_ours(shuffle.method) else None
     return lower(shuffle) if side is None else _exchange(shuffle, side)
+
+
+def _keeps_index(shuffle: Any) -> bool:
+    """Dask declares that the result of `frame.shuffle` has its index, under any method but "tasks".
+
+    Of the shuffles by keys, only that one has options.
+    """
+    has_keys = isinstance(shuffle, RearrangeByColumn) or (
+        shuffle.original_partitioning_index is not None
+    )
+    return not shuffle.ignore_index or (has_keys and shuffle.options is not None)
 
 
 def _exchange(shuffle: Any, side: Side) -> Any:
@@ -69,7 +80,7 @@ def _side_of(shuffle: Any) -> Side | None:
     else:
         return None
     rounded = tuple(key for key in keys if _is_numeric_cast_type(key_dtype(meta, key)))
-    return Side(keys, not shuffle.ignore_index, rounded=rounded, hash=Hash.DASK)
+    return Side(keys, _keeps_index(shuffle), rounded=rounded, hash=Hash.DASK)
 
 
 def _merge(merge: Any, lower: Lower) -> Any:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 from typing import Any
 
-from dask.task_spec import Alias, DataNode
+from dask._task_spec import Alias, DataNode
 from distributed import SchedulerPlugin
 
 from barge.dask._job import barrier
