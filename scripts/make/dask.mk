@@ -22,3 +22,11 @@ OLDEST_DASK_TESTS := $(addprefix tests/python/engines/test_dask,.py _setting.py 
 	--dist loadfile
 test-dask-oldest: $(OLDEST_DASK)
 	@$(MAKE) test-python PYTHON_FIRST=$(OLDEST_DASK) ARGS='$(or $(ARGS),$(OLDEST_DASK_TESTS))'
+
+# The part of both for which CI has time.
+OLDEST_DASK_PART := tests/python/engines/test_dask_setting.py \
+	$(addprefix tests/python/engines/test_dask_faults.py::test_a_,killed_worker_reruns_only_its_own_tasks \
+	long_query_survives chain_holds_two_shuffles_at_most_and_then_none) --dist loadfile
+test-dask:
+	@$(MAKE) test-dask-suite ONE_IN=15
+	@$(MAKE) test-dask-oldest ARGS='$(OLDEST_DASK_PART)'

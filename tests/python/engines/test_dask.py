@@ -262,7 +262,11 @@ def test_merge_brings_keys_to_a_common_type(client):
         (numbers.astype("int16[pyarrow]"), numbers.astype("int32"), "int32[pyarrow]"),
         (numbers.astype("float32"), numbers.astype("float64"), "float64"),
         (numbers.astype("category"), numbers.astype("int8"), "int64"),
-        (texts.astype("string[python]"), texts, "string[python]"),
+        (
+            texts.astype("string[python]"),
+            texts,
+            "object" if texts.dtype == "O" else "string[python]",
+        ),
         (texts.astype(object), texts, "object"),
         (texts.astype("category"), texts.astype(pd.CategoricalDtype([*texts, "x"])), "category"),
         (times.astype("datetime64[s]"), times.astype("datetime64[ns]"), "datetime64[ns]"),

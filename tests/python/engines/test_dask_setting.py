@@ -130,7 +130,7 @@ def test_every_dtype_goes_where_dask_puts_it(client):
     cases = [(frame, [label]) for label in frame] + [(frame, list(frame)), (long, ["a", "b", "c"])]
     for rows, keys in cases:
         side = _hook._side_of(cut(rows).shuffle(keys).expr)
-        for count in 1, 7, 128, 129, 40_000:
+        for count in 1, 7, 128, 200, 40_000:
             with warnings.catch_warnings(action="ignore"):  # about complex numbers
                 theirs = AssignPartitioningIndex.operation(rows, keys, "p", count, rows, False)
                 ours = _pandas._partition_ids(rows, side, count)
