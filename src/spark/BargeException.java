@@ -13,7 +13,6 @@ final class BargeException extends IOException {
     static final int PEER_UNAVAILABLE = 4;
     static final int DAEMON_UNAVAILABLE = 6;
     static final int INTERRUPTED = 7;
-    static final int SYSTEM_ERROR = 10;
 
     final int status;
 
@@ -34,7 +33,6 @@ final class BargeException extends IOException {
 
     /** Whether a get has failed for a cause that says nothing of the daemon that has the table. */
     boolean sparesTheSource() {
-        return status == NO_SPACE || status == DAEMON_UNAVAILABLE || status == INTERRUPTED ||
-            status == SYSTEM_ERROR;
+        return status == NO_SPACE || status == DAEMON_UNAVAILABLE || status == INTERRUPTED;
     }
 }

@@ -19,6 +19,8 @@ final class Executor implements AutoCloseable {
     final ExecutorService fetchers = ThreadUtils.newDaemonCachedThreadPool("barge-fetch");
     /** The bytes that one reader may have asked for and not yet used. */
     final long maxInFlight;
+    /** Of a map with more partitions than this, Spark knows only their average size. */
+    final int mostKnownSizes;
     /** Whether compressed blocks that follow each other can be read as one. */
     final boolean canJoinBlocks;
     /** By shuffle and map: the partition with which each piece begins. See MapOutput. */
@@ -33,6 +35,7 @@ final class Executor implements AutoCloseable {
         names = Names.of(conf);
         daemons = new Daemons(settings, env.executorId());
         maxInFlight = conf.getSizeAsMb("spark.reducer.maxSizeInFlight", "48m") << 20;
+        mostKnownSizes = conf.getInt("spark.shuffle.minNumPartitionsToHighlyCompress", 2000);
         canJoinBlocks = !env.serializerManager().encryptionEnabled() &&
                         (!conf.getBoolean("spark.shuffle.compress", true) ||
                          codecs.supportsConcatenationOfSerializedStreams(codecs.createCodec(conf)));

@@ -35,6 +35,7 @@ final class Fetcher {
     /** That of an index, which does not count as bytes that the task has read. */
     static final int NO_PARTITION = -1;
     static final int MOST_SLICES = 256;
+    private static final int FEW_SLICES = 4;
     private static final int BATCHES_AHEAD = 5;
 
     private final Executor executor;
@@ -43,10 +44,13 @@ final class Fetcher {
     private final Queue<Slice> unasked;
     private final Queue<Batch> asked = new ArrayDeque<>();
     private final Queue<Row> arrived = new ArrayDeque<>();
+    private int slicesPerBatch;
     private long waitedNanos;
 
-    Fetcher(Executor executor, List<Slice> slices, TaskContext task,
+    /** Where the slices' sizes are averages, batches begin small and follow what arrives. */
+    Fetcher(Executor executor, List<Slice> slices, boolean areSizesKnown, TaskContext task,
             ShuffleReadMetricsReporter metrics) {
+        slicesPerBatch = areSizesKnown ? MOST_SLICES : FEW_SLICES;
         this.executor = executor;
         this.task = task;
         this.metrics = metrics;
@@ -80,7 +84,7 @@ final class Fetcher {
             List<Slice> slices = new ArrayList<>(List.of(unasked.remove()));
             String node = nodeOf(slices.get(0));
             long bytes = slices.get(0).bytes;
-            while (!unasked.isEmpty() && slices.size() < MOST_SLICES &&
+            while (!unasked.isEmpty() && slices.size() < slicesPerBatch &&
                    nodeOf(unasked.element()).equals(node) &&
                    (bytes += unasked.element().bytes) <= batchBytes(executor))
                 slices.add(unasked.remove());
@@ -133,6 +137,8 @@ final class Fetcher {
                     arrived.add(new Row(slice.source, slice.partition + row, answer.rows[next]));
                     bytes += answer.rows[next].length;
                 }
+        long fitting = batchBytes(executor) * batch.slices.size() / Math.max(bytes, 1);
+        slicesPerBatch = (int) Math.min(fitting, Math.min(2 * slicesPerBatch + 1, MOST_SLICES));
         if (batch.slices.get(0).partition == NO_PARTITION)
             return;
         if (answer.isLocal) {

@@ -87,7 +87,7 @@ record Plan(Executor executor, int shuffle, int firstMap, int endMap, int first,
                 unknown.add(new Slice(source, row, Fetcher.NO_PARTITION, 0));
             }
         unknown.sort(Comparator.comparing(slice -> slice.source().location().executorId()));
-        Fetcher fetcher = new Fetcher(executor, unknown, task, metrics);
+        Fetcher fetcher = new Fetcher(executor, unknown, true, task, metrics);
         for (Fetcher.Row row; (row = fetcher.next()) != null;) {
             int[] starts = new int[row.bytes().length / Integer.BYTES];
             ByteBuffer.wrap(row.bytes()).asIntBuffer().get(starts);

@@ -27,7 +27,10 @@ record Reader<K, V, C>(Plan plan, ShuffleDependency<K, V, C> dependency, TaskCon
     public Iterator<Product2<K, C>> read() {
         task.addTaskCompletionListener(
             (TaskCompletionListener) done -> done.taskMetrics().mergeShuffleReadMetrics());
-        var fetcher = new Fetcher(plan.executor(), plan.slices(task, metrics), task, metrics);
+        Executor executor = plan.executor();
+        boolean areSizesKnown = dependency.partitioner().numPartitions() <= executor.mostKnownSizes;
+        var fetcher =
+            new Fetcher(executor, plan.slices(task, metrics), areSizesKnown, task, metrics);
         var records =
             CollectionConverters.asScala(new Records(fetcher, dependency, joins(), metrics));
         Iterator<?> fetched = new InterruptibleIterator<>(task, records);

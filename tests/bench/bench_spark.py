@@ -5,6 +5,7 @@ turns at each query. Spark plans as it does by default. BARGE_TPCH_SCALE changes
 """
 
 import contextlib
+import functools
 import multiprocessing
 import os
 import sys
@@ -20,6 +21,7 @@ from support import tpch
 from support.spark_cluster import Jvm
 
 SCALE = float(os.environ.get("BARGE_TPCH_SCALE", "1"))
+WARM_UP_SCALE = max(SCALE / 10, 0.01)
 LONG_QUERY = 21
 QUERIES = f"spark tpch scale {SCALE:g}"
 KILLED = f"spark tpch q{LONG_QUERY}, executor killed"
@@ -39,17 +41,19 @@ class Cluster:
         jvm = self.stack.enter_context(Jvm(settings, options="-XX:+UseParallelGC", memory=1500))
         self.app = self.stack.enter_context(jvm.application(jvm.start_cluster(), settings))
         self.app.await_executors(2)
-        self.app.load_tpch(tpch.tables(SCALE))
         self.stages = {}
+
+    def load(self, folder):
+        self.app.load_tpch(folder)
 
     def query(self, number):
         with self.app.watch() as work:
             elapsed, rows = seconds(lambda: self.app.query(number))
-        self.stages[number] = len(work.of("StageCompleted"))
+        self.stages[number] = work.map_stages()
         return elapsed, rows, work.maps_rerun()
 
     def query_with(self, number, fault):
-        """The fault comes once half of the query's stages have ended."""
+        """The fault comes once half of the query's stages of maps have ended."""
         run = self.app.query_with_fault
         elapsed, (rows, work) = seconds(lambda: run(number, self.stages[number] // 2, fault))
         self.app.await_executors(2)
@@ -78,13 +82,22 @@ def call(method, *arguments):
     return getattr(cluster, method)(*arguments)
 
 
+@functools.cache
+def answer(number, scale):
+    return tpch.answer(number, tpch.tables(scale))
+
+
 @contextlib.contextmanager
 def driver(has_barge):
     """Gives a function that runs a query there, checks it, and returns its time and reruns."""
+    loaded = None
 
-    def run(method, number):
+    def run(method, number, scale=SCALE):
+        nonlocal loaded
+        if loaded != scale:
+            pool.submit(call, "load", tpch.tables(loaded := scale)).result()
         elapsed, rows, reruns = pool.submit(call, method, number).result()
-        tpch.assert_same(rows, tpch.answer(number, tpch.tables(SCALE)))
+        tpch.assert_same(rows, answer(number, scale))
         return elapsed, reruns
 
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -116,10 +129,8 @@ def compare_lost_executors(ours, theirs):
 
 
 def lose_daemon(ours):
-    undisturbed, _ = ours("query", LONG_QUERY)
     elapsed, reruns = ours("lose_daemon", LONG_QUERY)
-    report(LOST, elapsed, "no fault", undisturbed, "s")
-    print(f"{LOST}: {reruns} maps ran again")
+    print(f"{LOST}: the same answer in {elapsed:.2f} s; {reruns} maps ran again")
 
 
 def main():
@@ -131,11 +142,14 @@ def main():
         print(f"{QUERIES}: skipped: {error}")
         return
     with driver(has_barge=True) as ours, driver(has_barge=False) as theirs:
-        for number in tpch.SQL if wanted(QUERIES) else [LONG_QUERY]:
-            for run in ours, theirs:
-                run("query", number)  # warms the JVMs up
+        for run in ours, theirs:
+            for number in tpch.SQL if wanted(QUERIES) else [LONG_QUERY]:
+                run("query", number, WARM_UP_SCALE)
         if wanted(QUERIES):
             compare_queries(ours, theirs)
+        else:
+            for run in ours, theirs:
+                run("query", LONG_QUERY)  # counts its stages
         if wanted(LOST):
             lose_daemon(ours)
         # This comes last, since it leaves an executor that is cold.

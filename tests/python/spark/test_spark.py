@@ -5,6 +5,7 @@ import ipaddress
 import os
 import re
 import shutil
+import subprocess
 import time
 
 import pytest
@@ -17,14 +18,14 @@ try:
     barge.spark.conf()
 except barge.InvalidInput:
     pytest.skip("the jar is built only where there is a JDK", allow_module_level=True)
-if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
+if not (JAVA := shutil.which("java", path=os.path.expandvars("$JAVA_HOME/bin:$PATH"))):
     pytest.skip("Java is absent", allow_module_level=True)
 
+import pyspark
 from py4j.protocol import Py4JJavaError
-from pyspark import TaskContext
 from pyspark.errors import PySparkException
 
-from support.spark_cluster import Jvm
+from support.spark_cluster import QUICK_JVM, Jvm
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -115,6 +116,17 @@ def check_rdds(app, daemon):
     assert ordered == str(sorted([*range(50)] * 120, reverse=True))
 
 
+def check_maps_report_their_checksums(app, daemon):
+    """By these Spark notices that a map which ran again gave other rows."""
+    app.spark.conf.set("spark.sql.shuffle.orderIndependentChecksum.enabled", "true")
+    rdd = shuffled(numbers(app, 100, maps=1), 2)
+    assert rdd.count() == 100
+    shuffle = app.context.newShuffleId() - 1
+    tracker = app.context.taskScheduler().mapOutputTracker()
+    (status,) = tracker.shuffleStatuses().apply(shuffle).mapStatuses()
+    assert status.location().executorId() == f"barge:{daemon.name}" and status.checksumValue()
+
+
 def check_a_failed_attempt_leaves_nothing(app, daemon):
     """Each attempt stores a piece or more, and then finds the daemon full."""
     before = names(daemon)
@@ -190,6 +202,7 @@ def test_in_one_process(site, subtests):
                 check_ranges_of_partitions,
                 check_sizes_that_are_averages,
                 check_rdds,
+                check_maps_report_their_checksums,
                 check_a_shuffle_that_ends_is_freed,
                 check_dropped_tables_are_made_again,
             ]
@@ -211,6 +224,22 @@ def test_in_one_process(site, subtests):
             eventually(lambda: rdd.count() and names(daemon))
             jvm.kill()
         daemon.await_empty()
+
+
+def test_the_jar_refuses_an_untested_spark(tmp_path):
+    (tmp_path / "spark-version-info.properties").write_text("version=4.2.0\n")
+    (tmp_path / "Start.java").write_text("""
+        class Start {
+            public static void main(String[] arguments) {
+                new barge.spark.BargeShuffleDataIO(new org.apache.spark.SparkConf()).driver();
+            }
+        }
+    """)
+    jar = barge.spark.conf()["spark.driver.extraClassPath"]
+    path = f"{tmp_path}:{jar}:{os.path.dirname(pyspark.__file__)}/jars/*"
+    command = [JAVA, *QUICK_JVM.split(), "-cp", path, tmp_path / "Start.java"]
+    error = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "tested with Spark 4.3, and this is 4.2.0; use Spark 4.3" in error
 
 
 # Two hosts
@@ -263,7 +292,7 @@ def check_only_loopback_is_used(app, daemons):
 
 
 def long_query_with(app, fault):
-    rows, work = app.query_with_fault(LONG_QUERY, 4, fault)
+    rows, work = app.query_with_fault(LONG_QUERY, 3, fault)
     tpch.assert_same(rows, tpch.answer(LONG_QUERY, tpch.tables(parts=2)))
     return work
 
@@ -313,7 +342,7 @@ def check_a_killed_executor_reruns_no_map(app, daemons):
 
 def check_speculation_and_idle_executors(app, daemons):
     def straggle(partition, rows):
-        attempt = TaskContext.get().attemptNumber()
+        attempt = pyspark.TaskContext.get().attemptNumber()
         yield from ((row, attempt) for row in rows)
         if partition == 0 and attempt == 0:
             time.sleep(600)  # until Spark kills it

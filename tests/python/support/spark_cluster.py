@@ -182,11 +182,11 @@ class Application:
         return pa.Table.from_pylist([row.asDict() for row in rows])
 
     def query_with_fault(self, number, stages, fault):
-        """Calls `fault` once that many stages of the query have ended. Gives its rows and work."""
+        """Calls `fault` once that many stages of maps have ended. Gives the rows and the work."""
 
         def is_time():
             self._read_events()
-            return len(Work(self._events).of("StageCompleted")) >= stages or rows.done()
+            return Work(self._events).map_stages() >= stages or rows.done()
 
         with self.watch() as work, ThreadPoolExecutor(1) as pool:
             rows = pool.submit(self.query, number)
@@ -210,6 +210,10 @@ class Work:
 
     def maps(self):
         return [end for end in self.tasks() if end["Task Type"] == "ShuffleMapTask"]
+
+    def map_stages(self):
+        ended = {event["Stage Info"]["Stage ID"] for event in self.of("StageCompleted")}
+        return len(ended & {end["Stage ID"] for end in self.maps()})
 
     def maps_rerun(self):
         """A stage that runs again in a later job has a new id, but the same last RDD."""

@@ -1,5 +1,6 @@
 """Barge as Spark's shuffle. `conf` gives the settings that switch it on; see docs/spark.md."""
 
+import contextlib
 import importlib.util
 import os
 import shutil
@@ -98,10 +99,13 @@ def _check_version() -> None:
 def _add_to_running_jvm(jar: Path) -> None:
     """Under spark-submit, or after an earlier session, it is too late for the driver's class
     path. Spark's own class loader, which the JVM's threads share, still takes a jar."""
+    from py4j.protocol import Py4JError
     from pyspark import SparkContext
 
     if SparkContext._gateway or "PYSPARK_GATEWAY_PORT" in os.environ:
         SparkContext._ensure_initialized()
         java = SparkContext._jvm.java
         loader = java.lang.Thread.currentThread().getContextClassLoader()
-        loader.addURL(java.io.File(str(jar)).toURI().toURL())
+        # A JVM that another program started has another loader, and must have the jar already.
+        with contextlib.suppress(Py4JError):
+            loader.addURL(java.io.File(str(jar)).toURI().toURL())
