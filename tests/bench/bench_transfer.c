@@ -1,5 +1,6 @@
 /* Transfers between two processes on loopback, against a plain TCP socket between the same two. */
 #include "base/checked.h"
+#include "base/checksum.h"
 #include "base/log.h"
 #include "loop/loop.h"
 #include "net/link/key.h"
@@ -22,7 +23,16 @@
 #define ROUNDS 9
 
 /* What a transfer's `kind` asks of the receiver. */
-enum { KEEP_BIG, CHECK_SMALL, CHECK_BIG, MEASURE_MEMORY, SERVE_BIG, SERVE_BURST, SERVE_PINGS };
+enum {
+    KEEP_BIG,
+    CHECK_SMALL,
+    CHECK_BIG,
+    MEASURE_MEMORY,
+    SERVE_BIG,
+    SERVE_BURST,
+    SERVE_PINGS,
+    SERVE_STAGED
+};
 
 typedef struct scenario {
     const char *name;
@@ -74,6 +84,30 @@ static void serve_socket(size_t size, int count, bool answers_each)
     }
 }
 
+/* The least that any program does to move a device's bytes over a socket, with a check: one thread
+ * at each end copies a chunk, sums it, and passes it on. */
+static void stage_through_socket(bool sends)
+{
+    bg_device *device = self.big.device;
+    void *chunk;
+    BENCH_OK(bg_pinned_alloc(device, BG_PEER_MAX_STAGED, &chunk, &err));
+    for (uint8_t *at = self.big.base; at < self.big.base + BIG; at += BG_PEER_MAX_STAGED) {
+        uint64_t checksum;
+        if (sends) {
+            BENCH_OK(bg_copy(bg_host(), chunk, device, at, BG_PEER_MAX_STAGED, &err));
+            checksum = bg_checksum(chunk, BG_PEER_MAX_STAGED);
+            write_all(chunk, BG_PEER_MAX_STAGED);
+            write_all(&checksum, sizeof checksum);
+        } else {
+            read_all(chunk, BG_PEER_MAX_STAGED);
+            read_all(&checksum, sizeof checksum);
+            BENCH_CHECK(checksum == bg_checksum(chunk, BG_PEER_MAX_STAGED));
+            BENCH_OK(bg_copy(device, at, bg_host(), chunk, BG_PEER_MAX_STAGED, &err));
+        }
+    }
+    bg_pinned_free(device, chunk);
+}
+
 static void on_arrived(bg_offer *offer)
 {
     uint8_t kind = offer->header.kind;
@@ -111,6 +145,11 @@ static void on_request(uv_poll_t *poll, int status, int events)
     uint8_t request;
     if (recv(self.socket, &request, 1, 0) != 1)
         _exit(0);
+    if (request == SERVE_STAGED) {
+        stage_through_socket(false);
+        write_all("", 1);
+        return;
+    }
     int count = request == SERVE_BIG ? 1 : request == SERVE_BURST ? BURST : PINGS;
     serve_socket(request == SERVE_BIG ? BIG : SMALL, count, request == SERVE_PINGS);
 }
@@ -242,6 +281,15 @@ static void use_socket(void *arg)
     read_all(&request, 1);
 }
 
+static void use_staged_socket(void *arg)
+{
+    (void)arg;
+    uint8_t request = SERVE_STAGED;
+    write_all(&request, 1);
+    stage_through_socket(true);
+    read_all(&request, 1);
+}
+
 static void report_latency(const char *name, double *times, size_t count, double *socket_times)
 {
     static const double fractions[] = {0.5, 0.99};
@@ -290,6 +338,12 @@ static void run_sender(const scenario *run, const char *key_file)
                                             (bench_task){use_socket, (void *)SERVE_BIG}, ROUNDS);
     snprintf(text, sizeof text, "%s (%s)", run->name, path);
     bench_report_speed(text, "plain socket", BIG, times, run->target);
+    if (!bg_is_host(self.big.device)) {
+        times = bench_compare_ratio((bench_task){use_staged_socket, NULL, check_big},
+                                    (bench_task){use_socket, (void *)SERVE_BIG}, ROUNDS);
+        bench_report_speed("a socket with the same copies and checksums", "plain socket", BIG,
+                           times, 0);
+    }
     if (!run->has_small_cases)
         return;
     times =
