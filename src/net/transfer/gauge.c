@@ -19,6 +19,10 @@
 #define PROBE_SIZE (4 * BG_MIB)
 #define FIRST_PROBE_INTERVAL 8u
 #define MOST_DOUBLINGS 3
+/* Few chunks that may be compressed are on their way at once, which slows a link with a long round
+ * trip. So after this much has not compressed, only one chunk in each interval names a codec. */
+#define FUTILE_SIZE (128 * BG_MIB)
+#define FUTILE_INTERVAL (16 * BG_MIB)
 
 /* The receiver's work on a compressed chunk: a share of the sender's, and its check and copy. */
 #define DECOMPRESSING_SHARE 0.5
@@ -36,10 +40,13 @@ unsigned bg_gauge_workers(void)
     return workers;
 }
 
-bg_gauge_mark bg_gauge_asked(bg_gauge *gauge, uint64_t plain_size, bg_time now)
+bg_gauge_mark bg_gauge_asked(bg_gauge *gauge, uint64_t size, bool names_codec, bg_time now)
 {
-    gauge->probe_left -= bg_min(gauge->probe_left, plain_size);
-    return (bg_gauge_mark){.arrived = gauge->arrived, .at = now};
+    if (!names_codec)
+        gauge->plain_left -= bg_min(gauge->plain_left, size);
+    else if (gauge->plain_in_a_row >= FUTILE_SIZE)
+        gauge->plain_left = FUTILE_INTERVAL;
+    return (bg_gauge_mark){.arrived = gauge->arrived, .at = now, .names_codec = names_codec};
 }
 
 static void probe_if_due(bg_gauge *gauge)
@@ -49,7 +56,7 @@ static void probe_if_due(bg_gauge *gauge)
         return;
     gauge->compressed_time = 0;
     gauge->num_probes++;
-    gauge->probe_left = PROBE_SIZE;
+    gauge->plain_left = PROBE_SIZE;
 }
 
 static void add_sample(bg_gauge *gauge, uint64_t bytes, bg_time time)
@@ -80,21 +87,28 @@ void bg_gauge_arrived(bg_gauge *gauge, bg_gauge_mark asked, uint64_t size, bool 
     gauge->arrived_at = now;
     if (is_compressed) {
         gauge->compressed_time += waited;
+        gauge->plain_in_a_row = 0;
         probe_if_due(gauge);
     } else {
         gauge->plain_time += waited;
+        gauge->plain_in_a_row += asked.names_codec ? size : 0;
         add_sample(gauge, gauge->arrived - asked.arrived, now - asked.at);
     }
 }
 
-bool bg_gauge_is_fast(const bg_gauge *gauge, unsigned workers)
+static bool is_fast(const bg_gauge *gauge, unsigned workers)
 {
     return gauge->rate / workers > LZ4_RATE;
 }
 
+bool bg_gauge_expects_gain(const bg_gauge *gauge, unsigned workers)
+{
+    return !is_fast(gauge, workers) && gauge->plain_in_a_row < FUTILE_SIZE;
+}
+
 bg_compression bg_gauge_choose(const bg_gauge *gauge, unsigned workers)
 {
-    if (!gauge->rate || gauge->probe_left || bg_gauge_is_fast(gauge, workers))
+    if (!gauge->rate || gauge->plain_left || is_fast(gauge, workers))
         return BG_COMPRESSION_OFF;
     return gauge->rate / workers > ZSTD_RATE ? BG_COMPRESSION_LZ4 : BG_COMPRESSION_ZSTD;
 }

@@ -21,24 +21,25 @@ typedef struct bg_gauge {
     uint64_t best_of_period;
     bg_time plain_time, compressed_time; /* waited for such chunks: in this period; since a probe */
     unsigned num_probes;
-    uint64_t probe_left; /* bytes to pull plain, to see whether the link has become faster */
+    uint64_t plain_left; /* bytes to pull plain before a codec is named again */
+    uint64_t plain_in_a_row; /* bytes that came plain though a codec was named */
 } bg_gauge;
 
 /* How things stood when a chunk was asked for. */
 typedef struct bg_gauge_mark {
     uint64_t arrived;
     bg_time at;
+    bool names_codec;
 } bg_gauge_mark;
 
 /* The cores that one peer's chunks may keep busy on this machine. */
 unsigned bg_gauge_workers(void);
 
-/* `plain_size` is 0 for a chunk that may come compressed. */
-bg_gauge_mark bg_gauge_asked(bg_gauge *gauge, uint64_t plain_size, bg_time now);
+bg_gauge_mark bg_gauge_asked(bg_gauge *gauge, uint64_t size, bool names_codec, bg_time now);
 void bg_gauge_arrived(bg_gauge *gauge, bg_gauge_mark asked, uint64_t size, bool is_compressed,
                       bg_time now);
-/* Whether the link is known to be too fast for compression to gain anything. */
-bool bg_gauge_is_fast(const bg_gauge *gauge, unsigned workers);
+/* False once the link is known to be too fast for compression, or its bytes not to compress. */
+bool bg_gauge_expects_gain(const bg_gauge *gauge, unsigned workers);
 /* The codec for the next chunk, or BG_COMPRESSION_OFF. */
 bg_compression bg_gauge_choose(const bg_gauge *gauge, unsigned workers);
 

@@ -54,7 +54,7 @@ static bg_compression next_codec(const bg_incoming *incoming)
 static bool may_be_compressed(const bg_incoming *incoming)
 {
     return incoming->compression == BG_COMPRESSION_AUTO
-               ? !bg_gauge_is_fast(&incoming->receiving->intake->gauge, bg_gauge_workers())
+               ? bg_gauge_expects_gain(&incoming->receiving->intake->gauge, bg_gauge_workers())
                : bg_is_codec(incoming->compression);
 }
 
@@ -78,11 +78,12 @@ static size_t window_of(const bg_incoming *incoming)
     return bg_min(bg_max(DIRECT_BODY_WINDOW, lanes * LANE_WINDOW), WIDEST_BODY_WINDOW);
 }
 
-static uint64_t next_chunk_size(const bg_incoming *incoming)
+static uint64_t next_chunk_size(const bg_incoming *incoming, bg_compression codec)
 {
     if (!incoming->by_ucx && !count_lanes(incoming))
         return LINK_CHUNK;
-    return may_be_compressed(incoming) ? BG_PEER_MAX_STAGED : incoming->chunk_size;
+    bool is_small = bg_is_codec(codec) || may_be_compressed(incoming);
+    return is_small ? bg_min(incoming->chunk_size, BG_PEER_MAX_STAGED) : incoming->chunk_size;
 }
 
 static bool is_compressed(const incoming_chunk *chunk)
@@ -196,7 +197,7 @@ static void ask(incoming_chunk *chunk)
         !chunk->counts_as_staged && incoming->offer.header.size >= BG_STREAMING_SIZE;
     chunk->needs_check = incoming->is_staged;
     bg_gauge *gauge = &receiving->intake->gauge;
-    chunk->asked = bg_gauge_asked(gauge, bg_is_codec(chunk->codec) ? 0 : chunk->size, bg_now());
+    chunk->asked = bg_gauge_asked(gauge, chunk->size, bg_is_codec(chunk->codec), bg_now());
     bg_list_append(&receiving->asked, &chunk->in_asked);
     bg_carrier *carrier = receiving->carrier;
     uint64_t lane = may_take_lanes(incoming) ? bg_lanes_choose(carrier, incoming->by_ucx) : 0;
@@ -288,10 +289,11 @@ static void pull_chunk(bg_incoming *incoming)
 {
     bg_receiving *receiving = incoming->receiving;
     uint64_t left = incoming->offer.header.size - incoming->pulled;
-    uint64_t size = bg_min(left, next_chunk_size(incoming));
+    bg_compression codec = next_codec(incoming);
+    uint64_t size = bg_min(left, next_chunk_size(incoming, codec));
     if (incoming->by_socket && left >= LARGE_BODY)
         bg_lanes_open(receiving->carrier, incoming->by_ucx);
-    incoming_chunk *chunk = make_chunk(incoming, size, next_codec(incoming));
+    incoming_chunk *chunk = make_chunk(incoming, size, codec);
     bg_list_remove(&incoming->in_line);
     if (left > size)
         bg_list_append(&receiving->pulling, &incoming->in_line);

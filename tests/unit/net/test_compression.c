@@ -157,7 +157,7 @@ static int simulate_link(bg_gauge *gauge, uint64_t rate, bg_time stall)
         bool is_compressed = bg_is_codec(bg_gauge_choose(gauge, 1));
         uint64_t size = is_compressed ? BG_MIB / 4 : BG_MIB;
         bg_time took = bg_max(size * BG_SECOND / rate, is_compressed ? BG_MILLISECOND : 0);
-        bg_gauge_mark asked = bg_gauge_asked(gauge, is_compressed ? 0 : size, gauge->arrived_at);
+        bg_gauge_mark asked = bg_gauge_asked(gauge, BG_MIB, is_compressed, gauge->arrived_at);
         bg_gauge_arrived(gauge, asked, size, is_compressed, asked.at + took + (i % 4 ? stall : 0));
         count += is_compressed;
     }
@@ -176,6 +176,21 @@ TEST(auto_follows_the_link)
     for (int i = 0; i < 3; i++)
         simulate_link(&gauge, 20ull * GIGABIT, 0);
     assert_int_equal(simulate_link(&gauge, 20ull * GIGABIT, 0), 0);
+}
+
+TEST(auto_seldom_asks_for_what_does_not_compress)
+{
+    bg_gauge gauge = {.rate = GIGABIT};
+    int num_asked = 0;
+    for (int i = 0; i < 128 + 17 * 10; i++) {
+        bool names_codec = bg_is_codec(bg_gauge_choose(&gauge, 1));
+        bg_gauge_mark asked = bg_gauge_asked(&gauge, BG_MIB, names_codec, gauge.arrived_at);
+        bg_gauge_arrived(&gauge, asked, BG_MIB, false, asked.at + 8 * BG_MILLISECOND);
+        num_asked += names_codec;
+    }
+    assert_int_equal(num_asked, 128 + 10);
+    assert_false(bg_gauge_expects_gain(&gauge, 1));
+    assert_true(simulate_link(&gauge, GIGABIT, 0) > 900);
 }
 
 static int count_tries(uint64_t saved, bg_time work, uint64_t rate)
@@ -211,6 +226,7 @@ int main(void)
         NET_TEST(a_body_with_a_damaged_chunk_is_fetched_again_plain),
         cmocka_unit_test(a_chunk_that_is_not_what_was_asked_for_writes_nothing),
         cmocka_unit_test(auto_follows_the_link),
+        cmocka_unit_test(auto_seldom_asks_for_what_does_not_compress),
         cmocka_unit_test(auto_leaves_off_where_it_loses),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -69,6 +69,13 @@ static void block_lanes(void)
     num_held = 0;
 }
 
+static void start_with_blocked_lanes(bg_net_config config)
+{
+    start_pair(config);
+    open_lanes(a, b, config.tcp_lanes);
+    block_lanes();
+}
+
 /* The sender hears the pulls that it has missed, the last first. */
 static void unblock_lanes(void)
 {
@@ -101,9 +108,7 @@ LANE_TEST(large_bodies_spread_over_lanes_in_both_directions)
 
 LANE_TEST(small_bodies_pass_lanes_that_stand_still)
 {
-    start_pair(config);
-    open_lanes(a, b, 3);
-    block_lanes();
+    start_with_blocked_lanes(config);
     letter *large = begin_large(2);
     assert_delivered(letter_send(a, b, letter_make("small", 3, 4096, NULL)));
     assert_delivered(letter_send(a, b, letter_make("small", 4, 2 * BG_MIB, NULL)));
@@ -115,9 +120,7 @@ LANE_TEST(small_bodies_pass_lanes_that_stand_still)
 
 LANE_TEST(a_lane_that_stalls_is_given_up_and_its_body_comes_without)
 {
-    start_pair(config);
-    open_lanes(a, b, 3);
-    block_lanes();
+    start_with_blocked_lanes(config);
     letter *large = begin_large(2);
     for (int beat = 0; beat < 10; beat++)
         bg_carrier_review(carrier_at(b));
@@ -128,9 +131,7 @@ LANE_TEST(a_lane_that_stalls_is_given_up_and_its_body_comes_without)
 
 LANE_TEST(a_cancel_or_a_cut_in_the_middle_harms_no_later_body)
 {
-    start_pair(config);
-    open_lanes(a, b, 3);
-    block_lanes();
+    start_with_blocked_lanes(config);
     letter *mail = begin_large(2);
     RUN_UNTIL(num_held >= 3);
     real_events->heard(carrier_at(a)->link, &held_pulls[--num_held]);
@@ -162,9 +163,7 @@ LANE_TEST(lanes_leave_most_of_max_channels_alone)
 TEST(a_short_last_chunk_may_be_pulled_first)
 {
     by_ucx = false;
-    start_pair((bg_net_config){.encrypt = true, .tcp_lanes = 1});
-    open_lanes(a, b, 1);
-    block_lanes();
+    start_with_blocked_lanes((bg_net_config){.encrypt = true, .tcp_lanes = 1});
     letter *mail = letter_send(a, b, letter_make("", 2, 2 * BG_MIB + 1, NULL));
     RUN_UNTIL(num_held == 3);
     unblock_lanes();
