@@ -1,13 +1,24 @@
-"""Draws docs/performance.svg from the table of targets in docs/performance.md."""
+"""Draws docs/performance.svg from the host's tables of targets in docs/performance.md.
+
+With `--refresh` it first reads the output of `make bench`, and rewrites the rows of those tables that
+have the same case and baseline.
+"""
 
 import html
 import re
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from gpu_table import read_rows
+
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-ROW = re.compile(r"^\| ([^|]+) \|.*\| ([\d.]+) \| at (least|most) ([\d.]+)[^|]*\|$", re.MULTILINE)
-LEFT, UNIT, TOP, STEP, WIDTH = 290, 160, 34, 24, 700
+SECTIONS = re.compile(r"^## Against NIXL\n.*?(?=^## Packing\n)", re.MULTILINE | re.DOTALL)
+ROW = re.compile(
+    r"^\| ([^|]+) \|[^|]+\| ([^|,]+),[^|]+\| ([\d.]+) \| at (least|most) ([\d.]+)", re.MULTILINE
+)
+LEFT, UNIT, TOP, STEP, WIDTH = 400, 130, 34, 24, 780
 
 
 class Case(NamedTuple):
@@ -16,19 +27,34 @@ class Case(NamedTuple):
     """1 is the target, and more is better."""
 
 
-def read_cases(page: str) -> list[Case]:
-    section = page.partition("## Targets on the host")[2].partition("\n## ")[0]
+def read_cases(section: str) -> list[Case]:
     return [
-        Case(name, float(ratio) / float(goal) if bound == "least" else float(goal) / float(ratio))
-        for name, ratio, bound, goal in ROW.findall(section)
+        Case(
+            f"{name} / {baseline}",
+            float(ratio) / float(goal) if bound == "least" else float(goal) / float(ratio),
+        )
+        for name, baseline, ratio, bound, goal in ROW.findall(section)
     ]
+
+
+def echoed_input() -> Iterator[str]:
+    for line in sys.stdin:
+        print(line, end="", flush=True)
+        yield line
+
+
+def refresh(section: str) -> str:
+    for row in read_rows(echoed_input()):
+        old = rf"^\| {re.escape(row.case)} \|[^|]+\| {re.escape(row.baseline)},.*"
+        section = re.sub(old, row.markdown(), section, flags=re.MULTILINE)
+    return section
 
 
 def bar(case: Case, top: int) -> str:
     colour = "#2b6cb0" if case.margin >= 1 else "#c05621"
     return (
         f'<text x="{LEFT - 8}" y="{top + 13}" text-anchor="end">{html.escape(case.name)}</text>'
-        f'<rect x="{LEFT}" y="{top}" width="{case.margin * UNIT:.0f}" height="17" fill="{colour}"/>'
+        f'<rect x="{LEFT}" y="{top}" width="{min(case.margin * UNIT, WIDTH - LEFT):.0f}" height="17" fill="{colour}"/>'
     )
 
 
@@ -48,5 +74,12 @@ def draw(cases: list[Case]) -> str:
     return "\n".join(lines)
 
 
+def main() -> None:
+    page = DOCS / "performance.md"
+    if sys.argv[1:] == ["--refresh"]:
+        page.write_text(SECTIONS.sub(lambda found: refresh(found[0]), page.read_text()))
+    (DOCS / "performance.svg").write_text(draw(read_cases(SECTIONS.findall(page.read_text())[0])))
+
+
 if __name__ == "__main__":
-    (DOCS / "performance.svg").write_text(draw(read_cases((DOCS / "performance.md").read_text())))
+    main()

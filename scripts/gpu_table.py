@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 LINE = re.compile(
-    r"(?:gpu )?(?P<case>\S.*?) +(?P<figure>[\d.]+) (?P<unit>GB/s|us|ms) +(?P<baseline>\S.*?)"
-    r" +(?P<theirs>[\d.]+) (?P=unit) +ratio +(?P<ratio>[\d.]+)"
+    r"(?:gpu |python )?(?P<case>\S.*?) +(?P<figure>[\d.]+) (?P<unit>GB/s|k/s|[num]s|%)"
+    r" +(?P<baseline>\S.*?) +(?P<theirs>[\d.]+) (?P=unit) +ratio +(?P<ratio>[\d.]+)"
     r"(?: +target [<>]= (?P<target>[\d.]+) +(?P<verdict>\w+))?"
+    r"(?: +range (?P<range>[\d.]+ to [\d.]+) +scatter (?P<scatter>.+))?"
 )
 
 # The first words of each case and its baseline, and its floor: the least ratio of speeds, or the
@@ -52,10 +53,12 @@ class Row(NamedTuple):
     ratio: float
     target: str | None
     verdict: str | None
+    range: str | None
+    scatter: str | None
 
     @property
     def is_speed(self) -> bool:
-        return self.unit == "GB/s"
+        return self.unit.endswith("/s")
 
     def is_of(self, words: str, baseline: str) -> bool:
         return self.baseline == baseline and bool(re.match(rf"{re.escape(words)}\b", self.case))
@@ -69,6 +72,7 @@ class Row(NamedTuple):
         goal += ", **missed**" if self.verdict == "MISSED" else ""
         baseline = f"{self.baseline}, {self.quantity(self.theirs)}"
         cells = [self.case, self.quantity(self.figure), baseline, f"{self.ratio:.2f}", goal]
+        cells += [self.range, self.scatter] if self.range and self.scatter else []
         return "| " + " | ".join(cells) + " |"
 
 
@@ -83,6 +87,8 @@ def read_rows(lines: Iterable[str]) -> list[Row]:
             float(found["ratio"]),
             found["target"],
             found["verdict"],
+            found["range"],
+            found["scatter"],
         )
         for found in map(LINE.match, lines)
         if found

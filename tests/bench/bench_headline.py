@@ -350,8 +350,10 @@ def pipelined():
 class IdlePair:
     """Two daemons and their client, which share no process with another pair."""
 
-    def __init__(self):
-        self.nodes = barge.local_cluster(2, ucx_transports="tcp")
+    def __init__(self, idle_release):
+        self.nodes = barge.local_cluster(
+            2, host_memory="4G", ucx_transports="tcp", idle_release=idle_release
+        )
         self.tx, self.rx = (node.connect() for node in self.nodes)
         random = np.random.default_rng(1)
         self.arrays = [random.integers(0, 2**62, size // 8) for size, _ in COLD_SIZES.values()]
@@ -394,14 +396,17 @@ def after_quiet():
     if not wanted(name):
         return
     with contextlib.ExitStack() as stack:
-        pairs = [stack.enter_context(Worker(IdlePair)) for _ in range(COLD_RUNS)]
-        warm = zip(*[pair.call("warm") for pair in pairs], strict=True)
-        *cold, idle = zip(*[pair.call("cold") for pair in pairs], strict=True)
-    for (size, (_, target)), first, usual in zip(COLD_SIZES.items(), cold, warm, strict=True):
-        report_runs(f"{size} {name}, processor time", first, "warm", usual, "ms", at_most=target)
-    report_runs(
-        f"a daemon during {QUIET} s of quiet", idle, "a core", [100] * len(idle), "%", at_most=0.01
-    )
+        settings = ["auto", "10s"] * COLD_RUNS
+        pairs = [stack.enter_context(Worker(IdlePair, setting)) for setting in settings]
+        warm = np.array([pair.call("warm") for pair in pairs])
+        cold = np.array([pair.call("cold") for pair in pairs])
+    kept, released = slice(0, None, 2), slice(1, None, 2)
+    for i, (size, (_, target)) in enumerate(COLD_SIZES.items()):
+        report_runs(f"{size} {name}", cold[kept, i], "warm", warm[kept, i], "ms", at_most=target)
+        case = f"{size} {name}, with nothing kept"
+        report_runs(case, cold[released, i], "warm", warm[released, i], "ms")
+    case = f"a daemon during {QUIET} s of quiet"
+    report_runs(case, cold[kept, -1], "a core", [100] * COLD_RUNS, "%", at_most=0.01)
 
 
 if __name__ == "__main__":

@@ -166,7 +166,7 @@ def export(name):
         for _ in range(count):
             np.from_dlpack(tensor)
 
-    for label, run in (("__dlpack__", capsules), ("from_dlpack", arrays)):
+    for label, run in (("capsule", capsules), ("from_dlpack", arrays)):
         tasks = [functools.partial(run, tensor) for tensor in (column, values)]
         ours, theirs = (t / count * 1e9 for t in compare(tasks, 9))
         report(f"{name}, {label}", ours, "NumPy", theirs, "ns", at_most=2)

@@ -69,7 +69,7 @@ def report_runs(name, figures, baseline, baseline_figures, unit, **target):
     ours, theirs, ratio = map(statistics.median, (figures, baseline_figures, ratios))
     print(
         _line(name, ours, baseline, theirs, unit, ratio, **target),
-        f" range {min(ratios):.2f} {max(ratios):.2f}",
-        f" scatter {_scatter(figures)} {_scatter(baseline_figures)}",
+        f" range {min(ratios):.2f} to {max(ratios):.2f}",
+        f" scatter {_scatter(figures)}, {_scatter(baseline_figures)}",
         flush=True,
     )
