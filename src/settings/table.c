@@ -57,7 +57,7 @@ const bg_setting bg_setting_table[] = {
      .least = 2},
     {FIELD(tcp_lanes, COUNT), .fallback = "auto",
      .help = "The connections, each with a thread, on which a peer's large tables come over TCP or "
-             "TLS. The default is a quarter of the cores, from 1 to 4.",
+             "TLS. The default is 3, or 4 with 16 cores or more.",
      .least = 1},
     {.name = "ucx_ports",
      .kind = BG_SETTING_PORTS,

@@ -9,6 +9,10 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+/* With fewer, Linux often runs both ends of a transfer within one host on the same core, in turns.
+ */
+#define FEWEST_LANES 3
+
 #define DEFAULT_PEER_TIMEOUT (10 * BG_SECOND)
 #define STOPPING "this daemon is stopping"
 
@@ -129,7 +133,8 @@ barge_status bg_net_start(uv_loop_t *loop, const bg_net_config *config, const bg
         .carriers = {.self = &net->self,
                      .require_gpu_direct = config->require_gpu_direct,
                      .compression = config->compression,
-                     .tcp_lanes = config->tcp_lanes ? config->tcp_lanes : bg_gauge_workers(),
+                     .tcp_lanes = config->tcp_lanes ? config->tcp_lanes
+                                                    : bg_max(bg_gauge_workers(), FEWEST_LANES),
                      .max_channels = config->max_channels ? config->max_channels : SIZE_MAX,
                      .cheap_release = config->cheap_release},
         .receiver = {.self = &net->self, .owner = events->owner, .offered = events->offered},

@@ -302,11 +302,12 @@ static void check_stall(bg_carrier *carrier, bool is_busy)
 
 /* A channel takes some milliseconds to open, so it is kept longer while it pins and denies nothing.
  */
-static bg_time idle_time(const bg_carrier *carrier)
+bg_time bg_carrier_idle_time(const bg_carrier *carrier)
 {
     const bg_ucx_lanes *lanes = &carrier->channel.lanes;
     size_t few = lanes->is_shared_memory ? FEW_NEARBY_CHANNELS : FEW_CHANNELS;
-    bool is_cheap = !lanes->is_rdma && !lanes->has_cuda_ipc && carrier->all->num_channels <= few;
+    bool is_cheap = !lanes->is_rdma && !lanes->has_cuda_ipc &&
+                    carrier->all->num_channels + carrier->all->num_lanes <= few;
     return bg_max(IDLE_TIME, is_cheap ? carrier->all->cheap_release : 0);
 }
 
@@ -321,7 +322,7 @@ bool bg_carrier_review(bg_carrier *carrier)
     bg_lanes_review(carrier, is_busy);
     bool is_unused = !has(carrier, BG_WORK_BODIES);
     if (is_unused && channel->state == BG_CHANNEL_READY && channel->yield == BG_YIELD_NO &&
-        (channel->has_failed || bg_now() - channel->used_at > idle_time(carrier)))
+        (channel->has_failed || bg_now() - channel->used_at > bg_carrier_idle_time(carrier)))
         retire(carrier);
     /* Whatever made UCX fail may have passed. Only a new link makes both ends try it again. */
     if (is_unused && channel->retry_at && bg_now() > channel->retry_at &&

@@ -151,6 +151,8 @@ void bg_imports_close_if_over(bg_carrier *carrier);
 void bg_carrier_open(bg_carrier *carrier);
 void bg_carrier_decline(bg_carrier *carrier, const char *why);
 void bg_carrier_yield(bg_carrier *carrier);
+/* How long its channel and its lanes may stay unused. */
+bg_time bg_carrier_idle_time(const bg_carrier *carrier);
 /* For lanes.c, at each heartbeat: whether a lane with chunks has moved nothing for too long. */
 bool bg_carrier_has_stalled(bg_carrier *carrier, bg_lane *lane, unsigned *still_beats,
                             bool is_busy);

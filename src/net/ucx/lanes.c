@@ -7,7 +7,6 @@
 #include "net/ucx/carrier.h"
 
 #define OPENING_TIME (15 * BG_SECOND)
-#define IDLE_TIME (20 * BG_SECOND)
 /* Before lanes are opened again: after the peer has declined or closed one, and after a failure. */
 #define DECLINED_TIME BG_SECOND
 #define AVOID_TIME (60 * BG_SECOND)
@@ -252,7 +251,7 @@ void bg_lanes_review(bg_carrier *carrier, bool is_busy)
             extra->used_at = bg_now();
             if (bg_carrier_has_stalled(carrier, extra->lane, &extra->still_beats, is_busy))
                 on_failed(extra, "it moves nothing");
-        } else if (extra->receives && unused > IDLE_TIME) {
+        } else if (extra->receives && unused > bg_carrier_idle_time(carrier)) {
             close_at_both_ends(extra);
         } else {
             extra->still_beats = 0;
