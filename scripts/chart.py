@@ -27,11 +27,16 @@ class Case(NamedTuple):
     """1 is the target, and more is better."""
 
 
+def margin_of(ratio: float, bound: str, goal: float) -> float:
+    # The page rounds a very small ratio to 0.
+    return ratio / goal if bound == "least" else goal / max(ratio, 0.005)
+
+
 def read_cases(section: str) -> list[Case]:
     return [
         Case(
             f"{name} / {baseline}",
-            float(ratio) / float(goal) if bound == "least" else float(goal) / float(ratio),
+            margin_of(float(ratio), bound, float(goal))
         )
         for name, baseline, ratio, bound, goal in ROW.findall(section)
     ]
