@@ -1,7 +1,7 @@
 """Draws docs/performance.svg from the host's tables of targets in docs/performance.md.
 
-With `--refresh` it first reads the output of `make bench`, and rewrites the rows of those tables that
-have the same case and baseline.
+With `--refresh` it first reads the output of `make bench`, and rewrites the rows of those tables
+that have the same case and baseline.
 """
 
 import html
@@ -34,10 +34,7 @@ def margin_of(ratio: float, bound: str, goal: float) -> float:
 
 def read_cases(section: str) -> list[Case]:
     return [
-        Case(
-            f"{name} / {baseline}",
-            margin_of(float(ratio), bound, float(goal))
-        )
+        Case(f"{name} / {baseline}", margin_of(float(ratio), bound, float(goal)))
         for name, baseline, ratio, bound, goal in ROW.findall(section)
     ]
 
@@ -57,9 +54,10 @@ def refresh(section: str) -> str:
 
 def bar(case: Case, top: int) -> str:
     colour = "#2b6cb0" if case.margin >= 1 else "#c05621"
+    length = min(case.margin * UNIT, WIDTH - LEFT)
     return (
         f'<text x="{LEFT - 8}" y="{top + 13}" text-anchor="end">{html.escape(case.name)}</text>'
-        f'<rect x="{LEFT}" y="{top}" width="{min(case.margin * UNIT, WIDTH - LEFT):.0f}" height="17" fill="{colour}"/>'
+        f'<rect x="{LEFT}" y="{top}" width="{length:.0f}" height="17" fill="{colour}"/>'
     )
 
 

@@ -2,6 +2,11 @@
 
 static void code_shuffle_arguments(bg_codec codec, uint16_t type, bg_arguments *args)
 {
+    if (type == BG_MESSAGE_SHUFFLE_JOIN) {
+        BG_CODE(codec, args->shuffle.timeout);
+        bg_code_spec_with_terms(codec, &args->proposal);
+        return;
+    }
     bg_code_shuffle_request(codec, &args->shuffle);
     if (type == BG_MESSAGE_SHUFFLE_PREPARE) {
         bg_code_flag(codec, &args->may_split);
@@ -99,12 +104,8 @@ void bg_code_arguments(bg_codec codec, uint16_t type, bg_arguments *args)
         bg_code_text(codec, &args->name);
         bg_code_text(codec, &args->address);
         break;
-    case BG_MESSAGE_SHUFFLE_JOIN:
-        BG_CODE(codec, args->shuffle.timeout);
-        bg_code_spec_with_terms(codec, &args->proposal);
-        break;
     default:
-        if (type > BG_MESSAGE_SHUFFLE_JOIN && type <= BG_MESSAGE_SHUFFLE_FIND)
+        if (type >= BG_MESSAGE_SHUFFLE_JOIN && type <= BG_MESSAGE_SHUFFLE_FIND)
             code_shuffle_arguments(codec, type, args);
     }
 }

@@ -130,7 +130,8 @@ def test_each_node_is_killed_in_turn_at_each_stage(site):
 
         ids += run_stages(others[0], victim, kill, replicas=2)
         check_all(others[1], ids)
-        eventually(lambda others=others: sum(held(others)) == 2 * BYTES * len(ids))
+        count = len(ids)
+        eventually(lambda others=others, count=count: sum(held(others)) == 2 * BYTES * count)
         eventually(lambda others=others: all_are_whole(others[0], 2))
         victim.start()
         link(*nodes)
