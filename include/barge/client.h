@@ -210,8 +210,8 @@ BARGE_API barge_status barge_add_peer(barge_client *client, const char *name, co
                                       barge_error *err);
 BARGE_API barge_status barge_remove_peer(barge_client *client, const char *name, barge_error *err);
 
-/* Makes the daemon refuse new tables, and returns once those under way have been delivered.
- * barge_resume lets it accept tables again. */
+/* Makes the daemon refuse new tables, and returns once those under way have been delivered and
+ * other nodes have its part of each shuffle. barge_resume lets it accept tables again. */
 BARGE_API barge_status barge_drain(barge_client *client, double timeout, barge_error *err);
 BARGE_API barge_status barge_resume(barge_client *client, barge_error *err);
 

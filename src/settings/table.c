@@ -53,7 +53,7 @@ const bg_setting bg_setting_table[] = {
              "RDMA ports."},
     {FIELD(max_channels, COUNT), .fallback = "32",
      .help = "The most peers that have a UCX channel at once, each with a thread and pinned "
-             "queues. More peers take turns.",
+             "queues. More peers take turns. Lanes count too, and take less than half.",
      .least = 2},
     {FIELD(tcp_lanes, COUNT), .fallback = "auto",
      .help = "The connections, each with a thread, on which a peer's large tables come over TCP or "
@@ -64,7 +64,7 @@ const bg_setting bg_setting_table[] = {
      .offset = offsetof(bg_settings, ucx_port_low),
      .fallback = "auto",
      .help = "The TCP ports that UCX may listen on, for a firewall. Allow at least one for each "
-             "channel."},
+             "of max_channels."},
     {FIELD(peer_timeout, TIME), .fallback = "10s",
      .help = "The silence after which a peer counts as down.", .least = 10 * BG_MILLISECOND},
 

@@ -416,7 +416,7 @@ class Client:
         self._handle.remove_peer(name)
 
     def drain(self, timeout: float | None = DEFAULT_TIMEOUT) -> None:
-        """Makes the daemon refuse new tables, and waits for those under way."""
+        """Makes the daemon refuse new tables, finish those under way and hand over its shuffles."""
         self._handle.drain(timeout)
 
     def resume(self) -> None:
