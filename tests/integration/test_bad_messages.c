@@ -53,6 +53,14 @@ static int greet(bg_framer *framer, uint8_t major)
     return holder[0];
 }
 
+static bg_framer dial_and_greet(int *holder)
+{
+    bg_framer framer = dial();
+    *holder = greet(&framer, BG_LOCAL_MAJOR);
+    assert_ok(next_status(&framer, &err));
+    return framer;
+}
+
 static void assert_closed(bg_framer *framer)
 {
     for (bg_frame frame; next_frame(framer, &frame);)
@@ -80,9 +88,8 @@ TEST(junk_is_cut_off)
 
 TEST(an_unknown_request_is_answered_and_a_truncated_one_is_not_forgiven)
 {
-    bg_framer framer = dial();
-    int holder = greet(&framer, BG_LOCAL_MAJOR);
-    assert_ok(next_status(&framer, &err));
+    int holder;
+    bg_framer framer = dial_and_greet(&holder);
     bg_framer_notify(&framer, 60000, 2);
     assert_fails(next_status(&framer, &err), BARGE_UNSUPPORTED, "upgrade");
     bg_framer_notify(&framer, BG_MESSAGE_FETCH, 3);
@@ -123,9 +130,8 @@ TEST(a_ring_is_read_before_the_socket_and_is_not_trusted)
     /* Where the ring says that it ends, and the size that its one frame claims. */
     static const uint64_t lies[][2] = {{1, 0}, {UINT32_MAX, 0}, {16, 1}, {64, UINT32_MAX}};
     for (size_t i = 0; i < sizeof lies / sizeof *lies; i++) {
-        bg_framer framer = dial();
-        int holder = greet(&framer, BG_LOCAL_MAJOR);
-        assert_ok(next_status(&framer, &err));
+        int holder;
+        bg_framer framer = dial_and_greet(&holder);
         bg_ring ring = open_ring(&framer);
 
         assert_true(bg_ring_put(&ring, BG_MESSAGE_RING, 3, (bg_bytes){0}));
@@ -183,9 +189,8 @@ TEST(a_ring_still_wakes_a_daemon_whose_drain_has_read_a_wake)
 {
     test_daemon peer;
     test_daemon_start(&peer, "peer", NULL, &node);
-    bg_framer framer = dial();
-    int holder = greet(&framer, BG_LOCAL_MAJOR);
-    assert_ok(next_status(&framer, &err));
+    int holder;
+    bg_framer framer = dial_and_greet(&holder);
     bg_ring ring = open_ring(&framer);
     while (!stop_with_a_drains_look_overdue(&peer))
         continue;
@@ -215,9 +220,8 @@ TEST(a_ticket_that_is_dropped_in_the_ring_gets_no_news)
 {
     test_daemon peer;
     test_daemon_start(&peer, "far", NULL, &node);
-    bg_framer framer = dial();
-    int holder = greet(&framer, BG_LOCAL_MAJOR);
-    assert_ok(next_status(&framer, &err));
+    int holder;
+    bg_framer framer = dial_and_greet(&holder);
     bg_ring ring = open_ring(&framer);
     barge_data *data = make_numbers((barge_device){0}, 5, 10);
     barge_table *table;
