@@ -1,13 +1,15 @@
-"""Checks that includes point down the list of folders, that they form no cycle, and that no folder
-holds too many modules. A module is a source file together with the header of the same name."""
+"""Checks that includes point down the list of folders, that neither they nor Python's imports form
+a cycle, and that no folder holds too many modules. A module is a source file together with the
+header of the same name."""
 
+import ast
 import re
 import sys
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from pathlib import Path
 
-# A folder may include what is listed after it. docs/architecture.md gives each one's job.
+# A folder may include what is listed after it. CONTRIBUTING.md gives each one's job.
 FOLDERS = """
     src/python/ext src/spark src/cli
     src/daemon src/daemon/admin src/daemon/shuffle src/daemon/tables src/daemon/session
@@ -34,6 +36,29 @@ def includes(root: Path) -> Iterator[tuple[Path, Path]]:
                 yield path, header
 
 
+def imported_names(node: ast.AST) -> Iterator[str]:
+    """The dotted names that are imported when a module is loaded."""
+    match node:
+        case ast.Import():
+            yield from (alias.name for alias in node.names)
+        case ast.ImportFrom():
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.If(test=ast.Name("TYPE_CHECKING")):
+            pass
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from imported_names(child)
+
+
+def imports(root: Path) -> Iterator[tuple[Path, Path]]:
+    paths = files_in(root, ["src/python"], {".py", ".pyi"})
+    modules = {".".join(p.with_suffix("").parts[2:]).removesuffix(".__init__"): p for p in paths}
+    for path in paths:
+        for name in imported_names(ast.parse((root / path).read_text())):
+            if module := modules.get(name) or modules.get(name.rpartition(".")[0]):
+                yield path, module
+
+
 def upward_includes(root: Path) -> Iterator[str]:
     level = {Path(folder): index for index, folder in enumerate(FOLDERS)}
     for folder in {path.parent for path in files_in(root, ["src"], C_SUFFIXES)} - level.keys():
@@ -57,9 +82,9 @@ def shortest_way(needs: dict[Path, set[Path]], start: Path, goal: Path) -> list[
 
 
 def cycles(root: Path) -> Iterator[str]:
-    """For every include that is part of a cycle, the shortest cycle through it."""
+    """For every include or import that is part of a cycle, the shortest cycle through it."""
     needs = defaultdict(set)
-    for path, header in includes(root):
+    for path, header in [*includes(root), *imports(root)]:
         if path.with_suffix("") != header.with_suffix(""):
             needs[path.with_suffix("")].add(header.with_suffix(""))
     found = set()

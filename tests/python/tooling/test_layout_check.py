@@ -53,6 +53,23 @@ def test_every_cycle_is_named_once(tmp_path: Path) -> None:
     assert faults == [f"these include each other: {cycle}" for cycle in cycles]
 
 
+@pytest.mark.parametrize(
+    ("text", "is_cycle"),
+    [
+        ("from barge import table", True),
+        ("from barge.table import Table", True),
+        ("try:\n    import barge.table\nfinally:\n    pass", True),
+        ("def restore():\n    from barge import table", False),
+        ("if TYPE_CHECKING:\n    from barge import table", False),
+    ],
+)
+def test_a_cycle_of_imports_is_named(tmp_path: Path, text: str, is_cycle: bool) -> None:
+    files = {"src/python/barge/table.py": "import barge.column", "src/python/barge/column.py": text}
+    faults = check(tmp_path, files, status=int(is_cycle))
+    cycle = "these include each other: column -> table -> column"
+    assert [fault.replace("src/python/barge/", "") for fault in faults] == [cycle] * is_cycle
+
+
 def test_a_folder_that_has_no_place_in_the_list_is_named(tmp_path: Path) -> None:
     faults = check(tmp_path, {"src/misc/odds.c": ""}, status=1)
     assert faults == ["src/misc is not in the list of folders"]
