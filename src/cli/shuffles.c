@@ -127,6 +127,20 @@ static void print_description(const barge_report *list, size_t row)
     print_unanswered(list);
 }
 
+/* The id of a shuffle that was dropped or has expired says so. */
+static barge_status fail_absent(barge_client *client, const cli_call *call, barge_error *err)
+{
+    barge_shuffle *shuffle = NULL;
+    barge_status status = barge_shuffle_join(client, call->operand, 0, &shuffle, err);
+    barge_shuffle_release(shuffle);
+    if (status == BARGE_DATA_LOST)
+        return status;
+    return bg_fail(err, BARGE_INVALID_INPUT,
+                   call->shuffles ? "there is no shuffle named %s"
+                                  : "there is no table named %s, and no such shuffle",
+                   bg_quote(call->operand).text);
+}
+
 /* Nodes that were cut off from each other may each have made a shuffle of one name. */
 static barge_status find_one(barge_client *client, const cli_call *call, barge_report **list,
                              barge_error *err)
@@ -137,12 +151,7 @@ static barge_status find_one(barge_client *client, const cli_call *call, barge_r
         return bg_fail(err, BARGE_INVALID_INPUT,
                        "%zu shuffles are named %s; give one of the ids that `barge ls` shows",
                        count, bg_quote(call->operand).text);
-    if (!count)
-        return bg_fail(err, BARGE_INVALID_INPUT,
-                       call->shuffles ? "there is no shuffle named %s"
-                                      : "there is no table named %s, and no such shuffle",
-                       bg_quote(call->operand).text);
-    return BARGE_OK;
+    return count ? BARGE_OK : fail_absent(client, call, err);
 }
 
 barge_status cli_show_shuffle(barge_client *client, const cli_call *call, barge_error *err)

@@ -296,8 +296,9 @@ static barge_status run_drain(barge_client *client, const cli_call *call, barge_
     return BARGE_OK;
 }
 
-const cli_command cli_drain = {.name = "drain",
-                               .options = "resume json timeout",
-                               .summary = "Refuse new tables, and wait for those under way.",
-                               .run = run_drain,
-                               .timeout = BARGE_DEFAULT_TIMEOUT};
+const cli_command cli_drain = {
+    .name = "drain",
+    .options = "resume json timeout",
+    .summary = "Refuse new tables, wait for those under way, hand shuffles over.",
+    .run = run_drain,
+    .timeout = BARGE_DEFAULT_TIMEOUT};

@@ -114,6 +114,8 @@ barge_status barge_shuffle_to_arrow(barge_shuffle *shuffle, uint32_t partition, 
     BG_TRY(bg_options_read(&given, sizeof given, options, err));
     if (!shuffle || !batches)
         return bg_fail(err, BARGE_INVALID_INPUT, "the shuffle, or the Arrow stream, is NULL");
+    if (max_bytes == 0)
+        return bg_fail(err, BARGE_INVALID_INPUT, "max_bytes must be 1 or more");
     reader *self = BG_NEW(reader);
     shuffle->references++;
     *self = (reader){.shuffle = shuffle,

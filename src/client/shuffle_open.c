@@ -7,9 +7,13 @@
 #include "interop/import.h"
 #include "partition/labels.h"
 #include "partition/plan.h"
+#include "wire/report.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+
+/* A peer that hangs holds up the creation of a shuffle in which it has no part for no longer. */
+#define NAME_PATIENCE (500 * BG_MILLISECOND)
 
 /* The shuffle as this caller describes it. */
 typedef struct proposal {
@@ -50,10 +54,19 @@ static barge_status pack_schema(const barge_shuffle_options *options, barge_tabl
     return bg_table_pack(schema, bg_host(), empty, err);
 }
 
+/* Owners beyond the number of partitions have a part only in holding replicas. */
+static size_t count_useful_owners(const barge_shuffle_options *options)
+{
+    if (!options->owners)
+        return 0;
+    return options->replicas > 1 ? options->num_owners
+                                 : bg_min(options->num_owners, options->partitions);
+}
+
 static barge_status list_owners(const barge_shuffle_options *options, proposal *made,
                                 barge_error *err)
 {
-    size_t count = options->owners ? bg_min(options->num_owners, options->partitions) : 0;
+    size_t count = count_useful_owners(options);
     BG_SCOPED(bg_free_at) uint32_t *indices = bg_try_alloc(count + 1, sizeof *indices, err);
     if (!indices)
         return BARGE_NO_SPACE;
@@ -69,7 +82,8 @@ static barge_status list_owners(const barge_shuffle_options *options, proposal *
             status = bg_map_try_put(&seen, name, index, err);
             bg_put_text(&made->nodes, options->owners[at]);
         }
-        bg_put_u32(&made->owners, *index);
+        if (at < options->partitions)
+            bg_put_u32(&made->owners, *index);
     }
     made->spec.nodes = bg_text_list_of(&made->nodes, seen.count);
     made->spec.owners = bg_written(&made->owners);
@@ -207,6 +221,25 @@ static barge_status adopt(barge_shuffle *shuffle, bg_bytes reply, barge_error *e
     return bg_manifest_parse(shuffle->empty.bytes, &shuffle->empty, err);
 }
 
+/* The new shuffle's nodes refuse a name that they have, but other nodes may have it too. */
+static barge_status check_name_is_free(bg_caller *caller, const char *name, barge_error *err)
+{
+    BG_SCOPED(bg_query_free)
+    bg_query query = {
+        .type = BG_MESSAGE_LIST_SHUFFLES,
+        .args = {.name = name, .timeout = bg_min(bg_until(caller->deadline) / 2, NAME_PATIENCE)}};
+    BG_TRY(bg_query_make(caller, &query, err));
+    barge_report *list;
+    BG_TRY(bg_report_parse(query.results.bytes, &list, err));
+    barge_status status = BARGE_OK;
+    for (size_t row = 0; status == BARGE_OK && row < barge_report_num_rows(list); row++)
+        if (strcmp(bg_report_text_at(list, row, "name"), name) == 0)
+            status = bg_fail_name_in_use(
+                name, strtoull(bg_report_text_at(list, row, "id"), NULL, 16), err);
+    barge_report_free(list);
+    return status;
+}
+
 static barge_status join(barge_shuffle *shuffle, const char *name,
                          const barge_shuffle_options *options, barge_error *err)
 {
@@ -219,6 +252,8 @@ static barge_status join(barge_shuffle *shuffle, const char *name,
     if (options->create || options->replicas > 1)
         BG_TRY(
             bg_require_feature(&caller, BG_LOCAL_KNOWS_SHUFFLE_TERMS, "create and replicas", err));
+    if (options->create)
+        BG_TRY(check_name_is_free(&caller, name, err));
     BG_SCOPED(bg_query_free)
     bg_query query = {
         .type = BG_MESSAGE_SHUFFLE_JOIN,
@@ -312,22 +347,39 @@ barge_status barge_drop_shuffle(barge_client *client, const char *name, barge_er
     return barge_shuffle_drop(found, err);
 }
 
+/* Partitions may have moved since the join, so the daemon is asked where they are now. Returns the
+ * set's bits, which the caller frees. */
+static uint8_t *find_partitions_of(const barge_shuffle *shuffle, const char *node,
+                                   bg_partition_set *owned)
+{
+    BG_SCOPED(release_at) barge_shuffle *rejoined = NULL;
+    barge_error unused;
+    if (barge_shuffle_join(shuffle->client, shuffle->id, 0, &rejoined, &unused) == BARGE_OK)
+        shuffle = rejoined;
+    uint32_t period =
+        (uint32_t)bg_min(shuffle->spec.owners.size / sizeof(uint32_t), shuffle->spec.partitions);
+    uint8_t *bits = bg_try_alloc(period / 8 + 1, 1, NULL);
+    for (uint32_t partition = 0; bits && partition < period; partition++) {
+        if (strcmp(barge_shuffle_owner(shuffle, partition), node) != 0)
+            continue;
+        bits[partition / 8] |= 1u << partition % 8;
+        *owned =
+            (bg_partition_set){.stop = shuffle->spec.partitions, .period = period, .bits = bits};
+    }
+    return bits;
+}
+
 barge_status bg_shuffle_concerns(const barge_shuffle *shuffle, barge_status status,
                                  barge_error *err)
 {
-    const char *lost = status == BARGE_DATA_LOST ? barge_error_node(err) : NULL;
-    uint32_t period =
-        (uint32_t)bg_min(shuffle->spec.owners.size / sizeof(uint32_t), shuffle->spec.partitions);
-    BG_SCOPED(bg_free_at) uint8_t *bits = lost ? bg_try_alloc(period / 8 + 1, 1, NULL) : NULL;
+    /* With replicas, what one node held is not what is lost. */
+    if (status != BARGE_DATA_LOST || shuffle->spec.replicas > 1 || !barge_error_node(err))
+        return BG_CONCERNS(err, status, .name = shuffle->spec.name);
+    /* Other started calls run on this thread meanwhile, and may replace large details. */
+    BG_SCOPED(bg_free_at) char *lost = bg_duplicate_text(barge_error_node(err));
     bg_partition_set owned = {0};
-    for (uint32_t partition = 0; bits && partition < period; partition++) {
-        if (strcmp(barge_shuffle_owner(shuffle, partition), lost) != 0)
-            continue;
-        bits[partition / 8] |= 1u << partition % 8;
-        owned =
-            (bg_partition_set){.stop = shuffle->spec.partitions, .period = period, .bits = bits};
-    }
-    return BG_CONCERNS(err, status, .name = shuffle->spec.name, .partitions = owned);
+    BG_SCOPED(bg_free_at) uint8_t *bits = find_partitions_of(shuffle, lost, &owned);
+    return BG_CONCERNS(err, status, .node = lost, .name = shuffle->spec.name, .partitions = owned);
 }
 
 void barge_shuffle_release(barge_shuffle *shuffle)

@@ -1,6 +1,8 @@
 /* Saying what is missing, and what must be done about it. */
 #include "shuffle/state.h"
 
+#include <inttypes.h>
+
 #define MOST_RANGES 24
 
 /* A set of numbers as text, such as "0, 4-7 and 12 more". */
@@ -40,20 +42,24 @@ static const char *finish_ranges(ranges *set)
     return (const char *)set->text.data;
 }
 
+static const char *describe_ending(bg_verdict ending)
+{
+    return ending == BG_VERDICT_EXPIRED ? "has expired: it was dropped when its time to live ended"
+                                        : "was dropped";
+}
+
 barge_status bg_fail_ended(const char *name, bg_verdict ending, barge_error *err)
 {
-    return bg_fail(err, BARGE_DATA_LOST, "%s%s %s", name ? "shuffle " : "the shuffle",
-                   name ? bg_quote(name).text : "",
-                   ending == BG_VERDICT_EXPIRED
-                       ? "has expired: it was dropped when its time to live ended"
-                       : "was dropped");
+    return bg_fail(err, BARGE_DATA_LOST, "shuffle %s %s", bg_quote(name).text,
+                   describe_ending(ending));
 }
 
 barge_status bg_fail_absent(const bg_shuffle_node *node, uint64_t id, barge_error *err)
 {
     bg_verdict absence = bg_record_absence(node, id);
     if (bg_is_ending(absence))
-        return bg_fail_ended(NULL, absence, err);
+        return bg_fail(err, BARGE_DATA_LOST, "the shuffle %016" PRIx64 " %s", id,
+                       describe_ending(absence));
     bg_error_set(err, BARGE_DATA_LOST,
                  "node %s no longer knows the shuffle: it has restarted, or the shuffle ended "
                  "long ago. Drop the shuffle and rerun all its maps",

@@ -5,8 +5,6 @@
  * would-be decider then gives up, and refers those who asked to that owner. */
 #include "shuffle/state.h"
 
-#include <inttypes.h>
-
 /* A join that was given no time still leaves its announcements this long. */
 #define LEAST_ANNOUNCE_TIME (BG_ANSWER_GRACE / 2)
 
@@ -33,10 +31,7 @@ static void join_existing(bg_shuffle_node *node, bg_shuffle_task *task, const bg
         return;
     }
     barge_error error;
-    bg_error_set(&error, BARGE_INVALID_INPUT,
-                 "the name %s is in use: a shuffle exists already, with the id %016" PRIx64
-                 ". Join that one, drop it, or choose another name",
-                 bg_quote(record->spec.name).text, record->spec.id);
+    bg_fail_name_in_use(record->spec.name, record->spec.id, &error);
     bg_task_fail(node, task, &error);
 }
 

@@ -174,6 +174,9 @@ void bg_shuffle_find(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shuf
 /* The same for a client that has joined before, for which an unknown id means lost data. */
 void bg_shuffle_rejoin(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shuffle);
 void bg_shuffle_drop(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shuffle);
+bool bg_shuffle_was_dropped(const bg_shuffle_node *node, uint64_t shuffle);
+/* For a peer that was out of reach for as long as the drop's own note lasted. */
+void bg_shuffle_repeat_drop(bg_shuffle_node *node, const char *peer, uint64_t shuffle);
 /* `selection` may be NULL. `first_row` counts the rows of its maps alone. */
 void bg_shuffle_read(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shuffle,
                      uint32_t partition, const bg_read_selection *selection, uint64_t first_row,

@@ -169,6 +169,16 @@ void bg_shuffle_drop(bg_shuffle_node *node, bg_shuffle_task *task, uint64_t shuf
     bg_node_wake_by(node, task->question.deadline);
 }
 
+bool bg_shuffle_was_dropped(const bg_shuffle_node *node, uint64_t shuffle)
+{
+    return !bg_record_find(node, shuffle) && bg_record_absence(node, shuffle) == BG_VERDICT_DROPPED;
+}
+
+void bg_shuffle_repeat_drop(bg_shuffle_node *node, const char *peer, uint64_t shuffle)
+{
+    bg_node_tell(node, peer, &(bg_note){.kind = BG_NOTE_DROP, .shuffle = shuffle});
+}
+
 void bg_drop_settled(const bg_settled_note *settled)
 {
     const bg_note *note = settled->note;

@@ -62,6 +62,14 @@ static uint32_t fewest_replicas(const bg_shuffle_node *node, const bg_roster *ro
     return fewest;
 }
 
+/* Another voter may have a commit that is not yet agreed, unless every map has its winner. */
+static const barge_partition_size *known_sizes(const bg_record *record)
+{
+    return record->voter && (bg_leads(record) || bg_is_complete(record))
+               ? record->voter->decisions.sizes
+               : NULL;
+}
+
 void bg_shuffle_describe(const bg_shuffle_node *node,
                          void (*visit)(void *arg, const bg_shuffle_report *report), void *arg)
 {
@@ -71,19 +79,19 @@ void bg_shuffle_describe(const bg_shuffle_node *node,
         const task_counts *counts = bg_map_get(&tasks, BG_KEY(record->spec.id));
         barge_error loss;
         bool is_lost = bg_check_loss(node, record, (bg_patience){0}, &loss) != BARGE_OK;
-        visit(arg, &(bg_shuffle_report){
-                       .spec = &record->spec,
-                       .age = bg_record_age(node, record),
-                       .time_left = bg_record_spec_now(node, record).ttl,
-                       .roster_version = record->roster.version,
-                       .decider = record->roster.members[record->roster.decider].name,
-                       .fewest_replicas = fewest_replicas(node, &record->roster),
-                       .lost_node = is_lost ? barge_error_node(&loss) : NULL,
-                       .winners = record->winners,
-                       .num_won = record->num_won,
-                       .sizes = bg_leads(record) ? record->voter->decisions.sizes : NULL,
-                       .open_writers = counts ? counts->writers : 0,
-                       .waiting_readers = counts ? counts->readers : 0});
+        visit(arg,
+              &(bg_shuffle_report){.spec = &record->spec,
+                                   .age = bg_record_age(node, record),
+                                   .time_left = bg_record_spec_now(node, record).ttl,
+                                   .roster_version = record->roster.version,
+                                   .decider = record->roster.members[record->roster.decider].name,
+                                   .fewest_replicas = fewest_replicas(node, &record->roster),
+                                   .lost_node = is_lost ? barge_error_node(&loss) : NULL,
+                                   .winners = record->winners,
+                                   .num_won = record->num_won,
+                                   .sizes = known_sizes(record),
+                                   .open_writers = counts ? counts->writers : 0,
+                                   .waiting_readers = counts ? counts->readers : 0});
     }
     bg_map_clear(&tasks, free);
 }

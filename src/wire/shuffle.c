@@ -3,6 +3,8 @@
 #include "base/checked.h"
 #include "base/map.h"
 
+#include <inttypes.h>
+
 static bool names_differ(bg_text_list names)
 {
     bg_map seen = {0};
@@ -87,6 +89,14 @@ void bg_code_read_selection(bg_codec codec, bg_read_selection *record)
     BG_CODE(codec, record->map_start);
     BG_CODE(codec, record->map_stop);
     bg_code_text_list(codec, &record->columns);
+}
+
+barge_status bg_fail_name_in_use(const char *name, uint64_t id, barge_error *err)
+{
+    return bg_fail(err, BARGE_INVALID_INPUT,
+                   "the name %s is in use: a shuffle exists already, with the id %016" PRIx64
+                   ". Join that one, drop it, or choose another name",
+                   bg_quote(name).text, id);
 }
 
 uint32_t bg_shuffle_owner(const bg_shuffle_spec *spec, uint32_t partition)

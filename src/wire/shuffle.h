@@ -51,6 +51,8 @@ BG_RECORD(read_selection)
 
 /* The index of a partition's node in the spec, which is also that of its share. It has nodes. */
 uint32_t bg_shuffle_owner(const bg_shuffle_spec *spec, uint32_t partition);
+/* The refusal of a call with `create`, which the client and the daemon both make. */
+barge_status bg_fail_name_in_use(const char *name, uint64_t id, barge_error *err);
 
 /* Rows of one partition. A run of pieces has no count, and is in ascending order of partitions. */
 typedef struct bg_shuffle_piece {

@@ -30,9 +30,11 @@ typedef struct held_bytes {
 
 typedef struct own_rows {
     bg_writer *out;
+    const bg_shuffler *shuffler;
     const char *node;
     const bg_remote_get_label *asked;
     bg_map held; /* by id */
+    bool has_counted; /* only once a shuffle is asked for: each creation asks for its name */
 } own_rows;
 
 static void count_body(void *arg, const bg_shuffle_spec *shuffle, const void *body)
@@ -115,12 +117,15 @@ static bool is_asked_for(const bg_remote_get_label *asked, const char *name, con
 static void put_own_row(void *arg, const bg_shuffle_report *report)
 {
     static const held_bytes nothing = {0};
-    const own_rows *rows = arg;
+    own_rows *rows = arg;
     bg_writer *out = rows->out;
     const bg_shuffle_spec *spec = report->spec;
     BG_SCOPED(bg_free_at) char *id = bg_format("%016" PRIx64, spec->id);
     if (!is_asked_for(rows->asked, spec->name, id))
         return;
+    if (!rows->has_counted)
+        bg_shuffle_visit_bodies(rows->shuffler->node, count_body, rows);
+    rows->has_counted = true;
     const held_bytes *held = bg_map_get(&rows->held, BG_KEY(spec->id));
     held = held ? held : &nothing;
     bg_report_text(out, "node", rows->node);
@@ -154,8 +159,8 @@ void bg_put_own_shuffles(bg_writer *out, const bg_shuffler *shuffler,
 {
     if (!shuffler->node)
         return;
-    own_rows rows = {.out = out, .node = shuffler->service->settings.name, .asked = asked};
-    bg_shuffle_visit_bodies(shuffler->node, count_body, &rows);
+    own_rows rows = {
+        .out = out, .shuffler = shuffler, .node = shuffler->service->settings.name, .asked = asked};
     bg_shuffle_describe(shuffler->node, put_own_row, &rows);
     bg_map_clear(&rows.held, free);
 }
@@ -229,14 +234,27 @@ static int compare_rows(const void *first, const void *second)
     return order ? order : strcmp(a->node, b->node);
 }
 
-static void put_shuffles(bg_writer *out, node_row *rows, size_t count, const char *unanswered)
+/* Nobody could join such a shuffle from here to remove it. `node` is NULL once it has stopped. */
+static bool repeat_any_drop(bg_shuffle_node *node, const node_row *rows, size_t count)
+{
+    uint64_t id = strtoull(rows->id, NULL, 16);
+    if (!node || !bg_shuffle_was_dropped(node, id))
+        return false;
+    BG_EACH (row, rows, count)
+        bg_shuffle_repeat_drop(node, row->node, id);
+    return true;
+}
+
+static void put_shuffles(bg_writer *out, bg_shuffle_node *node, node_row *rows, size_t count,
+                         const char *unanswered)
 {
     if (count)
         qsort(rows, count, sizeof *rows, compare_rows);
     for (size_t first = 0, end = 0; first < count && bg_report_has_space(out); first = end) {
         while (end < count && compare_shuffles(&rows[first], &rows[end]) == 0)
             end++;
-        put_shuffle(out, rows + first, end - first, unanswered);
+        if (!repeat_any_drop(node, rows + first, end - first))
+            put_shuffle(out, rows + first, end - first, unanswered);
     }
 }
 
@@ -276,8 +294,8 @@ static void peers_answered(bg_gathering *peers)
         may_name = continue_list(&unanswered);
         bg_put_format(&unanswered, "%s", may_name ? answer->peer : "");
     }
-    put_shuffles(&merged, (node_row *)rows.data, rows.size / sizeof(node_row),
-                 text_of(&unanswered));
+    put_shuffles(&merged, listing->shuffler->node, (node_row *)rows.data,
+                 rows.size / sizeof(node_row), text_of(&unanswered));
     for (size_t i = 0; i <= num_peers; i++)
         barge_report_free(reports[i]);
     listing->done(listing, &merged);

@@ -2,6 +2,7 @@
 
 import builtins
 from collections.abc import Generator, Iterable, Mapping
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from barge import _arguments, _barge, streams
@@ -346,7 +347,7 @@ class Client:
         nodes = _arguments.names(owners)
         if nodes == ():
             raise InvalidInput("`owners` names no node; None spreads the partitions over all")
-        if isinstance(replicas, int) and replicas < 1:
+        if isinstance(replicas, Integral) and replicas < 1:
             raise InvalidInput(f"the number of replicas must lie between 1 and 8, not {replicas}")
         shape = _arguments.names(keys), partitions, maps, hash, nodes
         terms = ttl, timeout, replicas or 0, create

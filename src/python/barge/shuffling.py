@@ -8,9 +8,9 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from barge import _arguments, _barge
-from barge._arguments import DEFAULT_TIMEOUT, Names, Rows
+from barge._arguments import DEFAULT_TIMEOUT, Names
 from barge._data import as_data
-from barge.errors import DaemonUnavailable, InvalidInput
+from barge.errors import DaemonUnavailable, InvalidInput, WrongType
 from barge.partitioning import as_ids
 from barge.table import Table
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from barge.aio import AsyncShuffle
 
 DEFAULT_TTL = 86400.0
+Maps = range | slice
 
 
 class PartitionSize(NamedTuple):
@@ -202,9 +203,12 @@ class Shuffle:
         partition: int,
         timeout: float | None,
         device: object,
-        maps: Rows | None,
+        maps: Maps | None,
         columns: Names | None,
     ) -> tuple[Any, ...]:
+        # A pair would pass for a start and a stop, and the caller would miss the last map's rows.
+        if not isinstance(maps, range | slice | None):
+            raise WrongType(f"maps is a range or a slice, not {maps!r}")
         span = _arguments.rows(maps, "maps", self.maps)
         is_numbers = span and all(isinstance(bound, Integral) for bound in span)
         if span and is_numbers and not 0 <= span[0] <= span[1] <= self.maps:
@@ -220,7 +224,7 @@ class Shuffle:
         timeout: float | None = DEFAULT_TIMEOUT,
         *,
         device: object = None,
-        maps: Rows | None = None,
+        maps: Maps | None = None,
         columns: Names | None = None,
     ) -> Table:
         """Waits until every map has committed, and joins the partition's pieces in map order.
@@ -238,7 +242,7 @@ class Shuffle:
         timeout: float | None = DEFAULT_TIMEOUT,
         *,
         device: object = None,
-        maps: Rows | None = None,
+        maps: Maps | None = None,
         columns: Names | None = None,
     ) -> Batches:
         """The rows of `read` as tables of at most `max_bytes`, each fetched when it is asked for.

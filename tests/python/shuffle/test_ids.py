@@ -3,11 +3,14 @@
 import asyncio
 import pickle
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 import barge
 from support import eventually
+from support.programs import cli
+from support.service import freeze, thaw
 
 SCHEMA = pa.schema([("k", pa.int64()), ("run", pa.int64())])
 
@@ -66,6 +69,34 @@ def test_the_id_of_an_expired_shuffle_says_so(tx, rx, name):
             client.join_shuffle(brief.id)
 
 
+def test_an_id_that_has_ended_is_named_by_calls_and_commands(site):
+    node = site.one()
+    client = node.connect()
+    dropped, expired = create(client, "one"), create(client, "two", ttl=0.05)
+    dropped.drop()
+    eventually(lambda: node.stats()["shuffles"] == 0)
+    for words in f"{dropped.id} was dropped", f"{expired.id} has expired":
+        id_ = words.split()[0]
+        with pytest.raises(barge.DataLost, match=words):
+            client.join_shuffle(id_)
+        for command in "show", "rm":
+            assert words in cli(node, command, id_, status=1).stderr
+
+
+def test_a_name_is_in_use_whichever_nodes_have_it(site):
+    a, b, c = nodes = site.linked(3)
+    first = create(a.connect(), "job", owners=a.name)
+    for node in nodes:
+        for owners in None, b.name, c.name:
+            with pytest.raises(barge.InvalidInput, match=f'"job" is in use.* {first.id}'):
+                create(node.connect(), "job", owners=owners)
+    create(b.connect(), first.id, owners=b.name)
+    first.drop()
+    freeze(a.pid)
+    create(b.connect(), "job", owners=c.name, timeout=1)
+    thaw(a.pid)
+
+
 def test_a_name_in_use_is_refused_and_may_still_be_joined(tx, rx, name):
     made = create(tx, name, partitions=2, replicas=2)
     for client in tx, rx:
@@ -87,7 +118,7 @@ def test_bad_ids_names_and_replicas_are_refused_by_name(tx, name):
         tx.join_shuffle(5)
     with pytest.raises(barge.InvalidInput, match=name):
         tx.drop_shuffle(name)
-    for replicas in -1, 0, 9:
+    for replicas in -1, 0, np.int64(0), 9:
         with pytest.raises(barge.InvalidInput, match=f"between 1 and 8, not {replicas}"):
             create(tx, name, replicas=replicas)
     with pytest.raises(barge.InvalidInput, match="replicas=3 needs as many nodes"):

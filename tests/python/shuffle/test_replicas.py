@@ -166,7 +166,6 @@ def test_a_handle_outlives_its_own_daemon(site):
     assert write(shuffle, 0)
     nodes[0].kill()
     nodes[0].start()
-    link(*nodes)
     assert write(shuffle, 1) and write(shuffle, 2)
     check(shuffle)
 
@@ -229,8 +228,37 @@ def test_more_deaths_than_replicas_are_a_loss(site):
         freeze(node.pid)
     for node in nodes[1:3]:
         node.kill()
-    with pytest.raises(barge.DataLost, match="rerun all 3 of its maps"):
-        shuffle.read(0, timeout=0.2)
+    for partition in 0, 1:
+        with pytest.raises(barge.DataLost, match="rerun all 3 of its maps") as caught:
+            shuffle.read(partition, timeout=0)
+        assert caught.value.partitions == [partition]
+
+
+@pytest.mark.parametrize("owners", ["abc", "aab"])
+def test_owners_beyond_the_partitions_hold_replicas(site, owners):
+    a, _, c = site.linked(3)
+    shuffle = c.connect().shuffle(
+        "job", NUMBERS, "key", partitions=1, maps=1, owners=list(owners), replicas=2, create=True
+    )
+    with shuffle.writer(0) as writer:
+        writer.put({"key": np.arange(ROWS), "serial": np.arange(ROWS)})
+    assert shuffle.owner(0) == a.name
+    a.kill()
+    assert column(shuffle.read(0), "key").tolist() == list(range(ROWS))
+
+
+def test_a_loss_names_the_partitions_that_had_moved_to_the_node(site):
+    a, b, c = site.linked(3)
+    shuffle = create(b, owners=[a.name, b.name, c.name])
+    assert all(write(shuffle, map_) for map_ in range(MAPS))
+    b.connect().drain()
+    now = a.connect().join_shuffle(shuffle.id)
+    heir = a if now.owner(1) == a.name else c
+    lost = [p for p in range(PARTITIONS) if now.owner(p) == heir.name]
+    heir.kill()
+    with pytest.raises(barge.DataLost) as caught:
+        shuffle.read(1, timeout=0)
+    assert (caught.value.node, caught.value.partitions) == (heir.name, lost)
 
 
 def test_a_damaged_replica_is_read_elsewhere_and_made_again(site):

@@ -169,6 +169,46 @@ def test_a_shuffle_whose_owners_are_all_gone_can_be_removed(site):
     assert client.shuffles() == []
 
 
+def test_a_node_that_missed_a_drop_hears_of_it_from_a_listing(site):
+    a, b = site.linked(2)
+    shuffle = create(a.connect(), "job", owners=b.name)
+    write(shuffle, 0)
+    client = a.connect()
+    client.remove_peer(b.name)
+    shuffle.drop()
+    client.add_peer(b.name, b.address)
+    eventually(lambda: a.sees(b))
+    assert client.shuffles() == []
+    b.await_empty()
+    write(create(client, "job", owners=b.name), 0)
+
+
+def test_each_owner_logs_creation_drop_and_expiry(site):
+    nodes = site.linked(2)
+    client = nodes[0].connect()
+    one, two = create(client, "one"), create(client, "two", ttl=0.3)
+    one.drop()
+    for node in nodes:
+        eventually(lambda node=node: "shuffle_expired" in node.log())
+        assert sorted(re.findall(r'event=shuffle_(\w+) .*?"(\w+)\\" \((\w+)\)', node.log())) == [
+            ("created", "one", one.id),
+            ("created", "two", two.id),
+            ("dropped", "one", one.id),
+            ("expired", "two", two.id),
+        ]
+
+
+def test_rows_and_skew_outlast_the_decider(site):
+    nodes = site.linked(2)
+    shuffle = create(nodes[0].connect(), "job", replicas=2)
+    write(shuffle, 0)
+    decider, other = nodes if shuffle.decider == nodes[0].name else nodes[::-1]
+    other.connect().join_shuffle(shuffle.id).read(0)
+    decider.kill()
+    wanted = {"state": "complete", "rows": 4000, "largest_partition": 1, "skew_percent": 150}
+    assert part(other.connect().shuffles()[0], wanted) == wanted
+
+
 def test_a_daemon_stops_while_it_asks_its_peers(site):
     a, b = site.linked(2)
     client = a.connect()

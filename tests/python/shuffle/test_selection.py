@@ -39,7 +39,7 @@ def rows(start, stop):
     return pa.table({"id": ids, "text": [f"row {i}" for i in ids], "half": [i / 2 for i in ids]})
 
 
-def test_each_range_of_maps_gives_its_rows(filled, device):
+def test_each_range_of_maps_gives_its_rows(device, filled):
     bounds = [0, 300, 300, 301, 900]
     whole = rows(0, 900)
     maps = [on_device(whole[start:stop], device) for start, stop in itertools.pairwise(bounds)]
@@ -92,6 +92,7 @@ def test_bad_selections_are_refused_by_name(filled):
         ({"maps": range(-1, 2)}, "out of range"),
         ({"maps": range(2, 1)}, "out of range"),
         ({"maps": range(0, 3, 2)}, "maps must be consecutive"),
+        ({"maps": slice(1, 4)}, "out of range"),
         ({"columns": ["id", "nope"]}, 'no column is named "nope"'),
         ({"columns": ["id", "text", "half", "id", "id"]}, '"id" is asked for twice'),
     ]:
@@ -100,9 +101,14 @@ def test_bad_selections_are_refused_by_name(filled):
         for use in next, pa.table:
             with pytest.raises(barge.InvalidInput, match=words):
                 use(shuffle.read_batches(0, **part))
-    for part in {"maps": 1}, {"maps": ("a", "b")}, {"columns": [0]}:
+    for use in next, pa.table:
+        with pytest.raises(barge.InvalidInput, match="max_bytes must be 1 or more"):
+            use(shuffle.read_batches(0, 0))
+    for maps in 1, slice("a", "b"), ("a", "b"), (1, 2), [1, 2]:
         with pytest.raises(barge.WrongType):
-            shuffle.read(0, **part)
+            shuffle.read(0, maps=maps)
+    with pytest.raises(barge.WrongType):
+        shuffle.read(0, columns=[0])
 
 
 def test_each_arrow_stream_has_the_batches_that_are_left(filled):

@@ -9,13 +9,13 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from barge import _arguments, _barge, streams
-from barge._arguments import DEFAULT_TIMEOUT, Names, Path, Rows, Validation
+from barge._arguments import DEFAULT_TIMEOUT, Names, Path, Validation
 from barge.aio import _streams
 from barge.aio._poller import run
 from barge.aio._streams import AsyncStream
 from barge.client import Client, Ticket
 from barge.drafts import Draft, Members, as_members
-from barge.shuffling import PartitionSize, Shuffle, in_range, put_arguments, with_nodes
+from barge.shuffling import Maps, PartitionSize, Shuffle, in_range, put_arguments, with_nodes
 from barge.table import Table
 
 __all__ = [
@@ -234,7 +234,7 @@ class AsyncShuffle:
         timeout: float | None = DEFAULT_TIMEOUT,
         *,
         device: object = None,
-        maps: Rows | None = None,
+        maps: Maps | None = None,
         columns: Names | None = None,
     ) -> Table:
         in_range("partition", partition, self._shuffle.partitions)
@@ -248,7 +248,7 @@ class AsyncShuffle:
         timeout: float | None = DEFAULT_TIMEOUT,
         *,
         device: object = None,
-        maps: Rows | None = None,
+        maps: Maps | None = None,
         columns: Names | None = None,
     ) -> AsyncIterator[Table]:
         batches = self._shuffle.read_batches(
