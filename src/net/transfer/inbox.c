@@ -281,8 +281,7 @@ static void heard_progress(bg_incoming *incoming, const bg_peer_message *message
         !incoming->is_filled) {
         incoming->is_ready = true;
         incoming->source = message->ready;
-        bg_list_append(&receiving->pulling, &incoming->in_line);
-        bg_pull_soon(receiving);
+        bg_pull_join(incoming);
     } else if (is_pulled && message->type == BG_PEER_SENT &&
                incoming->pulled == incoming->offer.header.size) {
         incoming->is_sent = true;

@@ -24,6 +24,13 @@ typedef struct bg_intake {
     bg_time plain_until; /* since a compressed chunk was refused */
 } bg_intake;
 
+/* The bodies of one link that share a window: its small ones, or its large ones. */
+typedef struct bg_pull_line {
+    /* Those with chunks left to pull: that take turns, and that cannot for now. */
+    bg_list pulling, awaiting_stage;
+    size_t num_chunks, num_staged;
+} bg_pull_line;
+
 /* The receiving side of one link. Its owner fills the first group, and zeroes the rest. */
 typedef struct bg_receiving {
     bg_peer_link *link;
@@ -37,11 +44,11 @@ typedef struct bg_receiving {
     bg_list offers;
     bg_list undecided; /* offers that the daemon keeps waiting, and that still take credit */
     bg_timer relieving;
-    /* Bodies with chunks left to pull: those that take turns, and those that cannot for now. */
-    bg_list pulling, awaiting_path, awaiting_stage;
+    bg_pull_line small, large;
+    bg_list awaiting_path; /* bodies that are in neither line for now */
     bg_list begun; /* bodies that have their path, and are not yet all there */
     bg_list asked; /* pulled chunks */
-    size_t num_chunks, num_staged;
+    size_t num_chunks, num_staged; /* of both lines */
     bg_call asking;
 } bg_receiving;
 
@@ -137,6 +144,8 @@ barge_status bg_path_choose(bg_incoming *incoming, barge_error *err);
 
 /* Starts on the body of an accepted offer. */
 void bg_pull_start(bg_incoming *incoming);
+/* Its sender has said READY. */
+void bg_pull_join(bg_incoming *incoming);
 /* Asks for whatever chunks the windows now allow. */
 void bg_pull_soon(bg_receiving *receiving);
 /* Registers a body's place on a worker, and then calls bg_pull_soon. */

@@ -12,8 +12,13 @@
 #define DIRECT_BODY_WINDOW 16
 #define LANE_WINDOW 8
 #define WIDEST_BODY_WINDOW 32
+/* A released sender breaks the link at 64 chunks, among which it counts some that have landed. */
 #define LINK_WINDOW 48
-#define LINK_STAGED_WINDOW 8
+#define LINK_STAGED_WINDOW 10
+/* Large bodies cannot fill the link's windows, so small ones never wait for them; nor the reverse.
+ */
+#define LINE_WINDOW 44
+#define LINE_STAGED_WINDOW 8
 
 /* Such a body keeps off the lanes, where larger ones go. */
 #define URGENT_BODY (2 * BG_MIB)
@@ -58,9 +63,19 @@ static bool may_be_compressed(const bg_incoming *incoming)
                : bg_is_codec(incoming->compression);
 }
 
+static bool is_urgent(const bg_incoming *incoming)
+{
+    return incoming->offer.header.size <= URGENT_BODY;
+}
+
+static bg_pull_line *line_of(bg_receiving *receiving, const bg_incoming *incoming)
+{
+    return is_urgent(incoming) ? &receiving->small : &receiving->large;
+}
+
 static bool may_take_lanes(const bg_incoming *incoming)
 {
-    return incoming->by_socket && incoming->offer.header.size > URGENT_BODY;
+    return incoming->by_socket && !is_urgent(incoming);
 }
 
 static size_t count_lanes(const bg_incoming *incoming)
@@ -107,6 +122,8 @@ static incoming_chunk *make_chunk(bg_incoming *incoming, uint64_t size, bg_compr
     receiving->link->num_references++;
     receiving->num_chunks++;
     receiving->num_staged += chunk->counts_as_staged;
+    line_of(receiving, incoming)->num_chunks++;
+    line_of(receiving, incoming)->num_staged += chunk->counts_as_staged;
     incoming->num_chunks++;
     incoming->pulled += size;
     return chunk;
@@ -120,6 +137,8 @@ static void retire(incoming_chunk *chunk, bool has_landed)
     incoming->num_chunks--;
     receiving->num_chunks--;
     receiving->num_staged -= chunk->counts_as_staged;
+    line_of(receiving, incoming)->num_chunks--;
+    line_of(receiving, incoming)->num_staged -= chunk->counts_as_staged;
     bg_list_remove(&chunk->in_asked);
     bg_stage_release(&chunk->stage);
     free(chunk);
@@ -192,7 +211,7 @@ static void ask(incoming_chunk *chunk)
 {
     bg_incoming *incoming = chunk->incoming;
     bg_receiving *receiving = chunk->receiving;
-    chunk->carried.is_urgent = incoming->offer.header.size <= URGENT_BODY;
+    chunk->carried.is_urgent = is_urgent(incoming);
     chunk->carried.is_of_large_table =
         !chunk->counts_as_staged && incoming->offer.header.size >= BG_STREAMING_SIZE;
     chunk->needs_check = incoming->is_staged;
@@ -254,10 +273,15 @@ void bg_pull_register(bg_incoming *incoming)
                  after_registering);
 }
 
+static bool has_bodies(const bg_pull_line *line)
+{
+    return line->pulling.count || line->awaiting_stage.count;
+}
+
 bool bg_pull_has_bodies(const bg_receiving *receiving)
 {
-    return receiving->pulling.count || receiving->awaiting_path.count ||
-           receiving->awaiting_stage.count;
+    return has_bodies(&receiving->small) || has_bodies(&receiving->large) ||
+           receiving->awaiting_path.count;
 }
 
 static void move_to(bg_list *list, bg_incoming *incoming)
@@ -296,7 +320,7 @@ static void pull_chunk(bg_incoming *incoming)
     incoming_chunk *chunk = make_chunk(incoming, size, codec);
     bg_list_remove(&incoming->in_line);
     if (left > size)
-        bg_list_append(&receiving->pulling, &incoming->in_line);
+        bg_list_append(&line_of(receiving, incoming)->pulling, &incoming->in_line);
     chunk->carried.data = incoming->place.data + chunk->offset;
     chunk->carried.slab = incoming->place.slab;
     if (chunk->needs_upload || bg_is_codec(chunk->codec))
@@ -306,15 +330,21 @@ static void pull_chunk(bg_incoming *incoming)
         ask(chunk);
 }
 
+static bool has_room(const bg_receiving *receiving, const bg_pull_line *line)
+{
+    return receiving->num_chunks < LINK_WINDOW && line->num_chunks < LINE_WINDOW;
+}
+
 /* A body that cannot pull stays in turn only if it has chunks under way, and few can have. So no
  * backlog is ever walked. */
-static bg_incoming *next_to_pull(bg_receiving *receiving)
+static bg_incoming *next_to_pull(bg_receiving *receiving, bg_pull_line *line)
 {
-    bool can_stage = receiving->num_staged < LINK_STAGED_WINDOW;
-    if (can_stage && receiving->awaiting_stage.first)
-        return BG_ITEM(receiving->awaiting_stage.first, bg_incoming, in_line);
-    BG_LIST_EACH (incoming, &receiving->pulling, bg_incoming, in_line) {
-        if (receiving->num_chunks >= LINK_WINDOW)
+    bool can_stage =
+        receiving->num_staged < LINK_STAGED_WINDOW && line->num_staged < LINE_STAGED_WINDOW;
+    if (can_stage && line->awaiting_stage.first)
+        return BG_ITEM(line->awaiting_stage.first, bg_incoming, in_line);
+    BG_LIST_EACH (incoming, &line->pulling, bg_incoming, in_line) {
+        if (!has_room(receiving, line))
             break;
         if (!incoming->chunk_size && !find_path(incoming))
             continue;
@@ -322,21 +352,26 @@ static bg_incoming *next_to_pull(bg_receiving *receiving)
             continue;
         if (can_stage || !(incoming->is_staged || bg_is_codec(next_codec(incoming))))
             return incoming;
-        move_to(&receiving->awaiting_stage, incoming);
+        move_to(&line->awaiting_stage, incoming);
     }
     return NULL;
 }
 
-/* Bodies take turns, a chunk at a time. */
+/* Its bodies take turns, a chunk at a time. */
+static void pull_line(bg_receiving *receiving, bg_pull_line *line)
+{
+    for (bg_incoming *next; has_room(receiving, line) && (next = next_to_pull(receiving, line));)
+        pull_chunk(next);
+}
+
 static void pull_all(bg_call *call)
 {
     bg_receiving *receiving = BG_CONTAINER(call, bg_receiving, asking);
     if (!bg_pull_has_bodies(receiving) || bg_peer_link_is_broken(receiving->link) ||
         !bg_carrier_prepare(receiving->carrier))
         return;
-    for (bg_incoming *next;
-         receiving->num_chunks < LINK_WINDOW && (next = next_to_pull(receiving));)
-        pull_chunk(next);
+    pull_line(receiving, &receiving->small);
+    pull_line(receiving, &receiving->large);
 }
 
 void bg_pull_soon(bg_receiving *receiving)
@@ -345,10 +380,16 @@ void bg_pull_soon(bg_receiving *receiving)
         bg_call_soon(receiving->link->self->loop, &receiving->asking, pull_all);
 }
 
+void bg_pull_join(bg_incoming *incoming)
+{
+    move_to(&line_of(incoming->receiving, incoming)->pulling, incoming);
+    bg_pull_soon(incoming->receiving);
+}
+
 void bg_pull_retry_paths(bg_receiving *receiving)
 {
     BG_LIST_EACH (incoming, &receiving->awaiting_path, bg_incoming, in_line)
-        move_to(&receiving->pulling, incoming);
+        bg_pull_join(incoming);
     bg_pull_soon(receiving);
 }
 

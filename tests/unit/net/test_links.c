@@ -302,7 +302,7 @@ TEST(a_damaged_chunk_is_fetched_again)
     b->device = test_device_named("test:0");
     letter *mail = letter_send(a, b, letter_make("", 1, 100000, NULL));
     RUN_UNTIL(mail->transfer.state->phase == BG_OUTGOING_ACCEPTED);
-    RUN_UNTIL(node_session(b, "a")->receiving.pulling.count ||
+    RUN_UNTIL(node_session(b, "a")->receiving.small.pulling.count ||
               node_session(b, "a")->receiving.num_chunks);
     a->is_paused = true;
     RUN_UNTIL(node_session(b, "a")->receiving.asked.count);
