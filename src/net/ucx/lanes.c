@@ -19,6 +19,7 @@ typedef struct extra_lane {
     enum { ASKED, CONNECTING, READY } state;
     bg_lane *lane; /* a TLS one has none until it is ready */
     bg_peer_link *dialling;
+    unsigned key_attempt; /* of that */
     bg_time used_at;
     unsigned still_beats;
 } extra_lane;
@@ -98,6 +99,13 @@ static bool has_room(const bg_carriers *all)
     return all->num_channels + all->num_lanes + 1 < all->max_channels / 2;
 }
 
+/* When an endpoint with cuda_ipc ends, UCX closes every slab of that peer, even those from which
+ * another endpoint is copying. So such a channel must be the only one. */
+static bool may_open(const bg_carrier *carrier, bool by_ucx)
+{
+    return has_room(carrier->all) && !(by_ucx && carrier->channel.lanes.has_cuda_ipc);
+}
+
 static extra_lane *open_lane(bg_carrier *carrier, uint64_t id, bool receives, bool by_ucx)
 {
     bg_carriers *all = carrier->all;
@@ -123,7 +131,7 @@ void bg_lanes_open(bg_carrier *carrier, bool by_ucx)
     size_t count = 0;
     BG_LIST_EACH (extra, &carrier->lanes, extra_lane, link)
         count += extra->receives && extra->by_ucx == by_ucx;
-    for (; count < all->tcp_lanes && has_room(all); count++) {
+    for (; count < all->tcp_lanes && may_open(carrier, by_ucx); count++) {
         /* Both ends choose numbers, and a pull gives 0 for no lane. */
         uint64_t id = (all->self->incarnation + ++all->last_lane) << 1 | 1;
         open_lane(carrier, id, true, by_ucx);
@@ -139,7 +147,9 @@ static void on_dial_ended(bg_peer_link *link)
 {
     extra_lane *extra = link->owner;
     extra->dialling = NULL;
-    extra->carrier->peer->key_attempt += link->cause == BG_ENDED_BY_WRONG_KEY;
+    /* Lanes are refused together, and must not each turn to the next key. */
+    if (link->cause == BG_ENDED_BY_WRONG_KEY)
+        extra->carrier->peer->key_attempt = extra->key_attempt + 1;
     on_failed(extra, link->problem);
 }
 
@@ -151,6 +161,7 @@ static void connect_to(extra_lane *extra, bg_bytes address)
     bg_carrier *carrier = extra->carrier;
     struct sockaddr_storage to;
     extra->state = CONNECTING;
+    extra->key_attempt = carrier->peer->key_attempt;
     if (extra->by_ucx)
         bg_ucx_channel_connect(extra->lane, address);
     else if (bg_conn_has_dialled(carrier->link->conn, &to) &&
@@ -183,7 +194,7 @@ void bg_lanes_joined(bg_carriers *all, bg_peer_link *connection, uint64_t id)
 static void heard_open(bg_carrier *carrier, uint64_t id, bg_bytes address)
 {
     /* A channel shows that both ends may use UCX, and set it up alike. */
-    if (has_room(carrier->all) && !carrier->all->self->is_stopping &&
+    if (may_open(carrier, address.size) && !carrier->all->self->is_stopping &&
         (!address.size || carrier->channel.has_peer_address))
         connect_to(open_lane(carrier, id, false, address.size), address);
     else

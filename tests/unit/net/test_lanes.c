@@ -118,6 +118,54 @@ LANE_TEST(small_bodies_pass_lanes_that_stand_still)
     assert_int_equal(a->num_downs, 0);
 }
 
+/* Two large bodies ask for more chunks than a link may have on its way. */
+static void pass_two_large_bodies(bg_net_config config, uint64_t large_size, size_t most_held)
+{
+    start_with_blocked_lanes(config);
+    letter *first = letter_send(a, b, letter_make("first", 2, large_size, NULL));
+    letter *second = letter_send(a, b, letter_make("second", 3, large_size, NULL));
+    RUN_UNTIL(num_held >= most_held);
+    assert_delivered(letter_send(a, b, letter_make("small", COMPRESSIBLE, 2 * BG_MIB, NULL)));
+    assert_int_equal(num_held, most_held);
+    unblock_lanes();
+    assert_delivered(first);
+    assert_delivered(second);
+    assert_int_equal(a->num_downs, 0);
+}
+
+LANE_TEST(small_bodies_pass_large_ones_that_hold_the_buffers)
+{
+    config.compression = BG_COMPRESSION_LZ4;
+    pass_two_large_bodies(config, LARGE, 8);
+    assert_int_equal(node_sees(b, "a").compressed_received.before, 2 * BG_MIB);
+}
+
+TEST(small_bodies_pass_large_ones_that_fill_the_window)
+{
+    by_ucx = false;
+    pass_two_large_bodies(
+        (bg_net_config){.encrypt = true, .tcp_lanes = 3, .compression = BG_COMPRESSION_OFF},
+        24 * BG_MIB, 44);
+}
+
+LANE_TEST(a_compressed_chunk_of_the_wrong_size_is_fetched_again)
+{
+    config.compression = BG_COMPRESSION_LZ4;
+    start_with_blocked_lanes(config);
+    letter *mail = letter_send(a, b, letter_make("", COMPRESSIBLE, 2 * BG_MIB + 100000, NULL));
+    RUN_UNTIL(num_held == 3);
+    bg_peer_message *tail = held_pulls;
+    while (tail->pull.size == BG_MIB)
+        tail++;
+    tail->pull.offset -= 1000;
+    tail->pull.size += 1000;
+    real_events->heard(carrier_at(a)->link, tail);
+    RUN_UNTIL(b->num_downs);
+    assert_non_null(strstr(node_sees(b, "a").problem, "claims more bytes than were asked for"));
+    assert_delivered(mail);
+    assert_int_equal(b->num_arrivals, 2);
+}
+
 LANE_TEST(a_lane_that_stalls_is_given_up_and_its_body_comes_without)
 {
     start_with_blocked_lanes(config);
@@ -171,6 +219,33 @@ TEST(a_short_last_chunk_may_be_pulled_first)
     assert_int_equal(a->num_downs, 0);
 }
 
+TEST(no_lane_opens_beside_a_channel_with_cuda_ipc)
+{
+    start_pair((bg_net_config){.ucx_transports = "tcp"});
+    assert_delivered(letter_send(a, b, letter_make("", 1, BG_MIB, NULL)));
+    carrier_at(b)->channel.lanes.has_cuda_ipc = true;
+    assert_delivered(letter_send(a, b, letter_make("", 2, LARGE, NULL)));
+    assert_int_equal(b->net->carriers.last_lane, 0);
+    assert_delivered(letter_send(b, a, letter_make("", 3, LARGE, NULL)));
+    RUN_UNTIL(!bg_net_usage_of(a->net).lanes);
+    assert_int_not_equal(a->net->carriers.last_lane, 0);
+    assert_int_equal(bg_net_usage_of(b->net).lanes, 0);
+}
+
+TEST(lanes_whose_key_is_refused_next_try_the_other)
+{
+    by_ucx = false;
+    start_pair((bg_net_config){.encrypt = true, .tcp_lanes = 4});
+    bg_cluster_keys *keys = &a->net->peers.tls.keys;
+    memcpy(keys->key[keys->count++], keys->key[0], BG_KEY_SIZE);
+    keys->key[0][0] ^= 1;
+    assert_delivered(letter_send(a, b, letter_make("", 1, 8 * BG_MIB, NULL)));
+    RUN_UNTIL(carrier_at(b)->history->no_lanes_until && !bg_net_usage_of(b->net).lanes);
+    carrier_at(b)->history->no_lanes_until = 0;
+    open_lanes(a, b, 4);
+    assert_int_equal(a->num_downs, 0);
+}
+
 TEST(a_connection_that_names_no_lane_is_closed)
 {
     static const bg_peer_link_events no_events = {0};
@@ -200,10 +275,15 @@ int main(void)
     const struct CMUnitTest tests[] = {
         BOTH_WAYS(large_bodies_spread_over_lanes_in_both_directions),
         BOTH_WAYS(small_bodies_pass_lanes_that_stand_still),
+        BOTH_WAYS(small_bodies_pass_large_ones_that_hold_the_buffers),
+        NET_TEST(small_bodies_pass_large_ones_that_fill_the_window),
+        BOTH_WAYS(a_compressed_chunk_of_the_wrong_size_is_fetched_again),
         BOTH_WAYS(a_lane_that_stalls_is_given_up_and_its_body_comes_without),
         BOTH_WAYS(a_cancel_or_a_cut_in_the_middle_harms_no_later_body),
         BOTH_WAYS(lanes_leave_most_of_max_channels_alone),
         NET_TEST(a_short_last_chunk_may_be_pulled_first),
+        NET_TEST(no_lane_opens_beside_a_channel_with_cuda_ipc),
+        NET_TEST(lanes_whose_key_is_refused_next_try_the_other),
         NET_TEST(a_connection_that_names_no_lane_is_closed),
         NET_TEST(an_end_that_encrypts_declines_a_lane_by_ucx),
     };
