@@ -261,18 +261,21 @@ def large(name, kind, ours, rivals, target):
 
 
 def small(name, nodes, ours, rivals):
-    def from_c(run):
-        arguments = [text for node in nodes for text in (node.socket, node.name)]
-        output = subprocess.check_output([PROGRAMS / "bounce", *arguments, str(BOUNCES)])
-        return [float(line) * 1e6 for line in output.split()]
+    def in_c(program, *arguments):
+        command = [PROGRAMS / program, *arguments, str(BOUNCES)]
+        return lambda run: [float(line) * 1e6 for line in subprocess.check_output(command).split()]
 
+    from_c = in_c("bounce", *(text for node in nodes for text in (node.socket, node.name)))
     rival = quickest(rivals, time_small, statistics.median)
-    *clients, theirs = take_turns([functools.partial(time_small, ours), from_c, rival])
+    tasks = [functools.partial(time_small, ours), from_c, in_c("bare_bounce"), rival]
+    *clients, bare, theirs = take_turns(tasks)
     for client, runs, goal in zip(("Python", "C"), clients, (1.5, None), strict=True):
         for label, fraction, target in (("median", 0.5, goal), ("p99", 0.99, None)):
             figures = [[quantile(times, fraction) for times in side] for side in (runs, theirs)]
             case = f"{name} from {client}, {label}"
             report_runs(case, figures[0], "NIXL", figures[1], "us", at_most=target)
+    medians = [[statistics.median(times) for times in side] for side in (bare, theirs)]
+    report_runs(f"{name} through bare sockets, median", medians[0], "NIXL", medians[1], "us")
 
 
 def over_tcp():
