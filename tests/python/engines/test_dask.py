@@ -339,6 +339,7 @@ def test_a_group_by_on_the_keys_needs_no_other_shuffle_but_dasks_join_does(clien
     shuffled = barge.dask.shuffle(lazy_left, "k")
     for grouped in (
         barge.dask.merge(lazy_left, lazy_right, on="k").groupby("k").v.sum(split_out=4),
+        shuffled[shuffled.v > 0].assign(u=1).groupby("k").agg({"u": "sum"}, split_out=2).u,
         shuffled.groupby("k").v.apply(lambda group: group.sum(), meta=("v", "i8")),
     ):
         assert shuffles(grouped) == 0
@@ -351,6 +352,33 @@ def test_a_group_by_on_the_keys_needs_no_other_shuffle_but_dasks_join_does(clien
     partly = barge.dask.merge(lazy_left, few, "left", left_on="k", right_on="j")
     sums = partly.groupby("j", dropna=False).v.sum(split_out=4, shuffle_method="tasks")
     assert sorted(sums.compute()) == [2, 2, 2, 74]
+
+
+def test_steps_that_change_the_keys_of_a_call_are_followed_by_a_shuffle(client):
+    def swapped(frame):
+        frame = frame.copy()
+        frame.columns = ["j", "k", "v"]
+        return frame
+
+    frame = pd.DataFrame({"k": np.arange(60) % 15, "j": np.arange(60) % 4, "v": 1})
+    small = pd.DataFrame({"j": range(4), "k": [0, 1, 0, 1]})
+    shuffled = barge.dask.shuffle(cut(frame, 20, 40), "k")
+    steps = [
+        lambda each: each.assign(k=each.k % 2).groupby("k"),
+        lambda each: each.groupby(each.k % 2),
+        lambda each: swapped(each).groupby("k"),
+        lambda each: each.merge(small, on="j", suffixes=("_old", "")).groupby("k"),
+    ]
+    sums = [step(shuffled).v.sum(split_out=3, shuffle_method="tasks") for step in steps]
+    for actual, step in zip(dask.compute(*sums), steps, strict=True):
+        assert sorted(actual.items()) == sorted(step(frame).v.sum().items())
+    twice = shuffled.partitions[[0, 1, 0]].groupby("k").v.sum(split_out=2, shuffle_method="tasks")
+    assert twice.compute().index.is_unique
+    more = shuffled.groupby("k").v.sum(split_out=5, shuffle_method="tasks")
+    assert len(more.to_delayed()) == 5
+    # The repartition does nothing, and goes only once the join has been planned.
+    same = shuffled.repartition(npartitions=3).groupby("k").agg({"v": "sum"}, split_out=3)
+    assert len(same.reset_index().merge(cut(frame, 20, 40), on="k").compute()) == len(frame)
 
 
 def test_only_the_columns_that_are_used_travel(client):

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import uuid
 import warnings
 
 import dask
@@ -118,6 +119,57 @@ def test_a_small_side_is_broadcast(how, method):
     joined = dd.from_pandas(frame, 20).merge(dd.from_pandas(small, 2), how, shuffle_method=method)
     assert len(steps(joined, "BroadcastJoin")) == 1
     assert_same_rows(joined.compute(), frame.merge(small, how))
+
+
+def test_a_side_of_one_partition_is_computed_once():
+    small = cut(pd.DataFrame({"k": range(30), "tag": ""}))
+    tagged = small.map_partitions(lambda part: part.assign(tag=uuid.uuid4().hex), meta=small._meta)
+    assert dd.from_pandas(numbers(), 4).shuffle("k").merge(tagged).compute()["tag"].nunique() == 1
+
+
+@pytest.mark.filterwarnings("ignore:Merging dataframes with merge column data type mismatches")
+@pytest.mark.parametrize(
+    ("ours", "theirs", "options"),
+    [
+        ("datetime64[ms]", "datetime64[ns]", {}),
+        ("timedelta64[ns]", "timedelta64[s]", {"how": "outer"}),
+        ("datetime64[us]", "datetime64[s]", {"how": "left", "broadcast": True}),
+        ("category", "int64", {"how": "left", "broadcast": True}),
+        ("int64", "int64", {"broadcast": True}),
+    ],
+    ids=str,
+)
+def test_joins_meet_and_go_on_where_dasks_hash_would_lose_rows(ours, theirs, options):
+    def cast(frame, dtype):
+        keys = frame["k"].astype(re.sub(r"\[.*", "[s]", dtype))  # times are whole seconds
+        return frame.assign(k=keys.astype(dtype))
+
+    left = cast(numbers(), ours)
+    right = cast(pd.DataFrame({"k": range(5, 35), "x": np.arange(30.0)}), theirs)
+    joined = cut(left, 50, 100).merge(cut(right, 9), on="k", **options)
+    expected = left.merge(right, options.get("how", "inner"), on="k")
+    assert_same_rows(joined.compute()[["v", "x"]], expected[["v", "x"]])
+    last = expected[["k"]].drop_duplicates().assign(y=1)
+    again = joined.merge(cut(last, 5, 10), on="k", broadcast=False)
+    sums = joined.groupby("k", observed=True).x.sum(split_out=2)
+    assert dask.compute(again.y.sum(), sums.size) == (len(expected), len(last))
+
+
+def test_a_small_side_of_a_semi_join_gives_its_rows_once():
+    left = pd.DataFrame({"k": range(5, 35), "x": 0.5})
+    joined = cut(left, 9).merge(dd.from_pandas(numbers(), 3), "leftsemi", on="k", broadcast=True)
+    assert_same_rows(joined.compute(), left[left.k.isin(numbers().k)])
+
+
+def test_rows_that_lie_elsewhere_than_dask_takes_it_are_shuffled_for_a_join():
+    frame = numbers()
+    lazy, other = dd.from_pandas(frame, 4), dd.from_pandas(frame[["v"]], 4)
+    by_index = dd.from_pandas(frame.set_index("v"), 4)
+    for left in (
+        lazy.shuffle("v").optimize(fuse=False).partitions[[1, 0, 3, 2]],
+        by_index[["k"]].merge(by_index[["w"]], on="v").reset_index(),
+    ):
+        assert_same_rows(left.merge(other, on="v").compute()[list(frame)], frame)
 
 
 def test_every_dtype_goes_where_dask_puts_it(client):

@@ -11,8 +11,10 @@ from typing import Any, Protocol
 import cloudpickle
 import dask
 from dask.dataframe.dask_expr._expr import (
+    Assign,
     Blockwise,
     Expr,
+    Filter,
     PartitionsFiltered,
     Projection,
     determine_column_projection,
@@ -44,12 +46,15 @@ def exchange(
     inputs: Sequence[tuple[Any, Side]],
     partitions: int,
     *,
-    partitioned_by: Iterable[Hashable],
+    partitioned_by: Iterable[Hashable] = (),
+    groups: Iterable[tuple[Hashable, ...]] = (),
     finish: Finish | None = None,
     is_kept: bool = False,
 ) -> Any:
     """The expression that shuffles each input's expression. Puts fill in a side's meta and maps.
 
+    Dask's own hash of each of `partitioned_by` places the result's rows. Of `groups` it is only
+    known that rows which are equal in the columns of one share a partition.
     `is_kept` leaves the rows in the daemons while a client holds a task that reads them.
     """
     if not isinstance(partitions, int) or not 1 <= partitions <= _MOST_PARTITIONS:
@@ -62,7 +67,27 @@ def exchange(
     ]
     sides = tuple(side for _, side in inputs)
     known = tuple(sorted(partitioned_by, key=repr))
-    return BargeRead(sides, partitions, finish, known, None, *barriers)
+    return BargeRead(sides, partitions, finish, known, tuple(groups), None, *barriers)
+
+
+def lie_together(frame: Any, labels: set[Hashable]) -> bool:
+    """Whether an explicit call has put the rows that are equal in these columns in one partition.
+
+    Dask is not told of such groups: it would take them for its own hash, and it carries what it
+    knows through steps that change or remove the keys.
+    """
+    if not any(isinstance(each, BargeRead) and each.groups for each in frame.walk()):
+        return False
+    labels = labels.intersection(frame.columns)
+    while not isinstance(frame, BargeRead):
+        if type(frame) is Assign:
+            labels = labels.difference(frame.keys)
+        # A join may rely on the answer, so it must be the same once other steps are lowered.
+        below = frame.frame if type(frame) in (Assign, Filter, Projection) else frame._lower()
+        if below is None or below._name == frame._name:
+            return False
+        frame = below
+    return not frame._filtered and any(map(labels.issuperset, frame.groups))
 
 
 def _replicas() -> int:
@@ -114,7 +139,7 @@ class BargeBarrier(Expr):  # type: ignore[misc]
 class BargeRead(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
     """The operands after the parameters are the barriers of the sides."""
 
-    _parameters = ("sides", "partitions_out", "finish", "partitioned_by", "_partitions")
+    _parameters = ("sides", "partitions_out", "finish", "partitioned_by", "groups", "_partitions")
 
     @functools.cached_property
     def _meta(self) -> Any:
@@ -130,7 +155,8 @@ class BargeRead(PartitionsFiltered, BlockwiseIO):  # type: ignore[misc]
 
     @property
     def unique_partition_mapping_columns_from_shuffle(self) -> set[Hashable]:
-        columns = set(self.columns)
+        # A choice of partitions may repeat them, or put them in another order.
+        columns = set() if self._filtered else set(self.columns)
         return {
             key
             for key in self.partitioned_by

@@ -1,24 +1,35 @@
 """Teaches Dask the shuffle method "barge". No other module changes Dask.
 
 Dask has no registry of methods, so this wraps the steps in which its optimiser chooses one. Rows go
-where Dask's own methods put them, so what Dask knows about partitions stays true.
+where Dask's own methods put them, so what Dask knows about partitions stays true. The exception is
+a join in which they would miss each other.
 """
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import dask.bag.core
 import pandas as pd
 from dask._expr import Expr as AnyExpr
-from dask.dataframe.dask_expr._expr import Expr, optimize_blockwise_fusion
-from dask.dataframe.dask_expr._merge import BlockwiseMerge, Merge
+from dask.dataframe.dask_expr._expr import (
+    Expr,
+    Partitions,
+    is_valid_blockwise_op,
+    optimize_blockwise_fusion,
+)
+from dask.dataframe.dask_expr._groupby import GroupByApply, GroupByBase
+from dask.dataframe.dask_expr._merge import BlockwiseMerge, BroadcastJoin, HashJoinP2P, Merge
+from dask.dataframe.dask_expr._reductions import ApplyConcatApply, DropDuplicates
 from dask.dataframe.dask_expr._shuffle import RearrangeByColumn, Shuffle, _is_numeric_cast_type
 from dask.utils import get_default_shuffle_method
+from pandas.api.types import is_hashable, is_string_dtype
 
-from barge.dask._expressions import BargeBarrier, exchange
-from barge.dask._merge import Join
+from barge.dask._expressions import BargeBarrier, exchange, lie_together
+from barge.dask._merge import Join, key_pairs, sides_by_values, values_dtype
+from barge.dask._shuffle import as_labels
 from barge.dask._side import Hash, Side, index_keys, key_dtype
+from barge.errors import InvalidInput
 
 METHOD = "barge"
 
@@ -28,6 +39,14 @@ Lower = Callable[[Any], Any]
 def install() -> None:
     for kind, lower in (Shuffle, _by_numbers), (RearrangeByColumn, _by_keys), (Merge, _merge):
         kind._lower = functools.partialmethod(lower, kind._lower)
+    known = Merge.unique_partition_mapping_columns_from_shuffle.fget
+    Merge.unique_partition_mapping_columns_from_shuffle = property(
+        functools.partial(_partitioned_by, known=known)
+    )
+    for kind in ApplyConcatApply, GroupByApply:
+        needs = functools.partial(_needs_shuffle, needs=kind.need_to_shuffle.func)
+        kind.need_to_shuffle = functools.cached_property(needs)
+        kind.need_to_shuffle.__set_name__(kind, "need_to_shuffle")
     AnyExpr.optimize = functools.partialmethod(_optimize, AnyExpr.optimize)
     dask.bag.core.get_default_shuffle_method = _method_for_bags
 
@@ -87,7 +106,13 @@ def _merge(merge: Any, lower: Lower) -> Any:
     """Dask broadcasts only under the methods that it knows, so the join is planned for "tasks"."""
     if not _is_ours(merge.shuffle_method):
         return lower(merge)
-    join = lower(merge.substitute_parameters({"shuffle_method": "tasks"}))
+    planned = _for_tasks(merge)
+    if pairs := _pairs_that_dask_would_miss(planned):
+        frames = [merge.left, merge.right]
+        sides = sides_by_values([frame._meta for frame in frames], pairs, [{}, {}])
+        count = merge.operand("_npartitions") or max(frame.npartitions for frame in frames)
+        return _join(merge, list(zip(frames, sides, strict=True)), count)
+    join = lower(planned)
     if not isinstance(join, BlockwiseMerge):
         return join
     added = {
@@ -101,6 +126,74 @@ def _merge(merge: Any, lower: Lower) -> Any:
     changes = {"method": METHOD, "ignore_index": bool(added) and _is_on_columns(merge)}
     return join.substitute_parameters(
         {name: frame.substitute_parameters(changes) for name, frame in added.items()}
+    )
+
+
+def _for_tasks(merge: Any) -> Any:
+    return merge.substitute_parameters({"shuffle_method": "tasks"})
+
+
+def _is_aligned(merge: Any) -> bool:
+    """Such a join hashes nothing."""
+    is_by_divisions = merge.merge_indexed_left and merge.merge_indexed_right
+    return bool(merge._is_single_partition_broadcast or is_by_divisions)
+
+
+def _pairs_that_dask_would_miss(merge: Any) -> list[tuple[Hashable, Hashable]] | None:
+    """The keys, if the join that Dask plans would lose or double rows under any method."""
+    metas = [merge.left._meta, merge.right._meta]
+    if _is_aligned(merge) or not all(isinstance(meta, pd.DataFrame) for meta in metas):
+        return None
+    try:
+        pairs = key_pairs(metas, merge.kwargs)
+    except InvalidInput:  # Dask knows other ways to give keys, and has its own messages
+        return None
+    dtypes = [list(map(key_dtype, metas, pair)) for pair in pairs]
+    is_right = all(_hashed_as(left) == _hashed_as(right) for left, right in dtypes)
+    if merge.is_broadcast_join:
+        # The large side is split by a hash that does not take categories as float64.
+        has_numbered_categories = any(
+            dtype.name == "category" and _is_numeric_cast_type(dtype)
+            for pair in dtypes
+            for dtype in pair
+        )
+        # Each partition of the right side that matched a row would give it again.
+        doubles = merge.how == "leftsemi" and merge.broadcast_side == "left"
+        is_right = merge.how == "inner" or (is_right and not (has_numbered_categories or doubles))
+    return None if is_right else pairs
+
+
+def _hashed_as(dtype: Any) -> str:
+    """Dask hashes equal values alike only if this is the same: not times of two units, say."""
+    if _is_numeric_cast_type(dtype):
+        return "number"
+    return "text" if is_string_dtype(values_dtype(dtype)) else str(values_dtype(dtype))
+
+
+def _partitioned_by(merge: Any, known: Callable[[Any], Any]) -> Any:
+    """Dask takes it that its hash has placed the rows of any join, even one that it broadcasts."""
+    if isinstance(merge, BroadcastJoin):
+        return set() if _is_ours(None) else known(merge)
+    if isinstance(merge, HashJoinP2P) or not _is_ours(merge.shuffle_method):
+        return known(merge)
+    join = _for_tasks(merge)
+    is_hashed = not (
+        _is_aligned(join) or join.is_broadcast_join or _pairs_that_dask_would_miss(join)
+    )
+    return known(merge) if is_hashed or merge._is_single_partition_broadcast else set()
+
+
+def _needs_shuffle(step: Any, needs: Callable[[Any], bool]) -> bool:
+    """A group-by on the keys of an explicit call needs none, unless it is to add partitions."""
+    if isinstance(step, GroupByBase):
+        labels = step._by_columns
+    elif isinstance(step, DropDuplicates):
+        labels = as_labels(step.frame._meta, step.subset or step.frame.columns)
+    else:
+        return needs(step)
+    return needs(step) and not (
+        lie_together(step.frame, set(filter(is_hashable, labels)))
+        and (isinstance(step, GroupByApply) or step.split_out <= step.frame.npartitions)
     )
 
 
@@ -120,18 +213,35 @@ def _index_to_column(join: Any) -> Any:
     left, right = _side_of(join.left), _side_of(join.right)
     if left is None or right is None or len(left.keys) != len(right.keys):
         return None
-    options = {name: value for name, value in join.kwargs.items() if name != "how"}
-    finish = Join(join.how, list(zip(left.keys, right.keys, strict=True)), options)
     inputs = [(join.left.frame, left), (join.right.frame, right)]
-    return exchange(inputs, join.left.npartitions_out, partitioned_by=(), finish=finish)
+    return _join(join, inputs, join.left.npartitions_out)
+
+
+def _join(merge: Any, inputs: list[tuple[Any, Side]], partitions: int) -> Any:
+    options = {name: value for name, value in merge.kwargs.items() if name != "how"}
+    pairs = list(zip(*(side.keys for _, side in inputs), strict=True))
+    return exchange(inputs, partitions, finish=Join(merge.how, pairs, options))
 
 
 def _optimize(plan: Any, optimize: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """`compute` leaves out Dask's fusion, so each partition that was read would wait in a worker,
     and perhaps move to another, between the small steps that lead to the next put."""
     plan = optimize(plan, *arguments, **options)
-    has_shuffle = any(isinstance(each, BargeBarrier) for each in plan.walk())
-    return optimize_blockwise_fusion(plan) if has_shuffle else plan
+    if not any(isinstance(each, BargeBarrier) for each in plan.walk()):
+        return plan
+    # Fusion would compute such a partition anew in each task that takes it, and a function that is
+    # not pure would give each other rows. It stops at a choice of partitions.
+    while (shared := next(_shared_partitions(plan), None)) is not None:
+        plan = plan.substitute(shared, Partitions(shared, [0]))
+    return optimize_blockwise_fusion(plan)
+
+
+def _shared_partitions(plan: Any) -> Iterator[Any]:
+    """The steps of one partition that Dask could fuse into a step of several."""
+    for step in filter(is_valid_blockwise_op, plan.walk()):
+        for each in filter(is_valid_blockwise_op, step.dependencies()):
+            if each.npartitions == 1 < step.npartitions:
+                yield each
 
 
 def _method_for_bags() -> str:

@@ -42,23 +42,29 @@ def merge(
     frames = [_as_dask(frame) for frame in (left, right)]
     metas = [meta_of(frame) for frame in frames]
     options = _key_options(metas, on, left_on, right_on, left_index, right_index)
-    keys = [_keys(metas[0], "left", options), _keys(metas[1], "right", options)]
-    if len(keys[0]) != len(keys[1]):
-        raise InvalidInput(f"the left side has {len(keys[0])} keys and the right {len(keys[1])}")
-    pairs = list(zip(*keys, strict=True))
-    # As in pandas, a join on columns alone drops the indexes.
-    keeps_index = any(isinstance(key, Level) for pair in pairs for key in pair)
-    casts = _casts(metas, pairs)
-    rounded = [pair for pair in pairs if _is_compared_as_float(*map(key_dtype, metas, pair))]
-    sides = [
-        Side(keys[n], keeps_index, casts[n], tuple(pair[n] for pair in rounded)) for n in range(2)
-    ]
+    pairs = key_pairs(metas, options)
+    sides = sides_by_values(metas, pairs, _casts(metas, pairs))
     join = Join(how, pairs, {**options, "suffixes": suffixes, "indicator": indicator})
     join.meta(*map(stored_meta, metas, sides))  # refuses wrong arguments now
     if npartitions is None:
         npartitions = max(frame.npartitions for frame in frames)
     inputs = [(frame.expr, side) for frame, side in zip(frames, sides, strict=True)]
-    return collection(inputs, npartitions, _groups(how, metas, keys), join)
+    return collection(inputs, npartitions, _groups(how, metas, [side.keys for side in sides]), join)
+
+
+def sides_by_values(
+    metas: list[Any],
+    pairs: list[tuple[Hashable, Hashable]],
+    casts: list[dict[Hashable, tuple[Any, Any]]],
+) -> list[Side]:
+    """The sides of a join in which the keys that pandas takes as equal meet, in any dtypes."""
+    # As in pandas, a join on columns alone drops the indexes.
+    keeps_index = any(isinstance(key, Level) for pair in pairs for key in pair)
+    rounded = [pair for pair in pairs if _is_compared_as_float(*map(key_dtype, metas, pair))]
+    return [
+        Side(tuple(p[n] for p in pairs), keeps_index, casts[n], tuple(p[n] for p in rounded))
+        for n in range(2)
+    ]
 
 
 def _groups(how: str, metas: list[Any], keys: list[tuple[Hashable, ...]]) -> list[Any]:
@@ -171,6 +177,14 @@ def _key_options(
     }
 
 
+def key_pairs(metas: list[Any], options: dict[str, Any]) -> list[tuple[Hashable, Hashable]]:
+    """Each key of the left side, with the one that it is joined to."""
+    left, right = _keys(metas[0], "left", options), _keys(metas[1], "right", options)
+    if len(left) != len(right):
+        raise InvalidInput(f"the left side has {len(left)} keys and the right {len(right)}")
+    return list(zip(left, right, strict=True))
+
+
 def _keys(meta: Any, side: str, options: dict[str, Any]) -> tuple[Hashable, ...]:
     labels = options.get("on", options.get(f"{side}_on"))
     if bool(options.get(f"{side}_index")) == (labels is not None):
@@ -214,13 +228,13 @@ def _is_joined_by_pandas(metas: list[Any], pair: tuple[Hashable, Hashable]) -> b
 
 def _is_compared_as_float(left: Any, right: Any) -> bool:
     """Whether pandas may round both keys, so that 2**60 + 1 meets 2.0**60."""
-    kinds = [_values_dtype(dtype).kind for dtype in (left, right)]
+    kinds = [values_dtype(dtype).kind for dtype in (left, right)]
     is_numeric = all(kind in "biufO" for kind in kinds)
     has_both_signs = set(kinds) == {"i", "u"}
     return is_numeric and (kinds.count("f") == 1 or has_both_signs)
 
 
-def _values_dtype(dtype: Any) -> Any:
+def values_dtype(dtype: Any) -> Any:
     return dtype.categories.dtype if dtype.name == "category" else dtype
 
 
@@ -265,7 +279,7 @@ def _check_categories(*dtypes: Any) -> None:
     """Raises TypeError if the categories are known, and could never match the other side."""
     categoricals = [dtype for dtype in dtypes if dtype.name == "category"]
     if all(isinstance(dtype, pd.CategoricalDtype) and _is_known(dtype) for dtype in categoricals):
-        _common_dtype(*map(_values_dtype, dtypes))
+        _common_dtype(*map(values_dtype, dtypes))
 
 
 def _is_known(dtype: Any) -> bool:

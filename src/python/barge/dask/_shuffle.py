@@ -45,14 +45,8 @@ def collection(
     groups: list[tuple[Hashable, ...]],
     finish: Finish | None = None,
 ) -> Any:
-    """Rows of the result that are equal in the columns of any of `groups` share a partition.
-
-    A group-by needs no more, but Dask's join would take it that they lie where Dask's own hash puts
-    them. The first asks for a subset of its keys and the second for the same list, so each key is
-    declared twice.
-    """
-    known = [keys * 2 for keys in groups if partitions != 1]
-    expression = exchange(inputs, partitions, partitioned_by=known, finish=finish, is_kept=True)
+    """Rows of the result that are equal in the columns of any of `groups` share a partition."""
+    expression = exchange(inputs, partitions, groups=groups, finish=finish, is_kept=True)
     return dd.dask_expr.new_collection(expression)
 
 
