@@ -25,8 +25,8 @@ final class Client implements AutoCloseable {
 
     private static boolean isLoaded;
 
-    /** The daemon's name. */
-    final String node;
+    /** The daemon's name as of the last send, since a daemon may come back under another. */
+    volatile String node;
     private final long handle;
     /** Calls share it, and `close` takes it alone. */
     private final ReentrantReadWriteLock use = new ReentrantReadWriteLock();
@@ -44,7 +44,11 @@ final class Client implements AutoCloseable {
      */
     void send(String name, ByteBuffer bytes, int[] offsets, int rows, double ttl, double timeout)
         throws BargeException {
-        whileOpen(() -> send(handle, name.getBytes(UTF_8), bytes, offsets, rows, ttl, timeout));
+        byte[] table = name.getBytes(UTF_8);
+        whileOpen(() -> {
+            byte[] holder = send(handle, table, bytes, offsets, rows, ttl, timeout);
+            node = new String(holder, UTF_8);
+        });
     }
 
     /** Copies of all the wanted rows in order, with null for an empty one. */
@@ -127,8 +131,9 @@ final class Client implements AutoCloseable {
 
     private static native void close(long client);
 
-    private static native void send(long client, byte[] name, ByteBuffer bytes, int[] offsets,
-                                    int rows, double ttl, double timeout) throws BargeException;
+    /** Gives the name of the daemon that took the table. */
+    private static native byte[] send(long client, byte[] name, ByteBuffer bytes, int[] offsets,
+                                      int rows, double ttl, double timeout) throws BargeException;
 
     private static native void getMany(long client, byte[] source, byte[] names, int[] ranges,
                                        double timeout, byte[][] rows) throws BargeException;

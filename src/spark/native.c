@@ -112,13 +112,13 @@ static void release_array(struct ArrowArray *array)
     array->release = NULL;
 }
 
-METHOD(void, send, jlong client, jbyteArray name_bytes, jobject bytes, jintArray offset_array,
+METHOD(jbyteArray, send, jlong client, jbyteArray name_bytes, jobject bytes, jintArray offset_array,
        jint rows, jdouble ttl, jdouble timeout)
 {
     COPY char *name = copy_text(env, name_bytes);
     COPY jint *offsets = copy_ints(env, offset_array, rows + 1);
     if (!offsets)
-        return;
+        return NULL;
     const void *buffers[] = {NULL, offsets, (*env)->GetDirectBufferAddress(env, bytes)};
     struct ArrowSchema schema = {.format = "z", .name = "block", .release = release_schema};
     struct ArrowArray array = {
@@ -128,13 +128,18 @@ METHOD(void, send, jlong client, jbyteArray name_bytes, jobject bytes, jintArray
     options.ttl = ttl;
     barge_data *data = NULL;
     barge_ticket *ticket = NULL;
+    barge_result result;
+    jbyteArray node = NULL;
     barge_error err;
     if (barge_data_from_arrow(&schema, &array, &data, &err) ||
         barge_send(client_of(client), data, name, &options, &ticket, &err) ||
         barge_ticket_wait(ticket, timeout, &err))
         throw_failure(env, err.status, err.message);
+    else if (barge_ticket_results(ticket, &result, 1))
+        node = new_bytes(env, result.node, strlen(result.node));
     barge_ticket_free(ticket);
     barge_data_free(data);
+    return node;
 }
 
 /* Copies the rows that are not empty to `rows`, from `*next` on. False if it has thrown. */

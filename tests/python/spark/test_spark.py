@@ -163,6 +163,15 @@ def check_dropped_tables_are_made_again(app, daemon):
         assert work.tasks("FetchFailed") and len(work.maps()) == 3
 
 
+def check_a_daemon_that_comes_back_under_another_name(app, daemon):
+    """As in a container that is replaced, since the default is the host's name."""
+    rdd = shuffled(numbers(app, 100, maps=2), 2)
+    assert rdd.count() == 100
+    daemon.kill()
+    daemon.start(name="successor")
+    assert rdd.count() == 100
+
+
 def check_a_map_may_exceed_the_cap(app, daemon):
     written = assert_shuffles_whole(app, numbers(app, 150_000, maps=1, width=16), 5)
     assert written > 16 * service.MIB and daemon.stats()["spilled_bytes"]
@@ -211,7 +220,8 @@ def test_in_one_process(site, subtests):
 
         encrypted = {"spark.io.encryption.enabled": "true", "spark.io.compression.codec": "zstd"}
         with jvm.application("local[2]", settings | small | encrypted) as app:
-            run_checks(subtests, [check_ranges_of_partitions], app, daemon)
+            checks = [check_ranges_of_partitions, check_a_daemon_that_comes_back_under_another_name]
+            run_checks(subtests, checks, app, daemon)
 
         large = {"spark.barge.pieceSize": "1m", "spark.barge.timeout": "3s"}
         with jvm.application("local[2]", settings | large) as app:
