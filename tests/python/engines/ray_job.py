@@ -174,7 +174,8 @@ def main(report):
         ray.cloudpickle.register_pickle_by_value(module)
     with Site() as site:
         node = site.one(**SETTINGS)
-        os.environ["BARGE_SOCKET"] = node.socket
+        # With the site's variables, the daemons that Ray's agents run start quickly too.
+        os.environ.update(site.variables, BARGE_SOCKET=node.socket)
         with two_nodes(object_store_memory=160 << 20):
             Path(report).write_text(json.dumps(run_scenarios(node)))
 

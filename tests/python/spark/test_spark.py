@@ -35,6 +35,12 @@ SQL_SETTINGS = {
     "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "64k",
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "64k",
 }
+# For a few rows, Spark takes longer to compile and describe a plan than to run it.
+QUICK_PLANS = {
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.ui.explainMode": "simple",
+}
 LONG_QUERY = 21
 
 
@@ -367,14 +373,14 @@ def check_speculation_and_idle_executors(app, daemons):
 
     app.await_executors(0)
     with app.watch() as work:
-        assert sorted(pairs.collect()) == rows
+        assert sorted(pairs.coalesce(1).collect()) == rows  # one task starts only one new JVM
     assert work.maps() == []
 
 
 def test_on_two_hosts(site, subtests):
     daemons = site.linked(2)
     settings = barge.spark.conf([daemon.socket for daemon in daemons]) | SQL_SETTINGS
-    settings |= {"spark.barge.patience": "3s"}
+    settings |= QUICK_PLANS | {"spark.barge.patience": "3s"}
     with Jvm(settings) as jvm:
         master = jvm.start_cluster()
         with jvm.application(master, settings) as app:
@@ -398,6 +404,9 @@ def test_on_two_hosts(site, subtests):
             "spark.dynamicAllocation.enabled": "true",
             "spark.dynamicAllocation.initialExecutors": "2",
             "spark.dynamicAllocation.executorIdleTimeout": "1s",
+            # By default Spark waits seconds for each of these.
+            "spark.python.task.killTimeout": "100ms",
+            "spark.standalone.executorRemoveDelayOnDisconnection": "100ms",
         }
         with jvm.application(master, settings | elastic) as app:
             run_checks(subtests, [check_speculation_and_idle_executors], app, daemons)

@@ -22,7 +22,10 @@ from pyspark.sql import SparkSession
 from support import eventually, tpch
 
 # These make a JVM start sooner and use less, at the cost of its best speed.
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
+QUICK_JVM = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xms300m "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 # Spark speculates only on another host, and reads its own host's files without the network.
 _HOSTS = ["127.0.0.2", "127.0.0.3"]
 _SETTINGS = {
@@ -61,6 +64,8 @@ class Jvm:
             "spark.executor.memory": f"{memory}m",
             "spark.driver.extraJavaOptions": options,
             "spark.executor.extraJavaOptions": options,
+            # Each Python worker would compile the zipped pyspark that it finds in Spark's home.
+            "spark.executorEnv.SPARK_HOME": str(self.folder),
             "spark.local.dir": str(self.folder),
             "spark.eventLog.dir": str(self.folder),
             "spark.sql.warehouse.dir": str(self.folder / "warehouse"),
