@@ -8,14 +8,6 @@
 #include <unistd.h>
 
 #define MOST_IDLE_POOL (256 * BG_MIB)
-/* What `idle_release = auto` stands for. */
-#define IDLE_RELEASE (10 * BG_SECOND)
-#define CHEAP_RELEASE (600 * BG_SECOND)
-
-static bool stays_warm(const bg_settings *settings)
-{
-    return settings->idle_release == BG_NEVER;
-}
 
 static void slab_forgotten(void *slab)
 {
@@ -51,21 +43,20 @@ static void list_shuffles(bg_remote_answers *answers, const bg_remote_get_label 
 static barge_status start_store(bg_daemon *daemon, barge_error *err)
 {
     const bg_settings *settings = &daemon->service.settings;
-    bg_store_config config = {
-        .host_memory = settings->host_memory,
-        .gpu_memory = settings->gpu_memory,
-        .test_device = settings->test_device,
-        .spill_dir = settings->spill_dir,
-        .daemon_name = settings->name,
-        .spill_limit = settings->spill_limit,
-        .slabs = {.loop = daemon->service.loop,
-                  .idle_release = stays_warm(settings) ? IDLE_RELEASE : settings->idle_release,
-                  .cheap_release = stays_warm(settings) ? CHEAP_RELEASE : 0,
-                  .owner = daemon,
-                  .retiring = slab_retiring,
-                  .unpin = unpin_slab},
-        .spill = bg_spill_start,
-        .refusals = bg_refusals_events(&daemon->refusals)};
+    bg_store_config config = {.host_memory = settings->host_memory,
+                              .gpu_memory = settings->gpu_memory,
+                              .test_device = settings->test_device,
+                              .spill_dir = settings->spill_dir,
+                              .daemon_name = settings->name,
+                              .spill_limit = settings->spill_limit,
+                              .slabs = {.loop = daemon->service.loop,
+                                        .idle_release = settings->idle_release,
+                                        .stay_warm = settings->stay_warm,
+                                        .owner = daemon,
+                                        .retiring = slab_retiring,
+                                        .unpin = unpin_slab},
+                              .spill = bg_spill_start,
+                              .refusals = bg_refusals_events(&daemon->refusals)};
     /* Working memory lies outside the caps, so little of it may be kept idle. */
     barge_set_pool_limit(bg_min(settings->host_memory / 4, MOST_IDLE_POOL));
     return bg_store_create(&config, &daemon->service.store, err);
@@ -85,7 +76,7 @@ static barge_status start_net(bg_daemon *daemon, barge_error *err)
                             .ucx_devices = settings->ucx_devices,
                             .max_channels = settings->max_channels,
                             .tcp_lanes = settings->tcp_lanes,
-                            .cheap_release = stays_warm(settings) ? CHEAP_RELEASE : 0,
+                            .stay_warm = settings->stay_warm,
                             .ucx_port_low = settings->ucx_port_low,
                             .ucx_port_high = settings->ucx_port_high,
                             .peer_dir = settings->peer_dir,

@@ -13,6 +13,8 @@
 #include <uv.h>
 
 #define VARIABLE_PREFIX "BARGE_"
+#define IDLE_RELEASE (10 * BG_SECOND)
+#define STAY_WARM (600 * BG_SECOND)
 
 void bg_settings_init(bg_settings *settings)
 {
@@ -147,6 +149,10 @@ static void work_out_defaults(bg_settings *settings)
         settings->ucx_devices = bg_duplicate_text("");
     if (!settings->host_memory)
         settings->host_memory = default_host_memory();
+    if (settings->stay_warm == BG_NEVER)
+        settings->stay_warm = settings->idle_release == BG_NEVER ? STAY_WARM : 0;
+    if (settings->idle_release == BG_NEVER)
+        settings->idle_release = IDLE_RELEASE;
     settings->spill_dir_is_default = !settings->spill_dir;
     if (!settings->spill_dir)
         settings->spill_dir = default_spill_dir(settings->socket);

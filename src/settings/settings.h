@@ -46,7 +46,8 @@ typedef struct bg_settings {
 
     uint64_t host_memory;
     uint64_t gpu_memory; /* for each GPU; 0 means half of what it has */
-    bg_time idle_release; /* how long an empty slab is kept; BG_NEVER stands for auto */
+    bg_time idle_release; /* how long an empty slab is kept */
+    bg_time stay_warm; /* how long the slabs and channels that cost little are */
     char *spill_dir;
     bool spill_dir_is_default;
     uint64_t spill_limit;

@@ -76,9 +76,10 @@ const bg_setting bg_setting_table[] = {
      .help = "The cap on tables on each GPU. The default is half of that GPU's memory.",
      .least = BG_MIB},
     {FIELD(idle_release, TIME), .fallback = "auto",
-     .help =
-         "How long an empty slab is kept before it is given back. The default is 10s, but 10min "
-         "for host slabs up to a sixteenth of host_memory, and for a few idle UCX channels."},
+     .help = "How long an empty slab is kept before it is given back. The default is 10s."},
+    {FIELD(stay_warm, TIME), .fallback = "auto",
+     .help = "Keeps empty host slabs up to a sixteenth of host_memory, and a few idle UCX "
+             "channels, at least this long. The default is 10min, or 0 if idle_release is set."},
     {FIELD(spill_dir, PATH), .fallback = "auto",
      .help = "Where tables go when memory is full, and across a restart. none turns disk spill "
              "off. The default is a private folder in /var/tmp, named for the user and the "

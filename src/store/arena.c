@@ -313,7 +313,7 @@ static void retire_idle_slabs(bg_timer *timer)
         bool is_cheap = slab->size <= cheap;
         cheap -= is_cheap ? slab->size : 0;
         bg_time deadline =
-            idle_deadline(slab, bg_max(all->idle_release, is_cheap ? all->cheap_release : 0));
+            idle_deadline(slab, bg_max(all->idle_release, is_cheap ? all->stay_warm : 0));
         if (deadline > bg_now())
             next = bg_min(next, deadline);
         else

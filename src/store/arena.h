@@ -56,8 +56,7 @@ typedef struct bg_block {
 typedef struct bg_slabs {
     uv_loop_t *loop;
     bg_time idle_release; /* how long an empty slab is kept */
-    bg_time
-        cheap_release; /* or this long, if it is on the host and within a small share of the cap */
+    bg_time stay_warm; /* or this long, if it is on the host and within a small share of the cap */
     void *owner;
     /* An empty slab is about to go, once it has no references. */
     void (*retiring)(void *owner, bg_slab *slab);

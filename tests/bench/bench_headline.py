@@ -353,9 +353,9 @@ def pipelined():
 class IdlePair:
     """Two daemons and their client, which share no process with another pair."""
 
-    def __init__(self, idle_release):
+    def __init__(self, stay_warm):
         self.nodes = barge.local_cluster(
-            2, host_memory="4G", ucx_transports="tcp", idle_release=idle_release
+            2, host_memory="4G", ucx_transports="tcp", stay_warm=stay_warm
         )
         self.tx, self.rx = (node.connect() for node in self.nodes)
         random = np.random.default_rng(1)
@@ -399,7 +399,7 @@ def after_quiet():
     if not wanted(name):
         return
     with contextlib.ExitStack() as stack:
-        settings = ["auto", "10s"] * COLD_RUNS
+        settings = ["auto", "0"] * COLD_RUNS
         pairs = [stack.enter_context(Worker(IdlePair, setting)) for setting in settings]
         warm = np.array([pair.call("warm") for pair in pairs])
         cold = np.array([pair.call("cold") for pair in pairs])

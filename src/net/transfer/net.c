@@ -136,7 +136,7 @@ barge_status bg_net_start(uv_loop_t *loop, const bg_net_config *config, const bg
                      .tcp_lanes = config->tcp_lanes ? config->tcp_lanes
                                                     : bg_max(bg_gauge_workers(), FEWEST_LANES),
                      .max_channels = config->max_channels ? config->max_channels : SIZE_MAX,
-                     .cheap_release = config->cheap_release},
+                     .stay_warm = config->stay_warm},
         .receiver = {.self = &net->self, .owner = events->owner, .offered = events->offered},
         .peer_changed = events->peer_changed,
     };

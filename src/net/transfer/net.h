@@ -19,7 +19,7 @@ typedef struct bg_net_config {
     const char *ucx_devices; /* as UCX_NET_DEVICES; "" for that variable, or the active ones */
     size_t max_channels; /* at least 2, or 0 for no bound */
     size_t tcp_lanes; /* from each peer; 0 follows the number of cores */
-    bg_time cheap_release; /* an idle channel that costs little is kept at least this long */
+    bg_time stay_warm; /* an idle channel that costs little is kept at least this long */
     uint16_t ucx_port_low, ucx_port_high; /* zeros: any port */
     const char *peer_dir; /* where daemons announce themselves; "" for none */
     bg_time peer_timeout; /* silence after which a link counts as broken */

@@ -308,7 +308,7 @@ bg_time bg_carrier_idle_time(const bg_carrier *carrier)
     size_t few = lanes->is_shared_memory ? FEW_NEARBY_CHANNELS : FEW_CHANNELS;
     bool is_cheap = !lanes->is_rdma && !lanes->has_cuda_ipc &&
                     carrier->all->num_channels + carrier->all->num_lanes <= few;
-    return bg_max(IDLE_TIME, is_cheap ? carrier->all->cheap_release : 0);
+    return bg_max(IDLE_TIME, is_cheap ? carrier->all->stay_warm : 0);
 }
 
 bool bg_carrier_review(bg_carrier *carrier)

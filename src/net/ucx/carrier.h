@@ -27,7 +27,7 @@ typedef struct bg_carriers {
     bool require_gpu_direct;
     bg_compression compression;
     size_t max_channels, tcp_lanes;
-    bg_time cheap_release;
+    bg_time stay_warm;
     bool (*has)(const bg_carrier *carrier, bg_carrier_work work);
     void (*wake)(bg_carrier *carrier); /* a body that had to wait may be able to go on */
 

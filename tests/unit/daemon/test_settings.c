@@ -42,7 +42,8 @@ TEST(defaults_suit_one_machine)
     assert_ok(LOAD(&settings));
     assert_string_equal(settings.listen, "127.0.0.1:7477");
     assert_int_equal(settings.peer_timeout, 10 * BG_SECOND);
-    assert_int_equal(settings.idle_release, BG_NEVER);
+    assert_int_equal(settings.idle_release, 10 * BG_SECOND);
+    assert_int_equal(settings.stay_warm, 600 * BG_SECOND);
     assert_int_equal(settings.retry_window, 60 * BG_SECOND);
     assert_int_equal(settings.drain_timeout, 30 * BG_SECOND);
     assert_int_equal(settings.socket_mode, 0600);
@@ -52,6 +53,9 @@ TEST(defaults_suit_one_machine)
     assert_true(*settings.name && *settings.socket && *settings.key_file && *settings.spill_dir);
     assert_false(*settings.metrics || *settings.peer_dir || *settings.ucx_transports ||
                  *settings.socket_group || *settings.config_file || settings.gpu_memory);
+    bg_settings_free(&settings);
+    assert_ok(LOAD(&settings, "--idle-release=10s"));
+    assert_int_equal(settings.stay_warm, 0);
     bg_settings_free(&settings);
 }
 

@@ -319,7 +319,7 @@ TEST(only_a_small_share_of_empty_slabs_is_kept_longer)
 {
     pattern *all = pattern_open(bg_host(), 512 * BG_MIB, 1);
     all->store->slabs.idle_release = BG_MILLISECOND;
-    all->store->slabs.cheap_release = BG_NEVER;
+    all->store->slabs.stay_warm = BG_NEVER;
     static const uint64_t sizes[] = {16 * BG_MIB, 20 * BG_MIB, BG_MIB, 40 * BG_MIB};
     BG_EACH (size, sizes, BG_COUNT_OF(sizes))
         assert_non_null(try_to_hold(all, *size));
@@ -329,7 +329,7 @@ TEST(only_a_small_share_of_empty_slabs_is_kept_longer)
     /* The share is 32 MiB, and goes to those that were used last. */
     RUN_UNTIL(all->store, all->arena->reserved <= 32 * BG_MIB);
     assert_int_equal(all->arena->reserved, 22 * BG_MIB);
-    all->store->slabs.cheap_release = 2 * BG_MILLISECOND;
+    all->store->slabs.stay_warm = 2 * BG_MILLISECOND;
     come_and_go(all, BG_MIB);
     RUN_UNTIL(all->store, !all->arena->reserved);
     pattern_close(all);
