@@ -82,7 +82,9 @@ def with_barge(barge_cluster, monkeypatch, record_property):
         if not any("bargebarrier" in str(key) for key in tasks):
             return dask.local.get_sync(tasks, keys)
         record_property("used", "barge")
-        return barge_cluster.get(graph, keys)
+        # Some tests forbid this, to keep plans out of tasks. But a cluster is sent the plan.
+        with dask.config.set({"dask-expr-no-serialize": False}):
+            return barge_cluster.get(graph, keys)
 
     for name in list(dask.base.named_schedulers):
         monkeypatch.setitem(dask.base.named_schedulers, name, get)
