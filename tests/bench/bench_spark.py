@@ -109,11 +109,13 @@ def driver(has_barge):
 
 
 def compare_queries(ours, theirs):
-    """Whichever goes first finds the other's JVMs still compiling, so that alternates."""
+    """Whichever goes first finds the other's JVMs still compiling, so each does so once."""
     totals = {ours: 0, theirs: 0}
     for turn, number in enumerate(tpch.SQL):
         order = (ours, theirs) if turn % 2 else (theirs, ours)
-        times = {run: run("query", number)[0] for run in order}
+        times = dict.fromkeys(order, 0)
+        for run in *order, *reversed(order):
+            times[run] += run("query", number)[0] / 2
         report(f"{QUERIES} q{number}", times[ours], "sort shuffle", times[theirs], "s")
         totals = {run: totals[run] + times[run] for run in order}
     report(f"{QUERIES}, all", totals[ours], "sort shuffle", totals[theirs], "s", at_most=TARGET)
@@ -152,6 +154,7 @@ def main():
                 run("query", LONG_QUERY)  # counts its stages
         if wanted(LOST):
             lose_daemon(ours)
+            theirs("query", LONG_QUERY)  # keeps the two equally warm
         # This comes last, since it leaves an executor that is cold.
         if wanted(KILLED):
             compare_lost_executors(ours, theirs)
