@@ -10,4 +10,4 @@ released: $(DEPS)/deps.mk
 	@CC="$(CC)" PYTHON="$(PYTHON)" scripts/build-released.sh $(RELEASED_COMMIT) $(RELEASED) $(DEPS)
 
 test-compat: released python-ready $(LIB_SHARED)
-	@RELEASED=$(RELEASED) DEP_CFLAGS="$(DEP_CFLAGS)" $(RUN_PYTHON) -m pytest -n 2 tests/compat $(ARGS)
+	@RELEASED=$(RELEASED) DEP_CFLAGS="$(DEP_CFLAGS)" $(PYTEST) tests/compat $(ARGS)

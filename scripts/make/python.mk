@@ -50,11 +50,14 @@ $(BUILD)/tests/disk_faults.so: $(BUILD)/obj/tests/support/disk_faults/disk_fault
 	@mkdir -p $(@D)
 	$(Q)$(CC) -shared $< $(SYSTEM_LIBS) -o $@
 
+# Tests spend much of their time waiting for daemons, so three at once keep two cores busy.
+PYTEST = $(RUN_PYTHON) -m pytest -n 3 --dist worksteal
+
 # ARGS="-k sparse -n 0" passes arguments to pytest.
 test: test-python
 test-python: python-ready $(LIB_SHARED) $$(CUDA_SIM)
 	@CUDA_SIM="$(abspath $(CUDA_SIM))" DEP_CFLAGS="$(DEP_CFLAGS)" DEP_LDFLAGS="$(DEP_LDFLAGS)" \
-		$(RUN_PYTHON) -m pytest -n 2 $(ARGS)
+		$(PYTEST) $(ARGS)
 
 lint-python: venv
 	$(Q)$(VENV_PYTHON) -m ruff check --quiet .

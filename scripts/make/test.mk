@@ -43,8 +43,9 @@ test-c: $(C_TESTS) $(CUDA_SIM) $(if $(findstring /integration/,$(C_TESTS)),$(PRO
 SANITIZED_BARGED := $(abspath $(BUILD))/address-undefined/bin/barged
 FAULT_TESTS := $(addprefix tests/python/,service tables shuffle api/test_bad_input.py tooling/test_harness.py)
 
+# The shuffle's simulation is slow there, and `make test` runs ten times as many histories.
 test-sanitized:
-	@$(MAKE) SANITIZE=address,undefined test-c
+	@BARGE_HISTORIES=$${BARGE_HISTORIES:-200} $(MAKE) SANITIZE=address,undefined test-c
 	@$(MAKE) test-python-sanitized
 
 test-python-sanitized:
