@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 LINE = re.compile(
-    r"(?:gpu |python )?(?P<case>\S.*?) +(?P<figure>[\d.]+) (?P<unit>[GM]B/s|k/s|[num]?s|MiB|%)"
+    r" *(?:gpu |python )?(?P<case>\S.*?) +(?P<figure>[\d.]+) (?P<unit>[GM]B/s|k/s|[num]?s|MiB|%)"
     r" +(?P<baseline>\S.*?) +(?P<theirs>[\d.]+) (?P=unit) +ratio +(?P<ratio>[\d.]+)"
     r"(?: +target [<>]= (?P<target>[\d.]+) +(?P<verdict>\w+))?"
     r"(?: +range (?P<range>[\d.]+ to [\d.]+) +scatter (?P<scatter>.+))?"
