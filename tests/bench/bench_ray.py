@@ -86,7 +86,10 @@ def shuffle(name, keys, rival, in_ray):
 
 def main():
     logging.getLogger("ray.data").setLevel(logging.ERROR)
-    with ray_cluster.two_nodes(1024 * MIB), barge.ray.daemons(host_memory="1G", ucx_transports="tcp"):
+    with (
+        ray_cluster.two_nodes(1024 * MIB),
+        barge.ray.daemons(host_memory="1G", ucx_transports="tcp"),
+    ):
         ray.data.DataContext.get_current().enable_progress_bars = False
         transport()
         shuffle(
