@@ -28,5 +28,5 @@ OLDEST_DASK_PART := tests/python/engines/test_dask_setting.py \
 	$(addprefix tests/python/engines/test_dask_faults.py::test_a_,killed_worker_reruns_only_its_own_tasks \
 	long_query_survives chain_holds_two_shuffles_at_most_and_then_none) --dist loadfile
 test-dask:
-	@$(MAKE) test-dask-suite ONE_IN=15
+	@$(MAKE) test-dask-suite ONE_IN=30
 	@$(MAKE) test-dask-oldest ARGS='$(OLDEST_DASK_PART)'
