@@ -41,7 +41,7 @@ static inline void bg_free_at(void *pointer)
 /* Points `item` at each of the `count` items of an array in turn. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `item` is a name */
 #define BG_EACH(item, array, count) \
-    for (__auto_type item = &(array)[0]; (size_t)(item - (array)) < (count); item++)
+    for (__auto_type item = (array); (size_t)(item - (array)) < (count); item++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 #define BG_CONTAINER(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))

@@ -31,8 +31,8 @@ barge_status bg_error_copy(barge_error *err, const barge_error *from);
     } while (0)
 
 /* Calls `release` with the address of a local variable when its scope ends, on every path. The
- * variable needs an initialiser. */
-#define BG_SCOPED(release) __attribute__((cleanup(release)))
+ * variable needs an initialiser, and may have no other use. */
+#define BG_SCOPED(release) __attribute__((cleanup(release), unused))
 
 /* Yields a pointer and sets it to NULL, which moves it out of a scoped variable. */
 #define BG_TAKE(pointer) \

@@ -170,7 +170,7 @@ bg_chunk *bg_lane_claim(bg_lane *lane, bg_peer_chunk_header header, uint64_t siz
     BG_LIST_EACH (chunk, &lane->shared.expected, bg_chunk, link)
         if (chunk->header.number == header.number && bg_chunk_fit(chunk, size)) {
             bg_list_remove(&chunk->link);
-            chunk->header = header;
+            chunk->header.checksum = header.checksum;
             chunk->lane = lane;
             found = chunk;
             break;
