@@ -48,7 +48,6 @@ typedef struct bg_receiving {
     bg_list awaiting_path; /* bodies that are in neither line for now */
     bg_list begun; /* bodies that have their path, and are not yet all there */
     bg_list asked; /* pulled chunks */
-    size_t num_chunks, num_staged; /* of both lines */
     bg_call asking;
 } bg_receiving;
 
@@ -146,6 +145,8 @@ barge_status bg_path_choose(bg_incoming *incoming, barge_error *err);
 void bg_pull_start(bg_incoming *incoming);
 /* Its sender has said READY. */
 void bg_pull_join(bg_incoming *incoming);
+/* Those under way, of both lines. */
+size_t bg_pull_count_chunks(const bg_receiving *receiving);
 /* Asks for whatever chunks the windows now allow. */
 void bg_pull_soon(bg_receiving *receiving);
 /* Registers a body's place on a worker, and then calls bg_pull_soon. */

@@ -120,8 +120,6 @@ static incoming_chunk *make_chunk(bg_incoming *incoming, uint64_t size, bg_compr
         .carried = {.header.number = ++receiving->last_chunk, .size = size, .done = on_carried}};
     chunk->needs_upload = incoming->is_staged && !bg_is_host(incoming->place.slab->device);
     receiving->link->num_references++;
-    receiving->num_chunks++;
-    receiving->num_staged += chunk->counts_as_staged;
     line_of(receiving, incoming)->num_chunks++;
     line_of(receiving, incoming)->num_staged += chunk->counts_as_staged;
     incoming->num_chunks++;
@@ -135,8 +133,6 @@ static void retire(incoming_chunk *chunk, bool has_landed)
     bg_receiving *receiving = chunk->receiving;
     incoming->landed += has_landed ? chunk->size : 0;
     incoming->num_chunks--;
-    receiving->num_chunks--;
-    receiving->num_staged -= chunk->counts_as_staged;
     line_of(receiving, incoming)->num_chunks--;
     line_of(receiving, incoming)->num_staged -= chunk->counts_as_staged;
     bg_list_remove(&chunk->in_asked);
@@ -273,6 +269,11 @@ void bg_pull_register(bg_incoming *incoming)
                  after_registering);
 }
 
+size_t bg_pull_count_chunks(const bg_receiving *receiving)
+{
+    return receiving->small.num_chunks + receiving->large.num_chunks;
+}
+
 static bool has_bodies(const bg_pull_line *line)
 {
     return line->pulling.count || line->awaiting_stage.count;
@@ -332,7 +333,7 @@ static void pull_chunk(bg_incoming *incoming)
 
 static bool has_room(const bg_receiving *receiving, const bg_pull_line *line)
 {
-    return receiving->num_chunks < LINK_WINDOW && line->num_chunks < LINE_WINDOW;
+    return bg_pull_count_chunks(receiving) < LINK_WINDOW && line->num_chunks < LINE_WINDOW;
 }
 
 /* A body that cannot pull stays in turn only if it has chunks under way, and few can have. So no
@@ -340,7 +341,8 @@ static bool has_room(const bg_receiving *receiving, const bg_pull_line *line)
 static bg_incoming *next_to_pull(bg_receiving *receiving, bg_pull_line *line)
 {
     bool can_stage =
-        receiving->num_staged < LINK_STAGED_WINDOW && line->num_staged < LINE_STAGED_WINDOW;
+        receiving->small.num_staged + receiving->large.num_staged < LINK_STAGED_WINDOW &&
+        line->num_staged < LINE_STAGED_WINDOW;
     if (can_stage && line->awaiting_stage.first)
         return BG_ITEM(line->awaiting_stage.first, bg_incoming, in_line);
     BG_LIST_EACH (incoming, &line->pulling, bg_incoming, in_line) {

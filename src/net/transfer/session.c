@@ -9,10 +9,10 @@ static bool has_work(const bg_carrier *carrier, bg_carrier_work work)
     case BG_WORK_BODIES:
         return bg_pull_has_bodies(&session->receiving) || has_work(carrier, BG_WORK_CHUNKS);
     case BG_WORK_CHUNKS:
-        return session->receiving.num_chunks || session->sending.num_chunks ||
+        return bg_pull_count_chunks(&session->receiving) || session->sending.num_chunks ||
                bg_imports_are_opening(carrier);
     case BG_WORK_BEGUN:
-        return session->receiving.begun.count || session->receiving.num_chunks ||
+        return session->receiving.begun.count || bg_pull_count_chunks(&session->receiving) ||
                bg_imports_are_opening(carrier);
     default:
         return session->sending.num_preparing;

@@ -303,7 +303,7 @@ TEST(a_damaged_chunk_is_fetched_again)
     letter *mail = letter_send(a, b, letter_make("", 1, 100000, NULL));
     RUN_UNTIL(mail->transfer.state->phase == BG_OUTGOING_ACCEPTED);
     RUN_UNTIL(node_session(b, "a")->receiving.small.pulling.count ||
-              node_session(b, "a")->receiving.num_chunks);
+              bg_pull_count_chunks(&node_session(b, "a")->receiving));
     a->is_paused = true;
     RUN_UNTIL(node_session(b, "a")->receiving.asked.count);
     static const uint8_t zeros[100000];
