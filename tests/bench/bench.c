@@ -5,8 +5,11 @@
 #include "base/memory.h"
 #include "tests/support/check.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <time.h>
+#include <unistd.h>
 
 static char **words;
 static int num_words;
@@ -154,4 +157,20 @@ void bench_fail(const char *what, const char *why)
 {
     fprintf(stderr, "FAILED %s: %s\n", what, why);
     exit(1);
+}
+
+void bench_connect_over_tcp(int ends[2])
+{
+    struct sockaddr_in address = {AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t size = sizeof address;
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    ends[0] = socket(AF_INET, SOCK_STREAM, 0);
+    BENCH_CHECK(bind(listener, (struct sockaddr *)&address, size) == 0 &&
+                listen(listener, 1) == 0 &&
+                getsockname(listener, (struct sockaddr *)&address, &size) == 0 &&
+                connect(ends[0], (struct sockaddr *)&address, size) == 0);
+    ends[1] = accept(listener, NULL, NULL);
+    for (int i = 0; i < 2; i++)
+        BENCH_CHECK(setsockopt(ends[i], IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) == 0);
+    close(listener);
 }

@@ -55,6 +55,9 @@ void bench_skip(const char *name, const char *reason);
 /* The same seed gives the same bytes. */
 void bench_fill_random(void *bytes, size_t size, uint64_t seed);
 
+/* Two ends of a TCP connection on loopback, with no delay. The caller closes them. */
+void bench_connect_over_tcp(int ends[2]);
+
 /* These end the program with status 1. `call` passes `&err`, which BENCH_OK declares. */
 __attribute__((noreturn)) void bench_fail(const char *what, const char *why);
 #define BENCH_CHECK(holds) ((holds) ? (void)0 : bench_fail(#holds, "wrong result"))

@@ -7,11 +7,10 @@
 #include "net/transfer/net.h"
 #include "tests/bench/bench.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -176,7 +175,6 @@ static void start(const scenario *run, const char *name, const char *key_file)
     uv_loop_init(&self.loop);
     BENCH_OK(bg_net_start(&self.loop, &config, &(bg_net_events){.offered = on_offered}, &self.net,
                           &err));
-    setsockopt(self.socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
 }
 
 static void run_receiver(const scenario *run, const char *key_file)
@@ -360,12 +358,8 @@ static void run_sender(const scenario *run, const char *key_file)
 /* Both ends are fresh processes, because neither UCX nor CUDA survives a fork. */
 static void run_scenario(const scenario *run, const char *key_file)
 {
-    struct sockaddr_in address = {AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t size = sizeof address;
-    int listener = socket(AF_INET, SOCK_STREAM, 0);
-    BENCH_CHECK(bind(listener, (struct sockaddr *)&address, size) == 0 &&
-                listen(listener, 1) == 0 &&
-                getsockname(listener, (struct sockaddr *)&address, &size) == 0);
+    int ends[2];
+    bench_connect_over_tcp(ends);
     fflush(stdout);
     for (int is_sender = 0; is_sender < 2; is_sender++) {
         pid_t child = fork();
@@ -373,8 +367,8 @@ static void run_scenario(const scenario *run, const char *key_file)
         if (child)
             continue;
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        self.socket = is_sender ? socket(AF_INET, SOCK_STREAM, 0) : accept(listener, NULL, NULL);
-        BENCH_CHECK(!is_sender || connect(self.socket, (struct sockaddr *)&address, size) == 0);
+        self.socket = ends[is_sender];
+        close(ends[!is_sender]);
         if (run->device.type == BARGE_DEVICE_CUDA && barge_gpu_count() == 0) {
             if (is_sender)
                 bench_skip(run->name, "no GPU");
@@ -384,7 +378,8 @@ static void run_scenario(const scenario *run, const char *key_file)
         fflush(stdout);
         _exit(0);
     }
-    close(listener);
+    close(ends[0]);
+    close(ends[1]);
     for (int status; wait(&status) > 0;)
         BENCH_CHECK(status == 0);
 }

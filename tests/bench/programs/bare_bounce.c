@@ -3,8 +3,6 @@
  * TCP. No service that sleeps between messages can be quicker than this. */
 #include "tests/bench/bench.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -23,22 +21,6 @@ static void take(int fd, long number)
 {
     BENCH_CHECK(recv(fd, values, sizeof values, MSG_WAITALL) == (ssize_t)sizeof values);
     BENCH_CHECK(values[0] == number);
-}
-
-static void connect_over_tcp(int ends[2])
-{
-    struct sockaddr_in address = {AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    socklen_t size = sizeof address;
-    int listener = socket(AF_INET, SOCK_STREAM, 0);
-    ends[0] = socket(AF_INET, SOCK_STREAM, 0);
-    BENCH_CHECK(bind(listener, (struct sockaddr *)&address, size) == 0 &&
-                listen(listener, 1) == 0 &&
-                getsockname(listener, (struct sockaddr *)&address, &size) == 0 &&
-                connect(ends[0], (struct sockaddr *)&address, size) == 0);
-    ends[1] = accept(listener, NULL, NULL);
-    for (int i = 0; i < 2; i++)
-        BENCH_CHECK(setsockopt(ends[i], IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) == 0);
-    close(listener);
 }
 
 /* With no `onward` socket, the process answers instead. */
@@ -66,7 +48,7 @@ int main(int argc, char **argv)
     int near[2], link[2], far[2];
     BENCH_CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, near) == 0 &&
                 socketpair(AF_UNIX, SOCK_STREAM, 0, far) == 0);
-    connect_over_tcp(link);
+    bench_connect_over_tcp(link);
     start_hop(near[1], link[0]);
     start_hop(link[1], far[0]);
     start_hop(far[1], -1);
