@@ -207,7 +207,7 @@ class Shuffle:
         columns: Names | None,
     ) -> tuple[Any, ...]:
         # A pair would pass for a start and a stop, and the caller would miss the last map's rows.
-        if not isinstance(maps, range | slice | None):
+        if not isinstance(maps, Maps | None):
             raise WrongType(f"maps is a range or a slice, not {maps!r}")
         span = _arguments.rows(maps, "maps", self.maps)
         is_numbers = span and all(isinstance(bound, Integral) for bound in span)
