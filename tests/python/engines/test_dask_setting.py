@@ -182,11 +182,13 @@ def test_every_dtype_goes_where_dask_puts_it(client):
     cases = [(frame, [label]) for label in frame] + [(frame, list(frame)), (long, ["a", "b", "c"])]
     for rows, keys in cases:
         side = _hook._side_of(cut(rows).shuffle(keys).expr)
-        for count in 1, 7, 128, 200, 40_000:
+        for count in 1, 7, 128, 129, 200, 40_000:
             with warnings.catch_warnings(action="ignore"):  # about complex numbers
                 theirs = AssignPartitioningIndex.operation(rows, keys, "p", count, rows, False)
                 ours = _pandas._partition_ids(rows, side, count)
-            assert ours.tolist() == theirs["p"].tolist(), keys
+            # The oldest Dask wraps partition 128 of 129 around to -128.
+            ids = theirs["p"].to_numpy()
+            assert ours.tolist() == ids.view(f"u{ids.itemsize}").tolist(), keys
     assert_frame_equal(cut(frame, 0, 17).shuffle("row").compute().sort_index(), frame)
 
 
