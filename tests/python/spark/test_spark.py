@@ -62,7 +62,11 @@ def digest(frame):
 
 
 def shuffled(frame, partitions):
-    """A JVM RDD whose maps run once, however often it is counted."""
+    """A JVM RDD whose maps run once, however often it is counted.
+
+    A check that looks at a shuffle's tables must hold its RDD. Spark frees any other shuffle at the
+    JVM's next garbage collection.
+    """
     return frame.repartition(partitions, "id")._jdf.queryExecution().toRdd()
 
 
@@ -91,7 +95,14 @@ def check_each_of_sparks_sql_writers(app, daemon):
     """Up to 8 partitions take the bypass writer here. The other merges two spills or more."""
     for count, partitions in (0, 3), (2, 8), (2, 9), (5000, 1), (5000, 8), (5000, 9), (90_000, 9):
         assert_shuffles_whole(app, numbers(app, count, maps=3), partitions)
-    assert any(name.endswith("/index") for name in names(daemon))
+
+
+def check_only_a_map_of_several_pieces_has_an_index(app, daemon):
+    for count, partitions, indexes in (2, 8, 0), (5000, 8, 3), (5000, 9, 3):
+        before = set(names(daemon))
+        rdd = shuffled(numbers(app, count, maps=3), partitions)
+        assert rdd.count() == count
+        assert sum(name.endswith("/index") for name in set(names(daemon)) - before) == indexes
 
 
 def check_ranges_of_partitions(app, daemon, partitions=20):
@@ -179,8 +190,9 @@ def check_a_daemon_that_comes_back_under_another_name(app, daemon):
 
 
 def check_a_map_may_exceed_the_cap(app, daemon):
+    before = daemon.stats()["bytes_spilled_total"]
     written = assert_shuffles_whole(app, numbers(app, 150_000, maps=1, width=16), 5)
-    assert written > 16 * service.MIB and daemon.stats()["spilled_bytes"]
+    assert written > 16 * service.MIB and daemon.stats()["bytes_spilled_total"] > before
 
 
 BAD_SETTINGS = [
@@ -214,6 +226,7 @@ def test_in_one_process(site, subtests):
         with jvm.application("local[2]", settings | small) as app:
             checks = [
                 check_each_of_sparks_sql_writers,
+                check_only_a_map_of_several_pieces_has_an_index,
                 check_ranges_of_partitions,
                 check_sizes_that_are_averages,
                 check_rdds,
