@@ -56,6 +56,7 @@ class Cluster:
         """The fault comes once half of the query's stages of maps have ended."""
         run = self.app.query_with_fault
         elapsed, (rows, work) = seconds(lambda: run(number, self.stages[number] // 2, fault))
+        assert work.met_a_fault(), "the query ended before the fault"
         self.app.await_executors(2)
         return elapsed, rows, work.maps_rerun()
 

@@ -321,9 +321,14 @@ def check_only_loopback_is_used(app, daemons):
 
 
 def long_query_with(app, fault):
-    rows, work = app.query_with_fault(LONG_QUERY, 3, fault)
-    tpch.assert_same(rows, tpch.answer(LONG_QUERY, tpch.tables(parts=2)))
-    return work
+    """Gives the work of a run that met the fault, which so small a query can outrun."""
+    for _ in range(5):
+        app.await_executors(2)
+        rows, work = app.query_with_fault(LONG_QUERY, 3, fault)
+        tpch.assert_same(rows, tpch.answer(LONG_QUERY, tpch.tables(parts=2)))
+        if work.met_a_fault():
+            return work
+    pytest.fail("the query always ended before the fault")
 
 
 def check_a_daemon_that_is_killed_and_restarted(app, daemons):

@@ -5,6 +5,7 @@ A JVM takes seconds to start, so a test runs several applications in one, and ma
 
 import collections
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -187,7 +188,10 @@ class Application:
         return pa.Table.from_pylist([row.asDict() for row in rows])
 
     def query_with_fault(self, number, stages, fault):
-        """Calls `fault` once that many stages of maps have ended. Gives the rows and the work."""
+        """Calls `fault` once that many stages of maps have ended. Gives the rows and the work.
+
+        The query does not wait for the fault, so ask the work whether it `met_a_fault`.
+        """
 
         def is_time():
             self._read_events()
@@ -196,8 +200,8 @@ class Application:
         with self.watch() as work, ThreadPoolExecutor(1) as pool:
             rows = pool.submit(self.query, number)
             eventually(is_time, timeout=600)
-            assert not rows.done(), f"the query ended before the fault: {rows.exception()}"
-            fault()
+            if not rows.done():
+                fault()
         return rows.result(), work
 
 
@@ -219,6 +223,12 @@ class Work:
     def map_stages(self):
         ended = {event["Stage Info"]["Stage ID"] for event in self.of("StageCompleted")}
         return len(ended & {end["Stage ID"] for end in self.maps()})
+
+    def met_a_fault(self):
+        """Whether a fetch failed, or a task ended after the loss of an executor."""
+        kinds = (event["Event"].removeprefix("SparkListener") for event in self.events)
+        after_loss = itertools.dropwhile(lambda kind: kind != "ExecutorRemoved", kinds)
+        return bool(self.tasks("FetchFailed")) or "TaskEnd" in after_loss
 
     def maps_rerun(self):
         """A stage that runs again in a later job has a new id, but the same last RDD."""
