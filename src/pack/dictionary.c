@@ -3,9 +3,15 @@
  * follow it in the order in which they appear. */
 #include "pack/planner.h"
 
+#include "base/checked.h"
+#include "pack/apart.h"
 #include "pack/values.h"
 
 #include <barge/arrow_abi.h>
+
+/* Each run of new values takes some hundreds of bytes to plan, so they are packed once there are
+ * this many. */
+#define MOST_RUNS 4096
 
 typedef struct merge {
     bg_plan *plan;
@@ -16,8 +22,11 @@ typedef struct merge {
     barge_table *joined; /* those, on the host */
     bg_value_set values; /* of `joined`, with their indices in the merged dictionary */
     uint64_t first_size, size; /* of the first dictionary, and of the merged one */
-    bg_source kept; /* the rows of `joined` that make the merged dictionary */
+    bg_source kept; /* rows of `joined` that the merged dictionary has yet to be given */
     uint64_t kept_start, kept_stop; /* more of them, still to be added */
+    /* The values hold a dictionary of their own, which was merged when they were joined. Then all
+     * of them are packed at once from `joined`, so that it is not merged a second time. */
+    bool is_nested;
     bool any_moved, order_lost;
 } merge;
 
@@ -74,26 +83,53 @@ static barge_status join_dictionaries(merge *m)
         return bg_fail(m->err, BARGE_INVALID_INPUT, "they have more than 2^32 values");
     m->values = bg_value_set_of(m->joined, 1);
     m->first_size = m->size = m->kept_stop = m->dictionaries.arrays->length;
+    m->kept_start = m->is_nested ? 0 : m->kept_stop;
     return BARGE_OK;
 }
 
-static barge_status flush_kept(merge *m)
+static barge_status end_run(merge *m)
 {
-    return bg_source_add_packed(&m->kept, &m->joined->manifest, m->joined->storage.data,
-                                m->kept_start, m->kept_stop, m->err);
+    uint64_t start = m->kept_start;
+    m->kept_start = m->kept_stop;
+    if (start == m->kept_stop)
+        return BARGE_OK;
+    return bg_source_add_packed(&m->kept, &m->joined->manifest, m->joined->storage.data, start,
+                                m->kept_stop, m->err);
+}
+
+/* Packs the kept values on the plan's device, as those that the chunk of `span` gives. */
+static barge_status pack_kept(merge *m, const bg_span *span)
+{
+    BG_TRY(end_run(m));
+    if (!m->kept.num_arrays)
+        return BARGE_OK;
+    BG_TRY(bg_repack(m->plan, m->field + 1, &m->kept,
+                     bg_span_below(m->plan, span, m->field, m->field + 1), m->err));
+    bg_source_free(&m->kept);
+    m->kept = (bg_source){.device = bg_host()};
+    return BARGE_OK;
+}
+
+static barge_status add_first_values(merge *m)
+{
+    uint64_t expected = bg_min(barge_table_num_rows(m->joined), 2 * m->first_size);
+    BG_TRY(bg_value_set_reserve(&m->values, expected, m->err));
+    for (uint32_t i = 0; i < m->first_size; i++)
+        BG_TRY(bg_value_set_add(&m->values, i, &(uint32_t){i}, m->err));
+    return BARGE_OK;
 }
 
 static barge_status look_up(merge *m, uint64_t row, uint32_t *index)
 {
     /* The first dictionary is hashed only now, since equal dictionaries need no lookup at all. */
-    for (uint32_t i = m->values.count ? (uint32_t)m->first_size : 0; i < m->first_size; i++)
-        BG_TRY(bg_value_set_add(&m->values, i, &(uint32_t){i}, m->err));
+    if (!m->values.count)
+        BG_TRY(add_first_values(m));
     *index = (uint32_t)m->size;
     BG_TRY(bg_value_set_add(&m->values, row, index, m->err));
     if (*index != m->size)
         return BARGE_OK;
     if (row != m->kept_stop) {
-        BG_TRY(flush_kept(m));
+        BG_TRY(end_run(m));
         m->kept_start = row;
     }
     m->kept_stop = row + 1;
@@ -124,6 +160,8 @@ static barge_status map_spans(merge *m)
     uint64_t first = 0;
     BG_EACH_SPAN (span, m->plan, m->field) {
         const bg_span *original = m->originals[span - bg_spans_of(m->plan, m->field)];
+        if (!m->is_nested && m->kept.num_arrays && bg_source_num_chunks(&m->kept) >= MOST_RUNS)
+            BG_TRY(pack_kept(m, span - 1));
         if (original == span) {
             BG_TRY(map_values(m, span, first));
             first += span->count;
@@ -134,12 +172,11 @@ static barge_status map_spans(merge *m)
     return BARGE_OK;
 }
 
-/* Packs the merged values on the plan's device, and makes them the field's only child span. */
+/* The first chunk's child span has the first dictionary already, and the last gets what is left. */
 static barge_status adopt_values(merge *m)
 {
     bg_plan *plan = m->plan;
-    BG_TRY(flush_kept(m));
-    BG_TRY(bg_repack(plan, m->field + 1, &m->kept, bg_spans_of(plan, m->field + 1), m->err));
+    BG_TRY(pack_kept(m, bg_spans_of(plan, m->field) + (m->is_nested ? 0 : plan->num_chunks - 1)));
     if (m->order_lost && plan->schema.fields[m->field].flags & ARROW_FLAG_DICTIONARY_ORDERED) {
         BG_TRY(bg_plan_allow_changes(plan, m->err));
         plan->changed[m->field].flags &= ~ARROW_FLAG_DICTIONARY_ORDERED;
@@ -154,6 +191,7 @@ static barge_status merge_values(bg_plan *plan, uint32_t field, barge_error *err
     merge m = {.plan = plan, .field = field, .err = err};
     m.dictionaries.device = plan->source->device;
     m.kept.device = bg_host();
+    m.is_nested = bg_next_dictionary(&plan->schema, field + 1) < plan->schema.fields[field].end;
     size_t words_before = plan->program.num_words;
     barge_status status = join_dictionaries(&m);
     if (status == BARGE_OK)

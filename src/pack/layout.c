@@ -354,11 +354,11 @@ static barge_status lay_out_indices(const cursor *c)
 {
     bool is_signed = bg_format_is_signed(bg_field_format(&c->plan->schema, c->field));
     uint8_t width;
-    uint64_t to, greatest = 0;
+    uint64_t to, merged = 0;
     BG_EACH_SPAN (span, c->plan, c->field)
         if (span->is_mapped)
-            greatest = bg_max(bg_spans_of(c->plan, c->field + 1)->length, 1) - 1;
-    BG_TRY(choose_width(c, greatest, is_signed, &width));
+            merged += bg_span_below(c->plan, span, c->field, c->field + 1)->length;
+    BG_TRY(choose_width(c, bg_max(merged, 1) - 1, is_signed, &width));
     BG_TRY(place(c, c->rows, width, &to));
     BG_EACH_FILLED_SPAN (span, c->plan, c->field) {
         if (!span->is_mapped && bg_span_width(c->plan, c->field, span) == width) {

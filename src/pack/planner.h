@@ -20,7 +20,7 @@ typedef struct bg_span {
     bool is_mapped; /* see BG_PIECE_MAPPED */
 } bg_span;
 
-/* A field as one array on the plan's device: merged dictionary values, or gathered lists. */
+/* A field as one array on the plan's device: new values of a dictionary, or gathered lists. */
 typedef struct bg_repacked {
     struct bg_repacked *next;
     barge_table *table;

@@ -178,34 +178,52 @@ static bool row_has(bg_value_set *set, uint64_t row, bg_bytes key)
     return !key.data == !other.data && bg_bytes_equal(key, other);
 }
 
-static barge_status grow_slots(bg_value_set *set, barge_error *err)
+static size_t first_slot(uint32_t hash, size_t num_slots)
 {
-    size_t count = set->num_slots ? set->num_slots * 2 : 256;
-    bg_value_slot *slots = bg_try_alloc(count, sizeof *slots, err);
+    return (size_t)((unsigned __int128)hash * num_slots >> 32);
+}
+
+static size_t next_slot(size_t at, size_t num_slots)
+{
+    return at + 1 < num_slots ? at + 1 : 0;
+}
+
+/* A quarter of the slots stay empty. */
+static size_t capacity_of(const bg_value_set *set)
+{
+    return set->num_slots / 4 * 3;
+}
+
+barge_status bg_value_set_reserve(bg_value_set *set, size_t count, barge_error *err)
+{
+    if (count <= capacity_of(set))
+        return BARGE_OK;
+    size_t num_slots = (count / 3 + 1) * 4;
+    bg_value_slot *slots = bg_try_alloc(num_slots, sizeof *slots, err);
     if (!slots)
         return BARGE_NO_SPACE;
     for (size_t i = 0; i < set->num_slots; i++) {
         if (!set->slots[i].row_after)
             continue;
-        size_t at = set->slots[i].hash & (count - 1);
+        size_t at = first_slot(set->slots[i].hash, num_slots);
         while (slots[at].row_after)
-            at = (at + 1) & (count - 1);
+            at = next_slot(at, num_slots);
         slots[at] = set->slots[i];
     }
     free(set->slots);
     set->slots = slots;
-    set->num_slots = count;
+    set->num_slots = num_slots;
     return BARGE_OK;
 }
 
 barge_status bg_value_set_add(bg_value_set *set, uint64_t row, uint32_t *index, barge_error *err)
 {
-    if (set->count >= set->num_slots / 2)
-        BG_TRY(grow_slots(set, err));
+    if (set->count == capacity_of(set))
+        BG_TRY(bg_value_set_reserve(set, bg_max(2 * set->count, 128), err));
     bg_bytes key = value_key(&set->reader, set->field, row);
     uint32_t hash = key.data ? (uint32_t)bg_checksum(key.data, key.size) : 0;
-    size_t at = hash & (set->num_slots - 1);
-    for (; set->slots[at].row_after; at = (at + 1) & (set->num_slots - 1))
+    size_t at = first_slot(hash, set->num_slots);
+    for (; set->slots[at].row_after; at = next_slot(at, set->num_slots))
         if (set->slots[at].hash == hash && row_has(set, set->slots[at].row_after - 1, key)) {
             *index = set->slots[at].index;
             return BARGE_OK;

@@ -28,6 +28,8 @@ typedef struct bg_value_set {
 bg_value_set bg_value_set_of(const barge_table *table, uint32_t field);
 void bg_value_set_free(bg_value_set *set);
 
+/* Makes room for so many values in all. A set also grows by itself, but needs twice the memory. */
+barge_status bg_value_set_reserve(bg_value_set *set, size_t count, barge_error *err);
 /* Finds the index that a row's value has. A new value gets the one that `*index` comes with. The
  * row is below UINT32_MAX. */
 barge_status bg_value_set_add(bg_value_set *set, uint64_t row, uint32_t *index, barge_error *err);

@@ -84,6 +84,37 @@ def test_dictionaries_that_outgrow_their_index_are_widened(ship):
     assert column.to_pylist() == [word for some in words for word in some]
 
 
+VALUES_OF_NUMBERS = {
+    "integers": pa.array,
+    "strings": lambda numbers: pa.array(numbers).cast(pa.string()),
+    "views": lambda numbers: pa.array([f"{n:020}" for n in numbers], pa.string_view()),
+    "lists": lambda numbers: pa.array([[n, None] if n else None for n in numbers]),
+    "dictionaries": lambda numbers: pa.StructArray.from_arrays(
+        [pa.array(numbers).dictionary_encode()], ["inner"]
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", VALUES_OF_NUMBERS)
+def test_scattered_new_values_follow_the_first_dictionary_in_order(kind):
+    """They are so many that they are packed in several parts, and outgrow their index together."""
+    rng, make = random.Random(0), VALUES_OF_NUMBERS[kind]
+    numbers = [rng.sample(range(40_000), size) for size in (15_000, 0, *[15_000] * 4, 0)]
+    nothing = make([1]).slice(0, 0)
+    chunks = [
+        pa.DictionaryArray.from_arrays(
+            pa.array(range(len(some)), pa.int16()), make(some) if some else nothing
+        )
+        for some in numbers
+    ]
+    merged = pa.table(barge.pack(pa.table({"d": pa.chunked_array(chunks)})))["d"].chunk(0)
+    rows = [number for some in numbers for number in some]
+    index_of = {number: index for index, number in enumerate(dict.fromkeys(rows))}
+    assert merged.type.index_type == pa.int32()
+    assert merged.dictionary.to_pylist() == make(list(index_of)).to_pylist()
+    assert merged.indices.to_pylist() == [index_of[number] for number in rows]
+
+
 def test_strings_joined_past_2_gib_are_widened():
     size = 2**30 + 8
     memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)  # untouched pages cost nothing
