@@ -6,10 +6,14 @@
 #include "settings/load.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
+
+/* Larger allocations are mapped, and so go back to the system when they are freed. */
+#define LARGEST_HEAP_BLOCK (2 << 20)
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 
@@ -144,6 +148,12 @@ static void prepare_process(process *self, uv_loop_t *loop)
     }
     /* Enough that spills, which wait on the disk, leave threads for packing. */
     setenv("UV_THREADPOOL_SIZE", "12", 0);
+    /* Unless they are set, the C library raises these until each thread keeps up to 64 MiB that it
+     * has freed. Lower values would slow compression, which allocates for each chunk. */
+    if (!getenv("MALLOC_MMAP_THRESHOLD_")) {
+        mallopt(M_MMAP_THRESHOLD, LARGEST_HEAP_BLOCK);
+        mallopt(M_TRIM_THRESHOLD, 2 * LARGEST_HEAP_BLOCK);
+    }
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     uv_check_init(loop, &self->device_watch);

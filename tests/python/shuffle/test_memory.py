@@ -218,7 +218,7 @@ def test_a_dictionary_outlasts_the_attempt_that_brought_it(tx, name, device):
 
 @pytest.mark.parametrize(("nest", "step"), [(alone, 20_000), (in_a_list, 1), (in_a_dictionary, 1)])
 def test_dictionaries_that_differ_are_merged_in_bounded_memory(site, nest, step):
-    node, maps = site.one(host_memory="16M", variables=EXACT_HEAP), 40
+    node, maps = site.one(host_memory="16M"), 40
     same = coded(words(50), range(20), ordered=True)
     values = words(20_000 + maps * step)
     tables = [
@@ -265,6 +265,23 @@ def test_values_that_many_pieces_use_are_held_once_or_refused(site):
         assert len(read.chunk(0).dictionary) == 10_000 + maps - 1
         assert IS_SANITIZED or status_bytes(node.pid, "VmHWM") - peak < 3 * 8 * MIB
         del read
+
+
+@pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer's own costs hide the daemon's")
+def test_a_pruned_read_that_nearly_fills_the_cap_takes_a_few_times_its_size(site):
+    node, maps, count = site.one(host_memory="64M"), 100, 12_000
+    values = words((maps + 1) * count)
+    tables = [
+        pa.table({"x": coded(values.slice(map_ * count, 2 * count), np.arange(count))})
+        for map_ in range(maps)
+    ]
+    shuffle = node.connect().shuffle("job", tables[0], partitions=1, maps=maps)
+    for map_, table in enumerate(tables):
+        write(shuffle, map_, table)
+    peak = status_bytes(node.pid, "VmHWM")
+    read = shuffle.read(0)
+    assert pa.table(read)["x"].chunk(0).dictionary_decode() == values.slice(0, maps * count)
+    assert status_bytes(node.pid, "VmHWM") - peak < 4 * read.nbytes
 
 
 def test_a_batch_keeps_the_order_of_its_dictionary(tx, name):
