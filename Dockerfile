@@ -1,5 +1,5 @@
 # The image for conf/daemonset.yaml, with or without RDMA:
-#   make tarball && docker build --tag barge:0.1.0 .
+#   make tarball && docker build --tag barge:0.2.0 .
 # Build the tarball with nvcc on PATH and conda-forge's UCX, on a glibc no newer than that of BASE.
 ARG BASE=debian:12-slim
 FROM ${BASE}

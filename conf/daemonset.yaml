@@ -32,7 +32,7 @@ spec:
       initContainers:
         # The host's folders and the secret arrive owned by root, and the daemon is not root.
         - name: prepare
-          image: registry.example.com/barge:0.1.0
+          image: registry.example.com/barge:0.2.0
           command:
             - sh
             - -ec
@@ -50,7 +50,7 @@ spec:
             - {name: spill, mountPath: /var/lib/barge}
       containers:
         - name: barged
-          image: registry.example.com/barge:0.1.0
+          image: registry.example.com/barge:0.2.0
           command: [barged]
           env:
             - name: BARGE_NAME

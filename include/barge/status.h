@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define BARGE_VERSION "0.1.0"
+#define BARGE_VERSION "0.2.0"
 
 #ifdef __cplusplus
 #define BARGE_API extern "C" __attribute__((visibility("default")))
