@@ -299,7 +299,7 @@ static barge_status advance_members(const cursor *c, const bg_span *span, bg_uni
     BG_EACH_CHILD (child, &c->plan->schema, c->field) {
         const bg_span *items = bg_span_below(c->plan, span, c->field, child);
         member->base += member->count;
-        member->first = items->start - items->array->offset;
+        member->first = items->skipped + items->start - items->array->offset;
         member->count = items->length;
         if (member++->base + items->length > (uint64_t)INT32_MAX + 1)
             return bg_fail_column(c->err, &c->plan->schema, child,

@@ -12,6 +12,7 @@ typedef struct bg_span {
     const bg_source *source; /* the plan's, or that of a repacked field */
     const bg_array *array; /* NULL if the chunk has no part in this field */
     uint64_t start, length; /* `start` includes the array's offset */
+    uint64_t skipped; /* if it is repacked: the items that came before it in the source's array */
     /* What the items point at: bytes, or items of the child. For views, `first` is the size of the
      * longest. For dictionaries, `count` is the number of values. */
     uint64_t first, count;

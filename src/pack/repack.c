@@ -54,6 +54,7 @@ barge_status bg_gather_lists(bg_plan *plan, uint32_t field, bg_span *span, barge
         status = bg_source_add_column_rows(&rows, span->source, span->array, first + row, 1, err);
     if (status == BARGE_OK)
         status = bg_repack(plan, field, &rows, span, err);
+    span->skipped = first;
     if (status != BARGE_OK)
         return bg_explain(err, status, "column %s: gathering its lists",
                           bg_field_path(&plan->schema, field).text);

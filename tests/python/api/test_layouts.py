@@ -75,6 +75,16 @@ def test_a_small_slice_of_views_ships_only_its_bytes(ship, device):
     assert arrived.nbytes < 4096
 
 
+@pytest.mark.parametrize("start", [0, 1, 2])
+def test_a_slice_of_a_dense_union_keeps_its_scattered_lists(ship, device, start):
+    lists = pa.ListViewArray.from_arrays([5, 0, 999, 7, 500], [1, 1, 1, 2, 1], range(1000))
+    members = pa.UnionArray.from_dense(pa.array([0] * 5, pa.int8()), pa.array(range(5), pa.int32()), [lists])
+    table = pa.table({"x": members})
+    arrived = ship(on_device(table, device, start))
+    assert pa.table(arrived)["x"].to_pylist() == lists.to_pylist()[start:]
+    assert arrived.nbytes < 4096
+
+
 def test_dictionaries_that_outgrow_their_index_are_widened(ship):
     words = [[f"{chunk}-{i}" for i in range(100)] for chunk in range(3)]
     indices = pa.array(range(100), pa.int8())
