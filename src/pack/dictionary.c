@@ -9,8 +9,8 @@
 
 #include <barge/arrow_abi.h>
 
-/* Each run of new values takes some hundreds of bytes to plan, so they are packed once there are
- * this many. */
+/* Each run of new values takes some hundreds of bytes to plan, so this many are packed into a
+ * part. */
 #define MOST_RUNS 4096
 
 typedef struct merge {
@@ -22,10 +22,12 @@ typedef struct merge {
     barge_table *joined; /* those, on the host */
     bg_value_set values; /* of `joined`, with their indices in the merged dictionary */
     uint64_t first_size, size; /* of the first dictionary, and of the merged one */
-    bg_source kept; /* rows of `joined` that the merged dictionary has yet to be given */
-    uint64_t kept_start, kept_stop; /* more of them, still to be added */
-    /* The values hold a dictionary of their own, which was merged when they were joined. Then all
-     * of them are packed at once from `joined`, so that it is not merged a second time. */
+    /* The rows of `joined` that follow the first dictionary: parts, runs, and the open run. */
+    bg_source parts, runs;
+    uint64_t run_start, run_stop;
+    bg_writer part_tables; /* pointers to the tables that `parts` borrows */
+    /* The values hold a dictionary of their own, which was merged when they were joined. So that it
+     * is not merged again, there are no parts, and the first dictionary too is one of the runs. */
     bool is_nested;
     bool any_moved, order_lost;
 } merge;
@@ -82,32 +84,30 @@ static barge_status join_dictionaries(merge *m)
     if (barge_table_num_rows(m->joined) >= UINT32_MAX)
         return bg_fail(m->err, BARGE_INVALID_INPUT, "they have more than 2^32 values");
     m->values = bg_value_set_of(m->joined, 1);
-    m->first_size = m->size = m->kept_stop = m->dictionaries.arrays->length;
-    m->kept_start = m->is_nested ? 0 : m->kept_stop;
+    m->first_size = m->size = m->run_stop = m->dictionaries.arrays->length;
+    m->run_start = m->is_nested ? 0 : m->run_stop;
     return BARGE_OK;
+}
+
+static barge_status pack_part(merge *m)
+{
+    barge_table *part;
+    BG_TRY(bg_writer_reserve(&m->part_tables, sizeof(void *), m->err));
+    BG_TRY(bg_table_pack(&m->runs, bg_host(), &part, m->err));
+    bg_put_raw(&m->part_tables, (const void *)&part, sizeof(void *));
+    bg_source_free(&m->runs);
+    m->runs = (bg_source){.device = bg_host()};
+    return bg_source_add_table(&m->parts, part, m->err);
 }
 
 static barge_status end_run(merge *m)
 {
-    uint64_t start = m->kept_start;
-    m->kept_start = m->kept_stop;
-    if (start == m->kept_stop)
+    if (m->run_start == m->run_stop)
         return BARGE_OK;
-    return bg_source_add_packed(&m->kept, &m->joined->manifest, m->joined->storage.data, start,
-                                m->kept_stop, m->err);
-}
-
-/* Packs the kept values on the plan's device, as those that the chunk of `span` gives. */
-static barge_status pack_kept(merge *m, const bg_span *span)
-{
-    BG_TRY(end_run(m));
-    if (!m->kept.num_arrays)
-        return BARGE_OK;
-    BG_TRY(bg_repack(m->plan, m->field + 1, &m->kept,
-                     bg_span_below(m->plan, span, m->field, m->field + 1), m->err));
-    bg_source_free(&m->kept);
-    m->kept = (bg_source){.device = bg_host()};
-    return BARGE_OK;
+    if (!m->is_nested && m->runs.num_arrays && bg_source_num_chunks(&m->runs) == MOST_RUNS)
+        BG_TRY(pack_part(m));
+    return bg_source_add_packed(&m->runs, &m->joined->manifest, m->joined->storage.data,
+                                m->run_start, m->run_stop, m->err);
 }
 
 static barge_status add_first_values(merge *m)
@@ -128,11 +128,11 @@ static barge_status look_up(merge *m, uint64_t row, uint32_t *index)
     BG_TRY(bg_value_set_add(&m->values, row, index, m->err));
     if (*index != m->size)
         return BARGE_OK;
-    if (row != m->kept_stop) {
+    if (row != m->run_stop) {
         BG_TRY(end_run(m));
-        m->kept_start = row;
+        m->run_start = row;
     }
-    m->kept_stop = row + 1;
+    m->run_stop = row + 1;
     m->size++;
     return BARGE_OK;
 }
@@ -160,8 +160,6 @@ static barge_status map_spans(merge *m)
     uint64_t first = 0;
     BG_EACH_SPAN (span, m->plan, m->field) {
         const bg_span *original = m->originals[span - bg_spans_of(m->plan, m->field)];
-        if (!m->is_nested && m->kept.num_arrays && bg_source_num_chunks(&m->kept) >= MOST_RUNS)
-            BG_TRY(pack_kept(m, span - 1));
         if (original == span) {
             BG_TRY(map_values(m, span, first));
             first += span->count;
@@ -172,11 +170,18 @@ static barge_status map_spans(merge *m)
     return BARGE_OK;
 }
 
-/* The first chunk's child span has the first dictionary already, and the last gets what is left. */
+/* The first child span has the first dictionary already. The new values are packed on the plan's
+ * device, and become the second. */
 static barge_status adopt_values(merge *m)
 {
     bg_plan *plan = m->plan;
-    BG_TRY(pack_kept(m, bg_spans_of(plan, m->field) + (m->is_nested ? 0 : plan->num_chunks - 1)));
+    BG_TRY(end_run(m));
+    if (m->parts.num_arrays)
+        BG_TRY(pack_part(m));
+    const bg_source *values = m->parts.num_arrays ? &m->parts : &m->runs;
+    bg_span *child = bg_spans_of(plan, m->field + 1) + (m->is_nested ? 0 : 1);
+    if (values->num_arrays)
+        BG_TRY(bg_repack(plan, m->field + 1, values, child, m->err));
     if (m->order_lost && plan->schema.fields[m->field].flags & ARROW_FLAG_DICTIONARY_ORDERED) {
         BG_TRY(bg_plan_allow_changes(plan, m->err));
         plan->changed[m->field].flags &= ~ARROW_FLAG_DICTIONARY_ORDERED;
@@ -186,11 +191,24 @@ static barge_status adopt_values(merge *m)
     return BARGE_OK;
 }
 
+static void free_merge(merge *m)
+{
+    BG_EACH (part, (barge_table **)m->part_tables.data, m->part_tables.size / sizeof(void *))
+        barge_table_release(*part);
+    bg_writer_free(&m->part_tables);
+    bg_source_free(&m->parts);
+    bg_source_free(&m->runs);
+    free((void *)m->originals);
+    bg_value_set_free(&m->values);
+    barge_table_release(m->joined);
+    bg_source_free(&m->dictionaries);
+}
+
 static barge_status merge_values(bg_plan *plan, uint32_t field, barge_error *err)
 {
     merge m = {.plan = plan, .field = field, .err = err};
     m.dictionaries.device = plan->source->device;
-    m.kept.device = bg_host();
+    m.runs.device = bg_host();
     m.is_nested = bg_next_dictionary(&plan->schema, field + 1) < plan->schema.fields[field].end;
     size_t words_before = plan->program.num_words;
     barge_status status = join_dictionaries(&m);
@@ -200,11 +218,7 @@ static barge_status merge_values(bg_plan *plan, uint32_t field, barge_error *err
         status = adopt_values(&m);
     else
         plan->program.num_words = words_before;
-    bg_source_free(&m.kept);
-    free((void *)m.originals);
-    bg_value_set_free(&m.values);
-    barge_table_release(m.joined);
-    bg_source_free(&m.dictionaries);
+    free_merge(&m);
     if (status != BARGE_OK)
         return bg_explain(err, status, "column %s: merging its dictionaries",
                           bg_field_path(&plan->schema, field).text);

@@ -23,7 +23,8 @@ typedef struct bg_part {
     const uint8_t *data; /* of `table`, while it is pinned */
 } bg_part;
 
-/* Its owner fills the first seven, with a part for each slice. One thread at a time uses it. */
+/* Its owner fills the first seven, with one part or more for each slice. One thread at a time uses
+ * it. */
 typedef struct bg_join {
     bg_schema_builder schema;
     bg_device *device;

@@ -13,6 +13,8 @@
 #define READS_AT_ONCE 32
 /* A merge that weighs less needs no place at the gate. */
 #define LIGHT_MERGE BG_MIB
+/* About what pruning takes for each row of the slice that it reads, in lists of row numbers. */
+#define ROW_WEIGHT 32
 
 struct bg_slicer {
     bg_store *store;
@@ -340,6 +342,41 @@ static void begin(bg_call *call)
         advance(slicer);
 }
 
+/* A long slice that may be pruned becomes several parts, each within the budget. Rows that take no
+ * bytes, as in runs, add none. */
+static uint64_t count_parts(const bg_slicer *slicer, const bg_slice *slice)
+{
+    uint64_t rows = slice->selection.row_stop - slice->selection.row_start;
+    uint64_t most = bg_max(slicer->join.budget, LIGHT_MERGE) / ROW_WEIGHT;
+    bool may_be_pruned = slicer->error.status == BARGE_OK && has_dictionary(slicer);
+    return may_be_pruned ? bg_min(rows, slice->table->size) / most + 1 : 1;
+}
+
+static void add_parts(bg_slicer *slicer, const bg_slice *slice)
+{
+    barge_selection rest = slice->selection;
+    for (uint64_t left = count_parts(slicer, slice); left; left--) {
+        bg_stored_table *table = bg_stored_retain(slice->table);
+        bg_part *part = &slicer->join.parts[slicer->join.num_parts++];
+        *part = (bg_part){.table = table, .whole = table, .selection = rest};
+        rest.row_start += (rest.row_stop - rest.row_start) / left;
+        part->selection.row_stop = rest.row_start;
+    }
+}
+
+static void take_slices(bg_slicer *slicer, const bg_slice *slices, size_t num_slices)
+{
+    size_t num_parts = 0;
+    BG_EACH (slice, slices, num_slices)
+        num_parts += count_parts(slicer, slice);
+    slicer->join.parts = bg_alloc(num_parts + 1, sizeof(bg_part));
+    BG_EACH (slice, slices, num_slices) {
+        add_parts(slicer, slice);
+        if (slice->table->damage)
+            bg_error_set(&slicer->error, BARGE_DATA_LOST, "%s", slice->table->damage);
+    }
+}
+
 bg_slicer *bg_slicer_start(bg_store *store, const bg_slicer_order *order)
 {
     bg_slicer *slicer = BG_NEW(bg_slicer);
@@ -349,18 +386,10 @@ bg_slicer *bg_slicer_start(bg_store *store, const bg_slicer_order *order)
                              .budget = bg_min(bg_store_batch_limit(store, bg_host()),
                                               bg_store_batch_limit(store, order->device)),
                              .max_bytes = order->max_bytes,
-                             .limit = bg_arena_limit(bg_store_arena(store, order->device)),
-                             .parts = bg_alloc(order->num_slices + 1, sizeof(bg_part)),
-                             .num_parts = order->num_slices};
+                             .limit = bg_arena_limit(bg_store_arena(store, order->device))};
     if (order->schema)
         slicer->error.status = bg_schema_copy(&slicer->join.schema, order->schema, &slicer->error);
-    for (size_t i = 0; i < order->num_slices; i++) {
-        bg_stored_table *table = bg_stored_retain(order->slices[i].table);
-        slicer->join.parts[i] =
-            (bg_part){.table = table, .whole = table, .selection = order->slices[i].selection};
-        if (table->damage)
-            bg_error_set(&slicer->error, BARGE_DATA_LOST, "%s", table->damage);
-    }
+    take_slices(slicer, order->slices, order->num_slices);
     slicer->result = (bg_reserved){.sharing = order->sharing, .destination = order->destination};
     slicer->reservation = (bg_reservation){.device = order->device,
                                            .blocks = &slicer->result,

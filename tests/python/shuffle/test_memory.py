@@ -267,21 +267,35 @@ def test_values_that_many_pieces_use_are_held_once_or_refused(site):
         del read
 
 
-@pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer's own costs hide the daemon's")
-def test_a_pruned_read_that_nearly_fills_the_cap_takes_a_few_times_its_size(site):
-    node, maps, count = site.one(host_memory="64M"), 100, 12_000
+def many_pieces_with_their_own_values(maps=100, count=12_000):
     values = words((maps + 1) * count)
-    tables = [
-        pa.table({"x": coded(values.slice(map_ * count, 2 * count), np.arange(count))})
-        for map_ in range(maps)
-    ]
-    shuffle = node.connect().shuffle("job", tables[0], partitions=1, maps=maps)
+    return [coded(values.slice(map_ * count, 2 * count), np.arange(count)) for map_ in range(maps)]
+
+
+def new_values_between_known_ones(count=1_000_000):
+    return [coded(words(count)[::step], np.arange(count // step)) for step in (2, 1)]
+
+
+def long_pieces_with_few_values(rows=7_000_000):
+    return [coded(words(50_000, first), np.arange(rows) % 999) for first in (0, 1)]
+
+
+@pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer's own costs hide the daemon's")
+@pytest.mark.parametrize(
+    "make",
+    [many_pieces_with_their_own_values, new_values_between_known_ones, long_pieces_with_few_values],
+)
+def test_a_pruned_read_that_nearly_fills_the_cap_takes_a_few_times_its_size(site, make):
+    node, tables = site.one(host_memory="64M"), [pa.table({"x": piece}) for piece in make()]
+    shuffle = node.connect().shuffle("job", tables[0], partitions=1, maps=len(tables))
     for map_, table in enumerate(tables):
         write(shuffle, map_, table)
     peak = status_bytes(node.pid, "VmHWM")
     read = shuffle.read(0)
-    assert pa.table(read)["x"].chunk(0).dictionary_decode() == values.slice(0, maps * count)
     assert status_bytes(node.pid, "VmHWM") - peak < 4 * read.nbytes
+    merged = pa.table(read)["x"].chunk(0)
+    wanted = pa.concat_tables(tables)["x"].combine_chunks()
+    assert pc.index_in(merged.dictionary, wanted.dictionary).take(merged.indices) == wanted.indices
 
 
 def test_a_batch_keeps_the_order_of_its_dictionary(tx, name):
