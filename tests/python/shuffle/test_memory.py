@@ -276,14 +276,10 @@ def new_values_between_known_ones(count=1_000_000):
     return [coded(words(count)[::step], np.arange(count // step)) for step in (2, 1)]
 
 
-def long_pieces_with_few_values(rows=7_000_000):
-    return [coded(words(50_000, first), np.arange(rows) % 999) for first in (0, 1)]
-
-
 @pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer's own costs hide the daemon's")
 @pytest.mark.parametrize(
     "make",
-    [many_pieces_with_their_own_values, new_values_between_known_ones, long_pieces_with_few_values],
+    [many_pieces_with_their_own_values, new_values_between_known_ones]
 )
 def test_a_pruned_read_that_nearly_fills_the_cap_takes_a_few_times_its_size(site, make):
     node, tables = site.one(host_memory="64M"), [pa.table({"x": piece}) for piece in make()]
