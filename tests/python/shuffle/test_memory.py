@@ -294,6 +294,21 @@ def test_a_pruned_read_that_nearly_fills_the_cap_takes_a_few_times_its_size(site
     assert pc.index_in(merged.dictionary, wanted.dictionary).take(merged.indices) == wanted.indices
 
 
+@pytest.mark.parametrize("num_values", [50, 20_000], ids=["merged whole", "pruned"])
+def test_long_pieces_with_dictionaries_keep_their_rows_in_order(site, num_values):
+    client, rows = site.one(host_memory="8M").connect(), 100_003
+    picks = np.random.default_rng(0).integers(50, size=rows)
+    tables = [pa.table({"x": coded(words(num_values, map_), picks)}) for map_ in range(3)]
+    shuffle = client.shuffle("job", tables[0], partitions=2, maps=3)
+    for map_, table in enumerate(tables):
+        write(shuffle, map_, table, splits=[7])
+    wanted = pa.concat_tables(table.slice(7) for table in tables)["x"].cast(pa.string())
+    for read in lambda: [shuffle.read(1)], lambda: shuffle.read_batches(1):
+        spill_everything(client)
+        columns = [pa.table(batch)["x"].chunk(0).dictionary_decode() for batch in read()]
+        assert pa.chunked_array(columns) == wanted
+
+
 def test_a_batch_keeps_the_order_of_its_dictionary(tx, name):
     orders = [["low", "high"], ["low", "high"], ["least", "low", "high"], ["low", "high"]]
     tables = [pa.table({"x": coded(order, [1, 0], ordered=True)}) for order in orders]
