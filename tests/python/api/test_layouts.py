@@ -78,7 +78,9 @@ def test_a_small_slice_of_views_ships_only_its_bytes(ship, device):
 @pytest.mark.parametrize("start", [0, 1, 2])
 def test_a_slice_of_a_dense_union_keeps_its_scattered_lists(ship, device, start):
     lists = pa.ListViewArray.from_arrays([5, 0, 999, 7, 500], [1, 1, 1, 2, 1], range(1000))
-    members = pa.UnionArray.from_dense(pa.array([0] * 5, pa.int8()), pa.array(range(5), pa.int32()), [lists])
+    members = pa.UnionArray.from_dense(
+        pa.array([0] * 5, pa.int8()), pa.array(range(5), pa.int32()), [lists]
+    )
     table = pa.table({"x": members})
     arrived = ship(on_device(table, device, start))
     assert pa.table(arrived)["x"].to_pylist() == lists.to_pylist()[start:]

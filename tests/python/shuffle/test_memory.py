@@ -277,10 +277,7 @@ def new_values_between_known_ones(count=1_000_000):
 
 
 @pytest.mark.skipif(IS_SANITIZED, reason="a sanitizer's own costs hide the daemon's")
-@pytest.mark.parametrize(
-    "make",
-    [many_pieces_with_their_own_values, new_values_between_known_ones]
-)
+@pytest.mark.parametrize("make", [many_pieces_with_their_own_values, new_values_between_known_ones])
 def test_a_pruned_read_that_nearly_fills_the_cap_takes_a_few_times_its_size(site, make):
     node, tables = site.one(host_memory="64M"), [pa.table({"x": piece}) for piece in make()]
     shuffle = node.connect().shuffle("job", tables[0], partitions=1, maps=len(tables))
