@@ -96,7 +96,6 @@ static barge_status pack_part(merge *m)
     BG_TRY(bg_table_pack(&m->runs, bg_host(), &part, m->err));
     bg_put_raw(&m->part_tables, (const void *)&part, sizeof(void *));
     bg_source_free(&m->runs);
-    m->runs = (bg_source){.device = bg_host()};
     return bg_source_add_table(&m->parts, part, m->err);
 }
 

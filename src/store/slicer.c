@@ -342,20 +342,24 @@ static void begin(bg_call *call)
         advance(slicer);
 }
 
-/* A long slice that may be pruned becomes several parts, each within the budget. Rows that take no
- * bytes, as in runs, add none. */
-static uint64_t count_parts(const bg_slicer *slicer, const bg_slice *slice)
+/* A long slice that may be pruned becomes several parts, each within the budget. */
+static uint64_t most_rows_of_a_part(const bg_slicer *slicer)
 {
-    uint64_t rows = slice->selection.row_stop - slice->selection.row_start;
-    uint64_t most = bg_max(slicer->join.budget, LIGHT_MERGE) / ROW_WEIGHT;
     bool may_be_pruned = slicer->error.status == BARGE_OK && has_dictionary(slicer);
-    return may_be_pruned ? bg_min(rows, slice->table->size) / most + 1 : 1;
+    return may_be_pruned ? bg_max(slicer->join.budget, LIGHT_MERGE) / ROW_WEIGHT : UINT64_MAX;
 }
 
-static void add_parts(bg_slicer *slicer, const bg_slice *slice)
+/* Rows that take no bytes, as in runs, add none. */
+static uint64_t count_parts(const bg_slice *slice, uint64_t most_rows)
+{
+    uint64_t rows = slice->selection.row_stop - slice->selection.row_start;
+    return bg_min(rows, slice->table->size) / most_rows + 1;
+}
+
+static void add_parts(bg_slicer *slicer, const bg_slice *slice, uint64_t count)
 {
     barge_selection rest = slice->selection;
-    for (uint64_t left = count_parts(slicer, slice); left; left--) {
+    for (uint64_t left = count; left; left--) {
         bg_stored_table *table = bg_stored_retain(slice->table);
         bg_part *part = &slicer->join.parts[slicer->join.num_parts++];
         *part = (bg_part){.table = table, .whole = table, .selection = rest};
@@ -366,12 +370,13 @@ static void add_parts(bg_slicer *slicer, const bg_slice *slice)
 
 static void take_slices(bg_slicer *slicer, const bg_slice *slices, size_t num_slices)
 {
+    uint64_t most_rows = most_rows_of_a_part(slicer);
     size_t num_parts = 0;
     BG_EACH (slice, slices, num_slices)
-        num_parts += count_parts(slicer, slice);
+        num_parts += count_parts(slice, most_rows);
     slicer->join.parts = bg_alloc(num_parts + 1, sizeof(bg_part));
     BG_EACH (slice, slices, num_slices) {
-        add_parts(slicer, slice);
+        add_parts(slicer, slice, count_parts(slice, most_rows));
         if (slice->table->damage)
             bg_error_set(&slicer->error, BARGE_DATA_LOST, "%s", slice->table->damage);
     }
